@@ -63,7 +63,7 @@ struct tcgd_comparison {
 
 /** Compare two tensors of the same dtype and sizes, element by element. Their strides may differ. */
 void tcgd_compare(const struct tcgd_view *actual, const struct tcgd_view *reference,
-	const struct tcgd_tolerance *tolerance, struct tcgd_comparison *out);
+		  const struct tcgd_tolerance *tolerance, struct tcgd_comparison *out);
 
 /** Use at most `threads` threads, the caller's included, for a large tensor. The default is 1. */
 void tcgd_kernels_set_threads(int threads);
