@@ -1,0 +1,48 @@
+/* Small things that every part of the project uses. */
+#ifndef TCGD_BASE_BASE_H
+#define TCGD_BASE_BASE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define TCGD_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
+#define TCGD_PRINTF(format_index) __attribute__((format(printf, (format_index), (format_index) + 1)))
+
+/** Release a variable when its scope ends. Initialise it where it is declared. */
+#define TCGD_CLEANUP(function) __attribute__((cleanup(function)))
+#define TCGD_AUTO_FREE TCGD_CLEANUP(tcgd_drop_memory)
+#define TCGD_AUTO_CLOSE TCGD_CLEANUP(tcgd_drop_fd)
+
+static inline void tcgd_drop_memory(void *slot)
+{
+	free(*(void **)slot);
+}
+
+static inline void tcgd_drop_fd(const int *fd)
+{
+	if (*fd >= 0)
+		close(*fd);
+}
+
+/** Hand a descriptor over, so that its variable no longer closes it. */
+static inline int tcgd_take_fd(int *fd)
+{
+	int taken = *fd;
+	*fd = -1;
+	return taken;
+}
+
+/**
+ * Make room for one more item in an array of `count` items that only this function has grown, and zero it.
+ * @param array The address of the array's pointer.
+ * @return The new item, or NULL with the array unchanged. The caller raises the count.
+ */
+void *tcgd_array_extend(void *array, size_t count, size_t item_size);
+
+/** Seconds on the monotonic clock. */
+double tcgd_now(void);
+
+#endif

@@ -1,0 +1,74 @@
+#include "runtime/base/error.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+struct tcgd_error {
+	char *message;
+};
+
+static struct tcgd_error out_of_memory = { "out of memory" };
+
+static struct tcgd_error *compose(const char *cause, const char *format, va_list arguments)
+{
+	char *text = NULL;
+	if (vasprintf(&text, format, arguments) < 0)
+		return &out_of_memory;
+	struct tcgd_error *error = malloc(sizeof(*error));
+	if (!error || asprintf(&error->message, "%s%s%s", text, cause ? ": " : "", cause ? cause : "") < 0) {
+		free(error);
+		error = &out_of_memory;
+	}
+	free(text);
+	return error;
+}
+
+struct tcgd_error *tcgd_error_new(const char *format, ...)
+{
+	va_list arguments;
+	va_start(arguments, format);
+	struct tcgd_error *error = compose(NULL, format, arguments);
+	va_end(arguments);
+	return error;
+}
+
+struct tcgd_error *tcgd_error_os(const char *format, ...)
+{
+	char buffer[128];
+	const char *cause = strerror_r(errno, buffer, sizeof(buffer));
+	va_list arguments;
+	va_start(arguments, format);
+	struct tcgd_error *error = compose(cause, format, arguments);
+	va_end(arguments);
+	return error;
+}
+
+struct tcgd_error *tcgd_error_wrap(struct tcgd_error *error, const char *format, ...)
+{
+	va_list arguments;
+	va_start(arguments, format);
+	struct tcgd_error *wrapped = compose(error->message, format, arguments);
+	va_end(arguments);
+	tcgd_error_free(error);
+	return wrapped;
+}
+
+struct tcgd_error *tcgd_error_memory(void)
+{
+	return &out_of_memory;
+}
+
+const char *tcgd_error_message(const struct tcgd_error *error)
+{
+	return error->message;
+}
+
+void tcgd_error_free(struct tcgd_error *error)
+{
+	if (!error || error == &out_of_memory)
+		return;
+	free(error->message);
+	free(error);
+}

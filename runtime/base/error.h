@@ -1,0 +1,22 @@
+/* Errors gain context as they rise. NULL is success; whoever gets an error owns it. */
+#ifndef TCGD_BASE_ERROR_H
+#define TCGD_BASE_ERROR_H
+
+#include "runtime/base/base.h"
+
+#define TCGD_ERROR_RESULT __attribute__((returns_nonnull, warn_unused_result))
+
+struct tcgd_error;
+
+TCGD_ERROR_RESULT TCGD_PRINTF(1) struct tcgd_error *tcgd_error_new(const char *format, ...);
+/** The message, followed by a colon and the text for errno. */
+TCGD_ERROR_RESULT TCGD_PRINTF(1) struct tcgd_error *tcgd_error_os(const char *format, ...);
+/** Put the message and a colon in front of `error`, which it takes over. */
+TCGD_ERROR_RESULT TCGD_PRINTF(2) struct tcgd_error *tcgd_error_wrap(struct tcgd_error *error, const char *format, ...);
+TCGD_ERROR_RESULT struct tcgd_error *tcgd_error_memory(void);
+
+const char *tcgd_error_message(const struct tcgd_error *error);
+/** NULL is fine. */
+void tcgd_error_free(struct tcgd_error *error);
+
+#endif

@@ -1,0 +1,33 @@
+#include "runtime/base/names.h"
+
+#include <fnmatch.h>
+#include <stdio.h>
+#include <string.h>
+
+const char *const tcgd_role_names[TCGD_ROLE_COUNT] = { "in",   "out",    "grad_in", "grad_out", "param",
+						       "grad", "buffer", "state",   "attr" };
+const char *const tcgd_phase_names[TCGD_PHASE_COUNT] = { "forward", "backward", "optimizer" };
+
+bool tcgd_pattern_matches(const char *pattern, const char *name)
+{
+	size_t length = strlen(pattern);
+	if (length == 0)
+		return true;
+	bool has_role = strchr(pattern, ':');
+	char next = has_role ? '.' : ':';
+	if (strncmp(pattern, name, length) == 0 && (name[length] == '\0' || name[length] == next))
+		return true;
+	if (has_role && fnmatch(pattern, name, 0) == 0)
+		return true;
+	char longer[TCGD_PATTERN_SIZE + 2];
+	snprintf(longer, sizeof(longer), "%s%c*", pattern, next);
+	return fnmatch(longer, name, 0) == 0;
+}
+
+bool tcgd_pattern_is_specific(const char *pattern)
+{
+	size_t length = strlen(pattern);
+	if (length >= 2 && strcmp(pattern + length - 2, ":*") == 0)
+		length -= 2;
+	return length > 0 && pattern[length - 1] != '*';
+}

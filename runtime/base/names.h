@@ -1,0 +1,44 @@
+/* The vocabulary of probes: roles, phases and patterns. The numbers are stored in bundles: add at the end. */
+#ifndef TCGD_BASE_NAMES_H
+#define TCGD_BASE_NAMES_H
+
+#include "runtime/base/base.h"
+
+enum tcgd_role {
+	TCGD_ROLE_IN,
+	TCGD_ROLE_OUT,
+	TCGD_ROLE_GRAD_IN,
+	TCGD_ROLE_GRAD_OUT,
+	TCGD_ROLE_PARAM,
+	TCGD_ROLE_GRAD,
+	TCGD_ROLE_BUFFER,
+	TCGD_ROLE_STATE,
+	TCGD_ROLE_ATTR,
+	TCGD_ROLE_COUNT
+};
+
+enum tcgd_phase {
+	TCGD_PHASE_FORWARD,
+	TCGD_PHASE_BACKWARD,
+	TCGD_PHASE_OPTIMIZER,
+	TCGD_PHASE_COUNT
+};
+
+/** The culprit's name for code outside every module. */
+#define TCGD_SCRIPT "<script>"
+
+extern const char *const tcgd_role_names[TCGD_ROLE_COUNT];
+extern const char *const tcgd_phase_names[TCGD_PHASE_COUNT];
+
+/** The size of a buffer that holds any pattern. */
+#define TCGD_PATTERN_SIZE 512
+
+/**
+ * Whether a glob selects a probe. Without ':' it means every role; a role also selects the values nested in it; and
+ * a probe's exact name selects it even if that has brackets. The empty pattern selects everything.
+ */
+bool tcgd_pattern_matches(const char *pattern, const char *name);
+/** Whether a pattern that matches a probe asks for it in particular: by its role, or by the end of its path. */
+bool tcgd_pattern_is_specific(const char *pattern);
+
+#endif
