@@ -1,0 +1,31 @@
+/* What both sides of a board do. */
+#include "runtime/board/board.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+void tcgd_board_close(struct tcgd_board *board)
+{
+	if (!board->header)
+		return;
+	munmap(board->header, board->size);
+	tcgd_drop_fd(&board->fd);
+	*board = (struct tcgd_board){ .fd = -1 };
+}
+
+static struct flock lock_of(int side)
+{
+	return (struct flock){ .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = side, .l_len = 1 };
+}
+
+bool tcgd_board_lock(const struct tcgd_board *board, int side)
+{
+	struct flock lock = lock_of(side);
+	return fcntl(board->fd, F_SETLK, &lock) == 0;
+}
+
+bool tcgd_board_is_held(const struct tcgd_board *board, int side)
+{
+	struct flock lock = lock_of(side);
+	return fcntl(board->fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}

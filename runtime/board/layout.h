@@ -1,0 +1,204 @@
+/*
+ * The board: the shared memory through which a probed process and its debugger talk.
+ *
+ * A fixed header is followed by an arena of entries that only grows. Everything is an offset, never a pointer. Each
+ * word has one writer: the controller writes `control`, the runtime all the rest. Neither trusts what it reads.
+ */
+#ifndef TCGD_BOARD_LAYOUT_H
+#define TCGD_BOARD_LAYOUT_H
+
+#include <limits.h>
+#include <stdatomic.h>
+
+#include "kernels/rule.h"
+#include "runtime/base/names.h"
+
+#define TCGD_BOARD_MAGIC "tcgdbrd"
+#define TCGD_BOARD_VERSION 1
+#define TCGD_BOARD_NAME "tcgd"
+
+#define TCGD_MAX_RULES 64
+#define TCGD_RING_SIZE 8192
+#define TCGD_SAMPLE_DIMS 6
+#define TCGD_PART_NAME_SIZE 48
+#define TCGD_MESSAGE_SIZE 1024
+#define TCGD_DEFAULT_EVIDENCE (64 << 20)
+
+struct tcgd_board_rule {
+	struct tcgd_rule rule;
+	char pattern[TCGD_PATTERN_SIZE];
+};
+
+/* A request has a serial number, raised at each change and 0 for "never asked". An empty path means "stop". */
+
+struct tcgd_record_request {
+	uint64_t serial;
+	uint64_t full;
+	int64_t first_step, end_step;
+	char path[PATH_MAX];
+	char pattern[TCGD_PATTERN_SIZE];
+};
+
+struct tcgd_reference_request {
+	uint64_t serial;
+	int64_t from_step;         /* or -1 */
+	double rel_l2, rtol, atol; /* negative if not given */
+	char path[PATH_MAX];
+	char noise[PATH_MAX];
+};
+
+/** All that the user has asked for. */
+struct tcgd_config {
+	uint32_t rule_count;
+	uint32_t first_only; /* a rule that has stopped once only counts its hits */
+	int64_t evidence_bytes;
+	uint64_t step_serial;
+	int64_t step;
+	struct tcgd_record_request record;
+	struct tcgd_reference_request reference;
+	struct tcgd_board_rule rules[TCGD_MAX_RULES];
+};
+
+enum tcgd_pause {
+	TCGD_PAUSE_NONE,
+	TCGD_PAUSE_NEXT_PROBE,
+	TCGD_PAUSE_NEXT_STEP
+};
+
+struct tcgd_control {
+	_Atomic uint64_t generation; /* of `config`; odd while it is being written */
+	_Atomic uint64_t pause;      /* a serial number times 4, plus enum tcgd_pause */
+	_Atomic uint64_t ring_read;  /* samples before this one may be overwritten */
+	_Atomic uint32_t released;   /* the last stop that may go on; a futex */
+	uint32_t reserved;
+	char part[TCGD_PART_NAME_SIZE]; /* this process's part of a bundle */
+	struct tcgd_config config;
+};
+
+enum tcgd_sample_flag {
+	TCGD_SAMPLE_LOGGED = 1,   /* a log rule wants it printed */
+	TCGD_SAMPLE_SUSPECT = 2,  /* it holds non-finite values that were excused */
+	TCGD_SAMPLE_MATCHED = 4,  /* it was compared with the reference, and agreed */
+	TCGD_SAMPLE_DIVERGED = 8, /* it was compared, and did not */
+	TCGD_SAMPLE_EXACT = 16    /* it agreed in every bit */
+};
+
+/** One observation, without its sketch. Of a longer shape it keeps the first TCGD_SAMPLE_DIMS sizes. */
+struct tcgd_sample {
+	uint64_t sequence; /* from 1, in the order of observation; 0 for none */
+	int64_t step;
+	int64_t replay; /* 0 outside a graph */
+	uint32_t probe;
+	int32_t call;
+	uint16_t phase, dtype, ndim, flags;
+	int64_t shape[TCGD_SAMPLE_DIMS];
+	struct tcgd_summary summary;
+};
+
+/** Why a tensor was not scanned, or not compared. */
+enum tcgd_gap {
+	TCGD_GAP_DEVICE,
+	TCGD_GAP_META,
+	TCGD_GAP_SPARSE,
+	TCGD_GAP_NESTED,
+	TCGD_GAP_DTYPE,
+	TCGD_GAP_SUBCLASS,
+	TCGD_GAP_TRANSFORM,
+	TCGD_GAP_STORAGE,
+	TCGD_GAP_PENDING,
+	TCGD_GAP_DIMENSIONS,
+	TCGD_GAP_HOOK_LOST,
+	TCGD_GAP_NOT_RECORDED,
+	TCGD_GAP_BEFORE_REFERENCE,
+	TCGD_GAP_AFTER_REFERENCE,
+	TCGD_GAP_OUT_OF_ORDER,
+	TCGD_GAP_NEEDS_VALUES,
+	TCGD_GAP_COMPILED_UPDATE,
+	TCGD_GAP_UNSETTLED_OVERFLOW,
+	TCGD_GAP_TOO_MANY_PROBES,
+	TCGD_GAP_LOG_LOST,
+	TCGD_GAP_COUNT
+};
+
+enum tcgd_entry_kind {
+	TCGD_ENTRY_SITE = 1,
+	TCGD_ENTRY_PROBE,
+	TCGD_ENTRY_EVIDENCE
+};
+
+/** Starts each entry of the arena. `size` includes it and is a multiple of 8. */
+struct tcgd_entry {
+	uint64_t kind, size;
+};
+
+enum tcgd_site_flag {
+	TCGD_SITE_CONTAINER = 1, /* it has no forward, so nobody calls it */
+	TCGD_SITE_COMPILED = 2   /* it was called through torch.compile */
+};
+
+/** A module. Sites and probes are each numbered from 0 in the order of their entries. */
+struct tcgd_site_entry {
+	struct tcgd_entry entry;
+	int32_t parent; /* or -1 */
+	uint32_t flags;
+	uint64_t calls;
+	char path[];
+};
+
+struct tcgd_counters {
+	uint64_t observations, hits, suspects, drops, replays;
+	uint64_t gaps; /* a bit for each enum tcgd_gap that it met */
+};
+
+struct tcgd_probe_entry {
+	struct tcgd_entry entry;
+	_Atomic uint64_t version; /* odd while `counters` and `last` are being written */
+	struct tcgd_counters counters;
+	struct tcgd_sample last;
+	char name[];
+};
+
+struct tcgd_rule_counters {
+	uint64_t id;
+	uint64_t judged; /* observations on which it reached an answer */
+	uint64_t hits;
+};
+
+/** The last stop: JSON text, and the tensors' bytes to which that refers, inside an evidence entry. */
+struct tcgd_stop_slot {
+	_Atomic uint32_t number;  /* stops so far; raised when all the rest is in place */
+	_Atomic uint32_t waiting; /* the process is at this stop */
+	uint64_t text_offset, text_size;
+	uint64_t data_offset, data_size;
+};
+
+struct tcgd_board_header {
+	char magic[8];
+	uint32_t version, header_size;
+	int32_t pid, rank;
+	int32_t worker;    /* tells apart processes of one rank; 0 for the first */
+	uint32_t finished; /* it has run its exit handlers */
+	_Atomic uint64_t arena_end;
+
+	int64_t step;
+	int64_t steps; /* how many steps had an observation */
+	uint64_t observations;
+	uint64_t skipped_updates; /* by a loss scaler */
+	uint64_t gaps[TCGD_GAP_COUNT];
+	uint64_t reference_left; /* at exit, the reference had more observations */
+	uint64_t failures;       /* of tcgd itself */
+	char failure[TCGD_MESSAGE_SIZE];
+	struct tcgd_rule_counters rules[TCGD_MAX_RULES];
+	struct tcgd_stop_slot stop;
+
+	struct tcgd_control control;
+
+	_Atomic uint64_t ring_written;
+	struct tcgd_sample ring[TCGD_RING_SIZE]; /* the most recent samples; number N is at N % TCGD_RING_SIZE */
+};
+
+/* Each side holds a POSIX lock on one byte of the file, which the kernel drops when that process dies. */
+#define TCGD_LOCK_CONTROLLER 0
+#define TCGD_LOCK_RUNTIME 1
+
+#endif

@@ -1,0 +1,42 @@
+/* The local socket on which a debugger is handed boards and commands. Both ends must belong to the same user. */
+#ifndef TCGD_BOARD_LINK_H
+#define TCGD_BOARD_LINK_H
+
+#include "runtime/base/error.h"
+
+/** The variable that tells a launched program its debugger's address. */
+#define TCGD_LINK_VARIABLE "TCGD_DEBUGGER"
+#define TCGD_LINK_MAX_FDS 3
+#define TCGD_LINK_MAX_TEXT (128 << 10)
+
+enum tcgd_message_kind {
+	TCGD_MESSAGE_REPLY = 1,
+	TCGD_MESSAGE_BOARD,   /* from a runtime, with the board's descriptor; the reply says that it is configured */
+	TCGD_MESSAGE_FAILURE, /* from a runtime that has no board: why */
+	TCGD_MESSAGE_COMMAND, /* from the gdb plugin, with its output, error and directory descriptors */
+	TCGD_MESSAGE_LAUNCH   /* from gdb's exec wrapper: a run begins */
+};
+
+struct tcgd_message {
+	uint32_t kind;
+	int32_t number;
+	int fd_count;
+	int fds[TCGD_LINK_MAX_FDS];
+	char *text; /* may be null when sending; never when received */
+};
+
+struct tcgd_error *tcgd_link_listen(const char *address, int *fd);
+/** Connect to a debugger. Waits for its replies end after `patience` seconds, or never if that is 0. */
+struct tcgd_error *tcgd_link_connect(const char *address, int patience, int *fd);
+/** Accept a waiting connection from this user. @return Its descriptor, or -1. */
+int tcgd_link_accept(int listener);
+
+struct tcgd_error *tcgd_link_send(int fd, const struct tcgd_message *message);
+/** Whatever the result, release the message with tcgd_message_clear(). */
+struct tcgd_error *tcgd_link_receive(int fd, struct tcgd_message *message);
+/** Send a message and receive the reply. */
+struct tcgd_error *tcgd_link_ask(int fd, const struct tcgd_message *message, struct tcgd_message *reply);
+/** Free a received message's text and close its descriptors. */
+void tcgd_message_clear(struct tcgd_message *message);
+
+#endif

@@ -1,0 +1,148 @@
+/* The probed process's side of a board. */
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <time.h>
+
+#include "runtime/board/board.h"
+
+#define GROWTH ((size_t)1 << 20)
+#define LOG_PATIENCE_SECONDS 2.0
+
+static size_t round_up(size_t size, size_t unit)
+{
+	return (size + unit - 1) / unit * unit;
+}
+
+struct tcgd_error *tcgd_board_create(struct tcgd_board *board, int rank, int worker)
+{
+	size_t size = round_up(sizeof(struct tcgd_board_header), GROWTH);
+	TCGD_AUTO_CLOSE int fd = memfd_create(TCGD_BOARD_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	/* Allocated pages and the seal mean that neither side can get SIGBUS from the mapping. */
+	if (fd < 0 || fchmod(fd, 0600) || fallocate(fd, 0, 0, (off_t)size) || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK))
+		return tcgd_error_os("cannot create shared memory");
+	struct tcgd_board_header *header = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (header == MAP_FAILED)
+		return tcgd_error_os("cannot map shared memory");
+	memcpy(header->magic, TCGD_BOARD_MAGIC, sizeof(header->magic));
+	header->version = TCGD_BOARD_VERSION;
+	header->header_size = sizeof(*header);
+	header->pid = getpid();
+	header->rank = rank;
+	header->worker = worker;
+	*board = (struct tcgd_board){ header, size, sizeof(*header), tcgd_take_fd(&fd) };
+	tcgd_board_publish(board);
+	tcgd_board_lock(board, TCGD_LOCK_RUNTIME);
+	return NULL;
+}
+
+struct tcgd_error *tcgd_board_append(struct tcgd_board *board, enum tcgd_entry_kind kind, size_t size, uint64_t *offset)
+{
+	size = round_up(size, 8);
+	if (board->used + size > board->size) {
+		size_t grown = round_up(board->used + size, GROWTH);
+		/* A program that closed our descriptor may have one of its own files under that number. */
+		if (fcntl(board->fd, F_GET_SEALS) != F_SEAL_SHRINK)
+			return tcgd_error_new("the program closed the descriptor of tcgd's shared memory");
+		if (fallocate(board->fd, 0, (off_t)board->size, (off_t)(grown - board->size)))
+			return tcgd_error_os("cannot grow shared memory to %zu bytes", grown);
+		void *moved = mremap(board->header, board->size, grown, MREMAP_MAYMOVE);
+		if (moved == MAP_FAILED)
+			return tcgd_error_os("cannot map %zu bytes of shared memory", grown);
+		board->header = moved;
+		board->size = grown;
+	}
+	*offset = board->used;
+	*(struct tcgd_entry *)tcgd_board_at(board, *offset) = (struct tcgd_entry){ kind, size };
+	board->used += size;
+	return NULL;
+}
+
+void tcgd_board_publish(struct tcgd_board *board)
+{
+	atomic_store_explicit(&board->header->arena_end, board->used, memory_order_release);
+}
+
+void tcgd_board_write_probe(struct tcgd_board *board, uint64_t offset, const struct tcgd_counters *counters,
+			    const struct tcgd_sample *last)
+{
+	struct tcgd_probe_entry *entry = tcgd_board_at(board, offset);
+	uint64_t writing = atomic_load_explicit(&entry->version, memory_order_relaxed) | 1;
+	atomic_store_explicit(&entry->version, writing, memory_order_relaxed);
+	atomic_thread_fence(memory_order_release);
+	entry->counters = *counters;
+	entry->last = *last;
+	atomic_store_explicit(&entry->version, writing + 1, memory_order_release);
+}
+
+/** Whether the controller has read sample number `index`, given a little time. */
+static bool await_reader(const struct tcgd_board *board, uint64_t index)
+{
+	const struct tcgd_control *control = &board->header->control;
+	/* One that has already lost a line is stuck: waiting for each of the next would stall the program. */
+	bool keeping_up = control->ring_read + 1 >= index;
+	double deadline = tcgd_now() + LOG_PATIENCE_SECONDS;
+	while (control->ring_read <= index) {
+		if (!keeping_up || tcgd_now() > deadline || !tcgd_board_is_held(board, TCGD_LOCK_CONTROLLER))
+			return false;
+		nanosleep(&(struct timespec){ .tv_nsec = 1000000 }, NULL);
+	}
+	return true;
+}
+
+void tcgd_board_push(struct tcgd_board *board, const struct tcgd_sample *sample)
+{
+	struct tcgd_board_header *header = board->header;
+	uint64_t index = atomic_load_explicit(&header->ring_written, memory_order_relaxed);
+	/* The slot after this one is given up now, since readers treat it as being overwritten. */
+	const struct tcgd_sample *oldest = &header->ring[(index + 1) % TCGD_RING_SIZE];
+	if ((oldest->flags & TCGD_SAMPLE_LOGGED) && !await_reader(board, index + 1 - TCGD_RING_SIZE))
+		header->gaps[TCGD_GAP_LOG_LOST]++;
+	atomic_thread_fence(memory_order_release);
+	header->ring[index % TCGD_RING_SIZE] = *sample;
+	atomic_store_explicit(&header->ring_written, index + 1, memory_order_release);
+}
+
+#define IS_TERMINATED(text) (memchr((text), '\0', sizeof(text)) != NULL)
+
+static bool is_sound(const struct tcgd_config *config)
+{
+	if (config->rule_count > TCGD_MAX_RULES || config->evidence_bytes < 0 || config->step < 0 ||
+	    config->step > INT64_MAX / 2 || config->reference.from_step > INT64_MAX / 2)
+		return false;
+	for (uint32_t i = 0; i < config->rule_count; i++) {
+		const struct tcgd_board_rule *rule = &config->rules[i];
+		if (rule->rule.kind >= TCGD_RULE_KIND_COUNT || !IS_TERMINATED(rule->pattern) ||
+		    !tcgd_cond_is_valid(&rule->rule.cond))
+			return false;
+	}
+	return IS_TERMINATED(config->record.path) && IS_TERMINATED(config->record.pattern) &&
+	       IS_TERMINATED(config->reference.path) && IS_TERMINATED(config->reference.noise);
+}
+
+struct tcgd_error *tcgd_board_read_config(const struct tcgd_board *board, struct tcgd_config *config,
+					  uint64_t *generation)
+{
+	const struct tcgd_control *control = &board->header->control;
+	uint64_t before = atomic_load_explicit(&control->generation, memory_order_acquire);
+	*config = control->config;
+	atomic_thread_fence(memory_order_acquire);
+	if ((before & 1) || atomic_load_explicit(&control->generation, memory_order_relaxed) != before)
+		return NULL;
+	*generation = before;
+	return is_sound(config) ? NULL : tcgd_error_new("the rules in shared memory are damaged");
+}
+
+bool tcgd_board_await_release(const struct tcgd_board *board, uint32_t number)
+{
+	_Atomic uint32_t *released = &board->header->control.released;
+	for (uint32_t seen; (seen = atomic_load(released)) != number;) {
+		if (!tcgd_board_is_held(board, TCGD_LOCK_CONTROLLER))
+			return false;
+		syscall(SYS_futex, released, FUTEX_WAIT, seen, &(struct timespec){ .tv_nsec = 100000000 }, NULL, 0);
+	}
+	return true;
+}
