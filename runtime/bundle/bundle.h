@@ -1,0 +1,121 @@
+/* Read and write .tcgd bundles: a folder with one part for each process, each an append-only log and its blobs. */
+#ifndef TCGD_BUNDLE_BUNDLE_H
+#define TCGD_BUNDLE_BUNDLE_H
+
+#include "kernels/kernels.h"
+#include "runtime/base/error.h"
+#include "runtime/base/json.h"
+#include "runtime/base/names.h"
+
+#define TCGD_BUNDLE_RECORDING "recording"
+#define TCGD_BUNDLE_DUMP "dump"
+
+struct tcgd_blob_id {
+	unsigned char bytes[16];
+};
+
+#define TCGD_BLOB_NAME_SIZE 33
+void tcgd_blob_name(const struct tcgd_blob_id *id, char name[TCGD_BLOB_NAME_SIZE]);
+bool tcgd_blob_parse(const char *name, struct tcgd_blob_id *id);
+
+/** One tensor as a probe saw it. */
+struct tcgd_observation {
+	uint64_t sequence;
+	int64_t step, replay;
+	uint32_t probe;
+	int32_t call;
+	int32_t phase, dtype, ndim;
+	bool has_blob;
+	struct tcgd_blob_id blob;
+	int64_t shape[TCGD_MAX_DIMS];
+	struct tcgd_digest digest;
+};
+
+/** A contiguous view of `data` with the observation's dtype and shape. */
+struct tcgd_view tcgd_observation_view(const struct tcgd_observation *observation, const void *data);
+/** The number of elements of a shape, or -1 if a size is negative or the bytes would overflow. */
+int64_t tcgd_shape_numel(const int64_t *shape, int ndim);
+
+/* The folder. */
+
+/** Fail if tcgd_bundle_create() would, as far as can be told without changing anything. */
+struct tcgd_error *tcgd_bundle_check_free(const char *path, bool force);
+/** Make an empty bundle of a kind. With `force` it replaces another bundle, but never anything else. */
+struct tcgd_error *tcgd_bundle_create(const char *path, const char *kind, bool force);
+/**
+ * Check that `path` is a bundle that this version reads.
+ * @param[out] manifest Its manifest, with "parts" set to the sorted names of its parts.
+ */
+struct tcgd_error *tcgd_bundle_inspect(const char *path, json_t **manifest);
+
+/* Writing a part. Each record goes to the file at once, so all of them outlive the process. */
+
+struct tcgd_writer;
+
+struct tcgd_error *tcgd_writer_create(const char *bundle, const char *part, const json_t *manifest,
+				      struct tcgd_writer **writer);
+/** Name a probe before its first observation. Written again, it changes whether the probe is left out. */
+struct tcgd_error *tcgd_writer_probe(struct tcgd_writer *writer, uint32_t id, const char *name, bool excluded);
+struct tcgd_error *tcgd_writer_blob(struct tcgd_writer *writer, const struct tcgd_view *view, struct tcgd_blob_id *id);
+struct tcgd_error *tcgd_writer_observation(struct tcgd_writer *writer, const struct tcgd_observation *observation);
+/** Say that a step is whole. */
+struct tcgd_error *tcgd_writer_step_end(struct tcgd_writer *writer, int64_t step);
+struct tcgd_error *tcgd_writer_stop(struct tcgd_writer *writer, const json_t *stop);
+/** Store a process's counters and coverage. */
+struct tcgd_error *tcgd_writer_state(struct tcgd_writer *writer, const json_t *state);
+/** Mark the part complete. */
+struct tcgd_error *tcgd_writer_end(struct tcgd_writer *writer);
+/** It writes nothing, so a forked child may call it. NULL is fine. */
+void tcgd_writer_close(struct tcgd_writer *writer);
+/** Mark a part complete for a writer that ended well without doing so. */
+struct tcgd_error *tcgd_bundle_finish_part(const char *bundle, const char *part);
+
+/* Reading a part, as a stream. */
+
+/** The numbers are stored in bundles. */
+enum tcgd_record_kind {
+	TCGD_RECORD_NONE, /* there are no more */
+	TCGD_RECORD_PROBE,
+	TCGD_RECORD_OBSERVATION,
+	TCGD_RECORD_STEP_END,
+	TCGD_RECORD_STOP,
+	TCGD_RECORD_STATE,
+	TCGD_RECORD_END
+};
+
+struct tcgd_record {
+	enum tcgd_record_kind kind;
+	uint32_t probe; /* PROBE and OBSERVATION: numbered from 0 in the order of naming */
+	bool excluded;  /* PROBE */
+	int64_t step;   /* OBSERVATION and STEP_END; it never falls */
+	json_t *json;   /* STOP and STATE: the reader's, until the next record */
+	struct tcgd_observation observation;
+};
+
+struct tcgd_reader;
+
+struct tcgd_error *tcgd_reader_open(const char *bundle, const char *part, struct tcgd_reader **reader);
+/** A log that is cut short just ends; a wrong byte is an error. Records of unknown kinds are passed over. */
+struct tcgd_error *tcgd_reader_next(struct tcgd_reader *reader, struct tcgd_record *record);
+const json_t *tcgd_reader_manifest(const struct tcgd_reader *reader);
+/** The name of a probe that a record has named. It lives as long as the reader. */
+const char *tcgd_reader_probe_name(const struct tcgd_reader *reader, uint32_t probe);
+/** Whether the record that marks the part complete has been read. */
+bool tcgd_reader_is_complete(const struct tcgd_reader *reader);
+/** The offset in the log that follows the last record read. */
+uint64_t tcgd_reader_offset(const struct tcgd_reader *reader);
+/** Load and verify a blob of `size` bytes. The caller frees `*data`. */
+struct tcgd_error *tcgd_reader_blob(const struct tcgd_reader *reader, const struct tcgd_blob_id *id, size_t size,
+				    void **data);
+/** NULL is fine. */
+void tcgd_reader_close(struct tcgd_reader *reader);
+
+/* Digests and values as JSON, in stops and in reports. */
+
+/** The fields of the parts that were computed. */
+json_t *tcgd_summary_json(const struct tcgd_summary *summary, int dtype);
+json_t *tcgd_shape_json(const int64_t *shape, int ndim);
+/** A number, a bool, a string for what JSON cannot hold, or [real, imaginary]. */
+json_t *tcgd_value_json(struct tcgd_value value, int dtype);
+
+#endif

@@ -1,0 +1,193 @@
+/* A bundle's folders and manifests. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <libgen.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "runtime/base/io.h"
+#include "runtime/bundle/format.h"
+
+#define FOLDER_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
+
+int tcgd_bundle_open_file(int folder, const char *name, int flags)
+{
+	/* O_NONBLOCK keeps a named pipe from hanging us before we can refuse it. */
+	TCGD_AUTO_CLOSE int fd = openat(folder, name, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+	struct stat status;
+	if (fd < 0 || fstat(fd, &status))
+		return -1;
+	if (S_ISREG(status.st_mode))
+		return tcgd_take_fd(&fd);
+	errno = EINVAL;
+	return -1;
+}
+
+struct tcgd_error *tcgd_bundle_open_folder(const char *bundle, const char *part, int *fd)
+{
+	TCGD_AUTO_CLOSE int top = open(bundle, FOLDER_FLAGS);
+	if (top < 0)
+		return errno == ENOTDIR ? tcgd_error_new("%s is not a tcgd bundle: it is not a folder", bundle)
+					: tcgd_error_os("cannot open %s", bundle);
+	*fd = part ? openat(top, part, FOLDER_FLAGS | O_NOFOLLOW) : tcgd_take_fd(&top);
+	return *fd < 0 ? tcgd_error_os("cannot open %s/%s", bundle, part) : NULL;
+}
+
+struct tcgd_error *tcgd_manifest_write(int folder, const json_t *manifest)
+{
+	TCGD_AUTO_FREE char *text = json_dumps(manifest, JSON_INDENT(1));
+	if (!text)
+		return tcgd_error_memory();
+	TCGD_AUTO_CLOSE int fd = tcgd_bundle_open_file(folder, MANIFEST_FILE ".tmp", O_WRONLY | O_CREAT | O_TRUNC);
+	if (fd < 0 || !tcgd_write_all(fd, text, strlen(text)) || !tcgd_write_all(fd, "\n", 1) ||
+	    renameat(folder, MANIFEST_FILE ".tmp", folder, MANIFEST_FILE))
+		return tcgd_error_os("cannot write " MANIFEST_FILE);
+	return NULL;
+}
+
+struct tcgd_error *tcgd_manifest_read(int folder, json_t **manifest)
+{
+	TCGD_AUTO_CLOSE int fd = tcgd_bundle_open_file(folder, MANIFEST_FILE, O_RDONLY);
+	TCGD_AUTO_FREE char *text = NULL;
+	size_t size;
+	if (fd < 0 || !tcgd_read_text(fd, MAX_MANIFEST, &text, &size))
+		return tcgd_error_os("cannot read " MANIFEST_FILE);
+	size_t mark = strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+	json_error_t problem;
+	*manifest = json_loadb(text + mark, size - mark, 0, &problem);
+	return *manifest ? NULL : tcgd_error_new(MANIFEST_FILE ", line %d: %s", problem.line, problem.text);
+}
+
+static int is_part(const struct dirent *entry)
+{
+	return strncmp(entry->d_name, "rank-", 5) == 0 &&
+	       strspn(entry->d_name + 5, "0123456789.") == strlen(entry->d_name + 5);
+}
+
+static int is_entry(const struct dirent *entry)
+{
+	return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
+}
+
+/** The sorted names in a folder, or NULL with errno set. */
+static json_t *list(const char *path, int (*filter)(const struct dirent *))
+{
+	struct dirent **entries;
+	int count = scandir(path, &entries, filter, versionsort);
+	if (count < 0)
+		return NULL;
+	json_t *names = json_array();
+	for (int i = 0; i < count; i++) {
+		json_array_append_new(names, tcgd_json_text(entries[i]->d_name));
+		free(entries[i]);
+	}
+	free(entries);
+	return names;
+}
+
+/** Read the top manifest, of any format version. */
+static struct tcgd_error *identify(const char *path, json_t **manifest)
+{
+	TCGD_AUTO_CLOSE int folder = -1;
+	struct tcgd_error *error = tcgd_bundle_open_folder(path, NULL, &folder);
+	if (error)
+		return error;
+	if (faccessat(folder, MANIFEST_FILE, F_OK, 0) && errno == ENOENT)
+		return tcgd_error_new("%s is not a tcgd bundle: it has no " MANIFEST_FILE, path);
+	json_auto_t *read = NULL;
+	if ((error = tcgd_manifest_read(folder, &read)))
+		return tcgd_error_wrap(error, "%s is damaged, or is not a tcgd bundle", path);
+	if (!tcgd_json_is(read, "format", FORMAT_NAME))
+		return tcgd_error_new("%s is not a tcgd bundle: its " MANIFEST_FILE " is of another format", path);
+	*manifest = json_incref(read);
+	return NULL;
+}
+
+struct tcgd_error *tcgd_bundle_inspect(const char *path, json_t **manifest)
+{
+	json_auto_t *read = NULL;
+	struct tcgd_error *error = identify(path, &read);
+	if (error)
+		return error;
+	int64_t version = tcgd_json_get_int(read, "format_version");
+	if (version > FORMAT_VERSION)
+		return tcgd_error_new("%s has format version %jd, and this tcgd reads up to %d: use a newer tcgd", path,
+				      (intmax_t)version, FORMAT_VERSION);
+	if (version < 1)
+		return tcgd_error_new("%s is damaged: its " MANIFEST_FILE " has no valid format_version", path);
+	if (json_object_set_new(read, "parts", list(path, is_part)))
+		return tcgd_error_os("cannot list %s", path);
+	*manifest = json_incref(read);
+	return NULL;
+}
+
+static bool is_empty_folder(const char *path)
+{
+	json_auto_t *names = list(path, is_entry);
+	return names && json_array_size(names) == 0;
+}
+
+struct tcgd_error *tcgd_bundle_check_free(const char *path, bool force)
+{
+	struct stat status;
+	if (lstat(path, &status)) {
+		if (errno != ENOENT || !*path)
+			return tcgd_error_os("cannot create %s", path);
+		TCGD_AUTO_FREE char *copy = strdup(path);
+		if (!copy)
+			return tcgd_error_memory();
+		const char *parent = dirname(copy);
+		return access(parent, W_OK | X_OK) ? tcgd_error_os("cannot create %s in %s", path, parent) : NULL;
+	}
+	if (!is_empty_folder(path)) {
+		json_auto_t *manifest = NULL;
+		tcgd_error_free(identify(path, &manifest));
+		if (!manifest)
+			return tcgd_error_new("%s exists and is not a tcgd bundle, so it is left alone", path);
+		if (!force)
+			return tcgd_error_new("%s exists; add --force to replace it", path);
+	}
+	return access(path, W_OK | X_OK) ? tcgd_error_os("cannot write in %s", path) : NULL;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+	(void)status;
+	(void)type;
+	(void)place;
+	return remove(path);
+}
+
+/** Files that the user put beside the parts stay. */
+static struct tcgd_error *remove_parts(const char *path)
+{
+	json_auto_t *parts = list(path, is_part);
+	if (!parts)
+		return tcgd_error_os("cannot list %s", path);
+	for (size_t i = 0; i < json_array_size(parts); i++) {
+		json_auto_t *name = json_incref(json_array_get(parts, i));
+		char part[PATH_MAX + NAME_MAX + 2];
+		snprintf(part, sizeof(part), "%s/%s", path, json_string_value(name));
+		if (nftw(part, remove_entry, 8, FTW_DEPTH | FTW_PHYS))
+			return tcgd_error_os("cannot remove %s", part);
+	}
+	return NULL;
+}
+
+struct tcgd_error *tcgd_bundle_create(const char *path, const char *kind, bool force)
+{
+	struct tcgd_error *error = tcgd_bundle_check_free(path, force);
+	if (error)
+		return error;
+	if (mkdir(path, 0700) && errno != EEXIST)
+		return tcgd_error_os("cannot create %s", path);
+	TCGD_AUTO_CLOSE int folder = -1;
+	if ((error = remove_parts(path)) || (error = tcgd_bundle_open_folder(path, NULL, &folder)))
+		return error;
+	json_auto_t *manifest = json_pack("{ss si ss ss}", "format", FORMAT_NAME, "format_version", FORMAT_VERSION,
+					  "kind", kind, "tcgd", PACKAGE_VERSION);
+	error = tcgd_manifest_write(folder, manifest);
+	return error ? tcgd_error_wrap(error, "%s", path) : NULL;
+}

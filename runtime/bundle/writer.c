@@ -1,0 +1,158 @@
+/* Appending to a part. */
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "runtime/base/io.h"
+#include "runtime/bundle/format.h"
+
+struct tcgd_writer {
+	char *path; /* for messages */
+	int folder, log;
+	uint64_t offset;
+};
+
+void tcgd_writer_close(struct tcgd_writer *writer)
+{
+	if (!writer)
+		return;
+	tcgd_drop_fd(&writer->folder);
+	tcgd_drop_fd(&writer->log);
+	free(writer->path);
+	free(writer);
+}
+
+static struct tcgd_error *open_part(const char *bundle, const char *part, int flags, struct tcgd_writer **out)
+{
+	struct tcgd_writer *writer = malloc(sizeof(*writer));
+	if (!writer)
+		return tcgd_error_memory();
+	*writer = (struct tcgd_writer){ .folder = -1, .log = -1 };
+	struct tcgd_error *error = NULL;
+	if (asprintf(&writer->path, "%s/%s", bundle, part) < 0) {
+		writer->path = NULL;
+		error = tcgd_error_memory();
+	}
+	if (!error && (flags & O_CREAT) && mkdir(writer->path, 0700))
+		error = tcgd_error_os("cannot create %s", writer->path);
+	if (!error)
+		error = tcgd_bundle_open_folder(bundle, part, &writer->folder);
+	if (!error && (writer->log = tcgd_bundle_open_file(writer->folder, LOG_FILE, O_WRONLY | O_APPEND | flags)) < 0)
+		error = tcgd_error_os("cannot open %s/" LOG_FILE, writer->path);
+	if (error)
+		tcgd_writer_close(writer);
+	else
+		*out = writer;
+	return error;
+}
+
+struct tcgd_error *tcgd_writer_create(const char *bundle, const char *part, const json_t *manifest,
+				      struct tcgd_writer **writer)
+{
+	struct tcgd_writer *created = NULL;
+	struct tcgd_error *error = open_part(bundle, part, O_CREAT | O_EXCL, &created);
+	if (error)
+		return error;
+	error = mkdirat(created->folder, BLOB_FOLDER, 0700) ? tcgd_error_os("cannot create " BLOB_FOLDER)
+							    : tcgd_manifest_write(created->folder, manifest);
+	if (error) {
+		error = tcgd_error_wrap(error, "%s", created->path);
+		tcgd_writer_close(created);
+		return error;
+	}
+	*writer = created;
+	return NULL;
+}
+
+/** Write a record whose payload is `head` followed by `tail`, in one system call. */
+static struct tcgd_error *append(struct tcgd_writer *writer, enum tcgd_record_kind kind, const void *head,
+				 size_t head_size, const char *tail)
+{
+	size_t size = head_size + strlen(tail);
+	if (size > MAX_PAYLOAD)
+		return tcgd_error_new("%s: a record of %zu bytes is too long", writer->path, size);
+	size_t total = sizeof(struct frame) + size + sizeof(uint64_t);
+	TCGD_AUTO_FREE char *record = malloc(total);
+	if (!record)
+		return tcgd_error_memory();
+	struct frame frame = { .size = (uint32_t)size, .kind = kind };
+	frame.check = tcgd_frame_check(&frame, writer->offset);
+	char *payload = mempcpy(record, &frame, sizeof(frame));
+	char *end = mempcpy(mempcpy(payload, head, head_size), tail, size - head_size);
+	uint64_t check = tcgd_payload_check(payload, size, writer->offset);
+	memcpy(end, &check, sizeof(check));
+	if (!tcgd_write_all(writer->log, record, total))
+		return tcgd_error_os("cannot write %s/" LOG_FILE, writer->path);
+	writer->offset += total;
+	return NULL;
+}
+
+struct tcgd_error *tcgd_writer_probe(struct tcgd_writer *writer, uint32_t id, const char *name, bool excluded)
+{
+	struct stored_probe head = { id, excluded };
+	return append(writer, TCGD_RECORD_PROBE, &head, sizeof(head), name);
+}
+
+struct tcgd_error *tcgd_writer_blob(struct tcgd_writer *writer, const struct tcgd_view *view, struct tcgd_blob_id *id)
+{
+	struct tcgd_error *error = tcgd_blob_write(writer->folder, view, id);
+	return error ? tcgd_error_wrap(error, "%s", writer->path) : NULL;
+}
+
+struct tcgd_error *tcgd_writer_observation(struct tcgd_writer *writer, const struct tcgd_observation *observation)
+{
+	unsigned char payload[MAX_OBSERVATION];
+	return append(writer, TCGD_RECORD_OBSERVATION, payload, tcgd_observation_encode(observation, payload), "");
+}
+
+struct tcgd_error *tcgd_writer_step_end(struct tcgd_writer *writer, int64_t step)
+{
+	return append(writer, TCGD_RECORD_STEP_END, &step, sizeof(step), "");
+}
+
+static struct tcgd_error *append_json(struct tcgd_writer *writer, enum tcgd_record_kind kind, const json_t *json)
+{
+	TCGD_AUTO_FREE char *text = json_dumps(json, JSON_COMPACT);
+	return text ? append(writer, kind, "", 0, text) : tcgd_error_memory();
+}
+
+struct tcgd_error *tcgd_writer_stop(struct tcgd_writer *writer, const json_t *stop)
+{
+	return append_json(writer, TCGD_RECORD_STOP, stop);
+}
+
+struct tcgd_error *tcgd_writer_state(struct tcgd_writer *writer, const json_t *state)
+{
+	return append_json(writer, TCGD_RECORD_STATE, state);
+}
+
+struct tcgd_error *tcgd_writer_end(struct tcgd_writer *writer)
+{
+	return append(writer, TCGD_RECORD_END, "", 0, "");
+}
+
+struct tcgd_error *tcgd_bundle_finish_part(const char *bundle, const char *part)
+{
+	struct tcgd_reader *reader = NULL;
+	struct tcgd_error *error = tcgd_reader_open(bundle, part, &reader);
+	if (error)
+		return error;
+	struct tcgd_record record;
+	do
+		error = tcgd_reader_next(reader, &record);
+	while (!error && record.kind != TCGD_RECORD_NONE);
+	bool complete = tcgd_reader_is_complete(reader);
+	uint64_t offset = tcgd_reader_offset(reader);
+	tcgd_reader_close(reader);
+
+	struct tcgd_writer *writer = NULL;
+	if (error || complete || (error = open_part(bundle, part, 0, &writer)))
+		return error;
+	/* A torn record means that the writer was cut off, so the part stays incomplete. */
+	if (lseek(writer->log, 0, SEEK_END) == (off_t)offset) {
+		writer->offset = offset;
+		error = tcgd_writer_end(writer);
+	}
+	tcgd_writer_close(writer);
+	return error;
+}
