@@ -1,0 +1,142 @@
+/* The debugger's rules: taking them off the board, what they ask of each probe, and when each may stop. */
+#include "runtime/probe/reference.h"
+#include "runtime/probe/runtime.h"
+
+void tcgd_rule_publish(struct runtime *runtime, int index)
+{
+	runtime->board.header->rules[index] = runtime->rules[index].counters;
+}
+
+/** A rule keeps its state when others before it are deleted. */
+static void adopt_rules(struct runtime *runtime)
+{
+	struct rule_state old[TCGD_MAX_RULES];
+	memcpy(old, runtime->rules, sizeof(old));
+	for (uint32_t i = 0; i < TCGD_MAX_RULES; i++) {
+		uint32_t id = i < runtime->config.rule_count ? runtime->config.rules[i].rule.id : 0;
+		runtime->rules[i] = (struct rule_state){ .counters.id = id };
+		for (int j = 0; id && j < TCGD_MAX_RULES; j++)
+			if (old[j].counters.id == id)
+				runtime->rules[i] = old[j];
+		tcgd_rule_publish(runtime, (int)i);
+	}
+}
+
+void tcgd_config_refresh(struct runtime *runtime)
+{
+	uint64_t generation = runtime->board_generation;
+	if (atomic_load_explicit(&runtime->board.header->control.generation, memory_order_relaxed) == generation)
+		return;
+	TCGD_AUTO_FREE struct tcgd_config *config = malloc(sizeof(*config));
+	if (!config) {
+		tcgd_runtime_fail(runtime, tcgd_error_memory());
+		return;
+	}
+	struct tcgd_error *error = tcgd_board_read_config(&runtime->board, config, &runtime->board_generation);
+	if (tcgd_runtime_fail(runtime, error) || runtime->board_generation == generation)
+		return;
+	runtime->config = *config;
+	runtime->generation++;
+	adopt_rules(runtime);
+	/* What came earlier in this step was judged by other rules. */
+	if (runtime->observed_step == runtime->steps.step)
+		runtime->blind_step = runtime->steps.step;
+	if (runtime->step_serial != config->step_serial) {
+		runtime->step_serial = config->step_serial;
+		tcgd_steps_skip_to(&runtime->steps, config->step);
+		runtime->board.header->step = runtime->steps.step;
+	}
+	tcgd_recording_configure(runtime);
+	if (runtime->reference_serial != config->reference.serial) {
+		runtime->reference_serial = config->reference.serial;
+		tcgd_reference_configure(runtime);
+	}
+}
+
+uint64_t tcgd_rules_of_kind(const struct runtime *runtime, enum tcgd_rule_kind kind)
+{
+	uint64_t mask = 0;
+	for (uint32_t i = 0; i < runtime->config.rule_count; i++)
+		if (runtime->config.rules[i].rule.enabled && runtime->config.rules[i].rule.kind == kind)
+			mask |= RULE_BIT(i);
+	return mask;
+}
+
+/** The last `probe` or `ignore` that matches decides. A list that starts with `probe` leaves out all the rest. */
+static bool is_ignored(const struct runtime *runtime, const char *name)
+{
+	uint64_t probes = tcgd_rules_of_kind(runtime, TCGD_RULE_PROBE);
+	uint64_t both = probes | tcgd_rules_of_kind(runtime, TCGD_RULE_IGNORE);
+	bool ignored = probes & both & -both;
+	FOR_EACH_RULE(i, both)
+		if (tcgd_pattern_matches(runtime->config.rules[i].pattern, name))
+			ignored = !(probes & RULE_BIT(i));
+	return ignored;
+}
+
+struct plan tcgd_plan_make(const struct runtime *runtime, const char *name)
+{
+	struct plan plan = { .generation = runtime->generation, .ignored = is_ignored(runtime, name) };
+	for (uint32_t i = 0; !plan.ignored && i < runtime->config.rule_count; i++) {
+		const struct tcgd_board_rule *entry = &runtime->config.rules[i];
+		const struct tcgd_rule *rule = &entry->rule;
+		if (!rule->enabled || rule->kind == TCGD_RULE_BREAK_CHECK || rule->kind > TCGD_RULE_LOG ||
+		    !tcgd_pattern_matches(entry->pattern, name))
+			continue;
+		plan.rules |= RULE_BIT(i);
+		plan.named |= entry->pattern[0] ? RULE_BIT(i) : 0;
+		plan.specific |= tcgd_pattern_is_specific(entry->pattern) ? RULE_BIT(i) : 0;
+		plan.parts |= tcgd_rule_parts(rule);
+		plan.compared |= rule->kind == TCGD_RULE_DIVERGENCE;
+	}
+	plan.recorded = !plan.ignored && tcgd_pattern_matches(runtime->config.record.pattern, name);
+	return plan;
+}
+
+const struct plan *tcgd_plan_get(const struct runtime *runtime, struct probe *probe)
+{
+	if (probe->plan.generation != runtime->generation)
+		probe->plan = tcgd_plan_make(runtime, probe->name);
+	return &probe->plan;
+}
+
+bool tcgd_hook_has_requests(void)
+{
+	LOCK_RUNTIME(runtime);
+	for (uint32_t i = 0; i < runtime->config.rule_count; i++) {
+		const struct tcgd_board_rule *entry = &runtime->config.rules[i];
+		if (entry->rule.enabled && entry->rule.kind <= TCGD_RULE_LOG && entry->pattern[0])
+			return true;
+	}
+	return false;
+}
+
+bool tcgd_rule_may_stop(const struct runtime *runtime, int index)
+{
+	const struct rule_state *state = &runtime->rules[index];
+	if (!state->stopped)
+		return true;
+	if (runtime->config.first_only || runtime->orphaned)
+		return false;
+	switch (runtime->config.rules[index].rule.kind) {
+	case TCGD_RULE_NONFINITE:
+	case TCGD_RULE_DIVERGENCE:
+		/* The rest of the step is downstream of the first hit. */
+		return state->stopped_step != runtime->steps.step;
+	case TCGD_RULE_CHECK:
+		return !state->halted && tcgd_rules_of_kind(runtime, TCGD_RULE_BREAK_CHECK);
+	case TCGD_RULE_BREAK_STEP:
+		return false;
+	default:
+		return true;
+	}
+}
+
+bool tcgd_rule_count_hit(struct runtime *runtime, int index)
+{
+	bool stops = tcgd_rule_may_stop(runtime, index);
+	if (stops || runtime->config.rules[index].rule.kind != TCGD_RULE_BREAK_STEP)
+		runtime->rules[index].counters.hits++;
+	tcgd_rule_publish(runtime, index);
+	return stops;
+}

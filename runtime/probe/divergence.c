@@ -1,0 +1,107 @@
+#include "runtime/probe/divergence.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+/* The sketch's estimate over the true distance lies between these. */
+#define ESTIMATE_LOW 0.6
+#define ESTIMATE_HIGH 1.6
+/* A stored sketch is rounded to float32, which adds up to this much of the tensor's norm. */
+#define SKETCH_ROUNDING FLT_EPSILON
+
+static enum tcgd_agreement compare_form(const struct tcgd_observation *a, const struct tcgd_observation *b)
+{
+	if (a->ndim != b->ndim || memcmp(a->shape, b->shape, (size_t)a->ndim * sizeof(int64_t)) != 0)
+		return TCGD_OTHER_SHAPE;
+	if (a->dtype != b->dtype)
+		return TCGD_OTHER_DTYPE;
+	return a->digest.summary.fingerprint == b->digest.summary.fingerprint ? TCGD_IDENTICAL : TCGD_OTHER_VALUES;
+}
+
+bool tcgd_is_identical(const struct tcgd_observation *a, const struct tcgd_observation *b)
+{
+	return compare_form(a, b) == TCGD_IDENTICAL;
+}
+
+static double relative(double distance, double norm)
+{
+	return distance == 0 ? 0 : distance / norm;
+}
+
+static bool has_same_nonfinite(const struct tcgd_summary *a, const struct tcgd_summary *b)
+{
+	return a->nan == b->nan && a->pos_inf == b->pos_inf && a->neg_inf == b->neg_inf &&
+	       a->first_nan == b->first_nan && a->first_pos_inf == b->first_pos_inf &&
+	       a->first_neg_inf == b->first_neg_inf;
+}
+
+static bool is_elementwise(const struct tcgd_limits *limits)
+{
+	return limits->rtol >= 0 || limits->atol >= 0;
+}
+
+static enum tcgd_agreement judge_estimate(double estimate, const struct tcgd_observation *reference,
+					  const struct tcgd_limits *limits)
+{
+	const struct tcgd_summary *summary = &reference->digest.summary;
+	double blur = SKETCH_ROUNDING * summary->l2;
+	double least = (estimate - blur) / ESTIMATE_HIGH, most = (estimate + blur) / ESTIMATE_LOW;
+	bool within = true, beyond = false;
+	if (limits->rel_l2 >= 0) {
+		double allowed = limits->rel_l2 * summary->l2;
+		within = (limits->from_noise ? estimate - blur : most) <= allowed;
+		beyond = limits->from_noise ? !within : least > allowed;
+	}
+	if (is_elementwise(limits)) {
+		double rtol = fmax(limits->rtol, 0), atol = fmax(limits->atol, 0);
+		within &= most <= atol;
+		beyond |= tcgd_dtype_is_exact(reference->dtype) ||
+			  least > atol * sqrt((double)summary->numel) + rtol * summary->l2;
+	}
+	return beyond ? TCGD_OTHER_VALUES : within ? TCGD_CLOSE : TCGD_UNDECIDED;
+}
+
+struct tcgd_difference tcgd_difference_judge(const struct tcgd_observation *actual, const struct tcgd_view *view,
+					     const struct tcgd_observation *reference, const void *values,
+					     const struct tcgd_limits *limits)
+{
+	struct tcgd_difference difference = { .agreement = compare_form(actual, reference) };
+	if (difference.agreement != TCGD_OTHER_VALUES) {
+		difference.rel_l2 = difference.agreement == TCGD_IDENTICAL ? 0 : NAN;
+		return difference;
+	}
+	bool tolerant = limits->rel_l2 >= 0 || is_elementwise(limits);
+	if (!values) {
+		double estimate = tcgd_sketch_distance(actual->digest.sketch, reference->digest.sketch);
+		difference.rel_l2 = relative(estimate, reference->digest.summary.l2);
+		if (tolerant && has_same_nonfinite(&actual->digest.summary, &reference->digest.summary))
+			difference.agreement = judge_estimate(estimate, reference, limits);
+		return difference;
+	}
+	struct tcgd_view recorded = tcgd_observation_view(reference, values);
+	struct tcgd_tolerance tolerance = { !tolerant, fmax(limits->rtol, 0), fmax(limits->atol, 0) };
+	struct tcgd_comparison *comparison = &difference.comparison;
+	tcgd_compare(view, &recorded, &tolerance, comparison);
+	difference.measured = true;
+	difference.rel_l2 = relative(comparison->distance, comparison->reference_l2);
+	bool beyond = comparison->nonfinite_mismatches || (is_elementwise(limits) && comparison->mismatches) ||
+		      (limits->rel_l2 >= 0 && difference.rel_l2 > limits->rel_l2);
+	if (tolerant && !beyond)
+		difference.agreement = TCGD_CLOSE;
+	return difference;
+}
+
+double tcgd_noise_allow(struct tcgd_noise *noise, const struct tcgd_observation *reference,
+			const struct tcgd_observation *other)
+{
+	const struct tcgd_summary *summary = &reference->digest.summary;
+	if (compare_form(reference, other) == TCGD_OTHER_VALUES) {
+		double estimate = tcgd_sketch_distance(reference->digest.sketch, other->digest.sketch);
+		noise->largest = fmax(noise->largest, relative(estimate, summary->l2));
+	}
+	/* One draw of a few numbers can be far below the next, so the margin starts wide and narrows to 4. */
+	noise->evidence += fmax(1, fmin((double)summary->numel, 8));
+	double margin = 4 * pow(256, 1 / noise->evidence);
+	return fmax(margin * noise->largest, 4 * tcgd_dtype_epsilon(reference->dtype));
+}

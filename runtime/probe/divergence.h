@@ -1,0 +1,48 @@
+/* Whether a tensor differs from a recorded one by more than is allowed. */
+#ifndef TCGD_PROBE_DIVERGENCE_H
+#define TCGD_PROBE_DIVERGENCE_H
+
+#include "runtime/bundle/bundle.h"
+
+/** Each limit is negative if it does not apply. With none, every bit must agree. */
+struct tcgd_limits {
+	double rel_l2, rtol, atol;
+	bool from_noise; /* `rel_l2` has a wide margin in it already, so an estimate can settle it */
+};
+
+enum tcgd_agreement {
+	TCGD_IDENTICAL,
+	TCGD_CLOSE,
+	TCGD_UNDECIDED,
+	TCGD_OTHER_VALUES, /* the disagreements start here */
+	TCGD_OTHER_SHAPE,
+	TCGD_OTHER_DTYPE
+};
+
+struct tcgd_difference {
+	enum tcgd_agreement agreement;
+	bool measured;                     /* on the values; otherwise `rel_l2` is estimated from sketches */
+	double rel_l2;                     /* NaN where shape or dtype differs */
+	struct tcgd_comparison comparison; /* if measured */
+};
+
+/** Whether dtype, shape and fingerprint all agree. */
+bool tcgd_is_identical(const struct tcgd_observation *a, const struct tcgd_observation *b);
+/**
+ * Judge an observation with a full digest.
+ * @param view, values Its elements, and the reference's or NULL.
+ */
+struct tcgd_difference tcgd_difference_judge(const struct tcgd_observation *actual, const struct tcgd_view *view,
+					     const struct tcgd_observation *reference, const void *values,
+					     const struct tcgd_limits *limits);
+
+/** How far two healthy runs have been apart at one probe. Start from all zeros. */
+struct tcgd_noise {
+	double largest, evidence;
+};
+
+/** Take in one more pair of healthy observations. @return The relative L2 distance to allow. */
+double tcgd_noise_allow(struct tcgd_noise *noise, const struct tcgd_observation *reference,
+			const struct tcgd_observation *other);
+
+#endif

@@ -1,0 +1,184 @@
+/* Opening a hit: what happened, to which tensor, and how far off it is. */
+#include "runtime/probe/hit.h"
+
+static _Thread_local struct hit *open_hit;
+
+struct hit *tcgd_hit_current(void)
+{
+	return open_hit;
+}
+
+struct hit *tcgd_hit_take(void)
+{
+	struct hit *hit = open_hit;
+	open_hit = NULL;
+	return hit;
+}
+
+void tcgd_hit_free(struct hit *hit)
+{
+	if (!hit)
+		return;
+	json_decref(hit->stop);
+	free(hit->evidence);
+	free(hit);
+}
+
+static const char *const reasons[] = {
+	[TCGD_RULE_NONFINITE] = "nonfinite", [TCGD_RULE_DIVERGENCE] = "divergence", [TCGD_RULE_CHECK] = "check",
+	[TCGD_RULE_WATCH] = "watch",         [TCGD_RULE_BREAK_PROBE] = "probe",     [TCGD_RULE_BREAK_STEP] = "step"
+};
+
+/** The place of the rule that gives the reason, or -1. */
+static int leading_rule(const struct runtime *runtime, uint64_t rules)
+{
+	int leader = -1;
+	FOR_EACH_RULE(i, rules)
+		if (leader < 0 || runtime->config.rules[i].rule.kind < runtime->config.rules[leader].rule.kind)
+			leader = (int)i;
+	return leader;
+}
+
+static void name_rules(const struct runtime *runtime, struct hit *hit, uint64_t rules)
+{
+	int leader = leading_rule(runtime, rules);
+	json_t *also = json_array();
+	FOR_EACH_RULE(i, rules) {
+		const struct tcgd_board_rule *entry = &runtime->config.rules[i];
+		hit->rule_ids[hit->rule_count++] = entry->rule.id;
+		hit->halts |= entry->rule.kind != TCGD_RULE_CHECK || tcgd_rules_of_kind(runtime, TCGD_RULE_BREAK_CHECK);
+		if ((int)i != leader) {
+			json_array_append_new(also, json_integer(entry->rule.id));
+			continue;
+		}
+		hit->kind = (int)entry->rule.kind;
+		hit->all_checked = !entry->pattern[0] && runtime->blind_step != runtime->steps.step;
+		json_object_set_new(hit->stop, "reason", json_string(reasons[hit->kind]));
+		json_object_set_new(hit->stop, "rule", json_integer(entry->rule.id));
+	}
+	json_object_set_new(hit->stop, "also", also);
+}
+
+static struct hit *create(struct runtime *runtime, const char *name, const struct tcgd_observation *observation,
+			  uint64_t rules)
+{
+	tcgd_hit_free(tcgd_hit_take());
+	struct hit *hit = calloc(1, sizeof(*hit));
+	json_t *stop = json_pack("{ss si sI ss sn so si sn ss so sn sn s[] s[] sf}", "reason", "pause", "rank",
+				 runtime->rank, "step", (json_int_t)runtime->steps.step, "phase",
+				 tcgd_phase_names[observation->phase], "culprit", "probe", tcgd_json_text(name), "call",
+				 observation->call, "replay", "dtype", tcgd_dtype_name(observation->dtype), "shape",
+				 tcgd_shape_json(observation->shape, observation->ndim), "first_index", "bad_count",
+				 "stack", "tensors", "clock", tcgd_now());
+	if (!hit || !stop) {
+		free(hit);
+		json_decref(stop);
+		tcgd_runtime_fail(runtime, tcgd_error_wrap(tcgd_error_memory(), "cannot stop at %s", name));
+		return NULL;
+	}
+	*hit = (struct hit){ .stop = stop,
+			     .kind = TCGD_RULE_KIND_COUNT,
+			     .step = runtime->steps.step,
+			     .call = observation->call,
+			     .evidence_limit = (size_t)runtime->config.evidence_bytes };
+	name_rules(runtime, hit, rules);
+	return open_hit = hit;
+}
+
+static json_t *suspects_of(const struct runtime *runtime)
+{
+	json_t *suspects = json_array();
+	for (int i = 0; i < SUSPECT_COUNT; i++) {
+		const struct tcgd_sample *sample = &runtime->suspects[i];
+		if (!sample->sequence)
+			break;
+		/* Buffers are seen after each update, so those of the step before are the current ones. */
+		const struct probe *probe = runtime->probes[sample->probe];
+		if (sample->step >= runtime->steps.step - (probe->role >= TCGD_ROLE_PARAM))
+			json_array_append_new(suspects,
+					      json_pack("{so so}", "probe", tcgd_json_text(probe->name), "stats",
+							tcgd_summary_json(&sample->summary, sample->dtype)));
+	}
+	return suspects;
+}
+
+/** Say which elements are bad. @return The first one's index, or -1. */
+static int64_t locate(const struct runtime *runtime, struct hit *hit, const struct sighting *sighting, int rule)
+{
+	const struct tcgd_difference *difference = &sighting->pairing.difference;
+	int64_t first = -1, count = -1;
+	if (hit->kind == TCGD_RULE_NONFINITE) {
+		enum tcgd_leniency leniency = tcgd_leniency_of(runtime, sighting, rule);
+		count = tcgd_count_bad(&sighting->observation.digest.summary, leniency, &first);
+		json_object_set_new(hit->stop, "rows", tcgd_evidence_rows(&sighting->view, leniency));
+		json_object_set_new(hit->stop, "suspects", suspects_of(runtime));
+	} else if (hit->kind == TCGD_RULE_DIVERGENCE && difference->measured) {
+		first = difference->comparison.first;
+		count = difference->comparison.mismatches;
+	}
+	json_object_set_new(hit->stop, "first_index", tcgd_json_optional(first));
+	json_object_set_new(hit->stop, "bad_count", tcgd_json_optional(count));
+	if (first >= 0)
+		json_object_set_new(hit->stop, "value",
+				    tcgd_value_json(tcgd_view_get(&sighting->view, first), sighting->view.dtype));
+	return first;
+}
+
+static void keep_tensors(struct runtime *runtime, struct hit *hit, struct sighting *sighting, int64_t first)
+{
+	struct pairing *pairing = &sighting->pairing;
+	const char *name = sighting->probe->name;
+	tcgd_reference_load(runtime, pairing);
+	json_t *reference = tcgd_reference_describe(runtime, pairing);
+	tcgd_evidence_add(hit, name, TCGD_EVIDENCE_VALUE, &sighting->view, &sighting->observation.digest.summary, first,
+			  pairing->values ? 0.5 : 1);
+	if (pairing->values) {
+		struct tcgd_view recorded = tcgd_observation_view(&pairing->recorded, pairing->values);
+		tcgd_evidence_add(hit, name, TCGD_EVIDENCE_REFERENCE, &recorded, &pairing->recorded.digest.summary,
+				  first, 1);
+		if (first >= 0 && pairing->difference.measured)
+			json_object_set_new(reference, "value",
+					    tcgd_value_json(tcgd_view_get(&recorded, first), recorded.dtype));
+	}
+	json_object_set_new(hit->stop, "reference", reference);
+}
+
+bool tcgd_hit_open(struct runtime *runtime, struct sighting *sighting)
+{
+	const struct probe *probe = sighting->probe;
+	struct tcgd_observation *observation = &sighting->observation;
+	bool provisional = !sighting->fired && !sighting->pause;
+	uint64_t rules = provisional ? sighting->provisional : sighting->fired;
+	struct hit *hit = create(runtime, probe->name, observation, rules);
+	if (!hit)
+		return false;
+	hit->provisional = provisional;
+	hit->halts |= sighting->pause != TCGD_PAUSE_NONE;
+	hit->role = probe->role;
+	hit->data = sighting->view.data;
+	hit->culprit = tcgd_culprit_of(runtime, probe, sighting->caller);
+
+	if (observation->digest.summary.parts != TCGD_PART_ALL)
+		tcgd_digest_compute(&sighting->view, TCGD_PART_ALL, &observation->digest);
+	json_object_set_new(hit->stop, "stats", tcgd_summary_json(&observation->digest.summary, observation->dtype));
+	if (probe->last.sequence)
+		json_object_set_new(hit->stop, "previous",
+				    json_pack("{sI so}", "step", (json_int_t)probe->last.step, "stats",
+					      tcgd_summary_json(&probe->last.summary, probe->last.dtype)));
+	keep_tensors(runtime, hit, sighting, locate(runtime, hit, sighting, leading_rule(runtime, rules)));
+	return true;
+}
+
+bool tcgd_hit_open_missing(struct runtime *runtime, const char *name, const struct pairing *pairing, uint64_t rules)
+{
+	struct hit *hit = create(runtime, name, &pairing->recorded, rules);
+	if (!hit)
+		return false;
+	hit->role = TCGD_ROLE_COUNT;
+	hit->culprit = tcgd_culprit_of_missing(runtime, name);
+	json_t *reference = tcgd_reference_describe(runtime, pairing);
+	json_object_set_new(reference, "difference", json_string("missing"));
+	json_object_del(reference, "skipped");
+	json_object_set_new(hit->stop, "reference", reference);
+	return true;
+}

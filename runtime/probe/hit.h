@@ -1,0 +1,87 @@
+/* A hit: a stop while it is being put together, before the debugger has it. */
+#ifndef TCGD_PROBE_HIT_H
+#define TCGD_PROBE_HIT_H
+
+#include "runtime/probe/reference.h"
+
+/** An observation on its way through the rules. */
+struct sighting {
+	struct probe *probe;
+	int caller; /* the site whose code called the probe's */
+	unsigned flags;
+	struct tcgd_view view;
+	struct tcgd_observation observation;
+	struct pairing pairing;
+	uint64_t fired, provisional; /* masks of rules */
+	enum tcgd_pause pause;
+};
+
+/** What is known of the culprit's inputs. The worst of them counts. */
+enum input_state {
+	INPUTS_NONE,
+	INPUTS_GOOD,
+	INPUTS_UNCHECKED,
+	INPUTS_BAD
+};
+
+struct hit {
+	json_t *stop;
+	int kind; /* of the rule that gives the reason, or TCGD_RULE_KIND_COUNT for a pause */
+	bool halts, provisional;
+	uint32_t rule_ids[TCGD_MAX_RULES];
+	int rule_count;
+	int64_t step;
+
+	int role, call;
+	int culprit;
+	bool all_checked; /* every earlier tensor of the step was held to the same rule */
+	enum input_state inputs;
+	const void *data; /* of the tensor itself, to tell an input that it has overwritten */
+
+	char *evidence;
+	size_t evidence_size, evidence_limit;
+	bool evidence_lost;
+};
+
+/* observe.c */
+
+enum tcgd_leniency tcgd_leniency_of(const struct runtime *runtime, const struct sighting *sighting, int rule);
+
+/* hit.c */
+
+/** Each opens a hit on this thread. @return False if it could not. */
+bool tcgd_hit_open(struct runtime *runtime, struct sighting *sighting);
+bool tcgd_hit_open_missing(struct runtime *runtime, const char *name, const struct pairing *pairing, uint64_t rules);
+/** This thread's open hit, or NULL. */
+struct hit *tcgd_hit_current(void);
+struct hit *tcgd_hit_take(void);
+void tcgd_hit_free(struct hit *hit);
+
+/* evidence.c */
+
+/**
+ * Copy a tensor, or as much around element `focus` as `share` of the room that is left allows.
+ * @param summary Its full statistics.
+ */
+void tcgd_evidence_add(struct hit *hit, const char *name, enum tcgd_evidence_kind kind, const struct tcgd_view *view,
+		       const struct tcgd_summary *summary, int64_t focus, double share);
+/** Which indices of the first dimension hold bad elements, or NULL if that says nothing. */
+json_t *tcgd_evidence_rows(const struct tcgd_view *view, enum tcgd_leniency leniency);
+
+/* culprit.c */
+
+int tcgd_culprit_of(const struct runtime *runtime, const struct probe *probe, int caller);
+/** The culprit for a probe that only the reference has. */
+int tcgd_culprit_of_missing(const struct runtime *runtime, const char *name);
+/** Weigh one of the culprit's inputs. `summary` is null if it cannot be scanned. */
+void tcgd_culprit_weigh_input(struct hit *hit, const struct probe *probe, const struct tcgd_view *view,
+			      const struct tcgd_summary *summary);
+/** Write the conclusion into the stop. */
+void tcgd_culprit_conclude(const struct runtime *runtime, struct hit *hit);
+
+/* stop.c */
+
+/** Give the hit to the debugger, wait until it may go on, and free it. */
+void tcgd_stop(struct runtime *runtime, struct hit *hit);
+
+#endif

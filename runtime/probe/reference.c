@@ -1,0 +1,236 @@
+#include "runtime/probe/reference.h"
+
+#include <math.h>
+
+#include "runtime/probe/hit.h"
+
+struct reference {
+	struct tcgd_stream *stream, *noise_stream; /* null if the bundle has no part for this process */
+	int64_t offset;                            /* the reference's step less ours */
+	int64_t first_step;                        /* the first of ours that is compared whole */
+	struct tcgd_noise *noise;                  /* by the reference's probe numbers */
+	size_t noise_count;
+};
+
+void tcgd_reference_close(struct reference *reference)
+{
+	if (!reference)
+		return;
+	tcgd_stream_close(reference->stream);
+	tcgd_stream_close(reference->noise_stream);
+	free(reference->noise);
+	free(reference);
+}
+
+/** A reference that cannot be read any further is dropped. */
+static bool check(struct runtime *runtime, struct tcgd_error *error)
+{
+	if (!error)
+		return true;
+	tcgd_runtime_fail(runtime, tcgd_error_wrap(error, "comparing stopped"));
+	tcgd_reference_close(runtime->reference);
+	runtime->reference = NULL;
+	return false;
+}
+
+static struct tcgd_error *open_part(const char *bundle, const char *part, struct tcgd_stream **stream)
+{
+	json_auto_t *manifest = NULL;
+	struct tcgd_error *error = tcgd_bundle_inspect(bundle, &manifest);
+	const json_t *parts = json_object_get(manifest, "parts");
+	for (size_t i = 0; i < json_array_size(parts); i++)
+		if (strcmp(json_string_value(json_array_get(parts, i)), part) == 0)
+			return tcgd_stream_open(bundle, part, stream);
+	return error;
+}
+
+void tcgd_reference_configure(struct runtime *runtime)
+{
+	const struct tcgd_reference_request *request = &runtime->config.reference;
+	tcgd_reference_close(runtime->reference);
+	struct reference *reference = runtime->reference = request->path[0] ? calloc(1, sizeof(*reference)) : NULL;
+	if (!reference) {
+		tcgd_runtime_fail(runtime, request->path[0] ? tcgd_error_memory() : NULL);
+		return;
+	}
+	int64_t step = runtime->steps.step;
+	reference->offset = request->from_step < 0 ? 0 : request->from_step - step;
+	reference->first_step = step + (runtime->observed_step == step);
+	if (check(runtime, open_part(request->path, runtime->part, &reference->stream)) && request->noise[0])
+		check(runtime, open_part(request->noise, runtime->part, &reference->noise_stream));
+}
+
+/** Widen the limits by what a second healthy run shows. Where that has no counterpart, nothing can be judged. */
+static struct tcgd_error *allow_for_noise(struct reference *reference, const char *name, struct pairing *pairing)
+{
+	const struct tcgd_observation *recorded = &pairing->recorded;
+	struct tcgd_observation other;
+	enum tcgd_lookup lookup = TCGD_LOOKUP_AFTER;
+	struct tcgd_error *error = NULL;
+	if (reference->noise_stream)
+		error = tcgd_stream_take(reference->noise_stream, name, recorded->step, recorded->call, &lookup,
+					 &other);
+	if (error || lookup != TCGD_LOOKUP_FOUND) {
+		pairing->lookup = lookup == TCGD_LOOKUP_ABSENT ? TCGD_LOOKUP_EXCLUDED : lookup;
+		return error;
+	}
+	for (; reference->noise_count <= recorded->probe; reference->noise_count++)
+		if (!tcgd_array_extend(&reference->noise, reference->noise_count, sizeof(*reference->noise)))
+			return tcgd_error_memory();
+	double allowed = tcgd_noise_allow(&reference->noise[recorded->probe], recorded, &other);
+	pairing->limits.from_noise = allowed > pairing->limits.rel_l2;
+	pairing->limits.rel_l2 = fmax(allowed, pairing->limits.rel_l2);
+	return NULL;
+}
+
+void tcgd_reference_pair(struct runtime *runtime, const struct probe *probe, int call, struct pairing *pairing)
+{
+	const struct tcgd_reference_request *request = &runtime->config.reference;
+	struct reference *reference = runtime->reference;
+	pairing->lookup = TCGD_LOOKUP_AFTER;
+	pairing->limits = (struct tcgd_limits){ request->rel_l2, request->rtol, request->atol, false };
+	if (!reference || !reference->stream)
+		return;
+	struct tcgd_error *error =
+		tcgd_stream_take(reference->stream, probe->name, runtime->steps.step + reference->offset, call,
+				 &pairing->lookup, &pairing->recorded);
+	if (!error && pairing->lookup == TCGD_LOOKUP_FOUND && request->noise[0])
+		error = allow_for_noise(reference, probe->name, pairing);
+	if (!check(runtime, error))
+		pairing->lookup = TCGD_LOOKUP_AFTER;
+}
+
+void tcgd_reference_load(struct runtime *runtime, struct pairing *pairing)
+{
+	const struct tcgd_observation *recorded = &pairing->recorded;
+	if (!runtime->reference || pairing->lookup != TCGD_LOOKUP_FOUND || !recorded->has_blob || pairing->values)
+		return;
+	size_t size = (size_t)recorded->digest.summary.numel * tcgd_dtype_size(recorded->dtype);
+	tcgd_runtime_fail(runtime, tcgd_reader_blob(tcgd_stream_reader(runtime->reference->stream), &recorded->blob,
+						    size, &pairing->values));
+}
+
+bool tcgd_reference_judge(struct runtime *runtime, struct probe *probe, struct tcgd_observation *observation,
+			  const struct tcgd_view *view, struct pairing *pairing)
+{
+	static const enum tcgd_gap gaps[] = { [TCGD_LOOKUP_EXCLUDED] = TCGD_GAP_NOT_RECORDED,
+					      [TCGD_LOOKUP_BEFORE] = TCGD_GAP_BEFORE_REFERENCE,
+					      [TCGD_LOOKUP_AFTER] = TCGD_GAP_AFTER_REFERENCE,
+					      [TCGD_LOOKUP_FAR] = TCGD_GAP_OUT_OF_ORDER };
+	pairing->judged = pairing->lookup <= TCGD_LOOKUP_ABSENT;
+	if (pairing->lookup != TCGD_LOOKUP_FOUND) {
+		if (!pairing->judged)
+			tcgd_gap_note(runtime, probe, gaps[pairing->lookup]);
+		return pairing->judged;
+	}
+	if (tcgd_is_identical(observation, &pairing->recorded)) {
+		pairing->difference = (struct tcgd_difference){ .agreement = TCGD_IDENTICAL };
+		return false;
+	}
+	if (observation->digest.summary.parts != TCGD_PART_ALL)
+		tcgd_digest_compute(view, TCGD_PART_ALL, &observation->digest);
+	tcgd_reference_load(runtime, pairing);
+	pairing->difference =
+		tcgd_difference_judge(observation, view, &pairing->recorded, pairing->values, &pairing->limits);
+	if (pairing->difference.agreement == TCGD_UNDECIDED) {
+		pairing->judged = false;
+		tcgd_gap_note(runtime, probe, TCGD_GAP_NEEDS_VALUES);
+	}
+	return pairing->difference.agreement >= TCGD_OTHER_VALUES;
+}
+
+static json_t *changed_settings(const struct runtime *runtime, const json_t *manifest)
+{
+	const json_t *recorded = json_object_get(manifest, "environment");
+	json_t *changes = json_array(), *now;
+	const char *name;
+	json_object_foreach(runtime->environment, name, now) {
+		json_t *was = json_object_get(recorded, name);
+		if (was && !json_equal(now, was))
+			json_array_append_new(changes, json_pack("{ss sO sO}", "name", name, "now", now, "was", was));
+	}
+	return changes;
+}
+
+static void describe_difference(json_t *json, const struct pairing *pairing)
+{
+	static const char *const names[] = {
+		[TCGD_IDENTICAL] = "none",      [TCGD_CLOSE] = "within-tolerance", [TCGD_UNDECIDED] = "undecided",
+		[TCGD_OTHER_VALUES] = "values", [TCGD_OTHER_SHAPE] = "shape",      [TCGD_OTHER_DTYPE] = "dtype"
+	};
+	const struct tcgd_difference *difference = &pairing->difference;
+	json_object_set_new(json, "difference", json_string(names[difference->agreement]));
+	if (difference->agreement > TCGD_OTHER_VALUES)
+		return;
+	json_object_set_new(json, "rel_l2", tcgd_json_real(difference->rel_l2));
+	json_object_set_new(json, "estimated", json_boolean(!difference->measured));
+	if (difference->measured)
+		json_object_set_new(json, "max_abs_error", tcgd_json_real(difference->comparison.max_abs_error));
+	if (pairing->limits.rel_l2 >= 0)
+		json_object_set_new(json, "allowed_rel_l2", tcgd_json_real(pairing->limits.rel_l2));
+}
+
+json_t *tcgd_reference_describe(const struct runtime *runtime, const struct pairing *pairing)
+{
+	const struct reference *reference = runtime->reference;
+	if (!reference || pairing->lookup > TCGD_LOOKUP_ABSENT)
+		return NULL;
+	const struct tcgd_limits *limits = &pairing->limits;
+	const struct tcgd_observation *recorded = &pairing->recorded;
+	const json_t *manifest = tcgd_reader_manifest(tcgd_stream_reader(reference->stream));
+	int64_t step = runtime->steps.step + reference->offset;
+	json_t *json = json_pack("{sI sb}", "step", (json_int_t)step, "tolerant",
+				 limits->rel_l2 >= 0 || limits->rtol >= 0 || limits->atol >= 0);
+	if (pairing->lookup == TCGD_LOOKUP_ABSENT) {
+		json_object_set_new(json, "difference", json_string("extra"));
+	} else {
+		json_object_set_new(json, "dtype", json_string(tcgd_dtype_name(recorded->dtype)));
+		json_object_set_new(json, "shape", tcgd_shape_json(recorded->shape, recorded->ndim));
+		json_object_set_new(json, "stats", tcgd_summary_json(&recorded->digest.summary, recorded->dtype));
+		if (pairing->judged)
+			describe_difference(json, pairing);
+		const char *skipped = tcgd_stream_passed_over(reference->stream);
+		if (skipped && runtime->steps.step >= reference->first_step)
+			json_object_set_new(json, "skipped", tcgd_json_text(skipped));
+	}
+	if (runtime->steps.step <= reference->first_step || step == tcgd_json_get_int(manifest, "first_step"))
+		json_object_set_new(json, "changed_settings", changed_settings(runtime, manifest));
+	return json;
+}
+
+/** Drain the step, or with `passed_only` what this run has already gone past. @return Whether a hit is open. */
+static bool find_missing(struct runtime *runtime, bool passed_only)
+{
+	struct reference *reference = runtime->reference;
+	if (!reference || !reference->stream || runtime->steps.step < reference->first_step)
+		return false;
+	uint64_t divergence = tcgd_rules_of_kind(runtime, TCGD_RULE_DIVERGENCE);
+	while (divergence && (!passed_only || tcgd_stream_passed_over(reference->stream))) {
+		const char *name;
+		struct pairing pairing = { .lookup = TCGD_LOOKUP_FOUND, .limits = { -1, -1, -1, false } };
+		if (!check(runtime, tcgd_stream_take_any(reference->stream, runtime->steps.step + reference->offset,
+							 &name, &pairing.recorded)) ||
+		    !name)
+			return false;
+		uint64_t fired = 0;
+		FOR_EACH_RULE(i, tcgd_plan_make(runtime, name).rules & divergence)
+			fired |= tcgd_rule_count_hit(runtime, (int)i) ? RULE_BIT(i) : 0;
+		if (fired)
+			return tcgd_hit_open_missing(runtime, name, &pairing, fired);
+	}
+	return false;
+}
+
+bool tcgd_reference_end_step(struct runtime *runtime)
+{
+	return find_missing(runtime, false);
+}
+
+bool tcgd_reference_finish(struct runtime *runtime)
+{
+	bool hit = find_missing(runtime, true), more = false;
+	if (runtime->reference && runtime->reference->stream &&
+	    check(runtime, tcgd_stream_has_more(runtime->reference->stream, &more)))
+		runtime->board.header->reference_left = more;
+	return hit;
+}

@@ -1,0 +1,39 @@
+/* Holding this process's observations against its part of a reference. */
+#ifndef TCGD_PROBE_REFERENCE_H
+#define TCGD_PROBE_REFERENCE_H
+
+#include "runtime/probe/divergence.h"
+#include "runtime/probe/runtime.h"
+#include "runtime/probe/stream.h"
+
+/** An observation's counterpart. Release it with tcgd_pairing_clear(). */
+struct pairing {
+	enum tcgd_lookup lookup;
+	struct tcgd_observation recorded; /* if found */
+	struct tcgd_limits limits;
+	bool judged;
+	struct tcgd_difference difference;
+	void *values; /* the recorded elements, if they were needed */
+};
+
+static inline void tcgd_pairing_clear(struct pairing *pairing)
+{
+	free(pairing->values);
+}
+
+void tcgd_reference_configure(struct runtime *runtime);
+void tcgd_reference_close(struct reference *reference);
+/** Take an observation's counterpart. Call it for skipped observations too, or they count as missing. */
+void tcgd_reference_pair(struct runtime *runtime, const struct probe *probe, int call, struct pairing *pairing);
+/** Judge the pair, completing the digest if they differ, or count the gap. @return Whether it has diverged. */
+bool tcgd_reference_judge(struct runtime *runtime, struct probe *probe, struct tcgd_observation *observation,
+			  const struct tcgd_view *view, struct pairing *pairing);
+/** Load the recorded elements, if the reference has them. */
+void tcgd_reference_load(struct runtime *runtime, struct pairing *pairing);
+/** What a stop says of the reference. */
+json_t *tcgd_reference_describe(const struct runtime *runtime, const struct pairing *pairing);
+/** Look for observations that only the reference has. @return Whether a hit is open. */
+bool tcgd_reference_end_step(struct runtime *runtime);
+bool tcgd_reference_finish(struct runtime *runtime);
+
+#endif

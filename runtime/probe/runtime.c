@@ -1,0 +1,159 @@
+/* The life of the runtime: its lock, meeting the debugger, forks, faults and the exit. */
+#include "runtime/probe/runtime.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+
+#include "runtime/base/text.h"
+#include "runtime/board/link.h"
+#include "runtime/probe/hit.h"
+#include "runtime/probe/reference.h"
+
+#define DEBUGGER_PATIENCE_SECONDS 60
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct runtime process;
+
+struct guard tcgd_runtime_lock(void)
+{
+	struct guard guard = { &process, errno };
+	pthread_mutex_lock(&lock);
+	return guard;
+}
+
+void tcgd_runtime_unlock(const struct guard *guard)
+{
+	pthread_mutex_unlock(&lock);
+	errno = guard->saved_errno;
+}
+
+static struct tcgd_error *tell_debugger(const struct tcgd_message *message)
+{
+	const char *address = getenv(TCGD_LINK_VARIABLE);
+	if (!address)
+		return tcgd_error_new(TCGD_LINK_VARIABLE " is not set");
+	TCGD_AUTO_CLOSE int link = -1;
+	struct tcgd_message reply = { 0 };
+	struct tcgd_error *error = tcgd_link_connect(address, DEBUGGER_PATIENCE_SECONDS, &link);
+	if (!error && !(error = tcgd_link_ask(link, message, &reply)) && reply.number)
+		error = tcgd_error_new("%s", reply.text);
+	tcgd_message_clear(&reply);
+	return error;
+}
+
+bool tcgd_runtime_fail(struct runtime *runtime, struct tcgd_error *error)
+{
+	if (!error)
+		return false;
+	struct tcgd_board_header *header = runtime->board.header;
+	const char *message = tcgd_error_message(error);
+	if (!header) {
+		struct tcgd_error *unheard =
+			tell_debugger(&(struct tcgd_message){ .kind = TCGD_MESSAGE_FAILURE, .text = (char *)message });
+		if (unheard)
+			dprintf(STDERR_FILENO, "tcgd: process %d is not probed: %s\n", getpid(), message);
+		tcgd_error_free(unheard);
+	} else {
+		if (!header->failures)
+			tcgd_text_copy(header->failure, sizeof(header->failure), message);
+		atomic_thread_fence(memory_order_release);
+		header->failures++;
+	}
+	tcgd_error_free(error);
+	return true;
+}
+
+void tcgd_hook_fail(const char *message)
+{
+	LOCK_RUNTIME(runtime);
+	tcgd_runtime_fail(runtime, tcgd_error_new("%s", message));
+}
+
+/** Let go of all that belongs to a board, and write nothing. Names and the step stay, for the next board. */
+static void drop_board(struct runtime *runtime)
+{
+	tcgd_board_close(&runtime->board);
+	tcgd_writer_close(runtime->recording.writer);
+	tcgd_reference_close(runtime->reference);
+	tcgd_hit_free(runtime->scaler.overflow);
+	json_decref(runtime->environment);
+	struct runtime *old = runtime;
+	*runtime = (struct runtime){ .sites = old->sites,
+				     .site_count = old->site_count,
+				     .probes = old->probes,
+				     .probes_by_name = old->probes_by_name,
+				     .probe_count = old->probe_count,
+				     .steps = old->steps,
+				     .has_optimizer = old->has_optimizer };
+}
+
+static void before_fork(void)
+{
+	pthread_mutex_lock(&lock);
+}
+
+static void in_parent(void)
+{
+	pthread_mutex_unlock(&lock);
+}
+
+static void in_child(void)
+{
+	if (process.board.header)
+		drop_board(&process);
+	pthread_mutex_unlock(&lock);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(before_fork, in_parent, in_child);
+}
+
+bool tcgd_hook_start(int rank, int worker, const char *environment)
+{
+	LOCK_RUNTIME(runtime);
+	if (runtime->board.header)
+		return true;
+	runtime->rank = rank;
+	runtime->observed_step = runtime->blind_step = runtime->pause_step = -1;
+	runtime->generation = 1;
+	runtime->environment = json_loads(environment, 0, NULL);
+	struct tcgd_error *error = tcgd_board_create(&runtime->board, rank, worker);
+	if (!error)
+		error = tcgd_tables_publish(runtime);
+	if (!error)
+		error = tell_debugger(&(struct tcgd_message){
+			.kind = TCGD_MESSAGE_BOARD, .fd_count = 1, .fds = { runtime->board.fd } });
+	if (error) {
+		drop_board(runtime);
+		return !tcgd_runtime_fail(runtime, error);
+	}
+	memcpy(runtime->part, runtime->board.header->control.part, sizeof(runtime->part) - 1);
+	runtime->board.header->step = runtime->steps.step;
+	tcgd_config_refresh(runtime);
+	return true;
+}
+
+bool tcgd_hook_finish(void)
+{
+	LOCK_RUNTIME(runtime);
+	if (!runtime->board.header)
+		return false;
+	tcgd_recording_end(runtime);
+	if (runtime->scaler.overflow)
+		tcgd_gap_note(runtime, NULL, TCGD_GAP_UNSETTLED_OVERFLOW);
+	bool hit = tcgd_reference_finish(runtime);
+	runtime->board.header->finished = 1;
+	return hit;
+}
+
+void tcgd_hook_set_threads(int threads)
+{
+	tcgd_kernels_set_threads(threads);
+}
+
+int tcgd_hook_dtype(const char *name)
+{
+	return tcgd_dtype_from_name(name);
+}

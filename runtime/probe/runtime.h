@@ -1,0 +1,163 @@
+/* The state of a probed process, and how the files of this folder call each other. All of it is under one lock. */
+#ifndef TCGD_PROBE_RUNTIME_H
+#define TCGD_PROBE_RUNTIME_H
+
+#include "runtime/base/hash.h"
+#include "runtime/board/board.h"
+#include "runtime/bundle/bundle.h"
+#include "runtime/probe/hooks.h"
+#include "runtime/probe/steps.h"
+
+#define SUSPECT_COUNT 3
+
+struct site {
+	char *path;
+	int32_t parent;
+	uint32_t flags;
+	uint64_t offset; /* on the board, or 0 */
+	uint64_t calls;
+	int64_t step; /* in which `step_calls` were made */
+	int32_t step_calls;
+};
+
+/** What the configuration asks of one probe. Masks have a bit for each place in the list of rules. */
+struct plan {
+	uint64_t generation;
+	uint64_t rules, named, specific; /* those that match; by a pattern; by one that singles it out */
+	unsigned parts;
+	bool ignored, recorded, compared;
+};
+
+struct probe {
+	UT_hash_handle hh;
+	uint32_t id;
+	int32_t site, role;
+	uint64_t offset;
+	bool starts_masked;
+	struct plan plan;
+	struct tcgd_counters counters;
+	struct tcgd_sample last;
+	struct {
+		uint64_t serial; /* of the recording that has named it */
+		uint32_t id;
+		bool excluded;
+	} in_log;
+	char name[];
+};
+
+struct rule_state {
+	struct tcgd_rule_counters counters;
+	bool stopped, halted;
+	int64_t stopped_step;
+};
+
+struct recording {
+	uint64_t serial;
+	bool wanted;
+	int64_t first_step;
+	struct tcgd_writer *writer;
+	uint32_t probe_count;
+};
+
+struct reference;
+struct hit;
+
+struct scaler {
+	bool open, inexcusable;
+	int skips_in_a_row;
+	struct hit *overflow;
+};
+
+struct runtime {
+	struct tcgd_board board; /* open while the process is observed */
+	int rank;
+	char part[TCGD_PART_NAME_SIZE];
+	json_t *environment;
+
+	struct site *sites;
+	size_t site_count;
+	struct probe **probes, *probes_by_name;
+	size_t probe_count;
+
+	struct tcgd_steps steps;
+	bool has_optimizer;
+	int64_t observed_step; /* the last with an observation, or -1 */
+	int64_t blind_step;    /* the last in which a tensor went unchecked, or -1 */
+	uint64_t sequence;
+	struct tcgd_sample suspects[SUSPECT_COUNT]; /* the latest first */
+
+	struct tcgd_config config;
+	uint64_t board_generation, generation, step_serial, reference_serial;
+	struct rule_state rules[TCGD_MAX_RULES];
+	uint64_t pause_served;
+	int64_t pause_step; /* the step of the last halt */
+	bool orphaned;      /* the debugger has gone */
+
+	struct recording recording;
+	struct reference *reference;
+	struct scaler scaler;
+	uint32_t stop_count;
+	uint64_t evidence_offset, evidence_size;
+};
+
+/* runtime.c */
+
+struct guard {
+	struct runtime *runtime;
+	int saved_errno;
+};
+
+struct guard tcgd_runtime_lock(void);
+void tcgd_runtime_unlock(const struct guard *guard);
+/** Declare `runtime`, and hold its lock until the scope ends. */
+#define LOCK_RUNTIME(runtime)                                                                                          \
+	TCGD_CLEANUP(tcgd_runtime_unlock) struct guard guard_ = tcgd_runtime_lock();                                   \
+	struct runtime *const runtime = guard_.runtime // NOLINT(bugprone-macro-parentheses): it is a declarator
+
+/** Put an error on the board and free it. @return Whether there was one. */
+bool tcgd_runtime_fail(struct runtime *runtime, struct tcgd_error *error);
+
+/* tables.c */
+
+/** Put every site and probe on a new board, with counters at zero. */
+struct tcgd_error *tcgd_tables_publish(struct runtime *runtime);
+struct probe *tcgd_probe_get(const struct runtime *runtime, int id);
+struct probe *tcgd_probe_find(const struct runtime *runtime, const char *name);
+void tcgd_probe_publish(struct runtime *runtime, const struct probe *probe);
+/** Count a tensor that went unscanned or uncompared. `probe` may be null. */
+void tcgd_gap_note(struct runtime *runtime, struct probe *probe, enum tcgd_gap gap);
+/** Check a tensor against its storage. @return TCGD_GAP_COUNT if `view` is safe to scan, else why not. */
+enum tcgd_gap tcgd_tensor_view(const struct tcgd_hook_tensor *tensor, struct tcgd_view *view);
+
+/* config.c */
+
+/** Take up whatever the debugger has changed. */
+void tcgd_config_refresh(struct runtime *runtime);
+struct plan tcgd_plan_make(const struct runtime *runtime, const char *name);
+const struct plan *tcgd_plan_get(const struct runtime *runtime, struct probe *probe);
+/** The enabled rules of one kind, as a mask. */
+uint64_t tcgd_rules_of_kind(const struct runtime *runtime, enum tcgd_rule_kind kind);
+/** Count a hit. @return Whether the rule should stop for it. */
+bool tcgd_rule_count_hit(struct runtime *runtime, int index);
+bool tcgd_rule_may_stop(const struct runtime *runtime, int index);
+void tcgd_rule_publish(struct runtime *runtime, int index);
+
+#define FOR_EACH_RULE(index, mask)                                                                                     \
+	for (uint64_t rest_ = (mask), index = 0; rest_ && ((index) = __builtin_ctzll(rest_), 1); rest_ &= rest_ - 1)
+#define RULE_BIT(index) ((uint64_t)1 << (index))
+
+/* recording.c */
+
+void tcgd_recording_configure(struct runtime *runtime);
+bool tcgd_recording_is_on(const struct runtime *runtime);
+/** `view` is null for a probe that is left out. */
+void tcgd_recording_add(struct runtime *runtime, struct probe *probe, struct tcgd_observation *observation,
+			const struct tcgd_view *view);
+void tcgd_recording_end_step(struct runtime *runtime, int64_t step);
+void tcgd_recording_end(struct runtime *runtime);
+
+/* scaler.c */
+
+bool tcgd_scaler_excuses(const struct runtime *runtime);
+
+#endif

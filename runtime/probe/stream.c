@@ -1,0 +1,206 @@
+#include "runtime/probe/stream.h"
+
+#include "runtime/base/hash.h"
+
+#define LOOK_AHEAD 65536
+
+struct waiting {
+	struct waiting *prev, *next;             /* in the log's order */
+	struct waiting *probe_prev, *probe_next; /* among those of its probe */
+	struct tcgd_observation observation;
+};
+
+struct channel {
+	UT_hash_handle hh;
+	bool excluded;
+	struct waiting *queue;
+};
+
+struct tcgd_stream {
+	struct tcgd_reader *reader;
+	struct channel **channels, *by_name;
+	size_t channel_count;
+	struct waiting *queue;
+	size_t waiting_count;
+	int64_t whole_through; /* every observation of this step and those before has been read */
+	uint64_t last_taken;   /* the highest sequence number */
+	bool ended;
+};
+
+struct tcgd_error *tcgd_stream_open(const char *bundle, const char *part, struct tcgd_stream **stream)
+{
+	struct tcgd_stream *opened = calloc(1, sizeof(*opened));
+	if (!opened)
+		return tcgd_error_memory();
+	opened->whole_through = -1;
+	struct tcgd_error *error = tcgd_reader_open(bundle, part, &opened->reader);
+	if (error)
+		free(opened);
+	else
+		*stream = opened;
+	return error;
+}
+
+static void discard(struct tcgd_stream *stream, struct waiting *waiting)
+{
+	DL_DELETE2(stream->channels[waiting->observation.probe]->queue, waiting, probe_prev, probe_next);
+	DL_DELETE(stream->queue, waiting);
+	stream->waiting_count--;
+	free(waiting);
+}
+
+void tcgd_stream_close(struct tcgd_stream *stream)
+{
+	if (!stream)
+		return;
+	for (struct waiting *waiting = stream->queue, *next; waiting; waiting = next) {
+		next = waiting->next;
+		free(waiting);
+	}
+	TCGD_HASH_RELEASE(stream->by_name, free);
+	free(stream->channels);
+	tcgd_reader_close(stream->reader);
+	free(stream);
+}
+
+const struct tcgd_reader *tcgd_stream_reader(const struct tcgd_stream *stream)
+{
+	return stream->reader;
+}
+
+static struct tcgd_error *add_channel(struct tcgd_stream *stream, const char *name)
+{
+	struct channel **slot = tcgd_array_extend(&stream->channels, stream->channel_count, sizeof(struct channel *));
+	struct channel *channel = slot ? calloc(1, sizeof(*channel)) : NULL;
+	if (channel)
+		HASH_ADD_KEYPTR(hh, stream->by_name, name, strlen(name), channel);
+	if (!channel || !channel->hh.tbl) {
+		free(channel);
+		return tcgd_error_memory();
+	}
+	*slot = channel;
+	stream->channel_count++;
+	return NULL;
+}
+
+/** Read one record. An observation joins the queues unless it is from before `step`. */
+static struct tcgd_error *read_record(struct tcgd_stream *stream, int64_t step)
+{
+	struct tcgd_record record;
+	struct tcgd_error *error = tcgd_reader_next(stream->reader, &record);
+	stream->ended = error || record.kind == TCGD_RECORD_NONE;
+	if (stream->ended)
+		return error;
+	if (record.kind == TCGD_RECORD_STEP_END)
+		stream->whole_through = record.step;
+	if (record.kind == TCGD_RECORD_PROBE) {
+		if (record.probe == stream->channel_count &&
+		    (error = add_channel(stream, tcgd_reader_probe_name(stream->reader, record.probe))))
+			return error;
+		stream->channels[record.probe]->excluded = record.excluded;
+	}
+	if (record.kind != TCGD_RECORD_OBSERVATION || record.step < step)
+		return NULL;
+	if (record.step - 1 > stream->whole_through)
+		stream->whole_through = record.step - 1;
+	struct waiting *waiting = malloc(sizeof(*waiting));
+	if (!waiting)
+		return tcgd_error_memory();
+	waiting->observation = record.observation;
+	DL_APPEND(stream->queue, waiting);
+	DL_APPEND2(stream->channels[record.probe]->queue, waiting, probe_prev, probe_next);
+	stream->waiting_count++;
+	return NULL;
+}
+
+static void drop_before(struct tcgd_stream *stream, int64_t step)
+{
+	// NOLINTNEXTLINE(clang-analyzer-unix.Malloc): discard() moves the head of the queue on
+	while (stream->queue && stream->queue->observation.step < step)
+		discard(stream, stream->queue);
+}
+
+static void take(struct tcgd_stream *stream, struct waiting *waiting, struct tcgd_observation *observation)
+{
+	*observation = waiting->observation;
+	discard(stream, waiting);
+}
+
+static enum tcgd_lookup explain_absence(const struct tcgd_stream *stream, int64_t step)
+{
+	/* In a recording's last step, only what it went on to observe shows that this one was not just cut off. */
+	bool went_on = stream->queue && tcgd_reader_is_complete(stream->reader);
+	if (stream->whole_through >= step || went_on)
+		return TCGD_LOOKUP_ABSENT;
+	return stream->ended ? TCGD_LOOKUP_AFTER : TCGD_LOOKUP_FAR;
+}
+
+struct tcgd_error *tcgd_stream_take(struct tcgd_stream *stream, const char *name, int64_t step, int32_t call,
+				    enum tcgd_lookup *lookup, struct tcgd_observation *observation)
+{
+	const json_t *manifest = tcgd_reader_manifest(stream->reader);
+	*lookup = TCGD_LOOKUP_BEFORE;
+	if (step < tcgd_json_get_int(manifest, "first_step"))
+		return NULL;
+	drop_before(stream, step);
+	struct channel *channel = NULL;
+	for (struct waiting *seen = NULL;;) {
+		if (!channel)
+			HASH_FIND_STR(stream->by_name, name, channel);
+		struct waiting *waiting = seen ? seen->probe_next : channel ? channel->queue : NULL;
+		if (waiting && waiting->observation.step == step && waiting->observation.call == call) {
+			take(stream, waiting, observation);
+			if (observation->sequence > stream->last_taken)
+				stream->last_taken = observation->sequence;
+			*lookup = TCGD_LOOKUP_FOUND;
+			return NULL;
+		}
+		if (waiting) {
+			seen = waiting;
+			continue;
+		}
+		/* The exclusion of a probe is only in force once the log has reached this step. */
+		if (channel && channel->excluded && stream->whole_through >= step - 1 && stream->queue)
+			break;
+		if (stream->ended || stream->whole_through >= step || stream->waiting_count >= LOOK_AHEAD)
+			break;
+		struct tcgd_error *error = read_record(stream, step);
+		if (error)
+			return error;
+	}
+	bool excluded =
+		channel ? channel->excluded : !tcgd_pattern_matches(tcgd_json_get_text(manifest, "pattern"), name);
+	*lookup = excluded ? TCGD_LOOKUP_EXCLUDED : explain_absence(stream, step);
+	return NULL;
+}
+
+struct tcgd_error *tcgd_stream_take_any(struct tcgd_stream *stream, int64_t step, const char **name,
+					struct tcgd_observation *observation)
+{
+	*name = NULL;
+	drop_before(stream, step);
+	struct tcgd_error *error = NULL;
+	while (!error && !stream->queue && !stream->ended && stream->whole_through < step)
+		error = read_record(stream, step);
+	if (!error && stream->queue && stream->queue->observation.step == step) {
+		take(stream, stream->queue, observation);
+		*name = tcgd_reader_probe_name(stream->reader, observation->probe);
+	}
+	return error;
+}
+
+const char *tcgd_stream_passed_over(const struct tcgd_stream *stream)
+{
+	if (!stream->queue || stream->queue->observation.sequence > stream->last_taken)
+		return NULL;
+	return tcgd_reader_probe_name(stream->reader, stream->queue->observation.probe);
+}
+
+struct tcgd_error *tcgd_stream_has_more(struct tcgd_stream *stream, bool *more)
+{
+	struct tcgd_error *error = NULL;
+	while (!error && !stream->queue && !stream->ended)
+		error = read_record(stream, 0);
+	*more = stream->queue;
+	return error;
+}

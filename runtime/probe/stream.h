@@ -1,0 +1,33 @@
+/* A recorded part, read a step at a time, from which observations are taken by name and call in any order. */
+#ifndef TCGD_PROBE_STREAM_H
+#define TCGD_PROBE_STREAM_H
+
+#include "runtime/bundle/bundle.h"
+
+struct tcgd_stream;
+
+enum tcgd_lookup {
+	TCGD_LOOKUP_FOUND,
+	TCGD_LOOKUP_ABSENT,   /* the recorded run had no such observation in that step */
+	TCGD_LOOKUP_EXCLUDED, /* the recording leaves this probe out */
+	TCGD_LOOKUP_BEFORE,   /* the recording starts after that step */
+	TCGD_LOOKUP_AFTER,    /* it ends too soon to tell */
+	TCGD_LOOKUP_FAR       /* the order differs by more than can be held in memory */
+};
+
+struct tcgd_error *tcgd_stream_open(const char *bundle, const char *part, struct tcgd_stream **stream);
+void tcgd_stream_close(struct tcgd_stream *stream);
+const struct tcgd_reader *tcgd_stream_reader(const struct tcgd_stream *stream);
+
+/** Take the earliest observation of that name, step and call. Those of earlier steps are dropped. */
+struct tcgd_error *tcgd_stream_take(struct tcgd_stream *stream, const char *name, int64_t step, int32_t call,
+				    enum tcgd_lookup *lookup, struct tcgd_observation *observation);
+/** Take the earliest observation left in that step. `*name` is null if there is none. */
+struct tcgd_error *tcgd_stream_take_any(struct tcgd_stream *stream, int64_t step, const char **name,
+					struct tcgd_observation *observation);
+/** The probe of the earliest observation that was passed over to take a later one, or NULL. */
+const char *tcgd_stream_passed_over(const struct tcgd_stream *stream);
+/** Whether observations are left, in any step. */
+struct tcgd_error *tcgd_stream_has_more(struct tcgd_stream *stream, bool *more);
+
+#endif

@@ -1,0 +1,182 @@
+/* Sites, probes and their copies on the board. */
+#include "runtime/probe/runtime.h"
+
+/* A program that makes up new names without end must not run out of memory on our account. */
+#define MAX_NAMES 250000
+
+static struct tcgd_error *publish_site(struct runtime *runtime, struct site *site)
+{
+	size_t size = strlen(site->path) + 1;
+	struct tcgd_error *error = tcgd_board_append(&runtime->board, TCGD_ENTRY_SITE,
+						     sizeof(struct tcgd_site_entry) + size, &site->offset);
+	if (error)
+		return error;
+	struct tcgd_site_entry *entry = tcgd_board_at(&runtime->board, site->offset);
+	entry->parent = site->parent;
+	entry->flags = site->flags;
+	memcpy(entry->path, site->path, size);
+	tcgd_board_publish(&runtime->board);
+	return NULL;
+}
+
+static struct tcgd_error *publish_probe(struct runtime *runtime, struct probe *probe)
+{
+	size_t size = strlen(probe->name) + 1;
+	struct tcgd_error *error = tcgd_board_append(&runtime->board, TCGD_ENTRY_PROBE,
+						     sizeof(struct tcgd_probe_entry) + size, &probe->offset);
+	if (error)
+		return error;
+	struct tcgd_probe_entry *entry = tcgd_board_at(&runtime->board, probe->offset);
+	memcpy(entry->name, probe->name, size);
+	tcgd_board_publish(&runtime->board);
+	return NULL;
+}
+
+struct tcgd_error *tcgd_tables_publish(struct runtime *runtime)
+{
+	struct tcgd_error *error = NULL;
+	for (size_t i = 0; !error && i < runtime->site_count; i++) {
+		runtime->sites[i].calls = 0;
+		error = publish_site(runtime, &runtime->sites[i]);
+	}
+	for (size_t i = 0; !error && i < runtime->probe_count; i++) {
+		struct probe *probe = runtime->probes[i];
+		probe->plan.generation = probe->in_log.serial = 0;
+		probe->counters = (struct tcgd_counters){ 0 };
+		probe->last = (struct tcgd_sample){ 0 };
+		error = publish_probe(runtime, probe);
+	}
+	return error;
+}
+
+static bool has_room(struct runtime *runtime, size_t count)
+{
+	if (runtime->board.header && count >= MAX_NAMES)
+		tcgd_gap_note(runtime, NULL, TCGD_GAP_TOO_MANY_PROBES);
+	return runtime->board.header && count < MAX_NAMES;
+}
+
+int tcgd_hook_site(const char *path, int parent, unsigned flags)
+{
+	LOCK_RUNTIME(runtime);
+	if (!has_room(runtime, runtime->site_count))
+		return TCGD_SITE_UNKNOWN;
+	struct site *site = tcgd_array_extend(&runtime->sites, runtime->site_count, sizeof(*site));
+	char *copy = site ? strdup(path) : NULL;
+	if (copy) {
+		bool known = parent >= 0 && (size_t)parent < runtime->site_count;
+		*site = (struct site){ .path = copy, .parent = known ? parent : TCGD_SITE_SCRIPT, .flags = flags };
+	}
+	if (tcgd_runtime_fail(runtime, copy ? publish_site(runtime, site) : tcgd_error_memory())) {
+		free(copy);
+		return TCGD_SITE_UNKNOWN;
+	}
+	return (int)runtime->site_count++;
+}
+
+int tcgd_hook_enter(int id)
+{
+	LOCK_RUNTIME(runtime);
+	if (!runtime->board.header || id < 0 || (size_t)id >= runtime->site_count)
+		return 0;
+	struct site *site = &runtime->sites[id];
+	if (site->step != runtime->steps.step) {
+		site->step = runtime->steps.step;
+		site->step_calls = 0;
+	}
+	((struct tcgd_site_entry *)tcgd_board_at(&runtime->board, site->offset))->calls = ++site->calls;
+	return site->step_calls < INT32_MAX ? site->step_calls++ : INT32_MAX;
+}
+
+struct probe *tcgd_probe_find(const struct runtime *runtime, const char *name)
+{
+	struct probe *probe;
+	HASH_FIND_STR(runtime->probes_by_name, name, probe);
+	return probe;
+}
+
+struct probe *tcgd_probe_get(const struct runtime *runtime, int id)
+{
+	return runtime->board.header && id >= 0 && (size_t)id < runtime->probe_count ? runtime->probes[id] : NULL;
+}
+
+static struct tcgd_error *add_probe(struct runtime *runtime, struct probe *probe)
+{
+	struct probe **slot = tcgd_array_extend(&runtime->probes, runtime->probe_count, sizeof(struct probe *));
+	if (!slot)
+		return tcgd_error_memory();
+	HASH_ADD_STR(runtime->probes_by_name, name, probe);
+	if (!probe->hh.tbl)
+		return tcgd_error_memory();
+	struct tcgd_error *error = publish_probe(runtime, probe);
+	if (error) {
+		HASH_DEL(runtime->probes_by_name, probe);
+		return error;
+	}
+	probe->id = (uint32_t)runtime->probe_count++;
+	*slot = probe;
+	return NULL;
+}
+
+int tcgd_hook_probe(const char *name, int site, int role)
+{
+	LOCK_RUNTIME(runtime);
+	struct probe *probe = tcgd_probe_find(runtime, name);
+	if (probe)
+		return (int)probe->id;
+	if (!has_room(runtime, runtime->probe_count))
+		return TCGD_SITE_UNKNOWN;
+	size_t size = strlen(name) + 1;
+	if ((probe = calloc(1, sizeof(*probe) + size))) {
+		memcpy(probe->name, name, size);
+		probe->site = site < (int)runtime->site_count ? site : TCGD_SITE_UNKNOWN;
+		probe->role = role;
+	}
+	if (!tcgd_runtime_fail(runtime, probe ? add_probe(runtime, probe) : tcgd_error_memory()) && probe)
+		return (int)probe->id;
+	free(probe);
+	return TCGD_SITE_UNKNOWN;
+}
+
+void tcgd_probe_publish(struct runtime *runtime, const struct probe *probe)
+{
+	tcgd_board_write_probe(&runtime->board, probe->offset, &probe->counters, &probe->last);
+}
+
+void tcgd_gap_note(struct runtime *runtime, struct probe *probe, enum tcgd_gap gap)
+{
+	runtime->board.header->gaps[gap]++;
+	runtime->blind_step = runtime->steps.step;
+	if (probe) {
+		probe->counters.drops++;
+		probe->counters.gaps |= (uint64_t)1 << gap;
+		tcgd_probe_publish(runtime, probe);
+	}
+}
+
+enum tcgd_gap tcgd_tensor_view(const struct tcgd_hook_tensor *tensor, struct tcgd_view *view)
+{
+	if (tensor->dtype < 0)
+		return tensor->dtype >= -(int64_t)TCGD_GAP_COUNT ? (enum tcgd_gap)(-1 - tensor->dtype) : TCGD_GAP_DTYPE;
+	if (tensor->dtype >= TCGD_DTYPE_COUNT)
+		return TCGD_GAP_DTYPE;
+	if (tensor->ndim < 0 || tensor->ndim > TCGD_MAX_DIMS)
+		return TCGD_GAP_DIMENSIONS;
+	view->data = (const void *)(uintptr_t)tensor->data;
+	view->dtype = (int32_t)tensor->dtype;
+	view->ndim = (int32_t)tensor->ndim;
+	memcpy(view->sizes, tensor->dims, (size_t)view->ndim * sizeof(int64_t));
+	memcpy(view->strides, tensor->dims + view->ndim, (size_t)view->ndim * sizeof(int64_t));
+	int64_t numel = tcgd_shape_numel(view->sizes, view->ndim);
+	if (numel <= 0)
+		return numel ? TCGD_GAP_STORAGE : TCGD_GAP_COUNT;
+
+	__int128 item = (__int128)tcgd_dtype_size(view->dtype), low = tensor->data, high = low + item;
+	for (int i = 0; i < view->ndim; i++) {
+		__int128 reach = (__int128)(view->sizes[i] - 1) * view->strides[i] * item;
+		*(reach < 0 ? &low : &high) += reach;
+	}
+	bool inside =
+		tensor->storage && low >= tensor->storage && high <= (__int128)tensor->storage + tensor->storage_size;
+	return inside ? TCGD_GAP_COUNT : TCGD_GAP_STORAGE;
+}

@@ -1,0 +1,96 @@
+"""Reading the autograd graph: which edges leave a call, and whose code lies behind a gradient."""
+
+import threading
+from collections import defaultdict, deque
+from typing import Any, NamedTuple
+
+from tcgd import _native
+from tcgd._calls import Edge, Frame
+
+#: The key under which a node's metadata lists the probes that see its incoming gradients.
+LISTENERS = "tcgd"
+
+
+class Span(NamedTuple):
+    """The sequence numbers of the nodes that one call made, and of those that feed its probed inputs."""
+
+    first: int
+    end: int
+    site: int
+    inputs: tuple[int, ...]
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.spans: deque[Span] = deque(maxlen=16384)  # a call comes after those inside it
+        self.roots: list[Any] = []  # of the backward pass in progress
+        self.consumers: dict[tuple[Any, int], list[Any]] | None = None
+
+
+thread = _Thread()
+
+
+def _edges_of(node: Any) -> list[Edge]:
+    return [(node, slot, to, number) for slot, (to, number) in enumerate(node.next_functions) if to is not None]
+
+
+def exits(frame: Frame, outputs: list[Any], end: int) -> list[Edge]:
+    """The edges from nodes that this call made, and that its outputs depend on, to nodes that it did not make."""
+    found: dict[tuple[Any, int], Edge] = {}
+    seen, unvisited = set(outputs), list(outputs)
+    while unvisited:
+        node = unvisited.pop()
+        for edge in frame.shortcuts.get(node) or _edges_of(node):
+            to = edge[2]
+            if edge[2:] in frame.input_edges or not frame.first_node <= to._sequence_nr() < end:
+                found[edge[:2]] = edge
+            elif to not in seen:
+                seen.add(to)
+                unvisited.append(to)
+    return list(found.values())
+
+
+def _consumers() -> dict[tuple[Any, int], list[Any]]:
+    if thread.consumers is None:
+        thread.consumers = consumers = defaultdict(list)
+        seen, unvisited = set(thread.roots), list(thread.roots)
+        while unvisited:
+            for node, _, to, number in _edges_of(unvisited.pop()):
+                consumers[to, number].append(node)
+                if to not in seen:
+                    seen.add(to)
+                    unvisited.append(to)
+    return thread.consumers
+
+
+def writes_through_view(node: Any) -> bool:
+    return type(node).__name__ == "CopySlices"
+
+
+def was_overwritten(node: Any, number: int) -> bool:
+    """Whether an in-place operation wrote to this output through a view of it."""
+    return any(writes_through_view(consumer) for consumer in _consumers().get((node, number), ()))
+
+
+def _span_of(node: Any) -> Span | None:
+    sequence = node._sequence_nr()
+    return next((span for span in thread.spans if span.first <= sequence < span.end), None)
+
+
+def makers_of_gradient(node: Any, number: int) -> list[int]:
+    """The sites whose operations lie between this gradient and the probes that it has passed."""
+    above: dict[Any, list[Any]] = defaultdict(list)
+    for (to, _), nodes in _consumers().items():
+        above[to] += nodes
+    sites: dict[int, None] = {}
+    seen, edges = set(), deque((consumer, node) for consumer in _consumers().get((node, number), ()))
+    while edges:
+        consumer, to = edges.popleft()
+        span = _span_of(consumer)
+        if consumer in seen or (span and to._sequence_nr() in span.inputs):
+            continue
+        seen.add(consumer)
+        sites[span.site if span else _native.SITE_SCRIPT] = None
+        if LISTENERS not in consumer.metadata:
+            edges += ((higher, consumer) for higher in above[consumer])
+    return list(sites)

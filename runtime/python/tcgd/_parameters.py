@@ -1,0 +1,134 @@
+"""Probing parameters, their gradients and optimizer state, and buffers."""
+
+import itertools
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+import torch
+from torch.optim import Optimizer
+from torch.utils.weak import WeakIdKeyDictionary
+
+from tcgd import _calls, _native, _sites, _stops, _tensors
+from tcgd._sites import Site
+
+#: A tensor, with its owner and its name there.
+Member = tuple[Site, str, torch.Tensor]
+
+
+@dataclass
+class Trainer:
+    """What is known of one optimizer."""
+
+    number: int
+    site: Site  # stands for the owner of parameters that are in no module
+    has_baseline: bool = False
+    bare: set[int] = field(default_factory=set)
+
+
+_trainers = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_numbers = itertools.count()
+_kinds: dict[str, int] = {}
+_gradients_seen: set[int] = set()
+
+
+def trainer_of(optimizer: Optimizer) -> Trainer:
+    """Register an optimizer, if it is new."""
+    trainer: Trainer | None = _trainers.get(optimizer)  # type: ignore[no-untyped-call]
+    if trainer is None:
+        kind = type(optimizer).__name__
+        count = _kinds[kind] = _kinds.get(kind, 0) + 1
+        site = Site(kind if count == 1 else f"{kind}#{count}", _native.SITE_SCRIPT)
+        trainer = _trainers[optimizer] = Trainer(next(_numbers), site)
+        _native.optimizer_made(trainer.number)
+    return trainer
+
+
+def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
+    return [parameter for group in getattr(optimizer, "param_groups", ()) for parameter in group["params"]]
+
+
+def _members(table: str) -> dict[int, Member]:
+    """By identity, in the order of named_parameters() or named_buffers()."""
+    members: dict[int, Member] = {}
+    for site, module in _sites.modules():
+        for name, tensor in getattr(module, table).items():
+            if tensor is not None:
+                members.setdefault(id(tensor), (site, name, tensor))
+    return members
+
+
+def _all_parameters() -> tuple[dict[int, Member], set[int]]:
+    """Every parameter, with those that only an optimizer holds at the end; and the identities of the trained ones."""
+    members, trained = _members("_parameters"), set()
+    for optimizer, trainer in list(_trainers.items()):  # type: ignore[no-untyped-call]
+        parameters = parameters_of(optimizer)
+        trained.update(map(id, parameters))
+        strays = {id(parameter) for parameter in parameters} - members.keys()
+        if strays - trainer.bare:
+            _sites.survey_all()
+            members = _members("_parameters") | members
+        trainer.bare = strays
+        for place, parameter in enumerate(parameters if strays else ()):
+            members.setdefault(id(parameter), (trainer.site, str(place), parameter))
+    return members, trained
+
+
+def _observe(member: Member, role: str, phase: int, tensor: torch.Tensor, flags: int = 0) -> None:
+    site, name, _ = member
+    _stops.observe(_calls.outside(site), site.probe(role, name), phase, tensor, flags)
+
+
+def _chosen(identities: Collection[int]) -> Iterator[Member]:
+    return (member for identity, member in _all_parameters()[0].items() if identity in identities)
+
+
+def expect_gradients() -> None:
+    _gradients_seen.clear()
+
+
+def observe_gradients(parameters: list[torch.Tensor]) -> None:
+    """Each gradient is seen once between a backward pass and the update."""
+    identities = set(map(id, parameters)) - _gradients_seen
+    _gradients_seen.update(identities)
+    for member in _chosen(identities) if identities else ():
+        if member[2].grad is not None:
+            _observe(member, "grad", _native.BACKWARD, member[2].grad)
+
+
+def observe_baseline(optimizer: Optimizer) -> None:
+    """Show the parameters as they are before the optimizer first changes them."""
+    trainer = trainer_of(optimizer)
+    if not trainer.has_baseline:
+        trainer.has_baseline = True
+        for member in _chosen(set(map(id, parameters_of(optimizer)))):
+            _observe(member, "param", _native.OPTIMIZER, member[2], _native.BASELINE)
+
+
+def observe_update(optimizers: list[Optimizer], ends_step: bool) -> None:
+    """See what the optimizers have updated and, at the end of a step, all that no optimizer updates."""
+    updated = {id(parameter) for optimizer in optimizers for parameter in parameters_of(optimizer)}
+    _gradients_seen.difference_update(updated)
+    members, trained = _all_parameters()
+    for identity, member in members.items():
+        parameter = member[2]
+        if identity in updated or (ends_step and identity not in trained):
+            frozen = identity not in updated or not parameter.requires_grad
+            _observe(member, "param", _native.OPTIMIZER, parameter, frozen * _native.FROZEN)
+            states = (optimizer.state.get(parameter) for optimizer in optimizers)
+            for role, tensor in _tensors.find(next(filter(None, states), None), "state", []):
+                _observe(member, role, _native.OPTIMIZER, tensor)
+    for member in _members("_buffers").values() if ends_step else ():
+        _observe(member, "buffer", _native.OPTIMIZER, member[2])
+
+
+def observe_on_request(gradients: bool) -> None:
+    """In a program with no optimizer, show parameters and buffers, or gradients, to the rules that name them."""
+    if _kinds or not _native.has_requests():
+        return
+    for member in _members("_parameters").values():
+        if not gradients:
+            _observe(member, "param", _native.FORWARD, member[2], _native.ON_REQUEST | _native.FROZEN)
+        elif member[2].grad is not None:
+            _observe(member, "grad", _native.BACKWARD, member[2].grad, _native.ON_REQUEST)
+    for member in () if gradients else _members("_buffers").values():
+        _observe(member, "buffer", _native.FORWARD, member[2], _native.ON_REQUEST)

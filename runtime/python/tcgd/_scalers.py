@@ -1,0 +1,87 @@
+"""Following loss scalers: when gradients may overflow, and whether the update was then skipped."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from tcgd import _gradients, _guest, _native, _optimizers, _parameters, _process, _tensors
+
+_is_compiling = torch.compiler.is_compiling
+#: The identities of the scalers that have scaled a loss and not yet decided.
+_open: set[int] = set()
+_skipped = False
+
+
+def wrap_scale(scale: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(scale)
+    @_guest.never_compiled
+    def run(self: Any, outputs: Any) -> Any:
+        if not _is_compiling() and self.is_enabled():
+            _on_scale(self, outputs)
+        return scale(self, outputs)
+
+    return run
+
+
+@_guest.shielded
+def _on_scale(scaler: Any, outputs: Any) -> None:
+    if not _process.is_observed():
+        return
+    _open.add(id(scaler))
+    losses = _tensors.find(outputs, "", [])
+    for description in [_tensors.describe(loss) for _, loss in losses] or [_tensors.gap(_native.GAP_DTYPE)]:
+        _native.scaler_open(description[0])
+    if isinstance(outputs, torch.Tensor):
+        _gradients.note_unscaled_loss(outputs)
+
+
+def wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(step)
+    @_guest.never_compiled
+    def run(self: Any, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        if _is_compiling():
+            return step(self, optimizer, *args, **kwargs)
+        updates = _optimizers.thread.updates
+        result = step(self, optimizer, *args, **kwargs)
+        if _optimizers.thread.updates == updates and not _optimizers.thread.updating:
+            _on_skip(optimizer)
+        return result
+
+    return run
+
+
+@_guest.shielded
+def _on_skip(optimizer: Optimizer) -> None:
+    if isinstance(optimizer, Optimizer) and _process.is_observed():
+        _parameters.observe_baseline(optimizer)
+        _optimizers.after_update([optimizer])
+
+
+def wrap_update(update: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(update)
+    @_guest.never_compiled
+    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if not _is_compiling():
+            _decide(self)
+        return update(self, *args, **kwargs)
+
+    return run
+
+
+@_guest.shielded
+def _decide(scaler: Any) -> None:
+    global _skipped
+    if id(scaler) not in _open:
+        return
+    _open.remove(id(scaler))
+    # Reading the flags may wait for a device, so it is done only when the answer matters.
+    if _native.scaler_pending():
+        states = scaler._per_optimizer_states.values()
+        with _guest.unseen():
+            _skipped |= any(flag.item() for state in states for flag in state["found_inf_per_device"].values())
+    if not _open:
+        skipped, _skipped = _skipped, False
+        _native.scaler_decide(skipped)

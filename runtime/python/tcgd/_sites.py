@@ -1,0 +1,181 @@
+"""Naming modules. A site is a module's place in a model; it holds no module alive."""
+
+import itertools
+import threading
+import weakref
+from collections.abc import Iterator
+
+from torch import nn
+from torch.utils.weak import WeakIdKeyDictionary
+
+from tcgd import _native
+
+#: The attribute that holds the real module, in each of PyTorch's wrappers.
+_WRAPPERS = {
+    "DistributedDataParallel": "module",
+    "DataParallel": "module",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+    "OptimizedModule": "_orig_mod",
+    "ActivationWrapper": "_checkpoint_wrapped_module",
+}
+
+
+class Site:
+    def __init__(self, path: str, number: int, root: "Site | None" = None) -> None:
+        self.path = path
+        self.number = number
+        self.root = root or self
+        self.members: list[Site] = []  # of a root, in the order of named_modules()
+        self.lasting = False  # a root that had parameters: its name is never given to another
+        self.reference: weakref.ref[nn.Module] | None = None
+        self._probes: dict[tuple[str, str], int] = {}
+
+    @property
+    def module(self) -> nn.Module | None:
+        return self.reference() if self.reference else None
+
+    def name(self, role: str, member: str = "") -> str:
+        """The name of a probe, such as `fc:out.1`, or `fc.weight:param` for the member `weight`."""
+        return f"{_join(self.path, member)}:{role}"
+
+    def probe(self, role: str, member: str = "") -> int:
+        number = self._probes.get((role, member))
+        if number is None:
+            kind = _native.ROLES.index(role.partition(".")[0])
+            number = _native.probe(_native.encode(self.name(role, member)), self.number, kind)
+            if number >= 0:
+                self._probes[role, member] = number
+        return int(number)
+
+
+#: Stands for code outside every module.
+script = Site("<script>", _native.SITE_SCRIPT)
+
+_by_module = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_by_path: dict[str, Site] = {}
+_by_number = {script.number: script}
+_roots: dict[str, Site] = {}
+_lock = threading.RLock()
+
+
+def reset_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+def by_number(number: int) -> Site | None:
+    return _by_number.get(number)
+
+
+def known(module: nn.Module) -> Site | None:
+    site: Site | None = _by_module.get(module)  # type: ignore[no-untyped-call]
+    return site
+
+
+def modules() -> Iterator[tuple[Site, nn.Module]]:
+    """Every live module, root by root."""
+    for root in list(_roots.values()):
+        for site in root.members:
+            module = site.module
+            if module is not None:
+                yield site, module
+
+
+def adopt(module: nn.Module, caller: Site | None) -> Site | None:
+    """Name a module at its first call: as a new part of the model that calls it, or else as a root."""
+    with _lock:
+        layers, _ = _unwrap(module)
+        if caller is not None and not known(layers[-1]):
+            owner = caller.root.module if _has_parameters(module) else caller.module
+            if owner is not None and any(part is module for part in owner.modules()):
+                _survey(caller.root)
+        site = known(layers[-1]) or _add_root(module)
+        for layer in layers if site else ():
+            _by_module[layer] = site
+        return site
+
+
+def survey_all() -> None:
+    """Take in modules that have been added to a model but never called."""
+    with _lock:
+        for root in list(_roots.values()):
+            _survey(root)
+
+
+def _join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path and name else path or name
+
+
+def _has_parameters(module: nn.Module) -> bool:
+    return any(parameter is not None for part in module.modules() for parameter in part._parameters.values())
+
+
+def _unwrap(module: nn.Module) -> tuple[list[nn.Module], bool]:
+    """A module's wrappers and then the module itself, and whether any of them is compiled."""
+    layers, compiled = [module], False
+    while True:
+        kinds = [kind.__name__ for kind in type(module).__mro__ if kind.__module__.startswith("torch.")]
+        compiled |= "OptimizedModule" in kinds or vars(module).get("_compiled_call_impl") is not None
+        inner = next((module._modules.get(_WRAPPERS[kind]) for kind in kinds if kind in _WRAPPERS), None)
+        if inner is None:
+            return layers, compiled
+        layers.append(module := inner)
+
+
+def _root_path(module: nn.Module, lasting: bool) -> str:
+    if lasting and "" not in _by_path:
+        return ""
+    kind = type(module).__name__
+    for number in itertools.count(1):
+        path = kind if number == 1 else f"{kind}#{number}"
+        taken = _by_path.get(path)
+        # A throwaway such as nn.MSELoss()(a, b) gets the same name each time.
+        if taken is None or (taken.root is taken and not taken.lasting and not lasting and taken.module is None):
+            break
+    return path
+
+
+def _add_root(module: nn.Module) -> Site | None:
+    lasting = _has_parameters(module)
+    root = _place(module, _root_path(_unwrap(module)[0][-1], lasting), None)
+    if root is not None:
+        root.lasting = lasting
+        _roots[root.path] = root
+        _survey(root)
+    return root
+
+
+def _place(module: nn.Module, path: str, parent: Site | None) -> Site | None:
+    layers, compiled = _unwrap(module)
+    site = _by_path.get(path)
+    if site is None:
+        container = type(layers[-1]).forward is nn.Module.forward and "forward" not in vars(layers[-1])
+        flags = container * _native.SITE_CONTAINER | compiled * _native.SITE_COMPILED
+        number = _native.site(_native.encode(path), parent.number if parent else _native.SITE_SCRIPT, flags)
+        if number < 0:
+            return None
+        site = _by_path[path] = _by_number[number] = Site(path, number, parent and parent.root)
+    site.reference = weakref.ref(layers[-1])
+    for layer in layers:
+        _by_module[layer] = site
+    return site
+
+
+def _survey(root: Site) -> None:
+    """Give a site to each module of a model. One that has a name keeps it."""
+    members: dict[Site, None] = {}
+
+    def visit(site: Site, module: nn.Module) -> None:
+        members[site] = None
+        for name, child in module._modules.items():
+            if child is None:
+                continue
+            inner = _unwrap(child)[0][-1]
+            part = known(inner) or _place(child, _join(site.path, name), site)
+            if part is not None and part.root is root and part not in members:
+                visit(part, inner)
+
+    top = root.module
+    if top is not None:
+        visit(root, top)
+    root.members = list(members)

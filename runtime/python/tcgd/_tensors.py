@@ -1,0 +1,102 @@
+"""Finding the tensors in a value, and describing one as a struct tcgd_hook_tensor."""
+
+import dataclasses
+import functools
+import struct
+from collections import UserDict
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from tcgd import _guest, _native
+
+Named = list[tuple[str, torch.Tensor]]
+#: The struct, and the plain tensor that it points into, which must outlive it.
+Description = tuple[bytes, torch.Tensor | None]
+
+_MAX_DEPTH = 8
+_SCALARS = (type(None), bool, int, float, str)
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_functorch: Any = torch._C._functorch
+
+
+def find(value: object, path: str, found: Named, depth: int = 0) -> Named:
+    """Append each tensor in `value` to `found`, with `path` followed by its own."""
+    if isinstance(value, torch.Tensor):
+        found.append((path, value))
+    elif type(value) not in _SCALARS and depth < _MAX_DEPTH:
+        for key, item in _members(value):
+            if type(item) not in _SCALARS:
+                find(item, f"{path}.{key}", found, depth + 1)
+    return found
+
+
+def _members(value: Any) -> Iterable[tuple[object, object]]:
+    if isinstance(value, tuple | list):
+        if len(value) > 64 and type(value[0]) in _SCALARS[1:] and type(value[-1]) in _SCALARS[1:]:
+            return ()
+        fields = getattr(type(value), "_fields", None)
+        return zip(fields, value, strict=False) if fields else enumerate(value)
+    if isinstance(value, dict | UserDict):
+        # Other keys may print with their address, which differs from run to run.
+        items = dict.items(value if isinstance(value, dict) else value.data)
+        return [(key if isinstance(key, str | int) else place, item) for place, (key, item) in enumerate(items)]
+    if dataclasses.is_dataclass(type(value)):
+        return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
+    return ()
+
+
+def gap(reason: int) -> Description:
+    return struct.pack("5q", -1 - reason, 0, 0, 0, 0), None
+
+
+@functools.cache
+def _dtype_number(dtype: torch.dtype) -> int:
+    return int(_native.dtype(str(dtype).removeprefix("torch.").encode()))
+
+
+def describe(tensor: torch.Tensor) -> Description:
+    if tensor.is_nested:
+        return gap(_native.GAP_NESTED)
+    if type(tensor) not in _PLAIN and type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return _describe_wrapper(tensor)
+    if not tensor.is_cpu:
+        return gap(_native.GAP_META if tensor.is_meta else _native.GAP_DEVICE)
+    if tensor.layout is not torch.strided:
+        return gap(_native.GAP_SPARSE)
+    dtype = _dtype_number(tensor.dtype)
+    if dtype < 0:
+        return gap(_native.GAP_DTYPE)
+    if _functorch.is_functorch_wrapped_tensor(tensor) or _functorch.is_legacy_batchedtensor(tensor):
+        return gap(_native.GAP_TRANSFORM)
+    if tensor.is_conj() or tensor.is_neg():
+        with torch.no_grad():
+            tensor = tensor.resolve_conj().resolve_neg()
+    try:
+        storage, shape = tensor.untyped_storage(), tensor.shape
+        head = dtype, tensor.data_ptr(), storage.data_ptr(), storage.nbytes(), len(shape)
+    except RuntimeError:
+        return gap(_native.GAP_STORAGE)
+    return struct.pack(f"qQQQ{1 + 2 * len(shape)}q", *head, *shape, *tensor.stride()), tensor
+
+
+def _describe_wrapper(tensor: Any) -> Description:
+    kind = type(tensor).__name__
+    if kind == "DTensor":
+        return describe(tensor._local_tensor)
+    if kind == "AsyncCollectiveTensor":
+        return describe(tensor.elem) if tensor.completed else gap(_native.GAP_PENDING)
+    return gap(_native.GAP_SUBCLASS)
+
+
+def add(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    """A sum that autograd and the program's modes do not see. If a term cannot be scanned, it is the result."""
+    terms = []
+    for tensor in (first, second):
+        scanned = describe(tensor)[1]
+        if scanned is None:
+            return tensor
+        terms.append(scanned)
+    with torch.no_grad(), _guest.unseen():
+        return terms[0] + terms[1]
