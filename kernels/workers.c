@@ -1,26 +1,37 @@
-/* A lazily started pool of threads that serves one caller at a time. */
+/*
+ * A lazily started pool of threads that serves one caller at a time.
+ *
+ * It is built on futexes, since a mutex or a condition variable can make the caller wait for a thread that was woken
+ * and has not been given a core yet. That is the usual state just after an OpenMP region, whose threads spin.
+ */
 #include "kernels/workers.h"
 
+#include <linux/futex.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "kernels/kernels.h"
+
+enum {
+	/* Some tens of microseconds: about one chunk's time, and about what it costs to sleep and be woken. */
+	PATIENCE_SPINS = 1000,
+};
 
 static atomic_int limit = 1;
 
 static pthread_once_t fork_handler_once = PTHREAD_ONCE_INIT;
 static bool fork_handler_installed;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t seat_opened = PTHREAD_COND_INITIALIZER, all_left = PTHREAD_COND_INITIALIZER;
-/* Under `lock`. */
-static struct crew {
+static struct {
+	atomic_bool hired; /* whoever sets it may write the plain fields */
 	int started;
-	void (*work)(void *); /* NULL while there is no caller */
+	void (*work)(void *);
 	void *context;
-	int seats;   /* how many more helpers may join the work */
-	int working; /* how many are in it */
+	atomic_int seats;  /* how many more helpers may join the work; they sleep on it */
+	atomic_int absent; /* seats that are open or in use; the caller sleeps on it */
 } crew;
 
 void tcgd_kernels_set_threads(int threads)
@@ -33,32 +44,46 @@ int tcgd_workers_limit(void)
 	return limit;
 }
 
+/* It may return early. It is no cancellation point, which matters while helpers use the caller's stack. */
+static void sleep_while(atomic_int *word, int value)
+{
+	syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, NULL, NULL, 0);
+}
+
+static void wake(atomic_int *word, int sleepers)
+{
+	syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, sleepers, NULL, NULL, 0);
+}
+
+static void relax(void)
+{
+#ifdef __x86_64__
+	__builtin_ia32_pause();
+#endif
+}
+
 static void *serve(void *unused)
 {
 	pthread_setname_np(pthread_self(), "tcgd-kernels");
-	pthread_mutex_lock(&lock);
 	for (;;) {
-		while (crew.seats == 0)
-			pthread_cond_wait(&seat_opened, &lock);
-		crew.seats--;
-		crew.working++;
-		struct crew job = crew;
-		pthread_mutex_unlock(&lock);
-		job.work(job.context);
-		pthread_mutex_lock(&lock);
-		if (--crew.working == 0)
-			pthread_cond_signal(&all_left);
+		int seats = crew.seats;
+		if (seats == 0) {
+			sleep_while(&crew.seats, 0);
+		} else if (atomic_compare_exchange_weak(&crew.seats, &seats, seats - 1)) {
+			crew.work(crew.context);
+			if (--crew.absent == 0)
+				wake(&crew.absent, 1);
+		}
 	}
 	return unused;
 }
 
-/* A forked child has none of the threads, and one of them may have held the lock. */
+/* A forked child has none of the threads, and not the caller that may have hired them. */
 static void start_afresh(void)
 {
-	pthread_mutex_init(&lock, NULL);
-	pthread_cond_init(&seat_opened, NULL);
-	pthread_cond_init(&all_left, NULL);
-	crew = (struct crew){ 0 };
+	crew.started = 0;
+	crew.seats = 0;
+	crew.hired = false;
 }
 
 static void install_fork_handler(void)
@@ -84,35 +109,26 @@ static void start_threads(int wanted)
 static bool open_seats(void (*work)(void *), void *context, int helpers)
 {
 	pthread_once(&fork_handler_once, install_fork_handler);
-	if (!fork_handler_installed)
+	if (!fork_handler_installed || atomic_exchange(&crew.hired, true))
 		return false;
-	pthread_mutex_lock(&lock);
-	bool idle = !crew.work;
-	if (idle) {
-		if (crew.started < helpers)
-			start_threads(helpers);
-		crew.work = work;
-		crew.context = context;
-		crew.seats = helpers;
-	}
-	pthread_mutex_unlock(&lock);
-	for (int i = 0; idle && i < helpers; i++)
-		pthread_cond_signal(&seat_opened);
-	return idle;
+	if (crew.started < helpers)
+		start_threads(helpers);
+	crew.work = work;
+	crew.context = context;
+	crew.absent = helpers;
+	crew.seats = helpers;
+	wake(&crew.seats, helpers);
+	return true;
 }
 
 static void close_seats(void)
 {
-	/* The helpers use the caller's stack, so the wait must not be cancelled. */
-	int cancel_state;
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	pthread_mutex_lock(&lock);
-	crew.seats = 0;
-	while (crew.working)
-		pthread_cond_wait(&all_left, &lock);
-	crew.work = NULL;
-	pthread_mutex_unlock(&lock);
-	pthread_setcancelstate(cancel_state, NULL);
+	crew.absent -= atomic_exchange(&crew.seats, 0);
+	for (int spins = 0; crew.absent && spins < PATIENCE_SPINS; spins++)
+		relax();
+	for (int absent = crew.absent; absent; absent = crew.absent)
+		sleep_while(&crew.absent, absent);
+	crew.hired = false;
 }
 
 void tcgd_workers_run(void (*work)(void *), void *context, int helpers)
