@@ -13,14 +13,19 @@ static void scan(const struct tcgd_reduction *reduction, int64_t start, int64_t 
 {
 	const unsigned *parts = reduction->context;
 	const struct tcgd_isa *isa = tcgd_isa_current();
+	bool needs_tally = (*parts & TCGD_PART_NONFINITE) && !(*parts & TCGD_PART_STATS) &&
+			   !tcgd_element_is_exact(reduction->layout->dtype);
 	struct tcgd_partial_digest *digest = result;
 	struct tcgd_packer packer;
 	struct tcgd_strip strip;
 	tcgd_partial_init(&digest->partial);
 	memset(digest->sketch, 0, sizeof(digest->sketch));
 	tcgd_packer_init(&packer, reduction->layout, start, count);
-	while (tcgd_packer_next(&packer, &strip))
+	while (tcgd_packer_next(&packer, &strip)) {
 		isa->digest(&strip, *parts, digest);
+		if (needs_tally)
+			isa->tally(&strip, &digest->partial.tally);
+	}
 	tcgd_packer_deinit(&packer);
 }
 
@@ -45,9 +50,9 @@ void tcgd_digest_compute(const struct tcgd_view *view, unsigned parts, struct tc
 		tcgd_reduce(&(struct tcgd_reduction){ &layout, &parts, sizeof(digest), scan, merge }, &digest);
 	} else {
 		tcgd_partial_init(&digest.partial);
+		if (parts)
+			tcgd_nonfinite_scan(view, &digest.partial.tally);
 	}
-	if ((parts & TCGD_PART_NONFINITE) && !(parts & TCGD_PART_STATS))
-		tcgd_nonfinite_scan(view, &digest.partial.tally);
 	tcgd_partial_finish(&digest.partial, view->dtype, tcgd_view_numel(view), parts, &out->summary);
 	if (parts & TCGD_PART_SKETCH)
 		memcpy(out->sketch, digest.sketch, sizeof(out->sketch));

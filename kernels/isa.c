@@ -3,10 +3,17 @@
 
 #include <stdatomic.h>
 
+#include "kernels/avx2.h"
+
 static const struct tcgd_isa *_Atomic current;
 
 const struct tcgd_isa *tcgd_isa_best(void)
 {
+#ifdef __x86_64__
+	const struct tcgd_isa *avx2 = tcgd_isa_avx2();
+	if (avx2)
+		return avx2;
+#endif
 	return &tcgd_isa_portable;
 }
 

@@ -9,6 +9,12 @@
 /** For a loop that is written once and compiled for each constant that its callers pass. */
 #define TCGD_SPECIALISED static inline __attribute__((always_inline))
 
+/** The number of the fingerprint block on which a strip begins. */
+static inline uint64_t tcgd_strip_first_block(const struct tcgd_strip *strip)
+{
+	return (uint64_t)strip->start * tcgd_element_size(strip->dtype) / TCGD_FINGERPRINT_BLOCK_BYTES;
+}
+
 struct tcgd_partial_digest {
 	struct tcgd_partial partial;
 	double sketch[TCGD_SKETCH_SIZE];
@@ -62,9 +68,7 @@ struct tcgd_float_masks tcgd_float_masks_of(int dtype);
 
 /* The portable loops, to which the other sets leave what they have no fast path for. */
 void tcgd_portable_tally(const struct tcgd_strip *strip, struct tcgd_tally *tally);
-/** The sum of the strip's fingerprint terms. It must begin on a word. */
-uint64_t tcgd_portable_fingerprint(const struct tcgd_strip *strip);
-/** The statistics and the sketch, as far as `parts` asks for them. */
+/** The statistics and the sketch, as far as `parts` asks for them. The strip must begin on a sketch row. */
 void tcgd_portable_values(const struct tcgd_strip *strip, unsigned parts, struct tcgd_partial_digest *digest);
 void tcgd_portable_compare(const struct tcgd_strip *actual, const struct tcgd_strip *reference,
 			   const struct tcgd_tolerance *tolerance, struct tcgd_partial_comparison *comparison);

@@ -2,6 +2,7 @@
 #include "kernels/packer.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernels/element.h"
 
@@ -35,8 +36,8 @@ static void allocate_panel(struct tcgd_packer *packer)
 		return;
 	int64_t bytes = axis->span * tcgd_min_count(axis->size * size, PANEL_RUN_BYTES);
 	bytes = bytes < PANEL_MIN_BYTES ? PANEL_MIN_BYTES : tcgd_min_count(bytes, PANEL_MAX_BYTES);
-	/* Either bound leaves room for a strip that starts anywhere in a step. */
-	int64_t steps = tcgd_min_count(bytes / size / axis->span, (packer->end - packer->next) / axis->span + 2);
+	int64_t steps_in_range = (packer->end - 1) / axis->span - packer->next / axis->span + 1;
+	int64_t steps = tcgd_min_count(bytes / size / axis->span, steps_in_range);
 	packer->panel_capacity = steps * axis->span;
 	bytes = (packer->panel_capacity * size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
 	packer->panel = aligned_alloc(CACHE_LINE, bytes);
@@ -53,17 +54,31 @@ void tcgd_packer_init(struct tcgd_packer *packer, const struct tcgd_layout *layo
 		allocate_panel(packer);
 }
 
-static const char *from_panel(struct tcgd_packer *packer, int64_t start, int64_t count)
+/* Fill the panel from the step that holds element `start` on. */
+static void fill_panel(struct tcgd_packer *packer, int64_t start)
 {
 	const struct tcgd_layout *layout = packer->layout;
-	if (start + count > packer->panel_end) {
-		int64_t span = layout->axes[layout->crosswise].span;
-		int64_t last_step_end = (packer->end + span - 1) / span * span;
-		packer->panel_start = start / span * span;
-		packer->panel_end = tcgd_min_count(packer->panel_start + packer->panel_capacity, last_step_end);
-		tcgd_layout_gather(layout, packer->panel_start, packer->panel_end - packer->panel_start, packer->panel);
-	}
-	return packer->panel + (start - packer->panel_start) * layout->element_size;
+	int64_t span = layout->axes[layout->crosswise].span;
+	int64_t last_step_end = (packer->end + span - 1) / span * span;
+	packer->panel_start = start / span * span;
+	packer->panel_end = tcgd_min_count(packer->panel_start + packer->panel_capacity, last_step_end);
+	tcgd_layout_gather(layout, packer->panel_start, packer->panel_end - packer->panel_start, packer->panel);
+}
+
+static const char *from_panel(struct tcgd_packer *packer, int64_t start, int64_t count)
+{
+	int size = packer->layout->element_size;
+	if (start >= packer->panel_end)
+		fill_panel(packer, start);
+	const char *at = packer->panel + (start - packer->panel_start) * size;
+	int64_t head = packer->panel_end - start;
+	if (head >= count)
+		return at;
+	/* A panel is longer than a strip, so the next one has all the rest. */
+	memcpy(packer->buffer, at, head * size);
+	fill_panel(packer, start + head);
+	memcpy(packer->buffer + head * size, packer->panel, (count - head) * size);
+	return packer->buffer;
 }
 
 static const char *pack(struct tcgd_packer *packer, int64_t start, int64_t count)

@@ -8,7 +8,7 @@
 
 /**
  * Consecutive elements, packed. Strips begin at multiples of TCGD_STRIP_BYTES whatever the layout, which is why
- * rounding does not depend on strides. Hence each also begins on a fingerprint word and a sketch row.
+ * rounding does not depend on strides. Hence each also begins on a fingerprint block and a sketch row.
  */
 struct tcgd_strip {
 	const char *data;

@@ -64,15 +64,20 @@ void tcgd_portable_tally(const struct tcgd_strip *strip, struct tcgd_tally *tall
 	}
 }
 
-uint64_t tcgd_portable_fingerprint(const struct tcgd_strip *strip)
+static uint64_t fingerprint(const struct tcgd_strip *strip)
 {
-	int size = tcgd_element_size(strip->dtype);
-	int64_t bytes = strip->count * size;
-	uint64_t position = (uint64_t)strip->start * size / 8, sum = 0;
-	for (int64_t i = 0; i < bytes / 8; i++)
-		sum += tcgd_fingerprint_term(tcgd_load_bits(strip->data + i * 8, 8), position++);
-	if (bytes % 8)
-		sum += tcgd_fingerprint_term(ragged_word(strip->data, bytes), position);
+	const char *at = strip->data;
+	int64_t bytes = strip->count * tcgd_element_size(strip->dtype);
+	uint64_t index = tcgd_strip_first_block(strip), sum = 0;
+	for (; bytes >= TCGD_FINGERPRINT_BLOCK_BYTES; bytes -= TCGD_FINGERPRINT_BLOCK_BYTES) {
+		sum += tcgd_fingerprint_block(at, index++);
+		at += TCGD_FINGERPRINT_BLOCK_BYTES;
+	}
+	if (bytes) {
+		char last[TCGD_FINGERPRINT_BLOCK_BYTES] = { 0 };
+		memcpy(last, at, bytes);
+		sum += tcgd_fingerprint_block(last, index);
+	}
 	return sum;
 }
 
@@ -97,12 +102,17 @@ TCGD_SPECIALISED void add_batch(int dtype, const struct tcgd_strip *batch, unsig
 {
 	double values[BATCH], residues[BATCH];
 	int finite = 0;
+	struct tcgd_sketch_row row = { 0 };
 	struct tcgd_partial partial;
 	tcgd_partial_init(&partial);
 	for (int64_t i = 0; i < batch->count; i++) {
 		struct tcgd_element element = tcgd_element_load(dtype, batch->data + i * tcgd_element_size(dtype));
-		if (parts & TCGD_PART_SKETCH)
-			tcgd_sketch_add(digest->sketch, dtype, &element, batch->start + i);
+		if (parts & TCGD_PART_SKETCH) {
+			uint64_t position = tcgd_sketch_position(dtype, batch->start + i);
+			if (position % TCGD_SKETCH_SIZE == 0)
+				row = tcgd_sketch_row_at(position / TCGD_SKETCH_SIZE);
+			tcgd_sketch_add(digest->sketch, row, position % TCGD_SKETCH_SIZE, dtype, &element);
+		}
 		tcgd_partial_count(&partial, dtype, &element, batch->start + i);
 		values[finite] = element.value;
 		residues[finite] = element.residue;
@@ -131,7 +141,7 @@ void tcgd_portable_values(const struct tcgd_strip *strip, unsigned parts, struct
 static void portable_digest(const struct tcgd_strip *strip, unsigned parts, struct tcgd_partial_digest *digest)
 {
 	if (parts & TCGD_PART_FINGERPRINT)
-		digest->partial.fingerprint += tcgd_portable_fingerprint(strip);
+		digest->partial.fingerprint += fingerprint(strip);
 	if (parts & (TCGD_PART_STATS | TCGD_PART_SKETCH))
 		tcgd_portable_values(strip, parts, digest);
 }

@@ -7,9 +7,28 @@
 
 #include "kernels/digest.h"
 #include "kernels/element.h"
+#include "kernels/splitmix.h"
 
 /* Values saturate at 2 to this power, so that no sum overflows. */
 #define TCGD_SKETCH_LIMIT_EXPONENT 960
+
+/* A row's signs are a window on a fixed ring of bits, so that vector code reads them from a small table. */
+#define TCGD_SKETCH_RING 1024
+#define TCGD_SKETCH_WINDOW_STEP 16
+
+/** The ring's bits from 64 * `index` on. Its second half is the complement of its first, so signs average zero. */
+TCGD_SHARED uint64_t tcgd_sketch_ring_word(unsigned index)
+{
+	const unsigned half = TCGD_SKETCH_RING / 64 / 2;
+	uint64_t word = tcgd_splitmix((1ULL << 62) + index % half);
+	return index / half % 2 ? ~word : word;
+}
+
+/** Two bytes for each of the rows from 4 * `index` on. Their top six bits are its shuffle, then its window. */
+TCGD_SHARED uint64_t tcgd_sketch_draws(uint64_t index)
+{
+	return tcgd_splitmix(index);
+}
 
 /** Column c of the row goes to bucket c ^ shuffle, negated if bit c of `signs` is set. */
 struct tcgd_sketch_row {
@@ -17,16 +36,14 @@ struct tcgd_sketch_row {
 	unsigned shuffle;
 };
 
-/** `signs` is output number `row`, from 0, of the SplitMix64 generator seeded with 0. */
-TCGD_SHARED struct tcgd_sketch_row tcgd_sketch_row_at(uint64_t row)
+TCGD_SHARED struct tcgd_sketch_row tcgd_sketch_row_at(uint64_t index)
 {
-	const uint64_t golden = 0x9e3779b97f4a7c15ULL;
-	uint64_t x = (row + 1) * golden;
-	x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ULL;
-	x = (x ^ x >> 27) * 0x94d049bb133111ebULL;
-	x ^= x >> 31;
-	struct tcgd_sketch_row result = { x, (unsigned)(x * golden >> 58) };
-	return result;
+	unsigned draw = (uint16_t)(tcgd_sketch_draws(index / 4) >> index % 4 * 16);
+	unsigned start = (draw >> 10) * TCGD_SKETCH_WINDOW_STEP;
+	struct tcgd_sketch_row row = { tcgd_sketch_ring_word(start / 64) >> start % 64, draw >> 2 & 63 };
+	if (start % 64)
+		row.signs |= tcgd_sketch_ring_word(start / 64 + 1) << (64 - start % 64);
+	return row;
 }
 
 TCGD_SHARED unsigned tcgd_sketch_bucket(struct tcgd_sketch_row row, unsigned column)
@@ -42,17 +59,19 @@ TCGD_SHARED double tcgd_sketch_term(struct tcgd_sketch_row row, unsigned column,
 	return sign * tcgd_greater(tcgd_lesser(value, limit), -limit);
 }
 
-/** Add the element at a logical index. A complex one takes two neighbouring columns. */
-TCGD_SHARED void tcgd_sketch_add(double *sketch, int dtype, const struct tcgd_element *element, int64_t index)
+/** Where the element at a logical index lies in the sequence of rows. A complex one takes two neighbouring columns. */
+TCGD_SHARED uint64_t tcgd_sketch_position(int dtype, int64_t index)
+{
+	return (uint64_t)index << (tcgd_element_is_complex(dtype) ? 1 : 0);
+}
+
+TCGD_SHARED void tcgd_sketch_add(double *sketch, struct tcgd_sketch_row row, unsigned column, int dtype,
+				 const struct tcgd_element *element)
 {
 	if (element->kind != TCGD_KIND_FINITE)
 		return;
-	bool paired = tcgd_element_is_complex(dtype);
-	uint64_t position = (uint64_t)index << (paired ? 1 : 0);
-	struct tcgd_sketch_row row = tcgd_sketch_row_at(position / TCGD_SKETCH_SIZE);
-	unsigned column = (unsigned)(position % TCGD_SKETCH_SIZE);
 	sketch[tcgd_sketch_bucket(row, column)] += tcgd_sketch_term(row, column, element->real);
-	if (paired)
+	if (tcgd_element_is_complex(dtype))
 		sketch[tcgd_sketch_bucket(row, column + 1)] += tcgd_sketch_term(row, column + 1, element->imag);
 }
 

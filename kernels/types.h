@@ -23,4 +23,13 @@ typedef unsigned long uint64_t;
 #define TCGD_SHARED static inline
 #endif
 
+/** Before a loop of at most 32 turns that needs its counter to be a constant. */
+#if defined(__CUDA_ARCH__)
+#define TCGD_UNROLLED _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define TCGD_UNROLLED
+#else
+#define TCGD_UNROLLED _Pragma("GCC unroll 32")
+#endif
+
 #endif

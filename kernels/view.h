@@ -39,10 +39,10 @@ struct tcgd_view {
 
 TCGD_SHARED int64_t tcgd_view_numel(const struct tcgd_view *view)
 {
-	int64_t numel = 1;
+	uint64_t numel = 1; /* unsigned: the other sizes of an empty tensor may have any product */
 	for (int i = 0; i < view->ndim; i++)
-		numel *= view->sizes[i];
-	return numel;
+		numel *= (uint64_t)view->sizes[i];
+	return (int64_t)numel;
 }
 
 #endif
