@@ -1,6 +1,6 @@
 /*
- * Transposing with AVX2. Strides are often powers of two, which puts a tile's lines in the same few cache sets. So
- * each line is touched once: columns are copied to a packed stage, and rows are written a whole line at a time.
+ * Transposing with AVX2. Strides are often powers of two, which puts the columns' lines in the same few cache sets.
+ * So each is read once, into a small packed stage, and the tiles are taken from there.
  */
 #include "kernels/avx2.h"
 
@@ -8,8 +8,8 @@
 
 enum {
 	LINE = 64,
-	STAGE_BYTES = 16384,
-	RUN_BYTES = STAGE_BYTES / LINE, /* of each column in the stage, which has room for a line of 1-byte columns */
+	RUN_BYTES = 512,    /* the most that the stage holds of a column */
+	STAGE_COLUMNS = 32, /* enough for a tile of 1-byte elements */
 };
 
 TCGD_AVX2_INLINE __m256i interleave_low(int size, __m256i a, __m256i b)
@@ -61,40 +61,49 @@ static int64_t pull_back(int64_t at, int64_t piece, int64_t total)
 	return tcgd_min_count(at, total - piece);
 }
 
-/* Transpose `run` bytes, from 16 to RUN_BYTES, of each of the columns that fill one line of a row. */
-TCGD_AVX2_INLINE void transpose_block(int size, const struct tcgd_transpose *transpose, const char *from, char *to,
-				      int64_t run)
+/* Copy `run` bytes, from 16 to RUN_BYTES, of each column. Meanwhile fetch those of the next block. */
+TCGD_AVX2_INLINE void fill_stage(char *stage, const char *from, int64_t column_stride, int64_t columns, int64_t run)
 {
-	_Alignas(LINE) char stage[STAGE_BYTES];
-	const int columns = LINE / size;
-	const int64_t column_stride = transpose->column_stride, row_stride = transpose->row_stride;
-	for (int column = 0; column < columns; column++, from += column_stride) {
+	for (int64_t column = 0; column < columns; column++, from += column_stride, stage += RUN_BYTES) {
 		for (int64_t at = 0; at < run; at += LINE)
 			tcgd_avx2_prefetch(from, columns * column_stride + at);
 		tcgd_avx2_prefetch(from, columns * column_stride + run - 1);
-		for (int64_t next = 0; next < run; next += 16) {
-			int64_t at = pull_back(next, 16, run);
-			_mm_storeu_si128((void *)(stage + column * RUN_BYTES + at),
-					 _mm_loadu_si128((const void *)(from + at)));
+		int64_t at = 0;
+		for (; at + 32 <= run; at += 32)
+			_mm256_store_si256((void *)(stage + at), tcgd_avx2_load(from + at));
+		for (; at < run; at += 16) {
+			int64_t last = pull_back(at, 16, run);
+			_mm_storeu_si128((void *)(stage + last), _mm_loadu_si128((const void *)(from + last)));
 		}
 	}
-	for (int64_t next = 0; next < run; next += 16) {
-		int64_t at = pull_back(next, 16, run);
-		char *rows = to + at / size * row_stride;
-		transpose_tile(size, stage + at, rows, row_stride);
-		transpose_tile(size, stage + columns / 2 * RUN_BYTES + at, rows + LINE / 2, row_stride);
+}
+
+TCGD_AVX2_INLINE void drain_stage(int size, const char *stage, char *to, int64_t row_stride, int64_t columns,
+				  int64_t run)
+{
+	for (int64_t next_row = 0; next_row < run; next_row += 16) {
+		int64_t top = pull_back(next_row, 16, run);
+		for (int64_t next = 0; next < columns; next += 32 / size) {
+			int64_t column = pull_back(next, 32 / size, columns);
+			char *at = to + top / size * row_stride + column * size;
+			transpose_tile(size, stage + column * RUN_BYTES + top, at, row_stride);
+		}
 	}
 }
 
 TCGD_AVX2_INLINE void transpose_sized(int size, const struct tcgd_transpose *transpose)
 {
+	_Alignas(LINE) char stage[STAGE_COLUMNS * RUN_BYTES];
 	int64_t height = transpose->rows * size;
 	for (int64_t next_row = 0; next_row < height; next_row += RUN_BYTES) {
 		int64_t top = pull_back(next_row, 16, height), run = tcgd_min_count(height - top, RUN_BYTES);
-		for (int64_t next = 0; next < transpose->columns; next += LINE / size) {
-			int64_t column = pull_back(next, LINE / size, transpose->columns);
-			transpose_block(size, transpose, transpose->from + column * transpose->column_stride + top,
-					transpose->to + top / size * transpose->row_stride + column * size, run);
+		for (int64_t next = 0; next < transpose->columns; next += STAGE_COLUMNS) {
+			int64_t left = pull_back(next, 32 / size, transpose->columns);
+			int64_t columns = tcgd_min_count(transpose->columns - left, STAGE_COLUMNS);
+			const char *from = transpose->from + left * transpose->column_stride + top;
+			fill_stage(stage, from, transpose->column_stride, columns, run);
+			drain_stage(size, stage, transpose->to + top / size * transpose->row_stride + left * size,
+				    transpose->row_stride, columns, run);
 		}
 	}
 }
@@ -102,7 +111,7 @@ TCGD_AVX2_INLINE void transpose_sized(int size, const struct tcgd_transpose *tra
 TCGD_AVX2 void tcgd_avx2_transpose(const struct tcgd_transpose *transpose)
 {
 	int size = transpose->element_size;
-	if (size > 8 || transpose->rows * size < 16 || transpose->columns * size < LINE)
+	if (size > 8 || transpose->rows * size < 16 || transpose->columns * size < 32)
 		tcgd_portable_transpose(transpose);
 	else if (size == 1)
 		transpose_sized(1, transpose);

@@ -3,31 +3,19 @@
 #include "kernels/isa.h"
 #include "kernels/reduce.h"
 
-/* The reduction's own layout is the actual tensor. */
-struct standard {
-	struct tcgd_layout reference;
-	const struct tcgd_tolerance *tolerance;
-};
-
-static void scan(const struct tcgd_reduction *reduction, int64_t start, int64_t count, void *result)
+static void init(void *result)
 {
-	const struct standard *standard = reduction->context;
-	const struct tcgd_isa *isa = tcgd_isa_current();
-	struct tcgd_partial_comparison *comparison = result;
-	struct tcgd_packer actual_packer, reference_packer;
-	struct tcgd_strip actual, reference;
-	*comparison = (struct tcgd_partial_comparison){ .first = -1 };
-	tcgd_packer_init(&actual_packer, reduction->layout, start, count);
-	tcgd_packer_init(&reference_packer, &standard->reference, start, count);
-	while (tcgd_packer_next(&actual_packer, &actual) && tcgd_packer_next(&reference_packer, &reference))
-		isa->compare(&actual, &reference, standard->tolerance, comparison);
-	tcgd_packer_deinit(&reference_packer);
-	tcgd_packer_deinit(&actual_packer);
+	*(struct tcgd_partial_comparison *)result = (struct tcgd_partial_comparison){ .first = -1 };
 }
 
-static void merge(const struct tcgd_reduction *reduction, void *into, const void *from)
+static bool add(const void *tolerance, const struct tcgd_strip *strips, void *result)
 {
-	(void)reduction;
+	tcgd_isa_current()->compare(&strips[0], &strips[1], tolerance, result);
+	return true;
+}
+
+static void merge(void *into, const void *from)
+{
 	struct tcgd_partial_comparison *total = into;
 	const struct tcgd_partial_comparison *next = from;
 	if (total->first < 0)
@@ -39,18 +27,18 @@ static void merge(const struct tcgd_reduction *reduction, void *into, const void
 	tcgd_norm_merge(&total->reference, &next->reference);
 }
 
+static const struct tcgd_reducer reducer = { sizeof(struct tcgd_partial_comparison), 512 << 10, init, add, merge };
+
 void tcgd_compare(const struct tcgd_view *actual, const struct tcgd_view *reference,
 		  const struct tcgd_tolerance *tolerance, struct tcgd_comparison *out)
 {
 	tcgd_fpenv fpenv;
 	tcgd_fpenv_enter(&fpenv);
-	struct tcgd_layout layout;
-	struct standard standard;
+	struct tcgd_layout actual_layout, reference_layout;
 	struct tcgd_partial_comparison total;
-	standard.tolerance = tolerance;
-	tcgd_layout_init(&layout, actual, TCGD_TRAVERSE_LOGICAL);
-	tcgd_layout_init(&standard.reference, reference, TCGD_TRAVERSE_LOGICAL);
-	tcgd_reduce(&(struct tcgd_reduction){ &layout, &standard, sizeof(total), scan, merge }, &total);
+	tcgd_layout_init(&actual_layout, actual, TCGD_TRAVERSE_LOGICAL);
+	tcgd_layout_init(&reference_layout, reference, TCGD_TRAVERSE_LOGICAL);
+	tcgd_reduce(&reducer, tolerance, &actual_layout, &reference_layout, &total);
 	*out = (struct tcgd_comparison){
 		.mismatches = total.mismatches,
 		.first = total.first,

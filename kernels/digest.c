@@ -9,34 +9,33 @@
 
 _Static_assert(sizeof(struct tcgd_partial_digest) <= TCGD_REDUCE_MAX_RESULT, "a chunk's result must fit");
 
-static void scan(const struct tcgd_reduction *reduction, int64_t start, int64_t count, void *result)
+static void init(void *result)
 {
-	const unsigned *parts = reduction->context;
-	const struct tcgd_isa *isa = tcgd_isa_current();
-	bool needs_tally = (*parts & TCGD_PART_NONFINITE) && !(*parts & TCGD_PART_STATS) &&
-			   !tcgd_element_is_exact(reduction->layout->dtype);
 	struct tcgd_partial_digest *digest = result;
-	struct tcgd_packer packer;
-	struct tcgd_strip strip;
 	tcgd_partial_init(&digest->partial);
 	memset(digest->sketch, 0, sizeof(digest->sketch));
-	tcgd_packer_init(&packer, reduction->layout, start, count);
-	while (tcgd_packer_next(&packer, &strip)) {
-		isa->digest(&strip, *parts, digest);
-		if (needs_tally)
-			isa->tally(&strip, &digest->partial.tally);
-	}
-	tcgd_packer_deinit(&packer);
 }
 
-static void merge(const struct tcgd_reduction *reduction, void *into, const void *from)
+static bool add(const void *context, const struct tcgd_strip *strip, void *result)
 {
-	(void)reduction;
+	const unsigned *parts = context;
+	const struct tcgd_isa *isa = tcgd_isa_current();
+	struct tcgd_partial_digest *digest = result;
+	isa->digest(strip, *parts, digest);
+	if ((*parts & TCGD_PART_NONFINITE) && !(*parts & TCGD_PART_STATS) && !tcgd_element_is_exact(strip->dtype))
+		isa->tally(strip, &digest->partial.tally);
+	return true;
+}
+
+static void merge(void *into, const void *from)
+{
 	struct tcgd_partial_digest *total = into;
 	const struct tcgd_partial_digest *next = from;
 	tcgd_partial_merge(&total->partial, &next->partial);
 	tcgd_sketch_merge(total->sketch, next->sketch);
 }
+
+static const struct tcgd_reducer reducer = { sizeof(struct tcgd_partial_digest), 512 << 10, init, add, merge };
 
 void tcgd_digest_compute(const struct tcgd_view *view, unsigned parts, struct tcgd_digest *out)
 {
@@ -47,7 +46,7 @@ void tcgd_digest_compute(const struct tcgd_view *view, unsigned parts, struct tc
 	if (parts & ~TCGD_PART_NONFINITE) {
 		struct tcgd_layout layout;
 		tcgd_layout_init(&layout, view, TCGD_TRAVERSE_LOGICAL);
-		tcgd_reduce(&(struct tcgd_reduction){ &layout, &parts, sizeof(digest), scan, merge }, &digest);
+		tcgd_reduce(&reducer, &parts, &layout, NULL, &digest);
 	} else {
 		tcgd_partial_init(&digest.partial);
 		if (parts)

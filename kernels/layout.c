@@ -115,13 +115,14 @@ static void gather_run(const char *from, int64_t stride, int64_t count, int size
 	}
 }
 
-/* Pack `rows` whole steps of the crosswise axis, which are read together so that each cache line is fetched once. */
-static void gather_crosswise(const struct tcgd_layout *layout, int dim, const char *from, int64_t rows, char *out)
+/* Copy `rows` whole steps of the crosswise axis, which are read together so that each cache line is fetched once. */
+static void gather_crosswise(const struct tcgd_layout *layout, int dim, const char *from, int64_t rows, int64_t pitch,
+			     char *out)
 {
 	const struct tcgd_axis *axis = &layout->axes[dim];
 	if (dim < layout->ndim - 1) {
 		for (int64_t i = 0; i < axis->size; i++)
-			gather_crosswise(layout, dim + 1, from + i * axis->stride, rows,
+			gather_crosswise(layout, dim + 1, from + i * axis->stride, rows, pitch,
 					 out + i * axis->span * layout->element_size);
 		return;
 	}
@@ -131,7 +132,7 @@ static void gather_crosswise(const struct tcgd_layout *layout, int dim, const ch
 		.rows = rows,
 		.columns = axis->size,
 		.column_stride = axis->stride,
-		.row_stride = layout->axes[layout->crosswise].span * layout->element_size,
+		.row_stride = pitch,
 		.element_size = layout->element_size,
 	};
 	tcgd_isa_current()->transpose(&transpose);
@@ -154,7 +155,7 @@ static void gather_axis(const struct tcgd_layout *layout, int dim, const char *f
 		if (done == axis->span && dim == layout->crosswise) {
 			steps = count / axis->span;
 			done = steps * axis->span;
-			gather_crosswise(layout, dim + 1, at, steps, out);
+			gather_crosswise(layout, dim + 1, at, steps, axis->span * size, out);
 		} else {
 			gather_axis(layout, dim + 1, at, within, done, out);
 			if (done == axis->span && axis->stride == 0) {
@@ -173,4 +174,14 @@ void tcgd_layout_gather(const struct tcgd_layout *layout, int64_t start, int64_t
 {
 	if (count > 0)
 		gather_axis(layout, 0, layout->data, start, count, out);
+}
+
+void tcgd_layout_gather_steps(const struct tcgd_layout *layout, int64_t first, int64_t steps, int64_t pitch, char *out)
+{
+	const struct tcgd_axis *axis = &layout->axes[layout->crosswise];
+	for (int64_t done = 0, rows, adjacent; done < steps; done += rows) {
+		const char *from = tcgd_layout_locate(layout, (first + done) * axis->span, &adjacent);
+		rows = tcgd_min_count(steps - done, axis->size - (first + done) % axis->size);
+		gather_crosswise(layout, layout->crosswise + 1, from, rows, pitch, out + done * pitch);
+	}
 }

@@ -12,39 +12,37 @@ static bool has_every_kind_of(const struct tcgd_tally *tally, const struct tcgd_
 	return true;
 }
 
-/* The context is NULL, or a tally whose kinds are to be found: then the scan stops once it has met them all. */
-static void scan(const struct tcgd_reduction *reduction, int64_t start, int64_t count, void *result)
+static void init(void *result)
 {
-	const struct tcgd_tally *wanted = reduction->context;
-	const struct tcgd_isa *isa = tcgd_isa_current();
-	struct tcgd_packer packer;
-	struct tcgd_strip strip;
 	tcgd_tally_init(result);
-	tcgd_packer_init(&packer, reduction->layout, start, count);
-	while (!(wanted && has_every_kind_of(result, wanted)) && tcgd_packer_next(&packer, &strip))
-		isa->tally(&strip, result);
-	tcgd_packer_deinit(&packer);
 }
 
-static void merge(const struct tcgd_reduction *reduction, void *into, const void *from)
+/* `wanted` is NULL, or a tally whose kinds are to be found: then the scan stops once it has met them all. */
+static bool add(const void *wanted, const struct tcgd_strip *strip, void *result)
 {
-	(void)reduction;
+	tcgd_isa_current()->tally(strip, result);
+	return !wanted || !has_every_kind_of(result, wanted);
+}
+
+static void merge(void *into, const void *from)
+{
 	tcgd_tally_merge(into, from);
 }
+
+static const struct tcgd_reducer reducer = { sizeof(struct tcgd_tally), 2 << 20, init, add, merge };
 
 /* Replace indices in memory order by indices among the distinct elements in logical order. */
 static void find_first(const struct tcgd_view *view, struct tcgd_tally *tally)
 {
 	struct tcgd_layout layout;
 	struct tcgd_tally found;
-	struct tcgd_reduction search = { &layout, tally, sizeof(found), scan, merge };
 	tcgd_layout_init(&layout, view, TCGD_TRAVERSE_DISTINCT);
 	/* A mask shows at once; anything else is worth the threads. */
 	struct tcgd_layout head = layout;
 	head.numel = tcgd_min_count(layout.numel, TCGD_STRIP_BYTES / layout.element_size);
-	tcgd_reduce(&(struct tcgd_reduction){ &head, tally, sizeof(found), scan, merge }, &found);
+	tcgd_reduce(&reducer, tally, &head, NULL, &found);
 	if (!has_every_kind_of(&found, tally))
-		tcgd_reduce(&search, &found);
+		tcgd_reduce(&reducer, tally, &layout, NULL, &found);
 	for (int kind = 0; kind < TCGD_KIND_FINITE; kind++)
 		tally->first[kind] = found.first[kind];
 }
@@ -71,7 +69,7 @@ void tcgd_nonfinite_scan(const struct tcgd_view *view, struct tcgd_tally *tally)
 	}
 	struct tcgd_layout layout;
 	bool in_order = tcgd_layout_init(&layout, view, TCGD_TRAVERSE_MEMORY);
-	tcgd_reduce(&(struct tcgd_reduction){ &layout, NULL, sizeof(*tally), scan, merge }, tally);
+	tcgd_reduce(&reducer, NULL, &layout, NULL, tally);
 	if (!tally->count[TCGD_KIND_NAN] && !tally->count[TCGD_KIND_POS_INF] && !tally->count[TCGD_KIND_NEG_INF])
 		return;
 	if (!in_order)

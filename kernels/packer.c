@@ -8,9 +8,10 @@
 
 enum {
 	CACHE_LINE = 64,
-	PANEL_RUN_BYTES = 256, /* how much a panel should take from each place that it reads */
+	PANEL_RUN_BYTES = 512, /* how much a panel should take from each place that it reads */
+	CROWDING_PITCH = 1024, /* rows a multiple of this apart would compete for a few sets of the cache */
 	PANEL_MIN_BYTES = 256 << 10,
-	PANEL_MAX_BYTES = 4 << 20,
+	PANEL_MAX_BYTES = 8 << 20,
 };
 
 struct tcgd_strip tcgd_strip_part(const struct tcgd_strip *strip, int64_t skip, int64_t limit)
@@ -27,20 +28,33 @@ struct tcgd_strip tcgd_strip_part(const struct tcgd_strip *strip, int64_t skip, 
  * One strip of a transposed tensor may use one element of each cache line that it touches. A panel holds many whole
  * steps of the crosswise axis, so that the rest of each line is used too.
  */
-static void allocate_panel(struct tcgd_packer *packer)
+int64_t tcgd_packer_panel_numel(const struct tcgd_layout *layout)
+{
+	if (layout->crosswise < 0)
+		return 0;
+	const struct tcgd_axis *axis = &layout->axes[layout->crosswise];
+	int size = layout->element_size;
+	int64_t most = PANEL_MAX_BYTES / size / axis->span, least = PANEL_MIN_BYTES / size / axis->span;
+	int64_t steps = tcgd_min_count(tcgd_min_count(axis->size, PANEL_RUN_BYTES / size), most);
+	steps = steps < least ? least : steps;
+	if (steps != axis->size && steps > CACHE_LINE / size)
+		steps -= steps % (CACHE_LINE / size);
+	return steps < 2 ? 0 : steps * axis->span;
+}
+
+static void allocate_panel(struct tcgd_packer *packer, int64_t numel)
 {
 	const struct tcgd_layout *layout = packer->layout;
 	const struct tcgd_axis *axis = &layout->axes[layout->crosswise];
 	int size = layout->element_size;
-	if (axis->span > PANEL_MAX_BYTES / 2 / size)
-		return;
-	int64_t bytes = axis->span * tcgd_min_count(axis->size * size, PANEL_RUN_BYTES);
-	bytes = bytes < PANEL_MIN_BYTES ? PANEL_MIN_BYTES : tcgd_min_count(bytes, PANEL_MAX_BYTES);
 	int64_t steps_in_range = (packer->end - 1) / axis->span - packer->next / axis->span + 1;
-	int64_t steps = tcgd_min_count(bytes / size / axis->span, steps_in_range);
-	packer->panel_capacity = steps * axis->span;
-	bytes = (packer->panel_capacity * size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
-	packer->panel = aligned_alloc(CACHE_LINE, bytes);
+	struct tcgd_panel *panel = &packer->panel;
+	panel->capacity = tcgd_min_count(numel / axis->span, steps_in_range);
+	panel->pitch = axis->span * size;
+	if (panel->pitch % CROWDING_PITCH == 0)
+		panel->pitch += CACHE_LINE;
+	int64_t bytes = (panel->capacity * panel->pitch + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+	panel->data = aligned_alloc(CACHE_LINE, bytes);
 }
 
 void tcgd_packer_init(struct tcgd_packer *packer, const struct tcgd_layout *layout, int64_t start, int64_t count)
@@ -48,42 +62,43 @@ void tcgd_packer_init(struct tcgd_packer *packer, const struct tcgd_layout *layo
 	packer->layout = layout;
 	packer->next = start;
 	packer->end = start + count;
-	packer->panel = NULL;
-	packer->panel_start = packer->panel_end = packer->panel_capacity = 0;
-	if (layout->crosswise >= 0 && count > TCGD_STRIP_BYTES / layout->element_size)
-		allocate_panel(packer);
+	packer->panel = (struct tcgd_panel){ 0 };
+	int64_t panel_numel = tcgd_packer_panel_numel(layout);
+	if (panel_numel && count > TCGD_STRIP_BYTES / layout->element_size)
+		allocate_panel(packer, panel_numel);
 }
 
-/* Fill the panel from the step that holds element `start` on. */
-static void fill_panel(struct tcgd_packer *packer, int64_t start)
+/* Like tcgd_layout_locate(), in the panel, which moves on if the element is beyond it. */
+static const char *locate_in_panel(struct tcgd_packer *packer, int64_t index, int64_t *adjacent)
 {
 	const struct tcgd_layout *layout = packer->layout;
-	int64_t span = layout->axes[layout->crosswise].span;
-	int64_t last_step_end = (packer->end + span - 1) / span * span;
-	packer->panel_start = start / span * span;
-	packer->panel_end = tcgd_min_count(packer->panel_start + packer->panel_capacity, last_step_end);
-	tcgd_layout_gather(layout, packer->panel_start, packer->panel_end - packer->panel_start, packer->panel);
+	struct tcgd_panel *panel = &packer->panel;
+	int64_t span = layout->axes[layout->crosswise].span, step = index / span;
+	if (step >= panel->end) {
+		panel->first = step;
+		panel->end = tcgd_min_count(step + panel->capacity, (packer->end - 1) / span + 1);
+		tcgd_layout_gather_steps(layout, step, panel->end - step, panel->pitch, panel->data);
+	}
+	bool padded = panel->pitch != span * layout->element_size;
+	*adjacent = (padded ? step + 1 : panel->end) * span - index;
+	return panel->data + (step - panel->first) * panel->pitch + index % span * layout->element_size;
 }
 
 static const char *from_panel(struct tcgd_packer *packer, int64_t start, int64_t count)
 {
 	int size = packer->layout->element_size;
-	if (start >= packer->panel_end)
-		fill_panel(packer, start);
-	const char *at = packer->panel + (start - packer->panel_start) * size;
-	int64_t head = packer->panel_end - start;
-	if (head >= count)
-		return at;
-	/* A panel is longer than a strip, so the next one has all the rest. */
-	memcpy(packer->buffer, at, head * size);
-	fill_panel(packer, start + head);
-	memcpy(packer->buffer + head * size, packer->panel, (count - head) * size);
+	for (int64_t done = 0, adjacent; done < count; done += adjacent) {
+		const char *at = locate_in_panel(packer, start + done, &adjacent);
+		if (adjacent >= count && done == 0)
+			return at;
+		memcpy(packer->buffer + done * size, at, tcgd_min_count(adjacent, count - done) * size);
+	}
 	return packer->buffer;
 }
 
 static const char *pack(struct tcgd_packer *packer, int64_t start, int64_t count)
 {
-	if (packer->panel)
+	if (packer->panel.data)
 		return from_panel(packer, start, count);
 	int64_t adjacent;
 	const char *in_place = tcgd_layout_locate(packer->layout, start, &adjacent);
@@ -107,5 +122,5 @@ bool tcgd_packer_next(struct tcgd_packer *packer, struct tcgd_strip *strip)
 
 void tcgd_packer_deinit(struct tcgd_packer *packer)
 {
-	free(packer->panel);
+	free(packer->panel.data);
 }

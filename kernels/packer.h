@@ -19,15 +19,22 @@ struct tcgd_strip {
 /** The part of a strip that begins `skip` elements in and has at most `limit`. */
 struct tcgd_strip tcgd_strip_part(const struct tcgd_strip *strip, int64_t skip, int64_t limit);
 
+/** A copy of steps [first, end) of a crosswise axis. */
+struct tcgd_panel {
+	char *data; /* NULL if there is no panel */
+	int64_t first, end, capacity;
+	int64_t pitch; /* in bytes */
+};
+
 struct tcgd_packer {
 	const struct tcgd_layout *layout;
 	int64_t next, end;
-	/* For a crosswise layout: a copy of elements [panel_start, panel_end), with room for panel_capacity. */
-	char *panel;
-	int64_t panel_start, panel_end, panel_capacity;
+	struct tcgd_panel panel;
 	_Alignas(64) char buffer[TCGD_STRIP_BYTES];
 };
 
+/** How many elements a packer would copy at once from this layout; 0 if it goes strip by strip. */
+int64_t tcgd_packer_panel_numel(const struct tcgd_layout *layout);
 /** `start` must be the start of a strip. It cannot fail: without memory for a panel, the packer is just slower. */
 void tcgd_packer_init(struct tcgd_packer *packer, const struct tcgd_layout *layout, int64_t start, int64_t count);
 /** Get the next strip, valid until the next call, or return false at the end of the range. */

@@ -4,24 +4,28 @@
 
 #include <stddef.h>
 
-#include "kernels/layout.h"
+#include "kernels/packer.h"
 
 #define TCGD_REDUCE_MAX_RESULT 1024
 
-struct tcgd_reduction {
-	const struct tcgd_layout *layout;
-	const void *context;
+/** What a pass computes. The functions may run in any thread. */
+struct tcgd_reducer {
 	size_t result_size; /* at most TCGD_REDUCE_MAX_RESULT */
-	/* Set `result` from a range of elements, which starts on a strip. It may run in any thread. */
-	void (*scan)(const struct tcgd_reduction *reduction, int64_t start, int64_t count, void *result);
+	/* A thread is woken for each so many bytes, which must take longer to scan than it takes to wake. */
+	int64_t bytes_per_thread;
+	void (*init)(void *result);
+	/* Add the next strip of each layout. It returns false if what comes after them no longer matters. */
+	bool (*add)(const void *context, const struct tcgd_strip *strips, void *result);
 	/* Add the result of the next range. */
-	void (*merge)(const struct tcgd_reduction *reduction, void *into, const void *from);
+	void (*merge)(void *into, const void *from);
 };
 
 /**
- * The chunks depend only on the tensor's size in bytes, and are merged in order. An empty tensor is one empty chunk.
+ * Go over `layout`, and in step with it over `other`, which is NULL or has the same dtype and number of elements.
+ * The chunks depend only on the tensor's size in bytes, and are merged in order.
  * Call it inside tcgd_fpenv_enter(). It keeps errno.
  */
-void tcgd_reduce(const struct tcgd_reduction *reduction, void *result);
+void tcgd_reduce(const struct tcgd_reducer *reducer, const void *context, const struct tcgd_layout *layout,
+		 const struct tcgd_layout *other, void *result);
 
 #endif

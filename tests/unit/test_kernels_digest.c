@@ -115,10 +115,11 @@ static const struct {
 } large[] = {
 	{ "contiguous", TCGD_FLOAT32, 1, { 700001 }, { 1 }, VALUES_NORMAL },
 	{ "large mean", TCGD_FLOAT32, 1, { 600000 }, { 1 }, VALUES_OFFSET },
-	{ "contiguous", TCGD_BFLOAT16, 1, { 1100003 }, { 1 }, VALUES_SHIFTED },
+	{ "contiguous", TCGD_BFLOAT16, 1, { 2100003 }, { 1 }, VALUES_SHIFTED },
 	{ "transposed", TCGD_FLOAT32, 2, { 601, 1031 }, { 1, 601 }, VALUES_FEW_BAD },
 	{ "transposed, with long rows", TCGD_FLOAT64, 2, { 70, 4099 }, { 1, 70 }, VALUES_PATCHES },
-	{ "transposed, with very long rows", TCGD_COMPLEX128, 2, { 2, 140000 }, { 1, 2 }, VALUES_FEW_BAD },
+	{ "transposed, with rows too long for a panel", TCGD_COMPLEX128, 2, { 2, 270000 }, { 1, 2 }, VALUES_FEW_BAD },
+	{ "transposed, with padded panels", TCGD_FLOAT32, 3, { 3, 300, 1280 }, { 384000, 1, 300 }, VALUES_FEW_BAD },
 	{ "channels_last", TCGD_FLOAT16, 4, { 5, 70, 57, 55 }, { 219450, 1, 3850, 70 }, VALUES_MASKED },
 	{ "heads", TCGD_FLOAT32, 4, { 4, 12, 200, 64 }, { 153600, 64, 768, 1 }, VALUES_FEW_BAD },
 	{ "overlapping windows", TCGD_FLOAT64, 2, { 3000, 100 }, { 3, 1 }, VALUES_FEW_BAD },

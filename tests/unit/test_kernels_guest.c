@@ -24,7 +24,7 @@ enum {
 static struct tensor large_tensor(int dtype, enum values values)
 {
 	struct rng rng = { 1 };
-	const int64_t sizes[] = { 256, 8192 / (int64_t)tcgd_dtype_size(dtype) }, strides[] = { 1, 256 };
+	const int64_t sizes[] = { 256, 4096 / (int64_t)tcgd_dtype_size(dtype) }, strides[] = { 1, 256 };
 	struct tensor tensor = tensor_make(dtype, 2, sizes, strides);
 	tensor_fill(&rng, &tensor, values);
 	return tensor;
