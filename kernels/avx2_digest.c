@@ -65,9 +65,8 @@ TCGD_AVX2_INLINE void add_float32(struct float32_statistics *s, __m256 x, __m256
 	s->sum = _mm256_add_pd(s->sum, _mm256_add_pd(low, high));
 	s->squares[0] = _mm256_fmadd_pd(low, low, s->squares[0]);
 	s->squares[1] = _mm256_fmadd_pd(high, high, s->squares[1]);
-	__asm__(""
-		: "+x"(s->min), "+x"(s->max), "+x"(s->zeros), "+x"(s->sum), "+x"(s->squares[0]),
-		  "+x"(s->squares[1])); /* as TCGD_AVX2_PIN() */
+	TCGD_AVX2_PIN(s->zeros);
+	TCGD_AVX2_PIN(s->sum);
 }
 
 /* Without a sketcher, a sweep takes only the statistics. */
@@ -108,10 +107,9 @@ TCGD_AVX2_INLINE struct sweep sweep_float32(const struct tcgd_strip *rows, struc
 
 /* The extremes of 16-bit floats are taken on their bits: sixteen at a time, where floats would give eight. */
 struct half_statistics {
-	__m256i lowest;         /* unsigned: the least positive value, or with none, the negative one nearest zero */
+	__m256i nearest;        /* twice the bits of the least magnitude */
 	__m256i highest;        /* unsigned: the most negative value, or with none, the greatest */
-	__m256i highest_signed; /* the greatest positive value, if there is one */
-	__m256i zeros;
+	__m256i highest_signed; /* the greatest positive value, or with none, the most negative */
 	__m256 sum, squares[2]; /* of the last few blocks */
 };
 
@@ -129,16 +127,16 @@ TCGD_AVX2_INLINE void decode_halves(int dtype, __m256i x, const char *at, __m256
 
 TCGD_AVX2_INLINE void add_halves(struct half_statistics *s, __m256i x, const __m256 floats[2])
 {
-	s->lowest = _mm256_min_epu16(s->lowest, x);
+	s->nearest = _mm256_min_epu16(s->nearest, _mm256_add_epi16(x, x));
 	s->highest = _mm256_max_epu16(s->highest, x);
 	s->highest_signed = _mm256_max_epi16(s->highest_signed, x);
-	s->zeros = _mm256_sub_epi16(s->zeros, _mm256_cmpeq_epi16(_mm256_add_epi16(x, x), _mm256_setzero_si256()));
 	s->sum = _mm256_add_ps(s->sum, _mm256_add_ps(floats[0], floats[1]));
 	s->squares[0] = _mm256_fmadd_ps(floats[0], floats[0], s->squares[0]);
 	s->squares[1] = _mm256_fmadd_ps(floats[1], floats[1], s->squares[1]);
-	__asm__(""
-		: "+x"(s->lowest), "+x"(s->highest), "+x"(s->highest_signed), "+x"(s->zeros), "+x"(s->sum),
-		  "+x"(s->squares[0]), "+x"(s->squares[1])); /* as TCGD_AVX2_PIN() */
+	TCGD_AVX2_PIN(s->nearest);
+	TCGD_AVX2_PIN(s->highest);
+	TCGD_AVX2_PIN(s->highest_signed);
+	TCGD_AVX2_PIN(s->sum);
 }
 
 /* Take the block that holds row `index` and the next. */
@@ -173,6 +171,21 @@ TCGD_AVX2_INLINE unsigned least_flipped(__m256i x, uint16_t flip)
 	return (uint16_t)_mm_cvtsi128_si32(_mm_minpos_epu16(halves)) ^ flip;
 }
 
+/* Many tensors have no zeros, so this is left out of the sweep. */
+static TCGD_AVX2 int64_t count_half_zeros(const struct tcgd_strip *rows)
+{
+	__m256i zeros[2] = { 0 };
+	for (const char *block = rows->data, *end = block + rows->count * 2; block < end; block += BLOCK) {
+		TCGD_UNROLLED
+		for (int i = 0; i < BLOCK / 32; i++) {
+			__m256i x = tcgd_avx2_load(block + i * 32);
+			__m256i zero = _mm256_cmpeq_epi16(_mm256_add_epi16(x, x), _mm256_setzero_si256());
+			zeros[i % 2] = _mm256_sub_epi16(zeros[i % 2], zero);
+		}
+	}
+	return sum_counts(_mm256_madd_epi16(_mm256_add_epi16(zeros[0], zeros[1]), _mm256_set1_epi16(1)));
+}
+
 TCGD_AVX2_INLINE __m256d add_floats(__m256d total, __m256 x)
 {
 	return _mm256_add_pd(total, _mm256_add_pd(tcgd_avx2_low_doubles(x), tcgd_avx2_high_doubles(x)));
@@ -182,7 +195,7 @@ TCGD_AVX2_INLINE struct sweep sweep_halves(int dtype, const struct tcgd_strip *r
 					   struct tcgd_avx2_sketcher *sketcher)
 {
 	struct tcgd_avx2_fingerprint fingerprint = tcgd_avx2_fingerprint_begin(rows);
-	struct half_statistics s = { .lowest = _mm256_set1_epi16(-1), .highest_signed = _mm256_set1_epi16(INT16_MIN) };
+	struct half_statistics s = { .nearest = _mm256_set1_epi16(-1), .highest_signed = _mm256_set1_epi16(INT16_MIN) };
 	__m256d sum = _mm256_setzero_pd(), squares = sum;
 	const char *at = rows->data;
 	for (int64_t index = 0, end = rows->count / TCGD_SKETCH_SIZE; index < end;) {
@@ -193,12 +206,13 @@ TCGD_AVX2_INLINE struct sweep sweep_halves(int dtype, const struct tcgd_strip *r
 		sum = add_floats(sum, s.sum);
 		squares = add_floats(squares, _mm256_add_ps(s.squares[0], s.squares[1]));
 	}
-	unsigned lowest = least_flipped(s.lowest, 0), highest = least_flipped(s.highest, 0xffff);
+	unsigned nearest = least_flipped(s.nearest, 0) / 2, highest = least_flipped(s.highest, 0xffff);
+	unsigned highest_signed = least_flipped(s.highest_signed, 0x7fff);
 	return (struct sweep){
 		.fingerprint = tcgd_avx2_sum_words(fingerprint.terms),
-		.zeros = sum_counts(_mm256_madd_epi16(s.zeros, _mm256_set1_epi16(1))),
-		.min = tcgd_decode_float(dtype, highest & 0x8000 ? highest : lowest),
-		.max = tcgd_decode_float(dtype, lowest & 0x8000 ? lowest : least_flipped(s.highest_signed, 0x7fff)),
+		.zeros = nearest == 0 ? count_half_zeros(rows) : 0,
+		.min = tcgd_decode_float(dtype, highest & 0x8000 ? highest : nearest),
+		.max = tcgd_decode_float(dtype, highest_signed & 0x8000 ? 0x8000 | nearest : highest_signed),
 		.sum = tcgd_avx2_sum(sum),
 		.squares = tcgd_avx2_sum(squares),
 	};

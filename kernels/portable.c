@@ -175,7 +175,7 @@ static bool compare_values(int dtype, const struct tcgd_element *actual, const s
 	tcgd_norm_add(&comparison->reference, reference->value);
 	if (error == 0 || tcgd_element_is_exact(dtype))
 		return error == 0;
-	double relative = tolerance->rtol * tcgd_fabs(reference->value);
+	volatile double relative = tolerance->rtol * tcgd_fabs(reference->value); /* so never fused with the sum */
 	return error <= tolerance->atol + relative;
 }
 
