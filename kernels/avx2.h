@@ -45,14 +45,14 @@ TCGD_AVX2_INLINE void tcgd_avx2_read_ahead(const char *at)
 	tcgd_avx2_prefetch(at, 4096);
 }
 
-/** One bit for each byte, set where the elements of `size` bytes (up to 8) have equal bits. */
-TCGD_AVX2_INLINE uint32_t tcgd_avx2_equal_bytes(int size, __m256i a, __m256i b)
+/** All ones in the elements of `size` bytes (up to 8) that have equal bits. */
+TCGD_AVX2_INLINE __m256i tcgd_avx2_equal(int size, __m256i a, __m256i b)
 {
 	if (size == 1)
-		return _mm256_movemask_epi8(_mm256_cmpeq_epi8(a, b));
+		return _mm256_cmpeq_epi8(a, b);
 	if (size == 2)
-		return _mm256_movemask_epi8(_mm256_cmpeq_epi16(a, b));
-	return _mm256_movemask_epi8(size == 4 ? _mm256_cmpeq_epi32(a, b) : _mm256_cmpeq_epi64(a, b));
+		return _mm256_cmpeq_epi16(a, b);
+	return size == 4 ? _mm256_cmpeq_epi32(a, b) : _mm256_cmpeq_epi64(a, b);
 }
 
 TCGD_AVX2_INLINE __m256d tcgd_avx2_abs(__m256d x)

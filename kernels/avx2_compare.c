@@ -102,7 +102,7 @@ TCGD_AVX2_INLINE struct mismatches compare_bits_of(int size, const struct tcgd_s
 	struct mismatches mismatches = { .first = -1 };
 	for (int64_t i = 0; i < actual->count; i += 32 / size) {
 		__m256i a = tcgd_avx2_load(actual->data + i * size), b = tcgd_avx2_load(reference + i * size);
-		note(&mismatches, i, ~tcgd_avx2_equal_bytes(size, a, b), size);
+		note(&mismatches, i, ~_mm256_movemask_epi8(tcgd_avx2_equal(size, a, b)), size);
 	}
 	return mismatches;
 }
