@@ -1,5 +1,6 @@
 #include "runtime/base/text.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -43,6 +44,16 @@ char *tcgd_text_clean(const char *text, bool controls)
 	}
 	*out = '\0';
 	return clean;
+}
+
+char *tcgd_text_format(const char *format, ...)
+{
+	char *text;
+	va_list arguments;
+	va_start(arguments, format);
+	int length = vasprintf(&text, format, arguments);
+	va_end(arguments);
+	return length < 0 ? NULL : text;
 }
 
 bool tcgd_text_copy(char *out, size_t size, const char *text)

@@ -10,6 +10,9 @@
  */
 char *tcgd_text_clean(const char *text, bool controls);
 
+/** @return NULL if out of memory. The caller frees it. */
+TCGD_PRINTF(1) char *tcgd_text_format(const char *format, ...);
+
 /** Copy as much as fits, always with a NUL. @return Whether all of it did. */
 bool tcgd_text_copy(char *out, size_t size, const char *text);
 

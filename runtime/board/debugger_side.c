@@ -86,7 +86,7 @@ struct tcgd_error *tcgd_board_next_entry(const struct tcgd_board *board, uint64_
 
 static bool is_sound(const struct tcgd_sample *sample)
 {
-	return sample->phase < TCGD_PHASE_COUNT && sample->dtype < TCGD_DTYPE_COUNT && sample->ndim <= TCGD_MAX_DIMS;
+	return sample->phase < TCGD_PHASE_COUNT && sample->dtype < TCGD_DTYPE_COUNT && sample->ndim <= TCGD_SAMPLE_DIMS;
 }
 
 void tcgd_board_read_probe(const struct tcgd_probe_entry *entry, struct tcgd_counters *counters,

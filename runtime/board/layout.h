@@ -11,6 +11,7 @@
 #include <stdatomic.h>
 
 #include "kernels/rule.h"
+#include "kernels/sample.h"
 #include "runtime/base/names.h"
 
 #define TCGD_BOARD_MAGIC "tcgdbrd"
@@ -19,7 +20,6 @@
 
 #define TCGD_MAX_RULES 64
 #define TCGD_RING_SIZE 8192
-#define TCGD_SAMPLE_DIMS 6
 #define TCGD_PART_NAME_SIZE 48
 #define TCGD_MESSAGE_SIZE 1024
 #define TCGD_DEFAULT_EVIDENCE (64 << 20)
@@ -81,18 +81,6 @@ enum tcgd_sample_flag {
 	TCGD_SAMPLE_MATCHED = 4,  /* it was compared with the reference, and agreed */
 	TCGD_SAMPLE_DIVERGED = 8, /* it was compared, and did not */
 	TCGD_SAMPLE_EXACT = 16    /* it agreed in every bit */
-};
-
-/** One observation, without its sketch. Of a longer shape it keeps the first TCGD_SAMPLE_DIMS sizes. */
-struct tcgd_sample {
-	uint64_t sequence; /* from 1, in the order of observation; 0 for none */
-	int64_t step;
-	int64_t replay; /* 0 outside a graph */
-	uint32_t probe;
-	int32_t call;
-	uint16_t phase, dtype, ndim, flags;
-	int64_t shape[TCGD_SAMPLE_DIMS];
-	struct tcgd_summary summary;
 };
 
 /** Why a tensor was not scanned, or not compared. */

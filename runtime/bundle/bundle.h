@@ -3,6 +3,7 @@
 #define TCGD_BUNDLE_BUNDLE_H
 
 #include "kernels/kernels.h"
+#include "kernels/sample.h"
 #include "runtime/base/error.h"
 #include "runtime/base/json.h"
 #include "runtime/base/names.h"
@@ -33,6 +34,7 @@ struct tcgd_observation {
 
 /** A contiguous view of `data` with the observation's dtype and shape. */
 struct tcgd_view tcgd_observation_view(const struct tcgd_observation *observation, const void *data);
+struct tcgd_sample tcgd_observation_sample(const struct tcgd_observation *observation, uint32_t probe);
 /** The number of elements of a shape, or -1 if a size is negative or the bytes would overflow. */
 int64_t tcgd_shape_numel(const int64_t *shape, int ndim);
 

@@ -35,6 +35,25 @@ struct tcgd_view tcgd_observation_view(const struct tcgd_observation *observatio
 	return view;
 }
 
+struct tcgd_sample tcgd_observation_sample(const struct tcgd_observation *observation, uint32_t probe)
+{
+	struct tcgd_sample sample = { .sequence = observation->sequence,
+				      .step = observation->step,
+				      .replay = observation->replay,
+				      .probe = probe,
+				      .call = observation->call,
+				      .phase = observation->phase,
+				      .dtype = observation->dtype,
+				      .summary = observation->digest.summary };
+	for (int i = 0; i < observation->ndim; i++) {
+		if (i < TCGD_SAMPLE_DIMS)
+			sample.shape[sample.ndim++] = observation->shape[i];
+		else
+			sample.shape[TCGD_SAMPLE_DIMS - 1] *= observation->shape[i];
+	}
+	return sample;
+}
+
 /** One exponent for the whole sketch lets float32 hold that of any float64 tensor. */
 static int sketch_exponent(const double *sketch)
 {

@@ -31,13 +31,15 @@ void tcgd_evidence_add(struct hit *hit, const char *name, enum tcgd_evidence_kin
 		tcgd_view_gather(view, start, count, grown + offset);
 		hit->evidence_size = offset + (size_t)count * item;
 	}
-	json_array_append_new(json_object_get(hit->stop, "tensors"),
-			      json_pack("{so ss ss so so so sb sI sI sI}", "name", tcgd_json_text(name), "kind",
-					kind_names[kind], "dtype", tcgd_dtype_name(view->dtype), "shape",
-					tcgd_shape_json(view->sizes, view->ndim), "strides",
-					tcgd_shape_json(view->strides, view->ndim), "stats",
-					tcgd_summary_json(summary, view->dtype), "partial", count < numel, "start",
-					(json_int_t)start, "count", (json_int_t)count, "offset", (json_int_t)offset));
+	json_t *json =
+		json_pack("{so ss ss so so so sb sI sI sI sI}", "name", tcgd_json_text(name), "kind", kind_names[kind],
+			  "dtype", tcgd_dtype_name(view->dtype), "shape", tcgd_shape_json(view->sizes, view->ndim),
+			  "strides", tcgd_shape_json(view->strides, view->ndim), "stats",
+			  tcgd_summary_json(summary, view->dtype), "partial", count < numel, "start", (json_int_t)start,
+			  "count", (json_int_t)count, "offset", (json_int_t)offset, "focus", (json_int_t)focus);
+	if (kind == TCGD_EVIDENCE_INPUT && hit->role == TCGD_ROLE_OUT && view->data == hit->data)
+		json_object_set_new(json, "overwritten", json_true());
+	json_array_append_new(json_object_get(hit->stop, "tensors"), json);
 }
 
 json_t *tcgd_evidence_rows(const struct tcgd_view *view, enum tcgd_leniency leniency)

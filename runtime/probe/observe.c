@@ -19,22 +19,6 @@ static void scan(const struct tcgd_view *view, unsigned parts, bool same, struct
 	*digest = last_scan.digest;
 }
 
-static struct tcgd_sample sample_of(const struct sighting *sighting)
-{
-	const struct tcgd_observation *observation = &sighting->observation;
-	struct tcgd_sample sample = { .sequence = observation->sequence,
-				      .step = observation->step,
-				      .probe = sighting->probe->id,
-				      .call = observation->call,
-				      .phase = observation->phase,
-				      .dtype = observation->dtype,
-				      .ndim = observation->ndim,
-				      .summary = observation->digest.summary };
-	for (int i = 0; i < observation->ndim && i < TCGD_SAMPLE_DIMS; i++)
-		sample.shape[i] = observation->shape[i];
-	return sample;
-}
-
 enum tcgd_leniency tcgd_leniency_of(const struct runtime *runtime, const struct sighting *sighting, int rule)
 {
 	const struct probe *probe = sighting->probe;
@@ -184,7 +168,7 @@ static bool examine(struct runtime *runtime, struct sighting *sighting)
 		tcgd_recording_add(runtime, probe, observation, view);
 
 	uint16_t flags = routine && plan->compared ? compare(runtime, sighting) : 0;
-	struct tcgd_sample sample = sample_of(sighting);
+	struct tcgd_sample sample = tcgd_observation_sample(observation, probe->id);
 	sample.flags = flags;
 	judge(runtime, sighting, routine ? plan->rules : plan->named, &sample);
 	sighting->pause = due_pause(runtime);

@@ -1,0 +1,81 @@
+ACLOCAL_AMFLAGS = -I m4
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) $(JANSSON_CFLAGS) $(XXHASH_CFLAGS) $(SMARTCOLS_CFLAGS) $(CHECK_CFLAGS)
+AM_CFLAGS = -std=gnu11 -Wall -Wextra -pthread
+
+noinst_LTLIBRARIES = libcore.la libprobe.la librepl.la
+
+# What both the probed process and the debugger use.
+libcore_la_LIBADD = $(JANSSON_LIBS) $(XXHASH_LIBS) -lm
+libcore_la_SOURCES = \
+	kernels/avx2.c kernels/avx2.h kernels/avx2_compare.c kernels/avx2_digest.c kernels/avx2_element.h \
+	kernels/avx2_fingerprint.h kernels/avx2_sketch.c kernels/avx2_sketch.h kernels/avx2_tally.c \
+	kernels/avx2_transpose.c kernels/avx2_values.c kernels/compare.c kernels/cond.h kernels/digest.c \
+	kernels/digest.h kernels/dtype.c kernels/element.h kernels/fingerprint.h kernels/fpenv.c kernels/fpenv.h \
+	kernels/isa.c kernels/isa.h kernels/kernels.h kernels/layout.c kernels/layout.h kernels/nonfinite.c \
+	kernels/nonfinite.h kernels/numeric.h kernels/packer.c kernels/packer.h kernels/partial.h kernels/portable.c \
+	kernels/reduce.c kernels/reduce.h kernels/rule.h kernels/sample.h kernels/sketch.h kernels/slice.h \
+	kernels/splitmix.h kernels/types.h kernels/view.c kernels/view.h kernels/workers.c kernels/workers.h \
+	runtime/base/base.c runtime/base/base.h runtime/base/error.c runtime/base/error.h runtime/base/hash.h \
+	runtime/base/io.c runtime/base/io.h runtime/base/json.c runtime/base/json.h runtime/base/names.c \
+	runtime/base/names.h runtime/base/text.c runtime/base/text.h runtime/board/board.c runtime/board/board.h \
+	runtime/board/debugger_side.c runtime/board/layout.h runtime/board/link.c runtime/board/link.h \
+	runtime/board/runtime_side.c runtime/bundle/blob.c runtime/bundle/bundle.h runtime/bundle/encoding.c \
+	runtime/bundle/folder.c runtime/bundle/format.h runtime/bundle/reader.c runtime/bundle/values.c \
+	runtime/bundle/writer.c
+
+# The probed process's side.
+libprobe_la_SOURCES = \
+	runtime/probe/clock.c runtime/probe/config.c runtime/probe/culprit.c runtime/probe/divergence.c \
+	runtime/probe/divergence.h runtime/probe/evidence.c runtime/probe/hit.c runtime/probe/hit.h \
+	runtime/probe/hooks.h runtime/probe/observe.c runtime/probe/recording.c runtime/probe/reference.c \
+	runtime/probe/reference.h runtime/probe/runtime.c runtime/probe/runtime.h runtime/probe/scaler.c \
+	runtime/probe/steps.c runtime/probe/steps.h runtime/probe/stop.c runtime/probe/stream.c \
+	runtime/probe/stream.h runtime/probe/tables.c
+
+lib_LTLIBRARIES = libtcgd.la
+libtcgd_la_SOURCES =
+libtcgd_la_LIBADD = libprobe.la libcore.la
+libtcgd_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/runtime/probe/libtcgd.map -Wl,-z,nodelete
+EXTRA_libtcgd_la_DEPENDENCIES = runtime/probe/libtcgd.map
+
+privatedir = $(libdir)/tcgd
+bootdir = $(privatedir)/boot
+hooksdir = $(privatedir)/tcgd
+dist_boot_DATA = runtime/python/boot/sitecustomize.py
+dist_hooks_DATA = \
+	runtime/python/tcgd/__init__.py runtime/python/tcgd/_calls.py runtime/python/tcgd/_gradients.py \
+	runtime/python/tcgd/_graph.py runtime/python/tcgd/_guest.py runtime/python/tcgd/_install.py \
+	runtime/python/tcgd/_modules.py runtime/python/tcgd/_native.py runtime/python/tcgd/_optimizers.py \
+	runtime/python/tcgd/_parameters.py runtime/python/tcgd/_process.py runtime/python/tcgd/_scalers.py \
+	runtime/python/tcgd/_sites.py runtime/python/tcgd/_stops.py runtime/python/tcgd/_tensors.py
+
+# The debugger's side.
+librepl_la_LIBADD = libcore.la $(SMARTCOLS_LIBS)
+librepl_la_SOURCES = \
+	repl/target/dump.c repl/target/job.c repl/target/job.h repl/target/live.c repl/target/run.c \
+	repl/target/run.h repl/target/snapshot.c repl/target/snapshot.h repl/target/stop.c repl/target/stop.h \
+	repl/target/stored.c repl/target/system.c repl/target/system.h repl/analysis/tensor/coverage.c \
+	repl/analysis/tensor/values.c repl/analysis/tensor/values.h repl/analysis/tensor/verdict.c \
+	repl/analysis/tensor/verdict.h repl/report/blame.c repl/report/format.c repl/report/format.h \
+	repl/report/output.c repl/report/output.h repl/report/report.h repl/report/stack.c repl/report/stop.c \
+	repl/report/table.c repl/report/table.h repl/report/values.c repl/report/verdict.c repl/commands/arguments.c \
+	repl/commands/bundles.c repl/commands/command.h repl/commands/cond.c repl/commands/control.c \
+	repl/commands/events.c repl/commands/execute.c repl/commands/handlers.h repl/commands/help.c \
+	repl/commands/info.c repl/commands/look.c repl/commands/parse.c repl/commands/rules.c \
+	repl/commands/session.c repl/commands/session.h repl/commands/settings.c repl/commands/table.c repl/driver.c \
+	repl/driver.h repl/report_file.c repl/usage.c repl/fronts.h
+
+bin_PROGRAMS = tcgd
+tcgd_LDADD = librepl.la
+tcgd_SOURCES = repl/tcgd.c repl/script.c repl/shell.c \
+	repl/gdb/gdb.h repl/gdb/context.c repl/gdb/front.c repl/gdb/keeper.c repl/gdb/plugin.c
+
+dist_private_DATA = gdbplugin/plugin.gdb
+
+install-data-hook: install-binPROGRAMS
+	'$(DESTDIR)$(bindir)/tcgd' gdb --internal-generate "$$(realpath -m '$(bindir)')/tcgd" >'$(DESTDIR)$(privatedir)/tcgd.gdb'
+
+uninstall-hook:
+	rm -rf '$(DESTDIR)$(privatedir)/tcgd.gdb' '$(DESTDIR)$(bootdir)/__pycache__' '$(DESTDIR)$(hooksdir)/__pycache__'
+
+EXTRA_DIST = runtime/probe/libtcgd.map

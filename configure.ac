@@ -1,0 +1,32 @@
+AC_INIT([tcgd], [0.1.0])
+AC_CONFIG_SRCDIR([repl/tcgd.c])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-pax -Wall])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+LT_INIT([disable-static])
+PKG_PROG_PKG_CONFIG
+
+dnl TCGD_REQUIRE(VARIABLE, MODULE, DEBIAN-PACKAGE)
+AC_DEFUN([TCGD_REQUIRE],
+	[PKG_CHECK_MODULES([$1], [$2], [], [AC_MSG_ERROR([$2 is missing; on Debian, install $3])])])
+TCGD_REQUIRE([JANSSON], [jansson >= 2.13], [libjansson-dev])
+TCGD_REQUIRE([XXHASH], [libxxhash >= 0.8], [libxxhash-dev])
+TCGD_REQUIRE([SMARTCOLS], [smartcols], [libsmartcols-dev])
+AC_CHECK_HEADER([uthash.h], [], [AC_MSG_ERROR([uthash is missing; on Debian, install uthash-dev])])
+PKG_CHECK_MODULES([CHECK], [check], [have_check=yes], [have_check=no])
+AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
+
+dnl The programs find their private files relative to themselves, so an installation can be moved.
+private_folder=$(
+	test "$prefix" != NONE || prefix=$ac_default_prefix
+	test "$exec_prefix" != NONE || exec_prefix=$prefix
+	eval "eval \"realpath -m -s --relative-to=\\\"$bindir\\\" \\\"$libdir/tcgd\\\"\""
+)
+AC_DEFINE_UNQUOTED([PRIVATE_FOLDER_FROM_BIN], ["$private_folder"], [The private folder, from the programs' one.])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

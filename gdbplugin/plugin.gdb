@@ -1,0 +1,87 @@
+# The tcgd plugin for gdb and cuda-gdb. It needs no Python in the debugger.
+#
+# tcgd fills in its own path here and appends one definition for each command of its table. A command's words travel
+# as variables of the program's environment, which `show environment` prints into a pipe: no shell ever reads them.
+# The exit status of the program at the other end says what to do next (enum action in repl/gdb/gdb.h).
+
+# Loading the plugin twice would otherwise ask before each definition.
+set $_tcgd_confirm = $_gdb_setting("confirm")
+set confirm off
+set $_tcgd_count = 0
+
+define _tcgd_loaded
+  if $_tcgd_confirm
+    set confirm on
+  end
+end
+
+define _tcgd_context
+  echo @tcgd inferiors\n
+  info inferiors
+  echo @tcgd program\n
+  info program
+  echo @tcgd wrapper\n
+  show exec-wrapper
+  if !$_isvoid($_tcgd_breakpoint)
+    echo @tcgd breakpoint\n
+    info breakpoints $_tcgd_breakpoint
+  end
+  if !$_isvoid($_exitcode)
+    printf "@tcgd exit\n%d\n", $_exitcode
+  end
+  if !$_isvoid($_exitsignal)
+    printf "@tcgd signal\n%d\n", $_exitsignal
+  end
+  echo @tcgd arguments\n
+  while $_tcgd_count > 0
+    set $_tcgd_count = $_tcgd_count - 1
+    eval "show environment TCGD_ARG_%d", $_tcgd_words - $_tcgd_count - 1
+    eval "unset environment TCGD_ARG_%d", $_tcgd_words - $_tcgd_count - 1
+  end
+end
+
+# The bare `echo` flushes gdb's output, which tcgd's would otherwise overtake.
+define _tcgd_call
+  echo
+  pipe _tcgd_context | exec @TCGD@ gdb --internal-command
+  set $_tcgd_action = $_isvoid($_shell_exitcode) ? 0 : $_shell_exitcode
+end
+
+define _tcgd_report
+  echo
+  pipe _tcgd_context | exec @TCGD@ gdb --internal-breakpoint
+end
+
+define _tcgd_arm
+  set exec-wrapper @TCGD@ gdb --internal-exec
+  if !$_isvoid($_tcgd_breakpoint)
+    pipe delete $_tcgd_breakpoint | cat >/dev/null
+  end
+  pipe with breakpoint pending on -- break -qualified tcgd_stop_hook | cat >/dev/null
+  set $_tcgd_breakpoint = $bpnum
+  commands $_tcgd_breakpoint
+    silent
+    with language c -- _tcgd_report
+  end
+end
+
+define _tcgd_send
+  set $_tcgd_words = $_tcgd_count
+  _tcgd_call
+  while $_tcgd_action >= 10 && $_tcgd_action < 20
+    if $_tcgd_action == 10
+      _tcgd_arm
+    end
+    if $_tcgd_action == 12
+      continue
+    end
+    if $_tcgd_action == 13
+      run
+    end
+    _tcgd_call
+  end
+  if $_tcgd_action >= 20 && $_tcgd_action <= 24
+    with confirm off -- quit $_tcgd_action - 20
+  end
+end
+

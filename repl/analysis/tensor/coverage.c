@@ -1,0 +1,124 @@
+/* What was probed, and what was not. */
+#include "repl/analysis/tensor/verdict.h"
+#include "runtime/base/text.h"
+
+static void add_entry(json_t *entries, const char *reason, const char *detail, uint64_t count, json_t *names)
+{
+	json_t *list = json_array(), *value;
+	const char *name;
+	json_object_foreach(names, name, value)
+		json_array_append_new(list, json_string(name));
+	if (count)
+		json_array_append_new(entries, json_pack("{ss ss sI sO}", "reason", reason, "detail", detail, "count",
+							 (json_int_t)count, "names", list));
+	json_decref(list);
+}
+
+static void add_name(json_t *set, const char *name)
+{
+	TCGD_AUTO_FREE char *clean = tcgd_text_clean(name, false);
+	if (clean)
+		json_object_set_new(set, clean, json_null());
+}
+
+static void add_gaps(json_t *entries, const struct run *run)
+{
+	for (int gap = 0; gap < TCGD_GAP_COUNT; gap++) {
+		json_auto_t *names = json_object();
+		uint64_t count = 0;
+		for (size_t i = 0; i < run->target_count; i++) {
+			const struct snapshot *snapshot = &run->targets[i]->snapshot;
+			count += snapshot->gaps[gap];
+			for (size_t j = 0; snapshot->gaps[gap] && j < snapshot->probe_count; j++)
+				if (snapshot->probes[j].counters.gaps >> gap & 1)
+					add_name(names, snapshot->probes[j].name);
+		}
+		add_entry(entries, gap_kinds[gap].code, gap_kinds[gap].detail, count, names);
+	}
+}
+
+static bool is_compiled(const struct snapshot *snapshot, int site)
+{
+	/* A parent comes before its children, so this ends even on damaged numbers. */
+	for (int below = (int)snapshot->site_count; site >= 0 && site < below;
+	     site = snapshot->sites[below = site].parent)
+		if (snapshot->sites[site].flags & TCGD_SITE_COMPILED)
+			return true;
+	return false;
+}
+
+/** Modules that no process has called. */
+static void add_uncalled(json_t *entries, const struct run *run)
+{
+	json_auto_t *plain = json_object(), *compiled = json_object(), *called = json_object();
+	for (size_t i = 0; i < run->target_count; i++) {
+		const struct snapshot *snapshot = &run->targets[i]->snapshot;
+		for (size_t j = 0; j < snapshot->site_count; j++) {
+			const struct site_state *site = &snapshot->sites[j];
+			if (!(site->flags & TCGD_SITE_CONTAINER))
+				add_name(site->calls                     ? called
+					 : is_compiled(snapshot, (int)j) ? compiled
+									 : plain,
+					 site->path);
+		}
+	}
+	const char *name;
+	json_t *value;
+	json_object_foreach(called, name, value) {
+		json_object_del(plain, name);
+		json_object_del(compiled, name);
+	}
+	add_entry(entries, "compiled", "modules inside compiled code", json_object_size(compiled), compiled);
+	add_entry(entries, "never-called",
+		  "modules that were never called: unused, not reached, or fused into their parent",
+		  json_object_size(plain), plain);
+}
+
+json_t *coverage_report(const struct run *run)
+{
+	json_auto_t *probed = json_object();
+	json_int_t steps = 0, observations = 0;
+	for (size_t i = 0; i < run->target_count; i++) {
+		const struct snapshot *snapshot = &run->targets[i]->snapshot;
+		steps = snapshot->steps > steps ? snapshot->steps : steps;
+		observations += (json_int_t)(snapshot->observations & INT64_MAX >> 16);
+		for (size_t j = 0; j < snapshot->probe_count; j++) {
+			const struct probe_state *probe = &snapshot->probes[j];
+			if (probe->counters.observations)
+				add_name(probed, probe->name);
+		}
+	}
+	json_t *entries = json_array();
+	add_gaps(entries, run);
+	add_uncalled(entries, run);
+	return json_pack("{sI sI sI so}", "steps", steps, "probes", (json_int_t)json_object_size(probed),
+			 "observations", observations, "not_covered", entries);
+}
+
+json_t *coverage_unmatched(const struct run *run, const char *pattern)
+{
+	struct tcgd_near near = { .word = pattern };
+	for (size_t i = 0; i < run->target_count; i++) {
+		const struct snapshot *snapshot = &run->targets[i]->snapshot;
+		for (size_t j = 0; j < snapshot->probe_count; j++) {
+			if (tcgd_pattern_matches(pattern, snapshot->probes[j].name))
+				return NULL;
+			tcgd_near_offer(&near, snapshot->probes[j].name);
+		}
+	}
+	return tcgd_json_format("no probe matches %s%s", pattern, tcgd_near_hint(&near));
+}
+
+bool coverage_rule_counters(const struct run *run, uint32_t id, struct tcgd_rule_counters *counters)
+{
+	*counters = (struct tcgd_rule_counters){ 0 };
+	for (size_t i = 0; i < run->target_count; i++) {
+		for (int j = 0; j < TCGD_MAX_RULES; j++) {
+			const struct tcgd_rule_counters *own = &run->targets[i]->snapshot.rules[j];
+			if (own->id == id)
+				*counters = (struct tcgd_rule_counters){ id, counters->judged + own->judged,
+									 counters->hits + own->hits };
+		}
+	}
+	return counters->id;
+}

@@ -1,0 +1,184 @@
+#include "repl/analysis/tensor/verdict.h"
+
+#include <string.h>
+
+#define REPORT_VERSION 1
+
+static const char *const verdict_names[VERDICT_COUNT] = { "clean", "stopped", "error", "inconclusive",
+							  "program-failed" };
+
+/** Sentences that explain a verdict. Any doubt rules out `clean`. */
+struct findings {
+	json_t *errors, *doubts, *notes;
+};
+
+enum verdict verdict_of(const json_t *report)
+{
+	for (int verdict = 0; verdict < VERDICT_COUNT; verdict++)
+		if (tcgd_json_is(report, "verdict", verdict_names[verdict]))
+			return verdict;
+	return VERDICT_ERROR;
+}
+
+json_t *verdict_public_stop(const struct stop *stop)
+{
+	static const char *const keys[] = { "reason",      "rank",      "step",     "phase",           "culprit",
+					    "probe",       "call",      "replay",   "dtype",           "shape",
+					    "first_index", "bad_count", "stack",    "number",          "rule",
+					    "value",       "stats",     "suspects", "culprit_certain", "reference" };
+	json_t *json = json_object();
+	for (size_t i = 0; i < TCGD_LENGTH(keys); i++)
+		json_object_set(json, keys[i], json_object_get(stop->json, keys[i]));
+	return json;
+}
+
+static json_t *list_stops(const struct run *run)
+{
+	json_t *list = json_array();
+	TCGD_AUTO_FREE struct stop **stops = calloc(run->stop_count + 1, sizeof(struct stop *));
+	size_t count = 0;
+	for (size_t i = 0; stops && i < run->stop_count; i++)
+		if (!stop_is_pause(run->stops[i]))
+			stops[count++] = run->stops[i];
+	if (count)
+		qsort(stops, count, sizeof(struct stop *), stop_compare);
+	for (size_t i = 0; i < count; i++)
+		json_array_append_new(list, verdict_public_stop(stops[i]));
+	return list;
+}
+
+static bool has_rule(const struct tcgd_config *config, enum tcgd_rule_kind kind)
+{
+	for (uint32_t i = 0; i < config->rule_count; i++)
+		if (config->rules[i].rule.enabled && config->rules[i].rule.kind == kind)
+			return true;
+	return false;
+}
+
+static void examine_rule(const struct run *run, const struct tcgd_config *config, const struct tcgd_board_rule *entry,
+			 const struct findings *findings)
+{
+	const struct tcgd_rule *rule = &entry->rule;
+	struct tcgd_rule_counters counters;
+	if (!rule->enabled || !coverage_rule_counters(run, rule->id, &counters))
+		return;
+	bool stops = rule->kind < TCGD_RULE_BREAK_CHECK;
+	json_auto_t *problem = coverage_unmatched(run, entry->pattern);
+	if (!problem && stops && !counters.judged)
+		problem = json_string("nothing that it matches could be judged: see `info coverage`");
+	if (rule->kind == TCGD_RULE_BREAK_CHECK && !has_rule(config, TCGD_RULE_CHECK))
+		json_array_append_new(findings->notes,
+				      tcgd_json_format("rule %u: there is no check to fail", rule->id));
+	if (rule->kind == TCGD_RULE_BREAK_STEP && !counters.hits && run->state == RUN_ENDED)
+		json_array_append_new(findings->notes, tcgd_json_format("rule %u: step %jd was not reached", rule->id,
+									(intmax_t)rule->number));
+	if (problem)
+		json_array_append_new(stops ? findings->doubts : findings->notes,
+				      tcgd_json_format("rule %u: %s", rule->id, json_string_value(problem)));
+}
+
+static void examine_recording(const struct run *run, const struct tcgd_record_request *record,
+			      const struct findings *findings)
+{
+	bool reached = false;
+	for (size_t i = 0; i < run->target_count; i++) {
+		const struct snapshot *snapshot = &run->targets[i]->snapshot;
+		for (size_t j = 0; j < snapshot->probe_count; j++)
+			reached |= snapshot->probes[j].last.sequence &&
+				   snapshot->probes[j].last.step >= record->first_step;
+	}
+	json_auto_t *problem = coverage_unmatched(run, record->pattern);
+	if (!problem && !reached)
+		problem = tcgd_json_format("step %jd was not reached", (intmax_t)record->first_step);
+	if (problem)
+		json_array_append_new(findings->doubts,
+				      tcgd_json_format("nothing was recorded: %s", json_string_value(problem)));
+}
+
+static void examine_processes(const struct run *run, const struct findings *findings)
+{
+	uint64_t skipped = 0;
+	bool shorter = false;
+	for (size_t i = 0; i < run->target_count; i++) {
+		const struct target *target = run->targets[i];
+		if (target->snapshot.failure[0])
+			json_array_append_new(findings->errors,
+					      tcgd_json_format("%s: %s", target->part, target->snapshot.failure));
+		skipped += target->snapshot.skipped_updates;
+		shorter |= target->snapshot.reference_left;
+	}
+	for (int gap = 0; gap < TCGD_GAP_COUNT; gap++) {
+		uint64_t count = 0;
+		for (size_t i = 0; gap_kinds[gap].undermines && i < run->target_count; i++)
+			count += run->targets[i]->snapshot.gaps[gap];
+		if (count)
+			json_array_append_new(findings->doubts,
+					      tcgd_json_format("%ju %s %s", (uintmax_t)count,
+							       count == 1 ? "tensor was" : "tensors were",
+							       gap_kinds[gap].detail));
+	}
+	if (skipped)
+		json_array_append_new(findings->notes,
+				      tcgd_json_format("gradient overflows excused because the loss scaler "
+						       "skipped the update: %ju",
+						       (uintmax_t)skipped));
+	if (shorter)
+		json_array_append_new(findings->notes, json_string("the reference goes on beyond the end of this run"));
+}
+
+static void examine_requests(const struct run *run, const struct tcgd_config *config, const struct findings *findings)
+{
+	bool compares = has_rule(config, TCGD_RULE_DIVERGENCE);
+	for (uint32_t i = 0; i < config->rule_count; i++) {
+		examine_rule(run, config, &config->rules[i], findings);
+		compares |= tcgd_cond_uses(&config->rules[i].rule.cond, TCGD_SOURCE_REF);
+	}
+	if (config->record.path[0])
+		examine_recording(run, &config->record, findings);
+	if (config->reference.path[0] && !compares)
+		json_array_append_new(findings->notes,
+				      json_string("the reference was not compared: add `break divergence`"));
+}
+
+static json_t *explain_silence(const struct run *run)
+{
+	if (run->state == RUN_NOT_STARTED)
+		return json_string("nothing was probed: the program has not been run");
+	if (run->target_count)
+		return json_string("nothing was probed: every tensor was ignored or could not be scanned");
+	return json_string("nothing was probed: no process called a PyTorch module or optimizer, "
+			   "or Python ran with -I, -E or -S, which keep tcgd out");
+}
+
+static json_t *describe_program(const struct run *run)
+{
+	bool ended = run->state == RUN_ENDED;
+	return json_pack("{so so}", "exit_status", tcgd_json_optional(ended && !run->signal ? run->exit_status : -1),
+			 "signal", tcgd_json_optional(run->signal ? run->signal : -1));
+}
+
+json_t *verdict_report(const struct run *run, const struct tcgd_config *config, const json_t *mistakes)
+{
+	struct findings findings = { json_array(), json_array(), json_array() };
+	json_t *coverage = coverage_report(run), *stops = list_stops(run);
+	json_array_extend(findings.errors, (json_t *)mistakes);
+	json_array_extend(findings.errors, run->failures);
+	if (tcgd_json_get_int(coverage, "observations") > 0)
+		examine_requests(run, config, &findings);
+	else
+		json_array_append_new(findings.doubts, explain_silence(run));
+	examine_processes(run, &findings);
+
+	enum verdict verdict = VERDICT_CLEAN;
+	if (run->stops_seen && !json_array_size(mistakes))
+		verdict = VERDICT_STOPPED;
+	else if (json_array_size(findings.errors))
+		verdict = VERDICT_ERROR;
+	else if (run->exit_status > 0 || run->signal)
+		verdict = VERDICT_PROGRAM_FAILED;
+	else if (json_array_size(findings.doubts))
+		verdict = VERDICT_INCONCLUSIVE;
+	return json_pack("{si ss so so so so so so}", "format_version", REPORT_VERSION, "verdict",
+			 verdict_names[verdict], "coverage", coverage, "stops", stops, "program", describe_program(run),
+			 "errors", findings.errors, "doubts", findings.doubts, "notes", findings.notes);
+}

@@ -1,0 +1,32 @@
+/* What a run amounts to: its coverage, its verdict and the report that scripts read. */
+#ifndef TCGD_ANALYSIS_VERDICT_H
+#define TCGD_ANALYSIS_VERDICT_H
+
+#include "repl/target/run.h"
+
+/** The exit statuses. */
+enum verdict {
+	VERDICT_CLEAN,
+	VERDICT_STOPPED,
+	VERDICT_ERROR,
+	VERDICT_INCONCLUSIVE,
+	VERDICT_PROGRAM_FAILED,
+	VERDICT_COUNT
+};
+
+/** The report, from up-to-date snapshots. `mistakes` holds the messages of commands that failed, and may be null. */
+json_t *verdict_report(const struct run *run, const struct tcgd_config *config, const json_t *mistakes);
+enum verdict verdict_of(const json_t *report);
+/** The keys of a stop that scripts may rely on. */
+json_t *verdict_public_stop(const struct stop *stop);
+
+/* coverage.c */
+
+/** How much was probed, and what was not. */
+json_t *coverage_report(const struct run *run);
+/** A sentence with near names if no probe matches the pattern, else NULL. */
+json_t *coverage_unmatched(const struct run *run, const char *pattern);
+/** A rule's counters over all processes. @return Whether any process has taken up the rule. */
+bool coverage_rule_counters(const struct run *run, uint32_t id, struct tcgd_rule_counters *counters);
+
+#endif

@@ -1,0 +1,162 @@
+/* Commands that write and read bundles. */
+#include <string.h>
+#include <sys/stat.h>
+
+#include "repl/commands/handlers.h"
+#include "repl/report/format.h"
+
+static bool is_same_file(const char *a, const char *b)
+{
+	struct stat first, second;
+	if (!*a || !*b || strcmp(a, b) == 0)
+		return *a && *b;
+	return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+	       first.st_ino == second.st_ino;
+}
+
+static struct tcgd_error *check_writable(const struct session *session, const char *path, bool force)
+{
+	const struct tcgd_reference_request *reference = &session->config.reference;
+	if (is_same_file(path, reference->path) || is_same_file(path, reference->noise))
+		return tcgd_error_new("%s is the reference, so it cannot be written", short_path(path));
+	return tcgd_bundle_check_free(path, force);
+}
+
+static struct tcgd_error *parse_steps(const char *text, struct tcgd_record_request *request)
+{
+	TCGD_AUTO_FREE char *first = strdup(text);
+	char *end = first ? strchr(first, ':') : NULL;
+	if (!end)
+		return tcgd_error_new("--steps takes A:B, A: or :B, not '%s'", text);
+	*end++ = '\0';
+	struct tcgd_error *error =
+		*first ? parse_integer(first, "the first step", 0, MAX_STEP, &request->first_step) : NULL;
+	if (!error && *end)
+		error = parse_integer(end, "the end of --steps, which is left out,", request->first_step + 1,
+				      MAX_STEP + 1, &request->end_step);
+	return error;
+}
+
+struct tcgd_error *do_record(struct session *session, const struct call *call)
+{
+	const char *steps = call_option(call, "--steps");
+	bool force = call_option(call, "--force");
+	struct tcgd_record_request request = { .serial = session->config.record.serial + 1,
+					       .full = call_option(call, "--full") != NULL,
+					       .end_step = INT64_MAX };
+	struct tcgd_error *error;
+	if ((error = parse_path(call->words[0], request.path)) ||
+	    (error = parse_pattern(call_word(call, 1), request.pattern, NULL)) ||
+	    (steps && (error = parse_steps(steps, &request))) || (error = check_writable(session, request.path, force)))
+		return error;
+	bool live = session_has_live_process(session);
+	if (live && is_same_file(request.path, session->config.record.path))
+		return tcgd_error_new("%s is being recorded", call->words[0]);
+	/* Otherwise it is made when the first process arrives, so that a run that fails to start destroys nothing. */
+	if (live && (error = tcgd_bundle_create(request.path, TCGD_BUNDLE_RECORDING, force)))
+		return error;
+	session->config.record = request;
+	session->record_force = force;
+	session->record_created = live;
+	session->has_chosen = true;
+	session_apply(session);
+	confirm(session, "Recording to %s%s", call->words[0], live ? ", from the next step on" : "");
+	return NULL;
+}
+
+static struct tcgd_error *verify_part(const char *path, const char *part, bool *complete, bool *has_observations)
+{
+	struct tcgd_reader *reader;
+	struct tcgd_record record;
+	struct tcgd_error *error = tcgd_reader_open(path, part, &reader);
+	if (error)
+		return error;
+	while (!(error = tcgd_reader_next(reader, &record)) && record.kind != TCGD_RECORD_NONE)
+		*has_observations |= record.kind == TCGD_RECORD_OBSERVATION;
+	*complete &= tcgd_reader_is_complete(reader);
+	tcgd_reader_close(reader);
+	return error;
+}
+
+/** Read the whole recording now: damage is better found before a long run than in the middle of it. */
+static struct tcgd_error *verify_recording(const struct session *session, const char *path)
+{
+	if (is_same_file(path, session->config.record.path) &&
+	    (!session->record_created || session->record_force || session->run.state == RUN_ACTIVE))
+		return tcgd_error_new("%s is to be recorded, so it cannot be the reference", short_path(path));
+	json_auto_t *manifest = NULL;
+	struct tcgd_error *error = tcgd_bundle_inspect(path, &manifest);
+	if (!error && !tcgd_json_is(manifest, "kind", TCGD_BUNDLE_RECORDING))
+		return tcgd_error_new("%s is not a recording: `record` makes one", short_path(path));
+	const json_t *parts = json_object_get(manifest, "parts");
+	bool complete = true, has_observations = false;
+	for (size_t i = 0; !error && i < json_array_size(parts); i++)
+		error = verify_part(path, json_string_value(json_array_get(parts, i)), &complete, &has_observations);
+	if (!error && (!complete || !has_observations))
+		say(&session->err, "tcgd: %s %s", short_path(path),
+		    has_observations ? "is incomplete: its run was cut off" : "holds no observation");
+	return error;
+}
+
+static struct tcgd_error *parse_tolerances(const struct call *call, struct tcgd_reference_request *request)
+{
+	const char *const names[] = { "--rel-l2", "--rtol", "--atol" };
+	double *const values[] = { &request->rel_l2, &request->rtol, &request->atol };
+	struct tcgd_error *error = NULL;
+	for (size_t i = 0; !error && i < TCGD_LENGTH(names); i++) {
+		const char *text = call_option(call, names[i]);
+		*values[i] = -1;
+		error = text ? parse_amount(text, names[i], values[i]) : NULL;
+	}
+	return error;
+}
+
+struct tcgd_error *do_reference(struct session *session, const struct call *call)
+{
+	const char *noise = call_option(call, "--noise"), *from = call_option(call, "--from-step");
+	struct tcgd_reference_request request = { .serial = session->config.reference.serial + 1, .from_step = -1 };
+	struct tcgd_error *error;
+	if ((error = parse_path(call->words[0], request.path)) ||
+	    (noise && (error = parse_path(noise, request.noise))) ||
+	    (from && (error = parse_integer(from, "--from-step", 0, MAX_STEP, &request.from_step))) ||
+	    (error = parse_tolerances(call, &request)))
+		return error;
+	if (is_same_file(request.path, request.noise))
+		return tcgd_error_new("--noise needs a second recording, not the reference itself");
+	/* An earlier run of the script that is being checked may be what records it. */
+	if (!session->dry && ((error = verify_recording(session, request.path)) ||
+			      (noise && (error = verify_recording(session, request.noise)))))
+		return error;
+	session->config.reference = request;
+	session_apply(session);
+	confirm(session, "The reference is %s", call->words[0]);
+	return NULL;
+}
+
+struct tcgd_error *dump_run(struct session *session, const char *path, bool force)
+{
+	json_auto_t *stored = json_incref(session->run.stored);
+	if (!stored) {
+		json_t *report = session_report(session);
+		stored = json_pack("{so so}", "report", report, "rules", rules_json(session));
+	}
+	return stored ? run_dump(&session->run, path, force, stored) : tcgd_error_memory();
+}
+
+struct tcgd_error *do_dump(struct session *session, const struct call *call)
+{
+	char path[PATH_MAX];
+	bool force = call_option(call, "--force");
+	struct tcgd_error *error;
+	if ((error = parse_path(call->words[0], path)) || (error = check_writable(session, path, force)))
+		return error;
+	if (is_same_file(path, session->config.record.path))
+		return tcgd_error_new("%s is the recording", call->words[0]);
+	if (session->dry)
+		return NULL;
+	if (!session->run.target_count)
+		return nothing_to_do(session, call, "no process has been probed");
+	if (!(error = dump_run(session, path, force)))
+		say(&session->out, "Dumped to %s", call->words[0]);
+	return error;
+}

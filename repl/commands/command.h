@@ -1,0 +1,104 @@
+/* Commands. Each is declared once, in table.c; parsing, help, completion, the gdb plugin and the manual walk that. */
+#ifndef TCGD_COMMANDS_COMMAND_H
+#define TCGD_COMMANDS_COMMAND_H
+
+#include "kernels/slice.h"
+#include "repl/commands/session.h"
+
+#define MAX_WORDS 64
+#define MAX_OPTIONS 8
+#define MAX_STEP 1000000000000
+
+/** What an argument is, so that it can be completed. */
+enum argument_kind {
+	ARGUMENT_OTHER,
+	ARGUMENT_PROBE,
+	ARGUMENT_FILE,
+	ARGUMENT_COMMAND
+};
+
+struct command_option {
+	const char *name, *value; /* `value` is null for a flag */
+	const char *help;
+};
+
+enum command_flag {
+	COMMAND_DRY = 1,       /* it is also run when a script is being checked, and then changes only the session */
+	COMMAND_ON_FILES = 2,  /* it works from the shell, on a bundle */
+	COMMAND_IF = 4,        /* `if` starts a condition that takes the rest of the line */
+	COMMAND_CONDITION = 8, /* a condition follows the first argument */
+};
+
+struct call;
+
+struct command {
+	const char *name; /* one word or two */
+	const char *alias;
+	const char *usage, *summary, *details, *example;
+	struct tcgd_error *(*run)(struct session *session, const struct call *call);
+	int least, most; /* arguments */
+	unsigned flags;
+	enum argument_kind kinds[2];
+	struct command_option options[MAX_OPTIONS];
+};
+
+/** It ends with a null name. */
+extern const struct command commands[];
+
+/** A parsed line. */
+struct call {
+	const struct command *command;
+	const char *line;
+	char *words[MAX_WORDS];
+	int count;
+	char *options[MAX_OPTIONS]; /* as in the command; null if not given */
+	char *condition;            /* or null */
+	size_t condition_column;
+};
+
+/* parse.c */
+
+/** The next word, unquoted, or NULL at the end. The caller frees it. */
+struct tcgd_error *word_next(const char *line, const char **cursor, char **word);
+/** Append a word so that word_next() gives it back. */
+void word_add(struct line *line, const char *word);
+/** Find the command that starts a line, and move the cursor past its name. */
+struct tcgd_error *command_find(const char *line, const char **cursor, const struct command **command);
+/** Whatever the result, release the call with call_clear(). A blank line or a comment gives no command. */
+struct tcgd_error *call_parse(const char *line, struct call *call);
+void call_clear(struct call *call);
+/** An option's value, "" for a flag, or NULL if it was not given. */
+const char *call_option(const struct call *call, const char *name);
+/** An argument, or "" if it was not given. */
+const char *call_word(const struct call *call, int index);
+
+/* execute.c */
+
+struct tcgd_error *command_execute(struct session *session, const char *line);
+/** Put a line at the end of the session's queue. */
+void queue_add(struct session *session, const char *line);
+/** Put a file's lines in the queue: at the end, or to be executed next. */
+struct tcgd_error *queue_add_file(struct session *session, const char *path, bool next);
+/** Execute the first line of the queue. An error names the file and line. */
+struct tcgd_error *queue_execute_one(struct session *session);
+
+/* arguments.c. `what` names the argument in an error. */
+
+struct tcgd_error *parse_integer(const char *text, const char *what, int64_t least, int64_t most, int64_t *value);
+/** A finite number that is not negative. */
+struct tcgd_error *parse_amount(const char *text, const char *what, double *value);
+/** An absolute path, in a buffer of PATH_MAX. */
+struct tcgd_error *parse_path(const char *text, char *path);
+/** A pattern, in a buffer of TCGD_PATTERN_SIZE. If `slice` is given, one may follow it. */
+struct tcgd_error *parse_pattern(const char *text, char *pattern, struct tcgd_slice *slice);
+
+/* help.c */
+
+void describe_command(const struct output *output, const struct command *command);
+
+/* cond.c */
+
+/** `column` is where the text starts in its line, from 1. */
+struct tcgd_error *cond_compile(const char *text, size_t column, struct tcgd_cond *cond);
+
+#endif

@@ -1,0 +1,74 @@
+/* Starting, resuming and leaving. The front end does the work. */
+#include <stdarg.h>
+
+#include "repl/commands/handlers.h"
+
+void confirm(const struct session *session, const char *format, ...)
+{
+	char *text;
+	va_list arguments;
+	va_start(arguments, format);
+	if (!session->dry && session->front != FRONT_SCRIPT && vasprintf(&text, format, arguments) >= 0) {
+		say(&session->out, "%s", text);
+		free(text);
+	}
+	va_end(arguments);
+}
+
+struct tcgd_error *nothing_to_do(struct session *session, const struct call *call, const char *why)
+{
+	if (session->run.state != RUN_ENDED)
+		return tcgd_error_new("%s", why);
+	say(&session->err, "tcgd: %s: %s", call->command->name, why);
+	return NULL;
+}
+
+static struct tcgd_error *start(struct session *session, enum tcgd_pause pause)
+{
+	struct tcgd_error *error = session_check_rules(session);
+	if (!error) {
+		session->pause = pause;
+		session->request = REQUEST_RUN;
+	}
+	return error;
+}
+
+struct tcgd_error *do_run(struct session *session, const struct call *call)
+{
+	(void)call;
+	return start(session, TCGD_PAUSE_NONE);
+}
+
+static struct tcgd_error *resume(struct session *session, const struct call *call, enum tcgd_pause pause)
+{
+	if (session->run.state == RUN_NOT_STARTED)
+		return pause ? start(session, pause) : tcgd_error_new("the program has not started: `run` starts it");
+	if (session->run.state != RUN_ACTIVE)
+		return nothing_to_do(session, call, "the program has ended");
+	session->pause = pause;
+	run_request_pause(&session->run, pause);
+	session->request = REQUEST_RESUME;
+	return NULL;
+}
+
+struct tcgd_error *do_continue(struct session *session, const struct call *call)
+{
+	return resume(session, call, TCGD_PAUSE_NONE);
+}
+
+struct tcgd_error *do_next(struct session *session, const struct call *call)
+{
+	return resume(session, call, TCGD_PAUSE_NEXT_PROBE);
+}
+
+struct tcgd_error *do_step(struct session *session, const struct call *call)
+{
+	return resume(session, call, TCGD_PAUSE_NEXT_STEP);
+}
+
+struct tcgd_error *do_quit(struct session *session, const struct call *call)
+{
+	(void)call;
+	session->request = REQUEST_QUIT;
+	return NULL;
+}

@@ -1,0 +1,79 @@
+/* Executing lines: one by one, or from the queue that -ex, -x and `source` fill. */
+#include <fcntl.h>
+#include <string.h>
+
+#include "repl/commands/handlers.h"
+#include "runtime/base/io.h"
+
+#define MAX_SCRIPT (16 << 20)
+#define MAX_SOURCE_DEPTH 16
+
+struct tcgd_error *command_execute(struct session *session, const char *line)
+{
+	TCGD_CLEANUP(call_clear) struct call call = { 0 };
+	struct tcgd_error *error = call_parse(line, &call);
+	if (error || !call.command || (session->dry && !(call.command->flags & COMMAND_DRY)))
+		return error;
+	error = call.command->run(session, &call);
+	return error ? tcgd_error_wrap(error, "%s", call.command->name) : NULL;
+}
+
+/** Paths in commands may be any bytes, so the text is kept unchecked. */
+static json_t *entry_of(const char *line, json_t *origin, int depth)
+{
+	return json_pack("{so so* si}", "text", json_string_nocheck(line), "origin", origin, "depth", depth);
+}
+
+void queue_add(struct session *session, const char *line)
+{
+	json_array_append_new(session->queue, entry_of(line, NULL, 0));
+}
+
+static struct tcgd_error *read_script(const char *path, char **text)
+{
+	size_t size;
+	TCGD_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0 || !tcgd_read_text(fd, MAX_SCRIPT, text, &size))
+		return tcgd_error_os("cannot read %s", path);
+	if (strlen(*text) != size)
+		return tcgd_error_new("%s has NUL bytes: it is not text, or is UTF-16 and not UTF-8", path);
+	return NULL;
+}
+
+struct tcgd_error *queue_add_file(struct session *session, const char *path, bool next)
+{
+	TCGD_AUTO_FREE char *text = NULL;
+	struct tcgd_error *error = read_script(path, &text);
+	if (error)
+		return error;
+	size_t place = next ? 0 : json_array_size(session->queue), number = 1;
+	for (char *line = text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0); *line; number++) {
+		char *end = line + strcspn(line, "\r\n");
+		char *following = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
+		*end = '\0';
+		json_t *entry = entry_of(line, tcgd_json_format("%s:%zu", path, number), next ? session->depth + 1 : 0);
+		if (json_array_insert_new(session->queue, place++, entry))
+			return tcgd_error_memory();
+		line = following;
+	}
+	return NULL;
+}
+
+struct tcgd_error *queue_execute_one(struct session *session)
+{
+	json_auto_t *entry = json_incref(json_array_get(session->queue, 0));
+	json_array_remove(session->queue, 0);
+	session->depth = (int)tcgd_json_get_int(entry, "depth");
+	struct tcgd_error *error = command_execute(session, tcgd_json_get_text(entry, "text"));
+	const char *origin = tcgd_json_get_text(entry, "origin");
+	return error && *origin ? tcgd_error_wrap(error, "%s", origin) : error;
+}
+
+struct tcgd_error *do_source(struct session *session, const struct call *call)
+{
+	char path[PATH_MAX];
+	if (session->depth >= MAX_SOURCE_DEPTH)
+		return tcgd_error_new("files are nested more than %d deep: does one source itself?", MAX_SOURCE_DEPTH);
+	struct tcgd_error *error = parse_path(call->words[0], path);
+	return error ? error : queue_add_file(session, path, true);
+}

@@ -1,0 +1,86 @@
+/* Help, from the command table. */
+#include <string.h>
+
+#include "repl/commands/handlers.h"
+
+#define WIDTH 100
+
+static void say_wrapped(const struct output *output, const char *text)
+{
+	while (*text) {
+		size_t length = strcspn(text, "\n");
+		if (length > WIDTH)
+			for (length = WIDTH; length > 1 && text[length] != ' '; length--)
+				continue;
+		say(output, "  %.*s", (int)length, text);
+		text += length + (text[length] != '\0');
+	}
+}
+
+void describe_command(const struct output *output, const struct command *command)
+{
+	say_in(output, STYLE_STRONG, "%s%s%s%s", output->prefix, command->name, *command->usage ? " " : "",
+	       command->usage);
+	say(output, "  %s.", command->summary);
+	say_wrapped(output, command->details ? command->details : "");
+	for (const struct command_option *option = command->options;
+	     option < command->options + MAX_OPTIONS && option->name; option++) {
+		AUTO_LINE name = { 0 };
+		line_add(&name, "%s %s", option->name, option->value ? option->value : "");
+		say(output, "    %-16s %s", line_text(&name), option->help);
+	}
+	if (command->alias)
+		say(output, "  Short form: %s", command->alias);
+	say(output, "  Example: %s%s", output->prefix, command->example);
+}
+
+static json_t *command_json(const struct command *command)
+{
+	json_t *options = json_array();
+	for (const struct command_option *option = command->options;
+	     option < command->options + MAX_OPTIONS && option->name; option++)
+		json_array_append_new(options, json_pack("{ss ss? ss}", "name", option->name, "value", option->value,
+							 "help", option->help));
+	return json_pack("{ss ss? ss ss ss? ss so sb}", "name", command->name, "alias", command->alias, "usage",
+			 command->usage, "summary", command->summary, "details", command->details, "example",
+			 command->example, "options", options, "on_files", (command->flags & COMMAND_ON_FILES) != 0);
+}
+
+static bool is_topic(const struct command *command, const char *topic)
+{
+	size_t length = strlen(topic);
+	return !length || (command->alias && strcmp(command->alias, topic) == 0) ||
+	       (strncmp(command->name, topic, length) == 0 && (!command->name[length] || command->name[length] == ' '));
+}
+
+struct tcgd_error *do_help(struct session *session, const struct call *call)
+{
+	AUTO_LINE topic = { 0 };
+	for (int i = 0; i < call->count; i++)
+		word_add(&topic, call->words[i]);
+	json_auto_t *json = json_pack("{s[]}", "commands");
+	json_t *list = json_object_get(json, "commands");
+	bool as_text = !call_option(call, "--json");
+	for (const struct command *command = commands; command->name; command++) {
+		if (!is_topic(command, line_text(&topic)))
+			continue;
+		if (as_text && call->count && json_array_size(list))
+			say(&session->out, "%s", "");
+		json_array_append_new(list, command_json(command));
+		if (as_text && call->count)
+			describe_command(&session->out, command);
+		else if (as_text)
+			say(&session->out, "  %-18s %s", command->name, command->summary);
+	}
+	if (!json_array_size(list)) {
+		const char *cursor = line_text(&topic);
+		const struct command *command;
+		struct tcgd_error *error = command_find(cursor, &cursor, &command);
+		return error ? error : tcgd_error_new("there is no command '%s'", line_text(&topic));
+	}
+	if (!as_text)
+		say_json(&session->out, json);
+	else if (!call->count)
+		say(&session->out, "`%shelp COMMAND` gives the details and an example.", session->out.prefix);
+	return NULL;
+}

@@ -1,0 +1,116 @@
+/* The state of the probes and rules, and the verdict. */
+#include "repl/analysis/tensor/verdict.h"
+#include "repl/commands/handlers.h"
+#include "repl/report/report.h"
+#include "repl/report/table.h"
+
+static void show_rows(const struct session *session, const struct call *call, const char *key, json_t *rows,
+		      const struct column *columns)
+{
+	json_auto_t *json = json_pack("{sO}", key, rows);
+	if (call_option(call, "--json"))
+		say_json(&session->out, json);
+	else if (json_array_size(rows))
+		report_table(&session->out, rows, columns);
+	else
+		say(&session->out, "There are no %s.", key);
+}
+
+static json_t *probe_row(const struct probe_state *probe)
+{
+	struct tcgd_sample last = probe->last;
+	last.summary.parts = 0;
+	return sample_json(&last, probe->name);
+}
+
+static json_t *counter_row(const struct probe_state *probe)
+{
+	const struct tcgd_counters *counters = &probe->counters;
+	return json_pack("{so sI sI sI sI sI}", "probe", tcgd_json_text(probe->name), "observations",
+			 (json_int_t)counters->observations, "hits", (json_int_t)counters->hits, "suspects",
+			 (json_int_t)counters->suspects, "drops", (json_int_t)counters->drops, "replays",
+			 (json_int_t)counters->replays);
+}
+
+static struct tcgd_error *list_probes(struct session *session, const struct call *call, const char *key,
+				      json_t *(*describe)(const struct probe_state *), const struct column *columns)
+{
+	char pattern[TCGD_PATTERN_SIZE];
+	struct tcgd_error *error = parse_pattern(call_word(call, 0), pattern, NULL);
+	if (error || session->dry)
+		return error;
+	run_refresh(&session->run);
+	const struct target *target = run_focus(&session->run);
+	json_auto_t *rows = json_array();
+	for (size_t i = 0; target && i < target->snapshot.probe_count; i++)
+		if (tcgd_pattern_matches(pattern, target->snapshot.probes[i].name))
+			json_array_append_new(rows, describe(&target->snapshot.probes[i]));
+	json_auto_t *problem = target && *pattern ? coverage_unmatched(&session->run, pattern) : NULL;
+	if (problem)
+		return tcgd_error_new("%s", json_string_value(problem));
+	show_rows(session, call, key, rows, columns);
+	return NULL;
+}
+
+struct tcgd_error *do_info_probes(struct session *session, const struct call *call)
+{
+	static const struct column columns[] = { { "probe", true }, { "tensor", true }, { "step", false },
+						 { "phase", true }, { "call", false },  { 0 } };
+	return list_probes(session, call, "probes", probe_row, columns);
+}
+
+struct tcgd_error *do_info_counters(struct session *session, const struct call *call)
+{
+	static const struct column columns[] = { { "probe", true },
+						 { "observations", false },
+						 { "hits", false },
+						 { "suspects", false },
+						 { "drops", false },
+						 { "replays", false },
+						 { 0 } };
+	return list_probes(session, call, "counters", counter_row, columns);
+}
+
+json_t *rules_json(const struct session *session)
+{
+	json_t *rows = json_array();
+	for (uint32_t i = 0; i < session->config.rule_count; i++) {
+		const struct tcgd_rule *rule = &session->config.rules[i].rule;
+		struct tcgd_rule_counters counters;
+		coverage_rule_counters(&session->run, rule->id, &counters);
+		json_array_append_new(rows, json_pack("{sI sb sI sI so}", "number", (json_int_t)rule->id, "enabled",
+						      rule->enabled != 0, "judged", (json_int_t)counters.judged, "hits",
+						      (json_int_t)counters.hits, "rule",
+						      tcgd_json_text(session->rule_texts[i])));
+	}
+	return rows;
+}
+
+struct tcgd_error *do_info_rules(struct session *session, const struct call *call)
+{
+	static const struct column columns[] = { { "number", false }, { "enabled", true }, { "judged", false },
+						 { "hits", false },   { "rule", true },    { 0 } };
+	run_refresh(&session->run);
+	json_t *stored = json_object_get(session->run.stored, "rules");
+	json_auto_t *rows = stored ? json_incref(stored) : rules_json(session);
+	show_rows(session, call, "rules", rows, columns);
+	return NULL;
+}
+
+struct tcgd_error *do_info_coverage(struct session *session, const struct call *call)
+{
+	run_refresh(&session->run);
+	json_auto_t *coverage = coverage_report(&session->run);
+	(call_option(call, "--json") ? say_json : report_coverage)(&session->out, coverage);
+	return NULL;
+}
+
+struct tcgd_error *do_verdict(struct session *session, const struct call *call)
+{
+	json_t *stored = json_object_get(session->run.stored, "report");
+	if (session->run.state == RUN_STORED && !stored)
+		return tcgd_error_new("only a whole dump has a verdict");
+	json_auto_t *report = stored ? json_incref(stored) : session_report(session);
+	(call_option(call, "--json") ? say_json : report_verdict)(&session->out, report);
+	return NULL;
+}

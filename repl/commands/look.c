@@ -1,0 +1,226 @@
+/* Looking at a stop's tensors and stacks. */
+#include <string.h>
+
+#include "repl/analysis/tensor/verdict.h"
+#include "repl/commands/handlers.h"
+#include "repl/report/report.h"
+#include "repl/report/table.h"
+#include "runtime/base/text.h"
+
+static struct tcgd_error *no_stop(struct session *session, const struct call *call)
+{
+	return nothing_to_do(session, call,
+			     session->run.state == RUN_ACTIVE ? "the program is not at a stop: `next` goes to one"
+							      : "there has been no stop");
+}
+
+static void note_if_past(const struct session *session, const struct call *call)
+{
+	if (!session_is_at_stop(session) && !call_option(call, "--json"))
+		say_in(&session->out, STYLE_FAINT, "As at the last stop, in step %jd; the program has since gone on.",
+		       (intmax_t)tcgd_json_get_int(session->run.current->json, "step"));
+}
+
+/** With no pattern, the tensor that the stop is about. A probe's exact name wins over what it is the start of. */
+static bool find_tensor(const struct stop *stop, const char *pattern, bool reference, struct evidence *found)
+{
+	bool any = false;
+	for (size_t i = 0; i < stop_evidence_count(stop); i++) {
+		struct evidence evidence;
+		if (!stop_evidence(stop, i, &evidence) || (strcmp(evidence.kind, "reference") == 0) != reference)
+			continue;
+		bool exact = *pattern ? strcmp(evidence.name, pattern) == 0
+				      : reference || strcmp(evidence.kind, "value") == 0;
+		if (exact || (*pattern && !any && tcgd_pattern_matches(pattern, evidence.name))) {
+			*found = evidence;
+			any = true;
+		}
+		if (exact)
+			break;
+	}
+	return any;
+}
+
+static struct tcgd_error *explain_absence(struct session *session, const char *pattern, bool reference)
+{
+	const struct stop *stop = session->run.current;
+	if (reference)
+		return tcgd_error_new(
+			"there are no reference values for that: they are kept for the stop's own tensor, "
+			"from a reference recorded with --full");
+	if (!*pattern)
+		return tcgd_error_new("this stop has no tensor of its own");
+	run_refresh(&session->run);
+	json_auto_t *problem = coverage_unmatched(&session->run, pattern);
+	AUTO_LINE kept = { 0 };
+	struct evidence evidence;
+	for (size_t i = 0; i < stop_evidence_count(stop) && kept.length < 200; i++)
+		if (stop_evidence(stop, i, &evidence) && strcmp(evidence.kind, "reference") != 0)
+			line_add(&kept, "%s%s", kept.length ? ", " : "", evidence.name);
+	if (problem)
+		return tcgd_error_new("%s (this stop has %s)", json_string_value(problem), line_text(&kept));
+	return tcgd_error_new("the values of %s were not kept; `break %s` stops there (this stop has %s)", pattern,
+			      pattern, line_text(&kept));
+}
+
+struct tcgd_error *select_tensor(struct session *session, const struct call *call, bool reference,
+				 struct selection *selection)
+{
+	char pattern[TCGD_PATTERN_SIZE];
+	struct tcgd_slice slice;
+	struct evidence evidence;
+	const struct stop *stop = session->run.current;
+	selection->stop = NULL;
+	struct tcgd_error *error = parse_pattern(call_word(call, 0), pattern, &slice);
+	if (error || session->dry)
+		return error;
+	if (!stop)
+		return no_stop(session, call);
+	if (!find_tensor(stop, pattern, reference, &evidence))
+		return explain_absence(session, pattern, reference);
+	if (!(error = selection_make(stop, &evidence, &slice, selection)))
+		note_if_past(session, call);
+	return error;
+}
+
+struct tcgd_error *do_print(struct session *session, const struct call *call)
+{
+	struct selection selection;
+	struct tcgd_error *error = select_tensor(session, call, call_option(call, "--reference"), &selection);
+	if (error || !selection.stop)
+		return error;
+	bool as_json = call_option(call, "--json");
+	json_auto_t *json =
+		as_json ? values_nested(&selection) : values_listing(&selection, call_option(call, "--all"));
+	(as_json ? say_json : report_values)(&session->out, json);
+	return NULL;
+}
+
+static struct tcgd_error *add_stats_of(json_t *rows, const struct selection *selection)
+{
+	json_t *row = NULL;
+	struct tcgd_error *error = values_stats(selection, &row);
+	json_array_append_new(rows, row);
+	return error;
+}
+
+/** The stop's own tensors, unless the probe has been seen since. */
+static struct tcgd_error *add_evidence(struct session *session, const char *pattern, json_t *rows, json_t *names)
+{
+	const struct stop *stop = session->run.current;
+	struct tcgd_error *error = NULL;
+	for (size_t i = 0; !error && i < stop_evidence_count(stop); i++) {
+		struct evidence evidence;
+		struct selection selection;
+		if (!stop_evidence(stop, i, &evidence) || strcmp(evidence.kind, "rng") == 0 ||
+		    !tcgd_pattern_matches(pattern, evidence.name))
+			continue;
+		const struct probe_state *probe = snapshot_find_probe(&stop->target->snapshot, evidence.name);
+		if (*pattern && probe && probe->last.step > tcgd_json_get_int(stop->json, "step"))
+			continue;
+		json_object_set_new(names, evidence.name, json_null());
+		if (!(error = selection_make(stop, &evidence, &(struct tcgd_slice){ 0 }, &selection)))
+			error = add_stats_of(rows, &selection);
+	}
+	return error;
+}
+
+static struct tcgd_error *collect_stats(struct session *session, const struct call *call, const char *pattern,
+					json_t *rows)
+{
+	run_refresh(&session->run);
+	const struct target *target = run_focus(&session->run);
+	if (!target)
+		return nothing_to_do(session, call, "no process has been probed");
+	json_auto_t *names = json_object();
+	struct tcgd_error *error = add_evidence(session, pattern, rows, names);
+	for (size_t i = 0; (*pattern || !session->run.current) && i < target->snapshot.probe_count; i++) {
+		const struct probe_state *probe = &target->snapshot.probes[i];
+		if (probe->last.sequence && tcgd_pattern_matches(pattern, probe->name) &&
+		    !json_object_get(names, probe->name))
+			json_array_append_new(rows, sample_json(&probe->last, probe->name));
+	}
+	if (error || json_array_size(rows))
+		return error;
+	json_auto_t *problem = coverage_unmatched(&session->run, pattern);
+	return tcgd_error_new("%s", problem ? json_string_value(problem) : "nothing that matches has been scanned yet");
+}
+
+static void show_stats(const struct session *session, json_t *rows)
+{
+	static const struct column columns[] = { { "probe", true },
+						 { "kind", true },
+						 { "step", false },
+						 { "tensor", true },
+						 { "nan", false },
+						 { "inf", false },
+						 { "zeros", false },
+						 { "min", false },
+						 { "max", false },
+						 { "mean", false },
+						 { "std", false },
+						 { "l2", false },
+						 { 0 } };
+	bool sparse = false;
+	size_t i;
+	json_t *row;
+	json_array_foreach(rows, i, row) {
+		sparse |= !json_object_get(row, "l2");
+		if (json_object_get(row, "nan"))
+			json_object_set_new(row, "inf",
+					    json_integer((json_int_t)((uint64_t)tcgd_json_get_int(row, "pos_inf") +
+								      (uint64_t)tcgd_json_get_int(row, "neg_inf"))));
+	}
+	report_table(&session->out, rows, columns);
+	if (sparse && session->run.state != RUN_STORED)
+		say_in(&session->out, STYLE_FAINT,
+		       "Only what the rules need is computed; `%slog PATTERN every 100` adds statistics.",
+		       session->out.prefix);
+}
+
+struct tcgd_error *do_stats(struct session *session, const struct call *call)
+{
+	char pattern[TCGD_PATTERN_SIZE];
+	struct tcgd_slice slice;
+	struct selection selection;
+	json_auto_t *json = json_pack("{s[]}", "stats");
+	json_t *rows = json_object_get(json, "stats");
+	struct tcgd_error *error = parse_pattern(call_word(call, 0), pattern, &slice);
+	if (error || session->dry)
+		return error;
+	if (!slice.count)
+		error = collect_stats(session, call, pattern, rows);
+	else if (!(error = select_tensor(session, call, false, &selection)) && selection.stop)
+		error = add_stats_of(rows, &selection);
+	if (!error && call_option(call, "--json"))
+		say_json(&session->out, json);
+	else if (!error)
+		show_stats(session, rows);
+	return error;
+}
+
+struct tcgd_error *do_where(struct session *session, const struct call *call)
+{
+	const struct stop *stop = session->run.current;
+	if (!stop)
+		return no_stop(session, call);
+	note_if_past(session, call);
+	json_auto_t *json = json_pack("{sO? sO?}", "stack", json_object_get(stop->json, "stack"), "modules",
+				      json_object_get(stop->json, "modules"));
+	(call_option(call, "--json") ? say_json : report_where)(&session->out, json);
+	return NULL;
+}
+
+struct tcgd_error *do_info_stop(struct session *session, const struct call *call)
+{
+	const struct stop *stop = session->run.current;
+	if (!stop)
+		return no_stop(session, call);
+	note_if_past(session, call);
+	json_auto_t *json = verdict_public_stop(stop);
+	if (call_option(call, "--json"))
+		say_json(&session->out, json);
+	else
+		report_stop(&session->out, stop->json, session->run.target_count > 1);
+	return NULL;
+}

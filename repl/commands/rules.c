@@ -1,0 +1,203 @@
+/* Making and managing rules. */
+#include <string.h>
+
+#include "repl/analysis/tensor/verdict.h"
+#include "repl/commands/handlers.h"
+#include "runtime/base/text.h"
+
+/** The line with its command's full name, and without blanks at the ends. */
+static char *text_of(const struct call *call)
+{
+	const char *cursor = call->line;
+	const struct command *command;
+	tcgd_error_free(command_find(call->line, &cursor, &command));
+	cursor += strspn(cursor, " \t");
+	int length = (int)strlen(cursor);
+	while (length && strchr(" \t\r\n", cursor[length - 1]))
+		length--;
+	return tcgd_text_format("%s%s%.*s", call->command->name, length ? " " : "", length, cursor);
+}
+
+static void warn_if_unmatched(struct session *session, const char *pattern)
+{
+	if (session->run.state != RUN_ACTIVE || !session->run.target_count)
+		return;
+	run_refresh(&session->run);
+	json_auto_t *problem = coverage_unmatched(&session->run, pattern);
+	if (problem)
+		say(&session->err, "tcgd: so far %s", json_string_value(problem));
+}
+
+static struct tcgd_error *add_rule(struct session *session, const struct call *call, struct tcgd_rule rule,
+				   const char *pattern)
+{
+	struct tcgd_config *config = &session->config;
+	if (config->rule_count == TCGD_MAX_RULES)
+		return tcgd_error_new("there are %d rules already: delete one", TCGD_MAX_RULES);
+	struct tcgd_board_rule *entry = &config->rules[config->rule_count];
+	*entry = (struct tcgd_board_rule){ .rule = rule };
+	struct tcgd_error *error = parse_pattern(pattern, entry->pattern, NULL);
+	if (error ||
+	    (call->condition && (error = cond_compile(call->condition, call->condition_column, &entry->rule.cond))))
+		return error;
+	char *text = session->rule_texts[config->rule_count] = text_of(call);
+	if (!text)
+		return tcgd_error_memory();
+	entry->rule.id = session->last_rule_id + 1;
+	entry->rule.enabled = true;
+	config->rule_count++;
+	/* Before the run, the reference may still be to come. */
+	if (session->run.state == RUN_ACTIVE && (error = session_check_rules(session))) {
+		free(session->rule_texts[--config->rule_count]);
+		return error;
+	}
+	session->last_rule_id++;
+	session->has_chosen |= rule.kind != TCGD_RULE_PROBE && rule.kind != TCGD_RULE_IGNORE;
+	session_apply(session);
+	confirm(session, "Rule %u: %s", entry->rule.id, text);
+	warn_if_unmatched(session, entry->pattern);
+	return NULL;
+}
+
+static struct tcgd_error *add_simple(struct session *session, const struct call *call, enum tcgd_rule_kind kind)
+{
+	return add_rule(session, call, (struct tcgd_rule){ .kind = kind }, call_word(call, 0));
+}
+
+struct tcgd_error *do_break_nonfinite(struct session *session, const struct call *call)
+{
+	struct tcgd_rule rule = { .kind = TCGD_RULE_NONFINITE, .strict = call_option(call, "--strict") != NULL };
+	return add_rule(session, call, rule, call_word(call, 0));
+}
+
+struct tcgd_error *do_break_divergence(struct session *session, const struct call *call)
+{
+	return add_simple(session, call, TCGD_RULE_DIVERGENCE);
+}
+
+struct tcgd_error *do_break_check(struct session *session, const struct call *call)
+{
+	return add_simple(session, call, TCGD_RULE_BREAK_CHECK);
+}
+
+struct tcgd_error *do_break_step(struct session *session, const struct call *call)
+{
+	struct tcgd_rule rule = { .kind = TCGD_RULE_BREAK_STEP };
+	struct tcgd_error *error = parse_integer(call->words[0], "the step", 0, MAX_STEP, &rule.number);
+	return error ? error : add_rule(session, call, rule, "");
+}
+
+/** A mistyped keyword would otherwise be a pattern that quietly matches nothing. */
+static struct tcgd_error *refuse_keyword(const char *word)
+{
+	static const char *const reserved[] = { "oom", "memory", "graph", "rank-drift" };
+	struct tcgd_near near = { .word = strcmp(word, "nan") == 0 || strcmp(word, "inf") == 0 ? "nonfinite" : word };
+	for (size_t i = 0; i < TCGD_LENGTH(reserved); i++)
+		if (strcmp(word, reserved[i]) == 0)
+			return tcgd_error_new(
+				"this version cannot stop on '%s' (for a module of that name, write %s:*)", word, word);
+	tcgd_near_offer(&near, "nonfinite");
+	tcgd_near_offer(&near, "divergence");
+	if (!near.count || strpbrk(word, ".:*?["))
+		return NULL;
+	return tcgd_error_new("unknown kind '%s'%s (for a module of that name, write %s:*)", word,
+			      tcgd_near_hint(&near), word);
+}
+
+struct tcgd_error *do_break(struct session *session, const struct call *call)
+{
+	struct tcgd_error *error = refuse_keyword(call->words[0]);
+	return error ? error : add_simple(session, call, TCGD_RULE_BREAK_PROBE);
+}
+
+struct tcgd_error *do_watch(struct session *session, const struct call *call)
+{
+	return add_simple(session, call, TCGD_RULE_WATCH);
+}
+
+struct tcgd_error *do_check(struct session *session, const struct call *call)
+{
+	if (!call->condition)
+		return tcgd_error_new("usage: check %s", call->command->usage);
+	return add_simple(session, call, TCGD_RULE_CHECK);
+}
+
+struct tcgd_error *do_log(struct session *session, const struct call *call)
+{
+	struct tcgd_rule rule = { .kind = TCGD_RULE_LOG, .number = 1 };
+	if (call->count > 1 && (call->count != 3 || strcmp(call->words[1], "every") != 0))
+		return tcgd_error_new("usage: log %s", call->command->usage);
+	struct tcgd_error *error =
+		call->count > 1 ? parse_integer(call->words[2], "N", 1, MAX_STEP, &rule.number) : NULL;
+	return error ? error : add_rule(session, call, rule, call->words[0]);
+}
+
+struct tcgd_error *do_probe(struct session *session, const struct call *call)
+{
+	return add_simple(session, call, TCGD_RULE_PROBE);
+}
+
+struct tcgd_error *do_ignore(struct session *session, const struct call *call)
+{
+	return add_simple(session, call, TCGD_RULE_IGNORE);
+}
+
+/** Mark the rules that the arguments name, or all of them if there is none. */
+static struct tcgd_error *choose(const struct session *session, const struct call *call, bool *chosen)
+{
+	for (uint32_t i = 0; i < session->config.rule_count; i++)
+		chosen[i] = call->count == 0;
+	for (int word = 0; word < call->count; word++) {
+		int64_t id;
+		struct tcgd_error *error = parse_integer(call->words[word], "a rule's number", 1, UINT32_MAX, &id);
+		/* While a script is checked, the default rule is not there yet. */
+		if (error || (!session_rule_text(session, id) && !session->dry))
+			return error ? error
+				     : tcgd_error_new("there is no rule %jd; `info rules` lists them", (intmax_t)id);
+		for (uint32_t i = 0; i < session->config.rule_count; i++)
+			chosen[i] |= session->config.rules[i].rule.id == id;
+	}
+	return NULL;
+}
+
+struct tcgd_error *do_delete(struct session *session, const struct call *call)
+{
+	struct tcgd_config *config = &session->config;
+	bool chosen[TCGD_MAX_RULES] = { 0 };
+	struct tcgd_error *error = choose(session, call, chosen);
+	if (error)
+		return error;
+	uint32_t kept = 0;
+	for (uint32_t i = 0; i < config->rule_count; i++) {
+		if (chosen[i]) {
+			free(session->rule_texts[i]);
+			continue;
+		}
+		session->rule_texts[kept] = session->rule_texts[i];
+		config->rules[kept++] = config->rules[i];
+	}
+	config->rule_count = kept;
+	session_apply(session);
+	return NULL;
+}
+
+static struct tcgd_error *switch_rules(struct session *session, const struct call *call, bool enabled)
+{
+	bool chosen[TCGD_MAX_RULES] = { 0 };
+	struct tcgd_error *error = choose(session, call, chosen);
+	for (uint32_t i = 0; !error && i < session->config.rule_count; i++)
+		if (chosen[i])
+			session->config.rules[i].rule.enabled = enabled;
+	session_apply(session);
+	return error;
+}
+
+struct tcgd_error *do_enable(struct session *session, const struct call *call)
+{
+	return switch_rules(session, call, true);
+}
+
+struct tcgd_error *do_disable(struct session *session, const struct call *call)
+{
+	return switch_rules(session, call, false);
+}

@@ -1,0 +1,105 @@
+/* `set` and `info settings`. */
+#include <string.h>
+#include <strings.h>
+
+#include "repl/commands/handlers.h"
+#include "repl/report/format.h"
+
+#define MAX_EVIDENCE ((double)((int64_t)1 << 40))
+
+struct tcgd_error *do_set_evidence(struct session *session, const struct call *call)
+{
+	static const char *const units[][3] = {
+		{ "", "B", "B" }, { "K", "KB", "KiB" }, { "M", "MB", "MiB" }, { "G", "GB", "GiB" }
+	};
+	char *unit;
+	double size = strtod(call->words[0], &unit);
+	bool is_number = unit != call->words[0] && !(*unit && call->count > 1);
+	const char *name = call->count > 1 ? call->words[1] : unit;
+	for (size_t i = 0; is_number && i < TCGD_LENGTH(units); i++, size *= 1024) {
+		bool named = strcasecmp(name, units[i][0]) == 0 || strcasecmp(name, units[i][1]) == 0 ||
+			     strcasecmp(name, units[i][2]) == 0;
+		if (named && size >= 0 && size <= MAX_EVIDENCE) {
+			session->config.evidence_bytes = (int64_t)size;
+			session_apply(session);
+			return NULL;
+		}
+	}
+	return tcgd_error_new("'%s' is not a size from 0 to 1024G, such as 64M", call->words[0]);
+}
+
+struct tcgd_error *do_set_step(struct session *session, const struct call *call)
+{
+	int64_t step;
+	struct tcgd_error *error = parse_integer(call->words[0], "the step", 0, MAX_STEP, &step);
+	if (error)
+		return error;
+	run_refresh(&session->run);
+	for (size_t i = 0; i < session->run.target_count; i++) {
+		const struct target *target = session->run.targets[i];
+		if (target_is_alive(target) && target->snapshot.step > step)
+			return tcgd_error_new("the program is at step %jd, and the step never falls",
+					      (intmax_t)target->snapshot.step);
+	}
+	session->config.step = step;
+	session->config.step_serial++;
+	session_apply(session);
+	return NULL;
+}
+
+static void note_next_run(const struct session *session)
+{
+	if (session->run.state == RUN_ACTIVE)
+		confirm(session, "It takes effect at the next run.");
+}
+
+struct tcgd_error *do_set_seed(struct session *session, const struct call *call)
+{
+	int64_t seed = -1;
+	struct tcgd_error *error = strcmp(call->words[0], "off") == 0
+					   ? NULL
+					   : parse_integer(call->words[0], "the seed", 0, UINT32_MAX, &seed);
+	if (!error) {
+		session->seed = seed;
+		note_next_run(session);
+	}
+	return error;
+}
+
+struct tcgd_error *do_set_deterministic(struct session *session, const struct call *call)
+{
+	bool on = strcmp(call->words[0], "on") == 0;
+	if (!on && strcmp(call->words[0], "off") != 0)
+		return tcgd_error_new("expected on or off, not '%s'", call->words[0]);
+	session->deterministic = on;
+	note_next_run(session);
+	return NULL;
+}
+
+static json_t *path_json(const char *path)
+{
+	return *path ? tcgd_json_text(path) : json_null();
+}
+
+struct tcgd_error *do_info_settings(struct session *session, const struct call *call)
+{
+	const struct tcgd_config *config = &session->config;
+	json_auto_t *settings =
+		json_pack("{sI sI so sb so so so}", "evidence", (json_int_t)config->evidence_bytes, "step",
+			  (json_int_t)config->step, "seed", tcgd_json_optional(session->seed), "deterministic",
+			  session->deterministic, "record", path_json(config->record.path), "reference",
+			  path_json(config->reference.path), "noise", path_json(config->reference.noise));
+	if (call_option(call, "--json")) {
+		say_json(&session->out, settings);
+		return NULL;
+	}
+	const char *name;
+	json_t *value;
+	json_object_foreach(settings, name, value) {
+		AUTO_LINE line = { 0 };
+		add_value(&line, value, 6);
+		say(&session->out, "%-14s %s", name,
+		    json_is_boolean(value) ? json_is_true(value) ? "on" : "off" : line_text(&line));
+	}
+	return NULL;
+}

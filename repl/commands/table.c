@@ -1,0 +1,182 @@
+/* Every command. */
+#include "repl/commands/handlers.h"
+
+#define JSON_OPTION                                                                                                    \
+	{                                                                                                              \
+		"--json", NULL, "print JSON"                                                                           \
+	}
+#define FORCE_OPTION                                                                                                   \
+	{                                                                                                              \
+		"--force", NULL, "replace an existing bundle"                                                          \
+	}
+#define QUERY (COMMAND_DRY | COMMAND_ON_FILES)
+
+// clang-format off
+const struct command commands[] = {
+	{ .name = "break nonfinite", .usage = "[PATTERN] [--strict]", .run = do_break_nonfinite,
+	  .summary = "Stop at the first NaN or Inf",
+	  .details = "It lets pass what healthy programs hold: -Inf alone in an activation, overflows that a loss scaler "
+		     "then skips, and buffers or frozen parameters that the pattern does not single out. These are named "
+		     "as suspects if a stop follows. It stops at most once in a step.",
+	  .example = "break nonfinite blocks.*", .most = 1, .flags = COMMAND_DRY, .kinds = { ARGUMENT_PROBE },
+	  .options = { { "--strict", NULL, "let nothing pass" } } },
+	{ .name = "break divergence", .usage = "[PATTERN]", .run = do_break_divergence,
+	  .summary = "Stop at the first probe that differs from the reference",
+	  .details = "A probe differs in its bits, shape or dtype, or by being in one run only. It stops at most once in a "
+		     "step.",
+	  .example = "break divergence", .most = 1, .flags = COMMAND_DRY, .kinds = { ARGUMENT_PROBE } },
+	{ .name = "break check", .usage = "", .run = do_break_check,
+	  .summary = "Stop at the first failure of each check",
+	  .example = "break check", .flags = COMMAND_DRY },
+	{ .name = "break step", .usage = "N", .run = do_break_step,
+	  .summary = "Stop at the first probe of step N",
+	  .example = "break step 2", .least = 1, .most = 1, .flags = COMMAND_DRY },
+	{ .name = "break", .alias = "b", .usage = "PATTERN [if COND]", .run = do_break,
+	  .summary = "Stop each time a probe is reached",
+	  .example = "break head:out if step == 2", .least = 1, .most = 1, .flags = COMMAND_DRY | COMMAND_IF,
+	  .kinds = { ARGUMENT_PROBE } },
+	{ .name = "watch", .usage = "PATTERN [if COND]", .run = do_watch,
+	  .summary = "Stop when a condition holds or, without one, when a tensor changes",
+	  .details = "COND is a C expression over the counts `nan`, `inf`, `zeros` and `numel`; the finite elements' `min`, "
+		     "`max`, `absmax`, `mean`, `std` and `l2`; and `step`, `call`, `replay` and `rank`. `prev.FIELD` is "
+		     "from the probe's last observation and `ref.FIELD` from the reference; where there is none, the "
+		     "condition is not judged. `abs()`, `and`, `or` and `not` work too.",
+	  .example = "watch blocks.*:out if absmax > 1e4 || l2 > 10 * prev.l2", .least = 1, .most = 1,
+	  .flags = COMMAND_DRY | COMMAND_IF, .kinds = { ARGUMENT_PROBE } },
+	{ .name = "check", .usage = "PATTERN COND", .run = do_check,
+	  .summary = "Require a condition to hold",
+	  .details = "Its first failure is reported and fails the run. The program goes on, unless there is a "
+		     "`break check`. COND is as for `watch`.",
+	  .example = "check *:grad l2 < 100", .least = 1, .most = 1, .flags = COMMAND_DRY | COMMAND_CONDITION,
+	  .kinds = { ARGUMENT_PROBE } },
+	{ .name = "log", .usage = "PATTERN [every N]", .run = do_log,
+	  .summary = "Print statistics without stopping, in every step or every Nth",
+	  .example = "log head:out every 2", .least = 1, .most = 3, .flags = COMMAND_DRY, .kinds = { ARGUMENT_PROBE } },
+	{ .name = "probe", .usage = "PATTERN", .run = do_probe,
+	  .summary = "Probe what matches",
+	  .details = "The last `probe` or `ignore` that matches a name decides. If the first of them is a `probe`, "
+		     "everything else is left out.",
+	  .example = "probe blocks.*", .least = 1, .most = 1, .flags = COMMAND_DRY, .kinds = { ARGUMENT_PROBE } },
+	{ .name = "ignore", .usage = "PATTERN", .run = do_ignore,
+	  .summary = "Leave what matches out of every rule and recording",
+	  .example = "ignore *:state", .least = 1, .most = 1, .flags = COMMAND_DRY, .kinds = { ARGUMENT_PROBE } },
+	{ .name = "delete", .usage = "[N]...", .run = do_delete,
+	  .summary = "Delete rules by number, or all",
+	  .example = "delete 1", .most = MAX_WORDS, .flags = COMMAND_DRY },
+	{ .name = "enable", .usage = "[N]...", .run = do_enable,
+	  .summary = "Enable rules by number, or all",
+	  .example = "enable 1", .most = MAX_WORDS, .flags = COMMAND_DRY },
+	{ .name = "disable", .usage = "[N]...", .run = do_disable,
+	  .summary = "Disable rules by number, or all",
+	  .example = "disable 1", .most = MAX_WORDS, .flags = COMMAND_DRY },
+
+	{ .name = "record", .usage = "BUNDLE [PATTERN] [OPTION]...", .run = do_record,
+	  .summary = "Write each probe's digests to a bundle",
+	  .details = "A recording covers one run. At a stop, it starts with the next step.",
+	  .example = "record new.tcgd --full --steps 0:3", .least = 1, .most = 2, .flags = COMMAND_DRY,
+	  .kinds = { ARGUMENT_FILE, ARGUMENT_PROBE },
+	  .options = { { "--full", NULL, "write the values too" },
+		       { "--steps", "A:B", "only from step A up to, but without, step B" },
+		       FORCE_OPTION } },
+	{ .name = "reference", .usage = "BUNDLE [OPTION]...", .run = do_reference,
+	  .summary = "Choose the recording to compare with",
+	  .details = "With no tolerance, every bit must agree. Against digests alone a distance is an estimate, and one "
+		     "too near the tolerance makes the run inconclusive; `--rtol` and `--atol` mostly need values.",
+	  .example = "reference good.tcgd --rel-l2 1e-3", .least = 1, .most = 1, .flags = COMMAND_DRY,
+	  .kinds = { ARGUMENT_FILE },
+	  .options = { { "--rel-l2", "X", "allow this L2 distance, relative to the reference's norm" },
+		       { "--rtol", "X", "allow each element this relative error" },
+		       { "--atol", "X", "allow each element this absolute error" },
+		       { "--noise", "BUNDLE", "take each probe's tolerance from a second healthy run" },
+		       { "--from-step", "N", "pair the program's current or first step with the reference's step N" } } },
+
+	{ .name = "run", .alias = "r", .usage = "", .run = do_run,
+	  .summary = "Start the program from the beginning",
+	  .details = "If no command has set a rule or recorded, it adds `break divergence` given a reference, and else "
+		     "`break nonfinite`.",
+	  .example = "run", .flags = COMMAND_DRY },
+	{ .name = "continue", .alias = "c", .usage = "", .run = do_continue,
+	  .summary = "Go on to the next stop",
+	  .example = "continue", .flags = COMMAND_DRY },
+	{ .name = "next", .alias = "n", .usage = "", .run = do_next,
+	  .summary = "Go on to the next probe",
+	  .example = "next", .flags = COMMAND_DRY },
+	{ .name = "step", .alias = "s", .usage = "", .run = do_step,
+	  .summary = "Go on to the first probe of the next step",
+	  .example = "step", .flags = COMMAND_DRY },
+	{ .name = "quit", .alias = "q", .usage = "", .run = do_quit,
+	  .summary = "Leave, with the verdict as the exit status",
+	  .example = "quit", .flags = COMMAND_DRY },
+
+	{ .name = "print", .alias = "p", .usage = "[PROBE][SLICE] [OPTION]...", .run = do_print,
+	  .summary = "Show a tensor's values at a stop",
+	  .details = "A stop keeps its own tensor, which is the default, and the module's inputs, parameters, buffers and "
+		     "tensor attributes. Of a large tensor it shows the patch around the first bad element.",
+	  .example = "print head:out[0, :2]", .most = 1, .flags = QUERY, .kinds = { ARGUMENT_PROBE },
+	  .options = { { "--all", NULL, "show every element" },
+		       { "--reference", NULL, "show the reference's values" },
+		       JSON_OPTION } },
+	{ .name = "stats", .usage = "[PATTERN][SLICE] [--json]", .run = do_stats,
+	  .summary = "Show the statistics of a stop's tensors, or the last ones of any probe",
+	  .example = "stats blocks.*:out", .most = 1, .flags = QUERY, .kinds = { ARGUMENT_PROBE },
+	  .options = { JSON_OPTION } },
+	{ .name = "where", .alias = "bt", .usage = "[--json]", .run = do_where,
+	  .summary = "Show the Python stack and the stack of modules",
+	  .example = "where", .flags = COMMAND_ON_FILES, .options = { JSON_OPTION } },
+	{ .name = "info stop", .usage = "[--json]", .run = do_info_stop,
+	  .summary = "Show the report of the last stop again",
+	  .example = "info stop", .flags = COMMAND_ON_FILES, .options = { JSON_OPTION } },
+	{ .name = "info probes", .usage = "[PATTERN] [--json]", .run = do_info_probes,
+	  .summary = "List the probes, with what each saw last",
+	  .example = "info probes head*", .most = 1, .flags = QUERY, .kinds = { ARGUMENT_PROBE },
+	  .options = { JSON_OPTION } },
+	{ .name = "info rules", .usage = "[--json]", .run = do_info_rules,
+	  .summary = "List the rules, with how often each was judged and hit",
+	  .example = "info rules", .flags = COMMAND_ON_FILES, .options = { JSON_OPTION } },
+	{ .name = "info counters", .usage = "[PATTERN] [--json]", .run = do_info_counters,
+	  .summary = "Count each probe's observations, hits, suspects and drops",
+	  .details = "A suspect is an observation whose non-finite values were let pass. A drop is one that could not be "
+		     "scanned or compared.",
+	  .example = "info counters *:out", .most = 1, .flags = QUERY, .kinds = { ARGUMENT_PROBE },
+	  .options = { JSON_OPTION } },
+	{ .name = "info coverage", .usage = "[--json]", .run = do_info_coverage,
+	  .summary = "Show what was not probed, and why",
+	  .example = "info coverage", .flags = COMMAND_ON_FILES, .options = { JSON_OPTION } },
+	{ .name = "info settings", .usage = "[--json]", .run = do_info_settings,
+	  .summary = "Show the settings, the recording and the reference",
+	  .example = "info settings", .options = { JSON_OPTION } },
+	{ .name = "verdict", .usage = "[--json]", .run = do_verdict,
+	  .summary = "Show the verdict so far",
+	  .example = "verdict --json", .flags = COMMAND_ON_FILES, .options = { JSON_OPTION } },
+	{ .name = "dump", .usage = "BUNDLE [--force]", .run = do_dump,
+	  .summary = "Write everything about this stop to a bundle",
+	  .example = "dump bug.tcgd", .least = 1, .most = 1, .flags = COMMAND_DRY, .kinds = { ARGUMENT_FILE },
+	  .options = { FORCE_OPTION } },
+
+	{ .name = "set evidence", .usage = "SIZE", .run = do_set_evidence,
+	  .summary = "Limit the bytes of tensors that a stop keeps (64M)",
+	  .details = "Of a tensor that does not fit, it keeps the window around the first bad element. K, M and G are "
+		     "powers of 1024.",
+	  .example = "set evidence 256M", .least = 1, .most = 2, .flags = COMMAND_DRY },
+	{ .name = "set step", .usage = "N", .run = do_set_step,
+	  .summary = "Number the current step N, as for a job that resumes from a checkpoint",
+	  .example = "set step 40000", .least = 1, .most = 1, .flags = COMMAND_DRY },
+	{ .name = "set seed", .usage = "N|off", .run = do_set_seed,
+	  .summary = "Seed Python, NumPy and PyTorch when the program starts",
+	  .details = "Each rank adds its `RANK`. A program that seeds itself keeps its own seed.",
+	  .example = "set seed 0", .least = 1, .most = 1, .flags = COMMAND_DRY },
+	{ .name = "set deterministic", .usage = "on|off", .run = do_set_deterministic,
+	  .summary = "Start the program with PyTorch's deterministic algorithms",
+	  .example = "set deterministic on", .least = 1, .most = 1, .flags = COMMAND_DRY },
+
+	{ .name = "source", .usage = "FILE", .run = do_source,
+	  .summary = "Execute a file of commands, one to a line",
+	  .details = "A line that starts with # is a comment. The first error ends it.",
+	  .example = "source rules.txt", .least = 1, .most = 1, .flags = COMMAND_DRY, .kinds = { ARGUMENT_FILE } },
+	{ .name = "help", .alias = "h", .usage = "[COMMAND] [--json]", .run = do_help,
+	  .summary = "List the commands, or explain one",
+	  .example = "help watch", .most = 2, .kinds = { ARGUMENT_COMMAND, ARGUMENT_COMMAND },
+	  .options = { JSON_OPTION } },
+	{ 0 },
+};
+// clang-format on

@@ -1,0 +1,34 @@
+/* Driving a session without gdb: this process starts the program, and holds it at its stops. */
+#ifndef TCGD_REPL_DRIVER_H
+#define TCGD_REPL_DRIVER_H
+
+#include "repl/commands/command.h"
+#include "repl/target/job.h"
+
+struct driver {
+	struct session *session;
+	char *const *program; /* its arguments, or null if there is none to run */
+	struct job job;
+	bool has_quit;
+};
+
+/**
+ * Check the queued commands without running anything.
+ * @param[out] starts Whether one of them starts the program.
+ */
+struct tcgd_error *driver_check_queue(struct driver *driver, bool *starts);
+/** Execute the queue until it is empty, a command fails or one quits. */
+struct tcgd_error *driver_execute_queue(struct driver *driver);
+/** Let the program run to its end, with no more halts. */
+void driver_let_finish(struct driver *driver);
+/** Kill a program that is still running. */
+void driver_end_program(struct driver *driver);
+
+/* report_file.c */
+
+/** Open and empty the file for --json at the start, so that a bad path costs no run and no old report stays. */
+struct tcgd_error *report_file_open(const char *path, int *fd);
+/** Print the verdict, write it to `fd` unless that is -1, and return the exit status. */
+int report_conclude(struct session *session, const char *dump, int fd);
+
+#endif

@@ -1,0 +1,134 @@
+/* Whose fault a stop is, and the grounds for saying so. */
+#include <string.h>
+
+#include "repl/report/format.h"
+#include "repl/report/report.h"
+#include "runtime/base/names.h"
+
+static void add_module(struct line *line, const char *path)
+{
+	line_add(line, "%s",
+		 strcmp(path, TCGD_SCRIPT) == 0 ? "the script, outside every module"
+		 : *path                        ? path
+						: "the root module");
+}
+
+/** "pool (MeanPool.forward, train.py:21)" */
+static void add_culprit(struct line *line, const json_t *stop)
+{
+	const json_t *source = json_object_get(stop, "source");
+	add_module(line, tcgd_json_get_text(json_object_get(stop, "blame"), "site"));
+	if (json_object_get(source, "file"))
+		line_add(line, " (%s.forward, %s:%jd)", tcgd_json_get_text(source, "class"),
+			 short_path(tcgd_json_get_text(source, "file")), (intmax_t)tcgd_json_get_int(source, "line"));
+	else if (json_object_get(source, "class"))
+		line_add(line, " (%s)", tcgd_json_get_text(source, "class"));
+}
+
+/** What is known to have been good, where everything earlier was checked. */
+static const char *grounds(const json_t *blame, bool diverged, bool tolerant)
+{
+	if (tcgd_json_is(blame, "role", "out") && tcgd_json_is(blame, "inputs", "good"))
+		return !diverged  ? "Its inputs have no NaN or +Inf"
+		       : tolerant ? "Its inputs are within tolerance"
+				  : "Its inputs match the reference";
+	if (tcgd_json_is(blame, "role", "grad_in"))
+		return diverged ? "The gradients that reach it match the reference"
+				: "The gradients that reach it are finite";
+	return diverged ? "Every earlier probe matches the reference" : "No earlier probe was bad";
+}
+
+static const char *place(const json_t *blame)
+{
+	const char *role = tcgd_json_get_text(blame, "role");
+	bool script = tcgd_json_is(blame, "site", TCGD_SCRIPT);
+	if (strcmp(role, "in") == 0)
+		return script ? "the data, or in " : "the code between the children of ";
+	if (strcmp(role, "grad_out") == 0)
+		return script ? "the loss, or other code of " : "the backward of the code between the children of ";
+	if (strcmp(role, "grad_in") == 0 || strcmp(role, "grad") == 0)
+		return script ? "" : "the backward of ";
+	if (strcmp(role, "param") == 0 || strcmp(role, "state") == 0)
+		return "the update of ";
+	return "";
+}
+
+static void say_cause(const struct output *output, const json_t *stop, const json_t *blame)
+{
+	AUTO_LINE line = { 0 };
+	const json_t *reference = json_object_get(stop, "reference"),
+		     *others = json_object_get(stop, "other_candidates");
+	bool diverged = tcgd_json_is(stop, "reason", "divergence");
+	if (tcgd_json_is(blame, "inputs", "bad")) {
+		line_add(&line, "  The inputs were already bad, so the cause lies before ");
+		add_culprit(&line, stop);
+	} else if (tcgd_json_is(reference, "difference", "missing") || tcgd_json_is(reference, "difference", "extra")) {
+		line_add(&line, "  The two runs take different paths in ");
+		add_culprit(&line, stop);
+	} else if (tcgd_json_get_bool(stop, "culprit_certain") || json_array_size(others)) {
+		line_add(&line, "  %s, so the cause is in %s",
+			 grounds(blame, diverged, tcgd_json_get_bool(reference, "tolerant")), place(blame));
+		add_culprit(&line, stop);
+		if (tcgd_json_is(blame, "role", "grad"))
+			line_add(&line, ", or of other code that uses this parameter");
+	} else {
+		line_add(&line, "  The cause is in %s", place(blame));
+		add_culprit(&line, stop);
+		line_add(&line, ", or earlier: not every tensor before this one was checked");
+	}
+	for (size_t i = 0; i < json_array_size(others); i++) {
+		line_add(&line, ", or in ");
+		add_module(&line, json_is_string(json_array_get(others, i))
+					  ? json_string_value(json_array_get(others, i))
+					  : "?");
+	}
+	say(output, "%s.", line_text(&line));
+	if (tcgd_json_get_bool(blame, "compiled"))
+		say(output, "  That module is compiled, and the modules inside it are not probed.");
+	if (json_object_get(reference, "skipped"))
+		say(output, "  The reference had %s before this point; this run has not.",
+		    tcgd_json_get_text(reference, "skipped"));
+}
+
+static void say_suspect(const struct output *output, const char *name, const json_t *stats, json_t *named)
+{
+	AUTO_LINE counts = { 0 };
+	if (!json_object_get(named, name) && add_nonfinite(&counts, stats))
+		say(output, "  Suspect: %s has %s.", name, line_text(&counts));
+	json_object_set_new(named, name, json_null());
+}
+
+/** The non-finite tensors around the culprit, then those that were excused earlier. */
+static void say_suspects(const struct output *output, const json_t *stop)
+{
+	const json_t *tensors = json_object_get(stop, "tensors"), *suspects = json_object_get(stop, "suspects");
+	json_auto_t *named = json_pack("{sn}", tcgd_json_get_text(stop, "probe"));
+	for (size_t i = 0; i < json_array_size(tensors); i++) {
+		const json_t *tensor = json_array_get(tensors, i);
+		if (!tcgd_json_get_bool(tensor, "overwritten"))
+			say_suspect(output, tcgd_json_get_text(tensor, "name"), json_object_get(tensor, "stats"),
+				    named);
+	}
+	for (size_t i = 0; i < json_array_size(suspects); i++) {
+		const json_t *suspect = json_array_get(suspects, i);
+		say_suspect(output, tcgd_json_get_text(suspect, "probe"), json_object_get(suspect, "stats"), named);
+	}
+}
+
+void report_blame(const struct output *output, const json_t *stop)
+{
+	const json_t *blame = json_object_get(stop, "blame");
+	bool nonfinite = tcgd_json_is(stop, "reason", "nonfinite");
+	if (!json_is_string(json_object_get(blame, "site")))
+		return;
+	if (nonfinite || tcgd_json_is(stop, "reason", "divergence")) {
+		say_cause(output, stop, blame);
+	} else if (tcgd_json_is(stop, "reason", "watch") || tcgd_json_is(stop, "reason", "check")) {
+		AUTO_LINE line = { 0 };
+		bool passed = tcgd_json_is(blame, "role", "in") || tcgd_json_is(blame, "role", "grad_out");
+		add_culprit(&line, stop);
+		say(output, "  It %s %s.", passed ? "was passed on by" : "comes from", line_text(&line));
+	}
+	if (nonfinite)
+		say_suspects(output, stop);
+}

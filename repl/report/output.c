@@ -1,0 +1,83 @@
+#include "repl/report/output.h"
+
+#include <stdarg.h>
+#include <string.h>
+
+#include "runtime/base/text.h"
+
+struct output output_to(FILE *file, const char *prefix)
+{
+	const char *refusal = getenv("NO_COLOR"), *terminal = getenv("TERM");
+	bool colour = isatty(fileno(file)) && !(refusal && *refusal) && terminal && strcmp(terminal, "dumb") != 0;
+	return (struct output){ file, colour, prefix };
+}
+
+static void say_list(const struct output *output, enum style style, const char *format, va_list arguments)
+{
+	static const char *const codes[] = { "", "\033[1m", "\033[1;31m", "\033[1;32m", "\033[2m" };
+	char *text;
+	if (vasprintf(&text, format, arguments) < 0)
+		text = NULL;
+	TCGD_AUTO_FREE char *clean = text ? tcgd_text_clean(text, true) : NULL;
+	free(text);
+	bool styled = output->colour && style != STYLE_PLAIN;
+	fprintf(output->file, "%s%s%s\n", styled ? codes[style] : "", clean ? clean : "(out of memory)",
+		styled ? "\033[0m" : "");
+	fflush(output->file);
+}
+
+void say(const struct output *output, const char *format, ...)
+{
+	va_list arguments;
+	va_start(arguments, format);
+	say_list(output, STYLE_PLAIN, format, arguments);
+	va_end(arguments);
+}
+
+void say_in(const struct output *output, enum style style, const char *format, ...)
+{
+	va_list arguments;
+	va_start(arguments, format);
+	say_list(output, style, format, arguments);
+	va_end(arguments);
+}
+
+void say_json(const struct output *output, const json_t *json)
+{
+	TCGD_AUTO_FREE char *text = json_dumps(json, JSON_ENSURE_ASCII);
+	say(output, "%s", text ? text : "null");
+}
+
+void line_add(struct line *line, const char *format, ...)
+{
+	char *piece;
+	va_list arguments;
+	va_start(arguments, format);
+	int length = vasprintf(&piece, format, arguments);
+	va_end(arguments);
+	if (length < 0)
+		return;
+	char *grown = realloc(line->text, line->length + (size_t)length + 1);
+	if (grown) {
+		memcpy(grown + line->length, piece, (size_t)length + 1);
+		*line = (struct line){ grown, line->length + (size_t)length };
+	}
+	free(piece);
+}
+
+const char *line_text(const struct line *line)
+{
+	return line->text ? line->text : "";
+}
+
+void line_say(struct line *line, const struct output *output, enum style style)
+{
+	say_in(output, style, "%s", line_text(line));
+	line_clear(line);
+}
+
+void line_clear(struct line *line)
+{
+	free(line->text);
+	*line = (struct line){ 0 };
+}

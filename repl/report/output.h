@@ -1,0 +1,44 @@
+/* Writing to the user. Names come from other people's programs and files, so nothing in a line can steer a terminal. */
+#ifndef TCGD_REPORT_OUTPUT_H
+#define TCGD_REPORT_OUTPUT_H
+
+#include <stdio.h>
+
+#include "runtime/base/json.h"
+
+struct output {
+	FILE *file;
+	bool colour;
+	const char *prefix; /* what the user types before a command: "tcgd " in gdb */
+};
+
+enum style {
+	STYLE_PLAIN,
+	STYLE_STRONG,
+	STYLE_BAD,
+	STYLE_GOOD,
+	STYLE_FAINT
+};
+
+/** Colour is used on a terminal, unless NO_COLOR is set. */
+struct output output_to(FILE *file, const char *prefix);
+/** One whole line. */
+TCGD_PRINTF(2) void say(const struct output *output, const char *format, ...);
+TCGD_PRINTF(3) void say_in(const struct output *output, enum style style, const char *format, ...);
+void say_json(const struct output *output, const json_t *json);
+
+/** A line that is built in pieces. Start from all zeros. */
+struct line {
+	char *text;
+	size_t length;
+};
+
+TCGD_PRINTF(2) void line_add(struct line *line, const char *format, ...);
+/** The text so far. */
+const char *line_text(const struct line *line);
+/** Print the line and empty it. */
+void line_say(struct line *line, const struct output *output, enum style style);
+void line_clear(struct line *line);
+#define AUTO_LINE TCGD_CLEANUP(line_clear) struct line
+
+#endif

@@ -1,0 +1,37 @@
+/* Stops, verdicts and tensors as text, from the JSON that describes them. */
+#ifndef TCGD_REPORT_REPORT_H
+#define TCGD_REPORT_REPORT_H
+
+#include "repl/report/output.h"
+
+/* stop.c */
+
+/** What, where, how far off and whose fault. */
+void report_stop(const struct output *output, const json_t *stop, bool show_rank);
+/** The commands worth trying next. */
+void report_suggestions(const struct output *output, const json_t *stop);
+
+/* blame.c */
+
+void report_blame(const struct output *output, const json_t *stop);
+
+/* stack.c */
+
+void report_where(const struct output *output, const json_t *stop);
+/** The innermost line outside PyTorch. */
+void report_position(const struct output *output, const json_t *stop);
+
+/* verdict.c */
+
+void report_verdict(const struct output *output, const json_t *report);
+void report_coverage(const struct output *output, const json_t *coverage);
+/** Print each text of an array after a label. */
+void report_sentences(const struct output *output, const char *label, const json_t *sentences);
+
+/* values.c */
+
+/** Rows of values, each after the index of its first element. */
+void report_values(const struct output *output, const json_t *listing);
+void report_log_line(const struct output *output, const json_t *sample, bool show_rank);
+
+#endif

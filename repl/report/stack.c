@@ -1,0 +1,50 @@
+/* Where a stop is: the Python stack and the stack of modules. */
+#include "repl/report/format.h"
+#include "repl/report/report.h"
+
+static void add_frame(struct line *line, const json_t *frame)
+{
+	const char *code = tcgd_json_get_text(frame, "code");
+	line_add(line, "%s:%jd in %s%s%s", short_path(tcgd_json_get_text(frame, "file")),
+		 (intmax_t)tcgd_json_get_int(frame, "line"), tcgd_json_get_text(frame, "function"), *code ? ": " : "",
+		 code);
+}
+
+void report_position(const struct output *output, const json_t *stop)
+{
+	const json_t *stack = json_object_get(stop, "stack");
+	for (size_t i = 0; i < json_array_size(stack); i++) {
+		if (tcgd_json_get_bool(json_array_get(stack, i), "library"))
+			continue;
+		AUTO_LINE line = { 0 };
+		add_frame(&line, json_array_get(stack, i));
+		say(output, "  At %s", line_text(&line));
+		return;
+	}
+}
+
+void report_where(const struct output *output, const json_t *stop)
+{
+	const json_t *stack = json_object_get(stop, "stack"), *modules = json_object_get(stop, "modules");
+	say_in(output, STYLE_STRONG, "Python, innermost first:");
+	for (size_t i = 0; i < json_array_size(stack); i++) {
+		const json_t *frame = json_array_get(stack, i);
+		AUTO_LINE line = { 0 };
+		line_add(&line, "  #%-2zu ", i);
+		add_frame(&line, frame);
+		line_say(&line, output, tcgd_json_get_bool(frame, "library") ? STYLE_FAINT : STYLE_PLAIN);
+	}
+	if (json_array_size(modules))
+		say_in(output, STYLE_STRONG, "Modules, innermost first:");
+	for (size_t i = 0; i < json_array_size(modules); i++) {
+		const json_t *module = json_array_get(modules, i);
+		const char *path = tcgd_json_get_text(module, "path");
+		AUTO_LINE line = { 0 };
+		line_add(&line, "  #%-2zu %s (%s), call %jd", i, *path ? path : "the root",
+			 tcgd_json_get_text(module, "class"), (intmax_t)tcgd_json_get_int(module, "call"));
+		if (json_object_get(module, "file"))
+			line_add(&line, ", %s:%jd", short_path(tcgd_json_get_text(module, "file")),
+				 (intmax_t)tcgd_json_get_int(module, "line"));
+		line_say(&line, output, STYLE_PLAIN);
+	}
+}

@@ -1,0 +1,221 @@
+/* The report of a stop. */
+#include <string.h>
+
+#include "repl/report/format.h"
+#include "repl/report/report.h"
+
+static void add_divergence(struct line *line, const json_t *reference)
+{
+	if (tcgd_json_is(reference, "difference", "extra"))
+		line_add(line, " is not in the reference");
+	else if (tcgd_json_is(reference, "difference", "missing"))
+		line_add(line, " is in the reference, but not in this run");
+	else if (tcgd_json_is(reference, "difference", "values"))
+		line_add(line, " differs from the reference");
+	else
+		line_add(line, " has another %s than in the reference", tcgd_json_get_text(reference, "difference"));
+}
+
+static void add_headline(struct line *line, const json_t *stop)
+{
+	const char *reason = tcgd_json_get_text(stop, "reason"), *probe = tcgd_json_get_text(stop, "probe");
+	if (strcmp(reason, "pause") == 0) {
+		line_add(line, "Paused at %s", probe);
+		return;
+	}
+	line_add(line, "Stop %jd, %s: %s", (intmax_t)tcgd_json_get_int(stop, "number"), reason, probe);
+	if (strcmp(reason, "nonfinite") == 0) {
+		line_add(line, " has ");
+		add_nonfinite(line, json_object_get(stop, "stats"));
+	} else if (strcmp(reason, "divergence") == 0) {
+		add_divergence(line, json_object_get(stop, "reference"));
+	} else {
+		line_add(line, " %s rule %jd", strcmp(reason, "check") == 0 ? "fails" : "meets",
+			 (intmax_t)tcgd_json_get_int(stop, "rule"));
+		if (*tcgd_json_get_text(stop, "rule_text"))
+			line_add(line, ", `%s`", tcgd_json_get_text(stop, "rule_text"));
+	}
+}
+
+static void add_moment(struct line *line, const json_t *stop, bool show_rank)
+{
+	int64_t step = tcgd_json_get_int(stop, "step");
+	int64_t theirs = tcgd_json_get_int(json_object_get(stop, "reference"), "step");
+	line_add(line, " (");
+	if (show_rank)
+		line_add(line, "rank %jd, ", (intmax_t)tcgd_json_get_int(stop, "rank"));
+	line_add(line, "step %jd, %s, call %jd", (intmax_t)step, tcgd_json_get_text(stop, "phase"),
+		 (intmax_t)tcgd_json_get_int(stop, "call"));
+	if (theirs >= 0 && theirs != step)
+		line_add(line, ", reference step %jd", (intmax_t)theirs);
+	line_add(line, ")");
+}
+
+static void add_first(struct line *line, const json_t *stop, const json_t *was)
+{
+	const json_t *value = json_object_get(stop, "value");
+	int digits = was ? digits_to_tell_apart(value, was) : 6;
+	line_add(line, ", first at ");
+	add_index(line, json_object_get(stop, "shape"), tcgd_json_get_int(stop, "first_index"));
+	line_add(line, ": ");
+	add_value(line, value, digits);
+	if (was) {
+		line_add(line, ", was ");
+		add_value(line, was, digits);
+	}
+}
+
+static void add_rows(struct line *line, const json_t *stop)
+{
+	const json_t *rows = json_object_get(stop, "rows"), *listed = json_object_get(rows, "first");
+	int64_t count = tcgd_json_get_int(rows, "count");
+	if (count < 1)
+		return;
+	if (count == json_integer_value(json_array_get(json_object_get(stop, "shape"), 0))) {
+		line_add(line, "; in every row");
+		return;
+	}
+	line_add(line, "; only in row%s ", count == 1 ? "" : "s");
+	for (size_t i = 0; i < json_array_size(listed); i++)
+		line_add(line, "%s%" JSON_INTEGER_FORMAT, i ? ", " : "", json_integer_value(json_array_get(listed, i)));
+	if ((size_t)count > json_array_size(listed))
+		line_add(line, " and %zu more", (size_t)count - json_array_size(listed));
+}
+
+static void add_distance(struct line *line, const json_t *stop, const json_t *reference)
+{
+	int64_t count = tcgd_json_get_int(stop, "bad_count");
+	if (count >= 0) {
+		line_add(line, ", %jd element%s", (intmax_t)count, count == 1 ? " differs" : "s differ");
+		add_first(line, stop, json_object_get(reference, "value"));
+	}
+	line_add(line, "%s relative L2 %s", count >= 0 ? ";" : ",",
+		 tcgd_json_get_bool(reference, "estimated") ? "about " : "");
+	add_value(line, json_object_get(reference, "rel_l2"), 2);
+	if (json_object_get(reference, "allowed_rel_l2")) {
+		line_add(line, ", allowed ");
+		add_value(line, json_object_get(reference, "allowed_rel_l2"), 2);
+	}
+}
+
+static void say_stats(const struct output *output, const char *label, const json_t *stats)
+{
+	AUTO_LINE line = { 0 };
+	line_add(&line, "  %s: ", label);
+	add_stats(&line, stats);
+	line_say(&line, output, STYLE_PLAIN);
+}
+
+static void say_divergence(const struct output *output, struct line *line, const json_t *stop)
+{
+	const json_t *reference = json_object_get(stop, "reference"), *stats = json_object_get(stop, "stats");
+	bool values = tcgd_json_is(reference, "difference", "values");
+	if (values) {
+		add_distance(line, stop, reference);
+	} else if (json_object_get(reference, "dtype") && stats) {
+		line_add(line, ", was ");
+		add_tensor_type(line, reference);
+	}
+	line_say(line, output, STYLE_PLAIN);
+	AUTO_LINE counts = { 0 };
+	/* The distance leaves out what is not finite. */
+	if (values && (add_nonfinite(&counts, stats) || add_nonfinite(&counts, json_object_get(reference, "stats")) ||
+		       tcgd_json_get_bool(reference, "estimated"))) {
+		say_stats(output, "now", stats);
+		say_stats(output, "was", json_object_get(reference, "stats"));
+	}
+}
+
+static void say_measurements(const struct output *output, const json_t *stop)
+{
+	AUTO_LINE line = { 0 };
+	const json_t *stats = json_object_get(stop, "stats"), *previous = json_object_get(stop, "previous");
+	line_add(&line, "  ");
+	add_tensor_type(&line, stop);
+	if (tcgd_json_is(stop, "reason", "divergence")) {
+		say_divergence(output, &line, stop);
+		return;
+	}
+	if (tcgd_json_is(stop, "reason", "nonfinite")) {
+		add_first(&line, stop, NULL);
+		add_rows(&line, stop);
+		if (json_is_number(json_object_get(stats, "absmax")))
+			line_add(&line, "; the finite values reach %g", tcgd_json_get_real(stats, "absmax"));
+		line_say(&line, output, STYLE_PLAIN);
+		return;
+	}
+	line_add(&line, ", ");
+	add_stats(&line, stats);
+	line_say(&line, output, STYLE_PLAIN);
+	bool judged = tcgd_json_is(stop, "reason", "watch") || tcgd_json_is(stop, "reason", "check");
+	if (judged && json_object_get(json_object_get(previous, "stats"), "min")) {
+		line_add(&line, "before, in step %jd", (intmax_t)tcgd_json_get_int(previous, "step"));
+		say_stats(output, line_text(&line), json_object_get(previous, "stats"));
+	}
+	if (strstr(tcgd_json_get_text(stop, "rule_text"), "ref.") && json_object_get(stop, "reference"))
+		say_stats(output, "in the reference", json_object_get(json_object_get(stop, "reference"), "stats"));
+}
+
+static void say_scaler(const struct output *output, const json_t *stop)
+{
+	int64_t skips = tcgd_json_get_int(stop, "skipped_updates");
+	if (skips > 0)
+		say(output, "  The loss scaler has skipped %jd updates in a row, so a smaller scale does not help.",
+		    (intmax_t)skips);
+	else if (skips == 0)
+		say(output, "  The loss scaler did not skip the update for this. The program is now past that update.");
+}
+
+static void say_settings(const struct output *output, const json_t *stop)
+{
+	const json_t *changes = json_object_get(json_object_get(stop, "reference"), "changed_settings");
+	if (!changes || !tcgd_json_is(stop, "reason", "divergence"))
+		return;
+	bool seed = false;
+	for (size_t i = 0; i < json_array_size(changes); i++) {
+		const json_t *change = json_array_get(changes, i);
+		AUTO_LINE line = { 0 };
+		line_add(&line, "  The setting `%s` is ", tcgd_json_get_text(change, "name"));
+		add_value(&line, json_object_get(change, "now"), 6);
+		line_add(&line, ", and was ");
+		add_value(&line, json_object_get(change, "was"), 6);
+		say(output, "%s in the reference.", line_text(&line));
+		seed |= tcgd_json_is(change, "name", "seed");
+	}
+	if (seed)
+		say(output, "  If the program does not seed itself, run both with %s.",
+		    *output->prefix ? "`tcgd set seed N`" : "--seed N");
+	else
+		say(output, "  This is the first step. If two healthy runs also differ, use %s or `reference --noise`.",
+		    *output->prefix ? "`tcgd set deterministic on`" : "--deterministic");
+}
+
+void report_stop(const struct output *output, const json_t *stop, bool show_rank)
+{
+	AUTO_LINE line = { 0 };
+	add_headline(&line, stop);
+	add_moment(&line, stop, show_rank);
+	line_say(&line, output, tcgd_json_get_int(stop, "rule") < 0 ? STYLE_STRONG : STYLE_BAD);
+	say_measurements(output, stop);
+	const json_t *also = json_object_get(stop, "also");
+	for (size_t i = 0; i < json_array_size(also); i++)
+		say(output, "  Rule %" JSON_INTEGER_FORMAT " fired here too.",
+		    json_integer_value(json_array_get(also, i)));
+	report_blame(output, stop);
+	say_scaler(output, stop);
+	say_settings(output, stop);
+	report_position(output, stop);
+}
+
+void report_suggestions(const struct output *output, const json_t *stop)
+{
+	const char *prefix = output->prefix;
+	if (tcgd_json_is(stop, "reason", "pause"))
+		return;
+	say_in(output, STYLE_FAINT, "  Try: %sprint, %sstats, %swhere, %sdump bug.tcgd, %scontinue%s", prefix, prefix,
+	       prefix, prefix, prefix,
+	       tcgd_json_get_bool(json_object_get(stop, "reference"), "estimated") &&
+			       tcgd_json_is(stop, "reason", "divergence")
+		       ? "; a reference recorded with --full shows which elements differ"
+		       : "");
+}

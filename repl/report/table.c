@@ -1,0 +1,69 @@
+#include "repl/report/table.h"
+
+#include <libsmartcols.h>
+#include <string.h>
+
+#include "repl/report/format.h"
+#include "runtime/base/text.h"
+
+static bool is_type(const struct column *column)
+{
+	return strcmp(column->key, "tensor") == 0;
+}
+
+static bool is_used(const json_t *rows, const struct column *column)
+{
+	for (size_t i = 0; i < json_array_size(rows); i++)
+		if (json_object_get(json_array_get(rows, i), is_type(column) ? "dtype" : column->key))
+			return true;
+	return false;
+}
+
+static bool add_column(struct libscols_table *table, const json_t *rows, const struct column *column)
+{
+	size_t place = scols_table_get_ncols(table);
+	if (!scols_table_new_column(table, column->key, 0, column->is_text ? 0 : SCOLS_FL_RIGHT))
+		return false;
+	struct libscols_iter *lines = scols_new_iter(SCOLS_ITER_FORWARD);
+	struct libscols_line *line;
+	bool filled = lines;
+	for (size_t i = 0; filled && scols_table_next_line(table, lines, &line) == 0; i++) {
+		const json_t *row = json_array_get(rows, i);
+		AUTO_LINE cell = { 0 };
+		if (is_type(column) && json_object_get(row, "dtype"))
+			add_tensor_type(&cell, row);
+		else
+			add_value(&cell, json_object_get(row, column->key), 5);
+		TCGD_AUTO_FREE char *clean = tcgd_text_clean(line_text(&cell), true);
+		filled = clean && scols_line_set_data(line, place, clean) == 0;
+	}
+	scols_free_iter(lines);
+	return filled;
+}
+
+static char *lay_out(const json_t *rows, const struct column *columns)
+{
+	struct libscols_table *table = scols_new_table();
+	char *text = NULL;
+	bool built = table && !scols_table_set_termforce(table, SCOLS_TERMFORCE_NEVER) &&
+		     !scols_table_set_column_separator(table, "  ") && !scols_table_enable_noencoding(table, 1);
+	for (size_t i = 0; built && i < json_array_size(rows); i++)
+		built = scols_table_new_line(table, NULL);
+	for (; built && columns->key; columns++)
+		built = !is_used(rows, columns) || add_column(table, rows, columns);
+	if (built && scols_print_table_to_string(table, &text))
+		text = NULL;
+	scols_unref_table(table);
+	return text;
+}
+
+void report_table(const struct output *output, const json_t *rows, const struct column *columns)
+{
+	if (!json_array_size(rows))
+		return;
+	TCGD_AUTO_FREE char *text = lay_out(rows, columns);
+	if (!text)
+		say(output, "(out of memory)");
+	for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
+		say_in(output, line == text ? STYLE_STRONG : STYLE_PLAIN, "%s", line);
+}

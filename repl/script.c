@@ -1,0 +1,144 @@
+/* `tcgd run`: a program under a fixed list of commands. */
+#include <errno.h>
+#include <getopt.h>
+#include <sys/stat.h>
+
+#include "repl/commands/handlers.h"
+#include "repl/driver.h"
+#include "repl/fronts.h"
+
+static const char usage[] =
+	"Usage: tcgd run [OPTION]... -- PROGRAM [ARGUMENT]...\n"
+	"Run a program under tcgd's commands. With none, stop at its first NaN or Inf.\n"
+	"\n"
+	"  -ex COMMAND      execute a command; `tcgd help` lists them. `run` is implied at the end\n"
+	"  -x FILE          execute a file of commands\n"
+	"  --json FILE      write the report as JSON\n"
+	"  --no-dump        at a final stop, do not write tcgd-stop-N.tcgd\n"
+	"  --keep-going     at a final stop, let the program run on instead of ending it\n"
+	"  --seed N         seed Python, NumPy and PyTorch\n"
+	"  --deterministic  use PyTorch's deterministic algorithms\n"
+	"\n"
+	"Exit status: 0 clean, 1 stopped, 2 error, 3 inconclusive, 4 the program failed by itself.\n";
+
+struct script {
+	struct driver driver;
+	int report; /* the --json file, or -1 */
+	bool no_dump, keep_going, wants_help;
+	char dump[64];
+};
+
+static struct tcgd_error *take_option(struct script *script, int option, char **argv)
+{
+	struct session *session = script->driver.session;
+	switch (option) {
+	case 'e':
+		queue_add(session, optarg);
+		return NULL;
+	case 'x':
+		return queue_add_file(session, optarg, false);
+	case 'j':
+		tcgd_drop_fd(&script->report);
+		return report_file_open(optarg, &script->report);
+	case 's':
+		return parse_integer(optarg, "--seed", 0, UINT32_MAX, &session->seed);
+	case 'n':
+	case 'k':
+	case 'd':
+	case 'h':
+		script->no_dump |= option == 'n';
+		script->keep_going |= option == 'k';
+		session->deterministic |= option == 'd';
+		script->wants_help |= option == 'h';
+		return NULL;
+	default:
+		return option_error(option, argv, "tcgd run");
+	}
+}
+
+/** It reads on after an error, so that a later --json still gets the report. */
+static struct tcgd_error *parse_options(struct script *script, int argc, char **argv)
+{
+	static const struct option options[] = { { "ex", required_argument, NULL, 'e' },
+						 { "x", required_argument, NULL, 'x' },
+						 { "json", required_argument, NULL, 'j' },
+						 { "seed", required_argument, NULL, 's' },
+						 { "no-dump", no_argument, NULL, 'n' },
+						 { "keep-going", no_argument, NULL, 'k' },
+						 { "deterministic", no_argument, NULL, 'd' },
+						 { "help", no_argument, NULL, 'h' },
+						 { 0 } };
+	struct tcgd_error *first = NULL;
+	for (int option; (option = getopt_long_only(argc, argv, "+:", options, NULL)) != -1;) {
+		struct tcgd_error *error = take_option(script, option, argv);
+		if (first)
+			tcgd_error_free(error);
+		else
+			first = error;
+	}
+	script->driver.program = argv + optind;
+	return first || optind < argc || script->wants_help
+		       ? first
+		       : tcgd_error_new("no program; try `tcgd run -- python train.py`");
+}
+
+static struct tcgd_error *dump_to_first_free(struct script *script)
+{
+	struct session *session = script->driver.session;
+	/* Making the folder claims the name, even against another job in the same place. */
+	for (unsigned number = 1;; number++) {
+		snprintf(script->dump, sizeof(script->dump), "tcgd-stop-%u.tcgd", number);
+		if (mkdir(script->dump, 0700) == 0)
+			break;
+		if (errno != EEXIST)
+			return tcgd_error_os("cannot create %s", script->dump);
+	}
+	struct tcgd_error *error = dump_run(session, script->dump, false);
+	if (!error)
+		say(&session->out, "  Dumped to %s. Try: tcgd print %s, or stats, or where.", script->dump,
+		    script->dump);
+	return error;
+}
+
+static void wind_up(struct script *script)
+{
+	struct session *session = script->driver.session;
+	if (session->run.state != RUN_ACTIVE)
+		return;
+	const struct stop *stop = session->run.current;
+	struct tcgd_error *error = stop && !stop_is_pause(stop) && !script->no_dump ? dump_to_first_free(script) : NULL;
+	if (error) {
+		script->dump[0] = '\0';
+		run_note_failure(&session->run, tcgd_error_wrap(error, "the stop was not dumped"));
+	}
+	if (script->keep_going)
+		driver_let_finish(&script->driver);
+	driver_end_program(&script->driver);
+}
+
+int script_main(int argc, char **argv)
+{
+	struct script script = { .driver.session = session_create(FRONT_SCRIPT, stderr), .report = -1 };
+	struct session *session = script.driver.session;
+	if (!session)
+		return exit_with(tcgd_error_memory());
+	bool starts = false;
+	int status = 0;
+	struct tcgd_error *error = parse_options(&script, argc, argv);
+	if (!error && script.wants_help) {
+		fputs(usage, stdout);
+	} else {
+		if (!error && !(error = driver_check_queue(&script.driver, &starts))) {
+			if (!starts)
+				queue_add(session, "run");
+			error = driver_execute_queue(&script.driver);
+		}
+		if (error)
+			session_complain(session, error, true);
+		wind_up(&script);
+		status = report_conclude(session, script.dump[0] ? script.dump : NULL, script.report);
+	}
+	tcgd_drop_fd(&script.report);
+	session_destroy(session);
+	return status;
+}

@@ -1,0 +1,56 @@
+/* `tcgd COMMAND FILE...`: one command on a bundle. */
+#include <string.h>
+
+#include "repl/analysis/tensor/verdict.h"
+#include "repl/commands/handlers.h"
+#include "repl/fronts.h"
+#include "repl/report/format.h"
+
+static struct tcgd_error *execute(struct session *session, int argc, char **argv, const struct command **command)
+{
+	AUTO_LINE name = { 0 };
+	for (int i = 0; i < argc && i < 2; i++)
+		word_add(&name, argv[i]);
+	const char *cursor = line_text(&name), *file = NULL;
+	struct tcgd_error *error = command_find(cursor, &cursor, command);
+	if (error || !*command)
+		return error ? error : tcgd_error_new("unknown command '%s'", argv[0]);
+	bool on_files = (*command)->flags & COMMAND_ON_FILES, wants_help = false;
+
+	AUTO_LINE line = { 0 };
+	line_add(&line, "%s", (*command)->name);
+	for (int i = strchr((*command)->name, ' ') ? 2 : 1; i < argc; i++) {
+		wants_help |= strcmp(argv[i], "--help") == 0;
+		if (on_files && !file && strncmp(argv[i], "--", 2) != 0)
+			file = argv[i];
+		else
+			word_add(&line, argv[i]);
+	}
+	if (wants_help) {
+		describe_command(&session->out, *command);
+		return NULL;
+	}
+	if (!on_files && (*command)->run != do_help)
+		return tcgd_error_new("`%s` needs a program: tcgd run -ex '%s' -- python train.py", (*command)->name,
+				      (*command)->example);
+	if (on_files && !file)
+		return tcgd_error_new("usage: tcgd %s BUNDLE %s", (*command)->name, (*command)->usage);
+	if (file && (error = run_load_bundle(&session->run, file)))
+		return error;
+	if (session->run.incomplete)
+		say(&session->err, "tcgd: %s is incomplete: its writer was cut off", file);
+	return command_execute(session, line_text(&line));
+}
+
+int shell_main(int argc, char **argv)
+{
+	struct session *session = session_create(FRONT_SHELL, stdout);
+	if (!session)
+		return exit_with(tcgd_error_memory());
+	const struct command *command = NULL;
+	int status = exit_with(execute(session, argc, argv, &command));
+	if (!status && command && command->run == do_verdict && session->run.stored)
+		status = verdict_of(json_object_get(session->run.stored, "report"));
+	session_destroy(session);
+	return ferror(stdout) ? exit_with(tcgd_error_new("cannot write to standard output")) : status;
+}

@@ -1,0 +1,143 @@
+#include "repl/target/job.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "repl/target/system.h"
+#include "runtime/base/io.h"
+#include "runtime/base/text.h"
+
+static const int forwarded[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2 };
+static volatile sig_atomic_t recipient;
+
+static void forward(int number, siginfo_t *info, void *context)
+{
+	(void)context;
+	int saved = errno;
+	if (!recipient) {
+		signal(number, SIG_DFL);
+		raise(number);
+	} else if (info->si_code <= 0) { /* what the terminal sends has reached the program too */
+		kill(recipient, number);
+	}
+	errno = saved;
+}
+
+static void forward_signals(bool own_interrupt)
+{
+	for (size_t i = 0; i < TCGD_LENGTH(forwarded); i++) {
+		struct sigaction old, action = { .sa_sigaction = forward, .sa_flags = SA_SIGINFO | SA_RESTART };
+		if (sigaction(forwarded[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN &&
+		    !(own_interrupt && forwarded[i] == SIGINT))
+			sigaction(forwarded[i], &action, NULL);
+	}
+}
+
+struct tcgd_error *job_exec(char *const *argv, const char *variables)
+{
+	TCGD_AUTO_FREE char *boot = NULL;
+	struct tcgd_error *error = system_find_installed("boot", &boot);
+	if (error)
+		return error;
+	if (strchr(boot, ':'))
+		return tcgd_error_new("tcgd is installed under %s, and PYTHONPATH cannot hold a colon", boot);
+	const char *path = getenv("PYTHONPATH");
+	TCGD_AUTO_FREE char *joined = tcgd_text_format("%s%s%s", boot, path && *path ? ":" : "", path ? path : "");
+	TCGD_AUTO_FREE char *lines = strdup(variables);
+	if (!joined || !lines || setenv("PYTHONPATH", joined, 1))
+		return tcgd_error_memory();
+	for (char *rest = lines, *line; (line = strsep(&rest, "\n"));) {
+		const char *name = strsep(&line, "=");
+		if (line ? setenv(name, line, 1) : *name && unsetenv(name))
+			return tcgd_error_os("cannot set %s", name);
+	}
+	execvp(argv[0], argv);
+	return tcgd_error_os("cannot run %s", argv[0]);
+}
+
+static void become(char *const *argv, const char *variables, bool own_interrupt, int complaints)
+{
+	sigset_t interrupt;
+	sigemptyset(&interrupt);
+	sigaddset(&interrupt, SIGINT);
+	/* The mask is inherited, and holds even where the program installs a handler. */
+	if (own_interrupt)
+		sigprocmask(SIG_BLOCK, &interrupt, NULL);
+	const char *message = tcgd_error_message(job_exec(argv, variables));
+	tcgd_write_all(complaints, message, strlen(message));
+	_exit(127);
+}
+
+struct tcgd_error *job_launch(struct job *job, char *const *argv, const char *variables, bool own_interrupt)
+{
+	int ends[2];
+	if (pipe2(ends, O_CLOEXEC))
+		return tcgd_error_os("cannot create a pipe");
+	TCGD_AUTO_CLOSE int complaints = ends[0];
+	/* Orphans then come to us, so that job_end() finds them. */
+	prctl(PR_SET_CHILD_SUBREAPER, 1);
+	signal(SIGCHLD, SIG_DFL);
+	fflush(NULL);
+	pid_t pid = fork();
+	if (pid == 0)
+		become(argv, variables, own_interrupt, ends[1]);
+	struct tcgd_error *error = pid < 0 ? tcgd_error_os("cannot start %s", argv[0]) : NULL;
+	close(ends[1]);
+	if (error)
+		return error;
+	*job = (struct job){ .pid = recipient = pid };
+	forward_signals(own_interrupt);
+	char message[1024] = { 0 };
+	if (tcgd_read_full(complaints, message, sizeof(message) - 1) <= 0)
+		return NULL;
+	job_end(job);
+	return tcgd_error_new("%s", message);
+}
+
+static bool reap(struct job *job, int options)
+{
+	int status;
+	pid_t pid = TEMP_FAILURE_RETRY(waitpid(-1, &status, options));
+	if (pid > 0 && pid == job->pid)
+		*job = (struct job){ .pid = recipient = 0, .status = status };
+	return pid > 0;
+}
+
+bool job_is_running(struct job *job)
+{
+	while (reap(job, WNOHANG))
+		continue;
+	return job->pid;
+}
+
+/** @return How many children there were that could be killed. */
+static int kill_children(void)
+{
+	int count = 0;
+	DIR *all = opendir("/proc");
+	for (const struct dirent *entry; all && (entry = readdir(all));) {
+		struct process_facts facts;
+		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+		if (pid > 0 && system_process_facts(pid, &facts) && facts.parent == getpid())
+			count += kill(pid, SIGKILL) == 0;
+	}
+	if (all)
+		closedir(all);
+	return count;
+}
+
+void job_end(struct job *job)
+{
+	if (job->pid)
+		kill(job->pid, SIGKILL);
+	/* Each death hands us that process's children. */
+	while ((kill_children() || job->pid) && reap(job, 0))
+		job_is_running(job);
+	*job = (struct job){ .pid = recipient = 0 };
+}

@@ -1,0 +1,25 @@
+/* A program that this process has launched, with everything that it goes on to start. */
+#ifndef TCGD_TARGET_JOB_H
+#define TCGD_TARGET_JOB_H
+
+#include "runtime/base/error.h"
+
+struct job {
+	pid_t pid;  /* 0 when there is none, or it has ended */
+	int status; /* as wait() gave it */
+};
+
+/**
+ * Start a program. Signals that someone sends to this process are then passed on to it.
+ * @param variables Lines that change its environment: NAME=VALUE, or NAME alone to remove it.
+ * @param own_interrupt Ctrl-C is for this process alone.
+ */
+struct tcgd_error *job_launch(struct job *job, char *const *argv, const char *variables, bool own_interrupt);
+/** Collect what has ended. @return Whether the program itself still runs. */
+bool job_is_running(struct job *job);
+/** Kill the program and its descendants, and wait for them. */
+void job_end(struct job *job);
+/** Become the program, with tcgd's Python hooks on its path. It returns only on failure. */
+struct tcgd_error *job_exec(char *const *argv, const char *variables);
+
+#endif

@@ -1,0 +1,143 @@
+/* Processes that are alive: configuring them, and taking their stops and log lines. */
+#include <stdio.h>
+#include <string.h>
+
+#include "repl/target/run.h"
+#include "runtime/base/text.h"
+
+static bool is_taken(const struct run *run, const char *part)
+{
+	for (size_t i = 0; i < run->target_count; i++)
+		if (strcmp(run->targets[i]->part, part) == 0)
+			return true;
+	return false;
+}
+
+/** The same process gets the same name in every run, so that it meets its own part of a reference. */
+static void name_part(const struct run *run, const struct tcgd_board_header *header, char *part)
+{
+	int length = snprintf(part, TCGD_PART_NAME_SIZE, "rank-%u", (unsigned)header->rank);
+	if (header->worker)
+		length += sprintf(part + length, ".%u", (unsigned)header->worker);
+	for (unsigned repeat = 1; is_taken(run, part); repeat++)
+		sprintf(part + length, ".0.%u", repeat);
+}
+
+struct tcgd_error *run_admit(struct run *run, int fd, const struct tcgd_config *config, enum tcgd_pause pause)
+{
+	struct tcgd_board board = { 0 };
+	struct tcgd_error *error = tcgd_board_open(&board, fd);
+	if (error)
+		return error;
+	char part[TCGD_PART_NAME_SIZE] = { 0 };
+	name_part(run, board.header, part);
+	struct target *target = NULL;
+	if (!tcgd_board_lock(&board, TCGD_LOCK_CONTROLLER))
+		error = tcgd_error_new("another debugger controls process %d", board.header->pid);
+	else if (!(target = run_add_target(run, part)))
+		error = tcgd_error_memory();
+	if (!target) {
+		tcgd_board_close(&board);
+		return error;
+	}
+	target->board = board;
+	target->snapshot.rank = board.header->rank;
+	memcpy(board.header->control.part, part, sizeof(part));
+	tcgd_board_write_config(&target->board, config);
+	if (pause)
+		tcgd_board_request_pause(&target->board, pause);
+	return NULL;
+}
+
+void run_configure(struct run *run, const struct tcgd_config *config)
+{
+	for (size_t i = 0; i < run->target_count; i++)
+		if (run->targets[i]->board.header)
+			tcgd_board_write_config(&run->targets[i]->board, config);
+}
+
+void run_request_pause(struct run *run, enum tcgd_pause pause)
+{
+	for (size_t i = 0; i < run->target_count; i++) {
+		struct target *target = run->targets[i];
+		if (target->board.header)
+			tcgd_board_request_pause(&target->board, pause);
+	}
+}
+
+/** A damaged board is given up, which also lets its process go on. */
+static bool check(struct run *run, struct target *target, struct tcgd_error *error)
+{
+	if (!error)
+		return true;
+	run_note_failure(run, tcgd_error_wrap(error, "%s", target->part));
+	tcgd_board_close(&target->board);
+	target->held = NULL;
+	return false;
+}
+
+void target_refresh(struct run *run, struct target *target)
+{
+	if (target->board.header && check(run, target, tcgd_board_refresh(&target->board)))
+		check(run, target, snapshot_read_board(&target->snapshot, &target->board));
+}
+
+const char *target_next_log(struct run *run, struct target *target, struct tcgd_sample *sample)
+{
+	while (target->board.header) {
+		uint64_t written = atomic_load(&target->board.header->ring_written);
+		if (written - target->ring_read > TCGD_RING_SIZE)
+			target->ring_read = written - TCGD_RING_SIZE;
+		atomic_store(&target->board.header->control.ring_read, target->ring_read);
+		if (target->ring_read == written)
+			break;
+		if (!tcgd_board_read_ring(&target->board, target->ring_read++, sample) ||
+		    !(sample->flags & TCGD_SAMPLE_LOGGED))
+			continue;
+		if (sample->probe >= target->snapshot.probe_count)
+			target_refresh(run, target);
+		if (sample->probe < target->snapshot.probe_count)
+			return target->snapshot.probes[sample->probe].name;
+	}
+	return NULL;
+}
+
+struct stop *target_take_stop(struct run *run, struct target *target)
+{
+	uint32_t number = target->board.header ? atomic_load(&target->board.header->stop.number) : target->stops_taken;
+	if (number == target->stops_taken)
+		return NULL;
+	target->stops_taken = number;
+	target->held = NULL;
+	struct stop *stop = NULL;
+	if (!check(run, target, tcgd_board_refresh(&target->board)) ||
+	    !check(run, target, stop_read_board(&target->board, &stop)) ||
+	    !check(run, target, run_add_stop(run, target, stop)))
+		return NULL;
+	return target->held = stop;
+}
+
+void target_release(struct target *target)
+{
+	if (target->board.header)
+		tcgd_board_release(&target->board, target->stops_taken);
+	target->held = NULL;
+}
+
+bool target_is_waiting(const struct target *target)
+{
+	const struct tcgd_board_header *header = target->board.header;
+	return header && atomic_load(&header->stop.waiting) && atomic_load(&header->stop.number) == target->stops_taken;
+}
+
+bool target_is_alive(const struct target *target)
+{
+	return target->board.header && tcgd_board_is_held(&target->board, TCGD_LOCK_RUNTIME);
+}
+
+void target_retire(struct run *run, struct target *target)
+{
+	target_refresh(run, target);
+	tcgd_board_close(&target->board);
+	target->held = NULL;
+}

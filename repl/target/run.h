@@ -1,0 +1,81 @@
+/* One run of a program: its processes and their stops, live or read back from a file. */
+#ifndef TCGD_TARGET_RUN_H
+#define TCGD_TARGET_RUN_H
+
+#include "repl/target/snapshot.h"
+#include "repl/target/stop.h"
+
+/** One process. Its board is open while it lives; the snapshot is all that is left afterwards. */
+struct target {
+	char part[TCGD_PART_NAME_SIZE];
+	struct tcgd_board board;
+	struct snapshot snapshot;
+	uint32_t stops_taken;
+	uint64_t ring_read;
+	bool failure_shown;
+	struct stop *held; /* the stop at which it waits */
+};
+
+enum run_state {
+	RUN_NOT_STARTED,
+	RUN_ACTIVE,
+	RUN_ENDED,
+	RUN_STORED /* read from a file */
+};
+
+/** Start from all zeros. */
+struct run {
+	enum run_state state;
+	int exit_status, signal; /* both 0 unless the program failed by itself */
+	struct target **targets;
+	size_t target_count;
+	struct stop **stops; /* in the order in which they came */
+	size_t stop_count;
+	uint64_t stops_seen;  /* of which only so many are kept */
+	struct stop *current; /* what `print` and `where` look at */
+	json_t *failures;     /* texts: tcgd's own faults that no snapshot holds */
+	json_t *stored;       /* a dump's "rules" and "report" */
+	bool incomplete;      /* the file was cut short */
+};
+
+void run_clear(struct run *run);
+/** Keep an error's text and free it. NULL is fine. */
+void run_note_failure(struct run *run, struct tcgd_error *error);
+/** Add an empty target. @return NULL if out of memory. */
+struct target *run_add_target(struct run *run, const char *part);
+/** Take over a stop, number it and make it current. */
+struct tcgd_error *run_add_stop(struct run *run, struct target *target, struct stop *stop);
+/** Bring every snapshot up to date. */
+void run_refresh(struct run *run);
+/** The process that queries are about: the current stop's, else the first that has seen anything. May be NULL. */
+struct target *run_focus(const struct run *run);
+
+/* live.c */
+
+/** Take over a board's descriptor and configure the process. `pause` is how far it may run. */
+struct tcgd_error *run_admit(struct run *run, int fd, const struct tcgd_config *config, enum tcgd_pause pause);
+void run_configure(struct run *run, const struct tcgd_config *config);
+void run_request_pause(struct run *run, enum tcgd_pause pause);
+/** The process's next sample that a `log` rule wants. @return Its probe's name, or NULL if there is none. */
+const char *target_next_log(struct run *run, struct target *target, struct tcgd_sample *sample);
+/** Take the process's new stop, if it has one. It then waits for target_release(). */
+struct stop *target_take_stop(struct run *run, struct target *target);
+void target_release(struct target *target);
+/** Whether the process has not yet gone on from the last stop taken, released or not. */
+bool target_is_waiting(const struct target *target);
+bool target_is_alive(const struct target *target);
+/** Take a last snapshot and close the board. */
+void target_retire(struct run *run, struct target *target);
+void target_refresh(struct run *run, struct target *target);
+
+/* stored.c */
+
+/** Fill an empty run from a recording or a dump. */
+struct tcgd_error *run_load_bundle(struct run *run, const char *path);
+
+/* dump.c */
+
+/** Write the run to a new bundle. `session` is stored too, and comes back as `stored`. */
+struct tcgd_error *run_dump(const struct run *run, const char *path, bool force, json_t *session);
+
+#endif

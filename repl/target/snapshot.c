@@ -1,0 +1,128 @@
+#include "repl/target/snapshot.h"
+
+#include <string.h>
+
+const struct gap_kind gap_kinds[TCGD_GAP_COUNT] = {
+	[TCGD_GAP_DEVICE] = { "device", "on a GPU or other device, which this version does not scan", true },
+	[TCGD_GAP_META] = { "meta", "meta tensors, which have no values", false },
+	[TCGD_GAP_SPARSE] = { "sparse", "sparse, or in another layout without strides", false },
+	[TCGD_GAP_NESTED] = { "nested", "nested tensors", false },
+	[TCGD_GAP_DTYPE] = { "dtype", "of a quantized or other unsupported dtype", false },
+	[TCGD_GAP_SUBCLASS] = { "subclass", "of a tensor subclass that keeps its values to itself", false },
+	[TCGD_GAP_TRANSFORM] = { "transform", "inside vmap or another function transform", false },
+	[TCGD_GAP_STORAGE] = { "storage", "views of storage that is freed or too small", false },
+	[TCGD_GAP_PENDING] = { "pending", "results of collectives that had not finished", false },
+	[TCGD_GAP_DIMENSIONS] = { "dimensions", "of more than 32 dimensions", false },
+	[TCGD_GAP_HOOK_LOST] = { "hook-lost", "gradients of views that were then written in place", false },
+	[TCGD_GAP_NOT_RECORDED] = { "not-recorded", "not compared, since the reference leaves them out", false },
+	[TCGD_GAP_BEFORE_REFERENCE] = { "before-reference", "not compared, since the reference starts later", false },
+	[TCGD_GAP_AFTER_REFERENCE] = { "after-reference",
+				       "not compared, since the reference ended early or has no part for this process",
+				       true },
+	[TCGD_GAP_OUT_OF_ORDER] = { "out-of-order", "not compared, being too far from their place in the reference",
+				    true },
+	[TCGD_GAP_NEEDS_VALUES] = { "needs-values",
+				    "different, but digests cannot tell whether beyond the tolerance: record with "
+				    "--full",
+				    true },
+	[TCGD_GAP_UNSETTLED_OVERFLOW] = { "unsettled-overflow",
+					  "overflowing gradients on which the loss scaler never decided", true },
+	[TCGD_GAP_TOO_MANY_PROBES] = { "too-many-probes", "beyond the limit of 250000 names", true },
+	[TCGD_GAP_LOG_LOST] = { "log-lost", "log lines lost because the debugger did not keep up", false },
+};
+
+void snapshot_clear(struct snapshot *snapshot)
+{
+	for (size_t i = 0; i < snapshot->site_count; i++)
+		free(snapshot->sites[i].path);
+	for (size_t i = 0; i < snapshot->probe_count; i++)
+		free(snapshot->probes[i].name);
+	free(snapshot->sites);
+	free(snapshot->probes);
+	free(snapshot->recent);
+	*snapshot = (struct snapshot){ 0 };
+}
+
+struct site_state *snapshot_add_site(struct snapshot *snapshot, const char *path)
+{
+	struct site_state *site = tcgd_array_extend(&snapshot->sites, snapshot->site_count, sizeof(*site));
+	if (!site || !(site->path = strdup(path)))
+		return NULL;
+	snapshot->site_count++;
+	return site;
+}
+
+struct probe_state *snapshot_add_probe(struct snapshot *snapshot, const char *name)
+{
+	struct probe_state *probe = tcgd_array_extend(&snapshot->probes, snapshot->probe_count, sizeof(*probe));
+	if (!probe || !(probe->name = strdup(name)))
+		return NULL;
+	snapshot->probe_count++;
+	return probe;
+}
+
+const struct probe_state *snapshot_find_probe(const struct snapshot *snapshot, const char *name)
+{
+	for (size_t i = 0; i < snapshot->probe_count; i++)
+		if (strcmp(snapshot->probes[i].name, name) == 0)
+			return &snapshot->probes[i];
+	return NULL;
+}
+
+static struct tcgd_error *read_arena(struct snapshot *snapshot, const struct tcgd_board *board)
+{
+	for (uint64_t offset = 0;;) {
+		const struct tcgd_entry *entry;
+		const char *name;
+		struct tcgd_error *error = tcgd_board_next_entry(board, &offset, &entry, &name);
+		if (error || !entry)
+			return error;
+		if (name && entry->kind == TCGD_ENTRY_SITE) {
+			const struct tcgd_site_entry *stored = (const void *)entry;
+			struct site_state *site = snapshot_add_site(snapshot, name);
+			if (!site)
+				return tcgd_error_memory();
+			*site = (struct site_state){ site->path, stored->parent, stored->flags, stored->calls };
+		} else if (name && entry->kind == TCGD_ENTRY_PROBE) {
+			struct probe_state *probe = snapshot_add_probe(snapshot, name);
+			if (!probe)
+				return tcgd_error_memory();
+			tcgd_board_read_probe((const void *)entry, &probe->counters, &probe->last);
+			probe->last.probe = (uint32_t)snapshot->probe_count - 1;
+		}
+	}
+}
+
+static struct tcgd_error *read_ring(struct snapshot *snapshot, const struct tcgd_board *board)
+{
+	uint64_t end = atomic_load(&board->header->ring_written);
+	uint64_t count = end < TCGD_RING_SIZE ? end : TCGD_RING_SIZE;
+	if (!(snapshot->recent = calloc(count + 1, sizeof(*snapshot->recent))))
+		return tcgd_error_memory();
+	for (uint64_t index = end - count; index != end; index++) {
+		struct tcgd_sample *sample = &snapshot->recent[snapshot->recent_count];
+		snapshot->recent_count +=
+			tcgd_board_read_ring(board, index, sample) && sample->probe < snapshot->probe_count;
+	}
+	return NULL;
+}
+
+struct tcgd_error *snapshot_read_board(struct snapshot *snapshot, const struct tcgd_board *board)
+{
+	const struct tcgd_board_header *header = board->header;
+	snapshot_clear(snapshot);
+	*snapshot = (struct snapshot){ .pid = header->pid,
+				       .rank = header->rank,
+				       .step = header->step,
+				       .steps = header->steps,
+				       .observations = header->observations,
+				       .skipped_updates = header->skipped_updates,
+				       .finished = header->finished,
+				       .reference_left = header->reference_left };
+	memcpy(snapshot->gaps, header->gaps, sizeof(snapshot->gaps));
+	memcpy(snapshot->rules, header->rules, sizeof(snapshot->rules));
+	if (header->failures)
+		memcpy(snapshot->failure, header->failure, sizeof(snapshot->failure) - 1);
+	struct tcgd_error *error = read_arena(snapshot, board);
+	return error ? error : read_ring(snapshot, board);
+}

@@ -1,0 +1,54 @@
+/* What is known of one process at one moment, wherever it was read from. */
+#ifndef TCGD_TARGET_SNAPSHOT_H
+#define TCGD_TARGET_SNAPSHOT_H
+
+#include "runtime/board/board.h"
+#include "runtime/bundle/bundle.h"
+
+struct site_state {
+	char *path;
+	int parent;
+	unsigned flags;
+	uint64_t calls;
+};
+
+struct probe_state {
+	char *name;
+	struct tcgd_counters counters;
+	struct tcgd_sample last;
+};
+
+/** Start from all zeros. */
+struct snapshot {
+	int pid, rank;
+	int64_t step, steps;
+	uint64_t observations, skipped_updates;
+	uint64_t gaps[TCGD_GAP_COUNT];
+	bool finished, reference_left;
+	char failure[TCGD_MESSAGE_SIZE]; /* the first fault of tcgd's own, or "" */
+	struct tcgd_rule_counters rules[TCGD_MAX_RULES];
+	struct site_state *sites;
+	size_t site_count;
+	struct probe_state *probes;
+	size_t probe_count;
+	struct tcgd_sample *recent; /* oldest first; each names a probe of this snapshot */
+	size_t recent_count;
+};
+
+/** The stable name of a gap, and what it means. */
+struct gap_kind {
+	const char *code, *detail;
+	bool undermines; /* a run that has it cannot be called clean */
+};
+
+extern const struct gap_kind gap_kinds[TCGD_GAP_COUNT];
+
+void snapshot_clear(struct snapshot *snapshot);
+/** Replace the snapshot by what is on a board now. */
+struct tcgd_error *snapshot_read_board(struct snapshot *snapshot, const struct tcgd_board *board);
+/** @return The new item, or NULL if out of memory. */
+struct site_state *snapshot_add_site(struct snapshot *snapshot, const char *path);
+struct probe_state *snapshot_add_probe(struct snapshot *snapshot, const char *name);
+const struct probe_state *snapshot_find_probe(const struct snapshot *snapshot, const char *name);
+
+#endif

@@ -1,0 +1,103 @@
+#include "repl/target/stop.h"
+
+#include <string.h>
+
+void stop_drop_values(struct stop *stop)
+{
+	free(stop->data);
+	stop->data = NULL;
+	stop->size = 0;
+}
+
+void stop_free(struct stop *stop)
+{
+	if (!stop)
+		return;
+	json_decref(stop->json);
+	free(stop->data);
+	free(stop);
+}
+
+struct tcgd_error *stop_read_board(const struct tcgd_board *board, struct stop **stop)
+{
+	const struct tcgd_stop_slot *slot = &board->header->stop;
+	uint64_t text_size = slot->text_size, size = slot->data_size;
+	const char *text = tcgd_board_span(board, slot->text_offset, text_size);
+	const void *data = tcgd_board_span(board, slot->data_offset, size);
+	json_auto_t *json = text && data ? json_loadb(text, text_size, 0, NULL) : NULL;
+	if (!data || !json_is_object(json))
+		return tcgd_error_new("the stop in shared memory is damaged");
+	struct stop *read = calloc(1, sizeof(*read));
+	if (!read || !(read->data = malloc(size + 1))) {
+		free(read);
+		return tcgd_error_memory();
+	}
+	memcpy(read->data, data, size);
+	read->size = size;
+	read->json = json_incref(json);
+	*stop = read;
+	return NULL;
+}
+
+bool stop_is_pause(const struct stop *stop)
+{
+	return tcgd_json_is(stop->json, "reason", "pause");
+}
+
+int stop_compare(const void *a, const void *b)
+{
+	const json_t *first = (*(struct stop *const *)a)->json, *second = (*(struct stop *const *)b)->json;
+	int64_t steps[2] = { tcgd_json_get_int(first, "step"), tcgd_json_get_int(second, "step") };
+	double clocks[2] = { tcgd_json_get_real(first, "clock"), tcgd_json_get_real(second, "clock") };
+	if (steps[0] != steps[1])
+		return steps[0] < steps[1] ? -1 : 1;
+	return (clocks[0] > clocks[1]) - (clocks[0] < clocks[1]);
+}
+
+size_t stop_evidence_count(const struct stop *stop)
+{
+	return stop ? json_array_size(json_object_get(stop->json, "tensors")) : 0;
+}
+
+bool stop_evidence(const struct stop *stop, size_t index, struct evidence *evidence)
+{
+	const json_t *json = json_array_get(json_object_get(stop->json, "tensors"), index);
+	const json_t *shape = json_object_get(json, "shape");
+	*evidence = (struct evidence){ .json = json,
+				       .name = tcgd_json_get_text(json, "name"),
+				       .kind = tcgd_json_get_text(json, "kind"),
+				       .view.dtype = tcgd_dtype_from_name(tcgd_json_get_text(json, "dtype")),
+				       .start = tcgd_json_get_int(json, "start"),
+				       .count = tcgd_json_get_int(json, "count") };
+	struct tcgd_view *view = &evidence->view;
+	if (view->dtype < 0 || json_array_size(shape) > TCGD_MAX_DIMS)
+		return false;
+	for (; (size_t)view->ndim < json_array_size(shape); view->ndim++)
+		view->sizes[view->ndim] = json_integer_value(json_array_get(shape, (size_t)view->ndim));
+	evidence->numel = tcgd_shape_numel(view->sizes, view->ndim);
+	if (evidence->numel < 0 || evidence->start < 0 || evidence->count < 0 ||
+	    evidence->count > evidence->numel - evidence->start)
+		return false;
+	tcgd_view_make_contiguous(view);
+	uint64_t offset = (uint64_t)tcgd_json_get_int(json, "offset"), item = tcgd_dtype_size(view->dtype);
+	if (stop->data && offset <= stop->size && offset % item == 0 &&
+	    (uint64_t)evidence->count * item <= stop->size - offset)
+		view->data = stop->data + offset;
+	else
+		evidence->count = 0;
+	return true;
+}
+
+struct tcgd_view evidence_kept(const struct evidence *evidence)
+{
+	return (struct tcgd_view){ evidence->view.data, evidence->view.dtype, 1, { evidence->count }, { 1 } };
+}
+
+bool evidence_get(const struct evidence *evidence, int64_t index, struct tcgd_value *value)
+{
+	if (index < evidence->start || index - evidence->start >= evidence->count)
+		return false;
+	struct tcgd_view kept = evidence_kept(evidence);
+	*value = tcgd_view_get(&kept, index - evidence->start);
+	return true;
+}

@@ -1,0 +1,163 @@
+/* Reading a recording or a dump back as a run. */
+#include <string.h>
+
+#include "repl/target/run.h"
+
+#define ALIGNMENT 16
+
+static struct tcgd_error *load_observation(struct snapshot *snapshot, const struct tcgd_observation *observation)
+{
+	if (!snapshot->recent && !(snapshot->recent = calloc(2 * (size_t)TCGD_RING_SIZE, sizeof(*snapshot->recent))))
+		return tcgd_error_memory();
+	if (snapshot->recent_count == 2 * (size_t)TCGD_RING_SIZE) {
+		snapshot->recent_count = TCGD_RING_SIZE;
+		memcpy(snapshot->recent, snapshot->recent + TCGD_RING_SIZE, TCGD_RING_SIZE * sizeof(*snapshot->recent));
+	}
+	struct probe_state *probe = &snapshot->probes[observation->probe];
+	probe->last = tcgd_observation_sample(observation, observation->probe);
+	probe->counters.observations++;
+	snapshot->recent[snapshot->recent_count++] = probe->last;
+	snapshot->steps += !snapshot->observations++ || snapshot->step != observation->step;
+	snapshot->step = observation->step;
+	return NULL;
+}
+
+/** Append a tensor's blob to the stop's bytes. */
+static struct tcgd_error *load_values(const struct tcgd_reader *reader, struct stop *stop, json_t *tensor)
+{
+	struct tcgd_blob_id id;
+	int dtype = tcgd_dtype_from_name(tcgd_json_get_text(tensor, "dtype"));
+	int64_t count = tcgd_json_get_int(tensor, "count");
+	json_object_del(tensor, "offset");
+	if (!tcgd_blob_parse(tcgd_json_get_text(tensor, "blob"), &id) || dtype < 0 || tcgd_shape_numel(&count, 1) < 0)
+		return NULL;
+	TCGD_AUTO_FREE void *values = NULL;
+	size_t size = (size_t)count * tcgd_dtype_size(dtype),
+	       offset = (stop->size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+	struct tcgd_error *error = tcgd_reader_blob(reader, &id, size, &values);
+	if (error)
+		return error;
+	char *grown = realloc(stop->data, offset + size + 1);
+	if (!grown)
+		return tcgd_error_memory();
+	memcpy(grown + offset, values, size);
+	stop->data = grown;
+	stop->size = offset + size;
+	json_object_set_new(tensor, "offset", json_integer((json_int_t)offset));
+	return NULL;
+}
+
+static struct tcgd_error *load_stop(struct run *run, struct target *target, const struct tcgd_reader *reader,
+				    json_t *json)
+{
+	struct stop *stop = calloc(1, sizeof(*stop));
+	if (!stop)
+		return tcgd_error_memory();
+	stop->json = json_incref(json);
+	struct tcgd_error *error = NULL;
+	for (size_t i = 0; !error && i < stop_evidence_count(stop); i++)
+		error = load_values(reader, stop, json_array_get(json_object_get(json, "tensors"), i));
+	if (!error)
+		return run_add_stop(run, target, stop);
+	stop_free(stop);
+	return error;
+}
+
+static uint64_t count_of(const json_t *json, const char *key)
+{
+	int64_t count = tcgd_json_get_int(json, key);
+	return count < 0 ? 0 : (uint64_t)count;
+}
+
+static void load_counters(struct snapshot *snapshot, const json_t *json)
+{
+	uint64_t probe = (uint64_t)tcgd_json_get_int(json, "probe"), gaps = 0;
+	const json_t *codes = json_object_get(json, "gaps");
+	for (size_t i = 0; i < json_array_size(codes); i++) {
+		const char *code = json_string_value(json_array_get(codes, i));
+		for (int gap = 0; code && gap < TCGD_GAP_COUNT; gap++)
+			gaps |= (uint64_t)(strcmp(code, gap_kinds[gap].code) == 0) << gap;
+	}
+	if (probe < snapshot->probe_count)
+		snapshot->probes[probe].counters =
+			(struct tcgd_counters){ count_of(json, "observations"), count_of(json, "hits"),
+						count_of(json, "suspects"),     count_of(json, "drops"),
+						count_of(json, "replays"),      gaps };
+}
+
+static struct tcgd_error *load_state(struct run *run, struct snapshot *snapshot, json_t *state)
+{
+	const json_t *totals = json_object_get(state, "totals"), *module = json_object_get(state, "module");
+	load_counters(snapshot, json_object_get(state, "counters"));
+	if (totals) {
+		snapshot->pid = (int)tcgd_json_get_int(totals, "pid");
+		snapshot->step = (int64_t)count_of(totals, "step");
+		snapshot->steps = (int64_t)count_of(totals, "steps");
+		snapshot->observations = count_of(totals, "observations");
+		snapshot->skipped_updates = count_of(totals, "skipped_updates");
+		for (int gap = 0; gap < TCGD_GAP_COUNT; gap++)
+			snapshot->gaps[gap] = count_of(json_object_get(totals, "gaps"), gap_kinds[gap].code);
+	}
+	if (!run->stored)
+		run->stored = json_incref(json_object_get(state, "session"));
+	if (!module)
+		return NULL;
+	struct site_state *site = snapshot_add_site(snapshot, tcgd_json_get_text(module, "path"));
+	if (!site)
+		return tcgd_error_memory();
+	*site = (struct site_state){ site->path, (int)tcgd_json_get_int(module, "parent"),
+				     (unsigned)count_of(module, "flags"), count_of(module, "calls") };
+	return NULL;
+}
+
+static struct tcgd_error *load_record(struct run *run, struct target *target, const struct tcgd_reader *reader,
+				      const struct tcgd_record *record)
+{
+	struct snapshot *snapshot = &target->snapshot;
+	switch (record->kind) {
+	case TCGD_RECORD_PROBE:
+		if (record->probe == snapshot->probe_count &&
+		    !snapshot_add_probe(snapshot, tcgd_reader_probe_name(reader, record->probe)))
+			return tcgd_error_memory();
+		return NULL;
+	case TCGD_RECORD_OBSERVATION:
+		return load_observation(snapshot, &record->observation);
+	case TCGD_RECORD_STOP:
+		return load_stop(run, target, reader, record->json);
+	case TCGD_RECORD_STATE:
+		return load_state(run, snapshot, record->json);
+	default:
+		return NULL;
+	}
+}
+
+static struct tcgd_error *load_part(struct run *run, const char *path, const char *part)
+{
+	struct target *target = run_add_target(run, part);
+	struct tcgd_reader *reader = NULL;
+	struct tcgd_error *error = target ? tcgd_reader_open(path, part, &reader) : tcgd_error_memory();
+	if (error || !target)
+		return error;
+	target->snapshot.rank = (int)tcgd_json_get_int(tcgd_reader_manifest(reader), "rank");
+	struct tcgd_record record;
+	while (!error && !(error = tcgd_reader_next(reader, &record)) && record.kind != TCGD_RECORD_NONE)
+		error = load_record(run, target, reader, &record);
+	run->incomplete |= !tcgd_reader_is_complete(reader);
+	tcgd_reader_close(reader);
+	return error;
+}
+
+struct tcgd_error *run_load_bundle(struct run *run, const char *path)
+{
+	json_auto_t *manifest = NULL;
+	struct tcgd_error *error = tcgd_bundle_inspect(path, &manifest);
+	const json_t *parts = json_object_get(manifest, "parts");
+	run->state = RUN_STORED;
+	for (size_t i = 0; !error && i < json_array_size(parts); i++)
+		error = load_part(run, path, json_string_value(json_array_get(parts, i)));
+	run->current = NULL;
+	for (size_t i = 0; i < run->stop_count; i++)
+		if (tcgd_json_get_bool(run->stops[i]->json, "current"))
+			run->current = run->stops[i];
+	return error;
+}

@@ -1,0 +1,23 @@
+/* Errors on the command line. */
+#include <getopt.h>
+
+#include "repl/analysis/tensor/verdict.h"
+#include "repl/fronts.h"
+#include "repl/report/output.h"
+
+int exit_with(struct tcgd_error *error)
+{
+	if (!error)
+		return 0;
+	struct output output = output_to(stderr, "");
+	say(&output, "tcgd: %s", tcgd_error_message(error));
+	tcgd_error_free(error);
+	return VERDICT_ERROR;
+}
+
+struct tcgd_error *option_error(int result, char **argv, const char *usage)
+{
+	return tcgd_error_new(result == ':' ? "%s needs a value; see `%s --help`"
+					    : "unknown option '%s'; see `%s --help`",
+			      argv[optind - 1], usage);
+}
