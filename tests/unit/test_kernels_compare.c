@@ -81,6 +81,14 @@ START_TEST(random_tensors_match_the_reference)
 }
 END_TEST
 
+/* With no errors, only the reference can show that its norm needs scaling. */
+START_TEST(equal_tensors_have_a_norm_at_any_scale)
+{
+	struct rng rng = { _i };
+	check_random(&rng, TCGD_FLOAT64, 500, _i, INT64_MAX, &tolerances[0]);
+}
+END_TEST
+
 START_TEST(large_tensors_match_the_reference)
 {
 	struct rng rng = { _i };
@@ -158,6 +166,7 @@ int main(void)
 {
 	TCase *tests = tcase_create("compare");
 	tcase_add_loop_test(tests, random_tensors_match_the_reference, 0, TCGD_DTYPE_COUNT);
+	tcase_add_loop_test(tests, equal_tensors_have_a_norm_at_any_scale, 0, VALUES_COUNT);
 	tcase_add_loop_test(tests, large_tensors_match_the_reference, 0, 3);
 	tcase_add_loop_test(tests, special_pairs, 0, LENGTH(pairs));
 	tcase_add_test(tests, large_integers_differ_by_one);

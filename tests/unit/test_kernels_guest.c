@@ -65,7 +65,11 @@ static const struct {
 	{ TCGD_FLOAT32, VALUES_ANY_BITS }, { TCGD_FLOAT64, VALUES_HUGE },
 };
 
-/* The helper threads start in the strange state, and inherit it. */
+static void count_visit(void *context)
+{
+	++*(atomic_int *)context;
+}
+
 START_TEST(the_floating_point_state_is_neither_used_nor_changed)
 {
 	struct tensor tensor = large_tensor(awkward[_i / BACK_ENDS].dtype, awkward[_i / BACK_ENDS].values);
@@ -82,6 +86,7 @@ START_TEST(the_floating_point_state_is_neither_used_nor_changed)
 #ifdef __x86_64__
 	_mm_setcsr(_mm_getcsr() | FLUSH_TO_ZERO);
 #endif
+	tcgd_workers_run(count_visit, &(atomic_int){ 0 }, 1); /* starts a helper, which inherits this state */
 	fegetenv(&before);
 	errno = EDOM;
 	bool same = answers_are(&want, &tensor.view);
@@ -139,11 +144,6 @@ START_TEST(helpers_persist_and_take_no_signals)
 	ck_assert(!sigismember(&blocked, SIGINT));
 }
 END_TEST
-
-static void count_visit(void *context)
-{
-	++*(atomic_int *)context;
-}
 
 /* The work is over at once, so most helpers wake too late; then they must keep out of it. */
 START_TEST(no_helper_enters_work_that_has_ended)
