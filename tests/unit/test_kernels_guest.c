@@ -80,13 +80,14 @@ START_TEST(the_floating_point_state_is_neither_used_nor_changed)
 	ck_assert_int_eq(fetestexcept(FE_ALL_EXCEPT), 0);
 
 	fenv_t before, after;
+	atomic_int visits = 0;
 	tcgd_kernels_set_threads(2);
 	fesetround(FE_UPWARD);
 	feenableexcept(FE_ALL_EXCEPT);
 #ifdef __x86_64__
 	_mm_setcsr(_mm_getcsr() | FLUSH_TO_ZERO);
 #endif
-	tcgd_workers_run(count_visit, &(atomic_int){ 0 }, 1); /* starts a helper, which inherits this state */
+	tcgd_workers_run(count_visit, &visits, 1); /* starts a helper, which inherits this state */
 	fegetenv(&before);
 	errno = EDOM;
 	bool same = answers_are(&want, &tensor.view);
