@@ -78,4 +78,34 @@ install-data-hook: install-binPROGRAMS
 uninstall-hook:
 	rm -rf '$(DESTDIR)$(privatedir)/tcgd.gdb' '$(DESTDIR)$(bootdir)/__pycache__' '$(DESTDIR)$(hooksdir)/__pycache__'
 
-EXTRA_DIST = runtime/probe/libtcgd.map
+# Tests. Those that need Python are run by ./dev test.
+if HAVE_CHECK
+check_LTLIBRARIES = tests/unit/libsupport.la
+check_PROGRAMS = \
+	tests/unit/test_kernels_compare tests/unit/test_kernels_digest tests/unit/test_kernels_fingerprint \
+	tests/unit/test_kernels_guest tests/unit/test_kernels_sketch tests/unit/test_kernels_view
+TESTS = $(check_PROGRAMS)
+else
+check-local:
+	@echo 'Check is missing; on Debian, install check' >&2; false
+endif
+tests_unit_libsupport_la_SOURCES = \
+	tests/unit/kernels_reference.c tests/unit/kernels_reference.h tests/unit/kernels_support.c \
+	tests/unit/kernels_support.h
+tests_unit_libsupport_la_LIBADD = libprobe.la librepl.la $(CHECK_LIBS)
+LDADD = tests/unit/libsupport.la
+
+EXTRA_PROGRAMS = bench-kernels
+bench_kernels_SOURCES = tests/bench/kernels.c
+bench_kernels_LDADD = libcore.la
+CLEANFILES = $(EXTRA_PROGRAMS)
+
+# For clang-tidy.
+print-flags:
+	@echo -std=gnu11 -I. $(AM_CPPFLAGS) -DPACKAGE_VERSION='""' -DPRIVATE_FOLDER_FROM_BIN='""'
+
+EXTRA_DIST = runtime/probe/libtcgd.map LICENSE README.md CONTRIBUTING.md dev pyproject.toml .clang-format .clang-tidy \
+	docs tests/system tests/bench/training.py tests/requirements.txt tests/unit/kernels_device.cu
+
+dist-hook:
+	find '$(distdir)' -name __pycache__ -prune -exec rm -rf {} +

@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# Find two planted faults in finetune.py, which knows nothing of tcgd. It needs tcgd, gdb and python on the PATH.
+set -euo pipefail
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cp "$(dirname "$0")/finetune.py" "$work"
+cd "$work"
+export TRANSFORMERS_VERBOSITY=error HF_HUB_VERBOSITY=error HF_HUB_DISABLE_PROGRESS_BARS=1
+
+# show STATUS COMMAND...: print a command, run it and insist on its exit status.
+show() {
+	local expected=$1 status=0 word
+	shift
+	printf '$'
+	for word; do
+		if [[ $word == *[\ *[]* ]]; then printf " '%s'" "$word"; else printf ' %s' "$word"; fi
+	done
+	printf '\n'
+	"$@" || status=$?
+	((status == expected)) || { echo "That should have exited with $expected, not $status." >&2; exit 1; }
+}
+
+# expect BUNDLE STEP: insist that the stop is in that step, and blames the layer that has the fault.
+expect() {
+	tcgd info stop "$1" --json | python -c '
+import json, sys
+stop = json.load(sys.stdin)
+found, planted = (stop["culprit"], stop["step"]), ("transformer.h.4.mlp.act", int(sys.argv[1]))
+print("That is the layer and step of the planted fault." if found == planted else sys.exit(f"{found} is not {planted}"))
+' "$2"
+}
+
+printf '\n1. Record a healthy run.\n\n'
+show 0 tcgd run -ex 'record good.tcgd' -- python finetune.py
+
+printf '\n2. Run it again with one layer slightly wrong from step 3 on.\n\n'
+show 1 tcgd run -ex 'reference good.tcgd' -- python finetune.py --fault drift
+expect tcgd-stop-1.tcgd 3
+
+debugger=gdb
+cuda-gdb --version >/dev/null 2>&1 && debugger=cuda-gdb
+printf '\n3. Catch a NaN under %s.\n\n' "$debugger"
+show 1 "$debugger" -q -nx -batch -readnever -iex 'set auto-load off' -ex 'set print thread-events off' \
+	-x "$(tcgd gdb --script)" -ex 'tcgd break nonfinite' -ex run -ex 'tcgd print' -ex 'tcgd stats' \
+	-ex 'tcgd dump nan.tcgd' -ex 'tcgd quit' --args python finetune.py --fault nan
+expect nan.tcgd 2
