@@ -1,0 +1,192 @@
+"""Running programs under tcgd and gdb as a user would. The tools come from the PATH."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+#: Seconds. It only guards against a hang.
+TIMEOUT = 600
+STATUS = {"clean": 0, "stopped": 1, "error": 2, "inconclusive": 3, "program-failed": 4}
+GDB_OPTIONS = ("-q", "-batch", "-readnever", "-iex", "set auto-load off", "-iex", "set print thread-events off")
+
+#: The start of most programs.
+PRELUDE = """\
+import os
+import sys
+
+import torch
+from torch import nn
+
+torch.manual_seed(0)
+"""
+
+#: `train.py [FAULT [STEP]]` trains embed -> gate -> head for five steps, printing "step N loss X" and then "done".
+#: In step N, gate:out is float32[3, 6] and holds (0, 1, ..., 17) * (N + 1), whatever the weights.
+#: From STEP (2) on, FAULT changes its element [1, 2], index 8: "nan", "huge" (1e6) or "drift" (0.1% more).
+TRAIN = (
+    PRELUDE
+    + """
+fault = sys.argv[1] if len(sys.argv) > 1 else None
+fault_step = int(sys.argv[2]) if len(sys.argv) > 2 else 2
+
+
+class Gate(nn.Module):
+    def forward(self, x):
+        values = torch.arange(18.0).view(3, 6) * (step + 1)
+        if fault and step >= fault_step:
+            values[1, 2] = {"nan": float("nan"), "huge": 1e6, "drift": values[1, 2] * 1.001}[fault]
+        return x - x.detach() + values
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Linear(4, 6)
+        self.gate = Gate()
+        self.head = nn.Linear(6, 2)
+
+    def forward(self, x):
+        return self.head(self.gate(self.embed(x)))
+
+
+model = Net()
+optimizer = torch.optim.SGD(model.parameters(), lr=1e-5, momentum=0.9)
+for step in range(5):
+    loss = model(torch.randn(3, 4)).square().mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    print("step", step, "loss", loss.item(), flush=True)
+print("done")
+"""
+)
+
+
+@dataclass(repr=False)
+class Result:
+    status: int
+    stdout: str
+    stderr: str
+    report: dict | None = None
+
+    def __repr__(self):
+        return f"status {self.status}\n--- stdout\n{self.stdout}--- stderr\n{self.stderr}"
+
+    @property
+    def output(self):
+        return self.stdout + self.stderr
+
+    @property
+    def answers(self):
+        """What the commands with --json printed, in order."""
+        return [json.loads(line) for line in self.output.splitlines() if line.startswith('{"')]
+
+    @property
+    def stops(self):
+        return self.report["stops"]
+
+    @property
+    def stop(self):
+        """The first stop of a run that must have had one."""
+        return self.expect("stopped").stops[0]
+
+    @property
+    def not_covered(self):
+        """The report's gaps in coverage, by reason."""
+        return {gap["reason"]: gap for gap in self.report["coverage"]["not_covered"]}
+
+    def expect(self, verdict):
+        """Insist on a verdict, both as the exit status and in the report if there is one."""
+        assert self.status == STATUS[verdict], self
+        assert self.report is None or self.report["verdict"] == verdict, self
+        return self
+
+
+def assert_fields(record, **expected):
+    __tracebackhide__ = True
+    assert {key: record.get(key, "<absent>") for key in expected} == expected
+
+
+def columns(records, *keys):
+    """Some fields of each record, as a list of tuples."""
+    return [tuple(record[key] for key in keys) for record in records]
+
+
+def as_options(commands):
+    return [word for command in commands for word in ("-ex", command)]
+
+
+class Workspace:
+    """A folder to run things in. `work / name` is a path in it. In `env`, None removes a variable."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __truediv__(self, name):
+        return self.path / name
+
+    def write(self, *parts, name="train.py"):
+        """Write a file from parts, each dedented by itself."""
+        path = self / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("\n".join(map(textwrap.dedent, parts)))
+        return path
+
+    def start(self, *argv, env=None, **streams):
+        """Start a process in a session of its own. The caller must see that it ends."""
+        variables = {**os.environ, "OMP_NUM_THREADS": "1", **(env or {})}
+        variables = {name: str(value) for name, value in variables.items() if value is not None}
+        return subprocess.Popen(list(map(str, argv)), cwd=self.path, env=variables, start_new_session=True, **streams)
+
+    def execute(self, *argv, env=None, stdin=""):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        with self.start(*argv, env=env, text=True, errors="replace", **pipes) as process:
+            try:
+                stdout, stderr = process.communicate(stdin, timeout=TIMEOUT)
+            except BaseException:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                raise
+        return Result(process.returncode, stdout, stderr)
+
+    def python(self, *args, env=None):
+        """Run train.py without tcgd. It must succeed."""
+        result = self.execute(sys.executable, "train.py", *args, env=env)
+        assert result.status == 0, result
+        return result
+
+    def tcgd(self, *args, env=None):
+        return self.execute("tcgd", *args, env=env)
+
+    def query(self, *args):
+        """The answer of `tcgd ARGS --json`."""
+        result = self.tcgd(*args, "--json")
+        assert result.answers, result
+        return result.answers[0]
+
+    def run(self, *commands, args=(), options=(), program=None, env=None, stdin=""):
+        """`tcgd run OPTIONS -ex COMMAND... -- python train.py ARGS`, or `-- PROGRAM ARGS`, with its report."""
+        with tempfile.TemporaryDirectory() as folder:
+            report = Path(folder, "report.json")
+            argv = ["tcgd", "run", "--json", report, *options, *as_options(commands), "--"]
+            result = self.execute(*argv, *(program or (sys.executable, "train.py")), *args, env=env, stdin=stdin)
+            if report.exists() and (text := report.read_text()):
+                result.report = json.loads(text)
+        return result
+
+    def gdb(self, *commands, debugger="gdb", args=(), program=None, env=None):
+        """Run gdb commands in batch on `python train.py ARGS`. The report is that of the last `tcgd verdict --json`."""
+        plugin = self.tcgd("gdb", "--script", env=env)
+        assert plugin.status == 0, plugin
+        argv = [debugger, "-nx", *GDB_OPTIONS, "-x", plugin.stdout.rstrip("\n"), *as_options(commands), "--args"]
+        result = self.execute(*argv, *(program or (sys.executable, "train.py")), *args, env=env)
+        result.report = next((answer for answer in reversed(result.answers) if "verdict" in answer), None)
+        return result
