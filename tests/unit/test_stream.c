@@ -1,0 +1,254 @@
+/* Taking observations from a recording by name, step and call. */
+#include <string.h>
+
+#include "runtime/probe/stream.h"
+#include "tests/unit/support.h"
+
+#define BUNDLE "b.tcgd"
+#define AUTO_STREAM TCGD_CLEANUP(drop_stream) struct tcgd_stream *
+
+static void drop_stream(struct tcgd_stream **stream)
+{
+	tcgd_stream_close(*stream);
+}
+
+static struct tcgd_stream *open_stream(void)
+{
+	struct tcgd_stream *stream = NULL;
+	ASSERT_OK(tcgd_stream_open(BUNDLE, "rank-0", &stream));
+	return stream;
+}
+
+static void write_observation(struct tcgd_writer *writer, uint64_t sequence, uint32_t probe, int64_t step, int call)
+{
+	struct tcgd_observation observation = {
+		.sequence = sequence, .step = step, .probe = probe, .call = call, .digest.summary.numel = 1
+	};
+	ASSERT_OK(tcgd_writer_observation(writer, &observation));
+}
+
+/**
+ * Record a script from step 0. "a1" is an observation of a:out in call 1, "-a" leaves that probe out, "|" ends a
+ * step and "." the recording. Observations are numbered from 1. Probes must first appear in alphabetical order.
+ */
+static void record(const char *manifest, const char *script)
+{
+	struct tcgd_writer *writer = recording_start(BUNDLE, manifest);
+	uint64_t sequence = 0;
+	int64_t step = 0;
+	for (const char *at = script; *at; at++) {
+		if (*at == '|') {
+			ASSERT_OK(tcgd_writer_step_end(writer, step++));
+		} else if (*at == '.') {
+			ASSERT_OK(tcgd_writer_end(writer));
+		} else if (*at != ' ') {
+			bool excluded = *at == '-';
+			char name[] = "?:out";
+			name[0] = at[excluded];
+			ASSERT_OK(tcgd_writer_probe(writer, name[0] - 'a', name, excluded));
+			if (!excluded)
+				write_observation(writer, ++sequence, name[0] - 'a', step, at[1] - '0');
+			at++;
+		}
+	}
+	tcgd_writer_close(writer);
+}
+
+static const char *const lookup_names[] = {
+	[TCGD_LOOKUP_ABSENT] = "absent", [TCGD_LOOKUP_EXCLUDED] = "excluded", [TCGD_LOOKUP_BEFORE] = "before",
+	[TCGD_LOOKUP_AFTER] = "after",   [TCGD_LOOKUP_FAR] = "far",
+};
+
+/** The number of the observation that is found, or why there is none. It lasts until the next call. */
+static const char *take(struct tcgd_stream *stream, const char *name, int64_t step, int call)
+{
+	static char number[24];
+	enum tcgd_lookup lookup;
+	struct tcgd_observation observation;
+	ASSERT_OK(tcgd_stream_take(stream, name, step, call, &lookup, &observation));
+	if (lookup != TCGD_LOOKUP_FOUND)
+		return lookup_names[lookup];
+	EXPECT(observation.step == step && observation.call == call &&
+		       strcmp(tcgd_reader_probe_name(tcgd_stream_reader(stream), observation.probe), name) == 0,
+	       "another observation was given for %s", name);
+	snprintf(number, sizeof(number), "%ju", (uintmax_t)observation.sequence);
+	return number;
+}
+
+/* `taken` is written like `recorded`. */
+static const struct {
+	const char *why, *manifest, *recorded, *taken, *answers;
+} lookups[] = {
+	{ "in order", "{}", "a0 b0 | a0 b0 | .", "a0 b0 | a0 b0", "1 2 3 4" },
+	{ "probes out of order", "{}", "a0 b0 c0 | a0 b0 | .", "c0 a0 b0 | b0 a0", "3 1 2 5 4" },
+	{ "calls out of order", "{}", "a0 a1 a2 | .", "a2 a0 a1", "3 1 2" },
+	{ "repeats come earliest first, once each", "{}", "a0 a0 b0 | .", "b0 a0 a0 a0", "3 1 2 absent" },
+	{ "what a step leaves is dropped", "{}", "a0 b0 | a0 b0 | .", "b0 | a0", "2 3" },
+	{ "steps are skipped", "{}", "a0 | a0 | a0 | .", "| | a0", "3" },
+	{ "an unknown probe or call", "{}", "a0 | .", "b0 a1 a0", "absent absent 1" },
+	{ "a later step's is not given early", "{}", "a0 | b0 | .", "b0 | b0", "absent 2" },
+	{ "a step without observations", "{}", "a0 | | a0 | .", "| a0 | a0", "absent 2" },
+	{ "a whole step of a cut recording", "{}", "a0 |", "b0", "absent" },
+	{ "left out by name", "{}", "a0 -b c0 | a0 c0 | .", "a0 b0 c0 | a0 b0 c0", "1 excluded 2 3 excluded 4" },
+	{ "left out later", "{}", "a0 b0 | -a b0 | .", "a0 b0 | a0 b0", "1 2 excluded 3" },
+	{ "let in later", "{}", "-a b0 | a0 b0 | .", "a0 b0 | a0 b0", "excluded 1 2 3" },
+	{ "let in later, out of order", "{}", "-a b0 | b0 c0 a0 | .", "a0 b0 | c0 a0 b0", "excluded 1 3 4 2" },
+	{ "left out by the pattern", "{'pattern': '[ab]'}", "a0 | .", "c0 b0 a0", "excluded absent 1" },
+	{ "a late start", "{'first_step': 2}", "| | a0 | .", "a0 | a0 | a0", "before before 1" },
+	{ "beyond the end", "{}", "a0 | .", "a0 | a0 | b0", "1 after after" },
+	{ "an empty log", "{}", "", "a0", "after" },
+	{ "a cut step proves no absence", "{}", "a0 | a0", "| b0 a0", "after 2" },
+	{ "the last step went on without it", "{}", "a0 b0 .", "a0 c0 b0", "1 absent 2" },
+	{ "the last step ended before it", "{}", "a0 .", "a0 b0", "1 after" },
+};
+
+START_TEST(lookups_are_answered)
+{
+	record(lookups[_i].manifest, lookups[_i].recorded);
+	AUTO_STREAM stream = open_stream();
+	char answers[100] = "", *end = answers;
+	int64_t step = 0;
+	for (const char *at = lookups[_i].taken; *at; at++) {
+		step += *at == '|';
+		char name[] = "?:out";
+		name[0] = *at;
+		if (*at >= 'a' && *at <= 'z')
+			end = stpcpy(stpcpy(end, " "), take(stream, name, step, at[1] - '0'));
+	}
+	ck_assert_msg(strcmp(answers + 1, lookups[_i].answers) == 0, "%s:%s", lookups[_i].why, answers);
+}
+END_TEST
+
+START_TEST(any_order_within_a_step_finds_everything)
+{
+	enum {
+		STEPS = 20,
+		PROBES = 5,
+		PER_STEP = 40
+	};
+	static const char *const names[PROBES] = { "a:in", "a:out", "a:out.0", ":out", "b:out" };
+	struct tcgd_writer *writer = recording_start(BUNDLE, "{}");
+	for (int i = 0; i < PROBES; i++)
+		ASSERT_OK(tcgd_writer_probe(writer, i, names[i], false));
+	for (int i = 0; i < STEPS * PER_STEP; i++)
+		write_observation(writer, i + 1, i % PROBES, i / PER_STEP, i % PER_STEP / PROBES);
+	tcgd_writer_close(writer);
+
+	AUTO_STREAM stream = open_stream();
+	uint64_t state = 0;
+	for (int step = 0; step < STEPS; step++) {
+		int left[PER_STEP];
+		for (int i = 0; i < PER_STEP; i++)
+			left[i] = i;
+		for (int count = PER_STEP; count; count--) {
+			int *chosen = &left[draw(&state) % count];
+			const char *answer = take(stream, names[*chosen % PROBES], step, *chosen / PROBES);
+			EXPECT(strtol(answer, NULL, 10) == step * PER_STEP + *chosen + 1, "step %d: %s", step, answer);
+			*chosen = left[count - 1];
+		}
+		ck_assert_ptr_null(tcgd_stream_passed_over(stream));
+	}
+}
+END_TEST
+
+START_TEST(looking_ahead_is_bounded)
+{
+	enum {
+		HELD = 65536
+	};
+	struct tcgd_writer *writer = recording_start(BUNDLE, "{}");
+	ASSERT_OK(tcgd_writer_probe(writer, 0, "a:out", false));
+	ASSERT_OK(tcgd_writer_probe(writer, 1, "b:out", false));
+	for (int i = 0; i <= HELD; i++)
+		write_observation(writer, i + 1, i == HELD, 0, 0);
+	tcgd_writer_close(writer);
+	AUTO_STREAM stream = open_stream();
+	ck_assert_pstr_eq(take(stream, "b:out", 0, 0), "far");
+	ck_assert_pstr_eq(take(stream, "a:out", 0, 0), "1");
+	ck_assert_pstr_eq(take(stream, "b:out", 0, 0), "65537");
+}
+END_TEST
+
+START_TEST(only_what_precedes_a_take_was_passed_over)
+{
+	record("{}", "a0 b0 c0 d0 | .");
+	AUTO_STREAM stream = open_stream();
+	ck_assert_pstr_eq(take(stream, "z:out", 0, 0), "absent");
+	ck_assert_ptr_null(tcgd_stream_passed_over(stream));
+	ck_assert_pstr_eq(take(stream, "c:out", 0, 0), "3");
+	ck_assert_pstr_eq(tcgd_stream_passed_over(stream), "a:out");
+	ck_assert_pstr_eq(take(stream, "a:out", 0, 0), "1");
+	ck_assert_pstr_eq(tcgd_stream_passed_over(stream), "b:out");
+	ck_assert_pstr_eq(take(stream, "b:out", 0, 0), "2");
+	ck_assert_ptr_null(tcgd_stream_passed_over(stream));
+}
+END_TEST
+
+static void assert_next_left(struct tcgd_stream *stream, int64_t step, const char *want, uint64_t sequence)
+{
+	const char *name;
+	struct tcgd_observation observation = { 0 };
+	ASSERT_OK(tcgd_stream_take_any(stream, step, &name, &observation));
+	ck_assert_pstr_eq(name, want);
+	ck_assert_uint_eq(observation.sequence, sequence);
+}
+
+START_TEST(leftovers_come_in_order_and_from_one_step)
+{
+	record("{}", "a0 b0 c0 | a0 b0 | c0 | .");
+	AUTO_STREAM stream = open_stream();
+	ck_assert_pstr_eq(take(stream, "b:out", 0, 0), "2");
+	assert_next_left(stream, 0, "a:out", 1);
+	assert_next_left(stream, 0, "c:out", 3);
+	assert_next_left(stream, 0, NULL, 0);
+	ck_assert_pstr_eq(take(stream, "b:out", 1, 0), "5");
+	assert_next_left(stream, 2, "c:out", 6);
+	assert_next_left(stream, 3, NULL, 0);
+}
+END_TEST
+
+START_TEST(asking_for_more_takes_nothing)
+{
+	record("{}", "a0 | | a0 | -b | .");
+	AUTO_STREAM stream = open_stream();
+	bool more;
+	ck_assert_pstr_eq(take(stream, "a:out", 0, 0), "1");
+	ASSERT_OK(tcgd_stream_has_more(stream, &more));
+	ck_assert(more);
+	assert_next_left(stream, 1, NULL, 0);
+	ck_assert_pstr_eq(take(stream, "a:out", 2, 0), "2");
+	ASSERT_OK(tcgd_stream_has_more(stream, &more));
+	ck_assert(!more);
+}
+END_TEST
+
+START_TEST(damage_is_an_error_and_never_an_absence)
+{
+	record("{}", "a0 b0");
+	size_t size;
+	TCGD_AUTO_FREE char *log = file_read(BUNDLE "/rank-0/log", &size);
+	file_write_flipped(BUNDLE "/rank-0/log", log, size, size - 1, 1);
+	AUTO_STREAM missing = NULL;
+	ASSERT_ERROR(tcgd_stream_open(BUNDLE, "rank-1", &missing), "cannot open " BUNDLE "/rank-1");
+
+	AUTO_STREAM stream = open_stream();
+	enum tcgd_lookup lookup;
+	struct tcgd_observation observation;
+	ck_assert_pstr_eq(take(stream, "a:out", 0, 0), "1");
+	ASSERT_ERROR(tcgd_stream_take(stream, "b:out", 0, 0, &lookup, &observation), "is damaged");
+	ck_assert_pstr_eq(take(stream, "b:out", 0, 0), "after");
+}
+END_TEST
+
+int main(void)
+{
+	TCase *tests = tcase_create("stream");
+	tcase_add_loop_test(tests, lookups_are_answered, 0, LENGTH(lookups));
+	tcase_add_test(tests, any_order_within_a_step_finds_everything);
+	tcase_add_test(tests, looking_ahead_is_bounded);
+	tcase_add_test(tests, only_what_precedes_a_take_was_passed_over);
+	tcase_add_test(tests, leftovers_come_in_order_and_from_one_step);
+	tcase_add_test(tests, asking_for_more_takes_nothing);
+	tcase_add_test(tests, damage_is_an_error_and_never_an_absence);
+	return run_suite("probe", tests);
+}
