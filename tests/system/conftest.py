@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "scenarios")
 
 from harness import Workspace  # noqa: E402
 
@@ -28,3 +28,9 @@ def debugger(request):
     if request.param == "cuda-gdb" and not shutil.which("cuda-gdb"):
         pytest.skip("cuda-gdb is not on the PATH, so the plugin is tested in gdb alone")
     return request.param
+
+
+@pytest.fixture
+def outcome(request, module_work, scenario_run):
+    """What became of this test's scenario. The test's file defines `scenarios` and the fixture `scenario_run`."""
+    return request.module.scenarios.outcome(module_work, scenario_run, request.function.__name__)

@@ -105,8 +105,8 @@ class Result:
 
     def expect(self, verdict):
         """Insist on a verdict, both as the exit status and in the report if there is one."""
-        assert self.status == STATUS[verdict], self
-        assert self.report is None or self.report["verdict"] == verdict, self
+        assert self.status == STATUS[verdict], repr(self)
+        assert self.report is None or self.report["verdict"] == verdict, repr(self)
         return self
 
 
@@ -160,7 +160,7 @@ class Workspace:
     def python(self, *args, env=None):
         """Run train.py without tcgd. It must succeed."""
         result = self.execute(sys.executable, "train.py", *args, env=env)
-        assert result.status == 0, result
+        assert result.status == 0, repr(result)
         return result
 
     def tcgd(self, *args, env=None):
@@ -169,7 +169,7 @@ class Workspace:
     def query(self, *args):
         """The answer of `tcgd ARGS --json`."""
         result = self.tcgd(*args, "--json")
-        assert result.answers, result
+        assert result.answers, repr(result)
         return result.answers[0]
 
     def run(self, *commands, args=(), options=(), program=None, env=None, stdin=""):
@@ -185,7 +185,7 @@ class Workspace:
     def gdb(self, *commands, debugger="gdb", args=(), program=None, env=None):
         """Run gdb commands in batch on `python train.py ARGS`. The report is that of the last `tcgd verdict --json`."""
         plugin = self.tcgd("gdb", "--script", env=env)
-        assert plugin.status == 0, plugin
+        assert plugin.status == 0, repr(plugin)
         argv = [debugger, "-nx", *GDB_OPTIONS, "-x", plugin.stdout.rstrip("\n"), *as_options(commands), "--args"]
         result = self.execute(*argv, *(program or (sys.executable, "train.py")), *args, env=env)
         result.report = next((answer for answer in reversed(result.answers) if "verdict" in answer), None)
