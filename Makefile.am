@@ -1,5 +1,6 @@
 ACLOCAL_AMFLAGS = -I m4
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) $(JANSSON_CFLAGS) $(XXHASH_CFLAGS) $(SMARTCOLS_CFLAGS) $(CHECK_CFLAGS)
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) $(JANSSON_CFLAGS) $(XXHASH_CFLAGS) $(SMARTCOLS_CFLAGS) $(ELF_CFLAGS) \
+	$(CHECK_CFLAGS)
 AM_CFLAGS = -std=gnu11 -Wall -Wextra -pthread
 
 noinst_LTLIBRARIES = libcore.la libprobe.la librepl.la
@@ -25,50 +26,69 @@ libcore_la_SOURCES = \
 
 # The probed process's side.
 libprobe_la_SOURCES = \
-	runtime/probe/clock.c runtime/probe/config.c runtime/probe/culprit.c runtime/probe/divergence.c \
-	runtime/probe/divergence.h runtime/probe/evidence.c runtime/probe/hit.c runtime/probe/hit.h \
-	runtime/probe/hooks.h runtime/probe/observe.c runtime/probe/recording.c runtime/probe/reference.c \
-	runtime/probe/reference.h runtime/probe/runtime.c runtime/probe/runtime.h runtime/probe/scaler.c \
-	runtime/probe/steps.c runtime/probe/steps.h runtime/probe/stop.c runtime/probe/stream.c \
-	runtime/probe/stream.h runtime/probe/tables.c
+	runtime/probe/api.c runtime/probe/api.h runtime/probe/attendance.c runtime/probe/checks.c \
+	runtime/probe/clock.c runtime/probe/command.c runtime/probe/config.c runtime/probe/culprit.c \
+	runtime/probe/divergence.c runtime/probe/divergence.h runtime/probe/evidence.c runtime/probe/expect.c \
+	runtime/probe/hit.c runtime/probe/hit.h runtime/probe/hooks.h runtime/probe/observe.c runtime/probe/origin.c \
+	runtime/probe/point.c runtime/probe/points.c runtime/probe/recorder.c runtime/probe/recording.c \
+	runtime/probe/reference.c runtime/probe/reference.h runtime/probe/runtime.c runtime/probe/runtime.h \
+	runtime/probe/scaler.c runtime/probe/slices.c runtime/probe/steps.c runtime/probe/steps.h runtime/probe/stop.c \
+	runtime/probe/stream.c runtime/probe/stream.h runtime/probe/tables.c
 
 lib_LTLIBRARIES = libtcgd.la
 libtcgd_la_SOURCES =
-libtcgd_la_LIBADD = libprobe.la libcore.la
+libtcgd_la_LIBADD = libprobe.la libcore.la -ldl
 libtcgd_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/runtime/probe/libtcgd.map -Wl,-z,nodelete
 EXTRA_libtcgd_la_DEPENDENCIES = runtime/probe/libtcgd.map
+
+include_HEADERS = runtime/include/tcgd.h
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = tcgd.pc
 
 privatedir = $(libdir)/tcgd
 bootdir = $(privatedir)/boot
 hooksdir = $(privatedir)/tcgd
-dist_boot_DATA = runtime/python/boot/sitecustomize.py
+dist_boot_DATA = runtime/python/boot/sitecustomize.py runtime/python/boot/tcgd_inject.py
 dist_hooks_DATA = \
-	runtime/python/tcgd/__init__.py runtime/python/tcgd/_calls.py runtime/python/tcgd/_gradients.py \
-	runtime/python/tcgd/_graph.py runtime/python/tcgd/_guest.py runtime/python/tcgd/_install.py \
-	runtime/python/tcgd/_modules.py runtime/python/tcgd/_native.py runtime/python/tcgd/_optimizers.py \
-	runtime/python/tcgd/_parameters.py runtime/python/tcgd/_process.py runtime/python/tcgd/_scalers.py \
-	runtime/python/tcgd/_sites.py runtime/python/tcgd/_stops.py runtime/python/tcgd/_tensors.py
+	runtime/python/tcgd/__init__.py runtime/python/tcgd/_api.py runtime/python/tcgd/_calls.py \
+	runtime/python/tcgd/_compile.py runtime/python/tcgd/_compiled.py runtime/python/tcgd/_explicit.py \
+	runtime/python/tcgd/_gradients.py runtime/python/tcgd/_graph.py runtime/python/tcgd/_guest.py \
+	runtime/python/tcgd/_install.py runtime/python/tcgd/_journal.py runtime/python/tcgd/_library.py \
+	runtime/python/tcgd/_modules.py runtime/python/tcgd/_native.py runtime/python/tcgd/_ops.py \
+	runtime/python/tcgd/_optimizers.py runtime/python/tcgd/_parameters.py runtime/python/tcgd/_points.py \
+	runtime/python/tcgd/_process.py runtime/python/tcgd/_recorder.py runtime/python/tcgd/_scalers.py \
+	runtime/python/tcgd/_sites.py runtime/python/tcgd/_start.py runtime/python/tcgd/_stops.py \
+	runtime/python/tcgd/_tensors.py runtime/python/tcgd/_trail.py runtime/python/tcgd/_why.py \
+	runtime/python/tcgd/py.typed
 
 # The debugger's side.
-librepl_la_LIBADD = libcore.la $(SMARTCOLS_LIBS)
+librepl_la_LIBADD = libcore.la $(SMARTCOLS_LIBS) $(ELF_LIBS)
 librepl_la_SOURCES = \
-	repl/target/dump.c repl/target/job.c repl/target/job.h repl/target/live.c repl/target/run.c \
-	repl/target/run.h repl/target/snapshot.c repl/target/snapshot.h repl/target/stop.c repl/target/stop.h \
-	repl/target/stored.c repl/target/system.c repl/target/system.h repl/analysis/tensor/coverage.c \
+	repl/target/core.c repl/target/dump.c repl/target/inject.c repl/target/job.c repl/target/job.h \
+	repl/target/live.c repl/target/process.c repl/target/process.h repl/target/run.c repl/target/run.h \
+	repl/target/snapshot.c repl/target/snapshot.h repl/target/stop.c repl/target/stop.h repl/target/stored.c \
+	repl/target/system.c repl/target/system.h repl/formats/npy.c repl/formats/safetensors.c repl/formats/tensors.c \
+	repl/formats/tensors.h repl/analysis/tensor/coverage.c repl/analysis/tensor/histogram.c \
+	repl/analysis/tensor/pictures.h repl/analysis/tensor/places.c repl/analysis/tensor/trend.c \
 	repl/analysis/tensor/values.c repl/analysis/tensor/values.h repl/analysis/tensor/verdict.c \
 	repl/analysis/tensor/verdict.h repl/report/blame.c repl/report/format.c repl/report/format.h \
-	repl/report/output.c repl/report/output.h repl/report/report.h repl/report/stack.c repl/report/stop.c \
-	repl/report/table.c repl/report/table.h repl/report/values.c repl/report/verdict.c repl/commands/arguments.c \
-	repl/commands/bundles.c repl/commands/command.h repl/commands/cond.c repl/commands/control.c \
-	repl/commands/events.c repl/commands/execute.c repl/commands/handlers.h repl/commands/help.c \
-	repl/commands/info.c repl/commands/look.c repl/commands/parse.c repl/commands/rules.c \
-	repl/commands/session.c repl/commands/session.h repl/commands/settings.c repl/commands/table.c repl/driver.c \
-	repl/driver.h repl/report_file.c repl/usage.c repl/fronts.h
+	repl/report/origin.c repl/report/output.c repl/report/output.h repl/report/pictures.c repl/report/report.h \
+	repl/report/stack.c repl/report/stop.c repl/report/table.c repl/report/table.h repl/report/values.c \
+	repl/report/verdict.c repl/commands/arguments.c repl/commands/attach.c repl/commands/bundles.c \
+	repl/commands/command.h repl/commands/cond.c repl/commands/control.c repl/commands/draw.c \
+	repl/commands/events.c repl/commands/execute.c repl/commands/expect.c repl/commands/handlers.h \
+	repl/commands/help.c repl/commands/info.c repl/commands/look.c repl/commands/parse.c repl/commands/rules.c \
+	repl/commands/session.c repl/commands/session.h repl/commands/settings.c repl/commands/table.c \
+	repl/commands/why.c repl/driver.c repl/driver.h repl/report_file.c repl/usage.c repl/fronts.h
 
-bin_PROGRAMS = tcgd
+bin_PROGRAMS = tcgd tcgd-repl
 tcgd_LDADD = librepl.la
-tcgd_SOURCES = repl/tcgd.c repl/script.c repl/shell.c \
+tcgd_SOURCES = repl/tcgd.c repl/script.c repl/shell.c repl/dormant.c \
 	repl/gdb/gdb.h repl/gdb/context.c repl/gdb/front.c repl/gdb/keeper.c repl/gdb/plugin.c
+
+# readline is under the GPL, so nothing else links it.
+tcgd_repl_LDADD = librepl.la $(READLINE_LIBS)
+tcgd_repl_SOURCES = repl/tcgd_repl.c repl/prompt.c repl/completion.c repl/prompt.h
 
 dist_private_DATA = gdbplugin/plugin.gdb
 
@@ -82,8 +102,11 @@ uninstall-hook:
 if HAVE_CHECK
 check_LTLIBRARIES = tests/unit/libsupport.la
 check_PROGRAMS = \
-	tests/unit/test_kernels_compare tests/unit/test_kernels_digest tests/unit/test_kernels_fingerprint \
-	tests/unit/test_kernels_guest tests/unit/test_kernels_sketch tests/unit/test_kernels_view
+	tests/unit/test_base tests/unit/test_board tests/unit/test_bundle tests/unit/test_cond \
+	tests/unit/test_divergence tests/unit/test_dump tests/unit/test_kernels_compare tests/unit/test_kernels_digest \
+	tests/unit/test_kernels_fingerprint tests/unit/test_kernels_guest tests/unit/test_kernels_sketch \
+	tests/unit/test_kernels_view tests/unit/test_parse tests/unit/test_rule tests/unit/test_slice \
+	tests/unit/test_steps tests/unit/test_stream tests/unit/test_tensor_view
 TESTS = $(check_PROGRAMS)
 else
 check-local:
@@ -91,7 +114,7 @@ check-local:
 endif
 tests_unit_libsupport_la_SOURCES = \
 	tests/unit/kernels_reference.c tests/unit/kernels_reference.h tests/unit/kernels_support.c \
-	tests/unit/kernels_support.h
+	tests/unit/kernels_support.h tests/unit/support.c tests/unit/support.h
 tests_unit_libsupport_la_LIBADD = libprobe.la librepl.la $(CHECK_LIBS)
 LDADD = tests/unit/libsupport.la
 
@@ -102,7 +125,8 @@ CLEANFILES = $(EXTRA_PROGRAMS)
 
 # For clang-tidy.
 print-flags:
-	@echo -std=gnu11 -I. $(AM_CPPFLAGS) -DPACKAGE_VERSION='""' -DPRIVATE_FOLDER_FROM_BIN='""'
+	@echo -std=gnu11 -I. $(AM_CPPFLAGS) -DPACKAGE_VERSION='""' -DPRIVATE_FOLDER_FROM_BIN='""' \
+		-DBIN_FOLDER_FROM_LIB='""'
 
 EXTRA_DIST = runtime/probe/libtcgd.map LICENSE README.md CONTRIBUTING.md dev pyproject.toml .clang-format .clang-tidy \
 	docs tests/system tests/bench/training.py tests/requirements.txt tests/unit/kernels_device.cu

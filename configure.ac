@@ -13,20 +13,24 @@ PKG_PROG_PKG_CONFIG
 dnl TCGD_REQUIRE(VARIABLE, MODULE, DEBIAN-PACKAGE)
 AC_DEFUN([TCGD_REQUIRE],
 	[PKG_CHECK_MODULES([$1], [$2], [], [AC_MSG_ERROR([$2 is missing; on Debian, install $3])])])
-TCGD_REQUIRE([JANSSON], [jansson >= 2.13], [libjansson-dev])
+TCGD_REQUIRE([JANSSON], [jansson >= 2.14], [libjansson-dev])
 TCGD_REQUIRE([XXHASH], [libxxhash >= 0.8], [libxxhash-dev])
 TCGD_REQUIRE([SMARTCOLS], [smartcols], [libsmartcols-dev])
+TCGD_REQUIRE([ELF], [libelf], [libelf-dev])
+TCGD_REQUIRE([READLINE], [readline], [libreadline-dev])
 AC_CHECK_HEADER([uthash.h], [], [AC_MSG_ERROR([uthash is missing; on Debian, install uthash-dev])])
 PKG_CHECK_MODULES([CHECK], [check], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 
 dnl The programs find their private files relative to themselves, so an installation can be moved.
-private_folder=$(
+relative() (
 	test "$prefix" != NONE || prefix=$ac_default_prefix
 	test "$exec_prefix" != NONE || exec_prefix=$prefix
-	eval "eval \"realpath -m -s --relative-to=\\\"$bindir\\\" \\\"$libdir/tcgd\\\"\""
+	eval "eval \"realpath -m -s --relative-to=\\\"$1\\\" \\\"$2\\\"\""
 )
-AC_DEFINE_UNQUOTED([PRIVATE_FOLDER_FROM_BIN], ["$private_folder"], [The private folder, from the programs' one.])
+AC_DEFINE_UNQUOTED([PRIVATE_FOLDER_FROM_BIN], ["$(relative "$bindir" "$libdir/tcgd")"],
+	[The private folder, from the programs' one.])
+AC_DEFINE_UNQUOTED([BIN_FOLDER_FROM_LIB], ["$(relative "$libdir" "$bindir")"], [The programs' folder, from the library's.])
 
-AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([Makefile tcgd.pc:runtime/include/tcgd.pc.in])
 AC_OUTPUT

@@ -8,6 +8,7 @@
 set $_tcgd_confirm = $_gdb_setting("confirm")
 set confirm off
 set $_tcgd_count = 0
+set $_tcgd_action = 0
 
 define _tcgd_loaded
   if $_tcgd_confirm
@@ -18,6 +19,10 @@ end
 define _tcgd_context
   echo @tcgd inferiors\n
   info inferiors
+  if $_tcgd_action == 15
+    echo @tcgd core\n
+    info target
+  end
   echo @tcgd program\n
   info program
   echo @tcgd wrapper\n
@@ -77,6 +82,9 @@ define _tcgd_send
     end
     if $_tcgd_action == 13
       run
+    end
+    if $_tcgd_action == 14
+      detach
     end
     _tcgd_call
   end

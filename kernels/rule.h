@@ -3,6 +3,7 @@
 #define TCGD_KERNELS_RULE_H
 
 #include "kernels/cond.h"
+#include "kernels/slice.h"
 
 /** Where several rules fire at once, the lowest kind gives the stop its reason. */
 enum tcgd_rule_kind {
@@ -16,6 +17,8 @@ enum tcgd_rule_kind {
 	TCGD_RULE_LOG,
 	TCGD_RULE_PROBE,
 	TCGD_RULE_IGNORE,
+	TCGD_RULE_OPS,              /* probe each operation inside the modules that match */
+	TCGD_RULE_OUTSIDE_COMPILED, /* put no probes into compiled code */
 	TCGD_RULE_KIND_COUNT
 };
 
@@ -26,6 +29,9 @@ struct tcgd_rule {
 	uint32_t strict; /* nonfinite: excuse nothing */
 	int64_t number;  /* break step: the step; log: the period in steps */
 	struct tcgd_cond cond;
+	struct tcgd_slice slice; /* the part of each tensor that it judges */
+	uint64_t expects;        /* check: compare with expected values, within these: */
+	double rtol, atol;
 };
 
 /** Which non-finite values are part of a healthy program at this place. */
@@ -47,8 +53,9 @@ enum tcgd_judgement {
 struct tcgd_situation {
 	struct tcgd_facts facts[TCGD_SOURCE_COUNT];
 	uint32_t leniency;
-	bool diverged; /* from the reference, beyond its tolerance */
-	bool reshaped; /* dtype or shape differs from the previous observation's */
+	bool diverged;   /* from the reference, beyond its tolerance */
+	bool reshaped;   /* dtype or shape differs from the previous observation's */
+	bool unexpected; /* by the rule's expected values */
 };
 
 /** The parts of the digest that it needs. A tolerance on the reference adds the sketch. */
@@ -120,7 +127,7 @@ TCGD_SHARED enum tcgd_judgement tcgd_rule_judge(const struct tcgd_rule *rule, co
 		hit = situation->diverged;
 		break;
 	case TCGD_RULE_CHECK:
-		hit = truth == TCGD_FALSE;
+		hit = truth == TCGD_FALSE || situation->unexpected;
 		break;
 	case TCGD_RULE_WATCH:
 		hit = rule->cond.count ? truth == TCGD_TRUE : tcgd_has_changed(situation);

@@ -2,7 +2,11 @@
 
 #include <sys/wait.h>
 
+#include "repl/report/report.h"
+#include "repl/target/process.h"
+
 #define LONGEST_NAP_MILLISECONDS 20
+#define INTERRUPT_SECONDS 3
 
 struct tcgd_error *driver_check_queue(struct driver *driver, bool *starts)
 {
@@ -18,7 +22,7 @@ struct tcgd_error *driver_check_queue(struct driver *driver, bool *starts)
 		if (dry->request == REQUEST_RUN)
 			dry->run.state = RUN_ACTIVE;
 	}
-	*starts = dry->run.state == RUN_ACTIVE;
+	*starts = dry->run.state != RUN_NOT_STARTED;
 	/* A rule that comes after `run` declines the default too. */
 	driver->session->has_chosen |= dry->has_chosen;
 	session_destroy(dry);
@@ -36,30 +40,82 @@ static struct stop *earliest_held(const struct run *run)
 	return earliest;
 }
 
-/** Wait until a process halts or the program ends. */
-static void await_event(struct driver *driver)
+static bool is_running(struct driver *driver)
+{
+	const struct session *session = driver->session;
+	return job_is_running(&driver->job) || session_has_live_process(session) ||
+	       (session->attached && process_is_alive(session->attached));
+}
+
+static void note_end(struct driver *driver)
 {
 	struct session *session = driver->session;
-	for (int nap = 0;;) {
-		bool running = job_is_running(&driver->job) || session_has_live_process(session);
-		bool active = session_poll(session, running ? nap : 0);
-		struct stop *stop = earliest_held(&session->run);
-		if (stop) {
-			session_announce(session, stop);
+	int status = driver->job.status;
+	bool joined = session->attached;
+	session_end_run(session, !joined && WIFEXITED(status) ? WEXITSTATUS(status) : -1,
+			!joined && WIFSIGNALED(status) ? WTERMSIG(status) : 0);
+	if (session->front != FRONT_REPL && session->front != FRONT_GDB)
+		return;
+	json_auto_t *report = session_report(session), *last = session_last_probe(session);
+	say(&session->out, "The program has ended.");
+	if (status || joined)
+		report_last_probe(&session->out, last);
+	report_verdict(&session->out, report);
+}
+
+/** Poll once. @return Whether the program has halted or ended, which is then reported. */
+static bool poll_once(struct driver *driver, int *nap)
+{
+	struct session *session = driver->session;
+	bool running = is_running(driver);
+	bool active = session_poll(session, running ? *nap : 0);
+	struct stop *stop = earliest_held(&session->run);
+	*nap = active ? 0 : *nap + (*nap < LONGEST_NAP_MILLISECONDS);
+	if (stop)
+		session_announce(session, stop);
+	else if (!running && !active)
+		note_end(driver);
+	return stop || session->run.state != RUN_ACTIVE;
+}
+
+/** Wait until a process halts or the program ends. Once it has been interrupted, a hung one is given up on. */
+static void await_event(struct driver *driver, bool interrupted)
+{
+	struct session *session = driver->session;
+	double deadline = tcgd_now() + INTERRUPT_SECONDS;
+	for (int nap = 0; !poll_once(driver, &nap);) {
+		if (session_is_interrupted(session) && !interrupted) {
+			interrupted = true;
+			deadline = tcgd_now() + INTERRUPT_SECONDS;
+			session->pause = TCGD_PAUSE_NEXT_PROBE;
+			run_request_pause(&session->run, session->pause);
+		}
+		if (interrupted && tcgd_now() > deadline) {
+			json_auto_t *last = session_last_probe(session);
+			say(&session->out,
+			    "The program has reached no probe in %d s. It halts at the next, unless you `%scontinue`.",
+			    INTERRUPT_SECONDS, session->out.prefix);
+			report_last_probe(&session->out, last);
 			return;
 		}
-		if (!running && !active)
-			break;
-		nap = active ? 0 : nap + (nap < LONGEST_NAP_MILLISECONDS);
 	}
-	int status = driver->job.status;
-	session_end_run(session, WIFEXITED(status) ? WEXITSTATUS(status) : -1,
-			WIFSIGNALED(status) ? WTERMSIG(status) : 0);
+}
+
+void driver_tend(struct driver *driver, int milliseconds, bool announce)
+{
+	struct session *session = driver->session;
+	const struct stop *current = session->run.current;
+	if (announce && session->run.state == RUN_ACTIVE && !(current && current->reported && stop_is_present(current)))
+		poll_once(driver, &milliseconds);
+	else
+		session_poll(session, milliseconds);
 }
 
 void driver_end_program(struct driver *driver)
 {
 	struct session *session = driver->session;
+	if (session->attached)
+		session_detach(session);
 	if (session->run.state != RUN_ACTIVE)
 		return;
 	job_end(&driver->job);
@@ -73,8 +129,14 @@ void driver_end_program(struct driver *driver)
 static struct tcgd_error *start(struct driver *driver)
 {
 	struct session *session = driver->session;
-	if (!driver->program)
-		return tcgd_error_new("there is no program to run");
+	size_t count = json_array_size(session->program);
+	if (!count)
+		return tcgd_error_new("there is no program to run: give `run -- PROGRAM...`");
+	TCGD_AUTO_FREE char **argv = calloc(count + 1, sizeof(*argv));
+	if (!argv)
+		return tcgd_error_memory();
+	for (size_t i = 0; i < count; i++)
+		argv[i] = (char *)json_string_value(json_array_get(session->program, i));
 	enum tcgd_pause pause = session->pause;
 	driver_end_program(driver);
 	session->pause = pause;
@@ -82,10 +144,10 @@ static struct tcgd_error *start(struct driver *driver)
 	struct tcgd_error *error = session_begin_run(session, &variables);
 	if (error)
 		return error;
-	if ((error = job_launch(&driver->job, driver->program, variables, session->front == FRONT_REPL)))
+	if ((error = job_launch(&driver->job, argv, variables, session->front == FRONT_REPL)))
 		session->run.state = RUN_NOT_STARTED;
 	else
-		await_event(driver);
+		await_event(driver, false);
 	return error;
 }
 
@@ -97,7 +159,45 @@ static void resume(struct driver *driver)
 		if (held && (held->reported || stop_is_pause(held)))
 			target_release(run->targets[i]);
 	}
-	await_event(driver);
+	await_event(driver, false);
+}
+
+/** A script has nothing more to do with a program that it lets go, but still gives that one's exit status. */
+static void let_go(struct driver *driver)
+{
+	struct run *run = &driver->session->run;
+	if (driver->session->front != FRONT_SCRIPT) {
+		job_release(&driver->job);
+		return;
+	}
+	bool launched = driver->job.pid;
+	while (job_is_running(&driver->job))
+		session_poll(driver->session, LONGEST_NAP_MILLISECONDS);
+	run->exit_status = launched && WIFEXITED(driver->job.status) ? WEXITSTATUS(driver->job.status) : -1;
+	run->signal = launched && WIFSIGNALED(driver->job.status) ? WTERMSIG(driver->job.status) : 0;
+}
+
+struct tcgd_error *driver_serve_request(struct driver *driver)
+{
+	switch (driver->session->request) {
+	case REQUEST_RUN:
+		return start(driver);
+	case REQUEST_RESUME:
+		resume(driver);
+		break;
+	case REQUEST_INTERRUPT:
+		await_event(driver, true);
+		break;
+	case REQUEST_DETACH:
+		let_go(driver);
+		break;
+	case REQUEST_QUIT:
+		driver->has_quit = true;
+		break;
+	case REQUEST_NONE:
+		break;
+	}
+	return NULL;
 }
 
 struct tcgd_error *driver_execute_queue(struct driver *driver)
@@ -106,12 +206,8 @@ struct tcgd_error *driver_execute_queue(struct driver *driver)
 	struct tcgd_error *error = NULL;
 	while (!error && !driver->has_quit && json_array_size(session->queue)) {
 		session->request = REQUEST_NONE;
-		error = queue_execute_one(session);
-		if (session->request == REQUEST_RUN)
-			error = start(driver);
-		else if (session->request == REQUEST_RESUME)
-			resume(driver);
-		driver->has_quit = session->request == REQUEST_QUIT;
+		if (!(error = queue_execute_one(session)))
+			error = driver_serve_request(driver);
 	}
 	json_array_clear(session->queue);
 	return error;

@@ -1,4 +1,4 @@
-/* Driving a session without gdb: this process starts the program, and holds it at its stops. */
+/* Driving a session without gdb: this process starts or joins the program, and holds it at its stops. */
 #ifndef TCGD_REPL_DRIVER_H
 #define TCGD_REPL_DRIVER_H
 
@@ -7,28 +7,34 @@
 
 struct driver {
 	struct session *session;
-	char *const *program; /* its arguments, or null if there is none to run */
 	struct job job;
 	bool has_quit;
 };
 
 /**
  * Check the queued commands without running anything.
- * @param[out] starts Whether one of them starts the program.
+ * @param[out] starts Whether one of them starts or joins a program.
  */
 struct tcgd_error *driver_check_queue(struct driver *driver, bool *starts);
+/** Do what the last command has requested. */
+struct tcgd_error *driver_serve_request(struct driver *driver);
 /** Execute the queue until it is empty, a command fails or one quits. */
 struct tcgd_error *driver_execute_queue(struct driver *driver);
+/**
+ * Attend to a program while no command waits for it, for up to `milliseconds`.
+ * @param announce Report a stop or the program's end. Otherwise they wait for the next command that resumes it.
+ */
+void driver_tend(struct driver *driver, int milliseconds, bool announce);
 /** Let the program run to its end, with no more halts. */
 void driver_let_finish(struct driver *driver);
-/** Kill a program that is still running. */
+/** Kill a program that we started, or detach from one that we joined. */
 void driver_end_program(struct driver *driver);
 
 /* report_file.c */
 
 /** Open and empty the file for --json at the start, so that a bad path costs no run and no old report stays. */
 struct tcgd_error *report_file_open(const char *path, int *fd);
-/** Print the verdict, write it to `fd` unless that is -1, and return the exit status. */
-int report_conclude(struct session *session, const char *dump, int fd);
+/** Print the verdict unless that is `known`, write it to `fd` unless that is -1, and return the exit status. */
+int report_conclude(struct session *session, const char *dump, bool known, int fd);
 
 #endif

@@ -12,14 +12,16 @@ struct tcgd_error *report_file_open(const char *path, int *fd)
 	return *fd < 0 ? tcgd_error_os("cannot write %s", path) : NULL;
 }
 
-int report_conclude(struct session *session, const char *dump, int fd)
+int report_conclude(struct session *session, const char *dump, bool known, int fd)
 {
 	json_auto_t *report = session_report(session);
 	if (dump)
 		json_object_set_new(report, "dump", tcgd_json_text(dump));
 	/* A mistake before the start has had its one line. */
-	if (session->run.state != RUN_NOT_STARTED || !json_array_size(session->mistakes))
+	if (!known && (session->run.state != RUN_NOT_STARTED || !json_array_size(session->mistakes)))
 		report_verdict(&session->out, report);
+	if (session->all_json)
+		say_json(&session->out, report);
 	if (fd >= 0 && (json_dumpfd(report, fd, JSON_INDENT(1) | JSON_ENSURE_ASCII) || !tcgd_write_all(fd, "\n", 1))) {
 		session_complain(session, tcgd_error_os("cannot write the report"), false);
 		return VERDICT_ERROR;

@@ -23,6 +23,7 @@ static const char usage[] =
 
 struct script {
 	struct driver driver;
+	const char *report_path;
 	int report; /* the --json file, or -1 */
 	bool no_dump, keep_going, wants_help;
 	char dump[64];
@@ -38,8 +39,8 @@ static struct tcgd_error *take_option(struct script *script, int option, char **
 	case 'x':
 		return queue_add_file(session, optarg, false);
 	case 'j':
-		tcgd_drop_fd(&script->report);
-		return report_file_open(optarg, &script->report);
+		script->report_path = optarg;
+		return NULL;
 	case 's':
 		return parse_integer(optarg, "--seed", 0, UINT32_MAX, &session->seed);
 	case 'n':
@@ -76,10 +77,13 @@ static struct tcgd_error *parse_options(struct script *script, int argc, char **
 		else
 			first = error;
 	}
-	script->driver.program = argv + optind;
-	return first || optind < argc || script->wants_help
-		       ? first
-		       : tcgd_error_new("no program; try `tcgd run -- python train.py`");
+	session_set_program(script->driver.session, argv + optind, argc - optind);
+	/* With no program, what follows --json may well be the program. */
+	if (optind == argc && !script->wants_help)
+		return first ? first : tcgd_error_new("no program; try `tcgd run -- python train.py`");
+	struct tcgd_error *error = script->report_path ? report_file_open(script->report_path, &script->report) : NULL;
+	tcgd_error_free(first ? error : NULL);
+	return first ? first : error;
 }
 
 static struct tcgd_error *dump_to_first_free(struct script *script)
@@ -95,7 +99,7 @@ static struct tcgd_error *dump_to_first_free(struct script *script)
 	}
 	struct tcgd_error *error = dump_run(session, script->dump, false);
 	if (!error)
-		say(&session->out, "  Dumped to %s. Try: tcgd print %s, or stats, or where.", script->dump,
+		say(&session->out, "  Dumped to %s. Try: tcgd heatmap %s, or why, trend, print, where.", script->dump,
 		    script->dump);
 	return error;
 }
@@ -111,7 +115,7 @@ static void wind_up(struct script *script)
 		script->dump[0] = '\0';
 		run_note_failure(&session->run, tcgd_error_wrap(error, "the stop was not dumped"));
 	}
-	if (script->keep_going)
+	if (script->keep_going && !session->attached)
 		driver_let_finish(&script->driver);
 	driver_end_program(&script->driver);
 }
@@ -136,7 +140,7 @@ int script_main(int argc, char **argv)
 		if (error)
 			session_complain(session, error, true);
 		wind_up(&script);
-		status = report_conclude(session, script.dump[0] ? script.dump : NULL, script.report);
+		status = report_conclude(session, script.dump[0] ? script.dump : NULL, false, script.report);
 	}
 	tcgd_drop_fd(&script.report);
 	session_destroy(session);

@@ -1,4 +1,4 @@
-/* `tcgd COMMAND FILE...`: one command on a bundle. */
+/* `tcgd COMMAND FILE...`: one command on a bundle or a core file. */
 #include <string.h>
 
 #include "repl/analysis/tensor/verdict.h"
@@ -30,15 +30,15 @@ static struct tcgd_error *execute(struct session *session, int argc, char **argv
 		describe_command(&session->out, *command);
 		return NULL;
 	}
-	if (!on_files && (*command)->run != do_help)
+	if ((*command)->run == do_attach || (*command)->run == do_open)
+		return tcgd_error_new("that is for the interactive debugger: tcgd-repl %s", line_text(&line));
+	if (!on_files && !((*command)->flags & COMMAND_ALONE))
 		return tcgd_error_new("`%s` needs a program: tcgd run -ex '%s' -- python train.py", (*command)->name,
 				      (*command)->example);
 	if (on_files && !file)
 		return tcgd_error_new("usage: tcgd %s BUNDLE %s", (*command)->name, (*command)->usage);
-	if (file && (error = run_load_bundle(&session->run, file)))
+	if (file && (error = session_open(session, file)))
 		return error;
-	if (session->run.incomplete)
-		say(&session->err, "tcgd: %s is incomplete: its writer was cut off", file);
 	return command_execute(session, line_text(&line));
 }
 

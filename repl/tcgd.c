@@ -1,6 +1,5 @@
 /* The `tcgd` program. */
 #include <locale.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -10,17 +9,13 @@
 static const char usage[] =
 	"Usage: tcgd run [OPTION]... -- PROGRAM...  run a program; stop at its first bad tensor\n"
 	"       tcgd gdb --install | --script       set up the plugin for gdb and cuda-gdb\n"
-	"       tcgd COMMAND BUNDLE [ARGUMENT]...   look into a bundle: print, stats, where, info, verdict\n"
+	"       tcgd exec -- PROGRAM...             start a program that `tcgd-repl attach` can join later\n"
+	"       tcgd ps                             list the programs that have tcgd in them\n"
+	"       tcgd COMMAND FILE [ARGUMENT]...     look into a bundle or core file: print, heatmap, trend, where\n"
 	"       tcgd help [COMMAND]                 list the commands, or explain one\n"
 	"       tcgd --version\n"
 	"\n"
 	"tcgd is a debugger for the tensors of a PyTorch program. Try: tcgd run -- python train.py\n";
-
-/** Unlike ignoring the signal, a handler does not pass to the program that we start. */
-static void on_broken_pipe(int number)
-{
-	(void)number;
-}
 
 int main(int argc, char **argv)
 {
@@ -33,8 +28,12 @@ int main(int argc, char **argv)
 		return puts("tcgd " PACKAGE_VERSION) < 0 ? VERDICT_ERROR : 0;
 	if (strcmp(argv[1], "gdb") == 0)
 		return gdb_main(argc - 1, argv + 1);
+	if (strcmp(argv[1], "exec") == 0)
+		return exec_main(argc - 1, argv + 1);
+	if (strcmp(argv[1], "--internal-serve") == 0)
+		return serve_main();
 	if (strcmp(argv[1], "run") != 0)
 		return shell_main(argc - 1, argv + 1);
-	signal(SIGPIPE, on_broken_pipe);
+	survive_broken_pipes();
 	return script_main(argc - 1, argv + 1);
 }

@@ -1,9 +1,20 @@
-/* Errors on the command line. */
+/* What the programs' main functions share. */
 #include <getopt.h>
+#include <signal.h>
 
 #include "repl/analysis/tensor/verdict.h"
 #include "repl/fronts.h"
 #include "repl/report/output.h"
+
+static void on_broken_pipe(int number)
+{
+	(void)number;
+}
+
+void survive_broken_pipes(void)
+{
+	signal(SIGPIPE, on_broken_pipe);
+}
 
 int exit_with(struct tcgd_error *error)
 {

@@ -133,9 +133,10 @@ static struct tcgd_error *check_role(const char *pattern)
 		return NULL;
 	for (int i = 0; i < TCGD_ROLE_COUNT; i++)
 		tcgd_near_offer(&near, tcgd_role_names[i]);
-	return tcgd_error_new("'%s' in %s is not a role%s", role, pattern,
-			      near.count ? tcgd_near_hint(&near)
-					 : ": in, out, grad_in, grad_out, param, grad, buffer, state or attr");
+	return tcgd_error_new(
+		"'%s' in %s is not a role%s", role, pattern,
+		near.count ? tcgd_near_hint(&near)
+			   : ": in, out, grad_in, grad_out, param, grad, buffer, state, attr, op or grad_op");
 }
 
 struct tcgd_error *parse_pattern(const char *text, char *pattern, struct tcgd_slice *slice)

@@ -124,6 +124,8 @@ struct tcgd_error *do_reference(struct session *session, const struct call *call
 	if (is_same_file(request.path, request.noise))
 		return tcgd_error_new("--noise needs a second recording, not the reference itself");
 	/* An earlier run of the script that is being checked may be what records it. */
+	if (session->dry && !session->config.record.serial && access(request.path, F_OK))
+		return tcgd_error_os("cannot open %s", request.path);
 	if (!session->dry && ((error = verify_recording(session, request.path)) ||
 			      (noise && (error = verify_recording(session, request.noise)))))
 		return error;
@@ -138,7 +140,7 @@ struct tcgd_error *dump_run(struct session *session, const char *path, bool forc
 	json_auto_t *stored = json_incref(session->run.stored);
 	if (!stored) {
 		json_t *report = session_report(session);
-		stored = json_pack("{so so}", "report", report, "rules", rules_json(session));
+		stored = json_pack("{so so}", "report", report, "rules", rules_in_force(session));
 	}
 	return stored ? run_dump(&session->run, path, force, stored) : tcgd_error_memory();
 }

@@ -14,7 +14,8 @@ enum argument_kind {
 	ARGUMENT_OTHER,
 	ARGUMENT_PROBE,
 	ARGUMENT_FILE,
-	ARGUMENT_COMMAND
+	ARGUMENT_COMMAND,
+	ARGUMENT_PROCESS
 };
 
 struct command_option {
@@ -27,6 +28,9 @@ enum command_flag {
 	COMMAND_ON_FILES = 2,  /* it works from the shell, on a bundle */
 	COMMAND_IF = 4,        /* `if` starts a condition that takes the rest of the line */
 	COMMAND_CONDITION = 8, /* a condition follows the first argument */
+	COMMAND_ALONE = 16,    /* it works from the shell, with no file */
+	COMMAND_STEERS = 32,   /* it changes what the program does, so one who only looks may not give it */
+	COMMAND_DRIVES = 64,   /* it waits for a program or changes to another, so a program may not give it */
 };
 
 struct call;
@@ -75,6 +79,10 @@ const char *call_word(const struct call *call, int index);
 /* execute.c */
 
 struct tcgd_error *command_execute(struct session *session, const char *line);
+/** Execute a TCGD_MESSAGE_PROGRAM. */
+struct tcgd_error *command_execute_for_program(struct session *session, const struct tcgd_message *message);
+/** Put a line at the front of the session's queue. */
+void queue_add_next(struct session *session, const char *line);
 /** Put a line at the end of the session's queue. */
 void queue_add(struct session *session, const char *line);
 /** Put a file's lines in the queue: at the end, or to be executed next. */

@@ -3,29 +3,50 @@
 
 #include "repl/analysis/tensor/values.h"
 #include "repl/analysis/tensor/verdict.h"
-#include "repl/commands/session.h"
+#include "repl/commands/command.h"
 #include "repl/report/report.h"
 
 /* By then every probe of an ordinary loop has been seen. */
 #define STEPS_TO_SETTLE 3
 
+bool session_is_interrupted(const struct session *session)
+{
+	return session->interrupted && session->interrupted();
+}
+
+struct tcgd_error *session_admit(struct session *session, struct tcgd_board *board)
+{
+	if (!tcgd_board_lock(board, TCGD_LOCK_CONTROLLER)) {
+		struct tcgd_error *error = tcgd_error_new("another debugger controls process %d", board->header->pid);
+		tcgd_board_close(board);
+		return error;
+	}
+	run_note_failure(&session->run, session_start_recording(session));
+	return run_admit(&session->run, board, &session->config, session->pause);
+}
+
 static struct tcgd_error *admit(struct session *session, struct tcgd_message *message)
 {
+	struct tcgd_board board = { 0 };
 	if (message->fd_count != 1)
 		return tcgd_error_new("a process sent no shared memory");
-	run_note_failure(&session->run, session_start_recording(session));
-	return run_admit(&session->run, tcgd_take_fd(&message->fds[0]), &session->config, session->pause);
+	/* It is of a run that we have left, so it stays dormant. */
+	if (session->run.state != RUN_ACTIVE || session->attached)
+		return NULL;
+	struct tcgd_error *error = tcgd_board_open(&board, tcgd_take_fd(&message->fds[0]));
+	return error ? error : session_admit(session, &board);
 }
 
 static void receive(struct session *session, int link)
 {
 	struct tcgd_message message, reply = { .kind = TCGD_MESSAGE_REPLY };
 	struct tcgd_error *error = tcgd_link_receive(link, &message);
-	if (!error && message.kind > TCGD_MESSAGE_FAILURE && session->serve) {
+	if (!error && message.kind > TCGD_MESSAGE_PROGRAM && session->serve) {
 		session->serve(session, link, &message);
 	} else if (!error) {
 		/* A process that is refused reports that in turn, as a failure. */
-		if (message.kind == TCGD_MESSAGE_BOARD && (error = admit(session, &message)))
+		if ((message.kind == TCGD_MESSAGE_BOARD && (error = admit(session, &message))) ||
+		    (message.kind == TCGD_MESSAGE_PROGRAM && (error = command_execute_for_program(session, &message))))
 			reply = (struct tcgd_message){ reply.kind, 1, .text = (char *)tcgd_error_message(error) };
 		if (message.kind == TCGD_MESSAGE_FAILURE)
 			run_note_failure(&session->run, tcgd_error_new("a process is not probed: %s", message.text));
@@ -47,8 +68,7 @@ void session_announce(struct session *session, struct stop *stop)
 		return;
 	stop->reported = true;
 	report_stop(&session->out, stop->json, has_ranks(&session->run));
-	if (tcgd_json_get_bool(stop->json, "halts") && session->front != FRONT_SCRIPT &&
-	    target_is_waiting(stop->target))
+	if ((session->front == FRONT_GDB || session->front == FRONT_REPL) && stop_is_present(stop))
 		report_suggestions(&session->out, stop->json);
 }
 
@@ -96,15 +116,15 @@ static bool poll_target(struct session *session, struct target *target)
 	struct stop *stop = target_take_stop(&session->run, target);
 	bool active = print_log(session, target) || stop;
 	if (stop) {
-		const char *rule = session_rule_text(session, tcgd_json_get_int(stop->json, "rule"));
-		json_object_set_new(stop->json, "rule_text", rule ? tcgd_json_text(rule) : json_null());
-		bool halts = tcgd_json_get_bool(stop->json, "halts");
+		bool halts = tcgd_json_get_bool(stop->json, "halts") && session->front != FRONT_PROGRAM;
 		if (!halts)
 			session_announce(session, stop);
 		/* gdb holds the process at its breakpoint. */
-		if (!halts || session->front == FRONT_GDB)
+		if (!halts || session->gdb_holds)
 			target_release(target);
 	}
+	if (target->looking && target->held && !target_is_waiting(target))
+		target->held = NULL;
 	check_failure(session, target);
 	if (alive)
 		check_patterns(session, target);
@@ -116,6 +136,7 @@ static bool poll_target(struct session *session, struct target *target)
 bool session_poll(struct session *session, int milliseconds)
 {
 	bool active = poll(&(struct pollfd){ .fd = session->listener, .events = POLLIN }, 1, milliseconds) > 0;
+	session_search(session);
 	for (size_t i = 0; i < session->run.target_count; i++)
 		if (session->run.targets[i]->board.header)
 			active |= poll_target(session, session->run.targets[i]);

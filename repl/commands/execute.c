@@ -14,7 +14,17 @@ struct tcgd_error *command_execute(struct session *session, const char *line)
 	struct tcgd_error *error = call_parse(line, &call);
 	if (error || !call.command || (session->dry && !(call.command->flags & COMMAND_DRY)))
 		return error;
-	error = call.command->run(session, &call);
+	unsigned flags = call.command->flags;
+	for (int i = 0; session->all_json && i < MAX_OPTIONS && call.command->options[i].name; i++)
+		if (!call.options[i] && strcmp(call.command->options[i].name, "--json") == 0)
+			call.options[i] = strdup("");
+	if (session->looking && (flags & COMMAND_STEERS))
+		error = tcgd_error_new("another debugger controls the program, so this one can only look");
+	else if (session->for_program && (flags & COMMAND_DRIVES) &&
+		 !(session->front == FRONT_PROGRAM && call.command->run == do_detach))
+		error = tcgd_error_new("a program cannot give this command to its own debugger");
+	else
+		error = call.command->run(session, &call);
 	return error ? tcgd_error_wrap(error, "%s", call.command->name) : NULL;
 }
 
@@ -27,6 +37,43 @@ static json_t *entry_of(const char *line, json_t *origin, int depth)
 void queue_add(struct session *session, const char *line)
 {
 	json_array_append_new(session->queue, entry_of(line, NULL, 0));
+}
+
+void queue_add_next(struct session *session, const char *line)
+{
+	json_array_insert_new(session->queue, 0, entry_of(line, NULL, session->depth));
+}
+
+struct tcgd_error *command_execute_for_program(struct session *session, const struct tcgd_message *message)
+{
+	TCGD_AUTO_CLOSE int home = open(".", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	TCGD_AUTO_CLOSE int fd = message->fd_count == 2 ? fcntl(message->fds[0], F_DUPFD_CLOEXEC, 0) : -1;
+	FILE *file = home >= 0 && fd >= 0 ? fdopen(fd, "w") : NULL;
+	if (!file)
+		return tcgd_error_os("cannot take the program's command");
+	tcgd_take_fd(&fd);
+	/* The debugger may be in the middle of commands of its own. */
+	struct output out = session->out;
+	json_t *queue = session->queue;
+	bool all_json = session->all_json;
+	enum request request = session->request;
+	session->out = output_to(file, "");
+	session->queue = json_array();
+	session->all_json = false;
+	session->for_program = true;
+	queue_add(session, message->text);
+	struct tcgd_error *error = fchdir(message->fds[1]) ? tcgd_error_os("cannot enter the program's folder") : NULL;
+	while (!error && json_array_size(session->queue))
+		error = queue_execute_one(session);
+	json_decref(session->queue);
+	session->out = out;
+	session->queue = queue;
+	session->all_json = all_json;
+	session->request = request;
+	session->for_program = false;
+	if ((fclose(file) | fchdir(home)) && !error)
+		error = tcgd_error_os("cannot answer the program");
+	return error;
 }
 
 static struct tcgd_error *read_script(const char *path, char **text)

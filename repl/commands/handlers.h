@@ -4,6 +4,7 @@
 
 #include "repl/analysis/tensor/values.h"
 #include "repl/commands/command.h"
+#include "repl/report/table.h"
 
 typedef struct tcgd_error *handler(struct session *session, const struct call *call);
 
@@ -13,11 +14,17 @@ handler do_break, do_break_nonfinite, do_break_divergence, do_break_check, do_br
 /* bundles.c */
 handler do_record, do_reference, do_dump;
 /* control.c */
-handler do_run, do_continue, do_next, do_step, do_quit;
+handler do_run, do_continue, do_next, do_step, do_interrupt, do_quit;
+/* attach.c */
+handler do_attach, do_detach, do_open, do_ps;
 /* settings.c */
-handler do_set_evidence, do_set_step, do_set_seed, do_set_deterministic, do_info_settings;
+handler do_set_evidence, do_set_statistics, do_set_step, do_set_seed, do_set_deterministic, do_info_settings;
 /* look.c */
-handler do_print, do_stats, do_where, do_info_stop;
+handler do_print, do_stats, do_where, do_info_stop, do_save;
+/* draw.c */
+handler do_hist, do_heatmap, do_diff, do_trend;
+/* why.c */
+handler do_why;
 /* info.c */
 handler do_info_probes, do_info_rules, do_info_counters, do_info_coverage, do_verdict;
 /* help.c */
@@ -25,13 +32,25 @@ handler do_help;
 /* execute.c */
 handler do_source;
 
-/** The tensor and slice that the first argument names. If the command has nothing to do, `stop` is left null. */
-struct tcgd_error *select_tensor(struct session *session, const struct call *call, bool reference,
+/** The tensor and slice that `word` names. If the command has nothing to do, `stop` is left null. */
+struct tcgd_error *select_tensor(struct session *session, const struct call *call, const char *word, bool reference,
 				 struct selection *selection);
 /** Write the run to a bundle. */
 struct tcgd_error *dump_run(struct session *session, const char *path, bool force);
 /** The rules, with their counters. */
-json_t *rules_json(const struct session *session);
+json_t *rules_json(const struct run *run, const struct tcgd_config *config);
+/** The same for the rules that act on the session's run: its own, another debugger's, or a file's. */
+json_t *rules_in_force(struct session *session);
+/** Give a `check --expect` its tolerances, and put its values where the program will find them. */
+struct tcgd_error *expect_prepare(struct session *session, const struct call *call, struct tcgd_board_rule *entry);
+/** Print JSON if the call asks for that, and otherwise report it as text. A null one means out of memory. */
+struct tcgd_error *show(const struct session *session, const struct call *call, const json_t *json,
+			void (*report)(const struct output *, const json_t *));
+/** Print rows as a table, or as JSON under `key`. */
+void show_rows(const struct session *session, const struct call *call, const char *key, json_t *rows,
+	       const struct column *columns);
+/** Fail, or give notice, that there is no stop to look at. */
+struct tcgd_error *no_stop(struct session *session, const struct call *call);
 
 /** Confirm a command to someone who is there to read it. */
 TCGD_PRINTF(2) void confirm(const struct session *session, const char *format, ...);

@@ -2,10 +2,18 @@
 #include "repl/analysis/tensor/verdict.h"
 #include "repl/commands/handlers.h"
 #include "repl/report/report.h"
-#include "repl/report/table.h"
 
-static void show_rows(const struct session *session, const struct call *call, const char *key, json_t *rows,
-		      const struct column *columns)
+struct tcgd_error *show(const struct session *session, const struct call *call, const json_t *json,
+			void (*report)(const struct output *, const json_t *))
+{
+	if (!json)
+		return tcgd_error_memory();
+	(call_option(call, "--json") ? say_json : report)(&session->out, json);
+	return NULL;
+}
+
+void show_rows(const struct session *session, const struct call *call, const char *key, json_t *rows,
+	       const struct column *columns)
 {
 	json_auto_t *json = json_pack("{sO}", key, rows);
 	if (call_option(call, "--json"))
@@ -71,18 +79,35 @@ struct tcgd_error *do_info_counters(struct session *session, const struct call *
 	return list_probes(session, call, "counters", counter_row, columns);
 }
 
-json_t *rules_json(const struct session *session)
+json_t *rules_json(const struct run *run, const struct tcgd_config *config)
 {
 	json_t *rows = json_array();
-	for (uint32_t i = 0; i < session->config.rule_count; i++) {
-		const struct tcgd_rule *rule = &session->config.rules[i].rule;
+	for (uint32_t i = 0; i < config->rule_count; i++) {
+		const struct tcgd_rule *rule = &config->rules[i].rule;
 		struct tcgd_rule_counters counters;
-		coverage_rule_counters(&session->run, rule->id, &counters);
+		coverage_rule_counters(run, rule->id, &counters);
 		json_array_append_new(rows, json_pack("{sI sb sI sI so}", "number", (json_int_t)rule->id, "enabled",
 						      rule->enabled != 0, "judged", (json_int_t)counters.judged, "hits",
 						      (json_int_t)counters.hits, "rule",
-						      tcgd_json_text(session->rule_texts[i])));
+						      tcgd_json_text(config->rules[i].text)));
 	}
+	return rows;
+}
+
+json_t *rules_in_force(struct session *session)
+{
+	json_t *stored = json_object_get(session->run.stored, "rules");
+	if (stored)
+		return json_incref(stored);
+	run_refresh(&session->run);
+	const struct target *target = run_focus(&session->run);
+	if (!target || !target->looking || !target->board.header)
+		return rules_json(&session->run, &session->config);
+	uint64_t generation = 0;
+	TCGD_AUTO_FREE struct tcgd_config *theirs = malloc(sizeof(*theirs));
+	struct tcgd_error *error = theirs ? tcgd_board_read_config(&target->board, theirs, &generation) : NULL;
+	json_t *rows = generation && !error ? rules_json(&session->run, theirs) : json_array();
+	tcgd_error_free(error);
 	return rows;
 }
 
@@ -90,9 +115,7 @@ struct tcgd_error *do_info_rules(struct session *session, const struct call *cal
 {
 	static const struct column columns[] = { { "number", false }, { "enabled", true }, { "judged", false },
 						 { "hits", false },   { "rule", true },    { 0 } };
-	run_refresh(&session->run);
-	json_t *stored = json_object_get(session->run.stored, "rules");
-	json_auto_t *rows = stored ? json_incref(stored) : rules_json(session);
+	json_auto_t *rows = rules_in_force(session);
 	show_rows(session, call, "rules", rows, columns);
 	return NULL;
 }
@@ -101,8 +124,7 @@ struct tcgd_error *do_info_coverage(struct session *session, const struct call *
 {
 	run_refresh(&session->run);
 	json_auto_t *coverage = coverage_report(&session->run);
-	(call_option(call, "--json") ? say_json : report_coverage)(&session->out, coverage);
-	return NULL;
+	return show(session, call, coverage, report_coverage);
 }
 
 struct tcgd_error *do_verdict(struct session *session, const struct call *call)
@@ -111,6 +133,5 @@ struct tcgd_error *do_verdict(struct session *session, const struct call *call)
 	if (session->run.state == RUN_STORED && !stored)
 		return tcgd_error_new("only a whole dump has a verdict");
 	json_auto_t *report = stored ? json_incref(stored) : session_report(session);
-	(call_option(call, "--json") ? say_json : report_verdict)(&session->out, report);
-	return NULL;
+	return show(session, call, report, report_verdict);
 }

@@ -3,14 +3,14 @@
 
 #include "repl/analysis/tensor/verdict.h"
 #include "repl/commands/handlers.h"
+#include "repl/formats/tensors.h"
 #include "repl/report/report.h"
-#include "repl/report/table.h"
 #include "runtime/base/text.h"
 
-static struct tcgd_error *no_stop(struct session *session, const struct call *call)
+struct tcgd_error *no_stop(struct session *session, const struct call *call)
 {
 	return nothing_to_do(session, call,
-			     session->run.state == RUN_ACTIVE ? "the program is not at a stop: `next` goes to one"
+			     session->run.state == RUN_ACTIVE ? "the program is not at a stop: `interrupt` halts it"
 							      : "there has been no stop");
 }
 
@@ -19,26 +19,6 @@ static void note_if_past(const struct session *session, const struct call *call)
 	if (!session_is_at_stop(session) && !call_option(call, "--json"))
 		say_in(&session->out, STYLE_FAINT, "As at the last stop, in step %jd; the program has since gone on.",
 		       (intmax_t)tcgd_json_get_int(session->run.current->json, "step"));
-}
-
-/** With no pattern, the tensor that the stop is about. A probe's exact name wins over what it is the start of. */
-static bool find_tensor(const struct stop *stop, const char *pattern, bool reference, struct evidence *found)
-{
-	bool any = false;
-	for (size_t i = 0; i < stop_evidence_count(stop); i++) {
-		struct evidence evidence;
-		if (!stop_evidence(stop, i, &evidence) || (strcmp(evidence.kind, "reference") == 0) != reference)
-			continue;
-		bool exact = *pattern ? strcmp(evidence.name, pattern) == 0
-				      : reference || strcmp(evidence.kind, "value") == 0;
-		if (exact || (*pattern && !any && tcgd_pattern_matches(pattern, evidence.name))) {
-			*found = evidence;
-			any = true;
-		}
-		if (exact)
-			break;
-	}
-	return any;
 }
 
 static struct tcgd_error *explain_absence(struct session *session, const char *pattern, bool reference)
@@ -63,7 +43,7 @@ static struct tcgd_error *explain_absence(struct session *session, const char *p
 			      pattern, line_text(&kept));
 }
 
-struct tcgd_error *select_tensor(struct session *session, const struct call *call, bool reference,
+struct tcgd_error *select_tensor(struct session *session, const struct call *call, const char *word, bool reference,
 				 struct selection *selection)
 {
 	char pattern[TCGD_PATTERN_SIZE];
@@ -71,12 +51,12 @@ struct tcgd_error *select_tensor(struct session *session, const struct call *cal
 	struct evidence evidence;
 	const struct stop *stop = session->run.current;
 	selection->stop = NULL;
-	struct tcgd_error *error = parse_pattern(call_word(call, 0), pattern, &slice);
+	struct tcgd_error *error = parse_pattern(word, pattern, &slice);
 	if (error || session->dry)
 		return error;
 	if (!stop)
 		return no_stop(session, call);
-	if (!find_tensor(stop, pattern, reference, &evidence))
+	if (!stop_find_evidence(stop, pattern, reference, &evidence))
 		return explain_absence(session, pattern, reference);
 	if (!(error = selection_make(stop, &evidence, &slice, selection)))
 		note_if_past(session, call);
@@ -86,13 +66,40 @@ struct tcgd_error *select_tensor(struct session *session, const struct call *cal
 struct tcgd_error *do_print(struct session *session, const struct call *call)
 {
 	struct selection selection;
-	struct tcgd_error *error = select_tensor(session, call, call_option(call, "--reference"), &selection);
+	struct tcgd_error *error =
+		select_tensor(session, call, call_word(call, 0), call_option(call, "--reference"), &selection);
 	if (error || !selection.stop)
 		return error;
 	bool as_json = call_option(call, "--json");
 	json_auto_t *json =
 		as_json ? values_nested(&selection) : values_listing(&selection, call_option(call, "--all"));
-	(as_json ? say_json : report_values)(&session->out, json);
+	return show(session, call, json, report_values);
+}
+
+struct tcgd_error *do_save(struct session *session, const struct call *call)
+{
+	char path[PATH_MAX];
+	const char *file = call->words[call->count - 1];
+	bool force = call_option(call, "--force");
+	struct selection selection;
+	struct tcgd_view whole, view;
+	struct tcgd_error *error;
+	if ((error = parse_path(file, path)) || (error = tensor_file_check(path, force)) ||
+	    (error = select_tensor(session, call, call->count > 1 ? call->words[0] : "",
+				   call_option(call, "--reference"), &selection)) ||
+	    !selection.stop || (error = selection_view(&selection, &whole)))
+		return error;
+	view = (struct tcgd_view){ .data = whole.data, .dtype = whole.dtype };
+	for (int i = 0; i < whole.ndim; i++) {
+		view.sizes[view.ndim] = whole.sizes[i];
+		view.strides[view.ndim] = whole.strides[i];
+		view.ndim += !selection.window.ranges[i].dropped;
+	}
+	int dtype;
+	if ((error = tensor_file_write(path, force, selection.evidence.name, &view, &dtype)))
+		return error;
+	say(&session->out, "Saved %s to %s%s%s", selection.evidence.name, file,
+	    dtype == view.dtype ? "" : ", widened exactly to ", dtype == view.dtype ? "" : tcgd_dtype_name(dtype));
 	return NULL;
 }
 
@@ -174,7 +181,7 @@ static void show_stats(const struct session *session, json_t *rows)
 	report_table(&session->out, rows, columns);
 	if (sparse && session->run.state != RUN_STORED)
 		say_in(&session->out, STYLE_FAINT,
-		       "Only what the rules need is computed; `%slog PATTERN every 100` adds statistics.",
+		       "Only what the rules need is computed; `%sset statistics 1` adds the rest.",
 		       session->out.prefix);
 }
 
@@ -190,7 +197,7 @@ struct tcgd_error *do_stats(struct session *session, const struct call *call)
 		return error;
 	if (!slice.count)
 		error = collect_stats(session, call, pattern, rows);
-	else if (!(error = select_tensor(session, call, false, &selection)) && selection.stop)
+	else if (!(error = select_tensor(session, call, call_word(call, 0), false, &selection)) && selection.stop)
 		error = add_stats_of(rows, &selection);
 	if (!error && call_option(call, "--json"))
 		say_json(&session->out, json);
@@ -201,13 +208,21 @@ struct tcgd_error *do_stats(struct session *session, const struct call *call)
 
 struct tcgd_error *do_where(struct session *session, const struct call *call)
 {
-	const struct stop *stop = session->run.current;
-	if (!stop)
+	const json_t *stop = session->run.current ? session->run.current->json : NULL;
+	if (session->run.state == RUN_NOT_STARTED)
 		return no_stop(session, call);
-	note_if_past(session, call);
-	json_auto_t *json = json_pack("{sO? sO?}", "stack", json_object_get(stop->json, "stack"), "modules",
-				      json_object_get(stop->json, "modules"));
-	(call_option(call, "--json") ? say_json : report_where)(&session->out, json);
+	json_auto_t *json = json_pack("{sO? sO?}", "stack", json_object_get(stop, "stack"), "modules",
+				      json_object_get(stop, "modules"));
+	if (!session_is_at_stop(session))
+		json_object_set_new(json, "last_probe", session_last_probe(session));
+	if (call_option(call, "--json"))
+		return show(session, call, json, report_where);
+	if (!session_is_at_stop(session))
+		report_last_probe(&session->out, json_object_get(json, "last_probe"));
+	if (stop) {
+		note_if_past(session, call);
+		report_where(&session->out, json);
+	}
 	return NULL;
 }
 

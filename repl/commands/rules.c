@@ -6,7 +6,7 @@
 #include "runtime/base/text.h"
 
 /** The line with its command's full name, and without blanks at the ends. */
-static char *text_of(const struct call *call)
+static bool write_text(const struct call *call, char *text)
 {
 	const char *cursor = call->line;
 	const struct command *command;
@@ -15,15 +15,21 @@ static char *text_of(const struct call *call)
 	int length = (int)strlen(cursor);
 	while (length && strchr(" \t\r\n", cursor[length - 1]))
 		length--;
-	return tcgd_text_format("%s%s%.*s", call->command->name, length ? " " : "", length, cursor);
+	return snprintf(text, TCGD_RULE_TEXT_SIZE, "%s%s%.*s", call->command->name, length ? " " : "", length, cursor) <
+	       TCGD_RULE_TEXT_SIZE;
 }
 
 static void warn_if_unmatched(struct session *session, const char *pattern)
 {
-	if (session->run.state != RUN_ACTIVE || !session->run.target_count)
+	/* Probes of attributes and operations come into being only once they are asked for. */
+	size_t path_length;
+	enum tcgd_role role = tcgd_name_role(pattern, &path_length);
+	if (session->run.state != RUN_ACTIVE || (role >= TCGD_ROLE_ATTR && role < TCGD_ROLE_COUNT))
 		return;
 	run_refresh(&session->run);
-	json_auto_t *problem = coverage_unmatched(&session->run, pattern);
+	const struct target *target = run_focus(&session->run);
+	json_auto_t *problem =
+		target && target->snapshot.observations ? coverage_unmatched(&session->run, pattern) : NULL;
 	if (problem)
 		say(&session->err, "tcgd: so far %s", json_string_value(problem));
 }
@@ -36,25 +42,29 @@ static struct tcgd_error *add_rule(struct session *session, const struct call *c
 		return tcgd_error_new("there are %d rules already: delete one", TCGD_MAX_RULES);
 	struct tcgd_board_rule *entry = &config->rules[config->rule_count];
 	*entry = (struct tcgd_board_rule){ .rule = rule };
-	struct tcgd_error *error = parse_pattern(pattern, entry->pattern, NULL);
+	entry->rule.id = session->last_rule_id + 1;
+	entry->rule.enabled = true;
+	bool takes_slice = rule.kind <= TCGD_RULE_BREAK_PROBE && rule.kind != TCGD_RULE_DIVERGENCE;
+	struct tcgd_error *error = parse_pattern(pattern, entry->pattern, takes_slice ? &entry->rule.slice : NULL);
 	if (error ||
 	    (call->condition && (error = cond_compile(call->condition, call->condition_column, &entry->rule.cond))))
 		return error;
-	char *text = session->rule_texts[config->rule_count] = text_of(call);
-	if (!text)
-		return tcgd_error_memory();
-	entry->rule.id = session->last_rule_id + 1;
-	entry->rule.enabled = true;
+	if (entry->rule.slice.count && tcgd_cond_uses(&entry->rule.cond, TCGD_SOURCE_REF))
+		return tcgd_error_new("a reference has digests of whole tensors, so `ref.` does not go with a slice");
+	if (!write_text(call, entry->text))
+		return tcgd_error_new("the rule is longer than %d bytes", TCGD_RULE_TEXT_SIZE - 1);
+	if (call_option(call, "--expect") && (error = expect_prepare(session, call, entry)))
+		return error;
 	config->rule_count++;
 	/* Before the run, the reference may still be to come. */
 	if (session->run.state == RUN_ACTIVE && (error = session_check_rules(session))) {
-		free(session->rule_texts[--config->rule_count]);
+		config->rule_count--;
 		return error;
 	}
 	session->last_rule_id++;
-	session->has_chosen |= rule.kind != TCGD_RULE_PROBE && rule.kind != TCGD_RULE_IGNORE;
+	session->has_chosen |= rule.kind < TCGD_RULE_PROBE;
 	session_apply(session);
-	confirm(session, "Rule %u: %s", entry->rule.id, text);
+	confirm(session, "Rule %u: %s", entry->rule.id, entry->text);
 	warn_if_unmatched(session, entry->pattern);
 	return NULL;
 }
@@ -117,7 +127,11 @@ struct tcgd_error *do_watch(struct session *session, const struct call *call)
 
 struct tcgd_error *do_check(struct session *session, const struct call *call)
 {
-	if (!call->condition)
+	bool expects = call_option(call, "--expect");
+	for (int i = 0; i < MAX_OPTIONS && !expects; i++)
+		if (call->options[i])
+			return tcgd_error_new("%s goes with --expect", call->command->options[i].name);
+	if (!call->condition == !expects)
 		return tcgd_error_new("usage: check %s", call->command->usage);
 	return add_simple(session, call, TCGD_RULE_CHECK);
 }
@@ -134,7 +148,12 @@ struct tcgd_error *do_log(struct session *session, const struct call *call)
 
 struct tcgd_error *do_probe(struct session *session, const struct call *call)
 {
-	return add_simple(session, call, TCGD_RULE_PROBE);
+	bool ops = call_option(call, "--ops"), outside = call_option(call, "--outside-compiled");
+	if (outside ? ops || call->count : !call->count)
+		return tcgd_error_new("usage: probe %s", call->command->usage);
+	if (ops && strchr(call->words[0], ':'))
+		return tcgd_error_new("--ops takes a pattern of modules, without a role");
+	return add_simple(session, call, ops ? TCGD_RULE_OPS : outside ? TCGD_RULE_OUTSIDE_COMPILED : TCGD_RULE_PROBE);
 }
 
 struct tcgd_error *do_ignore(struct session *session, const struct call *call)
@@ -168,14 +187,9 @@ struct tcgd_error *do_delete(struct session *session, const struct call *call)
 	if (error)
 		return error;
 	uint32_t kept = 0;
-	for (uint32_t i = 0; i < config->rule_count; i++) {
-		if (chosen[i]) {
-			free(session->rule_texts[i]);
-			continue;
-		}
-		session->rule_texts[kept] = session->rule_texts[i];
-		config->rules[kept++] = config->rules[i];
-	}
+	for (uint32_t i = 0; i < config->rule_count; i++)
+		if (!chosen[i])
+			config->rules[kept++] = config->rules[i];
 	config->rule_count = kept;
 	session_apply(session);
 	return NULL;

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/random.h>
 
+#include "repl/analysis/tensor/values.h"
 #include "repl/analysis/tensor/verdict.h"
 #include "repl/commands/command.h"
 #include "runtime/base/text.h"
@@ -17,6 +18,8 @@ struct session *session_create(enum front front, FILE *out)
 	session->out = output_to(out, prefix);
 	session->err = output_to(stderr, prefix);
 	session->config.evidence_bytes = TCGD_DEFAULT_EVIDENCE;
+	session->config.statistics = TCGD_DEFAULT_STATISTICS;
+	session->config.first_only = front == FRONT_PROGRAM;
 	session->seed = -1;
 	session->listener = -1;
 	session->queue = json_array();
@@ -29,26 +32,40 @@ void session_destroy(struct session *session)
 	if (!session)
 		return;
 	run_clear(&session->run);
-	for (uint32_t i = 0; i < session->config.rule_count; i++)
-		free(session->rule_texts[i]);
+	if (session->config.expected[0])
+		tcgd_remove_tree(session->config.expected);
+	json_decref(session->program);
 	tcgd_drop_fd(&session->listener);
 	json_decref(session->queue);
 	json_decref(session->mistakes);
 	free(session);
 }
 
+/** A number that is not 0, and that no other session has. */
+static uint64_t make_token(void)
+{
+	uint64_t token = (uint64_t)(tcgd_now() * 1e9) ^ (uint64_t)getpid() << 40, random;
+	return (getrandom(&random, sizeof(random), 0) == sizeof(random) ? random : token) | 1;
+}
+
 struct tcgd_error *session_listen(struct session *session, const char *address)
 {
-	uint64_t token = 0;
 	if (session->listener >= 0)
 		return NULL;
 	if (address)
 		tcgd_text_copy(session->address, sizeof(session->address), address);
-	else if (getrandom(&token, sizeof(token), 0) == sizeof(token))
-		snprintf(session->address, sizeof(session->address), "tcgd-%d-%016jx", getpid(), (uintmax_t)token);
 	else
-		return tcgd_error_os("cannot name the debugger's socket");
+		snprintf(session->address, sizeof(session->address), "tcgd-%d-%016jx", getpid(),
+			 (uintmax_t)make_token());
 	return tcgd_link_listen(session->address, &session->listener);
+}
+
+void session_set_program(struct session *session, char *const *words, int count)
+{
+	json_decref(session->program);
+	session->program = json_array();
+	for (int i = 0; i < count; i++)
+		json_array_append_new(session->program, json_string_nocheck(words[i]));
 }
 
 struct tcgd_error *session_check_rules(const struct session *session)
@@ -58,7 +75,7 @@ struct tcgd_error *session_check_rules(const struct session *session)
 		if (rule->enabled &&
 		    (rule->kind == TCGD_RULE_DIVERGENCE || tcgd_cond_uses(&rule->cond, TCGD_SOURCE_REF)))
 			return tcgd_error_new("`%s` needs a reference: give `%sreference BUNDLE`",
-					      session->rule_texts[i], session->out.prefix);
+					      session->config.rules[i].text, session->out.prefix);
 	}
 	return NULL;
 }
@@ -74,18 +91,36 @@ static void renew_recording(struct session *session)
 	session->record_created = false;
 }
 
-struct tcgd_error *session_begin_run(struct session *session, char **variables)
+struct tcgd_error *session_add_default_rule(struct session *session)
+{
+	if (session->has_chosen)
+		return NULL;
+	return command_execute(session, session->config.reference.path[0] ? "break divergence" : "break nonfinite");
+}
+
+struct tcgd_error *session_reset_run(struct session *session, bool lasting)
 {
 	struct tcgd_error *error = session_check_rules(session);
-	if (!error && !session->has_chosen)
-		error = command_execute(session,
-					session->config.reference.path[0] ? "break divergence" : "break nonfinite");
 	if (error || (error = session_listen(session, NULL)))
 		return error;
 	renew_recording(session);
 	run_clear(&session->run);
 	session->run.state = RUN_ACTIVE;
-	session->patterns_checked = false;
+	session->patterns_checked = session->looking = false;
+	session->attached = 0;
+	session->config.session = make_token();
+	session->config.lasting = lasting;
+	memcpy(session->config.address, session->address, sizeof(session->address));
+	return NULL;
+}
+
+struct tcgd_error *session_begin_run(struct session *session, char **variables)
+{
+	if (session->attached)
+		session_detach(session);
+	struct tcgd_error *error = session_check_rules(session);
+	if (error || (error = session_add_default_rule(session)) || (error = session_reset_run(session, true)))
+		return error;
 
 	AUTO_LINE lines = { 0 };
 	line_add(&lines, TCGD_LINK_VARIABLE "=%s\nTCGD_SEED", session->address);
@@ -122,6 +157,8 @@ void session_end_run(struct session *session, int exit_status, int signal)
 	session->run.exit_status = exit_status;
 	session->run.signal = signal;
 	session->pause = TCGD_PAUSE_NONE;
+	session->attached = 0;
+	session->looking = false;
 	if (session->record_created && exit_status == 0 && !signal)
 		finish_parts(session);
 }
@@ -153,13 +190,27 @@ bool session_has_live_process(const struct session *session)
 
 bool session_is_at_stop(const struct session *session)
 {
-	const struct stop *stop = session->run.current;
-	return stop && (session->run.state == RUN_STORED ||
-			(tcgd_json_get_bool(stop->json, "halts") && target_is_waiting(stop->target)));
+	return session->run.current && stop_is_present(session->run.current);
+}
+
+json_t *session_last_probe(struct session *session)
+{
+	run_refresh(&session->run);
+	const struct target *target = run_focus(&session->run);
+	const struct probe_state *probe = target ? snapshot_last_probe(&target->snapshot) : NULL;
+	if (!probe)
+		return json_null();
+	json_t *json = sample_json(&probe->last, probe->name);
+	if (target_is_alive(target))
+		json_object_set_new(json, "age", tcgd_json_real(tcgd_now() - target->snapshot.clock));
+	return json;
 }
 
 json_t *session_report(struct session *session)
 {
+	json_t *stored = json_object_get(session->run.stored, "report");
+	if (stored && !json_array_size(session->mistakes))
+		return json_deep_copy(stored);
 	run_refresh(&session->run);
 	return verdict_report(&session->run, &session->config, session->mistakes);
 }
@@ -168,7 +219,7 @@ const char *session_rule_text(const struct session *session, int64_t id)
 {
 	for (uint32_t i = 0; i < session->config.rule_count; i++)
 		if (session->config.rules[i].rule.id == id)
-			return session->rule_texts[i];
+			return session->config.rules[i].text;
 	return NULL;
 }
 

@@ -28,6 +28,19 @@ struct tcgd_error *do_set_evidence(struct session *session, const struct call *c
 	return tcgd_error_new("'%s' is not a size from 0 to 1024G, such as 64M", call->words[0]);
 }
 
+struct tcgd_error *do_set_statistics(struct session *session, const struct call *call)
+{
+	int64_t period = 0;
+	struct tcgd_error *error = strcmp(call->words[0], "off") == 0
+					   ? NULL
+					   : parse_integer(call->words[0], "the period", 1, MAX_STEP, &period);
+	if (!error) {
+		session->config.statistics = period;
+		session_apply(session);
+	}
+	return error;
+}
+
 struct tcgd_error *do_set_step(struct session *session, const struct call *call)
 {
 	int64_t step;
@@ -85,10 +98,11 @@ struct tcgd_error *do_info_settings(struct session *session, const struct call *
 {
 	const struct tcgd_config *config = &session->config;
 	json_auto_t *settings =
-		json_pack("{sI sI so sb so so so}", "evidence", (json_int_t)config->evidence_bytes, "step",
-			  (json_int_t)config->step, "seed", tcgd_json_optional(session->seed), "deterministic",
-			  session->deterministic, "record", path_json(config->record.path), "reference",
-			  path_json(config->reference.path), "noise", path_json(config->reference.noise));
+		json_pack("{sI sI sI so sb so so so}", "evidence", (json_int_t)config->evidence_bytes, "statistics",
+			  (json_int_t)config->statistics, "step", (json_int_t)config->step, "seed",
+			  tcgd_json_optional(session->seed), "deterministic", session->deterministic, "record",
+			  path_json(config->record.path), "reference", path_json(config->reference.path), "noise",
+			  path_json(config->reference.noise));
 	if (call_option(call, "--json")) {
 		say_json(&session->out, settings);
 		return NULL;

@@ -33,8 +33,12 @@ static void read_line(struct context *context, const char *section, const char *
 			line_clear(&context->command);
 		line_add(&context->command, "%s%s", context->command.length ? " " : "", strstr(line, " = ") + 3);
 	} else if (strcmp(section, "inferiors") == 0 && *line == '*') {
-		context->has_process = !strstr(line, "<null>") && !strstr(line, "(core)");
-	} else if (strcmp(section, "program") == 0 && after(line, "It stopped") && context->has_process) {
+		const char *process = strstr(line, " process ");
+		*(strstr(line, "(core)") ? &context->core_pid : &context->pid) =
+			process ? (pid_t)strtol(process + strlen(" process "), NULL, 10) : 0;
+	} else if (strcmp(section, "core") == 0 && !context->core.length && after(line, "\t`") && strrchr(line, '\'')) {
+		line_add(&context->core, "%.*s", (int)(strrchr(line, '\'') - line - 2), line + 2);
+	} else if (strcmp(section, "program") == 0 && after(line, "It stopped") && context->pid) {
 		context->signal = fatal_signal(strstr(line, "SIG"));
 	} else if (strcmp(section, "breakpoint") == 0) {
 		context->has_breakpoint |= strstr(line, "keep y") != NULL;
@@ -43,7 +47,7 @@ static void read_line(struct context *context, const char *section, const char *
 		context->has_other_wrapper = !context->has_our_wrapper && strchr(line, '"') && !strstr(line, "\"\"");
 	} else if (strcmp(section, "exit") == 0) {
 		context->exit_status = (int)strtol(line, NULL, 10);
-	} else if (strcmp(section, "signal") == 0 && !context->has_process) {
+	} else if (strcmp(section, "signal") == 0 && !context->pid) {
 		context->signal = (int)strtol(line, NULL, 10);
 	}
 }

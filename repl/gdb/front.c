@@ -1,6 +1,8 @@
 /* `tcgd gdb`: the options for users, and those through which the plugin calls back. */
 #include <fcntl.h>
+#include <signal.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include "repl/analysis/tensor/verdict.h"
 #include "repl/fronts.h"
@@ -14,11 +16,39 @@ static const char usage[] =
 	"\n"
 	"Then: gdb --args python train.py, `tcgd break nonfinite`, `run`.\n";
 
+#define MAX_CONTEXT (256 << 20)
+
+static int keeper_link = -1;
+
+/** Ctrl-C reaches this client, not the keeper, which takes any byte for it. */
+static void pass_on_interrupt(int number)
+{
+	send(keeper_link, &(char){ (char)number }, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
 static struct tcgd_error *ask_keeper(const struct tcgd_message *message, struct tcgd_message *reply)
 {
 	TCGD_AUTO_CLOSE int link = -1;
 	struct tcgd_error *error = keeper_connect(&link);
-	return error ? error : tcgd_link_ask(link, message, reply);
+	if (error || (error = tcgd_link_send(link, message)))
+		return error;
+	keeper_link = link;
+	if (message->kind == TCGD_MESSAGE_COMMAND)
+		signal(SIGINT, pass_on_interrupt);
+	return tcgd_link_receive(link, reply);
+}
+
+/** `info target` lists every section of every library, each on a line that starts with an address. */
+static void drop_sections(char *text)
+{
+	char *kept = text;
+	for (const char *line = text, *end; *line; line = end) {
+		end = strchrnul(line, '\n');
+		end += *end != '\0';
+		if (strncmp(line, "\t0x", 3) != 0)
+			kept = (char *)memmove(kept, line, (size_t)(end - line)) + (end - line);
+	}
+	*kept = '\0';
 }
 
 static int call(enum occasion occasion)
@@ -26,8 +56,9 @@ static int call(enum occasion occasion)
 	TCGD_AUTO_FREE char *context = NULL;
 	TCGD_AUTO_CLOSE int folder = open(".", O_PATH | O_DIRECTORY | O_CLOEXEC);
 	size_t size;
-	if (folder < 0 || !tcgd_read_text(STDIN_FILENO, TCGD_LINK_MAX_TEXT, &context, &size))
+	if (folder < 0 || !tcgd_read_text(STDIN_FILENO, MAX_CONTEXT, &context, &size))
 		return exit_with(tcgd_error_os("cannot take the command from gdb"));
+	drop_sections(context);
 	struct tcgd_message reply = { 0 };
 	struct tcgd_message message = {
 		TCGD_MESSAGE_COMMAND, occasion, 3, { STDOUT_FILENO, STDERR_FILENO, folder }, context

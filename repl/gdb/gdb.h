@@ -13,7 +13,9 @@ enum action {
 	ACTION_ARM = 10,
 	ACTION_CONTINUE = 12,
 	ACTION_RUN = 13,
-	ACTION_QUIT = 20 /* plus the exit status */
+	ACTION_DETACH = 14,
+	ACTION_NAME_CORE = 15, /* ask again, with the core file's path: that takes gdb too long to tell every time */
+	ACTION_QUIT = 20       /* plus the exit status */
 };
 
 /** The number of a TCGD_MESSAGE_COMMAND. */
@@ -25,7 +27,9 @@ enum occasion {
 /** What the script's _tcgd_context has printed. */
 struct context {
 	struct line command; /* empty if the script only asks what comes next */
-	bool has_process;
+	pid_t pid;           /* of gdb's live process, or 0 */
+	pid_t core_pid;      /* of the process whose core file gdb has, or 0 */
+	struct line core;    /* that file's path, after ACTION_NAME_CORE */
 	bool has_breakpoint, has_our_wrapper, has_other_wrapper;
 	int exit_status; /* or -1 */
 	int signal;      /* that ended the program, or at which it stands; or 0 */
@@ -33,7 +37,7 @@ struct context {
 
 /* context.c */
 
-/** It cuts `text` up. Release the result's `command`. */
+/** It cuts `text` up. Release the result's lines. */
 struct context context_parse(char *text);
 /** Whether this gdb runs with -batch. */
 bool gdb_is_batch(pid_t gdb);

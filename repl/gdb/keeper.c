@@ -1,9 +1,9 @@
 /* The process that holds a gdb's session between commands. */
-#include <fcntl.h>
-#include <signal.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include "repl/analysis/tensor/verdict.h"
+#include "repl/driver.h"
 #include "repl/gdb/gdb.h"
 #include "repl/report/report.h"
 #include "repl/target/system.h"
@@ -14,6 +14,9 @@ static struct {
 	pid_t gdb;
 	unsigned long long started;
 	bool is_batch, is_attended;
+	struct driver driver; /* for a program that `tcgd attach` has joined, which is not gdb's */
+	int client;
+	pid_t inferior, core; /* the last process and core file of gdb's that were taken up */
 } keeper;
 
 /** Speak on gdb's own output, and read paths as gdb does. */
@@ -34,7 +37,7 @@ static void announce_stops(struct session *session, bool only_passed)
 	for (size_t i = 0; i < session->run.stop_count; i++) {
 		struct stop *stop = session->run.stops[i];
 		bool waiting = target_is_waiting(stop->target) && i + 1 == session->run.stop_count;
-		if (stop->reported || (only_passed && waiting))
+		if (stop->reported || (only_passed && waiting) || !session->gdb_holds)
 			continue;
 		session_announce(session, stop);
 		if (!waiting && !stop_is_pause(stop))
@@ -45,16 +48,50 @@ static void announce_stops(struct session *session, bool only_passed)
 
 static void follow_program(struct session *session, const struct context *context)
 {
-	if (session->run.state != RUN_ACTIVE)
+	if (session->run.state != RUN_ACTIVE || !session->gdb_holds)
 		return;
-	if (!context->has_process)
+	keeper.inferior = context->pid;
+	/* After gdb's own `detach`, nothing would hold the program at its stops. */
+	if (!context->pid && session_has_live_process(session) && context->exit_status < 0 && !context->signal)
+		session_detach(session);
+	else if (!context->pid)
 		session_end_run(session, context->exit_status, context->signal);
 	else
 		session->run.signal = context->signal;
 }
 
+/** Take up a process that gdb has attached to, or a core file that it has loaded. @return Whether to ask for more. */
+static bool take_up(struct session *session, const struct context *context)
+{
+	struct tcgd_error *error = NULL;
+	if (session->run.state == RUN_ACTIVE)
+		return false;
+	if (context->core_pid && context->core_pid != keeper.core) {
+		keeper.core = context->core_pid;
+		return true;
+	}
+	if (context->core.length && (error = session_open(session, line_text(&context->core))))
+		session_complain(session, error, !keeper.is_attended);
+	if (!context->pid || context->pid == keeper.inferior)
+		return false;
+	keeper.inferior = context->pid;
+	session->gdb_holds = true;
+	if ((error = session_attach(session, context->pid)))
+		say(&session->err,
+		    "tcgd: the program was started without tcgd; commands take effect at the next `run`");
+	tcgd_error_free(error);
+	return false;
+}
+
+static bool is_interrupted(void)
+{
+	return recv(keeper.client, &(char){ 0 }, 1, MSG_DONTWAIT) >= 0;
+}
+
 static int quit(struct session *session)
 {
+	if (session->attached)
+		session_detach(session);
 	json_auto_t *report = session_report(session);
 	report_verdict(&session->out, report);
 	return ACTION_QUIT + (int)verdict_of(report);
@@ -62,10 +99,18 @@ static int quit(struct session *session)
 
 static int execute_queue(struct session *session)
 {
-	static const int actions[] = { [REQUEST_RUN] = ACTION_RUN, [REQUEST_RESUME] = ACTION_CONTINUE };
+	static const int actions[] = { [REQUEST_RUN] = ACTION_RUN,
+				       [REQUEST_RESUME] = ACTION_CONTINUE,
+				       [REQUEST_INTERRUPT] = ACTION_CONTINUE,
+				       [REQUEST_DETACH] = ACTION_DETACH };
 	session->request = REQUEST_NONE;
 	while (!session->request && json_array_size(session->queue)) {
 		struct tcgd_error *error = queue_execute_one(session);
+		if (!error && !session->gdb_holds && session->request != REQUEST_RUN &&
+		    session->request != REQUEST_QUIT) {
+			error = driver_serve_request(&keeper.driver);
+			session->request = REQUEST_NONE;
+		}
 		if (!error)
 			continue;
 		json_array_clear(session->queue);
@@ -84,13 +129,14 @@ static int answer(struct session *session, const struct context *context, enum o
 	announce_stops(session, false);
 	if (occasion == OCCASION_BREAKPOINT)
 		return ACTION_NONE;
+	if (context->command.length) {
+		json_array_clear(session->queue);
+		queue_add(session, line_text(&context->command));
+	}
+	if (take_up(session, context))
+		return ACTION_NAME_CORE;
 	if (!context->command.length)
 		return execute_queue(session);
-	json_array_clear(session->queue);
-	queue_add(session, line_text(&context->command));
-	if (context->has_process && session->run.state == RUN_NOT_STARTED)
-		say(&session->err,
-		    "tcgd: the program was started without tcgd; commands take effect at the next `run`");
 	if (context->has_other_wrapper)
 		say(&session->err, "tcgd: replacing your exec-wrapper, which tcgd needs");
 	return context->has_breakpoint && context->has_our_wrapper ? execute_queue(session) : ACTION_ARM;
@@ -105,6 +151,7 @@ static void serve(struct session *session, int link, struct tcgd_message *messag
 		if (session->request != REQUEST_RUN)
 			session->pause = TCGD_PAUSE_NONE;
 		struct tcgd_error *error = session_begin_run(session, &variables);
+		session->gdb_holds = true;
 		reply.number = error != NULL;
 		reply.text = variables;
 		if (error)
@@ -112,8 +159,13 @@ static void serve(struct session *session, int link, struct tcgd_message *messag
 	} else {
 		struct context context = context_parse(message->text);
 		adopt_surroundings(session, message);
+		keeper.client = link;
 		reply.number = answer(session, &context, message->number);
 		line_clear(&context.command);
+		line_clear(&context.core);
+		/* Closing a socket that has unread bytes would cost the client its reply. */
+		while (recv(link, &(char){ 0 }, 1, MSG_DONTWAIT) > 0)
+			continue;
 	}
 	tcgd_error_free(tcgd_link_send(link, &reply));
 }
@@ -127,22 +179,23 @@ static bool gdb_lives(void)
 
 static void keep(struct session *session)
 {
-	setsid();
-	signal(SIGPIPE, SIG_IGN);
-	for (int fd = 3; fd < 1024; fd++)
-		if (fd != session->listener)
-			close(fd);
-	TCGD_AUTO_CLOSE int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
-	dup2(nothing, STDIN_FILENO);
+	system_leave_terminal(session->listener);
+	keeper.driver.session = session;
+	session->interrupted = is_interrupted;
 	keeper.is_batch = gdb_is_batch(keeper.gdb);
 	keeper.is_attended = !keeper.is_batch && gdb_has_terminal(keeper.gdb);
 	session->serve = serve;
 	for (int nap = 0; gdb_lives();) {
 		nap = session_poll(session, nap) ? 0 : nap + (nap < LONGEST_NAP_MILLISECONDS);
 		announce_stops(session, true);
+		if (!session->gdb_holds && keeper.is_attended)
+			driver_tend(&keeper.driver, 0, true);
 	}
 	session_poll(session, 0);
 	announce_stops(session, false);
+	if (session->attached)
+		session_detach(session);
+	session_destroy(session);
 	_exit(0);
 }
 

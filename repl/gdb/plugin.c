@@ -117,15 +117,6 @@ static struct tcgd_error *replace_file(const char *path, const char *text)
 	return error;
 }
 
-/** A folder of the XDG specification, or NULL if there is no home. */
-static char *user_folder(const char *variable, const char *usual)
-{
-	const char *given = getenv(variable), *home = getenv("HOME");
-	if (given && *given == '/')
-		return strdup(given);
-	return home && *home ? tcgd_text_format("%s/%s", home, usual) : NULL;
-}
-
 struct tcgd_error *plugin_locate(char **path)
 {
 	TCGD_AUTO_FREE char *program = system_own_path();
@@ -139,7 +130,7 @@ struct tcgd_error *plugin_locate(char **path)
 	free(*path);
 
 	/* The installation has been moved, so the installed script names a program that is not there. */
-	TCGD_AUTO_FREE char *cache = user_folder("XDG_CACHE_HOME", ".cache");
+	TCGD_AUTO_FREE char *cache = system_user_folder("XDG_CACHE_HOME", ".cache");
 	*path = cache ? tcgd_text_format("%s/tcgd-%08x.gdb", cache, (unsigned)XXH3_64bits(program, strlen(program)))
 		      : NULL;
 	if (!*path || !cache)
@@ -171,7 +162,7 @@ struct tcgd_error *plugin_install(const struct output *output)
 {
 	static const char *const names[] = { "gdbinit", "cuda-gdbinit" };
 	TCGD_AUTO_FREE char *plugin = NULL;
-	TCGD_AUTO_FREE char *config = user_folder("XDG_CONFIG_HOME", ".config");
+	TCGD_AUTO_FREE char *config = system_user_folder("XDG_CONFIG_HOME", ".config");
 	const char *home = getenv("HOME");
 	if (!home || !*home || !config)
 		return tcgd_error_new("HOME is not set");

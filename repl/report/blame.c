@@ -35,7 +35,9 @@ static const char *grounds(const json_t *blame, bool diverged, bool tolerant)
 	if (tcgd_json_is(blame, "role", "grad_in"))
 		return diverged ? "The gradients that reach it match the reference"
 				: "The gradients that reach it are finite";
-	return diverged ? "Every earlier probe matches the reference" : "No earlier probe was bad";
+	return !diverged  ? "No earlier probe was bad"
+	       : tolerant ? "Every earlier probe is within tolerance"
+			  : "Every earlier probe matches the reference";
 }
 
 static const char *place(const json_t *blame)
@@ -46,7 +48,7 @@ static const char *place(const json_t *blame)
 		return script ? "the data, or in " : "the code between the children of ";
 	if (strcmp(role, "grad_out") == 0)
 		return script ? "the loss, or other code of " : "the backward of the code between the children of ";
-	if (strcmp(role, "grad_in") == 0 || strcmp(role, "grad") == 0)
+	if (strcmp(role, "grad_in") == 0 || strcmp(role, "grad") == 0 || strcmp(role, "grad_op") == 0)
 		return script ? "" : "the backward of ";
 	if (strcmp(role, "param") == 0 || strcmp(role, "state") == 0)
 		return "the update of ";
@@ -84,7 +86,8 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 	}
 	say(output, "%s.", line_text(&line));
 	if (tcgd_json_get_bool(blame, "compiled"))
-		say(output, "  That module is compiled, and the modules inside it are not probed.");
+		say(output,
+		    "  It may be a module inside that one: they run in compiled code that has no probes for them.");
 	if (json_object_get(reference, "skipped"))
 		say(output, "  The reference had %s before this point; this run has not.",
 		    tcgd_json_get_text(reference, "skipped"));

@@ -102,6 +102,16 @@ void add_count(struct line *line, int64_t count, const char *noun)
 	line_add(line, "%jd %s%s", (intmax_t)count, noun, count == 1 ? "" : "s");
 }
 
+void add_shell_word(struct line *line, const char *word)
+{
+	static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/@%";
+	bool quoted = !*word || word[strspn(word, plain)];
+	line_add(line, "%s%s", line->length ? " " : "", quoted ? "'" : "");
+	for (; *word; word++)
+		line_add(line, *word == '\'' ? "'\\''" : "%c", *word);
+	line_add(line, quoted ? "'" : "");
+}
+
 const char *short_path(const char *path)
 {
 	static const char packages[] = "-packages/";

@@ -18,6 +18,8 @@ bool add_nonfinite(struct line *line, const json_t *stats);
 void add_stats(struct line *line, const json_t *stats);
 /** "1 step" or "8 steps". */
 void add_count(struct line *line, int64_t count, const char *noun);
+/** A word as a shell needs it, after a space unless it is the first. */
+void add_shell_word(struct line *line, const char *word);
 /** A path, relative to the current folder if it is inside it, or to the folder of packages that holds it. */
 const char *short_path(const char *path);
 

@@ -1,6 +1,7 @@
 #include "repl/report/output.h"
 
 #include <stdarg.h>
+#include <stdio_ext.h>
 #include <string.h>
 
 #include "runtime/base/text.h"
@@ -9,21 +10,52 @@ struct output output_to(FILE *file, const char *prefix)
 {
 	const char *refusal = getenv("NO_COLOR"), *terminal = getenv("TERM");
 	bool colour = isatty(fileno(file)) && !(refusal && *refusal) && terminal && strcmp(terminal, "dumb") != 0;
-	return (struct output){ file, colour, prefix };
+	/* Each line is then one write, so the program's own output does not land inside it. */
+	if (file == stderr && !__flbf(file))
+		setvbuf(file, NULL, _IOLBF, BUFSIZ);
+	return (struct output){ .file = file, .colour = colour, .prefix = prefix };
+}
+
+static const char *const codes[] = { "\033[0m", "\033[1m", "\033[1;31m", "\033[1;32m", "\033[2m" };
+
+static void put(const struct output *output, enum style style, const char *text)
+{
+	if (output->before)
+		output->before();
+	TCGD_AUTO_FREE char *clean = text ? tcgd_text_clean(text, true) : NULL;
+	bool styled = output->colour && style != STYLE_PLAIN;
+	fprintf(output->file, "%s%s%s", styled ? codes[style] : "", clean ? clean : "(out of memory)",
+		styled ? codes[STYLE_PLAIN] : "");
+}
+
+static void end_line(const struct output *output)
+{
+	fputc('\n', output->file);
+	fflush(output->file);
+}
+
+void say_picture(const struct output *output, const char *label, const char *picture, const char *alarms,
+		 const char *tail)
+{
+	put(output, STYLE_PLAIN, label);
+	while (*picture) {
+		bool alarming = strchr(alarms, *picture);
+		TCGD_AUTO_FREE char *run = strndup(picture, (alarming ? strspn : strcspn)(picture, alarms));
+		put(output, alarming ? STYLE_BAD : STYLE_PLAIN, run);
+		picture += strlen(run ? run : picture);
+	}
+	put(output, STYLE_PLAIN, tail);
+	end_line(output);
 }
 
 static void say_list(const struct output *output, enum style style, const char *format, va_list arguments)
 {
-	static const char *const codes[] = { "", "\033[1m", "\033[1;31m", "\033[1;32m", "\033[2m" };
 	char *text;
 	if (vasprintf(&text, format, arguments) < 0)
 		text = NULL;
-	TCGD_AUTO_FREE char *clean = text ? tcgd_text_clean(text, true) : NULL;
+	put(output, style, text);
 	free(text);
-	bool styled = output->colour && style != STYLE_PLAIN;
-	fprintf(output->file, "%s%s%s\n", styled ? codes[style] : "", clean ? clean : "(out of memory)",
-		styled ? "\033[0m" : "");
-	fflush(output->file);
+	end_line(output);
 }
 
 void say(const struct output *output, const char *format, ...)
@@ -45,7 +77,9 @@ void say_in(const struct output *output, enum style style, const char *format, .
 void say_json(const struct output *output, const json_t *json)
 {
 	TCGD_AUTO_FREE char *text = json_dumps(json, JSON_ENSURE_ASCII);
-	say(output, "%s", text ? text : "null");
+	struct output data = *output;
+	data.file = output->json_file ? output->json_file : output->file;
+	say(&data, "%s", text ? text : "null");
 }
 
 void line_add(struct line *line, const char *format, ...)

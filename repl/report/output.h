@@ -9,7 +9,9 @@
 struct output {
 	FILE *file;
 	bool colour;
-	const char *prefix; /* what the user types before a command: "tcgd " in gdb */
+	const char *prefix;   /* what the user types before a command: "tcgd " in gdb */
+	FILE *json_file;      /* where JSON goes, if not to `file` */
+	void (*before)(void); /* called before each line, if not null: a prompt may be in the way */
 };
 
 enum style {
@@ -25,6 +27,9 @@ struct output output_to(FILE *file, const char *prefix);
 /** One whole line. */
 TCGD_PRINTF(2) void say(const struct output *output, const char *format, ...);
 TCGD_PRINTF(3) void say_in(const struct output *output, enum style style, const char *format, ...);
+/** A line with a picture of our own in the middle, whose `alarms` are coloured. */
+void say_picture(const struct output *output, const char *label, const char *picture, const char *alarms,
+		 const char *tail);
 void say_json(const struct output *output, const json_t *json);
 
 /** A line that is built in pieces. Start from all zeros. */

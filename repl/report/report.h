@@ -15,9 +15,24 @@ void report_suggestions(const struct output *output, const json_t *stop);
 
 void report_blame(const struct output *output, const json_t *stop);
 
+/* origin.c */
+
+/** The operation that a stop is at, or that first made its bad value, if the stop names one. */
+void report_operation(const struct output *output, const json_t *stop);
+void report_why(const struct output *output, const json_t *why);
+
+/* pictures.c */
+
+void report_histogram(const struct output *output, const json_t *histogram);
+void report_heatmap(const struct output *output, const json_t *heatmap);
+void report_diff(const struct output *output, const json_t *diff);
+void report_trends(const struct output *output, const json_t *trends);
+
 /* stack.c */
 
 void report_where(const struct output *output, const json_t *stop);
+/** A sample from sample_json(), with "age" in seconds if that is known; or null. */
+void report_last_probe(const struct output *output, const json_t *sample);
 /** The innermost line outside PyTorch. */
 void report_position(const struct output *output, const json_t *stop);
 

@@ -23,10 +23,27 @@ void report_position(const struct output *output, const json_t *stop)
 	}
 }
 
+void report_last_probe(const struct output *output, const json_t *sample)
+{
+	AUTO_LINE line = { 0 };
+	if (!json_is_object(sample)) {
+		say(output, "No probe has been reached.");
+		return;
+	}
+	line_add(&line, "The last probe reached was %s (step %jd, %s, call %jd)", tcgd_json_get_text(sample, "probe"),
+		 (intmax_t)tcgd_json_get_int(sample, "step"), tcgd_json_get_text(sample, "phase"),
+		 (intmax_t)tcgd_json_get_int(sample, "call"));
+	if (json_object_get(sample, "age"))
+		line_add(&line, ", %.1f s ago", tcgd_json_get_real(sample, "age"));
+	say(output, "%s.", line_text(&line));
+}
+
 void report_where(const struct output *output, const json_t *stop)
 {
 	const json_t *stack = json_object_get(stop, "stack"), *modules = json_object_get(stop, "modules");
-	say_in(output, STYLE_STRONG, "Python, innermost first:");
+	say_in(output, STYLE_STRONG,
+	       json_array_size(stack) ? "Python, innermost first:"
+				      : "There is no Python stack; gdb's `bt` has the native one.");
 	for (size_t i = 0; i < json_array_size(stack); i++) {
 		const json_t *frame = json_array_get(stack, i);
 		AUTO_LINE line = { 0 };

@@ -26,7 +26,9 @@ static void add_headline(struct line *line, const json_t *stop)
 	line_add(line, "Stop %jd, %s: %s", (intmax_t)tcgd_json_get_int(stop, "number"), reason, probe);
 	if (strcmp(reason, "nonfinite") == 0) {
 		line_add(line, " has ");
-		add_nonfinite(line, json_object_get(stop, "stats"));
+		const json_t *sliced = json_object_get(stop, "slice_stats");
+		add_nonfinite(line, sliced ? sliced : json_object_get(stop, "stats"));
+		line_add(line, sliced ? " in the slice" : "");
 	} else if (strcmp(reason, "divergence") == 0) {
 		add_divergence(line, json_object_get(stop, "reference"));
 	} else {
@@ -51,6 +53,11 @@ static void add_moment(struct line *line, const json_t *stop, bool show_rank)
 	line_add(line, ")");
 }
 
+static const char *past_tense(const json_t *stop)
+{
+	return tcgd_json_get_bool(json_object_get(stop, "reference"), "expected") ? "expected" : "was";
+}
+
 static void add_first(struct line *line, const json_t *stop, const json_t *was)
 {
 	const json_t *value = json_object_get(stop, "value");
@@ -60,7 +67,7 @@ static void add_first(struct line *line, const json_t *stop, const json_t *was)
 	line_add(line, ": ");
 	add_value(line, value, digits);
 	if (was) {
-		line_add(line, ", was ");
+		line_add(line, ", %s ", past_tense(stop));
 		add_value(line, was, digits);
 	}
 }
@@ -113,7 +120,7 @@ static void say_divergence(const struct output *output, struct line *line, const
 	if (values) {
 		add_distance(line, stop, reference);
 	} else if (json_object_get(reference, "dtype") && stats) {
-		line_add(line, ", was ");
+		line_add(line, ", %s ", past_tense(stop));
 		add_tensor_type(line, reference);
 	}
 	line_say(line, output, STYLE_PLAIN);
@@ -122,7 +129,7 @@ static void say_divergence(const struct output *output, struct line *line, const
 	if (values && (add_nonfinite(&counts, stats) || add_nonfinite(&counts, json_object_get(reference, "stats")) ||
 		       tcgd_json_get_bool(reference, "estimated"))) {
 		say_stats(output, "now", stats);
-		say_stats(output, "was", json_object_get(reference, "stats"));
+		say_stats(output, past_tense(stop), json_object_get(reference, "stats"));
 	}
 }
 
@@ -132,7 +139,12 @@ static void say_measurements(const struct output *output, const json_t *stop)
 	const json_t *stats = json_object_get(stop, "stats"), *previous = json_object_get(stop, "previous");
 	line_add(&line, "  ");
 	add_tensor_type(&line, stop);
-	if (tcgd_json_is(stop, "reason", "divergence")) {
+	const json_t *reference = json_object_get(stop, "reference");
+	if (tcgd_json_get_bool(reference, "expected") && tcgd_json_is(reference, "difference", "extra")) {
+		say(output, "%s, and the file has no value for this probe and call", line_text(&line));
+		return;
+	}
+	if (tcgd_json_is(stop, "reason", "divergence") || tcgd_json_get_bool(reference, "expected")) {
 		say_divergence(output, &line, stop);
 		return;
 	}
@@ -144,8 +156,9 @@ static void say_measurements(const struct output *output, const json_t *stop)
 		line_say(&line, output, STYLE_PLAIN);
 		return;
 	}
-	line_add(&line, ", ");
-	add_stats(&line, stats);
+	const json_t *sliced = json_object_get(stop, "slice_stats");
+	line_add(&line, sliced ? ", in the slice: " : ", ");
+	add_stats(&line, sliced ? sliced : stats);
 	line_say(&line, output, STYLE_PLAIN);
 	bool judged = tcgd_json_is(stop, "reason", "watch") || tcgd_json_is(stop, "reason", "check");
 	if (judged && json_object_get(json_object_get(previous, "stats"), "min")) {
@@ -185,7 +198,7 @@ static void say_settings(const struct output *output, const json_t *stop)
 	if (seed)
 		say(output, "  If the program does not seed itself, run both with %s.",
 		    *output->prefix ? "`tcgd set seed N`" : "--seed N");
-	else
+	else if (!tcgd_json_get_bool(json_object_get(stop, "reference"), "tolerant"))
 		say(output, "  This is the first step. If two healthy runs also differ, use %s or `reference --noise`.",
 		    *output->prefix ? "`tcgd set deterministic on`" : "--deterministic");
 }
@@ -202,6 +215,7 @@ void report_stop(const struct output *output, const json_t *stop, bool show_rank
 		say(output, "  Rule %" JSON_INTEGER_FORMAT " fired here too.",
 		    json_integer_value(json_array_get(also, i)));
 	report_blame(output, stop);
+	report_operation(output, stop);
 	say_scaler(output, stop);
 	say_settings(output, stop);
 	report_position(output, stop);
@@ -212,8 +226,9 @@ void report_suggestions(const struct output *output, const json_t *stop)
 	const char *prefix = output->prefix;
 	if (tcgd_json_is(stop, "reason", "pause"))
 		return;
-	say_in(output, STYLE_FAINT, "  Try: %sprint, %sstats, %swhere, %sdump bug.tcgd, %scontinue%s", prefix, prefix,
-	       prefix, prefix, prefix,
+	say_in(output, STYLE_FAINT, "  Try: %swhy, %s%s, %strend, %sprint, %swhere, %sdump bug.tcgd, %scontinue%s",
+	       prefix, prefix, json_object_get(json_object_get(stop, "reference"), "difference") ? "diff" : "heatmap",
+	       prefix, prefix, prefix, prefix, prefix,
 	       tcgd_json_get_bool(json_object_get(stop, "reference"), "estimated") &&
 			       tcgd_json_is(stop, "reason", "divergence")
 		       ? "; a reference recorded with --full shows which elements differ"

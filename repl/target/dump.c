@@ -26,6 +26,14 @@ static struct tcgd_error *write_sample(struct tcgd_writer *writer, const struct 
 	return tcgd_writer_observation(writer, &observation);
 }
 
+/** Whether a reader would accept the sample after one of step `earliest`. The program may have scribbled on it. */
+static bool makes_sense(const struct tcgd_sample *sample, int64_t earliest, int64_t latest)
+{
+	return sample->step >= earliest && sample->step <= latest && sample->step <= INT64_MAX / 2 &&
+	       sample->call >= 0 && sample->summary.numel >= 0 &&
+	       tcgd_shape_numel(sample->shape, sample->ndim) == sample->summary.numel;
+}
+
 /** The ring, and the last digest of each probe that has dropped out of it. */
 static struct tcgd_error *write_samples(struct tcgd_writer *writer, const struct snapshot *snapshot)
 {
@@ -42,16 +50,18 @@ static struct tcgd_error *write_samples(struct tcgd_writer *writer, const struct
 	for (size_t i = 0; i < snapshot->recent_count; i++)
 		samples[count++] = &snapshot->recent[i];
 	qsort(samples, count, item, by_sequence);
+	const struct tcgd_sample *last = &(struct tcgd_sample){ 0 };
 	for (size_t i = 0; !error && i < count; i++)
-		if (samples[i]->sequence != (i ? samples[i - 1]->sequence : 0))
-			error = write_sample(writer, samples[i]);
+		if (samples[i]->sequence != last->sequence && makes_sense(samples[i], last->step, snapshot->step))
+			error = write_sample(writer, last = samples[i]);
 	return error;
 }
 
 static struct tcgd_error *write_stop(struct tcgd_writer *writer, const struct stop *stop, bool current)
 {
 	json_auto_t *json = json_deep_copy(stop->json);
-	if (json_object_set_new(json, "current", json_boolean(current)))
+	if (json_object_set_new(json, "current", json_boolean(current)) ||
+	    json_object_set_new(json, "past", json_boolean(!stop_is_present(stop))))
 		return tcgd_error_memory();
 	for (size_t i = 0; i < stop_evidence_count(stop); i++) {
 		json_t *tensor = json_array_get(json_object_get(json, "tensors"), i);

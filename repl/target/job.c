@@ -1,6 +1,5 @@
 #include "repl/target/job.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -15,6 +14,8 @@
 
 static const int forwarded[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2 };
 static volatile sig_atomic_t recipient;
+static pid_t last_session, *released_sessions;
+static size_t released_count;
 
 static void forward(int number, siginfo_t *info, void *context)
 {
@@ -29,12 +30,11 @@ static void forward(int number, siginfo_t *info, void *context)
 	errno = saved;
 }
 
-static void forward_signals(bool own_interrupt)
+static void forward_signals(void)
 {
 	for (size_t i = 0; i < TCGD_LENGTH(forwarded); i++) {
 		struct sigaction old, action = { .sa_sigaction = forward, .sa_flags = SA_SIGINFO | SA_RESTART };
-		if (sigaction(forwarded[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN &&
-		    !(own_interrupt && forwarded[i] == SIGINT))
+		if (sigaction(forwarded[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
 			sigaction(forwarded[i], &action, NULL);
 	}
 }
@@ -61,20 +61,17 @@ struct tcgd_error *job_exec(char *const *argv, const char *variables)
 	return tcgd_error_os("cannot run %s", argv[0]);
 }
 
-static void become(char *const *argv, const char *variables, bool own_interrupt, int complaints)
+static void become(char *const *argv, const char *variables, bool apart, int complaints)
 {
-	sigset_t interrupt;
-	sigemptyset(&interrupt);
-	sigaddset(&interrupt, SIGINT);
-	/* The mask is inherited, and holds even where the program installs a handler. */
-	if (own_interrupt)
-		sigprocmask(SIG_BLOCK, &interrupt, NULL);
+	/* In a mere process group of its own, it would be stopped for reading the terminal. */
+	if (apart)
+		setsid();
 	const char *message = tcgd_error_message(job_exec(argv, variables));
 	tcgd_write_all(complaints, message, strlen(message));
 	_exit(127);
 }
 
-struct tcgd_error *job_launch(struct job *job, char *const *argv, const char *variables, bool own_interrupt)
+struct tcgd_error *job_launch(struct job *job, char *const *argv, const char *variables, bool apart)
 {
 	int ends[2];
 	if (pipe2(ends, O_CLOEXEC))
@@ -86,13 +83,16 @@ struct tcgd_error *job_launch(struct job *job, char *const *argv, const char *va
 	fflush(NULL);
 	pid_t pid = fork();
 	if (pid == 0)
-		become(argv, variables, own_interrupt, ends[1]);
+		become(argv, variables, apart, ends[1]);
 	struct tcgd_error *error = pid < 0 ? tcgd_error_os("cannot start %s", argv[0]) : NULL;
 	close(ends[1]);
 	if (error)
 		return error;
 	*job = (struct job){ .pid = recipient = pid };
-	forward_signals(own_interrupt);
+	if (apart)
+		last_session = pid;
+	else
+		forward_signals();
 	char message[1024] = { 0 };
 	if (tcgd_read_full(complaints, message, sizeof(message) - 1) <= 0)
 		return NULL;
@@ -116,19 +116,34 @@ bool job_is_running(struct job *job)
 	return job->pid;
 }
 
+void job_release(struct job *job)
+{
+	pid_t *slot = tcgd_array_extend(&released_sessions, released_count, sizeof(*slot));
+	if (slot) {
+		*slot = last_session;
+		released_count++;
+	}
+	*job = (struct job){ .pid = recipient = 0 };
+}
+
+static bool is_released(pid_t session)
+{
+	for (size_t i = 0; i < released_count; i++)
+		if (released_sessions[i] == session)
+			return true;
+	return false;
+}
+
 /** @return How many children there were that could be killed. */
 static int kill_children(void)
 {
 	int count = 0;
-	DIR *all = opendir("/proc");
-	for (const struct dirent *entry; all && (entry = readdir(all));) {
+	TCGD_AUTO_FREE pid_t *all = system_processes();
+	for (const pid_t *pid = all; pid && *pid; pid++) {
 		struct process_facts facts;
-		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-		if (pid > 0 && system_process_facts(pid, &facts) && facts.parent == getpid())
-			count += kill(pid, SIGKILL) == 0;
+		if (system_process_facts(*pid, &facts) && facts.parent == getpid() && !is_released(facts.session))
+			count += kill(*pid, SIGKILL) == 0;
 	}
-	if (all)
-		closedir(all);
 	return count;
 }
 

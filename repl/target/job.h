@@ -10,11 +10,14 @@ struct job {
 };
 
 /**
- * Start a program. Signals that someone sends to this process are then passed on to it.
+ * Start a program.
  * @param variables Lines that change its environment: NAME=VALUE, or NAME alone to remove it.
- * @param own_interrupt Ctrl-C is for this process alone.
+ * @param apart It gets a session of its own, which neither Ctrl-C nor this process's end reaches. Otherwise, signals
+ *              that someone sends to this process are passed on to it.
  */
-struct tcgd_error *job_launch(struct job *job, char *const *argv, const char *variables, bool own_interrupt);
+struct tcgd_error *job_launch(struct job *job, char *const *argv, const char *variables, bool apart);
+/** Leave a program that was launched apart to itself, so that no later job_end() kills it. */
+void job_release(struct job *job);
 /** Collect what has ended. @return Whether the program itself still runs. */
 bool job_is_running(struct job *job);
 /** Kill the program and its descendants, and wait for them. */

@@ -23,36 +23,59 @@ static void name_part(const struct run *run, const struct tcgd_board_header *hea
 		sprintf(part + length, ".0.%u", repeat);
 }
 
-struct tcgd_error *run_admit(struct run *run, int fd, const struct tcgd_config *config, enum tcgd_pause pause)
+struct tcgd_error *run_admit(struct run *run, struct tcgd_board *board, const struct tcgd_config *config,
+			     enum tcgd_pause pause)
 {
-	struct tcgd_board board = { 0 };
-	struct tcgd_error *error = tcgd_board_open(&board, fd);
-	if (error)
-		return error;
+	struct tcgd_board_header *header = board->header;
 	char part[TCGD_PART_NAME_SIZE] = { 0 };
-	name_part(run, board.header, part);
-	struct target *target = NULL;
-	if (!tcgd_board_lock(&board, TCGD_LOCK_CONTROLLER))
-		error = tcgd_error_new("another debugger controls process %d", board.header->pid);
-	else if (!(target = run_add_target(run, part)))
-		error = tcgd_error_memory();
+	name_part(run, header, part);
+	struct target *target = run_add_target(run, part);
 	if (!target) {
-		tcgd_board_close(&board);
-		return error;
+		tcgd_board_close(board);
+		return tcgd_error_memory();
 	}
-	target->board = board;
-	target->snapshot.rank = board.header->rank;
-	memcpy(board.header->control.part, part, sizeof(part));
+	target->board = *board;
+	target->snapshot.rank = header->rank;
+	target->ring_read = atomic_load(&header->ring_written);
+	target->stops_taken = atomic_load(&header->stop.number);
+	target->looking = !config;
+	if (!config) {
+		target->stops_taken -= atomic_load(&header->stop.waiting) != 0;
+		return NULL;
+	}
+	memcpy(header->control.part, part, sizeof(part));
+	atomic_store(&header->control.ring_read, target->ring_read);
+	tcgd_board_request_pause(&target->board, pause);
 	tcgd_board_write_config(&target->board, config);
-	if (pause)
-		tcgd_board_request_pause(&target->board, pause);
+	/* A debugger that has just died may have left it at a stop. */
+	target_release(target);
 	return NULL;
+}
+
+static bool is_ours(const struct target *target)
+{
+	return target->board.header && !target->looking;
+}
+
+void run_detach(struct run *run)
+{
+	static const struct tcgd_config nothing;
+	run_refresh(run);
+	run_configure(run, &nothing);
+	run_request_pause(run, TCGD_PAUSE_NONE);
+	for (size_t i = 0; i < run->target_count; i++) {
+		target_release(run->targets[i]);
+		tcgd_board_close(&run->targets[i]->board);
+	}
+	run->state = RUN_ENDED;
+	run->detached = true;
+	run->exit_status = -1;
 }
 
 void run_configure(struct run *run, const struct tcgd_config *config)
 {
 	for (size_t i = 0; i < run->target_count; i++)
-		if (run->targets[i]->board.header)
+		if (is_ours(run->targets[i]))
 			tcgd_board_write_config(&run->targets[i]->board, config);
 }
 
@@ -60,7 +83,7 @@ void run_request_pause(struct run *run, enum tcgd_pause pause)
 {
 	for (size_t i = 0; i < run->target_count; i++) {
 		struct target *target = run->targets[i];
-		if (target->board.header)
+		if (is_ours(target))
 			tcgd_board_request_pause(&target->board, pause);
 	}
 }
@@ -84,7 +107,7 @@ void target_refresh(struct run *run, struct target *target)
 
 const char *target_next_log(struct run *run, struct target *target, struct tcgd_sample *sample)
 {
-	while (target->board.header) {
+	while (is_ours(target)) {
 		uint64_t written = atomic_load(&target->board.header->ring_written);
 		if (written - target->ring_read > TCGD_RING_SIZE)
 			target->ring_read = written - TCGD_RING_SIZE;
@@ -110,18 +133,38 @@ struct stop *target_take_stop(struct run *run, struct target *target)
 	target->stops_taken = number;
 	target->held = NULL;
 	struct stop *stop = NULL;
-	if (!check(run, target, tcgd_board_refresh(&target->board)) ||
-	    !check(run, target, stop_read_board(&target->board, &stop)) ||
-	    !check(run, target, run_add_stop(run, target, stop)))
+	if (!check(run, target, tcgd_board_refresh(&target->board)))
+		return NULL;
+	struct tcgd_error *error = stop_read_board(&target->board, &stop);
+	/* A process that does not wait for us may have written its next stop over this one. */
+	if (target->looking && (error || !target_is_waiting(target))) {
+		tcgd_error_free(error);
+		stop_free(stop);
+		return NULL;
+	}
+	if (!check(run, target, error) || !check(run, target, run_add_stop(run, target, stop)))
 		return NULL;
 	return target->held = stop;
 }
 
 void target_release(struct target *target)
 {
-	if (target->board.header)
+	if (is_ours(target))
 		tcgd_board_release(&target->board, target->stops_taken);
 	target->held = NULL;
+}
+
+bool target_take_answer(struct run *run, struct stop *stop)
+{
+	struct target *target = stop->target;
+	struct stop *again = NULL;
+	if (!target_is_waiting(target) || !tcgd_board_has_answered(&target->board) ||
+	    !check(run, target, tcgd_board_refresh(&target->board)) ||
+	    !check(run, target, stop_read_board(&target->board, &again)) || !again)
+		return false;
+	bool answered = json_object_set(stop->json, "why", json_object_get(again->json, "why")) == 0;
+	stop_free(again);
+	return answered;
 }
 
 bool target_is_waiting(const struct target *target)

@@ -50,8 +50,9 @@ static void make_room(struct run *run)
 	size_t kept = 0;
 	for (size_t i = 0; i < run->stop_count; i++) {
 		struct stop *stop = run->stops[i];
-		bool done = stop->reported && stop->target->held != stop;
+		bool done = stop->reported && stop->target->held != stop && stop != run->current;
 		if (done && (stop_is_pause(stop) || kept + 1 >= MAX_STOPS)) {
+			stop->target->latest = stop->target->latest == stop ? NULL : stop->target->latest;
 			stop_free(stop);
 			continue;
 		}
@@ -60,11 +61,13 @@ static void make_room(struct run *run)
 		run->stops[kept++] = stop;
 	}
 	run->stop_count = kept;
-	run->current = NULL;
 }
 
 struct tcgd_error *run_add_stop(struct run *run, struct target *target, struct stop *stop)
 {
+	/* Another process's stop does not take the place of the one at which the user is. */
+	if (run->current && (run->current->target == target || !stop_is_present(run->current)))
+		run->current = NULL;
 	make_room(run);
 	struct stop **stops = reallocarray(run->stops, run->stop_count + 1, sizeof(struct stop *));
 	if (!stops) {
@@ -72,11 +75,21 @@ struct tcgd_error *run_add_stop(struct run *run, struct target *target, struct s
 		return tcgd_error_memory();
 	}
 	run->stops = stops;
-	run->current = stops[run->stop_count++] = stop;
+	stops[run->stop_count++] = stop;
+	run->current = run->current ? run->current : stop;
 	stop->target = target;
+	target->latest = stop;
 	if (!stop_is_pause(stop) && !json_object_get(stop->json, "number"))
 		json_object_set_new(stop->json, "number", json_integer((json_int_t)++run->stops_seen));
 	return NULL;
+}
+
+bool stop_is_present(const struct stop *stop)
+{
+	if (json_object_get(stop->json, "past"))
+		return !tcgd_json_get_bool(stop->json, "past");
+	return tcgd_json_get_bool(stop->json, "halts") && stop == stop->target->latest &&
+	       target_is_waiting(stop->target);
 }
 
 void run_refresh(struct run *run)

@@ -13,6 +13,8 @@ struct target {
 	uint32_t stops_taken;
 	uint64_t ring_read;
 	bool failure_shown;
+	bool looking; /* another debugger controls it, so nothing is written to its board */
+	struct stop *latest;
 	struct stop *held; /* the stop at which it waits */
 };
 
@@ -36,6 +38,7 @@ struct run {
 	json_t *failures;     /* texts: tcgd's own faults that no snapshot holds */
 	json_t *stored;       /* a dump's "rules" and "report" */
 	bool incomplete;      /* the file was cut short */
+	bool detached;        /* it ended for us, but the program may go on */
 };
 
 void run_clear(struct run *run);
@@ -45,6 +48,8 @@ void run_note_failure(struct run *run, struct tcgd_error *error);
 struct target *run_add_target(struct run *run, const char *part);
 /** Take over a stop, number it and make it current. */
 struct tcgd_error *run_add_stop(struct run *run, struct target *target, struct stop *stop);
+/** Whether the process is still at this stop or, in a file, was when that was written. */
+bool stop_is_present(const struct stop *stop);
 /** Bring every snapshot up to date. */
 void run_refresh(struct run *run);
 /** The process that queries are about: the current stop's, else the first that has seen anything. May be NULL. */
@@ -52,8 +57,14 @@ struct target *run_focus(const struct run *run);
 
 /* live.c */
 
-/** Take over a board's descriptor and configure the process. `pause` is how far it may run. */
-struct tcgd_error *run_admit(struct run *run, int fd, const struct tcgd_config *config, enum tcgd_pause pause);
+/**
+ * Take over an open board, also on failure. `pause` is how far the process may run.
+ * @param config What to configure it with, having the controller's lock; or NULL only to look.
+ */
+struct tcgd_error *run_admit(struct run *run, struct tcgd_board *board, const struct tcgd_config *config,
+			     enum tcgd_pause pause);
+/** Let every process go on, dormant. */
+void run_detach(struct run *run);
 void run_configure(struct run *run, const struct tcgd_config *config);
 void run_request_pause(struct run *run, enum tcgd_pause pause);
 /** The process's next sample that a `log` rule wants. @return Its probe's name, or NULL if there is none. */
@@ -61,6 +72,8 @@ const char *target_next_log(struct run *run, struct target *target, struct tcgd_
 /** Take the process's new stop, if it has one. It then waits for target_release(). */
 struct stop *target_take_stop(struct run *run, struct target *target);
 void target_release(struct target *target);
+/** Whether the process has answered `why` at this stop. If so, the answer is added to the stop. */
+bool target_take_answer(struct run *run, struct stop *stop);
 /** Whether the process has not yet gone on from the last stop taken, released or not. */
 bool target_is_waiting(const struct target *target);
 bool target_is_alive(const struct target *target);
@@ -72,6 +85,11 @@ void target_refresh(struct run *run, struct target *target);
 
 /** Fill an empty run from a recording or a dump. */
 struct tcgd_error *run_load_bundle(struct run *run, const char *path);
+
+/* core.c */
+
+/** Fill an empty run from a core file, and `config` with the rules that were in force. */
+struct tcgd_error *run_load_core(struct run *run, const char *path, struct tcgd_config *config);
 
 /* dump.c */
 

@@ -69,6 +69,15 @@ const struct probe_state *snapshot_find_probe(const struct snapshot *snapshot, c
 	return NULL;
 }
 
+const struct probe_state *snapshot_last_probe(const struct snapshot *snapshot)
+{
+	const struct probe_state *last = NULL;
+	for (size_t i = 0; i < snapshot->probe_count; i++)
+		if (snapshot->probes[i].last.sequence > (last ? last->last.sequence : 0))
+			last = &snapshot->probes[i];
+	return last;
+}
+
 static struct tcgd_error *read_arena(struct snapshot *snapshot, const struct tcgd_board *board)
 {
 	for (uint64_t offset = 0;;) {
@@ -113,16 +122,23 @@ struct tcgd_error *snapshot_read_board(struct snapshot *snapshot, const struct t
 	snapshot_clear(snapshot);
 	*snapshot = (struct snapshot){ .pid = header->pid,
 				       .rank = header->rank,
-				       .step = header->step,
+				       .awake = header->awake,
+				       .late = header->late,
+				       .clock = header->clock,
 				       .steps = header->steps,
 				       .observations = header->observations,
 				       .skipped_updates = header->skipped_updates,
 				       .finished = header->finished,
 				       .reference_left = header->reference_left };
 	memcpy(snapshot->gaps, header->gaps, sizeof(snapshot->gaps));
-	memcpy(snapshot->rules, header->rules, sizeof(snapshot->rules));
+	/* Until the process takes up a new debugger's rules, these count another's. */
+	if (header->session == header->control.config.session)
+		memcpy(snapshot->rules, header->rules, sizeof(snapshot->rules));
 	if (header->failures)
 		memcpy(snapshot->failure, header->failure, sizeof(snapshot->failure) - 1);
 	struct tcgd_error *error = read_arena(snapshot, board);
-	return error ? error : read_ring(snapshot, board);
+	error = error ? error : read_ring(snapshot, board);
+	/* Read last, so that no sample is from a later step. */
+	snapshot->step = header->step;
+	return error;
 }

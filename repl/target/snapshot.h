@@ -25,6 +25,8 @@ struct snapshot {
 	uint64_t observations, skipped_updates;
 	uint64_t gaps[TCGD_GAP_COUNT];
 	bool finished, reference_left;
+	bool awake, late;                /* as on the board */
+	double clock;                    /* of the last observation; 0 in a bundle */
 	char failure[TCGD_MESSAGE_SIZE]; /* the first fault of tcgd's own, or "" */
 	struct tcgd_rule_counters rules[TCGD_MAX_RULES];
 	struct site_state *sites;
@@ -49,6 +51,8 @@ struct tcgd_error *snapshot_read_board(struct snapshot *snapshot, const struct t
 /** @return The new item, or NULL if out of memory. */
 struct site_state *snapshot_add_site(struct snapshot *snapshot, const char *path);
 struct probe_state *snapshot_add_probe(struct snapshot *snapshot, const char *name);
+/** The probe that was observed last, or NULL. */
+const struct probe_state *snapshot_last_probe(const struct snapshot *snapshot);
 const struct probe_state *snapshot_find_probe(const struct snapshot *snapshot, const char *name);
 
 #endif

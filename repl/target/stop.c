@@ -62,23 +62,17 @@ size_t stop_evidence_count(const struct stop *stop)
 bool stop_evidence(const struct stop *stop, size_t index, struct evidence *evidence)
 {
 	const json_t *json = json_array_get(json_object_get(stop->json, "tensors"), index);
-	const json_t *shape = json_object_get(json, "shape");
 	*evidence = (struct evidence){ .json = json,
 				       .name = tcgd_json_get_text(json, "name"),
 				       .kind = tcgd_json_get_text(json, "kind"),
-				       .view.dtype = tcgd_dtype_from_name(tcgd_json_get_text(json, "dtype")),
 				       .start = tcgd_json_get_int(json, "start"),
 				       .count = tcgd_json_get_int(json, "count") };
 	struct tcgd_view *view = &evidence->view;
-	if (view->dtype < 0 || json_array_size(shape) > TCGD_MAX_DIMS)
+	if (!tcgd_view_from_json(json, view))
 		return false;
-	for (; (size_t)view->ndim < json_array_size(shape); view->ndim++)
-		view->sizes[view->ndim] = json_integer_value(json_array_get(shape, (size_t)view->ndim));
-	evidence->numel = tcgd_shape_numel(view->sizes, view->ndim);
-	if (evidence->numel < 0 || evidence->start < 0 || evidence->count < 0 ||
-	    evidence->count > evidence->numel - evidence->start)
+	evidence->numel = tcgd_view_numel(view);
+	if (evidence->start < 0 || evidence->count < 0 || evidence->count > evidence->numel - evidence->start)
 		return false;
-	tcgd_view_make_contiguous(view);
 	uint64_t offset = (uint64_t)tcgd_json_get_int(json, "offset"), item = tcgd_dtype_size(view->dtype);
 	if (stop->data && offset <= stop->size && offset % item == 0 &&
 	    (uint64_t)evidence->count * item <= stop->size - offset)
@@ -86,6 +80,25 @@ bool stop_evidence(const struct stop *stop, size_t index, struct evidence *evide
 	else
 		evidence->count = 0;
 	return true;
+}
+
+bool stop_find_evidence(const struct stop *stop, const char *pattern, bool reference, struct evidence *found)
+{
+	bool any = false;
+	for (size_t i = 0; i < stop_evidence_count(stop); i++) {
+		struct evidence evidence;
+		if (!stop_evidence(stop, i, &evidence) || (strcmp(evidence.kind, "reference") == 0) != reference)
+			continue;
+		bool exact = *pattern ? strcmp(evidence.name, pattern) == 0
+				      : reference || strcmp(evidence.kind, "value") == 0;
+		if (exact || (*pattern && !any && tcgd_pattern_matches(pattern, evidence.name))) {
+			*found = evidence;
+			any = true;
+		}
+		if (exact)
+			break;
+	}
+	return any;
 }
 
 struct tcgd_view evidence_kept(const struct evidence *evidence)
@@ -97,7 +110,12 @@ bool evidence_get(const struct evidence *evidence, int64_t index, struct tcgd_va
 {
 	if (index < evidence->start || index - evidence->start >= evidence->count)
 		return false;
-	struct tcgd_view kept = evidence_kept(evidence);
-	*value = tcgd_view_get(&kept, index - evidence->start);
+	/* Only the fields that are read are set: this runs for each element. */
+	struct tcgd_view one;
+	one.data = (const char *)evidence->view.data +
+		   (size_t)(index - evidence->start) * tcgd_dtype_size(evidence->view.dtype);
+	one.dtype = evidence->view.dtype;
+	one.ndim = 0;
+	*value = tcgd_view_get(&one, 0);
 	return true;
 }

@@ -35,6 +35,8 @@ int stop_compare(const void *a, const void *b);
 size_t stop_evidence_count(const struct stop *stop);
 /** @return False if the entry makes no sense. If its values are gone, `count` is 0. */
 bool stop_evidence(const struct stop *stop, size_t index, struct evidence *evidence);
+/** With no pattern, the tensor that the stop is about. A probe's exact name wins over what it is the start of. */
+bool stop_find_evidence(const struct stop *stop, const char *pattern, bool reference, struct evidence *found);
 /** The element at a row-major index. @return False if it was not kept. */
 bool evidence_get(const struct evidence *evidence, int64_t index, struct tcgd_value *value);
 /** The elements that were kept, as one row. */

@@ -1,7 +1,9 @@
 #include "repl/target/system.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -10,7 +12,7 @@
 
 #define MAX_PROC_FILE (4 << 20)
 
-static bool read_proc(pid_t pid, const char *name, char **text, size_t *size)
+bool system_read_proc(pid_t pid, const char *name, char **text, size_t *size)
 {
 	char path[64];
 	snprintf(path, sizeof(path), "/proc/%d/%s", pid, name);
@@ -23,12 +25,13 @@ bool system_process_facts(pid_t pid, struct process_facts *facts)
 	enum {
 		STATE = 3,
 		PARENT,
+		SESSION = 6,
 		STARTED = 22
 	};
 	TCGD_AUTO_FREE char *text = NULL;
 	size_t size;
 	/* The second field is the program's name in parentheses, which may hold anything. */
-	char *rest = read_proc(pid, "stat", &text, &size) ? strrchr(text, ')') : NULL;
+	char *rest = system_read_proc(pid, "stat", &text, &size) ? strrchr(text, ')') : NULL;
 	*facts = (struct process_facts){ 0 };
 	for (int number = STATE - 1; rest && number <= STARTED; number++) {
 		const char *field = strsep(&rest, " ");
@@ -36,6 +39,8 @@ bool system_process_facts(pid_t pid, struct process_facts *facts)
 			facts->state = *field;
 		else if (number == PARENT)
 			facts->parent = (pid_t)strtol(field, NULL, 10);
+		else if (number == SESSION)
+			facts->session = (pid_t)strtol(field, NULL, 10);
 		else if (number == STARTED)
 			facts->started = strtoull(field, NULL, 10);
 	}
@@ -44,7 +49,49 @@ bool system_process_facts(pid_t pid, struct process_facts *facts)
 
 bool system_command_line(pid_t pid, char **text, size_t *size)
 {
-	return read_proc(pid, "cmdline", text, size);
+	return system_read_proc(pid, "cmdline", text, size);
+}
+
+pid_t *system_processes(void)
+{
+	struct dirent **entries = NULL;
+	int count = scandir("/proc", &entries, NULL, versionsort), found = 0;
+	pid_t *pids = calloc(count > 0 ? (size_t)count + 1 : 1, sizeof(*pids));
+	for (int i = 0; i < count; i++) {
+		if (pids && (pids[found] = (pid_t)strtol(entries[i]->d_name, NULL, 10)) > 0)
+			found++;
+		free(entries[i]);
+	}
+	free(entries);
+	return pids;
+}
+
+long system_process_status(pid_t pid, const char *field)
+{
+	TCGD_AUTO_FREE char *text = NULL;
+	char label[32];
+	size_t size, length = (size_t)snprintf(label, sizeof(label), "\n%s:", field);
+	const char *line = system_read_proc(pid, "status", &text, &size) ? strstr(text, label) : NULL;
+	return line ? strtol(line + length, NULL, 10) : -1;
+}
+
+void system_leave_terminal(int kept)
+{
+	setsid();
+	signal(SIGPIPE, SIG_IGN);
+	for (int fd = 3; fd < 1024; fd++)
+		if (fd != kept)
+			close(fd);
+	TCGD_AUTO_CLOSE int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+	dup2(nothing, STDIN_FILENO);
+}
+
+char *system_user_folder(const char *variable, const char *usual)
+{
+	const char *given = getenv(variable), *home = getenv("HOME");
+	if (given && *given == '/')
+		return strdup(given);
+	return home && *home ? tcgd_text_format("%s/%s", home, usual) : NULL;
 }
 
 char *system_own_path(void)

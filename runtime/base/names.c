@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-const char *const tcgd_role_names[TCGD_ROLE_COUNT] = { "in",   "out",    "grad_in", "grad_out", "param",
-						       "grad", "buffer", "state",   "attr" };
+const char *const tcgd_role_names[TCGD_ROLE_COUNT] = { "in",     "out",   "grad_in", "grad_out", "param",  "grad",
+						       "buffer", "state", "attr",    "op",       "grad_op" };
 const char *const tcgd_phase_names[TCGD_PHASE_COUNT] = { "forward", "backward", "optimizer" };
 
 bool tcgd_pattern_matches(const char *pattern, const char *name)
@@ -30,4 +30,31 @@ bool tcgd_pattern_is_specific(const char *pattern)
 	if (length >= 2 && strcmp(pattern + length - 2, ":*") == 0)
 		length -= 2;
 	return length > 0 && pattern[length - 1] != '*';
+}
+
+enum tcgd_role tcgd_name_role(const char *name, size_t *path_length)
+{
+	for (const char *colon = strchr(name, ':'); colon; colon = strchr(colon + 1, ':')) {
+		size_t length = strcspn(colon + 1, ".");
+		*path_length = (size_t)(colon - name);
+		for (int role = 0; role < TCGD_ROLE_COUNT; role++)
+			if (strlen(tcgd_role_names[role]) == length &&
+			    strncmp(colon + 1, tcgd_role_names[role], length) == 0)
+				return role;
+	}
+	*path_length = strlen(name);
+	return TCGD_ROLE_COUNT;
+}
+
+bool tcgd_pattern_names_role(const char *pattern, enum tcgd_role role)
+{
+	size_t path_length;
+	return tcgd_name_role(pattern, &path_length) == role;
+}
+
+bool tcgd_pattern_admits_role(const char *pattern, enum tcgd_role role)
+{
+	size_t path_length;
+	enum tcgd_role named = tcgd_name_role(pattern, &path_length);
+	return named == role || named == TCGD_ROLE_COUNT;
 }

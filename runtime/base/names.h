@@ -14,6 +14,8 @@ enum tcgd_role {
 	TCGD_ROLE_BUFFER,
 	TCGD_ROLE_STATE,
 	TCGD_ROLE_ATTR,
+	TCGD_ROLE_OP,
+	TCGD_ROLE_GRAD_OP,
 	TCGD_ROLE_COUNT
 };
 
@@ -40,5 +42,11 @@ extern const char *const tcgd_phase_names[TCGD_PHASE_COUNT];
 bool tcgd_pattern_matches(const char *pattern, const char *name);
 /** Whether a pattern that matches a probe asks for it in particular: by its role, or by the end of its path. */
 bool tcgd_pattern_is_specific(const char *pattern);
+/** Whether a pattern spells out this role. */
+bool tcgd_pattern_names_role(const char *pattern, enum tcgd_role role);
+/** Whether a pattern can match probes of this role. */
+bool tcgd_pattern_admits_role(const char *pattern, enum tcgd_role role);
+/** The role in a probe's name, or TCGD_ROLE_COUNT. `*path_length` is the length of what comes before its colon. */
+enum tcgd_role tcgd_name_role(const char *name, size_t *path_length);
 
 #endif

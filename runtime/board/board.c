@@ -29,3 +29,14 @@ bool tcgd_board_is_held(const struct tcgd_board *board, int side)
 	struct flock lock = lock_of(side);
 	return fcntl(board->fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
+
+pid_t tcgd_board_holder(const struct tcgd_board *board, int side)
+{
+	struct flock lock = lock_of(side);
+	return fcntl(board->fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? lock.l_pid : 0;
+}
+
+bool tcgd_board_has_answered(const struct tcgd_board *board)
+{
+	return atomic_load(&board->header->stop.answered) == atomic_load(&board->header->control.asked);
+}

@@ -14,10 +14,15 @@ struct tcgd_board {
 };
 
 void tcgd_board_close(struct tcgd_board *board);
-/** Take TCGD_LOCK_CONTROLLER or TCGD_LOCK_RUNTIME. @return False if another process has it. */
+/**
+ * Take TCGD_LOCK_CONTROLLER or TCGD_LOCK_RUNTIME. Closing any descriptor of the board drops it.
+ * @return False if another process has it.
+ */
 bool tcgd_board_lock(const struct tcgd_board *board, int side);
 /** Whether another process holds that side's lock, and so is alive. */
 bool tcgd_board_is_held(const struct tcgd_board *board, int side);
+/** The other process that holds that side's lock, or 0. */
+pid_t tcgd_board_holder(const struct tcgd_board *board, int side);
 
 static inline void *tcgd_board_at(const struct tcgd_board *board, uint64_t offset)
 {
@@ -41,13 +46,22 @@ void tcgd_board_push(struct tcgd_board *board, const struct tcgd_sample *sample)
  */
 struct tcgd_error *tcgd_board_read_config(const struct tcgd_board *board, struct tcgd_config *config,
 					  uint64_t *generation);
-/** Wait until the controller releases a stop. @return False if there is no controller, or it died. */
-bool tcgd_board_await_release(const struct tcgd_board *board, uint32_t number);
+
+enum tcgd_wake {
+	TCGD_WAKE_ABANDONED, /* there is no controller, or it died */
+	TCGD_WAKE_RELEASED,
+	TCGD_WAKE_ASKED
+};
+
+/** Wait at a stop until the controller releases it, or asks why. */
+enum tcgd_wake tcgd_board_await_release(const struct tcgd_board *board, uint32_t number);
 
 /* The debugger's side. */
 
 /** Map a live board. It takes over `fd`, also on failure. */
 struct tcgd_error *tcgd_board_open(struct tcgd_board *board, int fd);
+/** Take over an anonymous mapping that holds a copy of a board, also on failure. */
+struct tcgd_error *tcgd_board_adopt(struct tcgd_board *board, void *mapping, size_t size);
 /** Extend the mapping to all that the runtime has published. */
 struct tcgd_error *tcgd_board_refresh(struct tcgd_board *board);
 /** The bytes at `offset`, or NULL if they are not all inside the mapping. */
@@ -67,5 +81,8 @@ bool tcgd_board_read_ring(const struct tcgd_board *board, uint64_t index, struct
 void tcgd_board_write_config(struct tcgd_board *board, const struct tcgd_config *config);
 void tcgd_board_request_pause(struct tcgd_board *board, enum tcgd_pause pause);
 void tcgd_board_release(struct tcgd_board *board, uint32_t number);
+/** Ask why the current stop came about. */
+void tcgd_board_ask(struct tcgd_board *board);
+bool tcgd_board_has_answered(const struct tcgd_board *board);
 
 #endif

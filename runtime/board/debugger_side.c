@@ -31,8 +31,17 @@ struct tcgd_error *tcgd_board_open(struct tcgd_board *board, int fd)
 	void *header = mmap(NULL, (size_t)status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (header == MAP_FAILED)
 		return tcgd_error_os("cannot map the program's shared memory");
-	*board = (struct tcgd_board){ .header = header, .size = (size_t)status.st_size, .fd = tcgd_take_fd(&owned) };
-	struct tcgd_error *error = check_header(header);
+	struct tcgd_error *error = tcgd_board_adopt(board, header, (size_t)status.st_size);
+	if (!error)
+		board->fd = tcgd_take_fd(&owned);
+	return error;
+}
+
+struct tcgd_error *tcgd_board_adopt(struct tcgd_board *board, void *mapping, size_t size)
+{
+	*board = (struct tcgd_board){ .header = mapping, .size = size, .fd = -1 };
+	struct tcgd_error *error = size < sizeof(*board->header) ? tcgd_error_new("the shared memory is cut short")
+								 : check_header(board->header);
 	if (error)
 		tcgd_board_close(board);
 	return error;
@@ -137,4 +146,10 @@ void tcgd_board_release(struct tcgd_board *board, uint32_t number)
 	_Atomic uint32_t *released = &board->header->control.released;
 	atomic_store(released, number);
 	syscall(SYS_futex, released, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
+
+void tcgd_board_ask(struct tcgd_board *board)
+{
+	atomic_fetch_add(&board->header->control.asked, 1);
+	tcgd_board_release(board, atomic_load(&board->header->control.released));
 }

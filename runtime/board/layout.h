@@ -19,14 +19,18 @@
 #define TCGD_BOARD_NAME "tcgd"
 
 #define TCGD_MAX_RULES 64
-#define TCGD_RING_SIZE 8192
+#define TCGD_RING_SIZE 32768
+#define TCGD_RULE_TEXT_SIZE 1024
+#define TCGD_ADDRESS_SIZE 80
 #define TCGD_PART_NAME_SIZE 48
 #define TCGD_MESSAGE_SIZE 1024
 #define TCGD_DEFAULT_EVIDENCE (64 << 20)
+#define TCGD_DEFAULT_STATISTICS 4
 
 struct tcgd_board_rule {
 	struct tcgd_rule rule;
 	char pattern[TCGD_PATTERN_SIZE];
+	char text[TCGD_RULE_TEXT_SIZE]; /* as it was typed */
 };
 
 /* A request has a serial number, raised at each change and 0 for "never asked". An empty path means "stop". */
@@ -49,6 +53,11 @@ struct tcgd_reference_request {
 
 /** All that the user has asked for. */
 struct tcgd_config {
+	uint64_t session;                /* tells one controller's tenure from the next; 0 for none */
+	uint64_t lasting;                /* it stays in force if the controller dies */
+	char address[TCGD_ADDRESS_SIZE]; /* of the controller's socket */
+	char expected[PATH_MAX];         /* a folder with a bundle of expected values for each rule that has some */
+	int64_t statistics;              /* the period in steps at which large tensors get statistics unasked, or 0 */
 	uint32_t rule_count;
 	uint32_t first_only; /* a rule that has stopped once only counts its hits */
 	int64_t evidence_bytes;
@@ -66,11 +75,11 @@ enum tcgd_pause {
 };
 
 struct tcgd_control {
-	_Atomic uint64_t generation; /* of `config`; odd while it is being written */
-	_Atomic uint64_t pause;      /* a serial number times 4, plus enum tcgd_pause */
-	_Atomic uint64_t ring_read;  /* samples before this one may be overwritten */
-	_Atomic uint32_t released;   /* the last stop that may go on; a futex */
-	uint32_t reserved;
+	_Atomic uint64_t generation;    /* of `config`; odd while it is being written */
+	_Atomic uint64_t pause;         /* a serial number times 4, plus enum tcgd_pause */
+	_Atomic uint64_t ring_read;     /* samples before this one may be overwritten */
+	_Atomic uint32_t released;      /* the last stop that may go on; a futex */
+	_Atomic uint32_t asked;         /* raised to ask why the current stop came about */
 	char part[TCGD_PART_NAME_SIZE]; /* this process's part of a bundle */
 	struct tcgd_config config;
 };
@@ -120,7 +129,9 @@ struct tcgd_entry {
 
 enum tcgd_site_flag {
 	TCGD_SITE_CONTAINER = 1, /* it has no forward, so nobody calls it */
-	TCGD_SITE_COMPILED = 2   /* it was called through torch.compile */
+	TCGD_SITE_COMPILED = 2,  /* it was called through torch.compile */
+	TCGD_SITE_HIDDEN = 4,    /* it runs in compiled code that has no probes for it */
+	TCGD_SITE_INSIDE = 8     /* it runs in compiled code that has */
 };
 
 /** A module. Sites and probes are each numbered from 0 in the order of their entries. */
@@ -153,8 +164,9 @@ struct tcgd_rule_counters {
 
 /** The last stop: JSON text, and the tensors' bytes to which that refers, inside an evidence entry. */
 struct tcgd_stop_slot {
-	_Atomic uint32_t number;  /* stops so far; raised when all the rest is in place */
-	_Atomic uint32_t waiting; /* the process is at this stop */
+	_Atomic uint32_t number;   /* stops so far; raised when all the rest is in place */
+	_Atomic uint32_t waiting;  /* the process is at this stop */
+	_Atomic uint64_t answered; /* the `asked` whose answer is in the text */
 	uint64_t text_offset, text_size;
 	uint64_t data_offset, data_size;
 };
@@ -167,6 +179,10 @@ struct tcgd_board_header {
 	uint32_t finished; /* it has run its exit handlers */
 	_Atomic uint64_t arena_end;
 
+	uint64_t session; /* the one to which the counters belong */
+	uint32_t awake;   /* it is observing, rather than dormant */
+	uint32_t late;    /* tcgd came into the process after it had begun, so steps count from then */
+	double clock;     /* of the last observation */
 	int64_t step;
 	int64_t steps; /* how many steps had an observation */
 	uint64_t observations;

@@ -6,6 +6,8 @@
 
 /** The variable that tells a launched program its debugger's address. */
 #define TCGD_LINK_VARIABLE "TCGD_DEBUGGER"
+/** The variable that `tcgd exec` sets: the program has a dormant runtime. */
+#define TCGD_DORMANT_VARIABLE "TCGD_DORMANT"
 #define TCGD_LINK_MAX_FDS 3
 #define TCGD_LINK_MAX_TEXT (128 << 10)
 
@@ -13,6 +15,7 @@ enum tcgd_message_kind {
 	TCGD_MESSAGE_REPLY = 1,
 	TCGD_MESSAGE_BOARD,   /* from a runtime, with the board's descriptor; the reply says that it is configured */
 	TCGD_MESSAGE_FAILURE, /* from a runtime that has no board: why */
+	TCGD_MESSAGE_PROGRAM, /* a command from the program, with descriptors for its output and its directory */
 	TCGD_MESSAGE_COMMAND, /* from the gdb plugin, with its output, error and directory descriptors */
 	TCGD_MESSAGE_LAUNCH   /* from gdb's exec wrapper: a run begins */
 };

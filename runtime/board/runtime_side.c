@@ -108,6 +108,14 @@ void tcgd_board_push(struct tcgd_board *board, const struct tcgd_sample *sample)
 
 #define IS_TERMINATED(text) (memchr((text), '\0', sizeof(text)) != NULL)
 
+static bool is_sound_slice(const struct tcgd_slice *slice)
+{
+	for (int i = 0; i < TCGD_SLICE_MAX_TERMS; i++)
+		if (slice->terms[i].start < -INT64_MAX / 2 || slice->terms[i].stop < -INT64_MAX / 2)
+			return false;
+	return slice->count >= 0 && slice->count <= TCGD_SLICE_MAX_TERMS;
+}
+
 static bool is_sound(const struct tcgd_config *config)
 {
 	if (config->rule_count > TCGD_MAX_RULES || config->evidence_bytes < 0 || config->step < 0 ||
@@ -116,10 +124,12 @@ static bool is_sound(const struct tcgd_config *config)
 	for (uint32_t i = 0; i < config->rule_count; i++) {
 		const struct tcgd_board_rule *rule = &config->rules[i];
 		if (rule->rule.kind >= TCGD_RULE_KIND_COUNT || !IS_TERMINATED(rule->pattern) ||
-		    !tcgd_cond_is_valid(&rule->rule.cond))
+		    !IS_TERMINATED(rule->text) || !tcgd_cond_is_valid(&rule->rule.cond) ||
+		    !is_sound_slice(&rule->rule.slice))
 			return false;
 	}
-	return IS_TERMINATED(config->record.path) && IS_TERMINATED(config->record.pattern) &&
+	return IS_TERMINATED(config->address) && IS_TERMINATED(config->expected) &&
+	       IS_TERMINATED(config->record.path) && IS_TERMINATED(config->record.pattern) &&
 	       IS_TERMINATED(config->reference.path) && IS_TERMINATED(config->reference.noise);
 }
 
@@ -136,13 +146,18 @@ struct tcgd_error *tcgd_board_read_config(const struct tcgd_board *board, struct
 	return is_sound(config) ? NULL : tcgd_error_new("the rules in shared memory are damaged");
 }
 
-bool tcgd_board_await_release(const struct tcgd_board *board, uint32_t number)
+enum tcgd_wake tcgd_board_await_release(const struct tcgd_board *board, uint32_t number)
 {
 	_Atomic uint32_t *released = &board->header->control.released;
-	for (uint32_t seen; (seen = atomic_load(released)) != number;) {
+	for (;;) {
+		uint32_t seen = atomic_load(released);
+		/* Under gdb a stop is released at once, since the breakpoint holds it; so the question comes first. */
+		if (!tcgd_board_has_answered(board))
+			return TCGD_WAKE_ASKED;
+		if (seen == number)
+			return TCGD_WAKE_RELEASED;
 		if (!tcgd_board_is_held(board, TCGD_LOCK_CONTROLLER))
-			return false;
+			return TCGD_WAKE_ABANDONED;
 		syscall(SYS_futex, released, FUTEX_WAIT, seen, &(struct timespec){ .tv_nsec = 100000000 }, NULL, 0);
 	}
-	return true;
 }

@@ -32,6 +32,8 @@ struct tcgd_observation {
 	struct tcgd_digest digest;
 };
 
+/** A view's dtype, shape and those parts of its digest. The other fields are zero. */
+struct tcgd_observation tcgd_observation_of(const struct tcgd_view *view, unsigned parts);
 /** A contiguous view of `data` with the observation's dtype and shape. */
 struct tcgd_view tcgd_observation_view(const struct tcgd_observation *observation, const void *data);
 struct tcgd_sample tcgd_observation_sample(const struct tcgd_observation *observation, uint32_t probe);
@@ -44,6 +46,10 @@ int64_t tcgd_shape_numel(const int64_t *shape, int ndim);
 struct tcgd_error *tcgd_bundle_check_free(const char *path, bool force);
 /** Make an empty bundle of a kind. With `force` it replaces another bundle, but never anything else. */
 struct tcgd_error *tcgd_bundle_create(const char *path, const char *kind, bool force);
+/** Make way for one part of a recording that several processes create at once. `force` replaces that part alone. */
+struct tcgd_error *tcgd_bundle_join(const char *path, const char *part, bool force);
+/** Remove a folder and all that it holds, following no link. @return False with errno set on failure. */
+bool tcgd_remove_tree(const char *path);
 /**
  * Check that `path` is a bundle that this version reads.
  * @param[out] manifest Its manifest, with "parts" set to the sorted names of its parts.
@@ -60,6 +66,9 @@ struct tcgd_error *tcgd_writer_create(const char *bundle, const char *part, cons
 struct tcgd_error *tcgd_writer_probe(struct tcgd_writer *writer, uint32_t id, const char *name, bool excluded);
 struct tcgd_error *tcgd_writer_blob(struct tcgd_writer *writer, const struct tcgd_view *view, struct tcgd_blob_id *id);
 struct tcgd_error *tcgd_writer_observation(struct tcgd_writer *writer, const struct tcgd_observation *observation);
+/** Write the values of an observation's tensor, and then the observation. */
+struct tcgd_error *tcgd_writer_tensor(struct tcgd_writer *writer, struct tcgd_observation *observation,
+				      const struct tcgd_view *view);
 /** Say that a step is whole. */
 struct tcgd_error *tcgd_writer_step_end(struct tcgd_writer *writer, int64_t step);
 struct tcgd_error *tcgd_writer_stop(struct tcgd_writer *writer, const json_t *stop);
@@ -117,6 +126,8 @@ void tcgd_reader_close(struct tcgd_reader *reader);
 /** The fields of the parts that were computed. */
 json_t *tcgd_summary_json(const struct tcgd_summary *summary, int dtype);
 json_t *tcgd_shape_json(const int64_t *shape, int ndim);
+/** A contiguous view with no data, from the keys "dtype" and "shape". @return False if they make no sense. */
+bool tcgd_view_from_json(const json_t *json, struct tcgd_view *view);
 /** A number, a bool, a string for what JSON cannot hold, or [real, imaginary]. */
 json_t *tcgd_value_json(struct tcgd_value value, int dtype);
 

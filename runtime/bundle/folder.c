@@ -5,6 +5,7 @@
 #include <ftw.h>
 #include <libgen.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include "runtime/base/io.h"
@@ -160,6 +161,11 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 	return remove(path);
 }
 
+bool tcgd_remove_tree(const char *path)
+{
+	return nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0;
+}
+
 /** Files that the user put beside the parts stay. */
 static struct tcgd_error *remove_parts(const char *path)
 {
@@ -170,7 +176,7 @@ static struct tcgd_error *remove_parts(const char *path)
 		json_auto_t *name = json_incref(json_array_get(parts, i));
 		char part[PATH_MAX + NAME_MAX + 2];
 		snprintf(part, sizeof(part), "%s/%s", path, json_string_value(name));
-		if (nftw(part, remove_entry, 8, FTW_DEPTH | FTW_PHYS))
+		if (!tcgd_remove_tree(part))
 			return tcgd_error_os("cannot remove %s", part);
 	}
 	return NULL;
@@ -190,4 +196,29 @@ struct tcgd_error *tcgd_bundle_create(const char *path, const char *kind, bool f
 					  "kind", kind, "tcgd", PACKAGE_VERSION);
 	error = tcgd_manifest_write(folder, manifest);
 	return error ? tcgd_error_wrap(error, "%s", path) : NULL;
+}
+
+struct tcgd_error *tcgd_bundle_join(const char *path, const char *part, bool force)
+{
+	if (mkdir(path, 0700) && errno != EEXIST)
+		return tcgd_error_os("cannot create %s", path);
+	TCGD_AUTO_CLOSE int folder = -1;
+	struct tcgd_error *error = tcgd_bundle_open_folder(path, NULL, &folder);
+	if (error)
+		return error;
+	/* Whoever comes first writes the manifest, and the others wait for it. */
+	TEMP_FAILURE_RETRY(flock(folder, LOCK_EX));
+	json_auto_t *manifest = NULL;
+	if ((is_empty_folder(path) && (error = tcgd_bundle_create(path, TCGD_BUNDLE_RECORDING, false))) ||
+	    (error = tcgd_bundle_inspect(path, &manifest)))
+		return error;
+	if (!tcgd_json_is(manifest, "kind", TCGD_BUNDLE_RECORDING))
+		return tcgd_error_new("%s exists and is not a recording", path);
+	char own[PATH_MAX + NAME_MAX + 2];
+	snprintf(own, sizeof(own), "%s/%s", path, part);
+	if (faccessat(folder, part, F_OK, AT_SYMLINK_NOFOLLOW))
+		return NULL;
+	if (!force)
+		return tcgd_error_new("%s exists; add --force to replace it", own);
+	return tcgd_remove_tree(own) ? NULL : tcgd_error_os("cannot remove %s", own);
 }

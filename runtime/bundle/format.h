@@ -11,6 +11,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "bundles are little-end
 #define FORMAT_NAME "tcgd-bundle"
 #define FORMAT_VERSION 1
 #define MANIFEST_FILE "manifest.json"
+#define CHECKSUM_KEY "checksum"
 #define LOG_FILE "log"
 #define BLOB_FOLDER "blobs"
 #define MAX_PAYLOAD (16 << 20)
@@ -59,6 +60,8 @@ int tcgd_bundle_open_file(int folder, const char *name, int flags);
 struct tcgd_error *tcgd_bundle_open_folder(const char *bundle, const char *part, int *fd);
 struct tcgd_error *tcgd_manifest_write(int folder, const json_t *manifest);
 struct tcgd_error *tcgd_manifest_read(int folder, json_t **manifest);
+/** The checksum of a part's manifest, which no reformatting changes. It leaves out the key that holds it. */
+json_t *tcgd_manifest_checksum(const json_t *manifest);
 /** Store a tensor's elements in logical order, unless an equal blob is there. */
 struct tcgd_error *tcgd_blob_write(int part, const struct tcgd_view *view, struct tcgd_blob_id *id);
 struct tcgd_error *tcgd_blob_read(int part, const struct tcgd_blob_id *id, size_t size, void **data);

@@ -37,6 +37,18 @@ void tcgd_reader_close(struct tcgd_reader *reader)
 	free(reader);
 }
 
+static struct tcgd_error *read_manifest(struct tcgd_reader *reader)
+{
+	struct tcgd_error *error = tcgd_manifest_read(reader->folder, &reader->manifest);
+	if (error)
+		return error;
+	json_auto_t *checksum = tcgd_manifest_checksum(reader->manifest);
+	if (!json_equal(checksum, json_object_get(reader->manifest, CHECKSUM_KEY)))
+		return tcgd_error_new(MANIFEST_FILE " does not match its checksum");
+	json_object_del(reader->manifest, CHECKSUM_KEY);
+	return NULL;
+}
+
 struct tcgd_error *tcgd_reader_open(const char *bundle, const char *part, struct tcgd_reader **reader)
 {
 	struct tcgd_reader *opened = malloc(sizeof(*opened));
@@ -48,7 +60,7 @@ struct tcgd_error *tcgd_reader_open(const char *bundle, const char *part, struct
 	*opened = (struct tcgd_reader){ .path = path, .folder = -1, .log = -1 };
 	struct tcgd_error *error = tcgd_bundle_open_folder(bundle, part, &opened->folder);
 	if (!error) {
-		error = tcgd_manifest_read(opened->folder, &opened->manifest);
+		error = read_manifest(opened);
 		if (!error && (opened->log = tcgd_bundle_open_file(opened->folder, LOG_FILE, O_RDONLY)) < 0)
 			error = tcgd_error_os("cannot open " LOG_FILE);
 		if (error)

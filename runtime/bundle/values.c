@@ -11,6 +11,22 @@ json_t *tcgd_shape_json(const int64_t *shape, int ndim)
 	return json;
 }
 
+bool tcgd_view_from_json(const json_t *json, struct tcgd_view *view)
+{
+	const json_t *shape = json_object_get(json, "shape");
+	*view = (struct tcgd_view){ .dtype = tcgd_dtype_from_name(tcgd_json_get_text(json, "dtype")) };
+	if (view->dtype < 0 || !json_is_array(shape) || json_array_size(shape) > TCGD_MAX_DIMS)
+		return false;
+	for (; (size_t)view->ndim < json_array_size(shape); view->ndim++) {
+		const json_t *size = json_array_get(shape, (size_t)view->ndim);
+		view->sizes[view->ndim] = json_is_integer(size) ? json_integer_value(size) : -1;
+	}
+	if (tcgd_shape_numel(view->sizes, view->ndim) < 0)
+		return false;
+	tcgd_view_make_contiguous(view);
+	return true;
+}
+
 static json_t *integer_json(int64_t bits, int dtype)
 {
 	return dtype == TCGD_UINT64 && bits < 0 ? tcgd_json_format("%" PRIu64, (uint64_t)bits) : json_integer(bits);

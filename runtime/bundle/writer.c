@@ -53,8 +53,13 @@ struct tcgd_error *tcgd_writer_create(const char *bundle, const char *part, cons
 	struct tcgd_error *error = open_part(bundle, part, O_CREAT | O_EXCL, &created);
 	if (error)
 		return error;
-	error = mkdirat(created->folder, BLOB_FOLDER, 0700) ? tcgd_error_os("cannot create " BLOB_FOLDER)
-							    : tcgd_manifest_write(created->folder, manifest);
+	json_auto_t *sealed = json_copy((json_t *)manifest);
+	if (json_object_set_new(sealed, CHECKSUM_KEY, tcgd_manifest_checksum(manifest)))
+		error = tcgd_error_memory();
+	else if (mkdirat(created->folder, BLOB_FOLDER, 0700))
+		error = tcgd_error_os("cannot create " BLOB_FOLDER);
+	else
+		error = tcgd_manifest_write(created->folder, sealed);
 	if (error) {
 		error = tcgd_error_wrap(error, "%s", created->path);
 		tcgd_writer_close(created);
@@ -103,6 +108,14 @@ struct tcgd_error *tcgd_writer_observation(struct tcgd_writer *writer, const str
 {
 	unsigned char payload[MAX_OBSERVATION];
 	return append(writer, TCGD_RECORD_OBSERVATION, payload, tcgd_observation_encode(observation, payload), "");
+}
+
+struct tcgd_error *tcgd_writer_tensor(struct tcgd_writer *writer, struct tcgd_observation *observation,
+				      const struct tcgd_view *view)
+{
+	observation->has_blob = true;
+	struct tcgd_error *error = tcgd_writer_blob(writer, view, &observation->blob);
+	return error ? error : tcgd_writer_observation(writer, observation);
 }
 
 struct tcgd_error *tcgd_writer_step_end(struct tcgd_writer *writer, int64_t step)

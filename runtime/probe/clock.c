@@ -1,6 +1,8 @@
 /* Who counts steps, and what happens when one ends. */
 #include <stdio.h>
 
+#include "runtime/base/text.h"
+#include "runtime/include/tcgd.h"
 #include "runtime/probe/reference.h"
 #include "runtime/probe/runtime.h"
 
@@ -28,6 +30,7 @@ static bool count(struct runtime *runtime, const char *name)
 	if (observed && tcgd_steps_leads(&runtime->steps, name)) {
 		tcgd_recording_end_step(runtime, runtime->steps.step);
 		hit = tcgd_reference_end_step(runtime);
+		tcgd_makers_clear(&runtime->makers);
 	}
 	if (!tcgd_steps_count(&runtime->steps, name))
 		tcgd_runtime_fail(runtime, tcgd_error_memory());
@@ -58,11 +61,51 @@ bool tcgd_hook_optimizer_done(int optimizer)
 bool tcgd_hook_outermost(int site)
 {
 	LOCK_RUNTIME(runtime);
-	if (runtime->has_optimizer)
-		return false;
-	struct requester_name name = name_of("module", site);
-	if (tcgd_steps_knows(&runtime->steps, name.text))
-		return count(runtime, name.text);
-	enrol(runtime, name.text);
-	return false;
+	bool hit = false;
+	if (!runtime->has_optimizer) {
+		struct requester_name name = name_of("module", site);
+		if (tcgd_steps_knows(&runtime->steps, name.text))
+			hit = count(runtime, name.text);
+		else
+			enrol(runtime, name.text);
+	}
+	if (!runtime->awake)
+		runtime->begun_step = runtime->steps.step;
+	return hit;
+}
+
+int64_t tcgd_hook_current_step(void)
+{
+	LOCK_RUNTIME(runtime);
+	return runtime->steps.step;
+}
+
+/** The program's own requesters cannot meet those of optimizers and modules. The caller frees the name. */
+static char *own_name(struct runtime *runtime, const char *requester)
+{
+	char *name = tcgd_text_format("program %s", requester ? requester : "");
+	tcgd_runtime_fail(runtime, name ? NULL : tcgd_error_memory());
+	return name;
+}
+
+bool tcgd_hook_step(const char *requester)
+{
+	LOCK_RUNTIME(runtime);
+	TCGD_AUTO_FREE char *name = own_name(runtime, requester);
+	return name && count(runtime, name);
+}
+
+void tcgd_add_requester(const char *requester)
+{
+	LOCK_RUNTIME(runtime);
+	TCGD_AUTO_FREE char *name = own_name(runtime, requester);
+	if (name)
+		enrol(runtime, name);
+}
+
+bool tcgd_remove_requester(const char *requester)
+{
+	LOCK_RUNTIME(runtime);
+	TCGD_AUTO_FREE char *name = own_name(runtime, requester);
+	return name && tcgd_steps_erase(&runtime->steps, name);
 }

@@ -1,25 +1,30 @@
 /* The debugger's rules: taking them off the board, what they ask of each probe, and when each may stop. */
-#include "runtime/probe/reference.h"
-#include "runtime/probe/runtime.h"
+#include "runtime/probe/hit.h"
 
 void tcgd_rule_publish(struct runtime *runtime, int index)
 {
 	runtime->board.header->rules[index] = runtime->rules[index].counters;
 }
 
-/** A rule keeps its state when others before it are deleted. */
-static void adopt_rules(struct runtime *runtime)
+void tcgd_rules_adopt(struct runtime *runtime)
 {
 	struct rule_state old[TCGD_MAX_RULES];
 	memcpy(old, runtime->rules, sizeof(old));
 	for (uint32_t i = 0; i < TCGD_MAX_RULES; i++) {
 		uint32_t id = i < runtime->config.rule_count ? runtime->config.rules[i].rule.id : 0;
 		runtime->rules[i] = (struct rule_state){ .counters.id = id };
-		for (int j = 0; id && j < TCGD_MAX_RULES; j++)
-			if (old[j].counters.id == id)
+		for (int j = 0; id && j < TCGD_MAX_RULES; j++) {
+			if (old[j].counters.id == id) {
 				runtime->rules[i] = old[j];
+				old[j] = (struct rule_state){ 0 };
+			}
+		}
+		if (id && runtime->config.rules[i].rule.expects && !runtime->rules[i].expectation)
+			tcgd_expectation_load(runtime, (int)i);
 		tcgd_rule_publish(runtime, (int)i);
 	}
+	for (int j = 0; j < TCGD_MAX_RULES; j++)
+		tcgd_expectation_free(old[j].expectation);
 }
 
 void tcgd_config_refresh(struct runtime *runtime)
@@ -35,9 +40,17 @@ void tcgd_config_refresh(struct runtime *runtime)
 	struct tcgd_error *error = tcgd_board_read_config(&runtime->board, config, &runtime->board_generation);
 	if (tcgd_runtime_fail(runtime, error) || runtime->board_generation == generation)
 		return;
+	if (!config->session) {
+		tcgd_session_end(runtime);
+		return;
+	}
+	if (config->session != runtime->session)
+		tcgd_session_begin(runtime, config->session);
+	if (!runtime->awake)
+		return;
 	runtime->config = *config;
 	runtime->generation++;
-	adopt_rules(runtime);
+	tcgd_rules_adopt(runtime);
 	/* What came earlier in this step was judged by other rules. */
 	if (runtime->observed_step == runtime->steps.step)
 		runtime->blind_step = runtime->steps.step;
@@ -86,10 +99,16 @@ struct plan tcgd_plan_make(const struct runtime *runtime, const char *name)
 		plan.rules |= RULE_BIT(i);
 		plan.named |= entry->pattern[0] ? RULE_BIT(i) : 0;
 		plan.specific |= tcgd_pattern_is_specific(entry->pattern) ? RULE_BIT(i) : 0;
-		plan.parts |= tcgd_rule_parts(rule);
+		plan.parts |= rule->slice.count ? 0 : tcgd_rule_parts(rule);
 		plan.compared |= rule->kind == TCGD_RULE_DIVERGENCE;
 	}
 	plan.recorded = !plan.ignored && tcgd_pattern_matches(runtime->config.record.pattern, name);
+	plan.opted_in = plan.recorded && tcgd_pattern_names_role(runtime->config.record.pattern, TCGD_ROLE_ATTR);
+	FOR_EACH_RULE(i, tcgd_rules_of_kind(runtime, TCGD_RULE_PROBE)) {
+		const char *pattern = runtime->config.rules[i].pattern;
+		plan.opted_in |=
+			tcgd_pattern_names_role(pattern, TCGD_ROLE_ATTR) && tcgd_pattern_matches(pattern, name);
+	}
 	return plan;
 }
 
@@ -98,17 +117,6 @@ const struct plan *tcgd_plan_get(const struct runtime *runtime, struct probe *pr
 	if (probe->plan.generation != runtime->generation)
 		probe->plan = tcgd_plan_make(runtime, probe->name);
 	return &probe->plan;
-}
-
-bool tcgd_hook_has_requests(void)
-{
-	LOCK_RUNTIME(runtime);
-	for (uint32_t i = 0; i < runtime->config.rule_count; i++) {
-		const struct tcgd_board_rule *entry = &runtime->config.rules[i];
-		if (entry->rule.enabled && entry->rule.kind <= TCGD_RULE_LOG && entry->pattern[0])
-			return true;
-	}
-	return false;
 }
 
 bool tcgd_rule_may_stop(const struct runtime *runtime, int index)

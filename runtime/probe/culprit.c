@@ -31,13 +31,9 @@ int tcgd_culprit_of_missing(const struct runtime *runtime, const char *name)
 	const struct probe *probe = tcgd_probe_find(runtime, name);
 	if (probe)
 		return tcgd_culprit_of(runtime, probe, TCGD_SITE_UNKNOWN);
-	size_t length = strcspn(name, ":");
-	for (size_t i = 0; i < runtime->site_count; i++) {
-		const struct site *site = &runtime->sites[i];
-		if (strlen(site->path) == length && strncmp(site->path, name, length) == 0)
-			return nearest_called(runtime, (int)i);
-	}
-	return TCGD_SITE_UNKNOWN;
+	size_t length;
+	tcgd_name_role(name, &length);
+	return nearest_called(runtime, tcgd_site_find(runtime, name, length));
 }
 
 int tcgd_hook_culprit(void)
@@ -99,14 +95,27 @@ void tcgd_culprit_weigh_input(struct hit *hit, const struct probe *probe, const 
 		hit->inputs = state;
 }
 
+static bool has_hidden_child(const struct runtime *runtime, int site)
+{
+	for (size_t i = 0; i < runtime->site_count; i++) {
+		int parent = runtime->sites[i].parent;
+		while (is_module(runtime, parent) && (runtime->sites[parent].flags & TCGD_SITE_CONTAINER))
+			parent = runtime->sites[parent].parent;
+		if (parent == site && !(runtime->sites[i].flags & TCGD_SITE_CONTAINER) &&
+		    tcgd_site_is_hidden(runtime, (int)i))
+			return true;
+	}
+	return false;
+}
+
 void tcgd_culprit_conclude(const struct runtime *runtime, struct hit *hit)
 {
 	static const char *const states[] = { "none", "good", "unchecked", "bad" };
 	int culprit = hit->culprit;
-	bool compiled = is_module(runtime, culprit) && (runtime->sites[culprit].flags & TCGD_SITE_COMPILED);
+	bool compiled = has_hidden_child(runtime, culprit);
 	bool contained = hit->role == TCGD_ROLE_OUT && hit->inputs == INPUTS_GOOD;
 	bool certain = hit->kind <= TCGD_RULE_DIVERGENCE && hit->inputs < INPUTS_UNCHECKED &&
-		       (hit->all_checked || contained) &&
+		       (hit->all_checked || contained) && !compiled &&
 		       !json_array_size(json_object_get(hit->stop, "other_candidates"));
 	json_object_set_new(hit->stop, "culprit", hit->inputs == INPUTS_BAD ? json_null() : name_of(runtime, culprit));
 	json_object_set_new(hit->stop, "culprit_certain", json_boolean(certain && culprit != TCGD_SITE_UNKNOWN));

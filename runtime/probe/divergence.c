@@ -10,6 +10,11 @@
 /* A stored sketch is rounded to float32, which adds up to this much of the tensor's norm. */
 #define SKETCH_ROUNDING FLT_EPSILON
 
+const char *const tcgd_agreement_names[] = {
+	[TCGD_IDENTICAL] = "none",      [TCGD_CLOSE] = "within-tolerance", [TCGD_UNDECIDED] = "undecided",
+	[TCGD_OTHER_VALUES] = "values", [TCGD_OTHER_SHAPE] = "shape",      [TCGD_OTHER_DTYPE] = "dtype"
+};
+
 static enum tcgd_agreement compare_form(const struct tcgd_observation *a, const struct tcgd_observation *b)
 {
 	if (a->ndim != b->ndim || memcmp(a->shape, b->shape, (size_t)a->ndim * sizeof(int64_t)) != 0)
@@ -29,7 +34,7 @@ static double relative(double distance, double norm)
 	return distance == 0 ? 0 : distance / norm;
 }
 
-static bool has_same_nonfinite(const struct tcgd_summary *a, const struct tcgd_summary *b)
+bool tcgd_has_same_nonfinite(const struct tcgd_summary *a, const struct tcgd_summary *b)
 {
 	return a->nan == b->nan && a->pos_inf == b->pos_inf && a->neg_inf == b->neg_inf &&
 	       a->first_nan == b->first_nan && a->first_pos_inf == b->first_pos_inf &&
@@ -49,7 +54,7 @@ static enum tcgd_agreement judge_estimate(double estimate, const struct tcgd_obs
 	double least = (estimate - blur) / ESTIMATE_HIGH, most = (estimate + blur) / ESTIMATE_LOW;
 	bool within = true, beyond = false;
 	if (limits->rel_l2 >= 0) {
-		double allowed = limits->rel_l2 * summary->l2;
+		double allowed = isinf(limits->rel_l2) ? INFINITY : limits->rel_l2 * summary->l2;
 		within = (limits->from_noise ? estimate - blur : most) <= allowed;
 		beyond = limits->from_noise ? !within : least > allowed;
 	}
@@ -75,7 +80,7 @@ struct tcgd_difference tcgd_difference_judge(const struct tcgd_observation *actu
 	if (!values) {
 		double estimate = tcgd_sketch_distance(actual->digest.sketch, reference->digest.sketch);
 		difference.rel_l2 = relative(estimate, reference->digest.summary.l2);
-		if (tolerant && has_same_nonfinite(&actual->digest.summary, &reference->digest.summary))
+		if (tolerant && tcgd_has_same_nonfinite(&actual->digest.summary, &reference->digest.summary))
 			difference.agreement = judge_estimate(estimate, reference, limits);
 		return difference;
 	}
@@ -98,7 +103,11 @@ double tcgd_noise_allow(struct tcgd_noise *noise, const struct tcgd_observation 
 	const struct tcgd_summary *summary = &reference->digest.summary;
 	if (compare_form(reference, other) == TCGD_OTHER_VALUES) {
 		double estimate = tcgd_sketch_distance(reference->digest.sketch, other->digest.sketch);
-		noise->largest = fmax(noise->largest, relative(estimate, summary->l2));
+		double seen = relative(estimate, summary->l2);
+		/* Noise about a tensor of zeros has no relative size, and says nothing of later pairs. */
+		if (!isfinite(seen))
+			return INFINITY;
+		noise->largest = fmax(noise->largest, seen);
 	}
 	/* One draw of a few numbers can be far below the next, so the margin starts wide and narrows to 4. */
 	noise->evidence += fmax(1, fmin((double)summary->numel, 8));

@@ -19,6 +19,8 @@ enum tcgd_agreement {
 	TCGD_OTHER_DTYPE
 };
 
+extern const char *const tcgd_agreement_names[];
+
 struct tcgd_difference {
 	enum tcgd_agreement agreement;
 	bool measured;                     /* on the values; otherwise `rel_l2` is estimated from sketches */
@@ -28,6 +30,8 @@ struct tcgd_difference {
 
 /** Whether dtype, shape and fingerprint all agree. */
 bool tcgd_is_identical(const struct tcgd_observation *a, const struct tcgd_observation *b);
+/** Whether the counts and first places of each kind of non-finite value agree. */
+bool tcgd_has_same_nonfinite(const struct tcgd_summary *a, const struct tcgd_summary *b);
 /**
  * Judge an observation with a full digest.
  * @param view, values Its elements, and the reference's or NULL.

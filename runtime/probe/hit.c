@@ -15,11 +15,19 @@ struct hit *tcgd_hit_take(void)
 	return hit;
 }
 
+void tcgd_hit_reopen(struct hit *hit)
+{
+	tcgd_hit_free(open_hit);
+	open_hit = hit;
+}
+
 void tcgd_hit_free(struct hit *hit)
 {
 	if (!hit)
 		return;
 	json_decref(hit->stop);
+	json_decref(hit->answer);
+	tcgd_makers_clear(&hit->makers);
 	free(hit->evidence);
 	free(hit);
 }
@@ -52,9 +60,12 @@ static void name_rules(const struct runtime *runtime, struct hit *hit, uint64_t 
 			continue;
 		}
 		hit->kind = (int)entry->rule.kind;
-		hit->all_checked = !entry->pattern[0] && runtime->blind_step != runtime->steps.step;
+		hit->rule = entry->rule;
+		hit->all_checked =
+			!entry->pattern[0] && !entry->rule.slice.count && runtime->blind_step != runtime->steps.step;
 		json_object_set_new(hit->stop, "reason", json_string(reasons[hit->kind]));
 		json_object_set_new(hit->stop, "rule", json_integer(entry->rule.id));
+		json_object_set_new(hit->stop, "rule_text", tcgd_json_text(entry->text));
 	}
 	json_object_set_new(hit->stop, "also", also);
 }
@@ -103,16 +114,22 @@ static json_t *suspects_of(const struct runtime *runtime)
 }
 
 /** Say which elements are bad. @return The first one's index, or -1. */
-static int64_t locate(const struct runtime *runtime, struct hit *hit, const struct sighting *sighting, int rule)
+static int64_t locate(const struct runtime *runtime, struct hit *hit, const struct sighting *sighting, int rule,
+		      const struct tcgd_difference *difference)
 {
-	const struct tcgd_difference *difference = &sighting->pairing.difference;
+	const struct sliced *sliced = tcgd_slice_find(sighting->probe, hit->rule.id);
 	int64_t first = -1, count = -1;
+	struct part part;
 	if (hit->kind == TCGD_RULE_NONFINITE) {
 		enum tcgd_leniency leniency = tcgd_leniency_of(runtime, sighting, rule);
-		count = tcgd_count_bad(&sighting->observation.digest.summary, leniency, &first);
-		json_object_set_new(hit->stop, "rows", tcgd_evidence_rows(&sighting->view, leniency));
+		count = tcgd_count_bad(sliced ? &sliced->last.summary : &hit->observation.digest.summary, leniency,
+				       &first);
+		if (sliced && tcgd_part_select(&hit->rule, &sighting->view, &part))
+			first = tcgd_window_locate(&part.window, sighting->view.sizes, first);
+		else
+			json_object_set_new(hit->stop, "rows", tcgd_evidence_rows(&sighting->view, leniency));
 		json_object_set_new(hit->stop, "suspects", suspects_of(runtime));
-	} else if (hit->kind == TCGD_RULE_DIVERGENCE && difference->measured) {
+	} else if ((hit->kind == TCGD_RULE_DIVERGENCE || hit->rule.expects) && difference->measured) {
 		first = difference->comparison.first;
 		count = difference->comparison.mismatches;
 	}
@@ -124,12 +141,20 @@ static int64_t locate(const struct runtime *runtime, struct hit *hit, const stru
 	return first;
 }
 
-static void keep_tensors(struct runtime *runtime, struct hit *hit, struct sighting *sighting, int64_t first)
+static void keep_tensors(struct runtime *runtime, struct hit *hit, struct sighting *sighting, int rule)
 {
-	struct pairing *pairing = &sighting->pairing;
+	struct pairing expected, *pairing = hit->rule.expects ? &expected : &sighting->pairing;
 	const char *name = sighting->probe->name;
-	tcgd_reference_load(runtime, pairing);
-	json_t *reference = tcgd_reference_describe(runtime, pairing);
+	json_t *reference;
+	if (hit->rule.expects) {
+		tcgd_expectation_judge(runtime, rule, sighting, pairing);
+		reference = json_pack("{sb}", "expected", true);
+		tcgd_pairing_describe(pairing, reference);
+	} else {
+		tcgd_reference_load(runtime, pairing);
+		reference = tcgd_reference_describe(runtime, pairing);
+	}
+	int64_t first = locate(runtime, hit, sighting, rule, &pairing->difference);
 	tcgd_evidence_add(hit, name, TCGD_EVIDENCE_VALUE, &sighting->view, &sighting->observation.digest.summary, first,
 			  pairing->values ? 0.5 : 1);
 	if (pairing->values) {
@@ -141,6 +166,22 @@ static void keep_tensors(struct runtime *runtime, struct hit *hit, struct sighti
 					    tcgd_value_json(tcgd_view_get(&recorded, first), recorded.dtype));
 	}
 	json_object_set_new(hit->stop, "reference", reference);
+}
+
+/** The statistics that the rule went by, now and before. */
+static void note_statistics(struct hit *hit, const struct probe *probe)
+{
+	const struct sliced *sliced = tcgd_slice_find(probe, hit->rule.id);
+	const struct tcgd_sample *before = sliced ? &sliced->before : &probe->last;
+	json_object_set_new(hit->stop, "stats",
+			    tcgd_summary_json(&hit->observation.digest.summary, hit->observation.dtype));
+	if (sliced)
+		json_object_set_new(hit->stop, "slice_stats",
+				    tcgd_summary_json(&sliced->last.summary, sliced->last.dtype));
+	if (before->sequence)
+		json_object_set_new(hit->stop, "previous",
+				    json_pack("{sI so}", "step", (json_int_t)before->step, "stats",
+					      tcgd_summary_json(&before->summary, before->dtype)));
 }
 
 bool tcgd_hit_open(struct runtime *runtime, struct sighting *sighting)
@@ -155,17 +196,18 @@ bool tcgd_hit_open(struct runtime *runtime, struct sighting *sighting)
 	hit->provisional = provisional;
 	hit->halts |= sighting->pause != TCGD_PAUSE_NONE;
 	hit->role = probe->role;
+	/* An explicit probe sits in its caller's code, as the input of a child does. */
+	bool is_explicit = sighting->flags & TCGD_HOOK_EXPLICIT;
+	if (is_explicit && probe->role == TCGD_ROLE_OUT)
+		hit->role = TCGD_ROLE_IN;
 	hit->data = sighting->view.data;
-	hit->culprit = tcgd_culprit_of(runtime, probe, sighting->caller);
+	hit->culprit = is_explicit ? sighting->caller : tcgd_culprit_of(runtime, probe, sighting->caller);
 
 	if (observation->digest.summary.parts != TCGD_PART_ALL)
 		tcgd_digest_compute(&sighting->view, TCGD_PART_ALL, &observation->digest);
-	json_object_set_new(hit->stop, "stats", tcgd_summary_json(&observation->digest.summary, observation->dtype));
-	if (probe->last.sequence)
-		json_object_set_new(hit->stop, "previous",
-				    json_pack("{sI so}", "step", (json_int_t)probe->last.step, "stats",
-					      tcgd_summary_json(&probe->last.summary, probe->last.dtype)));
-	keep_tensors(runtime, hit, sighting, locate(runtime, hit, sighting, leading_rule(runtime, rules)));
+	hit->observation = *observation;
+	note_statistics(hit, probe);
+	keep_tensors(runtime, hit, sighting, leading_rule(runtime, rules));
 	return true;
 }
 

@@ -16,6 +16,12 @@ struct sighting {
 	enum tcgd_pause pause;
 };
 
+/** The elements of a sighting that one rule judges. */
+struct part {
+	struct tcgd_window window;
+	struct tcgd_view view;
+};
+
 /** What is known of the culprit's inputs. The worst of them counts. */
 enum input_state {
 	INPUTS_NONE,
@@ -37,6 +43,14 @@ struct hit {
 	bool all_checked; /* every earlier tensor of the step was held to the same rule */
 	enum input_state inputs;
 	const void *data; /* of the tensor itself, to tell an input that it has overwritten */
+	bool concluded;   /* the culprit is in the stop */
+
+	/* For running the culprit again. */
+	struct tcgd_observation observation;
+	struct tcgd_rule rule;
+	bool inquiring;
+	struct maker *makers;
+	json_t *answer;
 
 	char *evidence;
 	size_t evidence_size, evidence_limit;
@@ -47,6 +61,37 @@ struct hit {
 
 enum tcgd_leniency tcgd_leniency_of(const struct runtime *runtime, const struct sighting *sighting, int rule);
 
+/* slices.c */
+
+/** @return False if the rule's slice does not fit the tensor. */
+bool tcgd_part_select(const struct tcgd_rule *rule, const struct tcgd_view *view, struct part *part);
+/** Digest a rule's slice. @return What the rule has now seen of this probe, or NULL if the slice does not fit. */
+const struct sliced *tcgd_slice_observe(struct runtime *runtime, const struct sighting *sighting,
+					const struct tcgd_rule *rule, const struct tcgd_sample *whole);
+struct sliced *tcgd_slice_find(const struct probe *probe, uint32_t rule_id);
+
+/* expect.c */
+
+void tcgd_expectation_load(struct runtime *runtime, int rule);
+void tcgd_expectation_free(struct expectation *expectation);
+/**
+ * Hold a sighting against a rule's expected values.
+ * @param[out] pairing Its `values` are the expectation's, so it must not be cleared.
+ * @return Whether it fails.
+ */
+bool tcgd_expectation_judge(struct runtime *runtime, int rule, const struct sighting *sighting,
+			    struct pairing *pairing);
+
+/* origin.c */
+
+/** The operation that first made the bad values under a key, or NULL. The caller releases it. */
+json_t *tcgd_origin_describe(struct maker *makers, int key, bool only_bad);
+
+/* checks.c */
+
+/** Keep the first failure of a check. */
+void tcgd_check_note_failure(struct runtime *runtime, const struct hit *hit);
+
 /* hit.c */
 
 /** Each opens a hit on this thread. @return False if it could not. */
@@ -55,6 +100,7 @@ bool tcgd_hit_open_missing(struct runtime *runtime, const char *name, const stru
 /** This thread's open hit, or NULL. */
 struct hit *tcgd_hit_current(void);
 struct hit *tcgd_hit_take(void);
+void tcgd_hit_reopen(struct hit *hit);
 void tcgd_hit_free(struct hit *hit);
 
 /* evidence.c */
@@ -78,10 +124,5 @@ void tcgd_culprit_weigh_input(struct hit *hit, const struct probe *probe, const 
 			      const struct tcgd_summary *summary);
 /** Write the conclusion into the stop. */
 void tcgd_culprit_conclude(const struct runtime *runtime, struct hit *hit);
-
-/* stop.c */
-
-/** Give the hit to the debugger, wait until it may go on, and free it. */
-void tcgd_stop(struct runtime *runtime, struct hit *hit);
 
 #endif

@@ -26,7 +26,17 @@ enum tcgd_hook_flag {
 	TCGD_HOOK_SAME = 1,       /* the tensor of this thread's last observation, and no code has run since */
 	TCGD_HOOK_FROZEN = 2,     /* a parameter that nothing trains */
 	TCGD_HOOK_ON_REQUEST = 4, /* only for rules that name it; never recorded or compared */
-	TCGD_HOOK_BASELINE = 8    /* not an observation: note whether this parameter starts out as a mask */
+	TCGD_HOOK_BASELINE = 8,   /* not an observation: note whether this parameter starts out as a mask */
+	TCGD_HOOK_EXPLICIT = 16   /* the program asked for it, so whoever called is to blame */
+};
+
+/** What the debugger's commands need from the hooks. */
+enum tcgd_want {
+	TCGD_WANT_TENSORS = 1,  /* without it the runtime is dormant */
+	TCGD_WANT_REQUESTS = 2, /* a rule may want parameters and buffers that no optimizer's update will show */
+	TCGD_WANT_ATTRS = 4,
+	TCGD_WANT_OPS = 8,
+	TCGD_WANT_INSIDE_COMPILED = 16
 };
 
 enum tcgd_evidence_kind {
@@ -42,8 +52,17 @@ enum tcgd_evidence_kind {
 
 /* The process. */
 
-/** Open a board and hand it to the debugger. `environment` is a JSON object. @return Whether to observe. */
-bool tcgd_hook_start(int rank, int worker, const char *environment);
+/**
+ * Open a board, and hand it to the debugger that launched the program, if one did.
+ * @param environment A JSON object.
+ * @param late The program has been running for a while.
+ * @return Whether there is a board.
+ */
+bool tcgd_hook_start(int rank, int worker, const char *environment, int late);
+/** Wake for a debugger, or go dormant without one. Call it where observing may begin. @return enum tcgd_want */
+unsigned tcgd_hook_poll(void);
+/** Close the board, if a debugger has come and gone. @return Whether it did. */
+bool tcgd_hook_retire(void);
 bool tcgd_hook_finish(void);
 /** Report a fault in the hooks themselves. */
 void tcgd_hook_fail(const char *message);
@@ -55,6 +74,12 @@ int tcgd_hook_dtype(const char *name);
 
 int tcgd_hook_site(const char *path, int parent, unsigned flags);
 int tcgd_hook_probe(const char *name, int site, int role);
+/** The site of the explicit probes of that name. */
+int tcgd_hook_explicit_site(const char *name);
+/** Add an enum tcgd_site_flag. */
+void tcgd_hook_mark(int site, unsigned flag);
+/** Whether `probe --ops` covers a module, or the script. */
+bool tcgd_hook_wants_ops(int site);
 
 /* Steps. */
 
@@ -64,6 +89,9 @@ bool tcgd_hook_optimizer_leads(int optimizer);
 bool tcgd_hook_optimizer_done(int optimizer);
 /** A module is about to be called from outside every other. */
 bool tcgd_hook_outermost(int site);
+int64_t tcgd_hook_current_step(void);
+/** The program counts a step. */
+bool tcgd_hook_step(const char *requester);
 /** A module's call begins. @return Its index within the step. */
 int tcgd_hook_enter(int site);
 
@@ -71,8 +99,17 @@ int tcgd_hook_enter(int site);
 
 bool tcgd_hook_observe(int probe, int call, int phase, int caller, unsigned flags,
 		       const struct tcgd_hook_tensor *tensor);
-/** Whether a rule may want parameters and buffers that no optimizer's update will show. */
-bool tcgd_hook_has_requests(void);
+/** Whether it can be scanned, and lies inside its storage. */
+bool tcgd_hook_is_readable(const struct tcgd_hook_tensor *tensor);
+
+/* Operations. A key stands for a storage, or for an edge of the autograd graph. An operation is a JSON object. */
+
+void tcgd_hook_op_begin(const char *op);
+/** Each input comes before the operation runs, and each result after. */
+void tcgd_hook_op_input(int key, const struct tcgd_hook_tensor *tensor);
+void tcgd_hook_op_result(int key, const struct tcgd_hook_tensor *tensor);
+/** If the origin of the bad values under this key is known, and the open hit has none yet, give it that. */
+void tcgd_hook_op_blame(int key);
 
 /* Loss scalers. */
 
@@ -81,7 +118,8 @@ void tcgd_hook_scaler_open(const struct tcgd_hook_tensor *loss);
 bool tcgd_hook_scaler_is_open(void);
 /** Whether an overflow awaits the scaler's decision. */
 bool tcgd_hook_scaler_pending(void);
-void tcgd_hook_scaler_decide(bool skipped);
+/** A hit that it opens is complete: commit it with an empty context. */
+bool tcgd_hook_scaler_decide(bool skipped);
 
 /* The open hit. */
 
@@ -91,8 +129,12 @@ int tcgd_hook_culprit(void);
 void tcgd_hook_candidates(const int *sites, int count);
 /** For an input of the culprit, `probe` is the one that observes it; otherwise it is negative. */
 void tcgd_hook_evidence(const char *name, int kind, int probe, const struct tcgd_hook_tensor *tensor);
-/** Merge in a JSON object with the stacks, and stop. */
-void tcgd_hook_commit(const char *context);
+/** Merge in a JSON object with the stacks, and stop. @return Whether the debugger asks why, so the stop goes on. */
+bool tcgd_hook_commit(const char *context);
+/** While the culprit runs again: whether this is the stop's tensor, bit for bit. */
+bool tcgd_hook_recognise(int key, const struct tcgd_hook_tensor *tensor);
+/** Answer, and wait on. `obstacle` is "", or says what kept the culprit from running again. @return As commit. */
+bool tcgd_hook_answer(const char *obstacle);
 
 /** Does nothing. It is called at each stop, so that a debugger can put a breakpoint on it. */
 void tcgd_stop_hook(void);

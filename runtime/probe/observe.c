@@ -9,9 +9,17 @@ static _Thread_local struct {
 	struct tcgd_digest digest;
 } last_scan;
 
-static void scan(const struct tcgd_view *view, unsigned parts, bool same, struct tcgd_digest *digest)
+/** Whether large tensors get statistics in this step, so that there is a trend to show. */
+static bool are_statistics_due(const struct runtime *runtime)
 {
-	if (tcgd_view_numel(view) <= SMALL_TENSOR)
+	int64_t period = runtime->config.statistics;
+	return period > 0 && (runtime->steps.step % period == 0 || !runtime->config.rule_count);
+}
+
+static void scan(const struct runtime *runtime, const struct tcgd_view *view, unsigned parts, bool same,
+		 struct tcgd_digest *digest)
+{
+	if (tcgd_view_numel(view) <= SMALL_TENSOR || are_statistics_due(runtime))
 		parts |= TCGD_PART_STATS;
 	if (!same || last_scan.data != view->data || (parts & ~last_scan.digest.summary.parts))
 		tcgd_digest_compute(view, parts, &last_scan.digest);
@@ -42,6 +50,11 @@ enum tcgd_leniency tcgd_leniency_of(const struct runtime *runtime, const struct 
 							  : TCGD_ALLOW_NOTHING;
 	case TCGD_ROLE_STATE:
 		return TCGD_ALLOW_NOTHING;
+	case TCGD_ROLE_OP:
+	case TCGD_ROLE_GRAD_OP:
+		/* Healthy code makes NaN on the way, and masks it. */
+		return tcgd_pattern_names_role(runtime->config.rules[rule].pattern, probe->role) ? TCGD_ALLOW_NEG_INF
+												 : TCGD_ALLOW_ALL;
 	default:
 		return singled_out ? TCGD_ALLOW_NOTHING : TCGD_ALLOW_ALL;
 	}
@@ -54,9 +67,8 @@ static struct tcgd_facts facts_of(const struct runtime *runtime, const struct tc
 }
 
 static struct tcgd_situation situation_of(const struct runtime *runtime, const struct sighting *sighting,
-					  const struct tcgd_sample *sample)
+					  const struct tcgd_sample *sample, const struct tcgd_sample *last)
 {
-	const struct tcgd_sample *last = &sighting->probe->last;
 	const struct tcgd_observation *recorded = &sighting->pairing.recorded;
 	struct tcgd_situation situation = {
 		.facts = { facts_of(runtime, sample), facts_of(runtime, last) },
@@ -74,10 +86,17 @@ static struct tcgd_situation situation_of(const struct runtime *runtime, const s
 /** Put the sample to each rule, and note in the sighting those that stop. */
 static void judge(struct runtime *runtime, struct sighting *sighting, uint64_t rules, struct tcgd_sample *sample)
 {
-	struct tcgd_situation situation = situation_of(runtime, sighting, sample);
 	bool hit = false;
 	FOR_EACH_RULE(i, rules) {
 		const struct tcgd_rule *rule = &runtime->config.rules[i].rule;
+		const struct sliced *sliced =
+			rule->slice.count ? tcgd_slice_observe(runtime, sighting, rule, sample) : NULL;
+		if ((rule->slice.count && !sliced) || (rule->expects && !runtime->rules[i].expectation))
+			continue;
+		struct tcgd_situation situation = situation_of(runtime, sighting, sliced ? &sliced->last : sample,
+							       sliced ? &sliced->before : &sighting->probe->last);
+		struct pairing expected;
+		situation.unexpected = rule->expects && tcgd_expectation_judge(runtime, (int)i, sighting, &expected);
 		if (rule->kind == TCGD_RULE_DIVERGENCE ? !sighting->pairing.judged
 						       : tcgd_rule_is_undecided(rule, &situation))
 			continue;
@@ -126,10 +145,11 @@ static void count_observation(struct runtime *runtime, struct sighting *sighting
 	struct probe *probe = sighting->probe;
 	header->observations++;
 	header->steps += runtime->observed_step != sample->step;
-	runtime->observed_step = sample->step;
+	header->clock = tcgd_now();
+	runtime->observed_step = runtime->begun_step = sample->step;
 	if (sample->flags & TCGD_SAMPLE_SUSPECT) {
 		probe->counters.suspects++;
-		if (probe->role != TCGD_ROLE_GRAD && probe->role != TCGD_ROLE_GRAD_IN &&
+		if (probe->role < TCGD_ROLE_OP && probe->role != TCGD_ROLE_GRAD && probe->role != TCGD_ROLE_GRAD_IN &&
 		    probe->role != TCGD_ROLE_GRAD_OUT)
 			remember_suspect(runtime, sample);
 	}
@@ -163,7 +183,8 @@ static bool examine(struct runtime *runtime, struct sighting *sighting)
 	observation->dtype = view->dtype;
 	observation->ndim = view->ndim;
 	memcpy(observation->shape, view->sizes, (size_t)view->ndim * sizeof(int64_t));
-	scan(view, recorded ? TCGD_PART_ALL : plan->parts, sighting->flags & TCGD_HOOK_SAME, &observation->digest);
+	scan(runtime, view, recorded ? TCGD_PART_ALL : plan->parts, sighting->flags & TCGD_HOOK_SAME,
+	     &observation->digest);
 	if (recorded)
 		tcgd_recording_add(runtime, probe, observation, view);
 
@@ -201,7 +222,11 @@ bool tcgd_hook_observe(int id, int call, int phase, int caller, unsigned flags, 
 		return false;
 	}
 	tcgd_config_refresh(runtime);
+	if (!runtime->awake)
+		return false;
 	const struct plan *plan = tcgd_plan_get(runtime, probe);
+	if (probe->role == TCGD_ROLE_ATTR && !plan->opted_in)
+		flags |= TCGD_HOOK_ON_REQUEST;
 	if ((flags & TCGD_HOOK_ON_REQUEST) && !plan->named)
 		return false;
 

@@ -13,10 +13,24 @@ static bool check(struct runtime *runtime, struct tcgd_error *error)
 	return false;
 }
 
-void tcgd_recording_end(struct runtime *runtime)
+/** A run that sees inside compiled code must not take what this one could not see for a difference. */
+static bool note_hidden(struct runtime *runtime)
+{
+	for (size_t i = 0; runtime->recording.writer && i < runtime->site_count; i++) {
+		struct site *site = &runtime->sites[i];
+		if (site->noted_in == runtime->recording.serial || !tcgd_site_is_hidden(runtime, (int)i))
+			continue;
+		site->noted_in = runtime->recording.serial;
+		json_auto_t *state = json_pack("{so}", "hidden", tcgd_json_text(site->path));
+		check(runtime, state ? tcgd_writer_state(runtime->recording.writer, state) : tcgd_error_memory());
+	}
+	return runtime->recording.writer;
+}
+
+void tcgd_recording_end(struct runtime *runtime, bool at_exit)
 {
 	struct recording *recording = &runtime->recording;
-	if (recording->writer)
+	if (note_hidden(runtime) && (at_exit || !recording->in_step))
 		check(runtime, tcgd_writer_end(recording->writer));
 	tcgd_writer_close(recording->writer);
 	*recording = (struct recording){ .serial = recording->serial };
@@ -27,9 +41,9 @@ void tcgd_recording_configure(struct runtime *runtime)
 	const struct tcgd_record_request *request = &runtime->config.record;
 	if (runtime->recording.serial == request->serial)
 		return;
-	tcgd_recording_end(runtime);
+	tcgd_recording_end(runtime, false);
 	/* Half a step would later read as a step with probes missing. */
-	int64_t first = runtime->steps.step + (runtime->observed_step == runtime->steps.step);
+	int64_t first = runtime->steps.step + (runtime->begun_step == runtime->steps.step);
 	runtime->recording =
 		(struct recording){ .serial = request->serial,
 				    .wanted = request->path[0],
@@ -71,15 +85,16 @@ void tcgd_recording_add(struct runtime *runtime, struct probe *probe, struct tcg
 	if ((!recording->writer && !check(runtime, begin(runtime))) ||
 	    !check(runtime, name_probe(recording, probe, !view)) || !view)
 		return;
+	recording->in_step = true;
 	observation->probe = probe->in_log.id;
-	observation->has_blob = runtime->config.record.full;
-	if (!observation->has_blob || check(runtime, tcgd_writer_blob(recording->writer, view, &observation->blob)))
-		check(runtime, tcgd_writer_observation(recording->writer, observation));
+	check(runtime, runtime->config.record.full ? tcgd_writer_tensor(recording->writer, observation, view)
+						   : tcgd_writer_observation(recording->writer, observation));
 }
 
 void tcgd_recording_end_step(struct runtime *runtime, int64_t step)
 {
-	if (runtime->recording.writer && check(runtime, tcgd_writer_step_end(runtime->recording.writer, step)) &&
+	runtime->recording.in_step = false;
+	if (note_hidden(runtime) && check(runtime, tcgd_writer_step_end(runtime->recording.writer, step)) &&
 	    step + 1 >= runtime->config.record.end_step)
-		tcgd_recording_end(runtime);
+		tcgd_recording_end(runtime, false);
 }

@@ -55,7 +55,7 @@ void tcgd_reference_configure(struct runtime *runtime)
 	}
 	int64_t step = runtime->steps.step;
 	reference->offset = request->from_step < 0 ? 0 : request->from_step - step;
-	reference->first_step = step + (runtime->observed_step == step);
+	reference->first_step = step + (runtime->begun_step == step);
 	if (check(runtime, open_part(request->path, runtime->part, &reference->stream)) && request->noise[0])
 		check(runtime, open_part(request->noise, runtime->part, &reference->noise_stream));
 }
@@ -154,12 +154,8 @@ static json_t *changed_settings(const struct runtime *runtime, const json_t *man
 
 static void describe_difference(json_t *json, const struct pairing *pairing)
 {
-	static const char *const names[] = {
-		[TCGD_IDENTICAL] = "none",      [TCGD_CLOSE] = "within-tolerance", [TCGD_UNDECIDED] = "undecided",
-		[TCGD_OTHER_VALUES] = "values", [TCGD_OTHER_SHAPE] = "shape",      [TCGD_OTHER_DTYPE] = "dtype"
-	};
 	const struct tcgd_difference *difference = &pairing->difference;
-	json_object_set_new(json, "difference", json_string(names[difference->agreement]));
+	json_object_set_new(json, "difference", json_string(tcgd_agreement_names[difference->agreement]));
 	if (difference->agreement > TCGD_OTHER_VALUES)
 		return;
 	json_object_set_new(json, "rel_l2", tcgd_json_real(difference->rel_l2));
@@ -170,29 +166,44 @@ static void describe_difference(json_t *json, const struct pairing *pairing)
 		json_object_set_new(json, "allowed_rel_l2", tcgd_json_real(pairing->limits.rel_l2));
 }
 
+void tcgd_pairing_describe(const struct pairing *pairing, json_t *json)
+{
+	const struct tcgd_observation *recorded = &pairing->recorded;
+	if (pairing->lookup == TCGD_LOOKUP_ABSENT) {
+		json_object_set_new(json, "difference", json_string("extra"));
+		return;
+	}
+	json_object_set_new(json, "dtype", json_string(tcgd_dtype_name(recorded->dtype)));
+	json_object_set_new(json, "shape", tcgd_shape_json(recorded->shape, recorded->ndim));
+	json_object_set_new(json, "stats", tcgd_summary_json(&recorded->digest.summary, recorded->dtype));
+	if (pairing->judged)
+		describe_difference(json, pairing);
+}
+
+/** Whether this run may have had such a tensor without probing it. */
+static bool is_optional(const struct runtime *runtime, const char *name)
+{
+	size_t length;
+	enum tcgd_role role = tcgd_name_role(name, &length);
+	return (role >= TCGD_ROLE_ATTR && role < TCGD_ROLE_COUNT) ||
+	       tcgd_site_is_hidden(runtime, tcgd_site_find(runtime, name, length));
+}
+
 json_t *tcgd_reference_describe(const struct runtime *runtime, const struct pairing *pairing)
 {
 	const struct reference *reference = runtime->reference;
 	if (!reference || pairing->lookup > TCGD_LOOKUP_ABSENT)
 		return NULL;
 	const struct tcgd_limits *limits = &pairing->limits;
-	const struct tcgd_observation *recorded = &pairing->recorded;
 	const json_t *manifest = tcgd_reader_manifest(tcgd_stream_reader(reference->stream));
 	int64_t step = runtime->steps.step + reference->offset;
 	json_t *json = json_pack("{sI sb}", "step", (json_int_t)step, "tolerant",
 				 limits->rel_l2 >= 0 || limits->rtol >= 0 || limits->atol >= 0);
-	if (pairing->lookup == TCGD_LOOKUP_ABSENT) {
-		json_object_set_new(json, "difference", json_string("extra"));
-	} else {
-		json_object_set_new(json, "dtype", json_string(tcgd_dtype_name(recorded->dtype)));
-		json_object_set_new(json, "shape", tcgd_shape_json(recorded->shape, recorded->ndim));
-		json_object_set_new(json, "stats", tcgd_summary_json(&recorded->digest.summary, recorded->dtype));
-		if (pairing->judged)
-			describe_difference(json, pairing);
-		const char *skipped = tcgd_stream_passed_over(reference->stream);
-		if (skipped && runtime->steps.step >= reference->first_step)
-			json_object_set_new(json, "skipped", tcgd_json_text(skipped));
-	}
+	tcgd_pairing_describe(pairing, json);
+	const char *skipped = tcgd_stream_passed_over(reference->stream);
+	if (skipped && pairing->lookup == TCGD_LOOKUP_FOUND && runtime->steps.step >= reference->first_step &&
+	    !is_optional(runtime, skipped))
+		json_object_set_new(json, "skipped", tcgd_json_text(skipped));
 	if (runtime->steps.step <= reference->first_step || step == tcgd_json_get_int(manifest, "first_step"))
 		json_object_set_new(json, "changed_settings", changed_settings(runtime, manifest));
 	return json;
@@ -212,6 +223,8 @@ static bool find_missing(struct runtime *runtime, bool passed_only)
 							 &name, &pairing.recorded)) ||
 		    !name)
 			return false;
+		if (is_optional(runtime, name))
+			continue;
 		uint64_t fired = 0;
 		FOR_EACH_RULE(i, tcgd_plan_make(runtime, name).rules & divergence)
 			fired |= tcgd_rule_count_hit(runtime, (int)i) ? RULE_BIT(i) : 0;

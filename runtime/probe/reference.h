@@ -30,6 +30,8 @@ bool tcgd_reference_judge(struct runtime *runtime, struct probe *probe, struct t
 			  const struct tcgd_view *view, struct pairing *pairing);
 /** Load the recorded elements, if the reference has them. */
 void tcgd_reference_load(struct runtime *runtime, struct pairing *pairing);
+/** Add what is known of the counterpart, and of the difference, to an object. */
+void tcgd_pairing_describe(const struct pairing *pairing, json_t *json);
 /** What a stop says of the reference. */
 json_t *tcgd_reference_describe(const struct runtime *runtime, const struct pairing *pairing);
 /** Look for observations that only the reference has. @return Whether a hit is open. */

@@ -42,6 +42,15 @@ static struct tcgd_error *tell_debugger(const struct tcgd_message *message)
 	return error;
 }
 
+static void tell_failure(const char *message)
+{
+	struct tcgd_error *unheard =
+		tell_debugger(&(struct tcgd_message){ .kind = TCGD_MESSAGE_FAILURE, .text = (char *)message });
+	if (unheard)
+		dprintf(STDERR_FILENO, "tcgd: process %d is not probed: %s\n", getpid(), message);
+	tcgd_error_free(unheard);
+}
+
 bool tcgd_runtime_fail(struct runtime *runtime, struct tcgd_error *error)
 {
 	if (!error)
@@ -49,11 +58,7 @@ bool tcgd_runtime_fail(struct runtime *runtime, struct tcgd_error *error)
 	struct tcgd_board_header *header = runtime->board.header;
 	const char *message = tcgd_error_message(error);
 	if (!header) {
-		struct tcgd_error *unheard =
-			tell_debugger(&(struct tcgd_message){ .kind = TCGD_MESSAGE_FAILURE, .text = (char *)message });
-		if (unheard)
-			dprintf(STDERR_FILENO, "tcgd: process %d is not probed: %s\n", getpid(), message);
-		tcgd_error_free(unheard);
+		tell_failure(message);
 	} else {
 		if (!header->failures)
 			tcgd_text_copy(header->failure, sizeof(header->failure), message);
@@ -77,13 +82,18 @@ static void drop_board(struct runtime *runtime)
 	tcgd_writer_close(runtime->recording.writer);
 	tcgd_reference_close(runtime->reference);
 	tcgd_hit_free(runtime->scaler.overflow);
+	tcgd_makers_clear(&runtime->makers);
+	for (int i = 0; i < TCGD_MAX_RULES; i++)
+		tcgd_expectation_free(runtime->rules[i].expectation);
 	json_decref(runtime->environment);
+	json_decref(runtime->failed_check);
 	struct runtime *old = runtime;
 	*runtime = (struct runtime){ .sites = old->sites,
 				     .site_count = old->site_count,
 				     .probes = old->probes,
 				     .probes_by_name = old->probes_by_name,
 				     .probe_count = old->probe_count,
+				     .explicit_sites = old->explicit_sites,
 				     .steps = old->steps,
 				     .has_optimizer = old->has_optimizer };
 }
@@ -110,28 +120,42 @@ __attribute__((constructor)) static void watch_forks(void)
 	pthread_atfork(before_fork, in_parent, in_child);
 }
 
-bool tcgd_hook_start(int rank, int worker, const char *environment)
+bool tcgd_hook_start(int rank, int worker, const char *environment, int late)
 {
 	LOCK_RUNTIME(runtime);
 	if (runtime->board.header)
 		return true;
 	runtime->rank = rank;
 	runtime->observed_step = runtime->blind_step = runtime->pause_step = -1;
+	runtime->begun_step = late ? runtime->steps.step : -1;
 	runtime->generation = 1;
 	runtime->environment = json_loads(environment, 0, NULL);
 	struct tcgd_error *error = tcgd_board_create(&runtime->board, rank, worker);
 	if (!error)
 		error = tcgd_tables_publish(runtime);
-	if (!error)
-		error = tell_debugger(&(struct tcgd_message){
-			.kind = TCGD_MESSAGE_BOARD, .fd_count = 1, .fds = { runtime->board.fd } });
 	if (error) {
 		drop_board(runtime);
 		return !tcgd_runtime_fail(runtime, error);
 	}
-	memcpy(runtime->part, runtime->board.header->control.part, sizeof(runtime->part) - 1);
 	runtime->board.header->step = runtime->steps.step;
+	runtime->board.header->late = late;
+	if (getenv(TCGD_LINK_VARIABLE))
+		error = tell_debugger(&(struct tcgd_message){
+			.kind = TCGD_MESSAGE_BOARD, .fd_count = 1, .fds = { runtime->board.fd } });
+	if (error)
+		tell_failure(tcgd_error_message(error));
+	tcgd_error_free(error);
 	tcgd_config_refresh(runtime);
+	return true;
+}
+
+bool tcgd_hook_retire(void)
+{
+	LOCK_RUNTIME(runtime);
+	/* The controller's lock keeps a debugger from attaching to a board that is about to close. */
+	if (!runtime->session || runtime->awake || !tcgd_board_lock(&runtime->board, TCGD_LOCK_CONTROLLER))
+		return false;
+	drop_board(runtime);
 	return true;
 }
 
@@ -140,7 +164,7 @@ bool tcgd_hook_finish(void)
 	LOCK_RUNTIME(runtime);
 	if (!runtime->board.header)
 		return false;
-	tcgd_recording_end(runtime);
+	tcgd_recording_end(runtime, true);
 	if (runtime->scaler.overflow)
 		tcgd_gap_note(runtime, NULL, TCGD_GAP_UNSETTLED_OVERFLOW);
 	bool hit = tcgd_reference_finish(runtime);

@@ -2,6 +2,8 @@
 #ifndef TCGD_PROBE_RUNTIME_H
 #define TCGD_PROBE_RUNTIME_H
 
+#include <stdio.h>
+
 #include "runtime/base/hash.h"
 #include "runtime/board/board.h"
 #include "runtime/bundle/bundle.h"
@@ -18,6 +20,7 @@ struct site {
 	uint64_t calls;
 	int64_t step; /* in which `step_calls` were made */
 	int32_t step_calls;
+	uint64_t noted_in; /* the recording that says that it is hidden */
 };
 
 /** What the configuration asks of one probe. Masks have a bit for each place in the list of rules. */
@@ -26,6 +29,13 @@ struct plan {
 	uint64_t rules, named, specific; /* those that match; by a pattern; by one that singles it out */
 	unsigned parts;
 	bool ignored, recorded, compared;
+	bool opted_in; /* an attribute that `probe` or `record` asks for by its role */
+};
+
+/** What a rule with a slice last saw of a probe. */
+struct sliced {
+	uint32_t rule_id;
+	struct tcgd_sample last, before;
 };
 
 struct probe {
@@ -37,6 +47,8 @@ struct probe {
 	struct plan plan;
 	struct tcgd_counters counters;
 	struct tcgd_sample last;
+	struct sliced *slices;
+	size_t slice_count;
 	struct {
 		uint64_t serial; /* of the recording that has named it */
 		uint32_t id;
@@ -45,7 +57,10 @@ struct probe {
 	char name[];
 };
 
+struct expectation;
+
 struct rule_state {
+	struct expectation *expectation;
 	struct tcgd_rule_counters counters;
 	bool stopped, halted;
 	int64_t stopped_step;
@@ -54,6 +69,7 @@ struct rule_state {
 struct recording {
 	uint64_t serial;
 	bool wanted;
+	bool in_step; /* it holds part of a step that has not ended */
 	int64_t first_step;
 	struct tcgd_writer *writer;
 	uint32_t probe_count;
@@ -61,6 +77,7 @@ struct recording {
 
 struct reference;
 struct hit;
+struct maker;
 
 struct scaler {
 	bool open, inexcusable;
@@ -69,7 +86,9 @@ struct scaler {
 };
 
 struct runtime {
-	struct tcgd_board board; /* open while the process is observed */
+	struct tcgd_board board;
+	bool awake;       /* otherwise it only counts steps */
+	uint64_t session; /* of the last debugger to come */
 	int rank;
 	char part[TCGD_PART_NAME_SIZE];
 	json_t *environment;
@@ -78,10 +97,12 @@ struct runtime {
 	size_t site_count;
 	struct probe **probes, *probes_by_name;
 	size_t probe_count;
+	json_t *explicit_sites; /* their numbers by name */
 
 	struct tcgd_steps steps;
 	bool has_optimizer;
 	int64_t observed_step; /* the last with an observation, or -1 */
+	int64_t begun_step;    /* the last that is known to have begun, or -1 */
 	int64_t blind_step;    /* the last in which a tensor went unchecked, or -1 */
 	uint64_t sequence;
 	struct tcgd_sample suspects[SUSPECT_COUNT]; /* the latest first */
@@ -96,6 +117,8 @@ struct runtime {
 	struct recording recording;
 	struct reference *reference;
 	struct scaler scaler;
+	struct maker *makers; /* of what this step's probed operations have made */
+	json_t *failed_check; /* the first */
 	uint32_t stop_count;
 	uint64_t evidence_offset, evidence_size;
 };
@@ -119,8 +142,14 @@ bool tcgd_runtime_fail(struct runtime *runtime, struct tcgd_error *error);
 
 /* tables.c */
 
-/** Put every site and probe on a new board, with counters at zero. */
+/** Put every site and probe on a new board. */
 struct tcgd_error *tcgd_tables_publish(struct runtime *runtime);
+/** Forget what the sites and probes have seen. */
+void tcgd_tables_reset(struct runtime *runtime);
+/** The site of a path of that length, or TCGD_SITE_UNKNOWN. */
+int tcgd_site_find(const struct runtime *runtime, const char *path, size_t length);
+/** Whether calls of a module may have gone unseen, in compiled code. */
+bool tcgd_site_is_hidden(const struct runtime *runtime, int site);
 struct probe *tcgd_probe_get(const struct runtime *runtime, int id);
 struct probe *tcgd_probe_find(const struct runtime *runtime, const char *name);
 void tcgd_probe_publish(struct runtime *runtime, const struct probe *probe);
@@ -129,8 +158,19 @@ void tcgd_gap_note(struct runtime *runtime, struct probe *probe, enum tcgd_gap g
 /** Check a tensor against its storage. @return TCGD_GAP_COUNT if `view` is safe to scan, else why not. */
 enum tcgd_gap tcgd_tensor_view(const struct tcgd_hook_tensor *tensor, struct tcgd_view *view);
 
+/* attendance.c */
+
+/** Start afresh for another debugger. */
+void tcgd_session_begin(struct runtime *runtime, uint64_t session);
+/** Drop all that the debugger asked for, and go dormant. */
+void tcgd_session_end(struct runtime *runtime);
+/** The debugger has died. */
+void tcgd_session_abandon(struct runtime *runtime);
+
 /* config.c */
 
+/** Give each rule of the configuration its state, and drop the state of any other. */
+void tcgd_rules_adopt(struct runtime *runtime);
 /** Take up whatever the debugger has changed. */
 void tcgd_config_refresh(struct runtime *runtime);
 struct plan tcgd_plan_make(const struct runtime *runtime, const char *name);
@@ -142,8 +182,10 @@ bool tcgd_rule_count_hit(struct runtime *runtime, int index);
 bool tcgd_rule_may_stop(const struct runtime *runtime, int index);
 void tcgd_rule_publish(struct runtime *runtime, int index);
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `index` is a declarator
 #define FOR_EACH_RULE(index, mask)                                                                                     \
 	for (uint64_t rest_ = (mask), index = 0; rest_ && ((index) = __builtin_ctzll(rest_), 1); rest_ &= rest_ - 1)
+// NOLINTEND(bugprone-macro-parentheses)
 #define RULE_BIT(index) ((uint64_t)1 << (index))
 
 /* recording.c */
@@ -154,7 +196,17 @@ bool tcgd_recording_is_on(const struct runtime *runtime);
 void tcgd_recording_add(struct runtime *runtime, struct probe *probe, struct tcgd_observation *observation,
 			const struct tcgd_view *view);
 void tcgd_recording_end_step(struct runtime *runtime, int64_t step);
-void tcgd_recording_end(struct runtime *runtime);
+/** A recording that is ended in the middle of a step is complete only `at_exit`. */
+void tcgd_recording_end(struct runtime *runtime, bool at_exit);
+
+/* stop.c */
+
+/** Commit the open hit where there is no Python to add to it. */
+void tcgd_stop_without_replay(void);
+
+/* origin.c */
+
+void tcgd_makers_clear(struct maker **makers);
 
 /* scaler.c */
 

@@ -33,19 +33,21 @@ bool tcgd_hook_scaler_pending(void)
 	return runtime->scaler.overflow;
 }
 
-void tcgd_hook_scaler_decide(bool skipped)
+bool tcgd_hook_scaler_decide(bool skipped)
 {
 	LOCK_RUNTIME(runtime);
 	struct hit *overflow = runtime->scaler.overflow;
 	int skips = skipped ? runtime->scaler.skips_in_a_row + 1 : 0;
 	runtime->scaler = (struct scaler){ .skips_in_a_row = skips % MAX_SKIPS_IN_A_ROW };
 	if (!overflow)
-		return;
+		return false;
 	runtime->board.header->skipped_updates += skipped;
 	if (skipped && skips < MAX_SKIPS_IN_A_ROW) {
 		tcgd_hit_free(overflow);
-		return;
+		return false;
 	}
 	json_object_set_new(overflow->stop, "skipped_updates", json_integer(skips));
-	tcgd_stop(runtime, overflow);
+	json_object_del(overflow->stop, "replayable");
+	tcgd_hit_reopen(overflow);
+	return true;
 }

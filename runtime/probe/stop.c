@@ -43,8 +43,6 @@ static struct tcgd_error *publish(struct runtime *runtime, const struct hit *hit
 	if (hit->evidence_size)
 		memcpy(tcgd_board_at(&runtime->board, slot->data_offset), hit->evidence, hit->evidence_size);
 	memcpy(tcgd_board_at(&runtime->board, slot->text_offset), text, text_size);
-	atomic_store(&slot->waiting, 1);
-	atomic_store(&slot->number, ++runtime->stop_count);
 	return NULL;
 }
 
@@ -71,49 +69,121 @@ static void settle(struct runtime *runtime, const struct hit *hit)
 
 static void tell_nobody(struct runtime *runtime, const struct hit *hit)
 {
-	runtime->orphaned = true;
+	tcgd_session_abandon(runtime);
 	TCGD_AUTO_FREE char *probe = tcgd_text_clean(tcgd_json_get_text(hit->stop, "probe"), true);
-	if (hit->rule_count && probe)
+	if (runtime->awake && hit->rule_count && probe)
 		dprintf(STDERR_FILENO, "tcgd: %s at %s in step %jd; the debugger has gone, so the program goes on\n",
 			tcgd_json_get_text(hit->stop, "reason"), probe, (intmax_t)hit->step);
 }
 
-void tcgd_stop(struct runtime *runtime, struct hit *hit)
+/** Put the hit on the board and wait. @return Whether the debugger asks why. Otherwise the hit is freed. */
+static bool hand_over(struct runtime *runtime, struct hit *hit)
 {
-	settle(runtime, hit);
-	json_object_set_new(hit->stop, "halts", json_boolean(hit->halts));
-	if (hit->evidence_lost)
-		tcgd_runtime_fail(runtime, tcgd_error_wrap(tcgd_error_memory(), "cannot keep all the evidence"));
 	struct tcgd_error *error = publish(runtime, hit);
-	if (error) {
+	struct tcgd_board_header *header = runtime->board.header;
+	if (error)
 		tcgd_runtime_fail(runtime,
 				  tcgd_error_wrap(error, "cannot stop at %s", tcgd_json_get_text(hit->stop, "probe")));
-	} else {
-		if (hit->halts)
-			tcgd_stop_hook();
-		if (!tcgd_board_await_release(&runtime->board, runtime->stop_count))
-			tell_nobody(runtime, hit);
-		atomic_store(&runtime->board.header->stop.waiting, 0);
-		tcgd_config_refresh(runtime);
+	atomic_store(&header->stop.answered, atomic_load(&header->control.asked));
+	if (!error && !hit->inquiring) {
+		atomic_store(&header->stop.waiting, 1);
+		atomic_store(&header->stop.number, ++runtime->stop_count);
 	}
+	if (!error && hit->halts)
+		tcgd_stop_hook();
+	enum tcgd_wake wake =
+		error ? TCGD_WAKE_RELEASED : tcgd_board_await_release(&runtime->board, runtime->stop_count);
+	if (wake == TCGD_WAKE_ASKED) {
+		hit->inquiring = true;
+		tcgd_hit_reopen(hit);
+		return true;
+	}
+	atomic_store(&header->stop.waiting, 0);
+	if (wake == TCGD_WAKE_ABANDONED)
+		tell_nobody(runtime, hit);
+	tcgd_config_refresh(runtime);
 	tcgd_hit_free(hit);
+	return false;
 }
 
-void tcgd_hook_commit(const char *context)
+/** Keep an overflow until the loss scaler has decided. */
+static void defer(struct runtime *runtime, struct hit *hit)
+{
+	if (runtime->scaler.overflow)
+		tcgd_hit_free(hit);
+	else
+		runtime->scaler.overflow = hit;
+}
+
+bool tcgd_hook_commit(const char *context)
 {
 	LOCK_RUNTIME(runtime);
 	struct hit *hit = tcgd_hit_take();
-	if (!hit || !runtime->board.header) {
+	if (!hit || !runtime->awake) {
 		tcgd_hit_free(hit);
-		return;
+		return false;
 	}
-	json_auto_t *stacks = json_loads(context, 0, NULL);
-	json_object_update(hit->stop, stacks);
-	tcgd_culprit_conclude(runtime, hit);
-	if (!hit->provisional)
-		tcgd_stop(runtime, hit);
-	else if (!runtime->scaler.overflow)
-		runtime->scaler.overflow = hit;
-	else
+	if (!hit->concluded) {
+		json_auto_t *stacks = json_loads(context, 0, NULL);
+		json_object_update(hit->stop, stacks);
+		tcgd_culprit_conclude(runtime, hit);
+		hit->concluded = true;
+		if (hit->provisional) {
+			defer(runtime, hit);
+			return false;
+		}
+	}
+	settle(runtime, hit);
+	tcgd_check_note_failure(runtime, hit);
+	json_object_set_new(hit->stop, "halts", json_boolean(hit->halts));
+	if (hit->evidence_lost)
+		tcgd_runtime_fail(runtime, tcgd_error_wrap(tcgd_error_memory(), "cannot keep all the evidence"));
+	return hand_over(runtime, hit);
+}
+
+/** Whether two digests have their non-finite elements in the same places, as far as they tell. */
+static bool has_same_fault(const struct tcgd_summary *a, const struct tcgd_summary *b)
+{
+	return tcgd_judge_nonfinite(a, TCGD_ALLOW_NOTHING) == TCGD_HIT && a->numel == b->numel &&
+	       tcgd_has_same_nonfinite(a, b);
+}
+
+bool tcgd_hook_recognise(int key, const struct tcgd_hook_tensor *tensor)
+{
+	LOCK_RUNTIME(runtime);
+	(void)runtime;
+	struct hit *hit = tcgd_hit_current();
+	struct tcgd_view view;
+	if (!hit || !hit->inquiring || tcgd_tensor_view(tensor, &view) != TCGD_GAP_COUNT)
+		return false;
+	struct tcgd_observation again = tcgd_observation_of(&view, TCGD_PART_STATS | TCGD_PART_FINGERPRINT);
+	bool same = tcgd_is_identical(&again, &hit->observation);
+	if (same || has_same_fault(&again.digest.summary, &hit->observation.digest.summary)) {
+		json_decref(hit->answer);
+		hit->answer = json_pack("{ss so*}", "outcome", same ? "confirmed" : "similar", "origin",
+					tcgd_origin_describe(hit->makers, key, false));
+	}
+	return same;
+}
+
+bool tcgd_hook_answer(const char *obstacle)
+{
+	LOCK_RUNTIME(runtime);
+	struct hit *hit = tcgd_hit_take();
+	if (!hit || !runtime->awake) {
 		tcgd_hit_free(hit);
+		return false;
+	}
+	json_t *answer = *obstacle ? json_pack("{ss so}", "outcome", "impossible", "obstacle", tcgd_json_text(obstacle))
+			 : hit->answer ? json_incref(hit->answer)
+				       : json_pack("{ss}", "outcome", "not-reproduced");
+	json_object_set_new(hit->stop, "why", answer);
+	tcgd_makers_clear(&hit->makers);
+	return hand_over(runtime, hit);
+}
+
+void tcgd_stop_without_replay(void)
+{
+	for (bool asked = tcgd_hook_commit("{}"); asked;)
+		asked = tcgd_hook_answer("only a PyTorch module can be run again");
 }

@@ -22,6 +22,7 @@ struct tcgd_stream {
 	size_t channel_count;
 	struct waiting *queue;
 	size_t waiting_count;
+	json_t *hidden;        /* the set of modules that the recorded run could not see into */
 	int64_t whole_through; /* every observation of this step and those before has been read */
 	uint64_t last_taken;   /* the highest sequence number */
 	bool ended;
@@ -59,6 +60,7 @@ void tcgd_stream_close(struct tcgd_stream *stream)
 	}
 	TCGD_HASH_RELEASE(stream->by_name, free);
 	free(stream->channels);
+	json_decref(stream->hidden);
 	tcgd_reader_close(stream->reader);
 	free(stream);
 }
@@ -93,6 +95,11 @@ static struct tcgd_error *read_record(struct tcgd_stream *stream, int64_t step)
 		return error;
 	if (record.kind == TCGD_RECORD_STEP_END)
 		stream->whole_through = record.step;
+	if (record.kind == TCGD_RECORD_STATE && json_object_get(record.json, "hidden")) {
+		stream->hidden = stream->hidden ? stream->hidden : json_object();
+		if (json_object_set_new(stream->hidden, tcgd_json_get_text(record.json, "hidden"), json_null()))
+			return tcgd_error_memory();
+	}
 	if (record.kind == TCGD_RECORD_PROBE) {
 		if (record.probe == stream->channel_count &&
 		    (error = add_channel(stream, tcgd_reader_probe_name(stream->reader, record.probe))))
@@ -124,6 +131,14 @@ static void take(struct tcgd_stream *stream, struct waiting *waiting, struct tcg
 {
 	*observation = waiting->observation;
 	discard(stream, waiting);
+}
+
+/** Whether the recorded run may have had such a tensor without probing it. */
+static bool is_optional(const struct tcgd_stream *stream, const char *name)
+{
+	size_t length;
+	enum tcgd_role role = tcgd_name_role(name, &length);
+	return (role >= TCGD_ROLE_ATTR && role < TCGD_ROLE_COUNT) || json_object_getn(stream->hidden, name, length);
 }
 
 static enum tcgd_lookup explain_absence(const struct tcgd_stream *stream, int64_t step)
@@ -159,9 +174,6 @@ struct tcgd_error *tcgd_stream_take(struct tcgd_stream *stream, const char *name
 			seen = waiting;
 			continue;
 		}
-		/* The exclusion of a probe is only in force once the log has reached this step. */
-		if (channel && channel->excluded && stream->whole_through >= step - 1 && stream->queue)
-			break;
 		if (stream->ended || stream->whole_through >= step || stream->waiting_count >= LOOK_AHEAD)
 			break;
 		struct tcgd_error *error = read_record(stream, step);
@@ -170,7 +182,7 @@ struct tcgd_error *tcgd_stream_take(struct tcgd_stream *stream, const char *name
 	}
 	bool excluded =
 		channel ? channel->excluded : !tcgd_pattern_matches(tcgd_json_get_text(manifest, "pattern"), name);
-	*lookup = excluded ? TCGD_LOOKUP_EXCLUDED : explain_absence(stream, step);
+	*lookup = excluded || is_optional(stream, name) ? TCGD_LOOKUP_EXCLUDED : explain_absence(stream, step);
 	return NULL;
 }
 

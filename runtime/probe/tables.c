@@ -35,18 +35,32 @@ static struct tcgd_error *publish_probe(struct runtime *runtime, struct probe *p
 struct tcgd_error *tcgd_tables_publish(struct runtime *runtime)
 {
 	struct tcgd_error *error = NULL;
-	for (size_t i = 0; !error && i < runtime->site_count; i++) {
-		runtime->sites[i].calls = 0;
+	for (size_t i = 0; !error && i < runtime->site_count; i++)
 		error = publish_site(runtime, &runtime->sites[i]);
-	}
-	for (size_t i = 0; !error && i < runtime->probe_count; i++) {
+	for (size_t i = 0; !error && i < runtime->probe_count; i++)
+		error = publish_probe(runtime, runtime->probes[i]);
+	return error;
+}
+
+static struct tcgd_site_entry *entry_of(const struct runtime *runtime, const struct site *site)
+{
+	return tcgd_board_at(&runtime->board, site->offset);
+}
+
+void tcgd_tables_reset(struct runtime *runtime)
+{
+	for (struct site *site = runtime->sites; site && site < runtime->sites + runtime->site_count; site++)
+		entry_of(runtime, site)->calls = site->calls = site->noted_in = 0;
+	for (size_t i = 0; i < runtime->probe_count; i++) {
 		struct probe *probe = runtime->probes[i];
 		probe->plan.generation = probe->in_log.serial = 0;
 		probe->counters = (struct tcgd_counters){ 0 };
 		probe->last = (struct tcgd_sample){ 0 };
-		error = publish_probe(runtime, probe);
+		free(probe->slices);
+		probe->slices = NULL;
+		probe->slice_count = 0;
+		tcgd_probe_publish(runtime, probe);
 	}
-	return error;
 }
 
 static bool has_room(struct runtime *runtime, size_t count)
@@ -56,9 +70,8 @@ static bool has_room(struct runtime *runtime, size_t count)
 	return runtime->board.header && count < MAX_NAMES;
 }
 
-int tcgd_hook_site(const char *path, int parent, unsigned flags)
+static int add_site(struct runtime *runtime, const char *path, int parent, unsigned flags)
 {
-	LOCK_RUNTIME(runtime);
 	if (!has_room(runtime, runtime->site_count))
 		return TCGD_SITE_UNKNOWN;
 	struct site *site = tcgd_array_extend(&runtime->sites, runtime->site_count, sizeof(*site));
@@ -74,6 +87,52 @@ int tcgd_hook_site(const char *path, int parent, unsigned flags)
 	return (int)runtime->site_count++;
 }
 
+int tcgd_hook_site(const char *path, int parent, unsigned flags)
+{
+	LOCK_RUNTIME(runtime);
+	return add_site(runtime, path, parent, flags);
+}
+
+int tcgd_hook_explicit_site(const char *name)
+{
+	LOCK_RUNTIME(runtime);
+	if (!runtime->explicit_sites)
+		runtime->explicit_sites = json_object();
+	const json_t *known = json_object_get(runtime->explicit_sites, name);
+	if (known)
+		return (int)json_integer_value(known);
+	/* It is no module, so it is not missed when it is not called. */
+	int site = add_site(runtime, name, TCGD_SITE_SCRIPT, TCGD_SITE_CONTAINER);
+	if (site >= 0 && json_object_set_new_nocheck(runtime->explicit_sites, name, json_integer(site)))
+		tcgd_runtime_fail(runtime, tcgd_error_memory());
+	return site;
+}
+
+int tcgd_site_find(const struct runtime *runtime, const char *path, size_t length)
+{
+	for (size_t i = 0; i < runtime->site_count; i++)
+		if (strncmp(runtime->sites[i].path, path, length) == 0 && !runtime->sites[i].path[length])
+			return (int)i;
+	return TCGD_SITE_UNKNOWN;
+}
+
+void tcgd_hook_mark(int id, unsigned flag)
+{
+	LOCK_RUNTIME(runtime);
+	if (runtime->board.header && id >= 0 && (size_t)id < runtime->site_count)
+		entry_of(runtime, &runtime->sites[id])->flags = runtime->sites[id].flags |= flag;
+}
+
+bool tcgd_site_is_hidden(const struct runtime *runtime, int id)
+{
+	if (id < 0 || (runtime->sites[id].flags & TCGD_SITE_HIDDEN) || runtime->sites[id].calls)
+		return id >= 0 && (runtime->sites[id].flags & TCGD_SITE_HIDDEN);
+	while ((id = runtime->sites[id].parent) >= 0)
+		if (runtime->sites[id].flags & TCGD_SITE_COMPILED)
+			return true;
+	return false;
+}
+
 int tcgd_hook_enter(int id)
 {
 	LOCK_RUNTIME(runtime);
@@ -84,7 +143,7 @@ int tcgd_hook_enter(int id)
 		site->step = runtime->steps.step;
 		site->step_calls = 0;
 	}
-	((struct tcgd_site_entry *)tcgd_board_at(&runtime->board, site->offset))->calls = ++site->calls;
+	entry_of(runtime, site)->calls = ++site->calls;
 	return site->step_calls < INT32_MAX ? site->step_calls++ : INT32_MAX;
 }
 
@@ -179,4 +238,10 @@ enum tcgd_gap tcgd_tensor_view(const struct tcgd_hook_tensor *tensor, struct tcg
 	bool inside =
 		tensor->storage && low >= tensor->storage && high <= (__int128)tensor->storage + tensor->storage_size;
 	return inside ? TCGD_GAP_COUNT : TCGD_GAP_STORAGE;
+}
+
+bool tcgd_hook_is_readable(const struct tcgd_hook_tensor *tensor)
+{
+	struct tcgd_view view;
+	return tcgd_tensor_view(tensor, &view) == TCGD_GAP_COUNT;
 }

@@ -70,7 +70,9 @@ def main():
     print(f"distilgpt2 training step: {statistics.median(times['bare']):.2f} s bare, {ROUNDS} rounds")
     for name, target in SETTINGS.items():
         low, middle, high = statistics.quantiles(a / b for a, b in zip(times[name], times["bare"], strict=True))
-        print(f"  {name.split(' run')[0]:<16} {middle:.3f}x (quartiles {low:.3f} to {high:.3f}; target {target:.2f}x or less)")
+        print(
+            f"  {name.split(' run')[0]:<16} {middle:.3f}x (quartiles {low:.3f} to {high:.3f}; target {target:.2f}x or less)"
+        )
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ static bool is_compiled(const struct snapshot *snapshot, int site)
 	/* A parent comes before its children, so this ends even on damaged numbers. */
 	for (int below = (int)snapshot->site_count; site >= 0 && site < below;
 	     site = snapshot->sites[below = site].parent)
-		if (snapshot->sites[site].flags & TCGD_SITE_COMPILED)
+		if (snapshot->sites[site].flags & (TCGD_SITE_COMPILED | TCGD_SITE_HIDDEN))
 			return true;
 	return false;
 }
@@ -51,12 +51,14 @@ static bool is_compiled(const struct snapshot *snapshot, int site)
 static void add_uncalled(json_t *entries, const struct run *run)
 {
 	json_auto_t *plain = json_object(), *compiled = json_object(), *called = json_object();
+	json_auto_t *hidden = json_object();
 	for (size_t i = 0; i < run->target_count; i++) {
 		const struct snapshot *snapshot = &run->targets[i]->snapshot;
 		for (size_t j = 0; j < snapshot->site_count; j++) {
 			const struct site_state *site = &snapshot->sites[j];
-			if (!(site->flags & TCGD_SITE_CONTAINER))
-				add_name(site->calls                     ? called
+			if (!(site->flags & TCGD_SITE_CONTAINER) || (site->flags & TCGD_SITE_HIDDEN))
+				add_name(site->flags & TCGD_SITE_HIDDEN  ? hidden
+					 : site->calls                   ? called
 					 : is_compiled(snapshot, (int)j) ? compiled
 									 : plain,
 					 site->path);
@@ -68,7 +70,11 @@ static void add_uncalled(json_t *entries, const struct run *run)
 		json_object_del(plain, name);
 		json_object_del(compiled, name);
 	}
-	add_entry(entries, "compiled", "modules inside compiled code", json_object_size(compiled), compiled);
+	json_object_update(compiled, hidden);
+	json_object_foreach(hidden, name, value)
+		json_object_del(plain, name);
+	add_entry(entries, "compiled", "modules inside compiled code that has no probes for them",
+		  json_object_size(compiled), compiled);
 	add_entry(entries, "never-called",
 		  "modules that were never called: unused, not reached, or fused into their parent",
 		  json_object_size(plain), plain);

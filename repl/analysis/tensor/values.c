@@ -1,5 +1,6 @@
 #include "repl/analysis/tensor/values.h"
 
+#include <math.h>
 #include <string.h>
 
 #define SHOWN_WHOLE 256
@@ -47,6 +48,22 @@ struct tcgd_error *selection_view(const struct selection *selection, struct tcgd
 				      (intmax_t)evidence->start);
 	view->data = (const char *)view->data + (first - evidence->start) * (int64_t)tcgd_dtype_size(view->dtype);
 	return NULL;
+}
+
+bool selection_next(const struct selection *selection, int64_t *place, int64_t *index, struct tcgd_value *value)
+{
+	const struct evidence *evidence = &selection->evidence;
+	bool in_order = selection->count == evidence->numel;
+	for (int i = 0; i < selection->window.ndim; i++)
+		in_order &= selection->window.ranges[i].step > 0;
+	if (in_order) {
+		*index = *place = *place < evidence->start ? evidence->start : *place + 1;
+		return evidence_get(evidence, *index, value);
+	}
+	while (++*place < selection->count)
+		if (evidence_get(evidence, *index = selection_locate(selection, *place), value))
+			return true;
+	return false;
 }
 
 json_t *selection_describe(const struct selection *selection)
@@ -167,6 +184,13 @@ struct tcgd_error *values_stats(const struct selection *selection, json_t **stat
 	json_object_set(*stats, "step", json_object_get(selection->stop->json, "step"));
 	json_object_update(*stats, numbers);
 	return NULL;
+}
+
+double value_as_real(struct tcgd_value value, int dtype)
+{
+	if (!tcgd_dtype_is_complex(dtype))
+		return value.real;
+	return isnan(value.real) || isnan(value.imag) ? NAN : hypot(value.real, value.imag);
 }
 
 json_t *sample_json(const struct tcgd_sample *sample, const char *probe)

@@ -25,7 +25,8 @@ json_t *verdict_public_stop(const struct stop *stop)
 	static const char *const keys[] = { "reason",      "rank",      "step",     "phase",           "culprit",
 					    "probe",       "call",      "replay",   "dtype",           "shape",
 					    "first_index", "bad_count", "stack",    "number",          "rule",
-					    "value",       "stats",     "suspects", "culprit_certain", "reference" };
+					    "value",       "stats",     "suspects", "culprit_certain", "reference",
+					    "op",          "origin" };
 	json_t *json = json_object();
 	for (size_t i = 0; i < TCGD_LENGTH(keys); i++)
 		json_object_set(json, keys[i], json_object_get(stop->json, keys[i]));
@@ -69,7 +70,7 @@ static void examine_rule(const struct run *run, const struct tcgd_config *config
 	if (rule->kind == TCGD_RULE_BREAK_CHECK && !has_rule(config, TCGD_RULE_CHECK))
 		json_array_append_new(findings->notes,
 				      tcgd_json_format("rule %u: there is no check to fail", rule->id));
-	if (rule->kind == TCGD_RULE_BREAK_STEP && !counters.hits && run->state == RUN_ENDED)
+	if (rule->kind == TCGD_RULE_BREAK_STEP && !counters.hits && run->state == RUN_ENDED && !run->detached)
 		json_array_append_new(findings->notes, tcgd_json_format("rule %u: step %jd was not reached", rule->id,
 									(intmax_t)rule->number));
 	if (problem)
@@ -98,7 +99,7 @@ static void examine_recording(const struct run *run, const struct tcgd_record_re
 static void examine_processes(const struct run *run, const struct findings *findings)
 {
 	uint64_t skipped = 0;
-	bool shorter = false;
+	bool shorter = false, fused = false;
 	for (size_t i = 0; i < run->target_count; i++) {
 		const struct target *target = run->targets[i];
 		if (target->snapshot.failure[0])
@@ -106,6 +107,8 @@ static void examine_processes(const struct run *run, const struct findings *find
 					      tcgd_json_format("%s: %s", target->part, target->snapshot.failure));
 		skipped += target->snapshot.skipped_updates;
 		shorter |= target->snapshot.reference_left;
+		for (size_t j = 0; j < target->snapshot.site_count; j++)
+			fused |= target->snapshot.sites[j].flags & TCGD_SITE_INSIDE;
 	}
 	for (int gap = 0; gap < TCGD_GAP_COUNT; gap++) {
 		uint64_t count = 0;
@@ -122,6 +125,10 @@ static void examine_processes(const struct run *run, const struct findings *find
 				      tcgd_json_format("gradient overflows excused because the loss scaler "
 						       "skipped the update: %ju",
 						       (uintmax_t)skipped));
+	if (fused)
+		json_array_append_new(findings->notes,
+				      json_string("probes sat inside compiled code, which changes its fusion; "
+						  "`probe --outside-compiled` leaves that alone"));
 	if (shorter)
 		json_array_append_new(findings->notes, json_string("the reference goes on beyond the end of this run"));
 }
@@ -144,10 +151,12 @@ static json_t *explain_silence(const struct run *run)
 {
 	if (run->state == RUN_NOT_STARTED)
 		return json_string("nothing was probed: the program has not been run");
+	if (run->detached)
+		return json_string("nothing was probed before the detach");
 	if (run->target_count)
 		return json_string("nothing was probed: every tensor was ignored or could not be scanned");
 	return json_string("nothing was probed: no process called a PyTorch module or optimizer, "
-			   "or Python ran with -I, -E or -S, which keep tcgd out");
+			   "or tcgd was kept out, by a script that replaces PYTHONPATH or by Python's -I, -E or -S");
 }
 
 static json_t *describe_program(const struct run *run)

@@ -1,6 +1,6 @@
-"""Start tcgd when the program imports torch. The launcher puts this folder first on PYTHONPATH.
+"""Import tcgd, which hooks torch when the program imports that. The launcher puts this folder first on PYTHONPATH.
 
-Every Python process below the launcher runs this file, so it imports nothing that start-up has not already loaded.
+Every Python process below the launcher runs this file, so it and the package's top level stay light.
 """
 
 import os
@@ -9,48 +9,14 @@ import sys
 _BOOT = os.path.dirname(os.path.abspath(__file__))
 
 
-def _install() -> None:
-    import importlib
-    from importlib.machinery import PathFinder
-    from importlib.util import module_from_spec
-
-    if "tcgd" not in sys.modules:
-        spec = PathFinder.find_spec("tcgd", [os.path.dirname(_BOOT)])
-        if spec is None or spec.loader is None:
-            raise ImportError("tcgd's Python package is not beside " + _BOOT)
-        sys.modules["tcgd"] = module_from_spec(spec)
-        spec.loader.exec_module(sys.modules["tcgd"])
-    importlib.import_module("tcgd._install").install()
-
-
-def _install_or_explain() -> None:
+def _import_tcgd() -> None:
+    sys.path.insert(0, os.path.dirname(_BOOT))
     try:
-        _install()
+        __import__("tcgd")
     except Exception as error:
         sys.stderr.write(f"tcgd: process {os.getpid()} is not probed: {error!r}\n")
-
-
-class _TorchFinder:
-    """Leaves finding torch to the other finders, and installs the hooks once it has loaded."""
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> object:
-        if name != "torch":
-            return None
-        others = (finder for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(finder, "find_spec"))  # type: ignore[arg-type]
-        spec = next(filter(None, (finder.find_spec(name, None) for finder in others)), None)
-        if spec is None or spec.loader is None:
-            return spec
-        loader = spec.loader
-        load = loader.exec_module
-
-        def exec_module(module: object) -> None:
-            del loader.exec_module
-            load(module)  # type: ignore[arg-type]
-            sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]  # type: ignore[comparison-overlap]
-            _install_or_explain()
-
-        loader.exec_module = exec_module  # type: ignore[method-assign]
-        return spec
+    finally:
+        sys.path.remove(os.path.dirname(_BOOT))
 
 
 def _chain() -> None:
@@ -70,8 +36,6 @@ if "TCGD_SEED" in os.environ:
     import random
 
     random.seed(int(os.environ["TCGD_SEED"]) + int(os.environ.get("RANK", "0")))
-if "torch" in sys.modules:
-    _install_or_explain()
-else:
-    sys.meta_path.insert(0, _TorchFinder())  # type: ignore[arg-type]
+if sys.version_info >= (3, 10):  # noqa: UP036 - a launched script may call any Python
+    _import_tcgd()
 _chain()

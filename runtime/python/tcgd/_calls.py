@@ -1,8 +1,11 @@
 """The calls of modules that each thread is inside."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+
+import torch
 
 from tcgd._sites import Site, script
 from tcgd._tensors import Named
@@ -19,6 +22,17 @@ class Call:
     index: int
     caller: int
     parent: "Call | None" = None
+    #: While the compiler traces the call: delivers a gradient to a probe from the compiled code.
+    emit: Callable[[int, torch.Tensor], None] | None = None
+
+
+@dataclass(slots=True)
+class Ops:
+    """What `probe --ops` has seen of a call's own code."""
+
+    count: int = 0
+    #: By the sequence numbers of its autograd nodes, the place of the operation that made each.
+    places: dict[int, dict[str, object]] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -29,6 +43,9 @@ class Frame:
     module: object
     phase: int
     inputs: Named
+    #: The positional and keyword arguments and the RNG state, for running it again. None inside compiled code.
+    start: tuple[tuple[Any, ...], dict[str, Any], torch.Tensor] | None = None
+    ops: Ops | None = None
     first_node: int = -1  # the autograd sequence number at its start, if it builds a graph
     input_edges: dict[object, tuple[str, Any]] = field(default_factory=dict)
     #: For each output node of a finished child, the edges that leave the child.
@@ -38,6 +55,12 @@ class Frame:
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.frames: list[Frame] = []
+        #: It is inside a call that is not observed: one that began while the runtime was dormant, or a second run.
+        self.idle = False
+        #: In a second run, this is shown each module's inputs and each explicit probe's tensor.
+        self.witness: Callable[[Site | None, Named], None] | None = None
+        #: The optimizer that is updating, then those that it has called. Only the first counts a step.
+        self.updating: list[Any] = []
 
 
 thread = _Thread()

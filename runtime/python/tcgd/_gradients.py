@@ -4,12 +4,12 @@ import functools
 import struct
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from tcgd import _calls, _graph, _guest, _native, _parameters, _process, _sites, _stops, _tensors
+from tcgd import _calls, _graph, _guest, _native, _ops, _parameters, _process, _sites, _stops, _tensors, _trail
 from tcgd._calls import Call, Frame
 
 Gradients = Sequence[torch.Tensor | None]
@@ -40,6 +40,7 @@ class _Share:
     edges: int = 0
     arrived: int = 0
     total: torch.Tensor | None = None
+    keys: list[int] = field(default_factory=list)  # of where it goes, under `probe --ops`
 
 
 class _Thread(threading.local):
@@ -90,7 +91,10 @@ def end(frame: Frame, outputs: _tensors.Named, caller: Frame | None) -> None:
             nodes.append(node)
             _listen_to_output(frame, "grad_" + role, tensor, node)
     fed_by = tuple(key[0]._sequence_nr() for key in frame.input_edges if isinstance(key, tuple))
-    _graph.thread.spans.append(_graph.Span(frame.first_node, end_node, frame.call.site.number, fed_by))
+    if frame.call.emit is None:
+        _graph.thread.spans.append(_graph.Span(frame.first_node, end_node, frame.call.site.number, fed_by))
+    # Before the hooks on its inputs, so that a stop there finds the operations already traced.
+    _ops.hook_nodes(frame, nodes)
     if nodes and frame.input_edges:
         exits = _graph.exits(frame, nodes, end_node)
         _hook_inputs(frame, exits)
@@ -127,10 +131,14 @@ def _hook_inputs(frame: Frame, exits: list[_calls.Edge]) -> None:
         if role not in shares:
             shares[role] = _Share(frame.call, frame.call.site.probe("grad_" + role), frame.first_node)
         shares[role].edges += 1
+        if _process.wants & _native.WANT_OPS:
+            shares[role].keys.append(_trail.key_of_slot((to, number)))
         node.register_hook(functools.partial(_on_input_gradients, shares[role], slot, shape))
 
 
-def _reshaped(gradient: torch.Tensor, shape: torch.Size | None) -> torch.Tensor:
+def _reshaped(call: Call, gradient: torch.Tensor, shape: torch.Size | None) -> torch.Tensor:
+    if shape is not None and call.emit is not None:
+        return gradient.reshape(shape)
     if shape is None or _tensors.describe(gradient)[1] is not gradient:
         return gradient
     with torch.no_grad(), _guest.unseen():
@@ -149,30 +157,38 @@ def _on_output_gradients(listeners: list[_Listener], sequence: int, gradients: G
         listener.heard = True
         if own is not None and own.heard:
             own.heard = False
-        elif gradient is not None and (own is None or _graph.was_overwritten(_C._current_autograd_node(), listener.number)):
+        elif gradient is not None and (
+            own is None or _graph.was_overwritten(_C._current_autograd_node(), listener.number)
+        ):
             if own is not None:
-                gradient = None if listener.shape is None else _reshaped(gradient, listener.shape)
+                gradient = None if listener.shape is None else _reshaped(listener.call, gradient, listener.shape)
             _observe_output(listener, gradient, _native.SAME if gradient is scanned else 0)
             scanned = gradient
 
 
 def _observe_output(listener: _Listener, gradient: torch.Tensor | None, flags: int) -> None:
     call = listener.call
+    if call.emit is not None:
+        if gradient is not None:
+            call.emit(listener.probe, gradient)
+        return
     description = _tensors.gap(_native.GAP_HOOK_LOST) if gradient is None else _tensors.describe(gradient)
     if _native.observe(listener.probe, call.index, _native.BACKWARD, call.caller, flags, description[0]):
+        slot = _C._current_autograd_node(), listener.number
         try:
-            sites = _graph.makers_of_gradient(_C._current_autograd_node(), listener.number)
+            sites = _graph.makers_of_gradient(*slot)
             _native.candidates(struct.pack(f"{len(sites)}i", *sites), len(sites))
         finally:
-            _stops.stop(call)
+            _stops.stop(call, gradient, keys=[_trail.key_of_slot(slot)])
 
 
 @_guest.shielded
 def _on_input_gradients(share: _Share, slot: int, shape: torch.Size | None, gradients: Gradients, _: Gradients) -> None:
     gradient = gradients[slot]
     if gradient is not None:
-        gradient = _reshaped(gradient, shape)
-        share.total = gradient if share.total is None else _tensors.add(share.total, gradient)
+        gradient = _reshaped(share.call, gradient, shape)
+        add = _tensors.add if share.call.emit is None else torch.add
+        share.total = gradient if share.total is None else add(share.total, gradient)
     share.arrived += 1
     if share.arrived < share.edges:
         _thread.waiting[share] = None
@@ -183,8 +199,10 @@ def _on_input_gradients(share: _Share, slot: int, shape: torch.Size | None, grad
 def _flush(share: _Share) -> None:
     total, share.total, share.arrived = share.total, None, 0
     _thread.waiting.pop(share, None)
-    if total is not None and _process.is_observed():
-        _stops.observe(share.call, share.probe, _native.BACKWARD, total)
+    if total is not None and share.call.emit is not None:
+        share.call.emit(share.probe, total)
+    elif total is not None and _process.is_observed():
+        _stops.observe(share.call, share.probe, _native.BACKWARD, total, keys=share.keys)
 
 
 def _flush_after(sequence: int) -> None:
@@ -205,12 +223,15 @@ def _before_backward(outputs: Sequence[Any]) -> list[Any]:
     outer = _graph.thread.roots
     nodes = [_node_of(output) if isinstance(output, torch.Tensor) else output.node for output in outputs]
     _graph.thread.roots, _graph.thread.consumers = [node for node in nodes if node is not None], None
+    if _process.wants & _native.WANT_OPS and not _guest.is_tracing():
+        _graph.thread.losses = [output for output in outputs if isinstance(output, torch.Tensor)]
+        _ops.hook_nodes(None, _graph.thread.roots)
     return outer
 
 
 @_guest.shielded
 def _after_backward(outer: list[Any] | None, outputs: Sequence[Any], accumulates: bool) -> None:
-    _graph.thread.roots, _graph.thread.consumers = outer or [], None
+    _graph.thread.roots, _graph.thread.consumers, _graph.thread.losses = outer or [], None, []
     if _guest.in_backward():
         return
     _flush_after(-1)

@@ -24,6 +24,7 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         self.spans: deque[Span] = deque(maxlen=16384)  # a call comes after those inside it
         self.roots: list[Any] = []  # of the backward pass in progress
+        self.losses: list[Any] = []  # the tensors at those roots
         self.consumers: dict[tuple[Any, int], list[Any]] | None = None
 
 

@@ -3,10 +3,12 @@
 import functools
 import sys
 import traceback
+import weakref
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tcgd import _native
 
@@ -17,6 +19,38 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 _C: Any = torch._C
 _frames = _C._dynamo.eval_frame
 _TRACING_MODES = (_C._TorchDispatchModeKey.FAKE, _C._TorchDispatchModeKey.PROXY, _C._TorchDispatchModeKey.FUNCTIONAL)
+
+
+#: Each replaced attribute: its owner and name, and the wrapper, which holds the original. It keeps nothing alive.
+_wrapped: list[tuple["weakref.ref[Any]", str, "weakref.ref[Any]"]] = []
+_INHERITED = object()
+
+
+def wrap(owner: object, name: str, make_wrapper: Callable[[Any], Any]) -> None:
+    wrapper = make_wrapper(getattr(owner, name))
+    wrapper._tcgd_replaces = vars(owner).get(name, _INHERITED)
+    _wrapped.append((weakref.ref(owner), name, weakref.ref(wrapper)))
+    setattr(owner, name, wrapper)
+
+
+def is_wrapped(owner: object, name: str) -> bool:
+    """Whether our wrapper is the outermost on that attribute, be it inherited."""
+    current = getattr(owner, name)
+    return any(wrapper() is current for _, _, wrapper in _wrapped)
+
+
+def unwrap_all() -> None:
+    """One that the program has since wrapped in turn has to stay, and does nothing without a board."""
+    while _wrapped:
+        reference, name, weak_wrapper = _wrapped.pop()
+        owner, wrapper = reference(), weak_wrapper()
+        if owner is None or wrapper is None or vars(owner).get(name) is not wrapper:
+            continue
+        original = wrapper._tcgd_replaces
+        if original is _INHERITED:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, original)
 
 
 def never_compiled(function: _F) -> _F:
@@ -60,6 +94,20 @@ def _report(error: Exception) -> None:
 def unseen() -> Any:
     """A context in which our own tensor operations reach no dispatch mode."""
     return _C._DisableTorchDispatch()
+
+
+class Mode(TorchDispatchMode):
+    """A dispatch mode that passes on whatever it is given, and neither loads the compiler nor switches it off."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
 
 
 def is_tracing() -> bool:

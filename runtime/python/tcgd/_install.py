@@ -1,34 +1,65 @@
-"""Putting the hooks into a PyTorch that has just been imported."""
+"""Putting the hooks into PyTorch, and taking injected ones out again."""
 
 import atexit
 import os
 import sys
-from collections.abc import Callable
-from typing import Any
 
 import torch
 
-from tcgd import _gradients, _guest, _modules, _native, _optimizers, _process, _scalers, _sites, _stops
+from tcgd import (
+    _compile,
+    _gradients,
+    _guest,
+    _modules,
+    _native,
+    _ops,
+    _optimizers,
+    _process,
+    _scalers,
+    _sites,
+    _start,
+    _stops,
+)
+
+_installed = False
 
 
-def _wrap(owner: object, name: str, wrapper: Callable[[Any], Any]) -> None:
-    setattr(owner, name, wrapper(getattr(owner, name)))
+def install(injected: bool) -> None:
+    global _installed
+    if _installed:
+        return
+    _installed = True
+    _process.uninstall = _uninstall if injected else None
+    _process.forget()
+    if not injected:
+        _make_repeatable()
+    _guest.wrap(torch.autograd, "_engine_run_backward", _gradients.wrap_backward)
+    _guest.wrap(torch.optim.Optimizer, "__init__", _optimizers.wrap_constructor)
+    _guest.wrap(torch.optim.Optimizer, "__setstate__", _optimizers.wrap_constructor)
+    _guest.wrap(torch.nn.utils.clip_grad, "clip_grad_norm_", _optimizers.wrap_clipping)
+    _guest.wrap(torch.nn.utils, "clip_grad_norm_", lambda _: torch.nn.utils.clip_grad.clip_grad_norm_)
+    _guest.wrap(torch.amp.GradScaler, "scale", _scalers.wrap_scale)
+    _guest.wrap(torch.amp.GradScaler, "step", _scalers.wrap_step)
+    _guest.wrap(torch.amp.GradScaler, "update", _scalers.wrap_update)
+    _optimizers.register_existing(injected)
+    # If torch._dynamo is imported after this, it takes the wrapper for PyTorch's own and traces past it.
+    _guest.wrap(torch.nn.Module, "_call_impl", _modules.wrap_call)
+    _start.after_import("torch._dynamo", _install_in_compiler)
+    if injected:
+        _process.has_board()
 
 
-def install() -> None:
-    _make_repeatable()
-    # This comes before torch._dynamo is imported, which then takes the wrapper for PyTorch's own and traces past it.
-    _wrap(torch.nn.Module, "_call_impl", _modules.wrap_call)
-    _wrap(torch.autograd, "_engine_run_backward", _gradients.wrap_backward)
-    _wrap(torch.optim.Optimizer, "__init__", _optimizers.wrap_constructor)
-    _wrap(torch.optim.Optimizer, "__setstate__", _optimizers.wrap_constructor)
-    _wrap(torch.nn.utils.clip_grad, "clip_grad_norm_", _optimizers.wrap_clipping)
-    torch.nn.utils.clip_grad_norm_ = torch.nn.utils.clip_grad.clip_grad_norm_
-    _wrap(torch.amp.GradScaler, "scale", _scalers.wrap_scale)
-    _wrap(torch.amp.GradScaler, "step", _scalers.wrap_step)
-    _wrap(torch.amp.GradScaler, "update", _scalers.wrap_update)
-    os.register_at_fork(after_in_child=_after_fork)
-    atexit.register(_finish)
+def _install_in_compiler() -> None:
+    if _installed:
+        _compile.install()
+
+
+def _uninstall() -> None:
+    global _installed
+    _guest.unwrap_all()
+    _ops.leave_script()
+    _installed = False
+    _start.withdraw()
 
 
 def _make_repeatable() -> None:
@@ -47,9 +78,15 @@ def _make_repeatable() -> None:
 def _after_fork() -> None:
     _process.forget()
     _sites.reset_lock()
+    _stops.reset_lock()
 
 
 @_guest.shielded
 def _finish() -> None:
+    _ops.leave_script()
     if _native.finish():
         _stops.stop()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+atexit.register(_finish)

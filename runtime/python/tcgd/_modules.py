@@ -2,33 +2,46 @@
 
 import functools
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
 
-from tcgd import _calls, _gradients, _guest, _native, _parameters, _process, _sites, _stops, _tensors
-from tcgd._calls import Call, Frame
+from tcgd import _calls, _gradients, _guest, _native, _ops, _parameters, _process, _sites, _stops, _tensors
+from tcgd._calls import Call, Frame, Ops
+from tcgd._sites import Site
 
 _is_compiling = torch.compiler.is_compiling
+_MODULE_FILE = nn.Module._wrapped_call_impl.__code__.co_filename
 
 
 def wrap_call(call_impl: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(call_impl)
     @_guest.never_compiled
-    def call(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+    def call(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if _is_compiling():
             return call_impl(self, *args, **kwargs)
-        frames = _calls.thread.frames
+        thread = _calls.thread
+        if thread.idle:
+            if thread.witness is not None:
+                thread.witness(_sites.known(self), _tensors.find_inputs(args, kwargs))
+            return call_impl(self, *args, **kwargs)
+        frames = thread.frames
         depth = len(frames)
         try:
-            _enter(frames, self, args, kwargs)
-            result = call_impl(self, *args, **kwargs)
-            if len(frames) > depth:
-                _leave(frames, result)
+            frame = _enter(frames, self, args, kwargs)
+            if frame is None or frame.ops is None:
+                result = call_impl(self, *args, **kwargs)
+            else:
+                with _ops.Watching():
+                    result = call_impl(self, *args, **kwargs)
+            if frame is not None:
+                _leave(frames, frame, result)
             return result
         finally:
+            thread.idle = False
             del frames[depth:]
 
     return call
@@ -42,43 +55,89 @@ def _is_scaffolding(module: nn.Module) -> bool:
     return bool(vars(module).get("_is_replica"))
 
 
-@_guest.shielded
-def _enter(frames: list[Frame], module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    if _guest.is_tracing() or not _process.is_observed():
-        return
-    parent = frames[-1].call if frames else None
+def _is_inside_unseen_call(frames: list[Frame]) -> bool:
+    """Whether the outermost module on the stack was called before tcgd was injected."""
+    if frames or _process.uninstall is None:
+        return False
+    places = [(frame.f_code.co_filename, frame.f_code.co_name) for frame, _ in traceback.walk_stack(sys._getframe())]
+    return (_MODULE_FILE, "_call_impl") in places
+
+
+def site_of(module: nn.Module, caller: Site | None) -> Site | None:
     site = _sites.known(module)
-    if site is None and not _is_scaffolding(module):
-        site = _sites.adopt(module, parent and parent.site)
+    return _sites.adopt(module, caller) if site is None and not _is_scaffolding(module) else site
+
+
+def open_frame(frames: list[Frame], module: nn.Module) -> Frame | None:
+    """Count a call. If it is to be observed, give its frame, whose inputs are still to be filled in."""
+    parent = frames[-1].call if frames else None
+    site = site_of(module, parent and parent.site)
     # A wrapper has the site of the module inside it, and the outermost takes the probes.
     if site is None or (parent and parent.site is site and frames[-1].module is not module):
-        return
+        return None
     recomputing = _guest.in_backward()
     if parent is None and not recomputing:
+        _process.poll()
         _native.set_threads(torch.get_num_threads())
         if _native.outermost(site.number):
             _stops.stop()
-
+        _ops.follow_script()
+    if not _process.wants:
+        return None
     caller = parent.site.number if parent else _native.SITE_UNKNOWN if recomputing else _native.SITE_SCRIPT
-    inputs = _tensors.find(args[0] if len(args) == 1 else args, "in", [])
-    if kwargs:
-        _tensors.find(kwargs, "in", inputs)
     call = Call(site, _native.enter(site.number), caller, parent)
-    frame = Frame(call, module, _native.BACKWARD if recomputing else _native.FORWARD, inputs)
-    frames.append(frame)
-    for role, tensor in inputs:
-        _stops.observe(call, site.probe(role), frame.phase, tensor)
+    frames.append(Frame(call, module, _native.BACKWARD if recomputing else _native.FORWARD, []))
+    return frames[-1]
+
+
+def observe_inputs(frame: Frame) -> None:
+    for role, tensor in frame.inputs:
+        _stops.observe(frame.call, frame.call.site.probe(role), frame.phase, tensor, replayable=True)
     _gradients.begin(frame)
 
 
-@_guest.shielded
-def _leave(frames: list[Frame], result: object) -> None:
-    if not _process.is_observed():
-        return
+def observe_outputs(frames: list[Frame], outputs: _tensors.Named) -> None:
+    """End the innermost frame's call."""
     frame = frames[-1]
-    outputs = _tensors.find(result, "out", [])
     for role, tensor in outputs:
-        _stops.observe(frame.call, frame.call.site.probe(role), frame.phase, tensor)
+        _stops.observe(frame.call, frame.call.site.probe(role), frame.phase, tensor, replayable=True)
     _gradients.end(frame, outputs, frames[-2] if len(frames) > 1 else None)
+    if _process.wants & _native.WANT_ATTRS:
+        _parameters.observe_attributes(frame, outermost=len(frames) == 1)
     if len(frames) == 1 and frame.phase == _native.FORWARD:
         _parameters.observe_on_request(gradients=False)
+
+
+def drop_compiled_frames(frames: list[Frame]) -> None:
+    """An exception in compiled code leaves its frames behind."""
+    while frames and frames[-1].start is None:
+        frames.pop()
+
+
+@_guest.shielded
+def _enter(frames: list[Frame], module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Frame | None:
+    if _guest.is_tracing():
+        return None
+    drop_compiled_frames(frames)
+    if not _process.has_board() or _is_inside_unseen_call(frames):
+        _calls.thread.idle = True
+        return None
+    frame = open_frame(frames, module)
+    if frame is None:
+        _calls.thread.idle = not _process.wants
+        return None
+    with _guest.unseen():
+        frame.start = args, kwargs, torch.default_generator.get_state()
+    frame.inputs = _tensors.find_inputs(args, kwargs)
+    observe_inputs(frame)
+    inside_covered = len(frames) > 1 and frames[-2].ops is not None
+    if _process.wants & _native.WANT_OPS and (inside_covered or _native.wants_ops(frame.call.site.number)):
+        frame.ops = Ops()
+    return frame
+
+
+@_guest.shielded
+def _leave(frames: list[Frame], frame: Frame, result: object) -> None:
+    drop_compiled_frames(frames)
+    if _process.is_observed() and frames and frames[-1] is frame:
+        observe_outputs(frames, _tensors.find(result, "out", []))

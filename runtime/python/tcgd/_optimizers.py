@@ -1,6 +1,7 @@
 """Following optimizers' updates, and the gradient clipping that comes before them."""
 
 import functools
+import gc
 import threading
 import weakref
 from collections.abc import Callable
@@ -9,16 +10,13 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from tcgd import _guest, _native, _parameters, _process, _stops
+from tcgd import _calls, _guest, _native, _parameters, _process, _stops
 
 _is_compiling = torch.compiler.is_compiling
-_wrapped_steps: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        #: The optimizer that is updating, then those that it has called. Only the first counts a step.
-        self.updating: list[Optimizer] = []
         self.updates = 0
 
 
@@ -39,10 +37,38 @@ def wrap_constructor(construct: Callable[..., None]) -> Callable[..., None]:
 @_guest.shielded
 def _register(optimizer: Optimizer) -> None:
     _parameters.trainer_of(optimizer)
-    kind: Any = type(optimizer)
-    if kind.step not in _wrapped_steps:
-        kind.step = _wrap_step(kind.step)
-        _wrapped_steps.add(kind.step)
+    if not _guest.is_wrapped(type(optimizer), "step"):
+        _guest.wrap(type(optimizer), "step", _wrap_step)
+
+
+def _has_instances(kind: type) -> bool:
+    """PyTorch marks an optimizer's step when the first of its class is made."""
+    return any(getattr(sub.step, "hooked", False) or _has_instances(sub) for sub in kind.__subclasses__())  # type: ignore[attr-defined]
+
+
+def register_existing(injected: bool) -> None:
+    """Take in the optimizers that were made before tcgd came."""
+    found = (
+        [item for item in gc.get_objects() if issubclass(type(item), Optimizer)] if _has_instances(Optimizer) else []
+    )
+    for optimizer in found:
+        if injected:
+            _parameters.mid_step.update(map(id, _parameters.parameters_of(optimizer)))
+        _register(optimizer)
+        # A learning-rate scheduler puts its own step on the instance, and that calls the class's as it was then.
+        if "step" in vars(optimizer):
+            _guest.wrap(optimizer, "step", functools.partial(_wrap_own_step, weakref.ref(optimizer)))
+
+
+def _wrap_own_step(optimizer: "weakref.ref[Optimizer]", step: Callable[..., Any]) -> Callable[..., Any]:
+    wrapped = _wrap_step(_guest.never_compiled(lambda _, *args, **kwargs: step(*args, **kwargs)))
+
+    @functools.wraps(step)
+    @_guest.never_compiled
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return wrapped(optimizer(), *args, **kwargs)
+
+    return run
 
 
 def _wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
@@ -51,16 +77,17 @@ def _wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
     def run(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
         if _is_compiling():
             return step(self, *args, **kwargs)
-        thread.updating.append(self)
-        if len(thread.updating) > 1:
+        updating = _calls.thread.updating
+        updating.append(self)
+        if len(updating) > 1:
             return step(self, *args, **kwargs)
         try:
             _before_update(self, callable(args[0] if args else kwargs.get("closure")))
             result = step(self, *args, **kwargs)
-            after_update(thread.updating)
+            after_update(updating)
             return result
         finally:
-            thread.updating = []
+            updating.clear()
 
     return run
 
@@ -86,8 +113,11 @@ def after_update(optimizers: list[Optimizer]) -> None:
             _parameters.observe_gradients(_parameters.parameters_of(optimizers[0]))
             _parameters.observe_update(optimizers, _native.optimizer_leads(trainer.number))
     finally:
+        if _parameters.mid_step:
+            _parameters.mid_step.difference_update(*(map(id, _parameters.parameters_of(each)) for each in optimizers))
         if _native.optimizer_done(trainer.number):
             _stops.stop()
+        _process.poll()
 
 
 def wrap_clipping(clip: Callable[..., Any]) -> Callable[..., Any]:

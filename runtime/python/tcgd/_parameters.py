@@ -8,7 +8,8 @@ import torch
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tcgd import _calls, _native, _sites, _stops, _tensors
+from tcgd import _calls, _native, _process, _sites, _stops, _tensors, _trail
+from tcgd._calls import Frame
 from tcgd._sites import Site
 
 #: A tensor, with its owner and its name there.
@@ -29,6 +30,9 @@ _trainers = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
 _numbers = itertools.count()
 _kinds: dict[str, int] = {}
 _gradients_seen: set[int] = set()
+#: Parameters whose step was under way when tcgd was injected: their names, and any loss scaler, are not yet known.
+mid_step: set[int] = set()
+_called: set[Site] = set()
 
 
 def trainer_of(optimizer: Optimizer) -> Trainer:
@@ -74,8 +78,9 @@ def _all_parameters() -> tuple[dict[int, Member], set[int]]:
 
 
 def _observe(member: Member, role: str, phase: int, tensor: torch.Tensor, flags: int = 0) -> None:
-    site, name, _ = member
-    _stops.observe(_calls.outside(site), site.probe(role, name), phase, tensor, flags)
+    site, name, parameter = member
+    keys = [_trail.key_of_object(parameter)] if _process.wants & _native.WANT_OPS else ()
+    _stops.observe(_calls.outside(site), site.probe(role, name), phase, tensor, flags, keys=keys)
 
 
 def _chosen(identities: Collection[int]) -> Iterator[Member]:
@@ -88,7 +93,7 @@ def expect_gradients() -> None:
 
 def observe_gradients(parameters: list[torch.Tensor]) -> None:
     """Each gradient is seen once between a backward pass and the update."""
-    identities = set(map(id, parameters)) - _gradients_seen
+    identities = set(map(id, parameters)) - _gradients_seen - mid_step
     _gradients_seen.update(identities)
     for member in _chosen(identities) if identities else ():
         if member[2].grad is not None:
@@ -98,7 +103,7 @@ def observe_gradients(parameters: list[torch.Tensor]) -> None:
 def observe_baseline(optimizer: Optimizer) -> None:
     """Show the parameters as they are before the optimizer first changes them."""
     trainer = trainer_of(optimizer)
-    if not trainer.has_baseline:
+    if not trainer.has_baseline and not mid_step.intersection(map(id, parameters_of(optimizer))):
         trainer.has_baseline = True
         for member in _chosen(set(map(id, parameters_of(optimizer)))):
             _observe(member, "param", _native.OPTIMIZER, member[2], _native.BASELINE)
@@ -111,7 +116,7 @@ def observe_update(optimizers: list[Optimizer], ends_step: bool) -> None:
     members, trained = _all_parameters()
     for identity, member in members.items():
         parameter = member[2]
-        if identity in updated or (ends_step and identity not in trained):
+        if identity not in mid_step and (identity in updated or (ends_step and identity not in trained)):
             frozen = identity not in updated or not parameter.requires_grad
             _observe(member, "param", _native.OPTIMIZER, parameter, frozen * _native.FROZEN)
             states = (optimizer.state.get(parameter) for optimizer in optimizers)
@@ -123,7 +128,7 @@ def observe_update(optimizers: list[Optimizer], ends_step: bool) -> None:
 
 def observe_on_request(gradients: bool) -> None:
     """In a program with no optimizer, show parameters and buffers, or gradients, to the rules that name them."""
-    if _kinds or not _native.has_requests():
+    if _kinds or not _process.wants & _native.WANT_REQUESTS:
         return
     for member in _members("_parameters").values():
         if not gradients:
@@ -132,3 +137,16 @@ def observe_on_request(gradients: bool) -> None:
             _observe(member, "grad", _native.BACKWARD, member[2].grad, _native.ON_REQUEST)
     for member in () if gradients else _members("_buffers").values():
         _observe(member, "buffer", _native.FORWARD, member[2], _native.ON_REQUEST)
+
+
+def observe_attributes(frame: Frame, outermost: bool) -> None:
+    """Show a module's plain tensor attributes after its call; and at the end, those of the modules not called."""
+    own = frame.call.site
+    _called.add(own)
+    for site in [own, *(site for site in own.root.members if outermost and site not in _called)]:
+        call, module = frame.call if site is own else _calls.outside(site), site.module
+        for name, value in list(vars(module).items()) if module is not None else ():
+            for role, tensor in _tensors.find(value, "attr", []) if name not in _sites.BOOKKEEPING else ():
+                _stops.observe(call, site.probe(role, name), frame.phase, tensor)
+    if outermost:
+        _called.clear()

@@ -4,27 +4,48 @@ import json
 import os
 import platform
 import sys
+from collections.abc import Callable
 
 import torch
 
 from tcgd import _native
 
-_observed: bool | None = None
+#: What the debugger needs, as of the last poll(); 0 while the runtime is dormant.
+wants = 0
+#: Set if tcgd was injected into a running program: it takes the hooks out again.
+uninstall: Callable[[], None] | None = None
+_has_board: bool | None = None
+
+
+def has_board() -> bool:
+    """Open the board at the first call. DataLoader workers are left alone."""
+    global _has_board
+    if _has_board is None:
+        in_worker = torch.utils.data.get_worker_info() is not None
+        environment = json.dumps(_environment()).encode()
+        _has_board = not in_worker and _native.start(*_identity(), environment, uninstall is not None)
+        poll()
+    return bool(_has_board)
+
+
+def poll() -> int:
+    """Follow the debugger as it comes, goes or changes its rules. Call it only where observing may begin."""
+    global wants, _has_board
+    wants = _native.poll() if has_board() else 0
+    if not wants and uninstall is not None and _native.retire():
+        _has_board = False
+        uninstall()
+    return wants
 
 
 def is_observed() -> bool:
-    """Open the board at the first call. DataLoader workers are left alone."""
-    global _observed
-    if _observed is None:
-        in_worker = torch.utils.data.get_worker_info() is not None
-        _observed = not in_worker and _native.start(*_identity(), json.dumps(_environment()).encode())
-    return bool(_observed)
+    return has_board() and wants != 0
 
 
 def forget() -> None:
     """A forked child decides afresh."""
-    global _observed
-    _observed = None
+    global _has_board, wants
+    _has_board, wants = None, 0
 
 
 def _identity() -> tuple[int, int]:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from tcgd import _gradients, _guest, _native, _optimizers, _parameters, _process, _tensors
+from tcgd import _calls, _gradients, _guest, _native, _optimizers, _parameters, _process, _stops, _tensors
 
 _is_compiling = torch.compiler.is_compiling
 #: The identities of the scalers that have scaled a loss and not yet decided.
@@ -28,13 +28,12 @@ def wrap_scale(scale: Callable[..., Any]) -> Callable[..., Any]:
 
 @_guest.shielded
 def _on_scale(scaler: Any, outputs: Any) -> None:
-    if not _process.is_observed():
-        return
+    # A dormant runtime follows the scaler too, since a debugger may come before it has decided.
     _open.add(id(scaler))
-    losses = _tensors.find(outputs, "", [])
+    losses = _tensors.find(outputs, "", []) if _process.is_observed() else []
     for description in [_tensors.describe(loss) for _, loss in losses] or [_tensors.gap(_native.GAP_DTYPE)]:
         _native.scaler_open(description[0])
-    if isinstance(outputs, torch.Tensor):
+    if losses and isinstance(outputs, torch.Tensor):
         _gradients.note_unscaled_loss(outputs)
 
 
@@ -46,7 +45,7 @@ def wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
             return step(self, optimizer, *args, **kwargs)
         updates = _optimizers.thread.updates
         result = step(self, optimizer, *args, **kwargs)
-        if _optimizers.thread.updates == updates and not _optimizers.thread.updating:
+        if _optimizers.thread.updates == updates and not _calls.thread.updating:
             _on_skip(optimizer)
         return result
 
@@ -55,8 +54,9 @@ def wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
 
 @_guest.shielded
 def _on_skip(optimizer: Optimizer) -> None:
-    if isinstance(optimizer, Optimizer) and _process.is_observed():
-        _parameters.observe_baseline(optimizer)
+    if isinstance(optimizer, Optimizer):
+        if _process.is_observed():
+            _parameters.observe_baseline(optimizer)
         _optimizers.after_update([optimizer])
 
 
@@ -84,4 +84,5 @@ def _decide(scaler: Any) -> None:
             _skipped |= any(flag.item() for state in states for flag in state["found_inf_per_device"].values())
     if not _open:
         skipped, _skipped = _skipped, False
-        _native.scaler_decide(skipped)
+        if _native.scaler_decide(skipped):
+            _stops.commit({})

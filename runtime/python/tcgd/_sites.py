@@ -20,6 +20,10 @@ _WRAPPERS = {
 }
 
 
+#: The attributes that every module has.
+BOOKKEEPING = frozenset(vars(nn.Module()))
+
+
 class Site:
     def __init__(self, path: str, number: int, root: "Site | None" = None) -> None:
         self.path = path
@@ -55,6 +59,7 @@ _by_module = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
 _by_path: dict[str, Site] = {}
 _by_number = {script.number: script}
 _roots: dict[str, Site] = {}
+_explicit: dict[str, Site] = {}
 _lock = threading.RLock()
 
 
@@ -93,6 +98,14 @@ def adopt(module: nn.Module, caller: Site | None) -> Site | None:
         for layer in layers if site else ():
             _by_module[layer] = site
         return site
+
+
+def explicit(name: str) -> Site:
+    """The site of the program's own probes of that name."""
+    site = _explicit.get(name)
+    if site is None or site.number < 0:
+        site = _explicit[name] = Site(name, _native.explicit_site(_native.encode(name)))
+    return site
 
 
 def survey_all() -> None:

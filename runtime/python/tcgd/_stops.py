@@ -6,49 +6,95 @@ import json
 import linecache
 import os
 import sys
+import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 
-from tcgd import _calls, _guest, _native, _sites, _tensors
-from tcgd._calls import Call
+from tcgd import _calls, _graph, _guest, _native, _process, _sites, _tensors, _trail, _why
+from tcgd._calls import Call, Frame
 from tcgd._sites import Site
+from tcgd._trail import text as _text
 
 _MAX_FRAMES = 100
-_OURS = os.path.dirname(__file__) + os.sep
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_PLUMBING = os.path.join(_TORCH, "nn", "modules", "module.py")
+_PLUMBING = os.path.join(_trail.TORCH, "nn", "modules", "module.py")
+#: Other threads run while a stop's culprit is run again, and their stops must wait for this one.
+_lock = threading.RLock()
 
 
-def observe(call: Call, probe: int, phase: int, tensor: torch.Tensor, flags: int = 0) -> None:
+def reset_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+def observe(
+    call: Call,
+    probe: int,
+    phase: int,
+    tensor: torch.Tensor,
+    flags: int = 0,
+    replayable: bool = False,
+    keys: Sequence[int] = (),
+    op: dict[str, object] | None = None,
+) -> None:
+    """`replayable`: running the culprit again would make this tensor. `keys`: of where it goes, if it is a gradient."""
     description = _tensors.describe(tensor)
     if _native.observe(probe, call.index, phase, call.caller, flags, description[0]):
-        stop(call)
+        stop(call, tensor, replayable, keys, op)
 
 
-def stop(call: Call | None = None) -> None:
+def stop(
+    call: Call | None = None,
+    tensor: torch.Tensor | None = None,
+    replayable: bool = False,
+    keys: Sequence[int] = (),
+    op: dict[str, object] | None = None,
+) -> None:
     """Complete the open hit. It is committed whatever goes wrong here."""
-    context: dict[str, object] = {}
+    context: dict[str, object] = {"op": op} if op else {}
+    frame = None
     try:
         culprit = _sites.by_number(_native.culprit())
+        frame = _frame_of(culprit) if replayable else None
+        context["replayable"] = frame is not None and frame.start is not None
+        context["command"] = [_text(word) for word in sys.orig_argv]
         context["stack"] = _python_stack()
-        context["modules"] = [{"path": link.site.path, "call": link.index, **_source(link.site)} for link in _chain(call)]
+        context["modules"] = [
+            {"path": link.site.path, "call": link.index, **_source(link.site)} for link in _chain(call)
+        ]
         context["source"] = _source(culprit) if culprit else {}
+        if tensor is not None and _process.wants & _native.WANT_OPS:
+            # A loss that was already bad has the earlier cause.
+            for key in (*map(_trail.key_of, (*_graph.thread.losses, tensor)), *keys):
+                _native.op_blame(key)
         for site in dict.fromkeys([culprit, call.site if call else None]):
             if site is not None:
                 _keep_tensors(site, site is culprit)
         with _guest.unseen():
-            _keep("rng", _native.EVIDENCE_RNG, torch.get_rng_state())
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):
-                stream.flush()
+            _keep("rng", _native.EVIDENCE_RNG, frame.start[2] if frame and frame.start else torch.get_rng_state())
     finally:
-        _native.commit(json.dumps(context).encode())
+        commit(context, frame, call)
 
 
-def _text(text: str) -> str:
-    return _native.encode(text).decode()
+def commit(context: dict[str, object], culprit: Frame | None = None, call: Call | None = None) -> None:
+    """Stop, and answer `why` for as long as the debugger asks."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):
+            stream.flush()
+    with _lock:
+        asked = _native.commit(json.dumps(context).encode())
+        while asked:
+            obstacle = "its second run was interrupted"
+            try:
+                obstacle = _why.run_again(culprit, call) if culprit and call else "its inputs are gone"
+            finally:
+                asked = _native.answer(_native.encode(obstacle))
+    _process.poll()
+
+
+def _frame_of(site: Site | None) -> Frame | None:
+    return next((frame for frame in reversed(_calls.thread.frames) if frame.call.site is site), None)
 
 
 def _chain(call: Call | None) -> Iterator[Call]:
@@ -62,7 +108,7 @@ def _python_stack() -> list[dict[str, object]]:
     stack: list[dict[str, object]] = []
     for frame, line in traceback.walk_stack(sys._getframe()):
         file = frame.f_code.co_filename
-        if file.startswith(_OURS) or file == _PLUMBING or len(stack) >= _MAX_FRAMES:
+        if file.startswith(_trail.OURS) or file == _PLUMBING or len(stack) >= _MAX_FRAMES:
             continue
         stack.append(
             {
@@ -70,7 +116,7 @@ def _python_stack() -> list[dict[str, object]]:
                 "line": line,
                 "function": _text(frame.f_code.co_name),
                 "code": _text(linecache.getline(file, line or 0).strip()),
-                "library": file.startswith(_TORCH),
+                "library": file.startswith((_trail.TORCH, "<eval_with_key")) or "torchinductor" in file,
             }
         )
     return stack
@@ -94,7 +140,7 @@ def _keep(name: str, kind: int, tensor: torch.Tensor, probe: int = -1) -> None:
 
 
 def _keep_tensors(site: Site, is_culprit: bool) -> None:
-    frame = next((frame for frame in reversed(_calls.thread.frames) if frame.call.site is site), None)
+    frame = _frame_of(site)
     for role, tensor in frame.inputs if frame else ():
         _keep(site.name(role), _native.EVIDENCE_INPUT, tensor, site.probe(role) if is_culprit else -1)
     module = site.module
@@ -106,5 +152,5 @@ def _keep_tensors(site: Site, is_culprit: bool) -> None:
         (_native.EVIDENCE_ATTRIBUTE, "attr", vars(module)),
     ):
         for name, value in list(members.items()):
-            if isinstance(value, torch.Tensor):
-                _keep(site.name(role, name), kind, value)
+            for path, tensor in _tensors.find(value, role, []) if name not in _sites.BOOKKEEPING else ():
+                _keep(site.name(path, name), kind, tensor)

@@ -32,6 +32,11 @@ def find(value: object, path: str, found: Named, depth: int = 0) -> Named:
     return found
 
 
+def find_inputs(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Named:
+    inputs = find(args[0] if len(args) == 1 else args, "in", [])
+    return find(kwargs, "in", inputs) if kwargs else inputs
+
+
 def _members(value: Any) -> Iterable[tuple[object, object]]:
     if isinstance(value, tuple | list):
         if len(value) > 64 and type(value[0]) in _SCALARS[1:] and type(value[-1]) in _SCALARS[1:]:
@@ -71,7 +76,7 @@ def describe(tensor: torch.Tensor) -> Description:
     if _functorch.is_functorch_wrapped_tensor(tensor) or _functorch.is_legacy_batchedtensor(tensor):
         return gap(_native.GAP_TRANSFORM)
     if tensor.is_conj() or tensor.is_neg():
-        with torch.no_grad():
+        with torch.no_grad(), _guest.unseen():
             tensor = tensor.resolve_conj().resolve_neg()
     try:
         storage, shape = tensor.untyped_storage(), tensor.shape
@@ -88,6 +93,12 @@ def _describe_wrapper(tensor: Any) -> Description:
     if kind == "AsyncCollectiveTensor":
         return describe(tensor.elem) if tensor.completed else gap(_native.GAP_PENDING)
     return gap(_native.GAP_SUBCLASS)
+
+
+def readable(tensor: torch.Tensor) -> torch.Tensor | None:
+    """The plain tensor behind this one, if all its elements are there to be read."""
+    description, plain = describe(tensor)
+    return plain if _native.is_readable(description) else None
 
 
 def add(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:

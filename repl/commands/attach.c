@@ -1,0 +1,292 @@
+/* Joining a program that is already running, leaving it, and opening what a dead one left. */
+#include <string.h>
+#include <sys/stat.h>
+
+#include "repl/analysis/tensor/verdict.h"
+#include "repl/commands/handlers.h"
+#include "repl/report/format.h"
+#include "repl/report/report.h"
+#include "repl/report/table.h"
+#include "repl/target/process.h"
+#include "repl/target/system.h"
+
+#define SEARCH_SECONDS 0.5
+#define IMPORT_SECONDS 20
+#define SETTLE_SECONDS 3
+
+/** Take one process's board. The first that another debugger controls turns the whole session to looking. */
+static struct tcgd_error *join(struct session *session, pid_t pid)
+{
+	struct tcgd_board board;
+	struct tcgd_error *error = process_open_board(pid, &session->run, &board);
+	if (error || !board.header)
+		return error;
+	bool free_to_take = !session->looking && tcgd_board_lock(&board, TCGD_LOCK_CONTROLLER);
+	/* An injected runtime takes this lock itself while it leaves. */
+	if (tcgd_board_holder(&board, TCGD_LOCK_CONTROLLER) == pid || !tcgd_board_is_held(&board, TCGD_LOCK_RUNTIME)) {
+		tcgd_board_close(&board);
+		return NULL;
+	}
+	if (free_to_take)
+		return session_admit(session, &board);
+	session->looking |= !session->run.target_count;
+	return run_admit(&session->run, &board, NULL, TCGD_PAUSE_NONE);
+}
+
+/** `*resident` is whether any of the family may yet open a board. */
+static struct tcgd_error *join_family(struct session *session, bool *resident)
+{
+	TCGD_AUTO_FREE pid_t *family = process_family(session->attached);
+	struct tcgd_error *error = family ? NULL : tcgd_error_memory();
+	*resident = false;
+	for (const pid_t *pid = family; !error && pid && *pid; pid++) {
+		struct tcgd_error *problem = join(session, *pid);
+		*resident |= !session->run.target_count && process_is_resident(*pid);
+		if (pid == family)
+			error = problem;
+		else
+			tcgd_error_free(problem);
+	}
+	session->next_search = tcgd_now() + SEARCH_SECONDS;
+	return error;
+}
+
+void session_search(struct session *session)
+{
+	bool resident;
+	if (session->attached && session->front != FRONT_PROGRAM && tcgd_now() >= session->next_search)
+		tcgd_error_free(join_family(session, &resident));
+}
+
+static bool keep_waiting(struct session *session, double deadline)
+{
+	session_poll(session, 5);
+	return tcgd_now() < deadline && process_is_alive(session->attached) && !session_is_interrupted(session);
+}
+
+/** Wait a little for a board, and put tcgd into a process that will never open one. */
+static struct tcgd_error *find_boards(struct session *session, bool may_inject)
+{
+	bool resident = false, injected = false;
+	double deadline = tcgd_now() + (may_inject ? SETTLE_SECONDS : 0);
+	struct tcgd_error *error;
+	while (!(error = join_family(session, &resident)) && !session->run.target_count) {
+		if (!resident && !injected) {
+			if ((error = may_inject ? process_inject(session->attached)
+						: tcgd_error_new("tcgd is not in it")))
+				return tcgd_error_wrap(error, "cannot enter process %d", session->attached);
+			injected = true;
+			deadline = tcgd_now() + IMPORT_SECONDS;
+		}
+		if (resident && deadline > tcgd_now() + SETTLE_SECONDS)
+			deadline = tcgd_now() + SETTLE_SECONDS;
+		if (!keep_waiting(session, deadline))
+			return resident ? NULL
+					: tcgd_error_new("process %d has not imported tcgd: it sleeps, waits or hangs",
+							 session->attached);
+	}
+	return error;
+}
+
+static struct tcgd_error *attach(struct session *session, pid_t pid, bool may_inject)
+{
+	struct tcgd_error *error = process_check(pid);
+	if (error || (error = session_reset_run(session, false)))
+		return error;
+	session->attached = pid;
+	session->pause = TCGD_PAUSE_NONE;
+	if ((error = find_boards(session, may_inject))) {
+		session_detach(session);
+		run_clear(&session->run);
+	}
+	return error;
+}
+
+struct tcgd_error *session_attach(struct session *session, pid_t pid)
+{
+	return attach(session, pid, false);
+}
+
+void session_detach(struct session *session)
+{
+	session_poll(session, 0);
+	for (size_t i = 0; i < session->run.stop_count; i++)
+		if (!session->run.stops[i]->reported && !stop_is_pause(session->run.stops[i]))
+			session_announce(session, session->run.stops[i]);
+	run_detach(&session->run);
+	session->attached = 0;
+	session->looking = false;
+	session->pause = TCGD_PAUSE_NONE;
+}
+
+/** Whether the processes have shown a whole step, so that their probes have names, or are at a stop. */
+static bool has_settled(const struct session *session)
+{
+	for (size_t i = 0; i < session->run.target_count; i++) {
+		const struct target *target = session->run.targets[i];
+		const struct tcgd_board_header *header = target->board.header;
+		if (target->held)
+			return true;
+		if (header && !target->looking && (header->session != session->config.session || header->steps < 3))
+			return false;
+	}
+	return true;
+}
+
+static json_t *command_of(pid_t pid)
+{
+	TCGD_AUTO_FREE char *text = NULL;
+	size_t size = 0;
+	if (!system_command_line(pid, &text, &size))
+		return json_string("");
+	for (size_t i = 0; i + 1 < size; i++)
+		text[i] = text[i] ? text[i] : ' ';
+	return tcgd_json_text(text);
+}
+
+static void describe_attachment(struct session *session, pid_t pid)
+{
+	json_auto_t *command = command_of(pid), *last = session_last_probe(session);
+	const struct target *target = run_focus(&session->run);
+	say(&session->out, "Attached to process %d: %s", pid, json_string_value(command));
+	if (!target) {
+		say(&session->out, "It has not yet used PyTorch. The rules will apply once it does.");
+		return;
+	}
+	if (session->looking)
+		say(&session->out, "Process %d controls it, so this debugger can only look.",
+		    target->board.header ? tcgd_board_holder(&target->board, TCGD_LOCK_CONTROLLER) : 0);
+	if (session->run.target_count > 1)
+		say(&session->out, "%zu of its processes are probed.", session->run.target_count);
+	say(&session->out, "It is in step %jd%s%s.", (intmax_t)target->snapshot.step,
+	    target->snapshot.late ? ", counting only steps that had tcgd in them" : "",
+	    target->held ? ", at a stop" : ", and goes on running");
+	if (!json_is_object(last) || tcgd_json_get_real(last, "age") > 1)
+		report_last_probe(&session->out, last);
+}
+
+static struct tcgd_error *refuse_if_active(const struct session *session)
+{
+	return session->run.state == RUN_ACTIVE ? tcgd_error_new("a program is being debugged: `detach` from it first")
+						: NULL;
+}
+
+struct tcgd_error *do_attach(struct session *session, const struct call *call)
+{
+	int64_t pid;
+	struct tcgd_error *error = parse_integer(call->words[0], "the process id", 1, INT32_MAX, &pid);
+	if (error || (error = refuse_if_active(session)))
+		return error;
+	if (session->dry) {
+		session->run.state = RUN_ACTIVE;
+		return NULL;
+	}
+	session->gdb_holds = false;
+	if ((error = attach(session, (pid_t)pid, true)))
+		return error;
+	for (double deadline = tcgd_now() + SETTLE_SECONDS; keep_waiting(session, deadline) && !has_settled(session);)
+		continue;
+	describe_attachment(session, (pid_t)pid);
+	if (session->looking && session->run.current)
+		session_announce(session, session->run.current);
+	return NULL;
+}
+
+struct tcgd_error *do_detach(struct session *session, const struct call *call)
+{
+	if (session->run.state != RUN_ACTIVE)
+		return nothing_to_do(session, call, "there is no running program");
+	bool was_looking = session->looking;
+	session_detach(session);
+	session->request = REQUEST_DETACH;
+	confirm(session, was_looking ? "Detached." : "Detached. The program goes on, without probes.");
+	return NULL;
+}
+
+/** A core has no verdict or counters of rules, but has all that they are made from. */
+static struct tcgd_error *open_core(struct run *run, const char *path)
+{
+	TCGD_AUTO_FREE struct tcgd_config *config = calloc(1, sizeof(*config));
+	struct tcgd_error *error = config ? run_load_core(run, path, config) : tcgd_error_memory();
+	if (!error)
+		run->stored = json_pack("{so so}", "report", verdict_report(run, config, NULL), "rules",
+					rules_json(run, config));
+	return error;
+}
+
+struct tcgd_error *session_open(struct session *session, const char *path)
+{
+	struct stat status;
+	struct run run = { 0 };
+	struct tcgd_error *error = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? open_core(&run, path)
+										       : run_load_bundle(&run, path);
+	run_clear(error ? &run : &session->run);
+	if (error)
+		return error;
+	session->run = run;
+	if (run.incomplete)
+		say(&session->err, "tcgd: %s is incomplete: its writer was cut off", short_path(path));
+	return NULL;
+}
+
+struct tcgd_error *do_open(struct session *session, const struct call *call)
+{
+	char path[PATH_MAX];
+	struct tcgd_error *error = parse_path(call->words[0], path);
+	if (error || (error = refuse_if_active(session)) || session->dry || (error = session_open(session, path)))
+		return error;
+	json_auto_t *last = session_last_probe(session);
+	if (session->run.current)
+		report_stop(&session->out, session->run.current->json, session->run.target_count > 1);
+	if (!session_is_at_stop(session))
+		report_last_probe(&session->out, last);
+	return NULL;
+}
+
+static json_t *process_row(pid_t pid, const struct tcgd_board *board, bool is_ours)
+{
+	json_t *row = json_pack("{si ss sn sn sn so}", "pid", pid, "state", "starting", "rank", "step", "debugger",
+				"command", command_of(pid));
+	const struct tcgd_board_header *header = board->header;
+	if (!header)
+		return row;
+	pid_t debugger = is_ours ? getpid() : tcgd_board_holder(board, TCGD_LOCK_CONTROLLER);
+	const char *state = header->stop.waiting ? "stopped" : header->awake ? "probed" : "dormant";
+	json_object_update_new(row, json_pack("{ss si sI so}", "state", state, "rank", header->rank, "step",
+					      (json_int_t)header->step, "debugger",
+					      tcgd_json_optional(debugger ? debugger : -1)));
+	return row;
+}
+
+/** Helpers such as DataLoader workers have tcgd in them too, but only the process that was started is listed. */
+static bool is_starting(pid_t pid)
+{
+	struct process_facts facts;
+	return process_is_resident(pid) && system_process_facts(pid, &facts) && !process_is_resident(facts.parent);
+}
+
+struct tcgd_error *do_ps(struct session *session, const struct call *call)
+{
+	static const struct column columns[] = { { "pid", false },
+						 { "state", true },
+						 { "rank", false },
+						 { "step", false },
+						 { "debugger", false },
+						 { "command", true },
+						 { 0 } };
+	TCGD_AUTO_FREE pid_t *all = system_processes();
+	json_auto_t *rows = json_array();
+	for (const pid_t *pid = all; pid && *pid; pid++) {
+		if (*pid == getpid() || system_process_status(*pid, "Uid") != (long)geteuid())
+			continue;
+		const struct target *target = process_target(&session->run, *pid);
+		struct tcgd_board board = { 0 };
+		tcgd_error_free(target ? NULL : process_open_board(*pid, &session->run, &board));
+		if (target || board.header || is_starting(*pid))
+			json_array_append_new(
+				rows, process_row(*pid, target ? &target->board : &board, target && !target->looking));
+		tcgd_board_close(&board);
+	}
+	show_rows(session, call, "processes", rows, columns);
+	return all ? NULL : tcgd_error_memory();
+}

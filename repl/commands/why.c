@@ -1,0 +1,218 @@
+/* `why`: the operation behind a stop, or the run that will name it. */
+#include <string.h>
+
+#include "repl/commands/handlers.h"
+#include "repl/report/format.h"
+#include "repl/report/report.h"
+
+#define OPS_BUNDLE "tcgd-ops.tcgd"
+#define NOISE_BUNDLE "tcgd-ops-noise.tcgd"
+
+static const char *role_of(const json_t *stop)
+{
+	return tcgd_json_get_text(json_object_get(stop, "blame"), "role");
+}
+
+static bool is_update(const json_t *stop)
+{
+	return strcmp(role_of(stop), "param") == 0 || strcmp(role_of(stop), "state") == 0;
+}
+
+static void add_command(struct line *line, const char *command)
+{
+	add_shell_word(line, "-ex");
+	add_shell_word(line, command);
+}
+
+/** The root's path is empty, and an unknown one is null: both stand for everything. */
+static void add_ops(struct line *line, const json_t *path)
+{
+	AUTO_LINE command = { 0 };
+	line_add(&command, "probe --ops");
+	word_add(&command, json_string_length(path) ? json_string_value(path) : "*");
+	add_command(line, line_text(&command));
+}
+
+static void begin_run(const struct session *session, const json_t *stop, struct line *line)
+{
+	const json_t *others = json_object_get(stop, "other_candidates");
+	json_auto_t *script = json_string(TCGD_SCRIPT);
+	line_add(line, "tcgd run%s", session->deterministic ? " --deterministic" : "");
+	if (session->seed >= 0)
+		line_add(line, " --seed %jd", (intmax_t)session->seed);
+	if (session->config.step_serial)
+		line_add(line, " -ex 'set step %jd'", (intmax_t)session->config.step);
+	add_ops(line, is_update(stop) ? script : json_object_get(stop, "culprit"));
+	for (size_t i = 0; i < json_array_size(others); i++)
+		add_ops(line, json_array_get(others, i));
+}
+
+static json_t *end_run(const struct session *session, const json_t *stop, struct line *line)
+{
+	bool launched = session->program && session->config.lasting && session->run.state != RUN_STORED;
+	const json_t *words = launched ? session->program : json_object_get(stop, "command");
+	line_add(line, json_array_size(words) ? " --" : " -- PROGRAM");
+	for (size_t i = 0; i < json_array_size(words); i++)
+		if (json_is_string(json_array_get(words, i)))
+			add_shell_word(line, json_string_value(json_array_get(words, i)));
+	return tcgd_json_text(line_text(line));
+}
+
+static json_t *recording_run(const struct session *session, const json_t *stop, const char *bundle)
+{
+	const struct tcgd_reference_request *reference = &session->config.reference;
+	AUTO_LINE line = { 0 };
+	begin_run(session, stop, &line);
+	line_add(&line, " -ex 'record %s%s'", bundle,
+		 reference->path[0] && (reference->rtol >= 0 || reference->atol >= 0) ? " --full" : "");
+	return end_run(session, stop, &line);
+}
+
+static void add_reference(const struct session *session, bool anew, struct line *line)
+{
+	const struct tcgd_reference_request *reference = &session->config.reference;
+	const char *const names[] = { "--rel-l2", "--rtol", "--atol" };
+	const double values[] = { reference->rel_l2, reference->rtol, reference->atol };
+	AUTO_LINE command = { 0 };
+	line_add(&command, "reference");
+	word_add(&command, anew ? OPS_BUNDLE : short_path(reference->path));
+	for (size_t i = 0; reference->path[0] && i < TCGD_LENGTH(names); i++)
+		if (values[i] >= 0)
+			line_add(&command, " %s %.15g", names[i], values[i]);
+	if (reference->path[0] && reference->from_step >= 0)
+		line_add(&command, " --from-step %jd", (intmax_t)reference->from_step);
+	if (reference->noise[0]) {
+		line_add(&command, " --noise");
+		word_add(&command, anew ? NOISE_BUNDLE : short_path(reference->noise));
+	}
+	add_command(line, line_text(&command));
+}
+
+/** The rule that stopped, and those that choose what is probed. */
+static void add_rules(struct session *session, const json_t *stop, struct line *line)
+{
+	json_auto_t *rules = rules_in_force(session);
+	for (size_t i = 0; i < json_array_size(rules); i++) {
+		const json_t *rule = json_array_get(rules, i);
+		const char *text = tcgd_json_get_text(rule, "rule");
+		if (tcgd_json_get_bool(rule, "enabled") &&
+		    (strncmp(text, "ignore ", 7) == 0 || strncmp(text, "probe ", 6) == 0))
+			add_command(line, text);
+	}
+	if (*tcgd_json_get_text(stop, "rule_text"))
+		add_command(line, tcgd_json_get_text(stop, "rule_text"));
+}
+
+static json_t *second_run(struct session *session, const json_t *stop)
+{
+	json_t *commands = json_array();
+	bool diverged = tcgd_json_is(stop, "reason", "divergence");
+	if (diverged)
+		json_array_append_new(commands, recording_run(session, stop, OPS_BUNDLE));
+	if (diverged && session->config.reference.noise[0])
+		json_array_append_new(commands, recording_run(session, stop, NOISE_BUNDLE));
+	AUTO_LINE line = { 0 };
+	begin_run(session, stop, &line);
+	if (diverged || session->config.reference.path[0])
+		add_reference(session, diverged, &line);
+	add_rules(session, stop, &line);
+	json_array_append_new(commands, end_run(session, stop, &line));
+	return commands;
+}
+
+/** What keeps the culprit from being run again, or NULL. */
+static const char *obstacle_of(const struct session *session, const json_t *stop)
+{
+	if (tcgd_json_is(stop, "reason", "divergence"))
+		return "The reference has no digests of the operations inside the culprit, so running that again would "
+		       "show nothing.";
+	if (tcgd_json_is(json_object_get(stop, "blame"), "inputs", "bad"))
+		return "The module's inputs were already bad, so the cause lies before it.";
+	if (is_update(stop))
+		return "The update has overwritten its inputs, so it cannot be run again.";
+	if (strncmp(role_of(stop), "grad", 4) == 0)
+		return "This is in backward, whose inputs are gone, so it cannot be run again.";
+	if (tcgd_json_is(stop, "culprit", TCGD_SCRIPT))
+		return "The culprit is code outside every module, which cannot be run again.";
+	if (!tcgd_json_get_bool(stop, "replayable"))
+		return "The culprit's inputs are gone, or it ran inside compiled code, so it cannot be run again.";
+	if (session->run.state != RUN_ACTIVE || !session_is_at_stop(session))
+		return "The program is no longer at this stop, so the culprit cannot be run again.";
+	return session->run.current->target->looking
+		       ? "Only the debugger that controls the program can run the culprit again."
+		       : NULL;
+}
+
+static json_t *explain(const json_t *stop, const json_t *answer)
+{
+	const char *culprit = tcgd_json_get_text(stop, "culprit");
+	culprit = *culprit ? culprit : "the root module";
+	if (tcgd_json_is(answer, "outcome", "confirmed"))
+		return tcgd_json_format("Ran %s again, and the same tensor came back, bit for bit%s", culprit,
+					json_object_get(answer, "origin")
+						? ":"
+						: ". No operation there made it: it was handed on as it came.");
+	if (tcgd_json_is(answer, "outcome", "similar"))
+		return tcgd_json_format("Ran %s again. As many bad values came back, from the same element on, but the "
+					"fingerprint differs, so this is not confirmed:",
+					culprit);
+	if (tcgd_json_is(answer, "outcome", "impossible"))
+		return tcgd_json_format("Cannot run %s again: %s.", culprit, tcgd_json_get_text(answer, "obstacle"));
+	return tcgd_json_format("Ran %s again, and the fault did not come back: it depends on state that has changed "
+				"since, or on chance.",
+				culprit);
+}
+
+/** Ask the process. `*pending` is set if gdb must first resume it. */
+static struct tcgd_error *ask(struct session *session, const struct call *call, struct stop *stop, bool *pending)
+{
+	struct target *target = stop->target;
+	if (target_take_answer(&session->run, stop) || !target->board.header)
+		return NULL;
+	if (tcgd_board_has_answered(&target->board))
+		tcgd_board_ask(&target->board);
+	if (session->gdb_holds) {
+		*pending = true;
+		queue_add_next(session, call->line);
+		session->request = REQUEST_RESUME;
+		return NULL;
+	}
+	while (!target_take_answer(&session->run, stop)) {
+		if (!target_is_alive(target))
+			return tcgd_error_new("the program ended while the culprit was run again");
+		if (session_is_interrupted(session))
+			return tcgd_error_new("the culprit is still running; ask again later");
+		usleep(2000);
+	}
+	return NULL;
+}
+
+struct tcgd_error *do_why(struct session *session, const struct call *call)
+{
+	struct stop *stop = session->run.current;
+	if (!stop)
+		return no_stop(session, call);
+	json_t *origin = json_object_get(stop->json, "origin"), *op = json_object_get(stop->json, "op");
+	const char *obstacle = obstacle_of(session, stop->json);
+	bool pending = false;
+	struct tcgd_error *error = NULL;
+	if (!origin && !op && !obstacle && !json_object_get(stop->json, "why"))
+		error = ask(session, call, stop, &pending);
+	if (error || pending)
+		return error;
+
+	json_t *answer = json_object_get(stop->json, "why");
+	json_auto_t *why = NULL;
+	if (origin || op)
+		why = json_pack("{ss ss sO* sO*}", "outcome", "probed", "explanation",
+				"From the probes on its operations:", "origin", origin, "op", op);
+	else if (answer)
+		why = json_pack("{ss so sO*}", "outcome", tcgd_json_get_text(answer, "outcome"), "explanation",
+				explain(stop->json, answer), "origin", json_object_get(answer, "origin"));
+	else
+		why = json_pack("{ss ss}", "outcome", "impossible", "explanation",
+				obstacle ? obstacle : "The program gave no answer.");
+	bool settled = origin || op || tcgd_json_is(answer, "outcome", "confirmed");
+	json_object_set_new(why, "commands", settled ? json_array() : second_run(session, stop->json));
+	return show(session, call, why, report_why);
+}

@@ -1,0 +1,114 @@
+/* NumPy's .npy: a magic string, a version, the length of a header, that header as a Python dict, and the elements. */
+#include <string.h>
+
+#include "repl/formats/tensors.h"
+
+#define MAGIC "\x93NUMPY"
+#define MAGIC_SIZE 6
+#define ALIGNMENT 64
+
+static const char *const dtype_names[TCGD_DTYPE_COUNT] = {
+	[TCGD_BOOL] = "b1",      [TCGD_UINT8] = "u1",      [TCGD_INT8] = "i1",    [TCGD_UINT16] = "u2",
+	[TCGD_INT16] = "i2",     [TCGD_UINT32] = "u4",     [TCGD_INT32] = "i4",   [TCGD_UINT64] = "u8",
+	[TCGD_INT64] = "i8",     [TCGD_FLOAT16] = "f2",    [TCGD_FLOAT32] = "f4", [TCGD_FLOAT64] = "f8",
+	[TCGD_COMPLEX64] = "c8", [TCGD_COMPLEX128] = "c16"
+};
+
+static bool recognises(const unsigned char *bytes, size_t size)
+{
+	return size >= MAGIC_SIZE && memcmp(bytes, MAGIC, MAGIC_SIZE) == 0;
+}
+
+/** What follows a key and its colon, or "" if the header has no such key. */
+static const char *value_of(const char *header, const char *key)
+{
+	const char *at = strstr(header, key);
+	return at ? at + strlen(key) + strspn(at + strlen(key), "'\": \t") : "";
+}
+
+static bool parse_shape(const char *at, struct tcgd_view *view)
+{
+	if (*at++ != '(')
+		return false;
+	for (char *end; *(at += strspn(at, ", L")) != ')'; at = end) {
+		if (view->ndim == TCGD_MAX_DIMS)
+			return false;
+		view->sizes[view->ndim++] = strtoll(at, &end, 10);
+		if (end == at)
+			return false;
+	}
+	return tcgd_shape_numel(view->sizes, view->ndim) >= 0;
+}
+
+static struct tcgd_error *parse_header(const char *header, struct tcgd_view *view, bool *big_endian)
+{
+	const char *type = value_of(header, "descr"), *order = value_of(header, "fortran_order");
+	char name[16];
+	*big_endian = *type == '>';
+	const char *code = type + (*type && strchr("<>|=", *type));
+	snprintf(name, sizeof(name), "%.*s", (int)strcspn(code, "'\""), code);
+	if (*type == '[' || (*type && (view->dtype = tensor_format_dtype(&npy_format, name)) < 0))
+		return tcgd_error_new("its dtype, %s, is not a plain number or bool", *type == '[' ? "a record" : name);
+	bool fortran = strncmp(order, "True", 4) == 0;
+	if (!*type || (!fortran && strncmp(order, "False", 5) != 0) || !parse_shape(value_of(header, "shape"), view))
+		return tcgd_error_new("its header is damaged, or has more than %d dimensions", TCGD_MAX_DIMS);
+	tcgd_view_make_contiguous(view);
+	for (int i = 0; fortran && i < view->ndim; i++)
+		view->strides[i] = i ? view->strides[i - 1] * view->sizes[i - 1] : 1;
+	return NULL;
+}
+
+static void swap_bytes(const struct tcgd_view *view)
+{
+	size_t item = tcgd_dtype_size(view->dtype), width = tcgd_dtype_is_complex(view->dtype) ? item / 2 : item;
+	unsigned char *bytes = (unsigned char *)view->data;
+	for (size_t at = 0; at < (size_t)tcgd_view_numel(view) * item; at += width) {
+		for (size_t low = at, high = at + width - 1; low < high; low++, high--) {
+			unsigned char byte = bytes[low];
+			bytes[low] = bytes[high];
+			bytes[high] = byte;
+		}
+	}
+}
+
+static struct tcgd_error *read_npy(const unsigned char *bytes, size_t size, struct tensor_list *list)
+{
+	if (size < MAGIC_SIZE + 6)
+		return tcgd_error_new("it is cut short");
+	int version = bytes[MAGIC_SIZE];
+	if (version < 1 || version > 3)
+		return tcgd_error_new("it has npy version %d, and tcgd reads 1 to 3", version);
+	uint32_t length = 0;
+	size_t start = MAGIC_SIZE + 2 + (version == 1 ? 2 : 4);
+	memcpy(&length, bytes + MAGIC_SIZE + 2, start - MAGIC_SIZE - 2);
+	if (length > size - start)
+		return tcgd_error_new("it is cut short");
+	TCGD_AUTO_FREE char *header = strndup((const char *)bytes + start, length);
+	struct tcgd_view view = { .data = bytes + start + length };
+	bool big_endian = false;
+	struct tcgd_error *error = header ? parse_header(header, &view, &big_endian) : tcgd_error_memory();
+	if (error)
+		return error;
+	size_t needed = (size_t)tcgd_view_numel(&view) * tcgd_dtype_size(view.dtype);
+	if (needed > size - start - length)
+		return tcgd_error_new("it is cut short: it has %zu of %zu bytes of values", size - start - length,
+				      needed);
+	if (!(error = tensor_list_add(list, "", &view)) && big_endian)
+		swap_bytes(&list->items[list->count - 1].view);
+	return error;
+}
+
+static bool write_header(FILE *file, const char *name, const struct tcgd_view *view)
+{
+	(void)name;
+	char header[1024];
+	int length = sprintf(header, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
+			     tcgd_dtype_size(view->dtype) == 1 ? '|' : '<', dtype_names[view->dtype]);
+	for (int i = 0; i < view->ndim; i++)
+		length += sprintf(header + length, "%jd,", (intmax_t)view->sizes[i]);
+	length += sprintf(header + length, ")}");
+	int fixed = MAGIC_SIZE + 4, padded = (fixed + length + ALIGNMENT) / ALIGNMENT * ALIGNMENT - fixed;
+	return fprintf(file, MAGIC "%c%c%c%c%-*s\n", 1, 0, padded & 255, padded >> 8, padded - 1, header) > 0;
+}
+
+const struct tensor_format npy_format = { ".npy", dtype_names, recognises, read_npy, write_header };

@@ -1,0 +1,77 @@
+/* The operation behind a bad value, and the answer to `why`. */
+#include "repl/report/format.h"
+#include "repl/report/report.h"
+
+/** "aten.div.Tensor at train.py:20" */
+static void add_op(struct line *line, const json_t *op)
+{
+	line_add(line, "%s", tcgd_json_get_text(op, "name"));
+	if (json_object_get(op, "file"))
+		line_add(line, "%s %s:%jd", tcgd_json_get_bool(op, "backward") ? ", the backward of" : " at",
+			 short_path(tcgd_json_get_text(op, "file")), (intmax_t)tcgd_json_get_int(op, "line"));
+}
+
+static void say_op(const struct output *output, enum style style, const char *words, const json_t *op)
+{
+	AUTO_LINE line = { 0 };
+	line_add(&line, "%s", words);
+	add_op(&line, op);
+	line_say(&line, output, style);
+	if (*tcgd_json_get_text(op, "code"))
+		say(output, "      %s", tcgd_json_get_text(op, "code"));
+}
+
+static void say_operand(const struct output *output, const char *label, const json_t *operand)
+{
+	AUTO_LINE line = { 0 };
+	const json_t *stats = json_object_get(operand, "stats");
+	line_add(&line, "    %s ", label);
+	add_tensor_type(&line, operand);
+	line_add(&line, ": ");
+	add_stats(&line, stats);
+	if (tcgd_json_get_int(stats, "zeros") > 0) {
+		line_add(&line, ", ");
+		add_count(&line, tcgd_json_get_int(stats, "zeros"), "zero");
+	}
+	if (json_object_get(operand, "from")) {
+		line_add(&line, "; from ");
+		add_op(&line, json_object_get(operand, "from"));
+	}
+	line_say(&line, output, STYLE_PLAIN);
+}
+
+static void say_origin(const struct output *output, const json_t *origin)
+{
+	const json_t *inputs = json_object_get(origin, "inputs");
+	say_op(output, STYLE_STRONG,
+	       !tcgd_json_get_bool(origin, "bad")        ? "  The tensor was made by "
+	       : tcgd_json_get_bool(origin, "inherited") ? "  An input was already bad when it reached "
+							 : "  The first bad value was made by ",
+	       json_object_get(origin, "op"));
+	for (size_t i = 0; i < json_array_size(inputs); i++)
+		say_operand(output, "input ", json_array_get(inputs, i));
+	say_operand(output, "result", json_object_get(origin, "result"));
+	if (json_object_get(origin, "then"))
+		say_op(output, STYLE_PLAIN, "  It turned into NaN in ", json_object_get(origin, "then"));
+}
+
+void report_operation(const struct output *output, const json_t *stop)
+{
+	if (json_object_get(stop, "origin"))
+		say_origin(output, json_object_get(stop, "origin"));
+	else if (json_object_get(stop, "op"))
+		say_op(output, STYLE_STRONG, "  The operation is ", json_object_get(stop, "op"));
+}
+
+void report_why(const struct output *output, const json_t *why)
+{
+	const json_t *commands = json_object_get(why, "commands");
+	say(output, "%s", tcgd_json_get_text(why, "explanation"));
+	report_operation(output, why);
+	if (json_array_size(commands))
+		say(output,
+		    json_array_size(commands) == 1
+			    ? "This run names the operation:"
+			    : "These runs name the operation. Start those that record as the good run was started:");
+	report_sentences(output, "  ", commands);
+}

@@ -1,0 +1,179 @@
+/* Making a running Python import tcgd: through sys.remote_exec where it has that, and else through gdb. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <time.h>
+
+#include "repl/target/process.h"
+#include "repl/target/system.h"
+#include "runtime/base/io.h"
+#include "runtime/base/text.h"
+
+#define PATIENCE_SECONDS 15
+#define ADVICE "start the program with `tcgd exec --`, or add `import tcgd` to it: neither needs ptrace"
+
+enum {
+	TOO_OLD = 10,
+	NO_REMOTE_EXEC,
+	DENIED,
+	TIMED_OUT = -1
+};
+
+static const char remote_exec[] = "import sys\n"
+				  "if sys.version_info < (3, 10): sys.exit(10)\n"
+				  "if not hasattr(sys, 'remote_exec'): sys.exit(11)\n"
+				  "try: sys.remote_exec(int(sys.argv[1]), sys.argv[2])\n"
+				  "except PermissionError: sys.exit(12)\n";
+
+/*
+ * Where the main thread is about to release the interpreter lock, it is in neither malloc nor the interpreter's own
+ * bookkeeping, so a function can be called there. An error ends the script, and gdb then detaches.
+ */
+static const char gdb_script[] =
+	"set language c\n"
+	"handle all nostop noprint pass\n"
+	"handle SIGINT nostop noprint pass\n"
+	"attach %d\n"
+	"sharedlibrary libc\\.so|libpython\n"
+	"tbreak PyEval_SaveThread thread 1\n"
+	"continue\n"
+	"set unwindonsignal on\n"
+	"call (int)Py_AddPendingCall(&PyRun_SimpleString, \"(lambda file: exec(compile(open(file, 'rb').read(), "
+	"__import__('os').fsdecode(file), 'exec'), {}))(bytes.fromhex('%s'))\")\n"
+	"detach\n";
+
+struct outcome {
+	int status; /* the exit status, or TIMED_OUT */
+	char *output;
+};
+
+static int await_exit(pid_t pid)
+{
+	int status = 0;
+	double deadline = tcgd_now() + PATIENCE_SECONDS;
+	while (waitpid(pid, &status, WNOHANG) == 0) {
+		if (tcgd_now() > deadline) {
+			/* On SIGTERM gdb takes its breakpoint out and detaches, which SIGKILL would not let it do. */
+			kill(pid, SIGTERM);
+			TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
+			return TIMED_OUT;
+		}
+		nanosleep(&(struct timespec){ .tv_nsec = 2000000 }, NULL);
+	}
+	return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+/** Run a program out of the terminal's reach, with `script` as its descriptor 3. */
+static struct tcgd_error *run_helper(char *const *argv, const char *script, struct outcome *outcome)
+{
+	TCGD_AUTO_CLOSE int input = memfd_create("script", MFD_CLOEXEC);
+	TCGD_AUTO_CLOSE int output = memfd_create("output", MFD_CLOEXEC);
+	if (input < 0 || output < 0 || !tcgd_write_all(input, script, strlen(script)))
+		return tcgd_error_os("cannot run %s", argv[0]);
+	posix_spawn_file_actions_t actions;
+	posix_spawnattr_t attributes;
+	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+	posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+	posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
+	posix_spawn_file_actions_adddup2(&actions, input, 3);
+	posix_spawnattr_init(&attributes);
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+	pid_t pid;
+	int failure = posix_spawnp(&pid, argv[0], &actions, &attributes, argv, environ);
+	posix_spawn_file_actions_destroy(&actions);
+	posix_spawnattr_destroy(&attributes);
+	if ((errno = failure))
+		return tcgd_error_os("cannot run %s", argv[0]);
+	outcome->status = await_exit(pid);
+	size_t size;
+	if (lseek(output, 0, SEEK_SET) || !tcgd_read_text(output, 1 << 24, &outcome->output, &size))
+		return tcgd_error_os("cannot read what %s said", argv[0]);
+	while (size && outcome->output[size - 1] == '\n')
+		outcome->output[--size] = '\0';
+	return NULL;
+}
+
+static struct tcgd_error *explain_denial(pid_t pid)
+{
+	long tracer = system_process_status(pid, "TracerPid");
+	if (tracer > 0)
+		return tcgd_error_new("ptrace is denied, since process %ld is tracing it: detach that, or " ADVICE,
+				      tracer);
+	char scope = '0';
+	TCGD_AUTO_CLOSE int fd = open("/proc/sys/kernel/yama/ptrace_scope", O_RDONLY | O_CLOEXEC);
+	if (fd >= 0 && read(fd, &scope, 1) == 1 && scope != '0')
+		return tcgd_error_new(
+			"ptrace is denied, since kernel.yama.ptrace_scope is %c: set that to 0, or " ADVICE, scope);
+	return tcgd_error_new("ptrace is denied, by seccomp or for lack of CAP_SYS_PTRACE: give a container "
+			      "--cap-add SYS_PTRACE, or " ADVICE);
+}
+
+static struct tcgd_error *inject_with_gdb(pid_t pid, const char *file)
+{
+	char hex[2 * PATH_MAX + 1] = "";
+	for (size_t i = 0; file[i] && i < PATH_MAX; i++)
+		sprintf(hex + 2 * i, "%02x", (unsigned char)file[i]);
+	TCGD_AUTO_FREE char *script = tcgd_text_format(gdb_script, pid, hex);
+	/* cuda-gdb's attach is not reliable enough to risk a job on. */
+	char *argv[] = { "gdb",    "-nx",
+			 "-batch", "-readnever",
+			 "-iex",   "set auto-solib-add off",
+			 "-iex",   "set auto-load off",
+			 "-x",     "/proc/self/fd/3",
+			 NULL };
+	struct outcome outcome = { 0 };
+	struct tcgd_error *error = script ? run_helper(argv, script, &outcome) : tcgd_error_memory();
+	TCGD_AUTO_FREE char *output = outcome.output;
+	if (error || !output)
+		return tcgd_error_wrap(error, "it takes gdb to enter a Python before 3.14; install that, or " ADVICE);
+	if (outcome.status == TIMED_OUT)
+		return tcgd_error_new("its main thread reached no safe point in %d s: it sleeps, waits or hangs. "
+				      "Try again, or " ADVICE,
+				      PATIENCE_SECONDS);
+	if (outcome.status && strstr(output, "ptrace:"))
+		return explain_denial(pid);
+	const char *last_line = strrchr(output, '\n');
+	return outcome.status ? tcgd_error_new("gdb failed: %s", last_line ? last_line + 1 : output) : NULL;
+}
+
+/** A fault in the call that gdb queues would be raised in the program, so what it will open is checked first. */
+static bool can_see(pid_t pid, const char *file)
+{
+	TCGD_AUTO_FREE char *theirs = tcgd_text_format("/proc/%d/root%s", pid, file);
+	return theirs && access(theirs, R_OK) == 0;
+}
+
+struct tcgd_error *process_inject(pid_t pid)
+{
+	char link[64], program[PATH_MAX] = "", number[16];
+	snprintf(link, sizeof(link), "/proc/%d/exe", pid);
+	snprintf(number, sizeof(number), "%d", pid);
+	TCGD_AUTO_FREE char *maps = NULL;
+	size_t size;
+	if (readlink(link, program, sizeof(program) - 1) < 0)
+		return tcgd_error_os("cannot read %s", link);
+	bool is_python = strncmp(strrchr(program, '/') ? strrchr(program, '/') : "", "/python", 7) == 0;
+	if (!is_python && !(system_read_proc(pid, "maps", &maps, &size) && strstr(maps, "/libpython3")))
+		return tcgd_error_new("it is %s, not Python; `tcgd ps` lists the programs that have tcgd in them",
+				      program);
+	TCGD_AUTO_FREE char *file = NULL;
+	struct tcgd_error *error = system_find_installed("boot/tcgd_inject.py", &file);
+	if (error || !can_see(pid, file))
+		return error ? error : tcgd_error_new("it cannot see %s: run tcgd inside its container", file);
+
+	struct outcome outcome = { .status = NO_REMOTE_EXEC };
+	if (is_python)
+		tcgd_error_free(
+			run_helper((char *[]){ program, "-E", "-S", "-c", (char *)remote_exec, number, file, NULL }, "",
+				   &outcome));
+	free(outcome.output);
+	if (outcome.status == TOO_OLD)
+		return tcgd_error_new("it runs %s, and tcgd needs Python 3.10 or later", program);
+	return outcome.status == DENIED ? explain_denial(pid) : outcome.status ? inject_with_gdb(pid, file) : NULL;
+}

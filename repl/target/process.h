@@ -1,0 +1,29 @@
+/* Processes that someone else started: finding their boards, and putting tcgd into those that have none. */
+#ifndef TCGD_TARGET_PROCESS_H
+#define TCGD_TARGET_PROCESS_H
+
+#include "repl/target/run.h"
+
+/* process.c */
+
+/** Fail unless the process exists and is this user's. */
+struct tcgd_error *process_check(pid_t pid);
+bool process_is_alive(pid_t pid);
+/** The process and those below it that are this user's. The caller frees the list, which ends with 0. May be NULL. */
+pid_t *process_family(pid_t pid);
+/** The run's live target for that process, or NULL. */
+const struct target *process_target(const struct run *run, pid_t pid);
+/**
+ * Open a process's own board through /proc, which takes no ptrace. It stays closed if there is none.
+ * @param run Its boards are passed over, since closing a second descriptor would drop our lock on them.
+ */
+struct tcgd_error *process_open_board(pid_t pid, const struct run *run, struct tcgd_board *board);
+/** Whether tcgd is in the process, so that it will open a board when it first uses PyTorch. */
+bool process_is_resident(pid_t pid);
+
+/* inject.c */
+
+/** Make a Python process import tcgd. It does so a little later, when its main thread next runs. */
+struct tcgd_error *process_inject(pid_t pid);
+
+#endif

@@ -1,0 +1,187 @@
+/*
+ * Following bad values through operations, to the one that first made them.
+ *
+ * Healthy code makes NaN and then masks it, so the first operation with a bad result need not be to blame. Instead a
+ * bad result inherits the origin of its bad inputs, and the stop's tensor is asked for its own.
+ */
+#include "runtime/base/text.h"
+#include "runtime/probe/hit.h"
+
+#define MAX_INPUTS_LISTED 8
+
+enum badness {
+	GOOD,
+	BAD_NEG_INF,
+	BAD_POS_INF,
+	BAD_WORST /* NaN, or what the stop's condition objects to */
+};
+
+struct maker {
+	UT_hash_handle hh;
+	int key;
+	enum badness badness;
+	uint64_t order; /* of the origin */
+	json_t *origin;
+};
+
+/** The operation that this thread is in. */
+static _Thread_local struct {
+	char op[4096];
+	json_t *inputs;
+	bool has_input[BAD_WORST + 1];
+	int earliest[BAD_WORST + 1]; /* the key of the input with the earliest origin, or 0 */
+} current;
+
+static void maker_free(struct maker *maker)
+{
+	json_decref(maker->origin);
+	free(maker);
+}
+
+void tcgd_makers_clear(struct maker **makers)
+{
+	TCGD_HASH_RELEASE(*makers, maker_free);
+}
+
+static struct maker *find(struct maker *makers, int key)
+{
+	struct maker *maker;
+	HASH_FIND_INT(makers, &key, maker);
+	return maker;
+}
+
+/** The hit whose culprit is running again, or NULL. */
+static struct hit *inquiry(void)
+{
+	struct hit *hit = tcgd_hit_current();
+	return hit && hit->inquiring ? hit : NULL;
+}
+
+static bool judges_by_condition(const struct hit *hit)
+{
+	return hit && hit->rule.cond.count && !hit->rule.slice.count &&
+	       (hit->kind == TCGD_RULE_WATCH || hit->kind == TCGD_RULE_CHECK);
+}
+
+static enum badness weigh(const struct runtime *runtime, const struct tcgd_view *view, struct tcgd_digest *digest)
+{
+	const struct hit *hit = inquiry();
+	const struct tcgd_summary *summary = &digest->summary;
+	tcgd_digest_compute(view, TCGD_PART_STATS, digest);
+	if (!judges_by_condition(hit))
+		return summary->nan       ? BAD_WORST
+		       : summary->pos_inf ? BAD_POS_INF
+		       : summary->neg_inf ? BAD_NEG_INF
+					  : GOOD;
+	const struct tcgd_situation situation = { .facts = { { summary, hit->step, hit->call, 0, runtime->rank } } };
+	bool comparable = tcgd_dtype_is_exact(view->dtype) == tcgd_dtype_is_exact(hit->observation.dtype);
+	return comparable && tcgd_rule_judge(&hit->rule, &situation) == TCGD_HIT ? BAD_WORST : GOOD;
+}
+
+static json_t *describe(const struct tcgd_view *view, const struct tcgd_digest *digest)
+{
+	return json_pack("{ss so so}", "dtype", tcgd_dtype_name(view->dtype), "shape",
+			 tcgd_shape_json(view->sizes, view->ndim), "stats",
+			 tcgd_summary_json(&digest->summary, view->dtype));
+}
+
+void tcgd_hook_op_begin(const char *op)
+{
+	LOCK_RUNTIME(runtime);
+	json_decref(current.inputs);
+	memset(current.has_input, 0, sizeof(current.has_input));
+	memset(current.earliest, 0, sizeof(current.earliest));
+	current.inputs = json_array();
+	tcgd_runtime_fail(runtime, tcgd_text_copy(current.op, sizeof(current.op), op)
+					   ? NULL
+					   : tcgd_error_new("an operation's description is too long"));
+}
+
+void tcgd_hook_op_input(int key, const struct tcgd_hook_tensor *tensor)
+{
+	LOCK_RUNTIME(runtime);
+	struct tcgd_view view;
+	struct tcgd_digest digest;
+	if (tcgd_tensor_view(tensor, &view) != TCGD_GAP_COUNT)
+		return;
+	struct maker *makers = inquiry() ? inquiry()->makers : runtime->makers;
+	enum badness badness = weigh(runtime, &view, &digest);
+	const struct maker *maker = badness ? find(makers, key) : NULL;
+	current.has_input[badness] = true;
+	if (maker && maker->badness >= badness) {
+		const struct maker *earliest = find(makers, current.earliest[badness]);
+		if (!earliest || maker->order < earliest->order)
+			current.earliest[badness] = key;
+	}
+	if (json_array_size(current.inputs) >= MAX_INPUTS_LISTED)
+		return;
+	json_t *input = describe(&view, &digest);
+	if (maker && maker->badness >= badness)
+		json_object_set(input, "from", json_object_get(maker->origin, "op"));
+	json_array_append_new(current.inputs, input);
+}
+
+/** Fill in the origin of a result of the current operation. */
+static void trace(struct maker *makers, struct maker *made, const struct tcgd_view *view, struct tcgd_digest *digest)
+{
+	static uint64_t order;
+	enum badness badness = made->badness;
+	/* An overflow that turns into NaN is still the overflow's fault. */
+	bool worsened = badness == BAD_WORST && !current.has_input[BAD_WORST];
+	const struct maker *source = badness ? find(makers, current.earliest[worsened ? BAD_POS_INF : badness]) : NULL;
+	json_t *op = source && !worsened ? NULL : json_loads(current.op, 0, NULL);
+	made->order = source ? source->order : ++order;
+	if (!source) {
+		made->origin = json_pack("{so? so sO? sb sb}", "op", op, "result", describe(view, digest), "inputs",
+					 current.inputs, "bad", badness != GOOD, "inherited",
+					 badness && current.has_input[badness]);
+	} else if (worsened) {
+		made->origin = json_copy(source->origin);
+		json_object_set_new(made->origin, "then", op);
+	} else {
+		made->origin = json_incref(source->origin);
+	}
+}
+
+void tcgd_hook_op_result(int key, const struct tcgd_hook_tensor *tensor)
+{
+	LOCK_RUNTIME(runtime);
+	struct tcgd_view view;
+	struct tcgd_digest digest;
+	if (tcgd_tensor_view(tensor, &view) != TCGD_GAP_COUNT)
+		return;
+	struct maker **makers = inquiry() ? &inquiry()->makers : &runtime->makers;
+	struct maker made = { .badness = weigh(runtime, &view, &digest) }, *maker = find(*makers, key);
+	/* A better result may have been written to only a part of the storage. */
+	if ((!made.badness && !inquiry()) || (maker && maker->badness > made.badness))
+		return;
+	trace(*makers, &made, &view, &digest);
+	if (!maker && (maker = calloc(1, sizeof(*maker)))) {
+		maker->key = key;
+		HASH_ADD_INT(*makers, key, maker);
+	}
+	if (!maker || !maker->hh.tbl) {
+		free(maker);
+		json_decref(made.origin);
+		tcgd_runtime_fail(runtime, tcgd_error_memory());
+		return;
+	}
+	json_decref(maker->origin);
+	maker->origin = made.origin;
+	maker->badness = made.badness;
+	maker->order = made.order;
+}
+
+json_t *tcgd_origin_describe(struct maker *makers, int key, bool only_bad)
+{
+	const struct maker *maker = find(makers, key);
+	return maker && (maker->badness || !only_bad) ? json_incref(maker->origin) : NULL;
+}
+
+void tcgd_hook_op_blame(int key)
+{
+	LOCK_RUNTIME(runtime);
+	struct hit *hit = tcgd_hit_current();
+	if (hit && hit->kind == TCGD_RULE_NONFINITE && !json_object_get(hit->stop, "origin"))
+		json_object_set_new(hit->stop, "origin", tcgd_origin_describe(runtime->makers, key, true));
+}

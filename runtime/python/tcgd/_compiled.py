@@ -1,0 +1,133 @@
+"""The operators that carry probes inside compiled code. An ordered effect keeps the compiler from dropping them."""
+
+import functools
+import sys
+import weakref
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
+
+import torch
+from torch import nn
+
+from tcgd import _calls, _explicit, _guest, _modules, _native, _process, _sites, _stops
+from tcgd._calls import Call
+
+_NO_CALL = (_native.SITE_UNKNOWN, 0, 0, 0)
+#: Stands for an input whose memory the compiled code may have reused.
+_GONE = torch.empty(0, device="meta")
+
+
+@dataclass
+class Ticket:
+    """One traced call of a module. The same code may later run for another instance, as for each of a stack of blocks."""
+
+    module: "weakref.ref[nn.Module]"
+    #: The function that was compiled, and how to find the module from its variables, L and G.
+    function: CodeType
+    expression: CodeType
+    names: dict[str, Any]
+    outermost: bool
+    inputs: list[str]
+    outputs: list[str] = field(default_factory=list)
+
+
+tickets: list[Ticket] = []
+#: The roles of gradients, which compiled code holds by their places here.
+roles: list[str] = []
+
+
+def _module_of(ticket: Ticket) -> nn.Module | None:
+    wanted, frame = ticket.function, sys._getframe().f_back
+    while frame is not None:
+        code = frame.f_code
+        if code.co_name == wanted.co_name and code.co_filename == wanted.co_filename:
+            try:
+                module = eval(ticket.expression, ticket.names, {"L": frame.f_locals, "G": frame.f_globals})
+                return module if isinstance(module, nn.Module) else None
+            except (LookupError, AttributeError, NameError, TypeError):
+                break
+        frame = frame.f_back
+    return ticket.module()
+
+
+@_guest.shielded
+def _on_enter(ticket: Ticket, inputs: list[torch.Tensor]) -> tuple[int, ...]:
+    frames = _calls.thread.frames
+    if ticket.outermost:
+        _modules.drop_compiled_frames(frames)
+    if _calls.thread.idle or not (ticket.outermost or frames) or not _process.has_board():
+        return _NO_CALL
+    module = _module_of(ticket)
+    frame = None if module is None else _modules.open_frame(frames, module)
+    if frame is None:
+        return _NO_CALL
+    frame.inputs = list(zip(ticket.inputs, inputs, strict=True))
+    _modules.observe_inputs(frame)
+    frame.inputs = [(role, _GONE) for role in ticket.inputs]
+    return frame.call.site.number, frame.call.index, frame.call.caller, len(frames)
+
+
+def _call_of(handle: torch.Tensor) -> list[int]:
+    with _guest.unseen():
+        return handle.tolist()
+
+
+@_guest.shielded
+def _on_leave(ticket: Ticket, handle: torch.Tensor, outputs: list[torch.Tensor]) -> None:
+    frames, depth = _calls.thread.frames, _call_of(handle)[3]
+    if not 0 < depth <= len(frames):
+        return
+    del frames[depth:]
+    try:
+        if _process.wants:
+            _modules.observe_outputs(frames, list(zip(ticket.outputs, outputs, strict=True)))
+    finally:
+        frames.pop()
+
+
+@_guest.shielded
+def _on_gradient(role: int, handle: torch.Tensor, gradient: torch.Tensor) -> None:
+    number, index, caller, _ = _call_of(handle)
+    site = _sites.by_number(number)
+    if site is not None and _process.wants:
+        _stops.observe(Call(site, index, caller), site.probe(roles[role]), _native.BACKWARD, gradient)
+
+
+@_guest.never_compiled
+def _enter(ticket: int, inputs: list[torch.Tensor]) -> torch.Tensor:
+    return torch.tensor(_on_enter(tickets[ticket], inputs) or _NO_CALL, dtype=torch.int64, device="cpu")
+
+
+@_guest.never_compiled
+def _leave(ticket: int, handle: torch.Tensor, outputs: list[torch.Tensor]) -> None:
+    _on_leave(tickets[ticket], handle, outputs)
+
+
+@functools.cache
+def register() -> torch.library.Library:
+    from torch._higher_order_ops import effects
+
+    library = torch.library.Library("tcgd", "DEF")  # type: ignore[no-untyped-call]
+    for name, schema, function, fake in (
+        ("enter", "(int ticket, Tensor[] inputs) -> Tensor", _enter, blank_handle),
+        ("leave", "(int ticket, Tensor handle, Tensor[] outputs) -> ()", _leave, _nothing),
+        ("gradient", "(int role, Tensor handle, Tensor gradient) -> ()", _on_gradient, _nothing),
+        ("probe", "(str name, Tensor tensor) -> ()", _explicit.observe, _nothing),
+    ):
+        library.define(name + schema)  # type: ignore[no-untyped-call]
+        library.impl(name, function, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+        library.impl(name, torch.library.fallthrough_kernel, "Autograd")  # type: ignore[no-untyped-call]
+        torch.library.register_fake(f"tcgd::{name}", fake, lib=library)
+        operator = getattr(torch.ops.tcgd, name).default
+        effects._register_effectful_op(operator, effects._EffectType.ORDERED)  # type: ignore[attr-defined]
+        torch.fx.node.has_side_effect(operator)
+    return library
+
+
+def blank_handle(*_: object) -> torch.Tensor:
+    return torch.empty(len(_NO_CALL), dtype=torch.int64, device="cpu")
+
+
+def _nothing(*_: object) -> None:
+    return None

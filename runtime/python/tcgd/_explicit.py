@@ -1,0 +1,61 @@
+"""The probes that the program itself asks for."""
+
+import sys
+from typing import Any
+
+import torch
+
+from tcgd import _calls, _guest, _native, _process, _sites, _stops
+from tcgd._calls import Call
+
+
+@_guest.shielded
+def _begin(name: str) -> Call | None:
+    thread = _calls.thread
+    if thread.idle or _guest.is_tracing() or not (_process.wants if thread.frames else _process.poll()):
+        return None
+    site, parent = _sites.explicit(name), thread.frames[-1].call if thread.frames else None
+    return Call(site, _native.enter(site.number), parent.site.number if parent else _native.SITE_SCRIPT, parent)
+
+
+@_guest.shielded
+def _observe(call: Call, name: str, tensor: torch.Tensor, gradient: bool) -> None:
+    probe = _sites.explicit(name).probe("grad_out" if gradient else "out")
+    phase = _native.BACKWARD if gradient or _guest.in_backward() else _native.FORWARD
+    _stops.observe(call, probe, phase, tensor, _native.EXPLICIT, replayable=not gradient)
+
+
+@_guest.never_compiled
+def observe(name: str, tensor: torch.Tensor) -> None:
+    witness = _calls.thread.witness
+    if witness is not None:
+        witness(_sites.explicit(name), [("out", tensor)])
+    elif (call := _begin(name)) is not None:
+        _observe(call, name, tensor, False)
+
+
+@_guest.never_compiled
+def observe_gradient(name: str, gradient: torch.Tensor | None) -> None:
+    """A gradient has its own count of calls, in the order in which they come."""
+    if gradient is not None and (call := _begin(name + ":grad_out")) is not None:
+        _observe(Call(call.site, call.index, _native.SITE_UNKNOWN), name, gradient, True)
+
+
+def can_hold_effects(tx: Any) -> bool:
+    """Subgraphs, such as those of checkpointing and torch.cond, and transformed functions cannot."""
+    in_root = tx.output.current_tracer is tx.output.root_tracer
+    return bool(in_root and not tx.output.export and torch._C._functorch.peek_interpreter_stack() is None)
+
+
+def can_compile(name: str) -> bool:
+    """Whether the graph that is being built can take a probe. Dynamo calls this, rather than tracing it."""
+    converter = sys.modules.get("torch._dynamo.symbolic_convert")
+    tx = getattr(converter.tls, "current_tx", None) if converter else None
+    if tx is not None and can_hold_effects(tx):
+        return True
+    if tx is not None and not tx.output.export and _process.has_board():
+        _native.mark(_sites.explicit(name).number, _native.SITE_HIDDEN)
+    return False
+
+
+can_compile._dynamo_marked_constant = True  # type: ignore[attr-defined]

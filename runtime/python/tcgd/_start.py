@@ -1,0 +1,86 @@
+"""Waiting for the program to import torch, and showing debuggers in the meantime that tcgd is here."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+_sign: int | None = None
+
+
+class _Finder:
+    """Leaves finding a module to the other finders, and calls back once it has loaded."""
+
+    def __init__(self, name: str, callback: Callable[[], object]) -> None:
+        self.name, self.callback = name, callback
+
+    def find_spec(self, name: str, path: Any = None, target: object = None) -> ModuleSpec | None:
+        if name != self.name:
+            return None
+        others = (finder for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
+        if spec is None or spec.loader is None:
+            return spec
+        loader: Any = spec.loader
+        load = loader.exec_module
+
+        def exec_module(module: ModuleType) -> None:
+            del loader.exec_module
+            load(module)
+            sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
+            self.callback()
+
+        loader.exec_module = exec_module
+        return spec
+
+
+def after_import(name: str, callback: Callable[[], object]) -> None:
+    if name in sys.modules:
+        __import__(name)  # another thread may still be loading it
+        callback()
+    else:
+        sys.meta_path.insert(0, _Finder(name, callback))
+
+
+def start(injected: bool) -> None:
+    def install() -> None:
+        try:
+            from tcgd import _install
+
+            _install.install(injected)
+        except Exception as error:
+            withdraw()
+            sys.stderr.write(f"tcgd: process {os.getpid()} is not probed: {error!r}\n")
+
+    global _sign
+    # A launched process shows it by its environment.
+    if _sign is None and "TCGD_DEBUGGER" not in os.environ and "TCGD_DORMANT" not in os.environ:
+        _sign = _make_sign()
+    after_import("torch", install)
+
+
+def _make_sign() -> int | None:
+    """An empty file that /proc lists. Not every build of Python has os.memfd_create."""
+    try:
+        if hasattr(os, "memfd_create"):
+            return os.memfd_create("tcgd-resident")
+        import ctypes
+
+        sign = int(ctypes.CDLL(None).memfd_create(b"tcgd-resident", 1))
+        return sign if sign >= 0 else None
+    except (OSError, AttributeError):
+        return None
+
+
+def withdraw() -> None:
+    global _sign
+    sign, _sign = _sign, None
+    if sign is not None:
+        os.close(sign)
