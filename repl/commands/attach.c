@@ -233,8 +233,11 @@ struct tcgd_error *do_open(struct session *session, const struct call *call)
 {
 	char path[PATH_MAX];
 	struct tcgd_error *error = parse_path(call->words[0], path);
-	if (error || (error = refuse_if_active(session)) || session->dry || (error = session_open(session, path)))
+	if (error || (error = refuse_if_active(session)) || (!session->dry && (error = session_open(session, path))))
 		return error;
+	session->run.state = RUN_STORED;
+	if (session->dry)
+		return NULL;
 	json_auto_t *last = session_last_probe(session);
 	if (session->run.current)
 		report_stop(&session->out, session->run.current->json, session->run.target_count > 1);

@@ -122,6 +122,9 @@ void report_blame(const struct output *output, const json_t *stop)
 {
 	const json_t *blame = json_object_get(stop, "blame");
 	bool nonfinite = tcgd_json_is(stop, "reason", "nonfinite");
+	if (tcgd_json_is(json_object_get(stop, "reference"), "difference", "missing") &&
+	    strstr(tcgd_json_get_text(stop, "probe"), ":grad"))
+		say(output, "  No gradient came, so the tensor was detached, frozen or left unused.");
 	if (!json_is_string(json_object_get(blame, "site")))
 		return;
 	if (nonfinite || tcgd_json_is(stop, "reason", "divergence")) {

@@ -52,8 +52,12 @@ static bool is_whole(const struct core *core, const GElf_Phdr *segment)
 static struct tcgd_error *find_board(struct core *core, const char *path, GElf_Phdr *segment)
 {
 	GElf_Ehdr header;
+	char magic[SELFMAG] = "";
+	if (core->size < sizeof(header) && pread(core->fd, magic, SELFMAG, 0) == SELFMAG &&
+	    memcmp(magic, ELFMAG, SELFMAG) == 0)
+		return tcgd_error_new("%s is truncated, inside its header", path);
 	if (!gelf_getehdr(core->elf, &header) || header.e_type != ET_CORE || gelf_getclass(core->elf) != ELFCLASS64)
-		return tcgd_error_new("%s is neither a tcgd bundle, which is a folder, nor a 64-bit core file", path);
+		return tcgd_error_new("%s is not a tcgd bundle, which is a folder, nor a 64-bit core file", path);
 	core->cut = elf_getphdrnum(core->elf, &core->segment_count) || core->segment_count < header.e_phnum;
 	for (size_t i = 0; i < core->segment_count; i++) {
 		if (!gelf_getphdr(core->elf, (int)i, segment) || !is_whole(core, segment))

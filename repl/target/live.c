@@ -5,21 +5,13 @@
 #include "repl/target/run.h"
 #include "runtime/base/text.h"
 
-static bool is_taken(const struct run *run, const char *part)
-{
-	for (size_t i = 0; i < run->target_count; i++)
-		if (strcmp(run->targets[i]->part, part) == 0)
-			return true;
-	return false;
-}
-
 /** The same process gets the same name in every run, so that it meets its own part of a reference. */
 static void name_part(const struct run *run, const struct tcgd_board_header *header, char *part)
 {
 	int length = snprintf(part, TCGD_PART_NAME_SIZE, "rank-%u", (unsigned)header->rank);
 	if (header->worker)
 		length += sprintf(part + length, ".%u", (unsigned)header->worker);
-	for (unsigned repeat = 1; is_taken(run, part); repeat++)
+	for (unsigned repeat = 1; run_find_part(run, part); repeat++)
 		sprintf(part + length, ".0.%u", repeat);
 }
 

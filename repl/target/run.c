@@ -44,6 +44,14 @@ struct target *run_add_target(struct run *run, const char *part)
 	return *slot;
 }
 
+const struct target *run_find_part(const struct run *run, const char *part)
+{
+	for (size_t i = 0; i < run->target_count; i++)
+		if (strcmp(run->targets[i]->part, part) == 0)
+			return run->targets[i];
+	return NULL;
+}
+
 /** Of the stops that are over, forget pauses, those beyond the limit, and the values of all but the first few. */
 static void make_room(struct run *run)
 {

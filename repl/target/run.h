@@ -46,6 +46,8 @@ void run_clear(struct run *run);
 void run_note_failure(struct run *run, struct tcgd_error *error);
 /** Add an empty target. @return NULL if out of memory. */
 struct target *run_add_target(struct run *run, const char *part);
+/** The target with that part's name, or NULL. */
+const struct target *run_find_part(const struct run *run, const char *part);
 /** Take over a stop, number it and make it current. */
 struct tcgd_error *run_add_stop(struct run *run, struct target *target, struct stop *stop);
 /** Whether the process is still at this stop or, in a file, was when that was written. */

@@ -1,6 +1,7 @@
 #include "runtime/base/io.h"
 
 #include <errno.h>
+#include <fcntl.h>
 
 bool tcgd_write_all(int fd, const void *data, size_t size)
 {
@@ -53,4 +54,13 @@ bool tcgd_read_text(int fd, size_t limit, char **text, size_t *size)
 	}
 	free(buffer);
 	return false;
+}
+
+int tcgd_fd_move_up(int fd)
+{
+	int moved = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 768);
+	if (moved < 0)
+		return fd;
+	close(fd);
+	return moved;
 }

@@ -52,9 +52,9 @@ bool tcgd_pattern_names_role(const char *pattern, enum tcgd_role role)
 	return tcgd_name_role(pattern, &path_length) == role;
 }
 
-bool tcgd_pattern_admits_role(const char *pattern, enum tcgd_role role)
+bool tcgd_pattern_asks_for_attrs(const char *pattern)
 {
 	size_t path_length;
 	enum tcgd_role named = tcgd_name_role(pattern, &path_length);
-	return named == role || named == TCGD_ROLE_COUNT;
+	return named == TCGD_ROLE_ATTR || (named == TCGD_ROLE_COUNT && tcgd_pattern_is_specific(pattern));
 }

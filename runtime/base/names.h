@@ -44,8 +44,8 @@ bool tcgd_pattern_matches(const char *pattern, const char *name);
 bool tcgd_pattern_is_specific(const char *pattern);
 /** Whether a pattern spells out this role. */
 bool tcgd_pattern_names_role(const char *pattern, enum tcgd_role role);
-/** Whether a pattern can match probes of this role. */
-bool tcgd_pattern_admits_role(const char *pattern, enum tcgd_role role);
+/** Plain attributes are probed only for a pattern that has their role, or that has none and is specific. */
+bool tcgd_pattern_asks_for_attrs(const char *pattern);
 /** The role in a probe's name, or TCGD_ROLE_COUNT. `*path_length` is the length of what comes before its colon. */
 enum tcgd_role tcgd_name_role(const char *name, size_t *path_length);
 

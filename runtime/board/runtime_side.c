@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <time.h>
 
+#include "runtime/base/io.h"
 #include "runtime/board/board.h"
 
 #define GROWTH ((size_t)1 << 20)
@@ -20,7 +21,7 @@ static size_t round_up(size_t size, size_t unit)
 struct tcgd_error *tcgd_board_create(struct tcgd_board *board, int rank, int worker)
 {
 	size_t size = round_up(sizeof(struct tcgd_board_header), GROWTH);
-	TCGD_AUTO_CLOSE int fd = memfd_create(TCGD_BOARD_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	TCGD_AUTO_CLOSE int fd = tcgd_fd_move_up(memfd_create(TCGD_BOARD_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING));
 	/* Allocated pages and the seal mean that neither side can get SIGBUS from the mapping. */
 	if (fd < 0 || fchmod(fd, 0600) || fallocate(fd, 0, 0, (off_t)size) || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK))
 		return tcgd_error_os("cannot create shared memory");

@@ -21,7 +21,7 @@ int tcgd_bundle_open_file(int folder, const char *name, int flags)
 	if (fd < 0 || fstat(fd, &status))
 		return -1;
 	if (S_ISREG(status.st_mode))
-		return tcgd_take_fd(&fd);
+		return tcgd_fd_move_up(tcgd_take_fd(&fd));
 	errno = EINVAL;
 	return -1;
 }
@@ -32,8 +32,8 @@ struct tcgd_error *tcgd_bundle_open_folder(const char *bundle, const char *part,
 	if (top < 0)
 		return errno == ENOTDIR ? tcgd_error_new("%s is not a tcgd bundle: it is not a folder", bundle)
 					: tcgd_error_os("cannot open %s", bundle);
-	*fd = part ? openat(top, part, FOLDER_FLAGS | O_NOFOLLOW) : tcgd_take_fd(&top);
-	return *fd < 0 ? tcgd_error_os("cannot open %s/%s", bundle, part) : NULL;
+	*fd = tcgd_fd_move_up(part ? openat(top, part, FOLDER_FLAGS | O_NOFOLLOW) : tcgd_take_fd(&top));
+	return *fd < 0 ? tcgd_error_os("cannot open %s/%s", bundle, part ? part : "") : NULL;
 }
 
 struct tcgd_error *tcgd_manifest_write(int folder, const json_t *manifest)

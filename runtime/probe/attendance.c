@@ -59,7 +59,7 @@ static unsigned wants_of(const struct runtime *runtime)
 		if (!entry->rule.enabled)
 			continue;
 		wants |= judges ? TCGD_WANT_REQUESTS : 0;
-		if (judges ? tcgd_pattern_admits_role(entry->pattern, TCGD_ROLE_ATTR)
+		if (judges ? tcgd_pattern_asks_for_attrs(entry->pattern)
 			   : entry->rule.kind == TCGD_RULE_PROBE &&
 				     tcgd_pattern_names_role(entry->pattern, TCGD_ROLE_ATTR))
 			wants |= TCGD_WANT_ATTRS;

@@ -90,24 +90,27 @@ static bool is_ignored(const struct runtime *runtime, const char *name)
 struct plan tcgd_plan_make(const struct runtime *runtime, const char *name)
 {
 	struct plan plan = { .generation = runtime->generation, .ignored = is_ignored(runtime, name) };
-	for (uint32_t i = 0; !plan.ignored && i < runtime->config.rule_count; i++) {
-		const struct tcgd_board_rule *entry = &runtime->config.rules[i];
-		const struct tcgd_rule *rule = &entry->rule;
-		if (!rule->enabled || rule->kind == TCGD_RULE_BREAK_CHECK || rule->kind > TCGD_RULE_LOG ||
-		    !tcgd_pattern_matches(entry->pattern, name))
-			continue;
-		plan.rules |= RULE_BIT(i);
-		plan.named |= entry->pattern[0] ? RULE_BIT(i) : 0;
-		plan.specific |= tcgd_pattern_is_specific(entry->pattern) ? RULE_BIT(i) : 0;
-		plan.parts |= rule->slice.count ? 0 : tcgd_rule_parts(rule);
-		plan.compared |= rule->kind == TCGD_RULE_DIVERGENCE;
-	}
 	plan.recorded = !plan.ignored && tcgd_pattern_matches(runtime->config.record.pattern, name);
 	plan.opted_in = plan.recorded && tcgd_pattern_names_role(runtime->config.record.pattern, TCGD_ROLE_ATTR);
 	FOR_EACH_RULE(i, tcgd_rules_of_kind(runtime, TCGD_RULE_PROBE)) {
 		const char *pattern = runtime->config.rules[i].pattern;
 		plan.opted_in |=
 			tcgd_pattern_names_role(pattern, TCGD_ROLE_ATTR) && tcgd_pattern_matches(pattern, name);
+	}
+	for (uint32_t i = 0; !plan.ignored && i < runtime->config.rule_count; i++) {
+		const struct tcgd_board_rule *entry = &runtime->config.rules[i];
+		const struct tcgd_rule *rule = &entry->rule;
+		if (!rule->enabled || rule->kind == TCGD_RULE_BREAK_CHECK || rule->kind > TCGD_RULE_LOG ||
+		    !tcgd_pattern_matches(entry->pattern, name))
+			continue;
+		if (tcgd_pattern_names_role(name, TCGD_ROLE_ATTR) && !plan.opted_in &&
+		    !tcgd_pattern_asks_for_attrs(entry->pattern))
+			continue;
+		plan.rules |= RULE_BIT(i);
+		plan.named |= entry->pattern[0] ? RULE_BIT(i) : 0;
+		plan.specific |= tcgd_pattern_is_specific(entry->pattern) ? RULE_BIT(i) : 0;
+		plan.parts |= rule->slice.count ? 0 : tcgd_rule_parts(rule);
+		plan.compared |= rule->kind == TCGD_RULE_DIVERGENCE;
 	}
 	return plan;
 }

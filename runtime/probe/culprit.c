@@ -28,11 +28,14 @@ int tcgd_culprit_of(const struct runtime *runtime, const struct probe *probe, in
 
 int tcgd_culprit_of_missing(const struct runtime *runtime, const char *name)
 {
+	size_t length;
+	enum tcgd_role role = tcgd_name_role(name, &length);
+	/* A gradient goes missing far from whatever was detached or frozen. */
+	if (role == TCGD_ROLE_GRAD_IN || role == TCGD_ROLE_GRAD_OUT || role == TCGD_ROLE_GRAD)
+		return TCGD_SITE_UNKNOWN;
 	const struct probe *probe = tcgd_probe_find(runtime, name);
 	if (probe)
 		return tcgd_culprit_of(runtime, probe, TCGD_SITE_UNKNOWN);
-	size_t length;
-	tcgd_name_role(name, &length);
 	return nearest_called(runtime, tcgd_site_find(runtime, name, length));
 }
 
@@ -116,6 +119,7 @@ void tcgd_culprit_conclude(const struct runtime *runtime, struct hit *hit)
 	bool contained = hit->role == TCGD_ROLE_OUT && hit->inputs == INPUTS_GOOD;
 	bool certain = hit->kind <= TCGD_RULE_DIVERGENCE && hit->inputs < INPUTS_UNCHECKED &&
 		       (hit->all_checked || contained) && !compiled &&
+		       (contained || !json_object_get(json_object_get(hit->stop, "reference"), "skipped")) &&
 		       !json_array_size(json_object_get(hit->stop, "other_candidates"));
 	json_object_set_new(hit->stop, "culprit", hit->inputs == INPUTS_BAD ? json_null() : name_of(runtime, culprit));
 	json_object_set_new(hit->stop, "culprit_certain", json_boolean(certain && culprit != TCGD_SITE_UNKNOWN));

@@ -101,10 +101,13 @@ bool tcgd_hook_observe(int probe, int call, int phase, int caller, unsigned flag
 		       const struct tcgd_hook_tensor *tensor);
 /** Whether it can be scanned, and lies inside its storage. */
 bool tcgd_hook_is_readable(const struct tcgd_hook_tensor *tensor);
+/** Whether it holds a NaN or an Inf. */
+bool tcgd_hook_is_nonfinite(const struct tcgd_hook_tensor *tensor);
 
 /* Operations. A key stands for a storage, or for an edge of the autograd graph. An operation is a JSON object. */
 
-void tcgd_hook_op_begin(const char *op);
+/** `deliberate`: it was given an infinite scalar, as when a mask is filled in. */
+void tcgd_hook_op_begin(const char *op, int deliberate);
 /** Each input comes before the operation runs, and each result after. */
 void tcgd_hook_op_input(int key, const struct tcgd_hook_tensor *tensor);
 void tcgd_hook_op_result(int key, const struct tcgd_hook_tensor *tensor);

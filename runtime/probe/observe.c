@@ -155,6 +155,7 @@ static void count_observation(struct runtime *runtime, struct sighting *sighting
 	}
 	probe->counters.observations++;
 	probe->last = *sample;
+	runtime->last_probe = probe;
 	tcgd_probe_publish(runtime, probe);
 	tcgd_board_push(&runtime->board, sample);
 }
@@ -191,6 +192,12 @@ static bool examine(struct runtime *runtime, struct sighting *sighting)
 	uint16_t flags = routine && plan->compared ? compare(runtime, sighting) : 0;
 	struct tcgd_sample sample = tcgd_observation_sample(observation, probe->id);
 	sample.flags = flags;
+	/* What was passed over before an update will not come any more, and differs first. */
+	if ((flags & TCGD_SAMPLE_DIVERGED) && observation->phase == TCGD_PHASE_OPTIMIZER &&
+	    tcgd_reference_find_passed(runtime)) {
+		count_observation(runtime, sighting, &sample);
+		return true;
+	}
 	judge(runtime, sighting, routine ? plan->rules : plan->named, &sample);
 	sighting->pause = due_pause(runtime);
 	bool hit = (sighting->fired || sighting->provisional || sighting->pause) && tcgd_hit_open(runtime, sighting);

@@ -20,13 +20,15 @@ struct maker {
 	UT_hash_handle hh;
 	int key;
 	enum badness badness;
-	uint64_t order; /* of the origin */
+	uint64_t order;  /* of the origin */
+	bool deliberate; /* its infinities are a mask's, or came from outside */
 	json_t *origin;
 };
 
 /** The operation that this thread is in. */
 static _Thread_local struct {
 	char op[4096];
+	bool deliberate;
 	json_t *inputs;
 	bool has_input[BAD_WORST + 1];
 	int earliest[BAD_WORST + 1]; /* the key of the input with the earliest origin, or 0 */
@@ -85,16 +87,22 @@ static json_t *describe(const struct tcgd_view *view, const struct tcgd_digest *
 			 tcgd_summary_json(&digest->summary, view->dtype));
 }
 
-void tcgd_hook_op_begin(const char *op)
+void tcgd_hook_op_begin(const char *op, int deliberate)
 {
 	LOCK_RUNTIME(runtime);
 	json_decref(current.inputs);
 	memset(current.has_input, 0, sizeof(current.has_input));
 	memset(current.earliest, 0, sizeof(current.earliest));
 	current.inputs = json_array();
+	current.deliberate = deliberate;
 	tcgd_runtime_fail(runtime, tcgd_text_copy(current.op, sizeof(current.op), op)
 					   ? NULL
 					   : tcgd_error_new("an operation's description is too long"));
+}
+
+static bool comes_before(const struct maker *a, const struct maker *b)
+{
+	return a->deliberate != b->deliberate ? b->deliberate : a->order < b->order;
 }
 
 void tcgd_hook_op_input(int key, const struct tcgd_hook_tensor *tensor)
@@ -110,7 +118,7 @@ void tcgd_hook_op_input(int key, const struct tcgd_hook_tensor *tensor)
 	current.has_input[badness] = true;
 	if (maker && maker->badness >= badness) {
 		const struct maker *earliest = find(makers, current.earliest[badness]);
-		if (!earliest || maker->order < earliest->order)
+		if (!earliest || comes_before(maker, earliest))
 			current.earliest[badness] = key;
 	}
 	if (json_array_size(current.inputs) >= MAX_INPUTS_LISTED)
@@ -121,14 +129,26 @@ void tcgd_hook_op_input(int key, const struct tcgd_hook_tensor *tensor)
 	json_array_append_new(current.inputs, input);
 }
 
+/** An accidental infinity is to blame for the NaN, or the other infinity, that it turns into. A mask is not. */
+static const struct maker *find_accident(struct maker *makers)
+{
+	const struct maker *positive = find(makers, current.earliest[BAD_POS_INF]);
+	const struct maker *negative = find(makers, current.earliest[BAD_NEG_INF]);
+	const struct maker *first = !positive || (negative && comes_before(negative, positive)) ? negative : positive;
+	return first && !first->deliberate ? first : NULL;
+}
+
 /** Fill in the origin of a result of the current operation. */
 static void trace(struct maker *makers, struct maker *made, const struct tcgd_view *view, struct tcgd_digest *digest)
 {
 	static uint64_t order;
 	enum badness badness = made->badness;
-	/* An overflow that turns into NaN is still the overflow's fault. */
 	bool worsened = badness == BAD_WORST && !current.has_input[BAD_WORST];
-	const struct maker *source = badness ? find(makers, current.earliest[worsened ? BAD_POS_INF : badness]) : NULL;
+	const struct maker *source = !badness                     ? NULL
+				     : current.has_input[badness] ? find(makers, current.earliest[badness])
+								  : find_accident(makers);
+	made->deliberate = badness != BAD_WORST &&
+			   (source ? source->deliberate : current.deliberate || current.has_input[badness]);
 	json_t *op = source && !worsened ? NULL : json_loads(current.op, 0, NULL);
 	made->order = source ? source->order : ++order;
 	if (!source) {
@@ -170,6 +190,7 @@ void tcgd_hook_op_result(int key, const struct tcgd_hook_tensor *tensor)
 	maker->origin = made.origin;
 	maker->badness = made.badness;
 	maker->order = made.order;
+	maker->deliberate = made.deliberate;
 }
 
 json_t *tcgd_origin_describe(struct maker *makers, int key, bool only_bad)

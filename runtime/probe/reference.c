@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "runtime/base/text.h"
 #include "runtime/probe/hit.h"
 
 struct reference {
@@ -60,15 +61,27 @@ void tcgd_reference_configure(struct runtime *runtime)
 		check(runtime, open_part(request->noise, runtime->part, &reference->noise_stream));
 }
 
-/** Widen the limits by what a second healthy run shows. Where that has no counterpart, nothing can be judged. */
-static struct tcgd_error *allow_for_noise(struct reference *reference, const char *name, struct pairing *pairing)
+/** An adaptive optimizer turns the noise in a small gradient into a whole step, so a parameter gets its gradient's. */
+static double gradient_noise(const struct runtime *runtime, const struct probe *probe)
 {
+	size_t length;
+	if (tcgd_name_role(probe->name, &length) != TCGD_ROLE_PARAM)
+		return 0;
+	TCGD_AUTO_FREE char *name = tcgd_text_format("%.*s:grad", (int)length, probe->name);
+	const struct probe *gradient = name ? tcgd_probe_find(runtime, name) : NULL;
+	return gradient && isfinite(gradient->noise) ? gradient->noise : 0;
+}
+
+/** Widen the limits by what a second healthy run shows. Where that has no counterpart, nothing can be judged. */
+static struct tcgd_error *allow_for_noise(const struct runtime *runtime, struct probe *probe, struct pairing *pairing)
+{
+	struct reference *reference = runtime->reference;
 	const struct tcgd_observation *recorded = &pairing->recorded;
 	struct tcgd_observation other;
 	enum tcgd_lookup lookup = TCGD_LOOKUP_AFTER;
 	struct tcgd_error *error = NULL;
 	if (reference->noise_stream)
-		error = tcgd_stream_take(reference->noise_stream, name, recorded->step, recorded->call, &lookup,
+		error = tcgd_stream_take(reference->noise_stream, probe->name, recorded->step, recorded->call, &lookup,
 					 &other);
 	if (error || lookup != TCGD_LOOKUP_FOUND) {
 		pairing->lookup = lookup == TCGD_LOOKUP_ABSENT ? TCGD_LOOKUP_EXCLUDED : lookup;
@@ -77,13 +90,14 @@ static struct tcgd_error *allow_for_noise(struct reference *reference, const cha
 	for (; reference->noise_count <= recorded->probe; reference->noise_count++)
 		if (!tcgd_array_extend(&reference->noise, reference->noise_count, sizeof(*reference->noise)))
 			return tcgd_error_memory();
-	double allowed = tcgd_noise_allow(&reference->noise[recorded->probe], recorded, &other);
+	probe->noise = tcgd_noise_allow(&reference->noise[recorded->probe], recorded, &other);
+	double allowed = fmax(probe->noise, gradient_noise(runtime, probe));
 	pairing->limits.from_noise = allowed > pairing->limits.rel_l2;
 	pairing->limits.rel_l2 = fmax(allowed, pairing->limits.rel_l2);
 	return NULL;
 }
 
-void tcgd_reference_pair(struct runtime *runtime, const struct probe *probe, int call, struct pairing *pairing)
+void tcgd_reference_pair(struct runtime *runtime, struct probe *probe, int call, struct pairing *pairing)
 {
 	const struct tcgd_reference_request *request = &runtime->config.reference;
 	struct reference *reference = runtime->reference;
@@ -95,7 +109,7 @@ void tcgd_reference_pair(struct runtime *runtime, const struct probe *probe, int
 		tcgd_stream_take(reference->stream, probe->name, runtime->steps.step + reference->offset, call,
 				 &pairing->lookup, &pairing->recorded);
 	if (!error && pairing->lookup == TCGD_LOOKUP_FOUND && request->noise[0])
-		error = allow_for_noise(reference, probe->name, pairing);
+		error = allow_for_noise(runtime, probe, pairing);
 	if (!check(runtime, error))
 		pairing->lookup = TCGD_LOOKUP_AFTER;
 }
@@ -209,22 +223,43 @@ json_t *tcgd_reference_describe(const struct runtime *runtime, const struct pair
 	return json;
 }
 
-/** Drain the step, or with `passed_only` what this run has already gone past. @return Whether a hit is open. */
-static bool find_missing(struct runtime *runtime, bool passed_only)
+/** Which of the step's observations that this run has not made count as missing. */
+enum absence {
+	ABSENT_ALL,
+	ABSENT_PASSED,  /* those before one that it has made */
+	ABSENT_RETURNED /* those, and further outputs of the call that has just returned */
+};
+
+static bool is_further_output(const struct runtime *runtime, const char *name, const struct tcgd_observation *recorded)
+{
+	const struct probe *last = runtime->last_probe;
+	size_t length;
+	return last && last->role == TCGD_ROLE_OUT && last->last.step == runtime->steps.step &&
+	       last->last.call == recorded->call && tcgd_name_role(name, &length) == TCGD_ROLE_OUT &&
+	       strncmp(name, last->name, length + 1) == 0;
+}
+
+/** @return Whether a hit is open. */
+static bool find_missing(struct runtime *runtime, enum absence absence)
 {
 	struct reference *reference = runtime->reference;
 	if (!reference || !reference->stream || runtime->steps.step < reference->first_step)
 		return false;
-	uint64_t divergence = tcgd_rules_of_kind(runtime, TCGD_RULE_DIVERGENCE);
-	while (divergence && (!passed_only || tcgd_stream_passed_over(reference->stream))) {
+	for (uint64_t divergence = tcgd_rules_of_kind(runtime, TCGD_RULE_DIVERGENCE); divergence;) {
+		bool due = absence == ABSENT_ALL || tcgd_stream_passed_over(reference->stream);
 		const char *name;
 		struct pairing pairing = { .lookup = TCGD_LOOKUP_FOUND, .limits = { -1, -1, -1, false } };
-		if (!check(runtime, tcgd_stream_take_any(reference->stream, runtime->steps.step + reference->offset,
+		if ((!due && absence == ABSENT_PASSED) ||
+		    !check(runtime, tcgd_stream_take_any(reference->stream, runtime->steps.step + reference->offset,
 							 &name, &pairing.recorded)) ||
 		    !name)
 			return false;
 		if (is_optional(runtime, name))
 			continue;
+		if (!due && !is_further_output(runtime, name, &pairing.recorded)) {
+			runtime->board.header->reference_left = true;
+			return false;
+		}
 		uint64_t fired = 0;
 		FOR_EACH_RULE(i, tcgd_plan_make(runtime, name).rules & divergence)
 			fired |= tcgd_rule_count_hit(runtime, (int)i) ? RULE_BIT(i) : 0;
@@ -236,14 +271,19 @@ static bool find_missing(struct runtime *runtime, bool passed_only)
 
 bool tcgd_reference_end_step(struct runtime *runtime)
 {
-	return find_missing(runtime, false);
+	return find_missing(runtime, ABSENT_ALL);
+}
+
+bool tcgd_reference_find_passed(struct runtime *runtime)
+{
+	return find_missing(runtime, ABSENT_PASSED);
 }
 
 bool tcgd_reference_finish(struct runtime *runtime)
 {
-	bool hit = find_missing(runtime, true), more = false;
+	bool hit = find_missing(runtime, ABSENT_RETURNED), more = false;
 	if (runtime->reference && runtime->reference->stream &&
 	    check(runtime, tcgd_stream_has_more(runtime->reference->stream, &more)))
-		runtime->board.header->reference_left = more;
+		runtime->board.header->reference_left |= more;
 	return hit;
 }

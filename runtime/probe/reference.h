@@ -24,7 +24,7 @@ static inline void tcgd_pairing_clear(struct pairing *pairing)
 void tcgd_reference_configure(struct runtime *runtime);
 void tcgd_reference_close(struct reference *reference);
 /** Take an observation's counterpart. Call it for skipped observations too, or they count as missing. */
-void tcgd_reference_pair(struct runtime *runtime, const struct probe *probe, int call, struct pairing *pairing);
+void tcgd_reference_pair(struct runtime *runtime, struct probe *probe, int call, struct pairing *pairing);
 /** Judge the pair, completing the digest if they differ, or count the gap. @return Whether it has diverged. */
 bool tcgd_reference_judge(struct runtime *runtime, struct probe *probe, struct tcgd_observation *observation,
 			  const struct tcgd_view *view, struct pairing *pairing);
@@ -36,6 +36,8 @@ void tcgd_pairing_describe(const struct pairing *pairing, json_t *json);
 json_t *tcgd_reference_describe(const struct runtime *runtime, const struct pairing *pairing);
 /** Look for observations that only the reference has. @return Whether a hit is open. */
 bool tcgd_reference_end_step(struct runtime *runtime);
+/** The same for those that this run has already gone past. */
+bool tcgd_reference_find_passed(struct runtime *runtime);
 bool tcgd_reference_finish(struct runtime *runtime);
 
 #endif

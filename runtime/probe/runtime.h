@@ -44,6 +44,7 @@ struct probe {
 	int32_t site, role;
 	uint64_t offset;
 	bool starts_masked;
+	double noise; /* the relative distance that a second healthy run last allowed it */
 	struct plan plan;
 	struct tcgd_counters counters;
 	struct tcgd_sample last;
@@ -105,6 +106,7 @@ struct runtime {
 	int64_t begun_step;    /* the last that is known to have begun, or -1 */
 	int64_t blind_step;    /* the last in which a tensor went unchecked, or -1 */
 	uint64_t sequence;
+	const struct probe *last_probe;
 	struct tcgd_sample suspects[SUSPECT_COUNT]; /* the latest first */
 
 	struct tcgd_config config;

@@ -11,14 +11,9 @@ bool tcgd_scaler_excuses(const struct runtime *runtime)
 void tcgd_hook_scaler_open(const struct tcgd_hook_tensor *loss)
 {
 	LOCK_RUNTIME(runtime);
-	struct tcgd_view view;
-	struct tcgd_digest digest;
 	runtime->scaler.open = true;
 	/* No smaller scale mends a loss that is not finite to begin with. */
-	if (tcgd_tensor_view(loss, &view) == TCGD_GAP_COUNT) {
-		tcgd_digest_compute(&view, TCGD_PART_NONFINITE, &digest);
-		runtime->scaler.inexcusable |= tcgd_judge_nonfinite(&digest.summary, TCGD_ALLOW_NOTHING) == TCGD_HIT;
-	}
+	runtime->scaler.inexcusable |= tcgd_hook_is_nonfinite(loss);
 }
 
 bool tcgd_hook_scaler_is_open(void)

@@ -22,6 +22,7 @@ struct tcgd_stream {
 	size_t channel_count;
 	struct waiting *queue;
 	size_t waiting_count;
+	json_t *with_ops;      /* the set of modules whose operations the recorded run probed */
 	json_t *hidden;        /* the set of modules that the recorded run could not see into */
 	int64_t whole_through; /* every observation of this step and those before has been read */
 	uint64_t last_taken;   /* the highest sequence number */
@@ -34,9 +35,11 @@ struct tcgd_error *tcgd_stream_open(const char *bundle, const char *part, struct
 	if (!opened)
 		return tcgd_error_memory();
 	opened->whole_through = -1;
+	opened->with_ops = json_object();
+	opened->hidden = json_object();
 	struct tcgd_error *error = tcgd_reader_open(bundle, part, &opened->reader);
 	if (error)
-		free(opened);
+		tcgd_stream_close(opened);
 	else
 		*stream = opened;
 	return error;
@@ -60,6 +63,7 @@ void tcgd_stream_close(struct tcgd_stream *stream)
 	}
 	TCGD_HASH_RELEASE(stream->by_name, free);
 	free(stream->channels);
+	json_decref(stream->with_ops);
 	json_decref(stream->hidden);
 	tcgd_reader_close(stream->reader);
 	free(stream);
@@ -82,6 +86,10 @@ static struct tcgd_error *add_channel(struct tcgd_stream *stream, const char *na
 	}
 	*slot = channel;
 	stream->channel_count++;
+	size_t length;
+	if (tcgd_name_role(name, &length) == TCGD_ROLE_OP &&
+	    json_object_setn_new_nocheck(stream->with_ops, name, length, json_null()))
+		return tcgd_error_memory();
 	return NULL;
 }
 
@@ -95,11 +103,9 @@ static struct tcgd_error *read_record(struct tcgd_stream *stream, int64_t step)
 		return error;
 	if (record.kind == TCGD_RECORD_STEP_END)
 		stream->whole_through = record.step;
-	if (record.kind == TCGD_RECORD_STATE && json_object_get(record.json, "hidden")) {
-		stream->hidden = stream->hidden ? stream->hidden : json_object();
-		if (json_object_set_new(stream->hidden, tcgd_json_get_text(record.json, "hidden"), json_null()))
-			return tcgd_error_memory();
-	}
+	if (record.kind == TCGD_RECORD_STATE && json_object_get(record.json, "hidden") &&
+	    json_object_set_new(stream->hidden, tcgd_json_get_text(record.json, "hidden"), json_null()))
+		return tcgd_error_memory();
 	if (record.kind == TCGD_RECORD_PROBE) {
 		if (record.probe == stream->channel_count &&
 		    (error = add_channel(stream, tcgd_reader_probe_name(stream->reader, record.probe))))
@@ -138,7 +144,9 @@ static bool is_optional(const struct tcgd_stream *stream, const char *name)
 {
 	size_t length;
 	enum tcgd_role role = tcgd_name_role(name, &length);
-	return (role >= TCGD_ROLE_ATTR && role < TCGD_ROLE_COUNT) || json_object_getn(stream->hidden, name, length);
+	if (role == TCGD_ROLE_OP || role == TCGD_ROLE_GRAD_OP)
+		return !json_object_getn(stream->with_ops, name, length);
+	return role == TCGD_ROLE_ATTR || json_object_getn(stream->hidden, name, length);
 }
 
 static enum tcgd_lookup explain_absence(const struct tcgd_stream *stream, int64_t step)

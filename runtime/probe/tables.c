@@ -125,7 +125,7 @@ void tcgd_hook_mark(int id, unsigned flag)
 
 bool tcgd_site_is_hidden(const struct runtime *runtime, int id)
 {
-	if (id < 0 || (runtime->sites[id].flags & TCGD_SITE_HIDDEN) || runtime->sites[id].calls)
+	if (id < 0 || (runtime->sites[id].flags & (TCGD_SITE_HIDDEN | TCGD_SITE_INSIDE)) || runtime->sites[id].calls)
 		return id >= 0 && (runtime->sites[id].flags & TCGD_SITE_HIDDEN);
 	while ((id = runtime->sites[id].parent) >= 0)
 		if (runtime->sites[id].flags & TCGD_SITE_COMPILED)
@@ -244,4 +244,14 @@ bool tcgd_hook_is_readable(const struct tcgd_hook_tensor *tensor)
 {
 	struct tcgd_view view;
 	return tcgd_tensor_view(tensor, &view) == TCGD_GAP_COUNT;
+}
+
+bool tcgd_hook_is_nonfinite(const struct tcgd_hook_tensor *tensor)
+{
+	struct tcgd_view view;
+	struct tcgd_digest digest;
+	if (tcgd_tensor_view(tensor, &view) != TCGD_GAP_COUNT)
+		return false;
+	tcgd_digest_compute(&view, TCGD_PART_NONFINITE, &digest);
+	return tcgd_judge_nonfinite(&digest.summary, TCGD_ALLOW_NOTHING) == TCGD_HIT;
 }

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -120,6 +121,15 @@ def columns(records, *keys):
     return [tuple(record[key] for key in keys) for record in records]
 
 
+def wait_until(condition):
+    """Poll until the condition gives something true, and give that."""
+    deadline = time.monotonic() + TIMEOUT
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
 def as_options(commands):
     return [word for command in commands for word in ("-ex", command)]
 
@@ -180,6 +190,12 @@ class Workspace:
             result = self.execute(*argv, *(program or (sys.executable, "train.py")), *args, env=env, stdin=stdin)
             if report.exists() and (text := report.read_text()):
                 result.report = json.loads(text)
+        return result
+
+    def repl(self, *argv, commands=(), before=(), env=None):
+        """`tcgd-repl --batch --json -ex COMMAND... ARGV`. The report is its last answer."""
+        result = self.execute(*before, "tcgd-repl", "--batch", "--json", *as_options(commands), *argv, env=env)
+        result.report = next((answer for answer in reversed(result.answers) if "verdict" in answer), None)
         return result
 
     def gdb(self, *commands, debugger="gdb", args=(), program=None, env=None):

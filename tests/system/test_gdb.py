@@ -67,7 +67,7 @@ class TestSession:
         first_run = session.stdout.partition("second run")[0]
         headlines = [line.partition(" meets")[0] for line in first_run.splitlines() if line.startswith("Stop")]
         assert headlines == ["Stop 1, watch: gate:out", "Stop 2, watch: head:in"]
-        assert first_run.count("Try: tcgd print") == 2
+        assert first_run.count("Try: tcgd why") == 2
 
     def test_the_program_is_held_at_a_stop_and_then_runs_to_its_end(self, session):
         marks = ["step 0 loss", "Stop 1", "Paused at head:in", "step 1 loss", "Stop 2", "step 3 loss", "done"]

@@ -174,7 +174,7 @@ def test_the_step_that_was_cut_off_is_no_divergence(work):
         ("print --reference", "bug.tcgd", "--full"),
         ("stats haed:out", "bug.tcgd", "head:out"),
         ("info probes haed", "bug.tcgd", "head"),
-        ("where", "run.tcgd", "no stop"),
+        ("why", "run.tcgd", "no stop"),
         ("verdict", "run.tcgd", "dump"),
     ],
 )

@@ -206,3 +206,10 @@ struct tcgd_sample sample_make(uint64_t sequence, uint32_t probe, int64_t step)
 				     .shape = { LENGTH(values) },
 				     .summary = digest.summary };
 }
+
+void board_admit(struct run *run, const struct tcgd_board *board, const struct tcgd_config *config)
+{
+	struct tcgd_board opened = { 0 };
+	ASSERT_OK(tcgd_board_open(&opened, dup(board->fd)));
+	ASSERT_OK(run_admit(run, &opened, config, TCGD_PAUSE_NONE));
+}

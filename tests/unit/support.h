@@ -4,8 +4,7 @@
 
 #include <check.h>
 
-#include "runtime/board/board.h"
-#include "runtime/bundle/bundle.h"
+#include "repl/target/run.h"
 
 #define LENGTH(array) ((int)TCGD_LENGTH(array))
 
@@ -55,6 +54,8 @@ void board_add_site(struct tcgd_board *board, const char *path, int parent, uint
 uint64_t board_add_probe(struct tcgd_board *board, const char *name);
 /** `json` is for parse_json(). */
 void board_add_stop(struct tcgd_board *board, const char *json, const void *data, size_t size);
+/** Let a run control the board, through a mapping of its own. */
+void board_admit(struct run *run, const struct tcgd_board *board, const struct tcgd_config *config);
 /** A sample of the float32 vector { sequence, -1 }. */
 struct tcgd_sample sample_make(uint64_t sequence, uint32_t probe, int64_t step);
 

@@ -183,7 +183,7 @@ static uint64_t read_log_lines(struct run *run)
 START_TEST(each_log_line_is_read_or_counted_as_lost)
 {
 	TCGD_CLEANUP(run_clear) struct run run = { 0 };
-	ASSERT_OK(run_admit(&run, dup(runtime.fd), &sent, TCGD_PAUSE_NONE));
+	board_admit(&run, &runtime, &sent);
 	board_add_probe(&runtime, "fc:out");
 	for (int round = 0; round < 5; round++) {
 		push(3000, TCGD_SAMPLE_LOGGED);
@@ -409,7 +409,7 @@ START_TEST(scribbles_never_crash_the_debugger)
 	for (int trial = 0; trial < SCRIBBLE_TRIALS; trial++) {
 		TCGD_CLEANUP(run_clear) struct run run = { 0 };
 		memcpy(runtime.header, clean, runtime.used);
-		ASSERT_OK(run_admit(&run, dup(runtime.fd), &sent, TCGD_PAUSE_NONE));
+		board_admit(&run, &runtime, &sent);
 		for (uint64_t count = 1 + draw(&state) % 4; count--;)
 			scribble(&state);
 		given_up += debug(&run, trial % 8 == 0);

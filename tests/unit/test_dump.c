@@ -52,7 +52,7 @@ static struct tcgd_board *add_process(int rank, int worker, int steps)
 	static const struct tcgd_config config;
 	struct tcgd_board *board = &boards[live.target_count];
 	ASSERT_OK(tcgd_board_create(board, rank, worker));
-	ASSERT_OK(run_admit(&live, dup(board->fd), &config, TCGD_PAUSE_NONE));
+	board_admit(&live, board, &config);
 	board_add_site(board, "", -1, 9);
 	uint64_t once = board_add_probe(board, ":in");
 	board_add_site(board, "caf\xc3\xa9", 0, (uint64_t)1 << 40);

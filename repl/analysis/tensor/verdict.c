@@ -133,6 +133,25 @@ static void examine_processes(const struct run *run, const struct findings *find
 		json_array_append_new(findings->notes, json_string("the reference goes on beyond the end of this run"));
 }
 
+/** On several nodes each launcher has only some of the ranks, so this is no doubt. */
+static void examine_reference(const struct run *run, const char *path, const struct findings *findings)
+{
+	json_auto_t *manifest = NULL;
+	tcgd_error_free(tcgd_bundle_inspect(path, &manifest));
+	const json_t *parts = json_object_get(manifest, "parts");
+	const char *first = NULL;
+	size_t absent = 0;
+	for (size_t i = 0; i < json_array_size(parts); i++) {
+		const char *part = json_string_value(json_array_get(parts, i));
+		if (!run_find_part(run, part) && !absent++)
+			first = part;
+	}
+	if (absent)
+		json_array_append_new(findings->notes,
+				      tcgd_json_format("%zu of the reference's processes did not run here, such as %s",
+						       absent, first));
+}
+
 static void examine_requests(const struct run *run, const struct tcgd_config *config, const struct findings *findings)
 {
 	bool compares = has_rule(config, TCGD_RULE_DIVERGENCE);
@@ -142,6 +161,8 @@ static void examine_requests(const struct run *run, const struct tcgd_config *co
 	}
 	if (config->record.path[0])
 		examine_recording(run, &config->record, findings);
+	if (config->reference.path[0] && compares && run->state == RUN_ENDED && !run->stops_seen)
+		examine_reference(run, config->reference.path, findings);
 	if (config->reference.path[0] && !compares)
 		json_array_append_new(findings->notes,
 				      json_string("the reference was not compared: add `break divergence`"));

@@ -34,14 +34,14 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    """Load the API when it is first used. Reading bundles needs no PyTorch, so those modules are tried first."""
+    """Load the API when it is first used. Reading bundles needs no PyTorch."""
     import importlib
 
-    for part in ("_library", "_points", "_recorder", "_api") if name in __all__ else ():
-        members = vars(importlib.import_module(f"tcgd.{part}"))
-        if name in members:
-            return globals().setdefault(name, members[name])
-    raise AttributeError(f"module 'tcgd' has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module 'tcgd' has no attribute {name!r}")
+    homes = dict.fromkeys(("Bundle", "Comparison", "Difference", "Observation", "Point", "compare", "load"), "_points")
+    home = (homes | {"Error": "_library", "Recorder": "_recorder"}).get(name, "_api")
+    return globals().setdefault(name, getattr(importlib.import_module(f"tcgd.{home}"), name))
 
 
 if "_injected" not in globals():

@@ -1,7 +1,6 @@
 """Probing grad_out and grad_in with hooks on autograd nodes, and the loss where backward starts."""
 
 import functools
-import struct
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -95,9 +94,10 @@ def end(frame: Frame, outputs: _tensors.Named, caller: Frame | None) -> None:
         _graph.thread.spans.append(_graph.Span(frame.first_node, end_node, frame.call.site.number, fed_by))
     # Before the hooks on its inputs, so that a stop there finds the operations already traced.
     _ops.hook_nodes(frame, nodes)
-    if nodes and frame.input_edges:
-        exits = _graph.exits(frame, nodes, end_node)
-        _hook_inputs(frame, exits)
+    if nodes:
+        exits, own = _graph.exits(frame, nodes, end_node)
+        _hook_inputs(frame, exits if frame.input_edges else [])
+        _hook_borrowed_parameters(frame, own if frame.call.emit is None else [])
         if caller is not None:
             caller.shortcuts.update(dict.fromkeys(nodes, exits))
 
@@ -134,6 +134,24 @@ def _hook_inputs(frame: Frame, exits: list[_calls.Edge]) -> None:
         if _process.wants & _native.WANT_OPS:
             shares[role].keys.append(_trail.key_of_slot((to, number)))
         node.register_hook(functools.partial(_on_input_gradients, shares[role], slot, shape))
+
+
+def _hook_borrowed_parameters(frame: Frame, exits: list[_calls.Edge]) -> None:
+    """A parameter's gradient is a sum over its users, so a user that is not its owner is watched apart."""
+    site = frame.call.site
+    for node, slot, to, _ in exits:
+        parameter = getattr(to, "variable", None)
+        if isinstance(parameter, torch.nn.Parameter) and _parameters.is_borrowed(parameter, site):
+            node.register_hook(functools.partial(_on_borrowed_gradient, id(parameter), site.number, slot))
+
+
+@_guest.shielded
+def _on_borrowed_gradient(parameter: int, site: int, slot: int, gradients: Gradients, _: Gradients) -> None:
+    gradient = gradients[slot]
+    if gradient is not None and _process.wants:
+        description = _tensors.describe(gradient)
+        if _native.is_nonfinite(description[0]):
+            _parameters.spoiled_by.setdefault(parameter, site)
 
 
 def _reshaped(call: Call, gradient: torch.Tensor, shape: torch.Size | None) -> torch.Tensor:
@@ -176,8 +194,7 @@ def _observe_output(listener: _Listener, gradient: torch.Tensor | None, flags: i
     if _native.observe(listener.probe, call.index, _native.BACKWARD, call.caller, flags, description[0]):
         slot = _C._current_autograd_node(), listener.number
         try:
-            sites = _graph.makers_of_gradient(*slot)
-            _native.candidates(struct.pack(f"{len(sites)}i", *sites), len(sites))
+            _stops.name_makers(_graph.makers_of_gradient(*slot))
         finally:
             _stops.stop(call, gradient, keys=[_trail.key_of_slot(slot)])
 
@@ -215,7 +232,8 @@ def _flush_after(sequence: int) -> None:
 def note_unscaled_loss(loss: torch.Tensor) -> None:
     """The next backward pass starts from a multiple of this, which is allowed to overflow."""
     with _guest.unseen():
-        _thread.unscaled_loss = _tensors.describe(loss.detach() if type(loss) is torch.Tensor else loss)[1]
+        plain = _tensors.readable(loss) if loss.numel() == 1 else None
+        _thread.unscaled_loss = None if plain is None else plain.detach().clone()
 
 
 @_guest.shielded

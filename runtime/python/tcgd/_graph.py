@@ -35,20 +35,27 @@ def _edges_of(node: Any) -> list[Edge]:
     return [(node, slot, to, number) for slot, (to, number) in enumerate(node.next_functions) if to is not None]
 
 
-def exits(frame: Frame, outputs: list[Any], end: int) -> list[Edge]:
-    """The edges from nodes that this call made, and that its outputs depend on, to nodes that it did not make."""
+def exits(frame: Frame, outputs: list[Any], end: int) -> tuple[list[Edge], list[Edge]]:
+    """The edges from nodes that this call made, and that its outputs depend on, to nodes that it did not make.
+
+    The second list has those that are from the call's own code, and not from a child's.
+    """
     found: dict[tuple[Any, int], Edge] = {}
+    own = []
     seen, unvisited = set(outputs), list(outputs)
     while unvisited:
         node = unvisited.pop()
-        for edge in frame.shortcuts.get(node) or _edges_of(node):
+        shortcut = frame.shortcuts.get(node)
+        for edge in shortcut or _edges_of(node):
             to = edge[2]
             if edge[2:] in frame.input_edges or not frame.first_node <= to._sequence_nr() < end:
                 found[edge[:2]] = edge
+                if not shortcut:
+                    own.append(edge)
             elif to not in seen:
                 seen.add(to)
                 unvisited.append(to)
-    return list(found.values())
+    return list(found.values()), own
 
 
 def _consumers() -> dict[tuple[Any, int], list[Any]]:

@@ -1,6 +1,7 @@
 """Keeping the hooks out of the program's way: unseen by its compiler and its modes, and never raising into it."""
 
 import functools
+import itertools
 import sys
 import traceback
 import weakref
@@ -85,7 +86,8 @@ def shielded(function: Callable[_P, _R]) -> Callable[_P, _R | None]:
 def _report(error: Exception) -> None:
     """Report a fault of the hooks. One that the program's own signal handler raised is the program's to see."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if any(frame in callee.f_locals.values() for frame, callee in zip(frames, frames[1:], strict=False)):
+    # A handler is given the frame that it interrupted.
+    if any(local is frame for frame, callee in itertools.pairwise(frames) for local in callee.f_locals.values()):
         raise error
     place = f"{frames[-1].f_code.co_filename}:{frames[-1].f_lineno}"
     _native.fail(_native.encode(f"a hook failed at {place}: {error!r}"))

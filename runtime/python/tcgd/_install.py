@@ -38,6 +38,8 @@ def install(injected: bool) -> None:
     _guest.wrap(torch.optim.Optimizer, "__setstate__", _optimizers.wrap_constructor)
     _guest.wrap(torch.nn.utils.clip_grad, "clip_grad_norm_", _optimizers.wrap_clipping)
     _guest.wrap(torch.nn.utils, "clip_grad_norm_", lambda _: torch.nn.utils.clip_grad.clip_grad_norm_)
+    if hasattr(torch.nn.utils, "clip_grads_with_norm_"):
+        _guest.wrap(torch.nn.utils, "clip_grads_with_norm_", _optimizers.wrap_clipping)
     _guest.wrap(torch.amp.GradScaler, "scale", _scalers.wrap_scale)
     _guest.wrap(torch.amp.GradScaler, "step", _scalers.wrap_step)
     _guest.wrap(torch.amp.GradScaler, "update", _scalers.wrap_update)

@@ -1,6 +1,7 @@
 """Probing each module's inputs and outputs, by wrapping nn.Module._call_impl."""
 
 import functools
+import itertools
 import sys
 import traceback
 from collections.abc import Callable
@@ -9,11 +10,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from tcgd import _calls, _gradients, _guest, _native, _ops, _parameters, _process, _sites, _stops, _tensors
+from tcgd import _calls, _gradients, _guest, _native, _ops, _parameters, _process, _sites, _stops, _tensors, _trail
 from tcgd._calls import Call, Frame, Ops
 from tcgd._sites import Site
 
 _is_compiling = torch.compiler.is_compiling
+_COMPILER_FOLDERS = tuple(
+    _trail.TORCH + name for name in ("_functorch/_aot_autograd", "_inductor", "_higher_order_ops")
+)
 _MODULE_FILE = nn.Module._wrapped_call_impl.__code__.co_filename
 
 
@@ -51,7 +55,11 @@ def _is_scaffolding(module: nn.Module) -> bool:
     """Whether PyTorch made this module for its own use: a compiler's graph, or DataParallel's copy."""
     fx = sys.modules.get("torch.fx")
     if fx is not None and isinstance(module, fx.GraphModule):
-        return "compile_subgraph_reason" in vars(module) or "dynamo_compile_id" in module.meta
+        if "compile_subgraph_reason" in vars(module) or "dynamo_compile_id" in module.meta:
+            return True
+        files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+        library = itertools.takewhile(lambda file: file.startswith((_trail.OURS, _trail.TORCH, "<")), files)
+        return any(file.startswith(_COMPILER_FOLDERS) for file in library)
     return bool(vars(module).get("_is_replica"))
 
 

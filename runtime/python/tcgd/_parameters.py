@@ -32,6 +32,9 @@ _kinds: dict[str, int] = {}
 _gradients_seen: set[int] = set()
 #: Parameters whose step was under way when tcgd was injected: their names, and any loss scaler, are not yet known.
 mid_step: set[int] = set()
+#: By a parameter's identity, the first site other than its owner to have sent it a gradient that is not finite.
+spoiled_by: dict[int, int] = {}
+_second_owners: set[tuple[int, Site]] = set()
 _called: set[Site] = set()
 
 
@@ -56,9 +59,16 @@ def _members(table: str) -> dict[int, Member]:
     members: dict[int, Member] = {}
     for site, module in _sites.modules():
         for name, tensor in getattr(module, table).items():
-            if tensor is not None:
-                members.setdefault(id(tensor), (site, name, tensor))
+            if tensor is not None and members.setdefault(id(tensor), (site, name, tensor))[0] is not site:
+                _second_owners.add((id(tensor), site))
     return members
+
+
+def is_borrowed(parameter: torch.Tensor, site: Site) -> bool:
+    """Whether the parameter's probes bear another site's name."""
+    module = site.module
+    owned = module is not None and any(own is parameter for own in module._parameters.values())
+    return not owned or (id(parameter), site) in _second_owners
 
 
 def _all_parameters() -> tuple[dict[int, Member], set[int]]:
@@ -79,8 +89,9 @@ def _all_parameters() -> tuple[dict[int, Member], set[int]]:
 
 def _observe(member: Member, role: str, phase: int, tensor: torch.Tensor, flags: int = 0) -> None:
     site, name, parameter = member
+    maker = spoiled_by.pop(id(parameter), None) if spoiled_by and role == "grad" else None
     keys = [_trail.key_of_object(parameter)] if _process.wants & _native.WANT_OPS else ()
-    _stops.observe(_calls.outside(site), site.probe(role, name), phase, tensor, flags, keys=keys)
+    _stops.observe(_calls.outside(site), site.probe(role, name), phase, tensor, flags, keys=keys, maker=maker)
 
 
 def _chosen(identities: Collection[int]) -> Iterator[Member]:

@@ -1,5 +1,6 @@
 """Naming modules. A site is a module's place in a model; it holds no module alive."""
 
+import inspect
 import itertools
 import threading
 import weakref
@@ -92,7 +93,7 @@ def adopt(module: nn.Module, caller: Site | None) -> Site | None:
         layers, _ = _unwrap(module)
         if caller is not None and not known(layers[-1]):
             owner = caller.root.module if _has_parameters(module) else caller.module
-            if owner is not None and any(part is module for part in owner.modules()):
+            if owner is not None and any(part is module for part in _parts(owner)):
                 _survey(caller.root)
         site = known(layers[-1]) or _add_root(module)
         for layer in layers if site else ():
@@ -119,8 +120,19 @@ def _join(path: str, name: str) -> str:
     return f"{path}.{name}" if path and name else path or name
 
 
+def _parts(module: nn.Module) -> list[nn.Module]:
+    """As modules(), which needs them to be hashable."""
+    parts, seen = [module], {id(module)}
+    for part in parts:
+        for child in part._modules.values():
+            if child is not None and id(child) not in seen:
+                seen.add(id(child))
+                parts.append(child)
+    return parts
+
+
 def _has_parameters(module: nn.Module) -> bool:
-    return any(parameter is not None for part in module.modules() for parameter in part._parameters.values())
+    return any(parameter is not None for part in _parts(module) for parameter in part._parameters.values())
 
 
 def _unwrap(module: nn.Module) -> tuple[list[nn.Module], bool]:
@@ -162,12 +174,18 @@ def _place(module: nn.Module, path: str, parent: Site | None) -> Site | None:
     layers, compiled = _unwrap(module)
     site = _by_path.get(path)
     if site is None:
-        container = type(layers[-1]).forward is nn.Module.forward and "forward" not in vars(layers[-1])
+        container = inspect.getattr_static(layers[-1], "forward") is nn.Module.forward
         flags = container * _native.SITE_CONTAINER | compiled * _native.SITE_COMPILED
         number = _native.site(_native.encode(path), parent.number if parent else _native.SITE_SCRIPT, flags)
         if number < 0:
             return None
         site = _by_path[path] = _by_number[number] = Site(path, number, parent and parent.root)
+    # One that loses its place, as to an adapter that wraps it, is named afresh.
+    ousted = site.module
+    for part in _parts(ousted) if ousted is not None and ousted is not layers[-1] else ():
+        if (old := known(part)) is not None and f"{old.path}.".startswith(f"{path}."):
+            old.reference = None
+            del _by_module[part]
     site.reference = weakref.ref(layers[-1])
     for layer in layers:
         _by_module[layer] = site

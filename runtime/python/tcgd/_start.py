@@ -1,7 +1,5 @@
 """Waiting for the program to import torch, and showing debuggers in the meantime that tcgd is here."""
 
-from __future__ import annotations
-
 import os
 import sys
 
@@ -18,10 +16,10 @@ _sign: int | None = None
 class _Finder:
     """Leaves finding a module to the other finders, and calls back once it has loaded."""
 
-    def __init__(self, name: str, callback: Callable[[], object]) -> None:
+    def __init__(self, name: str, callback: "Callable[[], object]") -> None:
         self.name, self.callback = name, callback
 
-    def find_spec(self, name: str, path: Any = None, target: object = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: "Any" = None, target: object = None) -> "ModuleSpec | None":
         if name != self.name:
             return None
         others = (finder for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(finder, "find_spec"))
@@ -31,7 +29,7 @@ class _Finder:
         loader: Any = spec.loader
         load = loader.exec_module
 
-        def exec_module(module: ModuleType) -> None:
+        def exec_module(module: "ModuleType") -> None:
             del loader.exec_module
             load(module)
             sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
@@ -41,7 +39,7 @@ class _Finder:
         return spec
 
 
-def after_import(name: str, callback: Callable[[], object]) -> None:
+def after_import(name: str, callback: "Callable[[], object]") -> None:
     if name in sys.modules:
         __import__(name)  # another thread may still be loading it
         callback()

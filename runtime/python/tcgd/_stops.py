@@ -5,6 +5,7 @@ import inspect
 import json
 import linecache
 import os
+import struct
 import sys
 import threading
 import traceback
@@ -37,11 +38,21 @@ def observe(
     replayable: bool = False,
     keys: Sequence[int] = (),
     op: dict[str, object] | None = None,
+    maker: int | None = None,
 ) -> None:
-    """`replayable`: running the culprit again would make this tensor. `keys`: of where it goes, if it is a gradient."""
+    """Show a tensor to the rules.
+
+    `replayable`: running the culprit again would make it. For a gradient, `keys` say where it goes, and `maker` is the
+    site that is known to have spoiled it.
+    """
     description = _tensors.describe(tensor)
     if _native.observe(probe, call.index, phase, call.caller, flags, description[0]):
+        name_makers([] if maker is None else [maker])
         stop(call, tensor, replayable, keys, op)
+
+
+def name_makers(sites: list[int]) -> None:
+    _native.candidates(struct.pack(f"{len(sites)}i", *sites), len(sites))
 
 
 def stop(

@@ -5,6 +5,7 @@ import functools
 import struct
 from collections import UserDict
 from collections.abc import Iterable
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -21,14 +22,14 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _functorch: Any = torch._C._functorch
 
 
-def find(value: object, path: str, found: Named, depth: int = 0) -> Named:
+def find(value: object, path: str, found: Named, holders: tuple[int, ...] = ()) -> Named:
     """Append each tensor in `value` to `found`, with `path` followed by its own."""
     if isinstance(value, torch.Tensor):
         found.append((path, value))
-    elif type(value) not in _SCALARS and depth < _MAX_DEPTH:
+    elif type(value) not in _SCALARS and len(holders) < _MAX_DEPTH and id(value) not in holders:
         for key, item in _members(value):
             if type(item) not in _SCALARS:
-                find(item, f"{path}.{key}", found, depth + 1)
+                find(item, f"{path}.{key}", found, (*holders, id(value)))
     return found
 
 
@@ -43,6 +44,8 @@ def _members(value: Any) -> Iterable[tuple[object, object]]:
             return ()
         fields = getattr(type(value), "_fields", None)
         return zip(fields, value, strict=False) if fields else enumerate(value)
+    if isinstance(value, MappingProxyType):
+        value = dict(value)
     if isinstance(value, dict | UserDict):
         # Other keys may print with their address, which differs from run to run.
         items = dict.items(value if isinstance(value, dict) else value.data)

@@ -3,6 +3,7 @@
 import itertools
 import json
 import linecache
+import math
 import os
 import sys
 import traceback
@@ -68,8 +69,8 @@ def place() -> dict[str, object]:
     return {}
 
 
-def begin(op: dict[str, object], inputs: Iterable[tuple[int, torch.Tensor]]) -> None:
-    _native.op_begin(json.dumps(op, ensure_ascii=False).encode())
+def begin(op: dict[str, object], inputs: Iterable[tuple[int, torch.Tensor]], deliberate: bool = False) -> None:
+    _native.op_begin(json.dumps(op, ensure_ascii=False).encode(), deliberate)
     for key, tensor in inputs:
         description = _tensors.describe(tensor)
         _native.op_input(key, description[0])
@@ -109,7 +110,10 @@ class Operation:
         op = {"name": str(self.func), **place()}
         unread = "self" if self.name in _OVERWRITING else None
         read = [tensor for formal, tensor in self.arguments if not formal.is_out and formal.name != unread]
-        begin(op, [(key_of(tensor), tensor) for tensor in read])
+        deliberate = any(
+            isinstance(value, float) and math.isinf(value) for value in (*self.args, *self.kwargs.values())
+        )
+        begin(op, [(key_of(tensor), tensor) for tensor in read], deliberate)
         return op
 
     def end(self, result: object) -> list[torch.Tensor]:

@@ -1,0 +1,248 @@
+"""Joining a running job by each route, and leaving it as it was."""
+
+import os
+import platform
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from harness import GDB_OPTIONS, PRELUDE, ROOT, TRAIN, as_options, assert_fields, wait_until
+from jobs import ROUTES, background, training
+
+#: Runs its arguments with ptrace and process_vm_writev failing, as many containers do.
+DENY_PTRACE = """
+import ctypes, os, platform, struct, sys
+
+calls = {"x86_64": (101, 311), "aarch64": (117, 271)}[platform.machine()]
+rules = [(0x20, 0, 0, 0), (0x15, 2, 0, calls[0]), (0x15, 1, 0, calls[1]), (6, 0, 0, 0x7FFF0000), (6, 0, 0, 0x50001)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+prctl, number = ctypes.CDLL(None).prctl, ctypes.c_ulong
+assert prctl(38, number(1), number(0), number(0), number(0)) == 0
+assert prctl(22, number(2), struct.pack("HP", len(rules), ctypes.addressof(code))) == 0
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
+WITHOUT_PTRACE = sys.executable, "-c", DENY_PTRACE
+IDLE = "import time\nprint(flush=True)\nwhile True: time.sleep(0.01)"
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_fifty_cycles_leave_the_losses_bit_identical(work, route):
+    with training(work, route) as job:
+        steps = []
+        for _ in range(50):
+            result = job.attach("break nonfinite", "watch head.weight:param", "continue", "stats", "detach")
+            assert_fields(result.stop, reason="watch", probe="head.weight:param", number=1)
+            assert len(result.stops) == 1
+            names = [row["probe"] for row in result.answers[0]["stats"]]
+            assert names[0] == "head.weight:param" and "head.bias:param" in names
+            steps.append(result.stop["step"])
+        assert steps == sorted(set(steps))
+        job.assert_unharmed()
+
+
+@pytest.fixture(scope="module")
+def job(module_work):
+    with training(module_work, "exec") as job:
+        yield job
+
+
+def test_ps_lists_a_dormant_job_with_its_step(job):
+    before = len(job.lines)
+    row = wait_until(lambda: (row := job.listed())["state"] == "dormant" and row)
+    assert_fields(row, rank=0, debugger=None)
+    assert before <= row["step"] <= len(job.lines) + 1
+    assert row["command"].endswith("train.py")
+    assert "dormant" in job.work.tcgd("ps").stdout
+
+
+def test_steps_are_the_loops_own_although_nobody_was_watching(job):
+    result = job.attach("break head:out", "continue", "where")
+    assert result.answers[0]["stack"][-1]["function"] == "<module>"
+    assert [module["path"] for module in result.answers[0]["modules"]] == ["head", ""]
+    result = job.attach("break <script>:out", "continue", "print")
+    job.advance()
+    assert float.fromhex(job.lines[result.stop["step"]][1]) == result.answers[0]["values"]
+
+
+def test_looking_needs_no_rule_and_no_stop(job):
+    result = job.attach("stats head:out", "trend head:out", "where", "info probes").expect("clean")
+    stats, trend, where, probes = result.answers[:4]
+    assert_fields(stats["stats"][0], dtype="float16", shape=[4, 4], nan=0)
+    assert len(trend["trends"][0]["points"]) >= 2
+    assert where["stack"] is None and where["last_probe"]["probe"]
+    assert {probe["probe"].split(":")[0].split(".")[0] for probe in probes["probes"]} == {
+        *("", "fc", "norm", "nap", "drop", "head", "MSELoss", "<script>")
+    }
+
+
+def test_it_needs_no_ptrace(job):
+    assert job.attach("break head:out", "continue", before=WITHOUT_PTRACE).stop["probe"] == "head:out"
+
+
+def test_continue_with_no_rule_adds_one_and_scaled_overflows_are_no_stop(job):
+    for _ in range(10):
+        result = job.attach("break nonfinite", "step", "step", "step", "step", "verdict").expect("clean")
+        assert result.report["coverage"]["steps"] >= 4
+    with held(job, "continue") as controller:
+        rules = wait_until(lambda: job.attach("info rules").answers[0]["rules"])
+        assert [rule["rule"] for rule in rules] == ["break nonfinite"]
+        controller.kill()
+
+
+def test_a_recording_starts_and_ends_with_whole_steps(job):
+    job.attach("record 'live run.tcgd'", "step", "step", "step", "step", "detach").expect("clean")
+    job.advance()
+    import tcgd
+
+    points = list(tcgd.load(job.work / "live run.tcgd"))
+    assert len(points) >= 2
+    assert len({tuple(item.name for item in point if ":state" not in item.name) for point in points}) == 1
+
+
+def held(job, *commands):
+    """A REPL that stays attached until it is killed, or its input is closed."""
+    argv = "tcgd-repl", "attach", job.pid, *as_options(commands)
+    controller = job.work.start(*argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+    wait_until(lambda: job.listed()["debugger"] == controller.pid)
+    return controller
+
+
+def test_one_controller_and_others_may_look(job):
+    with held(job, "break head:out", "continue") as controller:
+        row = wait_until(lambda: (row := job.listed())["state"] == "stopped" and row)
+        onlooker = job.attach("print", "where", "info rules", "why")
+        assert f"Process {controller.pid} controls it" in onlooker.stderr
+        assert len(onlooker.answers[0]["values"]) == 4
+        assert onlooker.answers[2]["rules"][0]["rule"] == "break head:out"
+        for command in "continue", "watch fc:out", "delete", "set step 99999999":
+            assert "can only look" in job.attach(command).expect("error").stderr
+        assert job.listed() == row
+    job.advance()
+
+
+def test_the_job_goes_on_when_the_repl_is_killed_at_a_stop(job):
+    with held(job, "break head:out", "continue") as controller:
+        wait_until(lambda: job.listed()["state"] == "stopped")
+        controller.kill()
+    job.advance()
+    assert_fields(job.listed(), state="dormant", debugger=None)
+    assert_fields(job.attach("break fc:out", "continue").stop, probe="fc:out", rule=1)
+
+
+def test_a_hung_job_shows_its_last_probe(job):
+    with held(job, "break nonfinite"):
+        job.advance()
+        (job.work / "hang").touch()
+        try:
+            last = wait_until(lambda: (last := job.attach("where").answers[0]["last_probe"])["age"] > 0.5 and last)
+        except BaseException:
+            (job.work / "hang").unlink()
+            raise
+    try:
+        assert_fields(last, probe="nap:in", phase="forward")
+        result = job.attach("interrupt")
+        assert "has reached no probe" in result.stderr and "last probe reached was nap:in" in result.stderr
+    finally:
+        (job.work / "hang").unlink()
+    job.advance()
+
+
+def test_gdb_joins_with_the_same_commands(job):
+    commands = f"attach {job.pid}", "break head:out", "continue", "why --json", "print --json", "detach", "quit"
+    result = job.work.gdb(*(f"tcgd {command}" for command in commands)).expect("stopped")
+    assert result.answers[0]["origin"]["op"]["name"] == "aten.addmm.default"
+    assert result.answers[1]["shape"] == [4, 4]
+    job.advance()
+
+
+def test_gdbs_own_attach_finds_the_runtime(job):
+    plugin = job.work.tcgd("gdb", "--script").stdout.strip()
+    commands = "tcgd break head:out", "continue", "tcgd info stop --json", "tcgd detach", "tcgd quit"
+    result = job.work.execute("gdb", "-nx", *GDB_OPTIONS, "-p", job.pid, "-x", plugin, *as_options(commands))
+    assert result.expect("stopped").answers[0]["probe"] == "head:out"
+    job.advance()
+
+
+def test_detach_takes_injected_hooks_out(work):
+    with training(work, "inject") as job:
+        assert job.listed() is None and job.lines[-1][2] == "bare"
+        denied = job.attach(before=WITHOUT_PTRACE).expect("error")
+        assert "ptrace is denied" in denied.stderr and "tcgd exec" in denied.stderr
+        result = job.attach("break nonfinite", "step", "step", "step", "step", "info probes", "detach").expect("clean")
+        assert "counting only steps that had tcgd in them" in result.stderr
+        assert not [row for row in result.answers[0]["probes"] if row["probe"].startswith(("AdamW", "Linear"))]
+        assert "hooked" in [line[2] for line in job.lines]
+        job.advance()
+        assert job.listed() is None and job.lines[-1][2] == "bare"
+        job.assert_unharmed()
+
+
+def test_rules_wait_for_a_program_that_has_not_yet_used_pytorch(work):
+    work.write("import os, time\nprint(flush=True)\nwhile not os.path.exists('go'): time.sleep(0.01)", name="wait.py")
+    work.write(PRELUDE, "import time\nwhile True:\n    nn.Identity()(torch.ones(2) / 0)\n    time.sleep(0.01)")
+    script = '"$0" wait.py; "$0" train.py; true'
+    with background(work, "tcgd", "exec", "--", "sh", "-c", script, sys.executable) as job:
+        job.advance(1 - len(job.lines))
+        assert_fields(job.listed(), state="starting", step=None)
+        argv = "tcgd-repl", "attach", job.pid, "--batch", "-ex", "continue"
+        with work.start(*argv, stdout=subprocess.PIPE, text=True) as repl:
+            assert "Attached" in repl.stdout.readline()
+            (work / "go").touch()
+            assert "Identity:in has 2 +Inf" in repl.stdout.read()
+        assert repl.returncode == 1
+
+
+def test_python_3_14_is_entered_without_gdb(work):
+    python = ROOT / "build/python/bin/python"
+    if not python.exists():
+        pytest.skip("there is no Python 3.14 in build/python, so sys.remote_exec is not tested")
+    tools = os.path.dirname(work.execute("sh", "-c", "command -v tcgd-repl").stdout)
+    with background(work, python, "-c", IDLE) as job:
+        job.advance(1 - len(job.lines))
+        assert "ptrace is denied" in job.attach(before=WITHOUT_PTRACE).stderr
+        assert "It has not yet used PyTorch" in job.attach(env={"PATH": tools}).stderr
+        assert job.listed()["state"] == "starting"
+
+
+def test_a_traced_process_is_explained(work):
+    with background(work, sys.executable, "-c", "import ctypes; ctypes.CDLL(None).ptrace(0, 0, 0, 0)\n" + IDLE) as job:
+        job.advance(1 - len(job.lines))
+        assert "is tracing it" in job.attach().expect("error").stderr
+
+
+def test_what_cannot_be_joined(work):
+    with background(work, "sleep", "1000") as job:
+        assert "not Python" in job.attach().expect("error").stderr
+        job.process.send_signal(signal.SIGKILL)
+        job.process.wait()
+        assert f"there is no process {job.pid}" in job.attach().expect("error").stderr
+    assert "must be a whole number" in work.repl("attach", "train.py").expect("error").stderr
+
+
+@pytest.mark.skipif(
+    os.geteuid() != 0 or platform.system() != "Linux", reason="only root can start another user's process"
+)
+def test_another_users_process_is_refused(work):
+    with subprocess.Popen(["sleep", "1000"], user=65534, cwd="/") as process:
+        try:
+            assert "belongs to another user" in work.repl("attach", process.pid).expect("error").stderr
+        finally:
+            process.kill()
+
+
+def test_exec_passes_on_the_programs_status_and_output(work):
+    work.write(TRAIN, "sys.exit(7)")
+    result = work.tcgd("exec", "--", sys.executable, "train.py", "nan")
+    assert (result.status, result.stderr) == (7, "") and result.stdout.endswith("done\n")
+    assert "cannot run" in work.tcgd("exec", "--", "no-such-program").expect("error").stderr
+    assert "usage" in work.tcgd("exec").expect("error").stderr
+
+
+def test_a_launched_program_outlives_detach(work):
+    work.write(TRAIN)
+    result = work.repl("run", "--", sys.executable, "train.py", "nan", commands=["run", "detach"])
+    assert result.stop["probe"] == "gate:out" and result.stdout.endswith("done\n")
+    result = work.run("run", "detach", args=["nan"])
+    assert len(result.stops) == 1 and result.report["program"]["exit_status"] == 0
