@@ -24,28 +24,41 @@ enum {
 	TIMED_OUT = -1
 };
 
-static const char remote_exec[] = "import sys\n"
-				  "if sys.version_info < (3, 10): sys.exit(10)\n"
-				  "if not hasattr(sys, 'remote_exec'): sys.exit(11)\n"
-				  "try: sys.remote_exec(int(sys.argv[1]), sys.argv[2])\n"
-				  "except PermissionError: sys.exit(12)\n";
+/** Runs the file whose path is given in hexadecimal, which needs no quoting. */
+#define RUN_FILE                                                                                                       \
+	"(lambda file: exec(compile(open(file, 'rb').read(), __import__('os').fsdecode(file), 'exec'), {}))"           \
+	"(bytes.fromhex('%s'))"
+
+/* sys.remote_exec takes a file, which does not learn its own name; so one is written that deletes itself. */
+static const char remote_exec[] =
+	"import os, sys, tempfile\n"
+	"if sys.version_info < (3, 10): sys.exit(10)\n"
+	"if not hasattr(sys, 'remote_exec'): sys.exit(11)\n"
+	"fd, path = tempfile.mkstemp('.py', 'tcgd-')\n"
+	"try:\n"
+	"    os.write(fd, ('__import__(\"os\").unlink(%a); %s' % (path, sys.argv[2])).encode())\n"
+	"    os.stat('/proc/%s/root%s' % (sys.argv[1], path))\n"
+	"    sys.remote_exec(int(sys.argv[1]), path)\n"
+	"except Exception as error:\n"
+	"    os.unlink(path)\n"
+	"    sys.exit(12 if isinstance(error, PermissionError) else 11)\n";
 
 /*
  * Where the main thread is about to release the interpreter lock, it is in neither malloc nor the interpreter's own
  * bookkeeping, so a function can be called there. An error ends the script, and gdb then detaches.
  */
-static const char gdb_script[] =
-	"set language c\n"
-	"handle all nostop noprint pass\n"
-	"handle SIGINT nostop noprint pass\n"
-	"attach %d\n"
-	"sharedlibrary libc\\.so|libpython\n"
-	"tbreak PyEval_SaveThread thread 1\n"
-	"continue\n"
-	"set unwindonsignal on\n"
-	"call (int)Py_AddPendingCall(&PyRun_SimpleString, \"(lambda file: exec(compile(open(file, 'rb').read(), "
-	"__import__('os').fsdecode(file), 'exec'), {}))(bytes.fromhex('%s'))\")\n"
-	"detach\n";
+static const char gdb_script[] = "set language c\n"
+				 "handle all nostop noprint pass\n"
+				 "handle SIGINT nostop noprint pass\n"
+				 "attach %d\n"
+				 "sharedlibrary libc\\.so\n"
+				 "sharedlibrary libpython\n"
+				 "info address PyEval_SaveThread\n"
+				 "tbreak PyEval_SaveThread thread 1\n"
+				 "continue\n"
+				 "set unwindonsignal on\n"
+				 "call (int)Py_AddPendingCall(&PyRun_SimpleString, \"%s\")\n"
+				 "detach\n";
 
 struct outcome {
 	int status; /* the exit status, or TIMED_OUT */
@@ -114,12 +127,9 @@ static struct tcgd_error *explain_denial(pid_t pid)
 			      "--cap-add SYS_PTRACE, or " ADVICE);
 }
 
-static struct tcgd_error *inject_with_gdb(pid_t pid, const char *file)
+static struct tcgd_error *inject_with_gdb(pid_t pid, const char *code)
 {
-	char hex[2 * PATH_MAX + 1] = "";
-	for (size_t i = 0; file[i] && i < PATH_MAX; i++)
-		sprintf(hex + 2 * i, "%02x", (unsigned char)file[i]);
-	TCGD_AUTO_FREE char *script = tcgd_text_format(gdb_script, pid, hex);
+	TCGD_AUTO_FREE char *script = tcgd_text_format(gdb_script, pid, code);
 	/* cuda-gdb's attach is not reliable enough to risk a job on. */
 	char *argv[] = { "gdb",    "-nx",
 			 "-batch", "-readnever",
@@ -149,6 +159,14 @@ static bool can_see(pid_t pid, const char *file)
 	return theirs && access(theirs, R_OK) == 0;
 }
 
+static char *code_to_run(const char *file)
+{
+	char hex[2 * PATH_MAX + 1] = "";
+	for (size_t i = 0; file[i] && i < PATH_MAX; i++)
+		sprintf(hex + 2 * i, "%02x", (unsigned char)file[i]);
+	return tcgd_text_format(RUN_FILE, hex);
+}
+
 struct tcgd_error *process_inject(pid_t pid)
 {
 	char link[64], program[PATH_MAX] = "", number[16];
@@ -167,13 +185,16 @@ struct tcgd_error *process_inject(pid_t pid)
 	if (error || !can_see(pid, file))
 		return error ? error : tcgd_error_new("it cannot see %s: run tcgd inside its container", file);
 
+	TCGD_AUTO_FREE char *code = code_to_run(file);
+	if (!code)
+		return tcgd_error_memory();
 	struct outcome outcome = { .status = NO_REMOTE_EXEC };
 	if (is_python)
 		tcgd_error_free(
-			run_helper((char *[]){ program, "-E", "-S", "-c", (char *)remote_exec, number, file, NULL }, "",
+			run_helper((char *[]){ program, "-I", "-S", "-c", (char *)remote_exec, number, code, NULL }, "",
 				   &outcome));
 	free(outcome.output);
 	if (outcome.status == TOO_OLD)
 		return tcgd_error_new("it runs %s, and tcgd needs Python 3.10 or later", program);
-	return outcome.status == DENIED ? explain_denial(pid) : outcome.status ? inject_with_gdb(pid, file) : NULL;
+	return outcome.status == DENIED ? explain_denial(pid) : outcome.status ? inject_with_gdb(pid, code) : NULL;
 }

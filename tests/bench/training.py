@@ -1,7 +1,8 @@
 """What tcgd adds to a training step of distilgpt2 (batch 4x128, AdamW, 2 threads).
 
 One process runs bare and one under each setting. They take single steps in turn, in a shuffled order, and each
-figure is the median over the rounds of a step's time divided by that of the bare step of the same round.
+figure is the median over the rounds of a step's time divided by that of the bare step of the same round. A second
+bare process shows how far such a figure is from 1 by chance.
 """
 
 import os
@@ -12,8 +13,15 @@ import sys
 import tempfile
 import time
 
-WARM_UP, ROUNDS = 2, 25
-SETTINGS = {"break nonfinite": 1.10, "record run.tcgd": 1.20}
+WARM_UP, ROUNDS = 2, 32
+#: The words in front of the program, and the target.
+SETTINGS = {
+    "bare": ([], None),
+    "bare again": ([], None),
+    "dormant": (["tcgd", "exec", "--"], 1.01),
+    "break nonfinite": (["tcgd", "run", "-ex", "break nonfinite", "--"], 1.10),
+    "record": (["tcgd", "run", "-ex", "record run.tcgd", "--"], 1.20),
+}
 
 
 def work():
@@ -55,24 +63,24 @@ def measure(workers):
 
 def main():
     program = [sys.executable, os.path.abspath(__file__), "--work"]
-    commands = {"bare": program} | {name: ["tcgd", "run", "-ex", name, "--", *program] for name in SETTINGS}
     quiet = os.environ | {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     with tempfile.TemporaryDirectory() as folder:
         workers = {
-            name: subprocess.Popen(command, cwd=folder, env=quiet, text=True, stdin=-1, stdout=-1)
-            for name, command in commands.items()
+            name: subprocess.Popen(before + program, cwd=folder, env=quiet, text=True, stdin=-1, stdout=-1)
+            for name, (before, _) in SETTINGS.items()
         }
         times = measure(workers)
         for name, worker in workers.items():
             worker.communicate()
             if worker.returncode:
                 sys.exit(f"{name} exited with {worker.returncode}")
-    print(f"distilgpt2 training step: {statistics.median(times['bare']):.2f} s bare, {ROUNDS} rounds")
-    for name, target in SETTINGS.items():
-        low, middle, high = statistics.quantiles(a / b for a, b in zip(times[name], times["bare"], strict=True))
-        print(
-            f"  {name.split(' run')[0]:<16} {middle:.3f}x (quartiles {low:.3f} to {high:.3f}; target {target:.2f}x or less)"
-        )
+    bare = times.pop("bare")
+    print(f"distilgpt2 training step: {statistics.median(bare):.2f} s bare, {ROUNDS} rounds")
+    for name, seconds in times.items():
+        low, middle, high = statistics.quantiles(a / b for a, b in zip(seconds, bare, strict=True))
+        target = f"; target {SETTINGS[name][1]:.2f}x or less" if SETTINGS[name][1] else ""
+        whole = sum(seconds) / sum(bare)
+        print(f"  {name:<16} {middle:.3f}x (quartiles {low:.3f} to {high:.3f}; all steps {whole:.3f}x{target})")
 
 
 if __name__ == "__main__":

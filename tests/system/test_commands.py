@@ -1,9 +1,9 @@
 """Rules and control, under `tcgd run`."""
 
 import pytest
-from scenarios import parse_log
 
 from harness import PRELUDE, TRAIN, assert_fields, columns
+from scenarios import parse_log
 
 
 @pytest.fixture

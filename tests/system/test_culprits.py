@@ -1,9 +1,9 @@
 """`break nonfinite` names the module, step, phase, call and element where a fault begins."""
 
 import pytest
-from scenarios import Scenarios
 
 from harness import assert_fields
+from scenarios import Scenarios
 
 scenarios = Scenarios("""
 def around(middle):

@@ -1,9 +1,9 @@
 """Each kind of difference from a reference. A scenario is recorded, then run again with FAULT set."""
 
 import pytest
-from scenarios import Scenarios
 
 from harness import assert_fields
+from scenarios import Scenarios
 
 scenarios = Scenarios("""
 def now(fault_step=2):

@@ -1,6 +1,7 @@
 """A program computes the same bits with and without tcgd, and a healthy one is not stopped."""
 
 import pytest
+
 from scenarios import Scenarios
 
 scenarios = Scenarios("""

@@ -3,9 +3,9 @@
 import sys
 
 import pytest
-from scenarios import parse_log
 
 from harness import PRELUDE, assert_fields, columns
+from scenarios import parse_log
 
 
 def test_a_process_that_never_imports_torch_is_untouched(work):

@@ -142,8 +142,7 @@ def test_trend_shows_growth(images):
 
 @pytest.mark.parametrize(
     "dtype",
-    "bool uint8 int8 int16 int32 int64 uint16 uint32 uint64 float16 bfloat16 float32 float64 "
-    "float8_e4m3fn float8_e5m2 complex64 complex128".split(),
+    ["bool", "uint8", "int8", "int16", "int32", "int64", "uint16", "uint32", "uint64", "float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2", "complex64", "complex128"],
 )
 def test_save_is_read_by_the_real_libraries(images, dtype):
     probe, expected = f"layer.of_{dtype}:attr", torch.arange(12).view(3, 4).to(getattr(torch, dtype)).t()

@@ -1,6 +1,7 @@
 """What probes are called."""
 
 import pytest
+
 from scenarios import Scenarios
 
 scenarios = Scenarios()

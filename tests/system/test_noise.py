@@ -1,9 +1,9 @@
 """`reference --noise` takes each probe's tolerance from a second healthy run."""
 
 import pytest
-from scenarios import Scenarios
 
 from harness import assert_fields
+from scenarios import Scenarios
 
 scenarios = Scenarios("""
 generator = torch.Generator().manual_seed(int(os.environ["NOISE"]))

@@ -1,9 +1,9 @@
 """Healthy programs that hold NaN or Inf, and faults that a simple hook would miss or pin on the wrong module."""
 
 import pytest
-from scenarios import Scenarios
 
 from harness import assert_fields
+from scenarios import Scenarios
 
 scenarios = Scenarios("""
 def around(middle):

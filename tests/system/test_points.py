@@ -11,7 +11,7 @@ import torch
 import tcgd
 from harness import PRELUDE, TRAIN, assert_fields
 
-DTYPES = "bool uint8 int8 int16 int32 int64 uint16 uint32 uint64 float16 bfloat16 float32 float64".split()
+DTYPES = ["bool", "uint8", "int8", "int16", "int32", "int64", "uint16", "uint32", "uint64", "float16", "bfloat16", "float32", "float64"]
 DTYPES += ["float8_e4m3fn", "float8_e5m2", "complex32", "complex64", "complex128"]
 
 

@@ -1,6 +1,7 @@
 """How steps and calls are counted."""
 
 import pytest
+
 from scenarios import Scenarios
 
 scenarios = Scenarios("""

@@ -88,8 +88,9 @@ def _find(tx: Any, variable: Any, path: str, found: _Found, depth: int = 0) -> _
             return found
         variable = variable.realize()
     if isinstance(variable, variables.TensorVariable):
-        if variable.python_type() is not float and not isinstance(variable, variables.NumpyNdarrayVariable):
-            found.append((path, variable.as_proxy()))
+        # Dynamo holds NumPy arrays and some Python numbers as tensors too.
+        if not isinstance(variable, variables.NumpyNdarrayVariable | variables.UnspecializedPythonVariable):
+            found.append((path, variable.proxy))
     elif depth < _MAX_DEPTH:
         for key, item in _members(tx, variable):
             _find(tx, item, f"{path}.{key}", found, depth + 1)

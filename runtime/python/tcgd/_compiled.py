@@ -20,7 +20,7 @@ _GONE = torch.empty(0, device="meta")
 
 @dataclass
 class Ticket:
-    """One traced call of a module. The same code may later run for another instance, as for each of a stack of blocks."""
+    """One traced call of a module. The same code may later run for another instance, as in a stack of blocks."""
 
     module: "weakref.ref[nn.Module]"
     #: The function that was compiled, and how to find the module from its variables, L and G.
@@ -120,7 +120,7 @@ def register() -> torch.library.Library:
         library.impl(name, torch.library.fallthrough_kernel, "Autograd")  # type: ignore[no-untyped-call]
         torch.library.register_fake(f"tcgd::{name}", fake, lib=library)
         operator = getattr(torch.ops.tcgd, name).default
-        effects._register_effectful_op(operator, effects._EffectType.ORDERED)  # type: ignore[attr-defined]
+        effects._register_effectful_op(operator, effects._EffectType.ORDERED)
         torch.fx.node.has_side_effect(operator)
     return library
 

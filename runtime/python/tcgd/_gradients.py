@@ -113,7 +113,7 @@ def _listen_to_output(frame: Frame, role: str, tensor: torch.Tensor, node: Any) 
     listener = _Listener(frame.call, frame.call.site.probe(role), tensor.output_nr)
     _listen(node, listener)
     base = tensor._base
-    base_node = None if base is None or tensor.is_nested else base.grad_fn
+    base_node: Any = None if base is None or tensor.is_nested else base.grad_fn
     if base is not None and base_node is not None:
         shape = tensor.shape if base_node._sequence_nr() >= frame.first_node and _is_whole(tensor, base) else None
         _listen(base_node, _Listener(frame.call, listener.probe, base.output_nr, listener, shape))

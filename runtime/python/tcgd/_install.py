@@ -5,6 +5,7 @@ import os
 import sys
 
 import torch
+from torch.amp.grad_scaler import GradScaler
 
 from tcgd import (
     _compile,
@@ -40,9 +41,9 @@ def install(injected: bool) -> None:
     _guest.wrap(torch.nn.utils, "clip_grad_norm_", lambda _: torch.nn.utils.clip_grad.clip_grad_norm_)
     if hasattr(torch.nn.utils, "clip_grads_with_norm_"):
         _guest.wrap(torch.nn.utils, "clip_grads_with_norm_", _optimizers.wrap_clipping)
-    _guest.wrap(torch.amp.GradScaler, "scale", _scalers.wrap_scale)
-    _guest.wrap(torch.amp.GradScaler, "step", _scalers.wrap_step)
-    _guest.wrap(torch.amp.GradScaler, "update", _scalers.wrap_update)
+    _guest.wrap(GradScaler, "scale", _scalers.wrap_scale)
+    _guest.wrap(GradScaler, "step", _scalers.wrap_step)
+    _guest.wrap(GradScaler, "update", _scalers.wrap_update)
     _optimizers.register_existing(injected)
     # If torch._dynamo is imported after this, it takes the wrapper for PyTorch's own and traces past it.
     _guest.wrap(torch.nn.Module, "_call_impl", _modules.wrap_call)

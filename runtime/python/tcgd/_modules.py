@@ -79,7 +79,7 @@ def site_of(module: nn.Module, caller: Site | None) -> Site | None:
 def open_frame(frames: list[Frame], module: nn.Module) -> Frame | None:
     """Count a call. If it is to be observed, give its frame, whose inputs are still to be filled in."""
     parent = frames[-1].call if frames else None
-    site = site_of(module, parent and parent.site)
+    site = site_of(module, parent.site if parent else None)
     # A wrapper has the site of the module inside it, and the outermost takes the probes.
     if site is None or (parent and parent.site is site and frames[-1].module is not module):
         return None

@@ -41,9 +41,9 @@ def _register(optimizer: Optimizer) -> None:
         _guest.wrap(type(optimizer), "step", _wrap_step)
 
 
-def _has_instances(kind: type) -> bool:
+def _has_instances(kind: type[Optimizer]) -> bool:
     """PyTorch marks an optimizer's step when the first of its class is made."""
-    return any(getattr(sub.step, "hooked", False) or _has_instances(sub) for sub in kind.__subclasses__())  # type: ignore[attr-defined]
+    return any(getattr(sub.step, "hooked", False) or _has_instances(sub) for sub in kind.__subclasses__())
 
 
 def register_existing(injected: bool) -> None:

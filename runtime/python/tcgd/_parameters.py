@@ -26,7 +26,7 @@ class Trainer:
     bare: set[int] = field(default_factory=set)
 
 
-_trainers = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_trainers = WeakIdKeyDictionary()
 _numbers = itertools.count()
 _kinds: dict[str, int] = {}
 _gradients_seen: set[int] = set()
@@ -73,7 +73,8 @@ def is_borrowed(parameter: torch.Tensor, site: Site) -> bool:
 
 def _all_parameters() -> tuple[dict[int, Member], set[int]]:
     """Every parameter, with those that only an optimizer holds at the end; and the identities of the trained ones."""
-    members, trained = _members("_parameters"), set()
+    members = _members("_parameters")
+    trained: set[int] = set()
     for optimizer, trainer in list(_trainers.items()):  # type: ignore[no-untyped-call]
         parameters = parameters_of(optimizer)
         trained.update(map(id, parameters))

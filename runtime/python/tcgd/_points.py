@@ -62,7 +62,7 @@ class Observation:
         return values
 
     def numpy(self) -> "numpy.ndarray[Any, Any]":
-        """Load the values into a new array. A dtype that NumPy lacks is widened, exactly; for fp8 that takes PyTorch."""
+        """Load the values into a new array. A dtype that NumPy lacks is widened exactly; fp8 takes PyTorch."""
         import numpy
 
         if self.dtype.startswith("float8"):

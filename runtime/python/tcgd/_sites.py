@@ -56,7 +56,7 @@ class Site:
 #: Stands for code outside every module.
 script = Site("<script>", _native.SITE_SCRIPT)
 
-_by_module = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_by_module = WeakIdKeyDictionary()
 _by_path: dict[str, Site] = {}
 _by_number = {script.number: script}
 _roots: dict[str, Site] = {}

@@ -27,7 +27,7 @@ _OVERWRITING = {"copy_", "fill_", "zero_", "bernoulli_", "uniform_", "normal_", 
 #: Results after the first may be workspaces, which are not initialised.
 _INTERNAL = ("_", "native_", "mkldnn_", "cudnn_", "miopen_")
 
-_keys = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_keys = WeakIdKeyDictionary()
 _serial = itertools.count()
 
 

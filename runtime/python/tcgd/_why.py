@@ -23,7 +23,7 @@ class _Over(BaseException):
 
 class _Replay(_guest.Mode):
     def __init__(self, journal: Journal, inputs: _tensors.Named) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.journal = journal
         self.inputs = {_trail.key_of(tensor): role for role, tensor in inputs}
         self.fresh: set[int] = set()
@@ -109,7 +109,7 @@ def run_again(culprit: Frame, call: Call) -> str:
             _prepare(journal, module, culprit.start)
             _calls.thread.witness = witness
             with _C._EnableTorchFunction(), mode:
-                result = module._call_impl(*culprit.start[0], **culprit.start[1])
+                result = module._call_impl(*culprit.start[0], **culprit.start[1])  # type: ignore[no-untyped-call]
             _show(_tensors.find(result, "out", []) if call is culprit.call else [])
         except _Over as over:
             return str(over)
