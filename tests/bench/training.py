@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 
-WARM_UP, ROUNDS = 2, 32
+WARM_UP, ROUNDS = 2, 24
 #: The words in front of the program, and the target.
 SETTINGS = {
     "bare": ([], None),
