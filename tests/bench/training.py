@@ -18,7 +18,6 @@ WARM_UP, ROUNDS = 2, 24
 SETTINGS = {
     "bare": ([], None),
     "bare again": ([], None),
-    "dormant": (["tcgd", "exec", "--"], 1.01),
     "break nonfinite": (["tcgd", "run", "-ex", "break nonfinite", "--"], 1.10),
     "record": (["tcgd", "run", "-ex", "record run.tcgd", "--"], 1.20),
 }

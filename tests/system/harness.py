@@ -17,6 +17,8 @@ ROOT = Path(__file__).resolve().parents[2]
 TIMEOUT = 600
 STATUS = {"clean": 0, "stopped": 1, "error": 2, "inconclusive": 3, "program-failed": 4}
 GDB_OPTIONS = ("-q", "-batch", "-readnever", "-iex", "set auto-load off", "-iex", "set print thread-events off")
+DTYPES = ["bool", *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)), "complex64", "complex128"]
+DTYPES += ["float8_e4m3fn", "float8_e5m2", "float16", "bfloat16", "float32", "float64"]
 
 #: The start of most programs.
 PRELUDE = """\

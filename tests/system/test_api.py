@@ -42,9 +42,10 @@ def test_requesters(outcome):
     assert outcome.moments("x:out") == [(5, 0)]
 
 
-@scenarios.add(
-    "train(chain(fc=nn.Linear(4, 4), attn=Block(lambda m, x: tcgd.probe('scores', spoil(x, 5, step == 2)).nan_to_num())))"
-)
+@scenarios.add("""
+    attn = Block(lambda m, x: tcgd.probe("scores", spoil(x, 5, step == 2)).nan_to_num())
+    train(chain(fc=nn.Linear(4, 4), attn=attn))
+""")
 def test_a_probe_inside_a_module_blames_that(outcome):
     assert_fields(outcome.stop, probe="scores:out", culprit="attn", step=2, first_index=5)
 
@@ -69,7 +70,8 @@ def test_watch_grad_until_it_is_removed(outcome):
 
 
 @scenarios.add("""
-    for name, tensor, kind in [("", torch.ones(1), ValueError), ("a:b", torch.ones(1), ValueError), ("x", [1], TypeError)]:
+    one = torch.ones(1)
+    for name, tensor, kind in [("", one, ValueError), ("a:b", one, ValueError), ("x", [1], TypeError)]:
         with pytest.raises(kind):
             tcgd.probe(name, tensor)
     with pytest.raises(ValueError, match="when"):

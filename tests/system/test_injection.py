@@ -12,7 +12,8 @@ def test_a_process_that_never_imports_torch_is_untouched(work):
     work.write("""
         import os, sys, threading
 
-        print(sorted(sys.modules.keys() - {"sitecustomize", "tcgd", "tcgd._start"}), sys.path, sys.flags, threading.active_count())
+        print(sorted(sys.modules.keys() - {"sitecustomize", "tcgd", "tcgd._start"}))
+        print(sys.path, sys.flags, threading.active_count())
         print(os.listdir("/proc/self/fd"), "libtcgd" in open("/proc/self/maps").read())
     """)
     assert work.run().expect("inconclusive").stdout == work.python().stdout

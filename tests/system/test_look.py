@@ -5,11 +5,11 @@ import pytest
 import safetensors.torch
 import torch
 
-from harness import PRELUDE, TRAIN, assert_fields, columns
+from harness import DTYPES, PRELUDE, TRAIN, assert_fields, columns
 
 UTF8, ASCII = {"LC_ALL": "C.UTF-8"}, {"LC_ALL": "C"}
 
-#: `layer:out` is [4, 6, 50, 70] and grows 10x a step. With an argument, step 8 is spoiled in channel 2 of samples 1 and 3.
+#: `layer:out` is [4, 6, 50, 70] and grows 10x a step. An argument spoils step 8, in channel 2 of samples 1 and 3.
 IMAGES = """
 import numpy as np
 
@@ -18,8 +18,7 @@ class Layer(nn.Module):
     def __init__(self):
         super().__init__()
         self.weight = nn.Parameter(torch.ones(1))
-        dtypes = "bool uint8 int8 int16 int32 int64 uint16 uint32 uint64 float16 bfloat16 float32 float64"
-        for dtype in f"{dtypes} float8_e4m3fn float8_e5m2 complex64 complex128".split():
+        for dtype in DTYPES:
             setattr(self, "of_" + dtype, torch.arange(12).view(3, 4).to(getattr(torch, dtype)).t())
         self.scalar, self.empty = torch.tensor(2.5), torch.zeros(0, 3)
 
@@ -45,7 +44,7 @@ for step in range(9):
 
 @pytest.fixture(scope="module")
 def images(module_work):
-    module_work.write(PRELUDE, IMAGES)
+    module_work.write(PRELUDE, f"{DTYPES = }", IMAGES)
     module_work.run("record full.tcgd --full --steps 8:").expect("clean")
     module_work.run("record digests.tcgd").expect("clean")
     both = "break divergence", "run", "dump stop.tcgd"
@@ -140,10 +139,7 @@ def test_trend_shows_growth(images):
     assert "--field takes one of" in images.tcgd("trend", "stop.tcgd", "--field", "size").expect("error").stderr
 
 
-@pytest.mark.parametrize(
-    "dtype",
-    ["bool", "uint8", "int8", "int16", "int32", "int64", "uint16", "uint32", "uint64", "float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2", "complex64", "complex128"],
-)
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_save_is_read_by_the_real_libraries(images, dtype):
     probe, expected = f"layer.of_{dtype}:attr", torch.arange(12).view(3, 4).to(getattr(torch, dtype)).t()
     widened = dtype.startswith(("bfloat", "float8"))

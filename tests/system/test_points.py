@@ -9,10 +9,7 @@ import pytest
 import torch
 
 import tcgd
-from harness import PRELUDE, TRAIN, assert_fields
-
-DTYPES = ["bool", "uint8", "int8", "int16", "int32", "int64", "uint16", "uint32", "uint64", "float16", "bfloat16", "float32", "float64"]
-DTYPES += ["float8_e4m3fn", "float8_e5m2", "complex32", "complex64", "complex128"]
+from harness import DTYPES, PRELUDE, TRAIN, assert_fields
 
 
 def snapshot(payload="full", **tensors):
@@ -23,7 +20,7 @@ def snapshot(payload="full", **tensors):
 
 
 @pytest.mark.filterwarnings("ignore:ComplexHalf")
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", [*DTYPES, "complex32"])
 def test_every_dtype_and_layout_comes_back(tmp_path, dtype):
     whole = torch.arange(24).view(2, 3, 4).to(getattr(torch, dtype))
     tensors = [whole.permute(2, 0, 1)[1:], whole[0, 0, 1], whole[:0], whole[0, 0].expand(2, 4), whole.conj()]
@@ -175,6 +172,12 @@ def test_a_recorders_bundle_is_a_reference(work):
                 recorder.observe("x", torch.full((3,), step))
     work.write(
         PRELUDE,
-        "import tcgd\nfor step in range(3):\n    tcgd.probe('x', torch.tensor([step, min(step, 1), step]))\n    tcgd.step()",
+        """
+        import tcgd
+
+        for step in range(3):
+            tcgd.probe("x", torch.tensor([step, min(step, 1), step]))
+            tcgd.step()
+        """,
     )
     assert_fields(work.run("reference good.tcgd").stop, probe="x:out", step=2, first_index=1)

@@ -129,9 +129,8 @@ class Raises(nn.Module):
 
 random.seed(0), np.random.seed(0)
 zeros, cache = iter([0]), Cache()
-model = nn.ModuleDict(
-    dict(stateful=Stateful(), masked=Masked(), in_place=InPlace(), once=Once(), weight=BadWeight(4, 4), large=Large(), raises=Raises())
-)
+model = nn.ModuleDict(dict(stateful=Stateful(), masked=Masked(), in_place=InPlace(), once=Once()))
+model.update(dict(weight=BadWeight(4, 4), large=Large(), raises=Raises()))
 x = torch.randn(3, 4, requires_grad=True)
 
 
@@ -267,9 +266,10 @@ def test_a_parameters_gradient(outcome):
     assert (outcome.stop["probe"], outcome.stop["origin"]["op"]["name"]) == ("w:grad", "SqrtBackward0")
 
 
-@scenarios.add(
-    "model = nn.Linear(4, 4); train(model, torch.optim.Adam(model.parameters(), eps=0), batch=lambda: torch.zeros(3, 4))"
-)
+@scenarios.add("""
+    model = nn.Linear(4, 4)
+    train(model, torch.optim.Adam(model.parameters(), eps=0), batch=lambda: torch.zeros(3, 4))
+""")
 def test_an_update(outcome):
     assert (outcome.stop["probe"], outcome.stop["origin"]["op"]["name"]) == ("weight:param", "aten.addcdiv_.default")
 

@@ -1,8 +1,9 @@
 /*
  * Uses every freestanding definition in device code, to show that they compile there. It is never run.
- * From the repository's root: nvcc -I. -Werror all-warnings -c tests/unit/kernels_device.cu -o /dev/null
  */
 #include "kernels/partial.h"
+#include "kernels/rule.h"
+#include "kernels/sample.h"
 #include "kernels/sketch.h"
 
 extern "C" __global__ void digest_whole_blocks(tcgd_view view, const double *reference, tcgd_digest *out,
@@ -25,4 +26,14 @@ extern "C" __global__ void digest_whole_blocks(tcgd_view view, const double *ref
 	tcgd_partial_finish(&partial, view.dtype, numel, TCGD_PART_ALL, &out->summary);
 	tcgd_sketch_merge(out->sketch, sketch);
 	*distance = tcgd_sketch_estimate(out->sketch, reference);
+}
+
+extern "C" __global__ void judge_slice(const tcgd_rule *rule, tcgd_view *view, const tcgd_sample *sample, int *out)
+{
+	tcgd_window window;
+	tcgd_situation situation = {};
+	situation.facts[TCGD_SOURCE_NOW].summary = &sample->summary;
+	if (tcgd_slice_resolve(&rule->slice, view->sizes, view->ndim, &window))
+		tcgd_window_apply(&window, tcgd_element_size(view->dtype), view);
+	*out = tcgd_rule_judge(rule, &situation);
 }

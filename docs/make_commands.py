@@ -1,0 +1,44 @@
+"""Print docs/commands.md, from the command table of the `tcgd` on the PATH."""
+
+import json
+import subprocess
+import textwrap
+from typing import Any
+
+INTRODUCTION = """\
+# Commands
+
+<!-- Made by docs/make_commands.py from repl/commands/table.c. -->
+
+They are the same in `tcgd run -ex`, in `tcgd-repl`, and in gdb after `tcgd`. Quotes work as in a shell, but
+nothing is expanded except a leading `~/`. [Names](names.md) explains PATTERN, PROBE and SLICE.\
+"""
+
+
+def prose(text: str) -> str:
+    """Outside code spans, `<` would start a tag."""
+    parts = text.split("`")
+    parts[::2] = [part.replace("<", "&lt;") for part in parts[::2]]
+    return textwrap.fill("`".join(parts), 120, break_on_hyphens=False)
+
+
+def section(command: dict[str, Any]) -> list[str]:
+    name = command["name"]
+    blocks = [f"## {name}", f"```\n{name} {command['usage']}".rstrip() + "\n```", prose(command["summary"] + ".")]
+    blocks += map(prose, (command["details"] or "").splitlines())
+    if command["options"]:
+        words = (
+            (f"{option['name']} {option['value'] or ''}".rstrip(), option["help"]) for option in command["options"]
+        )
+        blocks.append("\n".join(["| Option | |", "|---|---|", *(f"| `{name}` | {text} |" for name, text in words)]))
+    notes = [f"Example: `{command['example']}`."]
+    if command["alias"]:
+        notes.append(f"Short form: `{command['alias']}`.")
+    if command["on_files"]:
+        notes.append(f"On a bundle or a core file: `tcgd {name} FILE ...`.")
+    return [*blocks, " ".join(notes)]
+
+
+if __name__ == "__main__":
+    commands = json.loads(subprocess.check_output(["tcgd", "help", "--json"]))["commands"]
+    print("\n\n".join([INTRODUCTION, *(block for command in commands for block in section(command))]))
