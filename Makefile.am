@@ -29,11 +29,12 @@ libprobe_la_SOURCES = \
 	runtime/probe/api.c runtime/probe/api.h runtime/probe/attendance.c runtime/probe/checks.c \
 	runtime/probe/clock.c runtime/probe/command.c runtime/probe/config.c runtime/probe/culprit.c \
 	runtime/probe/divergence.c runtime/probe/divergence.h runtime/probe/evidence.c runtime/probe/expect.c \
-	runtime/probe/hit.c runtime/probe/hit.h runtime/probe/hooks.h runtime/probe/observe.c runtime/probe/origin.c \
-	runtime/probe/point.c runtime/probe/points.c runtime/probe/recorder.c runtime/probe/recording.c \
-	runtime/probe/reference.c runtime/probe/reference.h runtime/probe/runtime.c runtime/probe/runtime.h \
-	runtime/probe/scaler.c runtime/probe/slices.c runtime/probe/steps.c runtime/probe/steps.h runtime/probe/stop.c \
-	runtime/probe/stream.c runtime/probe/stream.h runtime/probe/tables.c
+	runtime/probe/hit.c runtime/probe/hit.h runtime/probe/hooks.h runtime/probe/inquiry.c runtime/probe/observe.c \
+	runtime/probe/origin.c runtime/probe/point.c runtime/probe/points.c runtime/probe/recorder.c \
+	runtime/probe/recording.c runtime/probe/reference.c runtime/probe/reference.h runtime/probe/runtime.c \
+	runtime/probe/runtime.h runtime/probe/scaler.c runtime/probe/slices.c runtime/probe/steps.c \
+	runtime/probe/steps.h runtime/probe/stop.c runtime/probe/stream.c runtime/probe/stream.h \
+	runtime/probe/tables.c
 
 lib_LTLIBRARIES = libtcgd.la
 libtcgd_la_SOURCES =
@@ -53,13 +54,12 @@ dist_hooks_DATA = \
 	runtime/python/tcgd/__init__.py runtime/python/tcgd/_api.py runtime/python/tcgd/_calls.py \
 	runtime/python/tcgd/_compile.py runtime/python/tcgd/_compiled.py runtime/python/tcgd/_explicit.py \
 	runtime/python/tcgd/_gradients.py runtime/python/tcgd/_graph.py runtime/python/tcgd/_guest.py \
-	runtime/python/tcgd/_install.py runtime/python/tcgd/_journal.py runtime/python/tcgd/_library.py \
-	runtime/python/tcgd/_modules.py runtime/python/tcgd/_native.py runtime/python/tcgd/_ops.py \
-	runtime/python/tcgd/_optimizers.py runtime/python/tcgd/_parameters.py runtime/python/tcgd/_points.py \
-	runtime/python/tcgd/_process.py runtime/python/tcgd/_recorder.py runtime/python/tcgd/_scalers.py \
-	runtime/python/tcgd/_sites.py runtime/python/tcgd/_start.py runtime/python/tcgd/_stops.py \
-	runtime/python/tcgd/_tensors.py runtime/python/tcgd/_trail.py runtime/python/tcgd/_why.py \
-	runtime/python/tcgd/py.typed
+	runtime/python/tcgd/_install.py runtime/python/tcgd/_library.py runtime/python/tcgd/_modules.py \
+	runtime/python/tcgd/_native.py runtime/python/tcgd/_ops.py runtime/python/tcgd/_optimizers.py \
+	runtime/python/tcgd/_parameters.py runtime/python/tcgd/_points.py runtime/python/tcgd/_process.py \
+	runtime/python/tcgd/_recorder.py runtime/python/tcgd/_scalers.py runtime/python/tcgd/_sites.py \
+	runtime/python/tcgd/_start.py runtime/python/tcgd/_stops.py runtime/python/tcgd/_tensors.py \
+	runtime/python/tcgd/_trail.py runtime/python/tcgd/_why.py runtime/python/tcgd/py.typed
 
 # The debugger's side.
 librepl_la_LIBADD = libcore.la $(SMARTCOLS_LIBS) $(ELF_LIBS)

@@ -64,16 +64,35 @@ static bool keep_waiting(struct session *session, double deadline)
 	return tcgd_now() < deadline && process_is_alive(session->attached) && !session_is_interrupted(session);
 }
 
+/** Enter a launcher's ranks, which it has given a RANK that it lacks itself, or else the process. */
+static struct tcgd_error *inject(pid_t pid)
+{
+	TCGD_AUTO_FREE pid_t *family = process_has_variable(pid, "RANK") ? NULL : process_family(pid);
+	struct tcgd_error *error = NULL;
+	bool has_ranks = false;
+	for (const pid_t *member = family; !error && member && *member; member++) {
+		struct process_facts facts;
+		if (process_is_python(*member) && process_has_variable(*member, "RANK") &&
+		    system_process_facts(*member, &facts) &&
+		    !(process_is_python(facts.parent) && process_has_variable(facts.parent, "RANK"))) {
+			has_ranks = true;
+			error = process_inject(*member);
+		}
+	}
+	return has_ranks ? error : process_inject(pid);
+}
+
 /** Wait a little for a board, and put tcgd into a process that will never open one. */
 static struct tcgd_error *find_boards(struct session *session, bool may_inject)
 {
 	bool resident = false, injected = false;
 	double deadline = tcgd_now() + (may_inject ? SETTLE_SECONDS : 0);
+	/* A Python that `tcgd exec` has only just started needs a moment to show its sign. */
+	double earliest = tcgd_now() + (may_inject && process_is_launched(session->attached));
 	struct tcgd_error *error;
 	while (!(error = join_family(session, &resident)) && !session->run.target_count) {
-		if (!resident && !injected) {
-			if ((error = may_inject ? process_inject(session->attached)
-						: tcgd_error_new("tcgd is not in it")))
+		if (!resident && !injected && tcgd_now() >= earliest) {
+			if ((error = may_inject ? inject(session->attached) : tcgd_error_new("tcgd is not in it")))
 				return tcgd_error_wrap(error, "cannot enter process %d", session->attached);
 			injected = true;
 			deadline = tcgd_now() + IMPORT_SECONDS;
@@ -91,7 +110,7 @@ static struct tcgd_error *find_boards(struct session *session, bool may_inject)
 static struct tcgd_error *attach(struct session *session, pid_t pid, bool may_inject)
 {
 	struct tcgd_error *error = process_check(pid);
-	if (error || (error = session_reset_run(session, false)))
+	if (error || (error = session_reset_run(session, session->front == FRONT_PROGRAM)))
 		return error;
 	session->attached = pid;
 	session->pause = TCGD_PAUSE_NONE;
@@ -150,7 +169,10 @@ static void describe_attachment(struct session *session, pid_t pid)
 	const struct target *target = run_focus(&session->run);
 	say(&session->out, "Attached to process %d: %s", pid, json_string_value(command));
 	if (!target) {
-		say(&session->out, "It has not yet used PyTorch. The rules will apply once it does.");
+		say(&session->out, process_is_python(pid)
+					   ? "It has not yet used PyTorch. The rules will apply once it does."
+					   : "No Python below it has yet used PyTorch with tcgd in it. The rules will "
+					     "apply once one does.");
 		return;
 	}
 	if (session->looking)
@@ -186,6 +208,8 @@ struct tcgd_error *do_attach(struct session *session, const struct call *call)
 		return error;
 	for (double deadline = tcgd_now() + SETTLE_SECONDS; keep_waiting(session, deadline) && !has_settled(session);)
 		continue;
+	session->next_search = 0;
+	session_search(session);
 	describe_attachment(session, (pid_t)pid);
 	if (session->looking && session->run.current)
 		session_announce(session, session->run.current);
@@ -268,6 +292,22 @@ static bool is_starting(pid_t pid)
 	return process_is_resident(pid) && system_process_facts(pid, &facts) && !process_is_resident(facts.parent);
 }
 
+/** A process without a board that has one with a board below it, as torchrun has, is not starting. */
+static void name_launchers(json_t *rows)
+{
+	size_t i, j;
+	json_t *row, *other;
+	json_array_foreach(rows, i, row) {
+		TCGD_AUTO_FREE pid_t *family = tcgd_json_is(row, "state", "starting")
+						       ? process_family((pid_t)tcgd_json_get_int(row, "pid"))
+						       : NULL;
+		for (const pid_t *pid = family; pid && *pid; pid++)
+			json_array_foreach(rows, j, other)
+				if (tcgd_json_get_int(other, "pid") == *pid && tcgd_json_get_int(other, "step") >= 0)
+					json_object_set_new(row, "state", json_string("launcher"));
+	}
+}
+
 struct tcgd_error *do_ps(struct session *session, const struct call *call)
 {
 	static const struct column columns[] = { { "pid", false },
@@ -290,6 +330,7 @@ struct tcgd_error *do_ps(struct session *session, const struct call *call)
 				rows, process_row(*pid, target ? &target->board : &board, target && !target->looking));
 		tcgd_board_close(&board);
 	}
+	name_launchers(rows);
 	show_rows(session, call, "processes", rows, columns);
 	return all ? NULL : tcgd_error_memory();
 }

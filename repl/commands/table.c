@@ -190,7 +190,7 @@ const struct command commands[] = {
 		       JSON_OPTION } },
 	{ .name = "why", .usage = "[--json]", .run = do_why,
 	  .summary = "Name the operation and the line that first made the bad value",
-	  .details = "In forward, it runs the culprit again on the same inputs and RNG state, undoes what that does to the "
+	  .details = "In forward, it runs the culprit again on the same inputs and RNG state, in a forked copy of the "
 		     "program, and checks by fingerprint that the fault came back. Otherwise it prints the command for a "
 		     "second run, with `probe --ops`.",
 	  .example = "why", .flags = COMMAND_ON_FILES, .options = { JSON_OPTION } },

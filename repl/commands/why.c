@@ -178,10 +178,10 @@ static struct tcgd_error *ask(struct session *session, const struct call *call, 
 		return NULL;
 	}
 	while (!target_take_answer(&session->run, stop)) {
-		if (!target_is_alive(target))
-			return tcgd_error_new("the program ended while the culprit was run again");
-		if (session_is_interrupted(session))
-			return tcgd_error_new("the culprit is still running; ask again later");
+		if (!target_is_alive(target) || !target_is_waiting(target))
+			return tcgd_error_new("the program ended, or left the stop, before it answered");
+		if (session_is_interrupted(session) && !tcgd_board_has_answered(&target->board))
+			tcgd_board_ask(&target->board);
 		usleep(2000);
 	}
 	return NULL;

@@ -176,7 +176,7 @@ struct tcgd_error *process_inject(pid_t pid)
 	size_t size;
 	if (readlink(link, program, sizeof(program) - 1) < 0)
 		return tcgd_error_os("cannot read %s", link);
-	bool is_python = strncmp(strrchr(program, '/') ? strrchr(program, '/') : "", "/python", 7) == 0;
+	bool is_python = process_is_python(pid);
 	if (!is_python && !(system_read_proc(pid, "maps", &maps, &size) && strstr(maps, "/libpython3")))
 		return tcgd_error_new("it is %s, not Python; `tcgd ps` lists the programs that have tcgd in them",
 				      program);

@@ -118,16 +118,35 @@ struct tcgd_error *process_open_board(pid_t pid, const struct run *run, struct t
 	return error ? tcgd_error_wrap(error, "process %d", pid) : NULL;
 }
 
-bool process_is_resident(pid_t pid)
+bool process_is_python(pid_t pid)
 {
-	static const char *const variables[] = { TCGD_DORMANT_VARIABLE "=", TCGD_LINK_VARIABLE "=" };
+	char link[64], program[PATH_MAX] = "";
+	snprintf(link, sizeof(link), "/proc/%d/exe", pid);
+	const char *name = readlink(link, program, sizeof(program) - 1) > 0 ? strrchr(program, '/') : NULL;
+	return name && strncmp(name, "/python", strlen("/python")) == 0;
+}
+
+bool process_has_variable(pid_t pid, const char *name)
+{
 	TCGD_AUTO_FREE char *environment = NULL;
 	size_t size = 0;
 	system_read_proc(pid, "environ", &environment, &size);
 	for (const char *line = environment; line && line < environment + size; line += strlen(line) + 1)
-		for (size_t i = 0; i < TCGD_LENGTH(variables); i++)
-			if (strncmp(line, variables[i], strlen(variables[i])) == 0)
-				return true;
+		if (strncmp(line, name, strlen(name)) == 0 && line[strlen(name)] == '=')
+			return true;
+	return false;
+}
+
+bool process_is_launched(pid_t pid)
+{
+	return process_has_variable(pid, TCGD_DORMANT_VARIABLE) || process_has_variable(pid, TCGD_LINK_VARIABLE);
+}
+
+bool process_is_resident(pid_t pid)
+{
+	/* A Python may have been kept from tcgd, as by -I, so it has to show the sign. */
+	if (!process_is_python(pid) && process_is_launched(pid))
+		return true;
 	DIR *descriptors = open_descriptors(pid);
 	bool resident = descriptors && next_descriptor(descriptors, RESIDENT_LINK);
 	if (descriptors)

@@ -18,7 +18,12 @@ const struct target *process_target(const struct run *run, pid_t pid);
  * @param run Its boards are passed over, since closing a second descriptor would drop our lock on them.
  */
 struct tcgd_error *process_open_board(pid_t pid, const struct run *run, struct tcgd_board *board);
-/** Whether tcgd is in the process, so that it will open a board when it first uses PyTorch. */
+bool process_is_python(pid_t pid);
+/** Whether its environment, as it was at its start, has this variable. */
+bool process_has_variable(pid_t pid, const char *name);
+/** Whether tcgd started it or one of its ancestors, going by its environment. */
+bool process_is_launched(pid_t pid);
+/** Whether tcgd is in the process, or will be in any Python that it starts. Boards come once PyTorch is used. */
 bool process_is_resident(pid_t pid);
 
 /* inject.c */

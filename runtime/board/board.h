@@ -81,7 +81,7 @@ bool tcgd_board_read_ring(const struct tcgd_board *board, uint64_t index, struct
 void tcgd_board_write_config(struct tcgd_board *board, const struct tcgd_config *config);
 void tcgd_board_request_pause(struct tcgd_board *board, enum tcgd_pause pause);
 void tcgd_board_release(struct tcgd_board *board, uint32_t number);
-/** Ask why the current stop came about. */
+/** Ask why the current stop came about. Asking again before the answer calls the question off. */
 void tcgd_board_ask(struct tcgd_board *board);
 bool tcgd_board_has_answered(const struct tcgd_board *board);
 

@@ -51,7 +51,9 @@ static unsigned wants_of(const struct runtime *runtime)
 {
 	unsigned wants = TCGD_WANT_TENSORS;
 	wants |= tcgd_rules_of_kind(runtime, TCGD_RULE_OPS) ? TCGD_WANT_OPS : 0;
-	wants |= tcgd_rules_of_kind(runtime, TCGD_RULE_OUTSIDE_COMPILED) ? 0 : TCGD_WANT_INSIDE_COMPILED;
+	/* Probes stay in compiled code for good, so a debugger that has only come by puts none there. */
+	if (runtime->config.lasting && !tcgd_rules_of_kind(runtime, TCGD_RULE_OUTSIDE_COMPILED))
+		wants |= TCGD_WANT_INSIDE_COMPILED;
 	wants |= tcgd_pattern_names_role(runtime->config.record.pattern, TCGD_ROLE_ATTR) ? TCGD_WANT_ATTRS : 0;
 	for (uint32_t i = 0; i < runtime->config.rule_count; i++) {
 		const struct tcgd_board_rule *entry = &runtime->config.rules[i];

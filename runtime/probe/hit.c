@@ -26,8 +26,6 @@ void tcgd_hit_free(struct hit *hit)
 	if (!hit)
 		return;
 	json_decref(hit->stop);
-	json_decref(hit->answer);
-	tcgd_makers_clear(&hit->makers);
 	free(hit->evidence);
 	free(hit);
 }

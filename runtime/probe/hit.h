@@ -48,9 +48,7 @@ struct hit {
 	/* For running the culprit again. */
 	struct tcgd_observation observation;
 	struct tcgd_rule rule;
-	bool inquiring;
-	struct maker *makers;
-	json_t *answer;
+	bool published;
 
 	char *evidence;
 	size_t evidence_size, evidence_limit;
@@ -86,6 +84,13 @@ bool tcgd_expectation_judge(struct runtime *runtime, int rule, const struct sigh
 
 /** The operation that first made the bad values under a key, or NULL. The caller releases it. */
 json_t *tcgd_origin_describe(struct maker *makers, int key, bool only_bad);
+
+/* inquiry.c */
+
+/** In the child that runs a culprit again, the hit that it is about; otherwise NULL. */
+const struct hit *tcgd_inquiry_hit(void);
+/** Wait for that child, and give what it found. */
+json_t *tcgd_inquiry_await(const struct runtime *runtime, pid_t child, int fd, const char *obstacle);
 
 /* checks.c */
 

@@ -61,7 +61,7 @@ enum tcgd_evidence_kind {
 bool tcgd_hook_start(int rank, int worker, const char *environment, int late);
 /** Wake for a debugger, or go dormant without one. Call it where observing may begin. @return enum tcgd_want */
 unsigned tcgd_hook_poll(void);
-/** Close the board, if a debugger has come and gone. @return Whether it did. */
+/** Close the board, if a debugger has come and gone, or none came. @return Whether it did. */
 bool tcgd_hook_retire(void);
 bool tcgd_hook_finish(void);
 /** Report a fault in the hooks themselves. */
@@ -134,10 +134,22 @@ void tcgd_hook_candidates(const int *sites, int count);
 void tcgd_hook_evidence(const char *name, int kind, int probe, const struct tcgd_hook_tensor *tensor);
 /** Merge in a JSON object with the stacks, and stop. @return Whether the debugger asks why, so the stop goes on. */
 bool tcgd_hook_commit(const char *context);
-/** While the culprit runs again: whether this is the stop's tensor, bit for bit. */
+/**
+ * Answer, and wait on.
+ * @param child, fd The process that runs the culprit again and the file that it writes to; or 0 and -1.
+ * @param obstacle Why there is no such process.
+ * @return As tcgd_hook_commit().
+ */
+bool tcgd_hook_answer(int child, int fd, const char *obstacle);
+
+/* In the forked child that runs the culprit again. */
+
+/** Take over the open hit, and cut the process off from every file and socket of its parent's but `fd`. */
+void tcgd_hook_inquire(int fd);
+/** Whether this is the stop's tensor, bit for bit. */
 bool tcgd_hook_recognise(int key, const struct tcgd_hook_tensor *tensor);
-/** Answer, and wait on. `obstacle` is "", or says what kept the culprit from running again. @return As commit. */
-bool tcgd_hook_answer(const char *obstacle);
+/** Write the finding and exit. `obstacle` is "", or says what kept the culprit from running. */
+_Noreturn void tcgd_hook_conclude(const char *obstacle);
 
 /** Does nothing. It is called at each stop, so that a debugger can put a breakpoint on it. */
 void tcgd_stop_hook(void);

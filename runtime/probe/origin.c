@@ -52,22 +52,15 @@ static struct maker *find(struct maker *makers, int key)
 	return maker;
 }
 
-/** The hit whose culprit is running again, or NULL. */
-static struct hit *inquiry(void)
-{
-	struct hit *hit = tcgd_hit_current();
-	return hit && hit->inquiring ? hit : NULL;
-}
-
 static bool judges_by_condition(const struct hit *hit)
 {
 	return hit && hit->rule.cond.count && !hit->rule.slice.count &&
 	       (hit->kind == TCGD_RULE_WATCH || hit->kind == TCGD_RULE_CHECK);
 }
 
-static enum badness weigh(const struct runtime *runtime, const struct tcgd_view *view, struct tcgd_digest *digest)
+static enum badness weigh(const struct tcgd_view *view, struct tcgd_digest *digest)
 {
-	const struct hit *hit = inquiry();
+	const struct hit *hit = tcgd_inquiry_hit();
 	const struct tcgd_summary *summary = &digest->summary;
 	tcgd_digest_compute(view, TCGD_PART_STATS, digest);
 	if (!judges_by_condition(hit))
@@ -75,7 +68,8 @@ static enum badness weigh(const struct runtime *runtime, const struct tcgd_view 
 		       : summary->pos_inf ? BAD_POS_INF
 		       : summary->neg_inf ? BAD_NEG_INF
 					  : GOOD;
-	const struct tcgd_situation situation = { .facts = { { summary, hit->step, hit->call, 0, runtime->rank } } };
+	const struct tcgd_situation situation = { .facts = { { summary, hit->step, hit->call, 0,
+							       tcgd_json_get_int(hit->stop, "rank") } } };
 	bool comparable = tcgd_dtype_is_exact(view->dtype) == tcgd_dtype_is_exact(hit->observation.dtype);
 	return comparable && tcgd_rule_judge(&hit->rule, &situation) == TCGD_HIT ? BAD_WORST : GOOD;
 }
@@ -112,8 +106,8 @@ void tcgd_hook_op_input(int key, const struct tcgd_hook_tensor *tensor)
 	struct tcgd_digest digest;
 	if (tcgd_tensor_view(tensor, &view) != TCGD_GAP_COUNT)
 		return;
-	struct maker *makers = inquiry() ? inquiry()->makers : runtime->makers;
-	enum badness badness = weigh(runtime, &view, &digest);
+	struct maker *makers = runtime->makers;
+	enum badness badness = weigh(&view, &digest);
 	const struct maker *maker = badness ? find(makers, key) : NULL;
 	current.has_input[badness] = true;
 	if (maker && maker->badness >= badness) {
@@ -170,10 +164,10 @@ void tcgd_hook_op_result(int key, const struct tcgd_hook_tensor *tensor)
 	struct tcgd_digest digest;
 	if (tcgd_tensor_view(tensor, &view) != TCGD_GAP_COUNT)
 		return;
-	struct maker **makers = inquiry() ? &inquiry()->makers : &runtime->makers;
-	struct maker made = { .badness = weigh(runtime, &view, &digest) }, *maker = find(*makers, key);
+	struct maker **makers = &runtime->makers;
+	struct maker made = { .badness = weigh(&view, &digest) }, *maker = find(*makers, key);
 	/* A better result may have been written to only a part of the storage. */
-	if ((!made.badness && !inquiry()) || (maker && maker->badness > made.badness))
+	if ((!made.badness && !tcgd_inquiry_hit()) || (maker && maker->badness > made.badness))
 		return;
 	trace(*makers, &made, &view, &digest);
 	if (!maker && (maker = calloc(1, sizeof(*maker)))) {

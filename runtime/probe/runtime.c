@@ -129,6 +129,7 @@ bool tcgd_hook_start(int rank, int worker, const char *environment, int late)
 	runtime->observed_step = runtime->blind_step = runtime->pause_step = -1;
 	runtime->begun_step = late ? runtime->steps.step : -1;
 	runtime->generation = 1;
+	runtime->started = tcgd_now();
 	runtime->environment = json_loads(environment, 0, NULL);
 	struct tcgd_error *error = tcgd_board_create(&runtime->board, rank, worker);
 	if (!error)
@@ -152,8 +153,10 @@ bool tcgd_hook_start(int rank, int worker, const char *environment, int late)
 bool tcgd_hook_retire(void)
 {
 	LOCK_RUNTIME(runtime);
+	bool awaited = !runtime->session && tcgd_now() < runtime->started + DEBUGGER_PATIENCE_SECONDS;
 	/* The controller's lock keeps a debugger from attaching to a board that is about to close. */
-	if (!runtime->session || runtime->awake || !tcgd_board_lock(&runtime->board, TCGD_LOCK_CONTROLLER))
+	if (!runtime->board.header || awaited || runtime->awake ||
+	    !tcgd_board_lock(&runtime->board, TCGD_LOCK_CONTROLLER))
 		return false;
 	drop_board(runtime);
 	return true;

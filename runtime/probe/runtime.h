@@ -90,6 +90,7 @@ struct runtime {
 	struct tcgd_board board;
 	bool awake;       /* otherwise it only counts steps */
 	uint64_t session; /* of the last debugger to come */
+	double started;   /* when the board was opened */
 	int rank;
 	char part[TCGD_PART_NAME_SIZE];
 	json_t *environment;

@@ -85,7 +85,8 @@ static bool hand_over(struct runtime *runtime, struct hit *hit)
 		tcgd_runtime_fail(runtime,
 				  tcgd_error_wrap(error, "cannot stop at %s", tcgd_json_get_text(hit->stop, "probe")));
 	atomic_store(&header->stop.answered, atomic_load(&header->control.asked));
-	if (!error && !hit->inquiring) {
+	if (!error && !hit->published) {
+		hit->published = true;
 		atomic_store(&header->stop.waiting, 1);
 		atomic_store(&header->stop.number, ++runtime->stop_count);
 	}
@@ -94,7 +95,6 @@ static bool hand_over(struct runtime *runtime, struct hit *hit)
 	enum tcgd_wake wake =
 		error ? TCGD_WAKE_RELEASED : tcgd_board_await_release(&runtime->board, runtime->stop_count);
 	if (wake == TCGD_WAKE_ASKED) {
-		hit->inquiring = true;
 		tcgd_hit_reopen(hit);
 		return true;
 	}
@@ -141,49 +141,20 @@ bool tcgd_hook_commit(const char *context)
 	return hand_over(runtime, hit);
 }
 
-/** Whether two digests have their non-finite elements in the same places, as far as they tell. */
-static bool has_same_fault(const struct tcgd_summary *a, const struct tcgd_summary *b)
-{
-	return tcgd_judge_nonfinite(a, TCGD_ALLOW_NOTHING) == TCGD_HIT && a->numel == b->numel &&
-	       tcgd_has_same_nonfinite(a, b);
-}
-
-bool tcgd_hook_recognise(int key, const struct tcgd_hook_tensor *tensor)
-{
-	LOCK_RUNTIME(runtime);
-	(void)runtime;
-	struct hit *hit = tcgd_hit_current();
-	struct tcgd_view view;
-	if (!hit || !hit->inquiring || tcgd_tensor_view(tensor, &view) != TCGD_GAP_COUNT)
-		return false;
-	struct tcgd_observation again = tcgd_observation_of(&view, TCGD_PART_STATS | TCGD_PART_FINGERPRINT);
-	bool same = tcgd_is_identical(&again, &hit->observation);
-	if (same || has_same_fault(&again.digest.summary, &hit->observation.digest.summary)) {
-		json_decref(hit->answer);
-		hit->answer = json_pack("{ss so*}", "outcome", same ? "confirmed" : "similar", "origin",
-					tcgd_origin_describe(hit->makers, key, false));
-	}
-	return same;
-}
-
-bool tcgd_hook_answer(const char *obstacle)
+bool tcgd_hook_answer(int child, int fd, const char *obstacle)
 {
 	LOCK_RUNTIME(runtime);
 	struct hit *hit = tcgd_hit_take();
-	if (!hit || !runtime->awake) {
+	if (!hit || !hit->published || !runtime->awake) {
 		tcgd_hit_free(hit);
 		return false;
 	}
-	json_t *answer = *obstacle ? json_pack("{ss so}", "outcome", "impossible", "obstacle", tcgd_json_text(obstacle))
-			 : hit->answer ? json_incref(hit->answer)
-				       : json_pack("{ss}", "outcome", "not-reproduced");
-	json_object_set_new(hit->stop, "why", answer);
-	tcgd_makers_clear(&hit->makers);
+	json_object_set_new(hit->stop, "why", tcgd_inquiry_await(runtime, child, fd, obstacle));
 	return hand_over(runtime, hit);
 }
 
 void tcgd_stop_without_replay(void)
 {
 	for (bool asked = tcgd_hook_commit("{}"); asked;)
-		asked = tcgd_hook_answer("only a PyTorch module can be run again");
+		asked = tcgd_hook_answer(0, -1, "only a PyTorch module can be run again");
 }

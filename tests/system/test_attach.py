@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from harness import GDB_OPTIONS, PRELUDE, ROOT, TRAIN, as_options, assert_fields, wait_until
-from jobs import ROUTES, background, training
+from harness import GDB_OPTIONS, PRELUDE, ROOT, TIMEOUT, TRAIN, as_options, assert_fields, wait_until
+from jobs import LOOP, ROUTES, background, training
 
 #: Runs its arguments with ptrace and process_vm_writev failing, as many containers do.
 DENY_PTRACE = """
@@ -204,6 +204,49 @@ def test_python_3_14_is_entered_without_gdb(work):
         assert "ptrace is denied" in job.attach(before=WITHOUT_PTRACE).stderr
         assert "It has not yet used PyTorch" in job.attach(env={"PATH": tools}).stderr
         assert job.listed()["state"] == "starting"
+
+
+def test_a_python_that_tcgd_exec_did_not_reach_is_injected(work):
+    work.write(PRELUDE, LOOP)
+    with background(work, "tcgd", "exec", "--", sys.executable, "-I", "train.py") as job:
+        job.advance()
+        assert job.listed() is None
+        assert job.attach("break head:out", "continue").stop["probe"] == "head:out"
+
+
+def test_a_compiled_job_is_not_compiled_again_and_says_what_it_hides(work):
+    compiled = 'model = torch.compile(model[:2], backend="eager")\ntorch._dynamo.config.error_on_recompile = True\n'
+    work.write(PRELUDE, LOOP.replace("criterion =", compiled + "criterion =").replace("randn(4, 4)", "randn(4, 16)"))
+    with background(work, "tcgd", "exec", "--", "sh", "-c", '"$0" train.py; true', sys.executable) as job:
+        job.advance()
+        assert job.listed()["state"] == "launcher"
+        result = job.attach("watch fc:out", "break :out", "continue")
+        assert "fc is inside code that was compiled without probes" in result.stderr
+        assert result.stop["probe"] == ":out" and sorted(result.not_covered["compiled"]["names"]) == ["fc", "norm"]
+        job.advance()
+
+
+def test_the_ranks_of_a_plain_launcher_are_injected(work):
+    work.write(PRELUDE, LOOP)
+    script = 'RANK=1 "$0" train.py >other & RANK=0 "$0" train.py; true'
+    with background(work, "sh", "-c", script, sys.executable) as job:
+        job.advance()
+        wait_until((work / "other").read_text)
+        result = job.attach(
+            "break head:out if rank == 1", "continue", "delete", "break head:out if rank == 0", "continue"
+        )
+        assert [stop["rank"] for stop in sorted(result.stops, key=lambda stop: stop["number"])] == [1, 0]
+
+
+def test_why_after_a_signal_that_came_during_the_stop(work):
+    with training(work, "exec") as job:
+        argv = "tcgd-repl", "attach", job.pid, "-ex", "break head:out", "-ex", "continue"
+        with work.start(*argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as repl:
+            wait_until(lambda: job.listed()["state"] == "stopped")
+            job.process.send_signal(signal.SIGINT)
+            assert "a signal's handler raised" in repl.communicate("why\n", TIMEOUT)[0]
+        job.process.wait(TIMEOUT)
+        assert "KeyboardInterrupt" in (work / "errors").read_text()
 
 
 def test_a_traced_process_is_explained(work):

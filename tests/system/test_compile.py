@@ -154,6 +154,18 @@ def test_what_checkpointing_hides_is_listed_and_is_no_difference(outcome, scenar
 
 
 @scenarios.add("""
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    torch.distributed.get_rank = lambda *_: int(os.environ["RANK"])
+    wide = [chain(up=nn.Linear(4, 70000), act=nn.ReLU(inplace=True), down=nn.Linear(70000, 4)) for _ in range(2)]
+    train(compiled(nn.parallel.DistributedDataParallel(Net(wide), bucket_cap_mb=1), fullgraph=False), steps=1)
+""")
+def test_a_graph_that_ddp_splits_is_left_alone(outcome):
+    outcome.assert_healthy()
+    assert ":out" in outcome.probes and "head:out" not in outcome.probes
+
+
+@scenarios.add("""
     model = compiled(Net().eval(), dynamic=True)
     with torch.inference_mode():
         for step in range(4):

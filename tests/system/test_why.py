@@ -63,6 +63,11 @@ from torch.utils.checkpoint import checkpoint
 LOG, COUNT = [], 0
 
 
+def remember(x, kept=[]):
+    kept.append(x.detach())
+    return len(kept)
+
+
 class Cache:
     def __init__(self):
         self.layers = [type("Layer", (), {"keys": torch.zeros(0)})()]
@@ -79,6 +84,8 @@ class Stateful(nn.Module):
     def forward(self, x, cache):
         global COUNT
         COUNT += 1
+        print("forward", COUNT, flush=True)
+        remember(x)
         self.calls += 1
         self.seen.append(len(self.seen))
         LOG.append((random.random(), np.random.rand(), torch.rand(1, generator=self.generator).item()))
@@ -144,7 +151,7 @@ def forward():
 model.forward = forward
 model().sum().backward()
 stateful = model.stateful
-print(LOG, COUNT, stateful.calls, stateful.seen, cache.layers[0].keys, random.random(), np.random.rand(), torch.rand(1))
+print(remember(x), LOG, COUNT, stateful.calls, stateful.seen, cache.layers[0].keys, random.random(), np.random.rand(), torch.rand(1))
 print({name: value.tolist() for name, value in stateful.state_dict().items()}, stateful.scale._version)
 print(x.grad.tolist(), stateful.fc.weight.grad.tolist())
 """
@@ -202,6 +209,46 @@ def test_an_operation_is_not_blamed_for_a_bad_weight(asked):
 
 def test_a_watchpoints_condition_says_what_is_bad(asked):
     assert op_of(asked.by_name["large"])[0] == "aten.pow.Tensor_Scalar"
+
+
+BUSY = """
+import threading
+import time
+
+torch.set_num_threads(2)
+queue, sent, done = [], 0, False
+
+
+def client():
+    global sent
+    while not done:
+        queue.append(sent := sent + 1)
+        time.sleep(0.001)
+
+
+class Engine(nn.Linear):
+    def forward(self, x):
+        if sys.argv[1] == "shared":
+            total.add_(1)
+        return super().forward(x).exp().sum(0) * (x @ x.T).max().exp()
+
+
+total = torch.zeros(1).share_memory_()
+model = Engine(512, 512)
+model.queue = queue
+(thread := threading.Thread(target=client)).start()
+model(torch.randn(512, 512))
+done = True
+thread.join()
+print(len(queue) == sent, total.item())
+"""
+
+
+@pytest.mark.parametrize(("kind", "outcome", "total"), [("plain", "confirmed", 0), ("shared", "impossible", 1)])
+def test_openmp_other_threads_and_shared_memory(work, kind, outcome, total):
+    work.write(PRELUDE, BUSY)
+    result = work.run("run", "why --json", "continue", args=[kind], env={"OMP_NUM_THREADS": None})
+    assert result.answers[0]["outcome"] == outcome and result.stdout == f"True {total:.1f}\n"
 
 
 def test_a_dump_keeps_the_answer(work):

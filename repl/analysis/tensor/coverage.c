@@ -1,4 +1,8 @@
 /* What was probed, and what was not. */
+#include <fnmatch.h>
+#include <stdio.h>
+#include <string.h>
+
 #include "repl/analysis/tensor/verdict.h"
 #include "runtime/base/text.h"
 
@@ -101,6 +105,19 @@ json_t *coverage_report(const struct run *run)
 			 "observations", observations, "not_covered", entries);
 }
 
+/** The path of a module that the pattern may be meant for, and that no probe can see; or NULL. */
+static const char *find_hidden(const struct snapshot *snapshot, const char *pattern)
+{
+	char path[TCGD_PATTERN_SIZE];
+	snprintf(path, sizeof(path), "%.*s", (int)strcspn(pattern, ":"), pattern);
+	for (size_t i = 0; i < snapshot->site_count; i++)
+		if (!snapshot->sites[i].calls && !(snapshot->sites[i].flags & TCGD_SITE_INSIDE) &&
+		    is_compiled(snapshot, (int)i) && *snapshot->sites[i].path &&
+		    fnmatch(path, snapshot->sites[i].path, 0) == 0)
+			return snapshot->sites[i].path;
+	return NULL;
+}
+
 json_t *coverage_unmatched(const struct run *run, const char *pattern)
 {
 	struct tcgd_near near = { .word = pattern };
@@ -111,6 +128,13 @@ json_t *coverage_unmatched(const struct run *run, const char *pattern)
 				return NULL;
 			tcgd_near_offer(&near, snapshot->probes[j].name);
 		}
+	}
+	for (size_t i = 0; i < run->target_count; i++) {
+		const char *hidden = find_hidden(&run->targets[i]->snapshot, pattern);
+		if (hidden)
+			return tcgd_json_format(
+				"no probe matches %s: %s is inside code that was compiled without probes", pattern,
+				hidden);
 	}
 	return tcgd_json_format("no probe matches %s%s", pattern, tcgd_near_hint(&near));
 }

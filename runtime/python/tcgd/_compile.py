@@ -131,7 +131,7 @@ def _before_inlining(variable: Any, tx: Any, args: Any, kwargs: Any) -> tuple[in
     if site is None:
         return None
     if not (_process.wants & _native.WANT_INSIDE_COMPILED and variable.source and _explicit.can_hold_effects(tx)):
-        if not (frames and frames[-1].call.site is site):
+        if not (site.compiled and len(inlined) == 1):
             _native.mark(site.number, _native.SITE_HIDDEN)
         return None
 

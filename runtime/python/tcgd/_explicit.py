@@ -42,7 +42,15 @@ def observe_gradient(name: str, gradient: torch.Tensor | None) -> None:
 
 
 def can_hold_effects(tx: Any) -> bool:
-    """Subgraphs, such as those of checkpointing and torch.cond, and transformed functions cannot."""
+    """Subgraphs, such as those of checkpointing and torch.cond, and transformed functions cannot.
+
+    Nor can a graph that is to be split for DDP's buckets: the splitter takes an effect's token for an output.
+    """
+    from torch._dynamo import config
+
+    ddp: Any = torch.nn.parallel.DistributedDataParallel
+    if config.optimize_ddp in (True, "ddp_optimizer") and ddp._get_active_ddp_module() is not None:
+        return False
     in_root = tx.output.current_tracer is tx.output.root_tracer
     return bool(in_root and not tx.output.export and torch._C._functorch.peek_interpreter_stack() is None)
 

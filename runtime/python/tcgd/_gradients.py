@@ -269,6 +269,8 @@ def wrap_backward(run_backward: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(run_backward)
     @_guest.never_compiled
     def run(outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+        if _process.is_dormant():
+            return run_backward(outputs, *args, **kwargs)
         outer, accumulated = _before_backward(outputs), False
         try:
             result = run_backward(outputs, *args, **kwargs)

@@ -14,7 +14,7 @@ from tcgd import _calls, _gradients, _guest, _native, _ops, _parameters, _proces
 from tcgd._calls import Call, Frame, Ops
 from tcgd._sites import Site
 
-_is_compiling = torch.compiler.is_compiling
+_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 _COMPILER_FOLDERS = tuple(
     _trail.TORCH + name for name in ("_functorch/_aot_autograd", "_inductor", "_higher_order_ops")
 )
@@ -25,7 +25,7 @@ def wrap_call(call_impl: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(call_impl)
     @_guest.never_compiled
     def call(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if _is_compiling():
+        if _is_dynamo_compiling():
             return call_impl(self, *args, **kwargs)
         thread = _calls.thread
         if thread.idle:
@@ -85,8 +85,8 @@ def open_frame(frames: list[Frame], module: nn.Module) -> Frame | None:
         return None
     recomputing = _guest.in_backward()
     if parent is None and not recomputing:
-        _process.poll()
-        _native.set_threads(torch.get_num_threads())
+        if _process.poll():
+            _native.set_threads(torch.get_num_threads())
         if _native.outermost(site.number):
             _stops.stop()
         _ops.follow_script()
@@ -124,7 +124,7 @@ def drop_compiled_frames(frames: list[Frame]) -> None:
 
 @_guest.shielded
 def _enter(frames: list[Frame], module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Frame | None:
-    if _guest.is_tracing():
+    if torch.compiler.is_compiling() or _guest.is_tracing():
         return None
     drop_compiled_frames(frames)
     if not _process.has_board() or _is_inside_unseen_call(frames):

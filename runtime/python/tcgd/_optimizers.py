@@ -82,7 +82,8 @@ def _wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
         if len(updating) > 1:
             return step(self, *args, **kwargs)
         try:
-            _before_update(self, callable(args[0] if args else kwargs.get("closure")))
+            if not _process.is_dormant():
+                _before_update(self, callable(args[0] if args else kwargs.get("closure")))
             result = step(self, *args, **kwargs)
             after_update(updating)
             return result
@@ -126,7 +127,7 @@ def wrap_clipping(clip: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(clip)
     @_guest.never_compiled
     def run(parameters: Any, *args: Any, **kwargs: Any) -> Any:
-        if _is_compiling():
+        if _is_compiling() or _process.is_dormant():
             return clip(parameters, *args, **kwargs)
         if isinstance(parameters, torch.Tensor):
             _before_clipping([parameters])

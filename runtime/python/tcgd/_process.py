@@ -42,6 +42,17 @@ def is_observed() -> bool:
     return has_board() and wants != 0
 
 
+def stay_out() -> None:
+    """Never open a board in this process."""
+    global _has_board, wants
+    _has_board, wants = False, 0
+
+
+def is_dormant() -> bool:
+    """As `not is_observed()`, but it leaves opening the board to that."""
+    return not wants and _has_board is not None
+
+
 def forget() -> None:
     """A forked child decides afresh."""
     global _has_board, wants

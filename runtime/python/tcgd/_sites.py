@@ -31,6 +31,7 @@ class Site:
         self.number = number
         self.root = root or self
         self.members: list[Site] = []  # of a root, in the order of named_modules()
+        self.compiled = False  # it is where compiled code starts, so its own call is eager
         self.lasting = False  # a root that had parameters: its name is never given to another
         self.reference: weakref.ref[nn.Module] | None = None
         self._probes: dict[tuple[str, str], int] = {}
@@ -90,12 +91,15 @@ def modules() -> Iterator[tuple[Site, nn.Module]]:
 def adopt(module: nn.Module, caller: Site | None) -> Site | None:
     """Name a module at its first call: as a new part of the model that calls it, or else as a root."""
     with _lock:
-        layers, _ = _unwrap(module)
+        layers, compiled = _unwrap(module)
         if caller is not None and not known(layers[-1]):
             owner = caller.root.module if _has_parameters(module) else caller.module
             if owner is not None and any(part is module for part in _parts(owner)):
                 _survey(caller.root)
         site = known(layers[-1]) or _add_root(module)
+        if site is not None and compiled:
+            site.compiled = True
+            _native.mark(site.number, _native.SITE_COMPILED)
         for layer in layers if site else ():
             _by_module[layer] = site
         return site
@@ -186,7 +190,7 @@ def _place(module: nn.Module, path: str, parent: Site | None) -> Site | None:
         if (old := known(part)) is not None and f"{old.path}.".startswith(f"{path}."):
             old.reference = None
             del _by_module[part]
-    site.reference = weakref.ref(layers[-1])
+    site.reference, site.compiled = weakref.ref(layers[-1]), compiled
     for layer in layers:
         _by_module[layer] = site
     return site

@@ -49,6 +49,7 @@ def after_import(name: str, callback: "Callable[[], object]") -> None:
 
 def start(injected: bool) -> None:
     def install() -> None:
+        _show_sign()
         try:
             from tcgd import _install
 
@@ -57,11 +58,15 @@ def start(injected: bool) -> None:
             withdraw()
             sys.stderr.write(f"tcgd: process {os.getpid()} is not probed: {error!r}\n")
 
-    global _sign
-    # A launched process shows it by its environment.
-    if _sign is None and "TCGD_DEBUGGER" not in os.environ and "TCGD_DORMANT" not in os.environ:
-        _sign = _make_sign()
+    # A process that a debugger has launched is left untouched unless it imports torch.
+    if "TCGD_DEBUGGER" not in os.environ:
+        _show_sign()
     after_import("torch", install)
+
+
+def _show_sign() -> None:
+    global _sign
+    _sign = _make_sign() if _sign is None else _sign
 
 
 def _make_sign() -> int | None:

@@ -20,7 +20,7 @@ from tcgd._trail import text as _text
 
 _MAX_FRAMES = 100
 _PLUMBING = os.path.join(_trail.TORCH, "nn", "modules", "module.py")
-#: Other threads run while a stop's culprit is run again, and their stops must wait for this one.
+#: Other threads can run while `why` is being started, and their stops must wait for this one.
 _lock = threading.RLock()
 
 
@@ -94,13 +94,15 @@ def commit(context: dict[str, object], culprit: Frame | None = None, call: Call 
         with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):
             stream.flush()
     with _lock:
-        asked = _native.commit(json.dumps(context).encode())
-        while asked:
-            obstacle = "its second run was interrupted"
-            try:
-                obstacle = _why.run_again(culprit, call) if culprit and call else "its inputs are gone"
-            finally:
-                asked = _native.answer(_native.encode(obstacle))
+        try:
+            asked = _native.commit(json.dumps(context).encode())
+            while asked:
+                asked = _why.answer(culprit, call)
+        except BaseException:
+            # A signal that came during the stop is handled as soon as Python runs. The program gets that afterwards.
+            while _native.answer(0, -1, b"a signal's handler raised an exception in the program"):
+                pass
+            raise
     _process.poll()
 
 

@@ -1,99 +1,89 @@
-"""`why`: running a stop's culprit again, with each operation seen, and leaving no trace of it."""
+"""`why`: running a stop's culprit again in a forked child, with each operation seen."""
 
+import contextlib
+import contextvars
+import os
 import sys
+import tempfile
+import threading
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import torch
-from torch import nn
 
-from tcgd import _calls, _guest, _native, _tensors, _trail
+from tcgd import _calls, _guest, _native, _process, _tensors, _trail
 from tcgd._calls import Call, Frame
-from tcgd._journal import Journal
 from tcgd._sites import Site
 
 _C: Any = torch._C
-#: Batch normalisation updates these, though not every one of its schemas says so.
-_RUNNING = ("running_mean", "running_var")
 
 
-class _Over(BaseException):
-    """Ends the second run, past the module's own handlers. Its text is the obstacle, if there is one."""
+def _conclude(obstacle: str = "") -> NoReturn:
+    _native.conclude(_native.encode(obstacle))
+    os._exit(1)
 
 
 class _Replay(_guest.Mode):
-    def __init__(self, journal: Journal, inputs: _tensors.Named) -> None:
+    def __init__(self, inputs: _tensors.Named) -> None:
         super().__init__()
-        self.journal = journal
         self.inputs = {_trail.key_of(tensor): role for role, tensor in inputs}
-        self.fresh: set[int] = set()
-        self.over: _Over | None = None
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         operation = _trail.Operation(func, args, kwargs or {})
-        try:
-            self._protect(operation)
-        except _Over as over:
-            self.over = over
-            raise
+        self._check(operation)
         if operation.makes_values:
             operation.begin()
         result = func(*args, **operation.kwargs)
-        made = {_trail.key_of(tensor) for _, tensor in _tensors.find(result, "", [])}
-        self.fresh |= made - {_trail.key_of(tensor) for _, tensor in operation.arguments} - {0}
         if operation.makes_values:
             operation.end(result)
         return result
 
-    def _protect(self, operation: _trail.Operation) -> None:
+    def _check(self, operation: _trail.Operation) -> None:
         if "c10d" in getattr(operation.func, "namespace", ""):
-            raise _Over(f"it talks to other ranks ({operation.func}), which are not running it again")
-        if isinstance(operation.kwargs.get("generator"), torch.Generator):
-            self.journal.keep_generator(operation.kwargs["generator"])
-        running = [tensor for formal, tensor in operation.arguments if formal.name in _RUNNING]
-        for tensor in operation.written() + running:
+            _conclude(f"it talks to other ranks ({operation.func}), which are not running it again")
+        if any(not (tensor.is_cpu or tensor.is_meta) for _, tensor in operation.arguments):
+            _conclude(f"it uses a device ({operation.func})")
+        for tensor in operation.written():
             key = _trail.key_of(tensor)
-            if key in self.fresh:
-                continue
             if key and key in self.inputs:
-                raise _Over(f"it overwrote its input `{self.inputs[key]}` in place ({operation.func})")
-            if torch.Tag.inplace_view in operation.func.tags:
-                raise _Over(f"it reshapes a lasting tensor in place ({operation.func})")
-            self.journal.keep_values(tensor)
+                _conclude(f"it overwrote its input `{self.inputs[key]}` in place ({operation.func})")
+            if key and tensor.is_shared():
+                _conclude(f"it writes to shared memory ({operation.func})")
 
 
 def _show(tensors: _tensors.Named) -> None:
     for _, tensor in tensors:
         description = _tensors.describe(tensor)
         if _native.recognise(_trail.key_of(tensor), description[0]):
-            raise _Over()
+            _conclude()
 
 
-def _prepare(journal: Journal, module: nn.Module, start: tuple[Any, Any, torch.Tensor]) -> None:
-    args, kwargs, rng = start
-    with _guest.unseen():
-        journal.keep_generators()
-        journal.keep_state((module, args, kwargs))
-        torch.default_generator.set_state(rng)
-    # A graph would tie lasting tensors to this run, and autocast would remember casts that have none.
-    journal.enter_context(torch.no_grad())
-    journal.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
-    torch.set_autocast_cache_enabled(False)
-    journal.enter_context(warnings.catch_warnings())
-    warnings.simplefilter("ignore")
-    if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
-        journal.enter_context(torch.compiler.set_stance("force_eager"))
-    thread = _calls.thread
-    journal.callback(vars(thread).update, {"idle": thread.idle, "witness": None})
-    thread.idle = True
+def _settings(culprit: Frame) -> Callable[[contextlib.ExitStack], None]:
+    """Note this thread's settings, and give a function that makes them another's. Dispatch modes keep state, so stay."""
+    threads, modes = (
+        torch.get_num_threads(),
+        [_C._get_function_stack_at(i) for i in range(_C._len_torch_function_stack())],
+    )
+    inference, with_grad = torch.is_inference_mode_enabled(), culprit.first_node >= 0
+    autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
+
+    def apply(stack: contextlib.ExitStack) -> None:
+        torch.set_num_threads(threads)
+        stack.enter_context(torch.inference_mode(inference))
+        stack.enter_context(torch.set_grad_enabled(with_grad))
+        stack.enter_context(torch.autocast("cpu", *autocast))
+        for mode in modes:
+            _C._push_on_torch_function_stack(mode)
+
+    return apply
 
 
-def run_again(culprit: Frame, call: Call) -> str:
-    """Run the culprit up to where `call` showed the stop's tensor. It gives the obstacle, or "" if there was none."""
-    module = culprit.call.site.module
+def _replay(culprit: Frame, call: Call, apply_settings: Callable[[contextlib.ExitStack], None]) -> NoReturn:
+    """Run the culprit up to where `call` showed the stop's tensor."""
+    module, calls_left = culprit.call.site.module, call.index + 1
     if module is None or culprit.start is None:
-        return "its inputs are gone"
-    calls_left = call.index + 1
+        _conclude("its inputs are gone")
 
     def witness(site: Site | None, tensors: _tensors.Named) -> None:
         nonlocal calls_left
@@ -101,18 +91,52 @@ def run_again(culprit: Frame, call: Call) -> str:
             _show(tensors)
             calls_left -= 1
             if not calls_left:
-                raise _Over()
+                _conclude()
 
-    with Journal() as journal:
-        mode = _Replay(journal, culprit.inputs)
+    args, kwargs, rng = culprit.start
+    try:
+        torch.default_generator.set_state(rng)
+        if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+            torch.compiler.set_stance("force_eager")
+        _calls.thread.idle, _calls.thread.witness = True, witness
+        with contextlib.ExitStack() as stack:
+            apply_settings(stack)
+            with _Replay(culprit.inputs):
+                result = module._call_impl(*args, **kwargs)  # type: ignore[no-untyped-call]
+        _show(_tensors.find(result, "out", []) if call is culprit.call else [])
+    except BaseException as error:
+        _conclude(f"its second run raised {error!r}")
+    _conclude()
+
+
+def _in_child(culprit: Frame, call: Call, fd: int) -> NoReturn:
+    try:
+        _native.inquire(fd)
+        _process.stay_out()
+        # The OpenMP threads of the one that forked are gone, and it would wait for them. A new one starts its own.
+        thread = threading.Thread(
+            target=contextvars.copy_context().run, args=(_replay, culprit, call, _settings(culprit))
+        )
+        thread.start()
+        thread.join()
+    finally:
+        _conclude("its second run could not be started")
+
+
+def answer(culprit: Frame | None, call: Call | None) -> bool:
+    """Answer the debugger, and wait at the stop. It gives whether that asks again."""
+    child, fd, obstacle = 0, -1, "its inputs are gone"
+    with contextlib.ExitStack() as stack:
         try:
-            _prepare(journal, module, culprit.start)
-            _calls.thread.witness = witness
-            with _C._EnableTorchFunction(), mode:
-                result = module._call_impl(*culprit.start[0], **culprit.start[1])  # type: ignore[no-untyped-call]
-            _show(_tensors.find(result, "out", []) if call is culprit.call else [])
-        except _Over as over:
-            return str(over)
-        except Exception as error:
-            return str(mode.over or f"its second run raised {error!r}")
-    return ""
+            if culprit is not None and call is not None:
+                fd = stack.enter_context(tempfile.TemporaryFile()).fileno()
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")  # about forking with threads
+                    child = os.fork()
+                    if not child:
+                        _in_child(culprit, call, fd)
+        except OSError as error:
+            obstacle = f"the process could not be forked ({error.strerror})"
+        finally:
+            asked: bool = _native.answer(child, fd, _native.encode(obstacle))
+    return asked
