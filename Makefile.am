@@ -125,7 +125,7 @@ CLEANFILES = $(EXTRA_PROGRAMS)
 
 # For clang-tidy.
 print-flags:
-	@echo -std=gnu11 -I. $(AM_CPPFLAGS) -DPACKAGE_VERSION='""' -DPRIVATE_FOLDER_FROM_BIN='""' \
+	@echo -std=gnu11 -I. -Iruntime/include $(AM_CPPFLAGS) -DPACKAGE_VERSION='""' -DPRIVATE_FOLDER_FROM_BIN='""' \
 		-DBIN_FOLDER_FROM_LIB='""'
 
 EXTRA_DIST = runtime/probe/libtcgd.map LICENSE README.md CONTRIBUTING.md dev pyproject.toml .clang-format .clang-tidy \

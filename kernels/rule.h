@@ -121,6 +121,8 @@ TCGD_SHARED enum tcgd_judgement tcgd_rule_judge(const struct tcgd_rule *rule, co
 	bool hit = false;
 	switch (rule->kind) {
 	case TCGD_RULE_NONFINITE:
+		if (!now->summary)
+			return TCGD_MISS;
 		return tcgd_judge_nonfinite(now->summary,
 					    rule->strict ? (unsigned)TCGD_ALLOW_NOTHING : situation->leniency);
 	case TCGD_RULE_DIVERGENCE:

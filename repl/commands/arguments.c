@@ -146,7 +146,7 @@ struct tcgd_error *parse_pattern(const char *text, char *pattern, struct tcgd_sl
 	if (length >= TCGD_PATTERN_SIZE)
 		return tcgd_error_new("the pattern is longer than %d bytes", TCGD_PATTERN_SIZE - 1);
 	memset(pattern, 0, TCGD_PATTERN_SIZE);
-	memcpy(pattern, text, length);
+	snprintf(pattern, TCGD_PATTERN_SIZE, "%.*s", (int)length, text);
 	if (slice)
 		*slice = (struct tcgd_slice){ 0 };
 	struct tcgd_error *error = check_role(pattern);

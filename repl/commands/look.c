@@ -173,10 +173,10 @@ static void show_stats(const struct session *session, json_t *rows)
 	json_t *row;
 	json_array_foreach(rows, i, row) {
 		sparse |= !json_object_get(row, "l2");
+		uint64_t inf =
+			(uint64_t)tcgd_json_get_int(row, "pos_inf") + (uint64_t)tcgd_json_get_int(row, "neg_inf");
 		if (json_object_get(row, "nan"))
-			json_object_set_new(row, "inf",
-					    json_integer((json_int_t)((uint64_t)tcgd_json_get_int(row, "pos_inf") +
-								      (uint64_t)tcgd_json_get_int(row, "neg_inf"))));
+			json_object_set_new(row, "inf", json_integer((json_int_t)inf));
 	}
 	report_table(&session->out, rows, columns);
 	if (sparse && session->run.state != RUN_STORED)

@@ -1,3 +1,4 @@
+#define TCGD_DEFINING_ERRORS
 #include "runtime/base/error.h"
 
 #include <errno.h>

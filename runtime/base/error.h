@@ -19,4 +19,18 @@ const char *tcgd_error_message(const struct tcgd_error *error);
 /** NULL is fine. */
 void tcgd_error_free(struct tcgd_error *error);
 
+/* The analyzer does not heed returns_nonnull, and would follow each failure as a success too. */
+#if defined(__clang_analyzer__) && !defined(TCGD_DEFINING_ERRORS)
+static inline struct tcgd_error *tcgd_error_assured(struct tcgd_error *error)
+{
+	if (!error)
+		abort();
+	return error;
+}
+#define tcgd_error_new(...) tcgd_error_assured(tcgd_error_new(__VA_ARGS__))
+#define tcgd_error_os(...) tcgd_error_assured(tcgd_error_os(__VA_ARGS__))
+#define tcgd_error_wrap(...) tcgd_error_assured(tcgd_error_wrap(__VA_ARGS__))
+#define tcgd_error_memory() tcgd_error_assured(tcgd_error_memory())
+#endif
+
 #endif

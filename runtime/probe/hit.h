@@ -32,27 +32,26 @@ enum input_state {
 
 struct hit {
 	json_t *stop;
-	int kind; /* of the rule that gives the reason, or TCGD_RULE_KIND_COUNT for a pause */
-	bool halts, provisional;
+	struct tcgd_observation observation;
+	struct tcgd_rule rule; /* that gives the reason */
+	int kind;              /* of that rule, or TCGD_RULE_KIND_COUNT for a pause */
 	uint32_t rule_ids[TCGD_MAX_RULES];
 	int rule_count;
 	int64_t step;
 
 	int role, call;
 	int culprit;
-	bool all_checked; /* every earlier tensor of the step was held to the same rule */
 	enum input_state inputs;
 	const void *data; /* of the tensor itself, to tell an input that it has overwritten */
-	bool concluded;   /* the culprit is in the stop */
-
-	/* For running the culprit again. */
-	struct tcgd_observation observation;
-	struct tcgd_rule rule;
-	bool published;
 
 	char *evidence;
 	size_t evidence_size, evidence_limit;
 	bool evidence_lost;
+
+	bool halts, provisional;
+	bool all_checked; /* every earlier tensor of the step was held to the same rule */
+	bool concluded;   /* the culprit is in the stop */
+	bool published;
 };
 
 /* observe.c */

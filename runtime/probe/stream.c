@@ -128,7 +128,6 @@ static struct tcgd_error *read_record(struct tcgd_stream *stream, int64_t step)
 
 static void drop_before(struct tcgd_stream *stream, int64_t step)
 {
-	// NOLINTNEXTLINE(clang-analyzer-unix.Malloc): discard() moves the head of the queue on
 	while (stream->queue && stream->queue->observation.step < step)
 		discard(stream, stream->queue);
 }

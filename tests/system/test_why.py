@@ -151,7 +151,8 @@ def forward():
 model.forward = forward
 model().sum().backward()
 stateful = model.stateful
-print(remember(x), LOG, COUNT, stateful.calls, stateful.seen, cache.layers[0].keys, random.random(), np.random.rand(), torch.rand(1))
+print(remember(x), LOG, COUNT)
+print(stateful.calls, stateful.seen, cache.layers[0].keys, random.random(), np.random.rand(), torch.rand(1))
 print({name: value.tolist() for name, value in stateful.state_dict().items()}, stateful.scale._version)
 print(x.grad.tolist(), stateful.fc.weight.grad.tolist())
 """

@@ -205,7 +205,7 @@ START_TEST(each_configuration_arrives_whole_under_a_new_generation)
 	strcpy(sent.record.path, "/b.tcgd");
 	for (uint32_t i = 0; i < TCGD_MAX_RULES; i++) {
 		uint64_t before = generation;
-		sent.rules[sent.rule_count++] = (struct tcgd_board_rule){ { .id = i + 1 }, "fc:out" };
+		sent.rules[sent.rule_count++] = (struct tcgd_board_rule){ { .id = i + 1 }, "fc:out", "" };
 		tcgd_board_write_config(&debugger, &sent);
 		ASSERT_OK(tcgd_board_read_config(&runtime, &received, &generation));
 		EXPECT(generation > before && bytes_equal(&received, &sent, sizeof(sent)), "rule %u", i);

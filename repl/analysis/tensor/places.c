@@ -38,7 +38,7 @@ static json_t *axis_json(const struct tcgd_range *range, const unsigned char *ma
 {
 	json_t *runs = json_array(), *open = NULL;
 	json_int_t count = 0;
-	for (int64_t i = 0; i < range->count; i++) {
+	for (int64_t i = 0; marks && i < range->count; i++) {
 		json_int_t index = range->start + i * range->step;
 		count += marks[i];
 		if (!marks[i] || range->step != 1)

@@ -48,7 +48,7 @@ class _Replay(_guest.Mode):
             key = _trail.key_of(tensor)
             if key and key in self.inputs:
                 _conclude(f"it overwrote its input `{self.inputs[key]}` in place ({operation.func})")
-            if key and tensor.is_shared():
+            if key and tensor.untyped_storage().is_shared():
                 _conclude(f"it writes to shared memory ({operation.func})")
 
 
@@ -60,7 +60,7 @@ def _show(tensors: _tensors.Named) -> None:
 
 
 def _settings(culprit: Frame) -> Callable[[contextlib.ExitStack], None]:
-    """Note this thread's settings, and give a function that makes them another's. Dispatch modes keep state, so stay."""
+    """Note this thread's settings, and give a function that makes them another's."""
     threads, modes = (
         torch.get_num_threads(),
         [_C._get_function_stack_at(i) for i in range(_C._len_torch_function_stack())],
