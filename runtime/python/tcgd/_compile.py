@@ -130,12 +130,14 @@ def _before_inlining(variable: Any, tx: Any, args: Any, kwargs: Any) -> tuple[in
     inlined.append(site)
     if site is None:
         return None
+    is_probed_outside = site.compiled and len(inlined) == 1
     if not (_process.wants & _native.WANT_INSIDE_COMPILED and variable.source and _explicit.can_hold_effects(tx)):
-        if not (site.compiled and len(inlined) == 1):
+        if not is_probed_outside:
             _native.mark(site.number, _native.SITE_HIDDEN)
         return None
 
-    _native.mark(site.number, _native.SITE_INSIDE)
+    if not is_probed_outside:
+        _native.mark(site.number, _native.SITE_INSIDE)
     found: _Found = []
     for number, argument in enumerate(args):
         _find(tx, argument, "in" if len(args) == 1 else f"in.{number}", found)

@@ -48,6 +48,9 @@ def can_hold_effects(tx: Any) -> bool:
     """
     from torch._dynamo import config
 
+    # Before effects had a registry of their own (PyTorch 2.10), one in backward could make the compiler fail.
+    if "torch._library.effects" not in sys.modules:
+        return False
     ddp: Any = torch.nn.parallel.DistributedDataParallel
     if config.optimize_ddp in (True, "ddp_optimizer") and ddp._get_active_ddp_module() is not None:
         return False
