@@ -289,7 +289,12 @@ static json_t *process_row(pid_t pid, const struct tcgd_board *board, bool is_ou
 static bool is_starting(pid_t pid)
 {
 	struct process_facts facts;
-	return process_is_resident(pid) && system_process_facts(pid, &facts) && !process_is_resident(facts.parent);
+	if (!process_is_resident(pid) || !system_process_facts(pid, &facts))
+		return false;
+	if (process_is_launched(pid))
+		return !process_is_launched(facts.parent);
+	json_auto_t *own = command_of(pid), *parents = command_of(facts.parent);
+	return !json_equal(own, parents);
 }
 
 /** A process without a board that has one with a board below it, as torchrun has, is not starting. */
