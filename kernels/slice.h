@@ -23,13 +23,15 @@ struct tcgd_slice {
 	struct tcgd_term terms[TCGD_SLICE_MAX_TERMS];
 };
 
-/** What a slice selects along each dimension. A single index keeps its dimension here, marked as dropped. */
+/** What a slice selects along one dimension. A single index keeps its dimension here, marked as dropped. */
+struct tcgd_range {
+	int64_t start, step, count;
+	bool dropped;
+};
+
 struct tcgd_window {
 	int32_t ndim;
-	struct tcgd_range {
-		int64_t start, step, count;
-		bool dropped;
-	} ranges[TCGD_MAX_DIMS];
+	struct tcgd_range ranges[TCGD_MAX_DIMS];
 };
 
 TCGD_SHARED int64_t tcgd_slice_bound(int64_t bound, int64_t size, bool backward)

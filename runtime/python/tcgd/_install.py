@@ -44,9 +44,10 @@ def install(injected: bool) -> None:
     _guest.wrap(GradScaler, "scale", _scalers.wrap_scale)
     _guest.wrap(GradScaler, "step", _scalers.wrap_step)
     _guest.wrap(GradScaler, "update", _scalers.wrap_update)
-    _optimizers.register_existing(injected)
     # If torch._dynamo is imported after this, it takes the wrapper for PyTorch's own and traces past it.
     _guest.wrap(torch.nn.Module, "_call_impl", _modules.wrap_call)
+    # After the modules: a program that runs meanwhile must show them before its first update that is probed.
+    _optimizers.register_existing(injected)
     _start.after_import("torch._dynamo", _install_in_compiler)
     if injected:
         _process.has_board()

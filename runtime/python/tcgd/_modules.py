@@ -16,7 +16,7 @@ from tcgd._sites import Site
 
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 _COMPILER_FOLDERS = tuple(
-    _trail.TORCH + name for name in ("_functorch/_aot_autograd", "_inductor", "_higher_order_ops")
+    _trail.TORCH + name for name in ("_functorch/_aot_autograd", "_dynamo/backends", "_inductor", "_higher_order_ops")
 )
 _MODULE_FILE = nn.Module._wrapped_call_impl.__code__.co_filename
 
@@ -53,6 +53,9 @@ def wrap_call(call_impl: Callable[..., Any]) -> Callable[..., Any]:
 
 def _is_scaffolding(module: nn.Module) -> bool:
     """Whether PyTorch made this module for its own use: a compiler's graph, or DataParallel's copy."""
+    # A graph that is split for DDP's buckets is a module of wrappers around compiled pieces.
+    if any(type(part).__module__.startswith("torch._dynamo.backends") for part in (module, *module._modules.values())):
+        return True
     fx = sys.modules.get("torch.fx")
     if fx is not None and isinstance(module, fx.GraphModule):
         if "compile_subgraph_reason" in vars(module) or "dynamo_compile_id" in module.meta:
