@@ -31,7 +31,8 @@ def install(injected: bool) -> None:
         return
     _installed = True
     _process.uninstall = _uninstall if injected else None
-    _process.forget()
+    # The program may be running in another thread, and must not be probed by half of the hooks.
+    _process.stay_out()
     if not injected:
         _make_repeatable()
     _guest.wrap(torch.autograd, "_engine_run_backward", _gradients.wrap_backward)
@@ -46,9 +47,9 @@ def install(injected: bool) -> None:
     _guest.wrap(GradScaler, "update", _scalers.wrap_update)
     # If torch._dynamo is imported after this, it takes the wrapper for PyTorch's own and traces past it.
     _guest.wrap(torch.nn.Module, "_call_impl", _modules.wrap_call)
-    # After the modules: a program that runs meanwhile must show them before its first update that is probed.
-    _optimizers.register_existing(injected)
     _start.after_import("torch._dynamo", _install_in_compiler)
+    _optimizers.register_existing(injected)
+    _process.forget()
     if injected:
         _process.has_board()
 

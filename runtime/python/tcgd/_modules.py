@@ -53,6 +53,7 @@ def wrap_call(call_impl: Callable[..., Any]) -> Callable[..., Any]:
 
 def _is_scaffolding(module: nn.Module) -> bool:
     """Whether PyTorch made this module for its own use: a compiler's graph, or DataParallel's copy."""
+    module = _sites.unwrapped(module)
     # A graph that is split for DDP's buckets is a module of wrappers around compiled pieces.
     if any(type(part).__module__.startswith("torch._dynamo.backends") for part in (module, *module._modules.values())):
         return True

@@ -114,7 +114,7 @@ def after_update(optimizers: list[Optimizer]) -> None:
             _parameters.observe_gradients(_parameters.parameters_of(optimizers[0]))
             _parameters.observe_update(optimizers, _native.optimizer_leads(trainer.number))
     finally:
-        if _parameters.mid_step:
+        if _parameters.mid_step and _process.has_board():
             _parameters.mid_step.difference_update(*(map(id, _parameters.parameters_of(each)) for each in optimizers))
         if _native.optimizer_done(trainer.number):
             _stops.stop()

@@ -43,7 +43,7 @@ def is_observed() -> bool:
 
 
 def stay_out() -> None:
-    """Never open a board in this process."""
+    """Open no board, until forget()."""
     global _has_board, wants
     _has_board, wants = False, 0
 

@@ -151,6 +151,10 @@ def _unwrap(module: nn.Module) -> tuple[list[nn.Module], bool]:
         layers.append(module := inner)
 
 
+def unwrapped(module: nn.Module) -> nn.Module:
+    return _unwrap(module)[0][-1]
+
+
 def _root_path(module: nn.Module, lasting: bool) -> str:
     if lasting and "" not in _by_path:
         return ""
@@ -166,7 +170,7 @@ def _root_path(module: nn.Module, lasting: bool) -> str:
 
 def _add_root(module: nn.Module) -> Site | None:
     lasting = _has_parameters(module)
-    root = _place(module, _root_path(_unwrap(module)[0][-1], lasting), None)
+    root = _place(module, _root_path(unwrapped(module), lasting), None)
     if root is not None:
         root.lasting = lasting
         _roots[root.path] = root
@@ -205,7 +209,7 @@ def _survey(root: Site) -> None:
         for name, child in module._modules.items():
             if child is None:
                 continue
-            inner = _unwrap(child)[0][-1]
+            inner = unwrapped(child)
             part = known(inner) or _place(child, _join(site.path, name), site)
             if part is not None and part.root is root and part not in members:
                 visit(part, inner)
