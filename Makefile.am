@@ -1,6 +1,6 @@
 ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) $(JANSSON_CFLAGS) $(XXHASH_CFLAGS) $(SMARTCOLS_CFLAGS) $(ELF_CFLAGS) \
-	$(CHECK_CFLAGS)
+	$(ZLIB_CFLAGS) $(YAJL_CFLAGS) $(NETTLE_CFLAGS) $(CHECK_CFLAGS)
 AM_CFLAGS = -std=gnu11 -Wall -Wextra -pthread
 
 noinst_LTLIBRARIES = libcore.la libprobe.la librepl.la
@@ -62,7 +62,7 @@ dist_hooks_DATA = \
 	runtime/python/tcgd/_trail.py runtime/python/tcgd/_why.py runtime/python/tcgd/py.typed
 
 # The debugger's side.
-librepl_la_LIBADD = libcore.la $(SMARTCOLS_LIBS) $(ELF_LIBS)
+librepl_la_LIBADD = libcore.la $(SMARTCOLS_LIBS) $(ELF_LIBS) $(ZLIB_LIBS) $(YAJL_LIBS) $(NETTLE_LIBS)
 librepl_la_SOURCES = \
 	repl/target/core.c repl/target/dump.c repl/target/inject.c repl/target/job.c repl/target/job.h \
 	repl/target/live.c repl/target/process.c repl/target/process.h repl/target/run.c repl/target/run.h \
@@ -130,6 +130,11 @@ print-flags:
 
 EXTRA_DIST = runtime/probe/libtcgd.map LICENSE README.md CONTRIBUTING.md dev pyproject.toml .clang-format .clang-tidy \
 	docs tests/system tests/bench/dormant.py tests/bench/training.py tests/requirements.txt tests/unit/kernels_device.cu
+
+include $(srcdir)/repl/analysis/graph/files.am
+include $(srcdir)/repl/analysis/memory/files.am
+include $(srcdir)/repl/analysis/trace/files.am
+include $(srcdir)/tests/sim/files.am
 
 dist-hook:
 	find '$(distdir)' -name __pycache__ -prune -exec rm -rf {} +

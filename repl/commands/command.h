@@ -6,7 +6,7 @@
 #include "repl/commands/session.h"
 
 #define MAX_WORDS 64
-#define MAX_OPTIONS 8
+#define MAX_OPTIONS 32
 #define MAX_STEP 1000000000000
 
 /** What an argument is, so that it can be completed. */

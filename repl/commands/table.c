@@ -1,5 +1,8 @@
 /* Every command. */
+#include "repl/commands/graph.h"
 #include "repl/commands/handlers.h"
+#include "repl/commands/memory.h"
+#include "repl/commands/trace.h"
 
 #define JSON_OPTION                                                                                                    \
 	{                                                                                                              \
@@ -233,6 +236,10 @@ const struct command commands[] = {
 	  .example = "save head:out head.npy", .least = 1, .most = 2, .flags = QUERY,
 	  .kinds = { ARGUMENT_PROBE, ARGUMENT_FILE },
 	  .options = { REFERENCE_OPTION, { "--force", NULL, "replace an existing file" } } },
+
+#include "repl/commands/table_graph.inc"
+#include "repl/commands/table_memory.inc"
+#include "repl/commands/table_trace.inc"
 
 	{ .name = "set evidence", .usage = "SIZE", .run = do_set_evidence,
 	  .summary = "Limit the bytes of tensors that a stop keeps (64M)",

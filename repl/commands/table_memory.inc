@@ -1,0 +1,1 @@
+/* The rows of table.c for allocator pools. */
