@@ -1,0 +1,35 @@
+/* Charts as inline SVG, for a page that html_begin() has started. Every text is escaped. */
+#ifndef TCGD_REPORT_CHART_H
+#define TCGD_REPORT_CHART_H
+
+#include "repl/report/html.h"
+
+/** One quantity, with a value for each of the chart's points or bars. One that is not finite counts as 0. */
+struct chart_series {
+	const char *name;
+	const double *values;
+	bool muted; /* drawn in grey: idle time, free memory */
+};
+
+struct chart {
+	const char *title;
+	const char *x_unit, *unit; /* of the points' places, and of the values; either may be null */
+	const struct chart_series *series;
+	size_t series_count;
+	size_t count; /* of points or bars */
+};
+
+enum chart_flag {
+	CHART_STACKED = 1, /* areas on top of each other, rather than lines */
+	CHART_STEPS = 2    /* a value holds until the next point */
+};
+
+/**
+ * The series against `x`, which must not fall. However many points there are, the picture stays small: of those that
+ * share a pixel it keeps the highest, the lowest and the last, so no peak is lost.
+ */
+void chart_lines(FILE *file, const struct chart *chart, const double *x, unsigned flags);
+/** A horizontal bar for each label, with the series end to end. Negative values count as 0. */
+void chart_bars(FILE *file, const struct chart *chart, const char *const *labels);
+
+#endif
