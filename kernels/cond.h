@@ -224,23 +224,32 @@ TCGD_SHARED struct tcgd_operand tcgd_op_binary(unsigned code, struct tcgd_operan
 /** Evaluate a valid, non-empty condition. `facts` is indexed by enum tcgd_source. */
 TCGD_SHARED enum tcgd_truth tcgd_cond_evaluate(const struct tcgd_cond *cond, const struct tcgd_facts *facts)
 {
-	struct tcgd_operand stack[TCGD_COND_MAX_OPS + 2] = { { 0, false } };
-	int top = 1;
+	/* A device's stack is small. At most half of a valid condition's operations push a value. */
+	double values[TCGD_COND_MAX_OPS / 2 + 1];
+	uint64_t known = 0; /* a bit for each value, the top one's lowest */
+	int top = 0;
+	values[0] = 0;
 	for (uint32_t i = 0; i < cond->count; i++) {
 		const struct tcgd_op *op = &cond->ops[i];
-		if (op->code == TCGD_OP_NUMBER) {
-			stack[++top].value = op->number;
-			stack[top].known = true;
-		} else if (op->code == TCGD_OP_FIELD) {
-			stack[++top] = tcgd_field_load(&facts[op->source], op->field);
-		} else if (tcgd_op_arity(op->code) == 1) {
-			stack[top].value = tcgd_op_apply(op->code, stack[top].value, 0);
-		} else if (top > 1) {
-			stack[top - 1] = tcgd_op_binary(op->code, stack[top - 1], stack[top]);
-			top--;
+		const int arity = tcgd_op_arity(op->code);
+		const struct tcgd_operand last = { values[top], (known & 1) != 0 };
+		struct tcgd_operand result = { op->number, true };
+		if (top < arity || top - arity >= TCGD_COND_MAX_OPS / 2)
+			return TCGD_UNKNOWN;
+		if (op->code == TCGD_OP_FIELD) {
+			result = tcgd_field_load(&facts[op->source], op->field);
+		} else if (arity == 1) {
+			result.value = tcgd_op_apply(op->code, last.value, 0);
+			result.known = last.known;
+		} else if (arity == 2) {
+			const struct tcgd_operand first = { values[top - 1], (known & 2) != 0 };
+			result = tcgd_op_binary(op->code, first, last);
 		}
+		top += 1 - arity;
+		values[top] = result.value;
+		known = known >> arity << 1 | result.known;
 	}
-	return !stack[top].known ? TCGD_UNKNOWN : stack[top].value != 0 ? TCGD_TRUE : TCGD_FALSE;
+	return !(known & 1) ? TCGD_UNKNOWN : values[top] != 0 ? TCGD_TRUE : TCGD_FALSE;
 }
 
 #endif

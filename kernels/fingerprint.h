@@ -22,15 +22,20 @@
 #define TCGD_FINGERPRINT_FACTOR_3 0x9b05688eU
 
 /**
- * What a word adds to its lane's sum; `slot` is its place in the block. This is the NH hash plus the salted word,
+ * What a word adds to its lane's sum. This is the NH hash plus the salted word,
  * which makes it (high + 1) * (low + 2^32) - 2^32: a change to one half always shows, whatever the other holds.
  * A 32 by 32 bit product is the widest that both AVX2 and a GPU make in one instruction.
  */
-TCGD_SHARED uint64_t tcgd_fingerprint_condense(uint64_t word, unsigned slot)
+TCGD_SHARED uint64_t tcgd_fingerprint_salted(uint64_t word, uint64_t salt)
 {
-	uint64_t salt = tcgd_splitmix(slot);
 	uint64_t low = (uint32_t)(word + salt), high = (uint32_t)((word >> 32) + (salt >> 32));
 	return low * high + (high << 32 | low);
+}
+
+/** `slot` is the word's place in the block. */
+TCGD_SHARED uint64_t tcgd_fingerprint_condense(uint64_t word, unsigned slot)
+{
+	return tcgd_fingerprint_salted(word, tcgd_splitmix(slot));
 }
 
 TCGD_SHARED uint64_t tcgd_fingerprint_key(uint64_t position)

@@ -5,6 +5,8 @@
 #include "kernels/cond.h"
 #include "kernels/slice.h"
 
+#define TCGD_MAX_RULES 64
+
 /** Where several rules fire at once, the lowest kind gives the stop its reason. */
 enum tcgd_rule_kind {
 	TCGD_RULE_NONFINITE,
@@ -32,6 +34,7 @@ struct tcgd_rule {
 	struct tcgd_slice slice; /* the part of each tensor that it judges */
 	uint64_t expects;        /* check: compare with expected values, within these: */
 	double rtol, atol;
+	uint64_t on_device; /* a kernel calls tcgd_device_stop_hook() at a hit */
 };
 
 /** Which non-finite values are part of a healthy program at this place. */
@@ -97,6 +100,14 @@ TCGD_SHARED int64_t tcgd_count_bad(const struct tcgd_summary *summary, unsigned 
 		if (firsts[i] >= 0 && (*first < 0 || firsts[i] < *first))
 			*first = firsts[i];
 	return summary->nan + summary->pos_inf + (masked ? 0 : summary->neg_inf);
+}
+
+/** Whether the counts and first places of each kind of non-finite value agree. */
+TCGD_SHARED bool tcgd_has_same_nonfinite(const struct tcgd_summary *a, const struct tcgd_summary *b)
+{
+	return a->nan == b->nan && a->pos_inf == b->pos_inf && a->neg_inf == b->neg_inf &&
+	       a->first_nan == b->first_nan && a->first_pos_inf == b->first_pos_inf &&
+	       a->first_neg_inf == b->first_neg_inf;
 }
 
 TCGD_SHARED bool tcgd_has_changed(const struct tcgd_situation *situation)

@@ -24,6 +24,13 @@ TCGD_SHARED uint64_t tcgd_sketch_ring_word(unsigned index)
 	return index / half % 2 ? ~word : word;
 }
 
+TCGD_SHARED uint64_t tcgd_sketch_signs(unsigned window)
+{
+	unsigned start = window * TCGD_SKETCH_WINDOW_STEP;
+	uint64_t signs = tcgd_sketch_ring_word(start / 64) >> start % 64;
+	return start % 64 ? signs | tcgd_sketch_ring_word(start / 64 + 1) << (64 - start % 64) : signs;
+}
+
 /** Two bytes for each of the rows from 4 * `index` on. Their top six bits are its shuffle, then its window. */
 TCGD_SHARED uint64_t tcgd_sketch_draws(uint64_t index)
 {
@@ -39,10 +46,7 @@ struct tcgd_sketch_row {
 TCGD_SHARED struct tcgd_sketch_row tcgd_sketch_row_at(uint64_t index)
 {
 	unsigned draw = (uint16_t)(tcgd_sketch_draws(index / 4) >> index % 4 * 16);
-	unsigned start = (draw >> 10) * TCGD_SKETCH_WINDOW_STEP;
-	struct tcgd_sketch_row row = { tcgd_sketch_ring_word(start / 64) >> start % 64, draw >> 2 & 63 };
-	if (start % 64)
-		row.signs |= tcgd_sketch_ring_word(start / 64 + 1) << (64 - start % 64);
+	struct tcgd_sketch_row row = { tcgd_sketch_signs(draw >> 10), draw >> 2 & 63 };
 	return row;
 }
 

@@ -34,13 +34,6 @@ static double relative(double distance, double norm)
 	return distance == 0 ? 0 : distance / norm;
 }
 
-bool tcgd_has_same_nonfinite(const struct tcgd_summary *a, const struct tcgd_summary *b)
-{
-	return a->nan == b->nan && a->pos_inf == b->pos_inf && a->neg_inf == b->neg_inf &&
-	       a->first_nan == b->first_nan && a->first_pos_inf == b->first_pos_inf &&
-	       a->first_neg_inf == b->first_neg_inf;
-}
-
 static bool is_elementwise(const struct tcgd_limits *limits)
 {
 	return limits->rtol >= 0 || limits->atol >= 0;

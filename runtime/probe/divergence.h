@@ -2,6 +2,7 @@
 #ifndef TCGD_PROBE_DIVERGENCE_H
 #define TCGD_PROBE_DIVERGENCE_H
 
+#include "kernels/rule.h"
 #include "runtime/bundle/bundle.h"
 
 /** Each limit is negative if it does not apply. With none, every bit must agree. */
@@ -30,8 +31,6 @@ struct tcgd_difference {
 
 /** Whether dtype, shape and fingerprint all agree. */
 bool tcgd_is_identical(const struct tcgd_observation *a, const struct tcgd_observation *b);
-/** Whether the counts and first places of each kind of non-finite value agree. */
-bool tcgd_has_same_nonfinite(const struct tcgd_summary *a, const struct tcgd_summary *b);
 /**
  * Judge an observation with a full digest.
  * @param view, values Its elements, and the reference's or NULL.
