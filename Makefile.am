@@ -6,7 +6,7 @@ AM_CFLAGS = -std=gnu11 -Wall -Wextra -pthread
 noinst_LTLIBRARIES = libcore.la libprobe.la librepl.la
 
 # What both the probed process and the debugger use.
-libcore_la_LIBADD = $(JANSSON_LIBS) $(XXHASH_LIBS) -lm
+libcore_la_LIBADD = $(JANSSON_LIBS) $(XXHASH_LIBS) -lm -ldl
 libcore_la_SOURCES = \
 	kernels/avx2.c kernels/avx2.h kernels/avx2_compare.c kernels/avx2_digest.c kernels/avx2_element.h \
 	kernels/avx2_fingerprint.h kernels/avx2_sketch.c kernels/avx2_sketch.h kernels/avx2_tally.c \
@@ -22,7 +22,7 @@ libcore_la_SOURCES = \
 	runtime/board/debugger_side.c runtime/board/layout.h runtime/board/link.c runtime/board/link.h \
 	runtime/board/runtime_side.c runtime/bundle/blob.c runtime/bundle/bundle.h runtime/bundle/encoding.c \
 	runtime/bundle/folder.c runtime/bundle/format.h runtime/bundle/reader.c runtime/bundle/values.c \
-	runtime/bundle/writer.c
+	runtime/bundle/writer.c runtime/cuda/driver.c runtime/cuda/driver.h
 
 # The probed process's side.
 libprobe_la_SOURCES = \

@@ -118,7 +118,8 @@ enum tcgd_gap {
 enum tcgd_entry_kind {
 	TCGD_ENTRY_SITE = 1,
 	TCGD_ENTRY_PROBE,
-	TCGD_ENTRY_EVIDENCE
+	TCGD_ENTRY_EVIDENCE,
+	TCGD_ENTRY_GRAPH
 };
 
 /** Starts each entry of the arena. `size` includes it and is a multiple of 8. */
@@ -153,6 +154,21 @@ struct tcgd_probe_entry {
 	struct tcgd_counters counters;
 	struct tcgd_sample last;
 	char name[];
+};
+
+enum tcgd_graph_flag {
+	TCGD_GRAPH_GONE = 1,  /* the program has destroyed it */
+	TCGD_GRAPH_BARE = 2,  /* it was captured without tcgd, or with no probes wanted in it */
+	TCGD_GRAPH_FAILED = 4 /* its capture failed */
+};
+
+/** A CUDA graph, once its capture has ended. `text` is a JSON object, which docs/formats.md describes. */
+struct tcgd_graph_entry {
+	struct tcgd_entry entry;
+	uint32_t number; /* from 1, in the order of capture */
+	uint32_t flags;
+	uint64_t replays;
+	char text[];
 };
 
 struct tcgd_rule_counters {

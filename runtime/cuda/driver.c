@@ -1,0 +1,59 @@
+#include "runtime/cuda/driver.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+
+#include "runtime/base/text.h"
+
+struct tcgd_driver tcgd_cu;
+
+static int (*get_address)(const char *, void **, int, uint64_t, int *);
+static char problem[512];
+
+void *tcgd_driver_find(const char *name, int version)
+{
+	void *function = NULL;
+	return get_address(name, &function, version, 0, NULL) ? NULL : function;
+}
+
+const char *tcgd_driver_result_name(int result)
+{
+	const char *name = NULL;
+	return tcgd_cu.GetErrorName(result, &name) || !name ? "an unknown CUresult" : name;
+}
+
+struct tcgd_error *tcgd_driver_check(int result, const char *function)
+{
+	return result ? tcgd_error_new("%s gave %s (%d)", function, tcgd_driver_result_name(result), result) : NULL;
+}
+
+static struct tcgd_error *load(void)
+{
+	void *library = dlopen("libcuda.so.1", RTLD_NOW);
+	if (!library)
+		return tcgd_error_new("cannot load the CUDA driver: %s", dlerror());
+	/* A bare name from dlsym() would be the function's oldest form. */
+	if (!(get_address = dlsym(library, "cuGetProcAddress_v2")))
+		return tcgd_error_new("the driver is older than CUDA 12");
+#define TCGD_RESOLVE(name, ...)                                                                                        \
+	if (!(tcgd_cu.name = tcgd_driver_find("cu" #name, TCGD_CUDA_VERSION)))                                         \
+		return tcgd_error_new("the CUDA driver has no cu" #name);
+	TCGD_DRIVER_FUNCTIONS(TCGD_RESOLVE)
+	return TCGD_CU(Init, 0);
+}
+
+static void load_once(void)
+{
+	struct tcgd_error *error = load();
+	if (error)
+		tcgd_text_copy(problem, sizeof(problem), tcgd_error_message(error));
+	tcgd_error_free(error);
+}
+
+struct tcgd_error *tcgd_driver_load(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	pthread_once(&once, load_once);
+	return problem[0] ? tcgd_error_new("%s", problem) : NULL;
+}
