@@ -1,0 +1,137 @@
+#include "work.h"
+
+#include <string.h>
+
+#include "call.h"
+#include "context.h"
+#include "graph.h"
+#include "lanes.h"
+#include "module.h"
+#include "space.h"
+
+struct work work_clone(const struct work *work)
+{
+	struct work clone = *work;
+	if (work->type == CU_GRAPH_NODE_TYPE_KERNEL && work->launch.argument) {
+		size_t size = work->launch.function->native->argument_size;
+		clone.launch.argument = duplicate(work->launch.argument, size);
+	} else if (work->type == CU_GRAPH_NODE_TYPE_GRAPH) {
+		clone.graph = graph_clone(work->graph);
+		clone.graph->embedded = true;
+	} else if (work->type == CU_GRAPH_NODE_TYPE_CONDITIONAL) {
+		clone.conditional.bodies = (struct list){ 0 };
+		EACH(CUgraph, body, &work->conditional.bodies)
+			list_add(&clone.conditional.bodies, graph_clone(body));
+	}
+	return clone;
+}
+
+void work_release(struct work *work)
+{
+	if (work->type == CU_GRAPH_NODE_TYPE_KERNEL) {
+		free(work->launch.argument);
+	} else if (work->type == CU_GRAPH_NODE_TYPE_MEMCPY) {
+		free(work->copy.staged);
+	} else if (work->type == CU_GRAPH_NODE_TYPE_GRAPH) {
+		graph_release(work->graph);
+	} else if (work->type == CU_GRAPH_NODE_TYPE_CONDITIONAL) {
+		EACH(CUgraph, body, &work->conditional.bodies)
+			graph_release(body);
+		list_clear(&work->conditional.bodies);
+	}
+}
+
+bool work_is_inert(const struct work *work)
+{
+	return work->type == CU_GRAPH_NODE_TYPE_EMPTY ||
+	       (work->type == CU_GRAPH_NODE_TYPE_KERNEL && !work->launch.function->native);
+}
+
+static CUresult check_still_there(uintptr_t address, size_t size)
+{
+	if (space_contains(address) && !region_covering(address, size))
+		return refuse(CUDA_ERROR_ILLEGAL_ADDRESS, "a copy or memset ran on %p, which is freed",
+			      (void *)address);
+	return CUDA_SUCCESS;
+}
+
+static CUresult run_copy(const struct copy *copy)
+{
+	TRY(check_still_there(copy->to, copy->size));
+	TRY(check_still_there(copy->from, copy->size));
+	space_open();
+	memmove((void *)copy->to, copy->staged ? copy->staged : (void *)copy->from, copy->size);
+	space_close();
+	return CUDA_SUCCESS;
+}
+
+static CUresult run_fill(const struct fill *fill)
+{
+	TRY(check_still_there(fill->to, fill->elements * fill->element_size));
+	space_open();
+	if (fill->element_size == 1)
+		memset((void *)fill->to, (int)fill->value, fill->elements);
+	else
+		for (size_t i = 0; i < fill->elements; i++)
+			memcpy((char *)fill->to + i * fill->element_size, &fill->value, fill->element_size);
+	space_close();
+	return CUDA_SUCCESS;
+}
+
+static CUresult run_kernel(const struct launch *launch)
+{
+	const struct native_kernel *native = launch->function->native;
+	if (!handle_is(launch->function, HANDLE_FUNCTION))
+		return refuse(CUDA_ERROR_ILLEGAL_INSTRUCTION, "%s ran after its module was unloaded",
+			      launch->function->name);
+	if (!native)
+		return CUDA_SUCCESS;
+	count(&launch->function->runs);
+	space_open();
+	CUresult result =
+		lanes_run(native, launch->argument, launch->grid[0], launch->block[0], launch->function->context);
+	space_close();
+	return result;
+}
+
+/* No kernel here can set a condition, so it keeps its default, and a loop's body runs once at most. */
+static void run_conditional(const struct conditional *conditional)
+{
+	unsigned value = conditional->condition->value;
+	size_t body = conditional->type == CU_GRAPH_COND_TYPE_SWITCH ? value : !value;
+	if (body < conditional->bodies.count)
+		graph_run(conditional->bodies.items[body]);
+}
+
+void work_run(const struct work *work)
+{
+	static struct counter host_functions = { .name = "host functions" };
+	if (work->context && work->context->error)
+		return;
+	CUresult fault = CUDA_SUCCESS;
+	switch (work->type) {
+	case CU_GRAPH_NODE_TYPE_KERNEL:
+		fault = run_kernel(&work->launch);
+		break;
+	case CU_GRAPH_NODE_TYPE_MEMCPY:
+		fault = run_copy(&work->copy);
+		break;
+	case CU_GRAPH_NODE_TYPE_MEMSET:
+		fault = run_fill(&work->fill);
+		break;
+	case CU_GRAPH_NODE_TYPE_HOST:
+		count(&host_functions);
+		call_back(work->host.fn, work->host.userData);
+		break;
+	case CU_GRAPH_NODE_TYPE_GRAPH:
+		graph_run(work->graph);
+		break;
+	case CU_GRAPH_NODE_TYPE_CONDITIONAL:
+		run_conditional(&work->conditional);
+		break;
+	default:
+		break;
+	}
+	if (fault && work->context)
+		work->context->error = fault;
+}
