@@ -3,6 +3,7 @@
 
 #include "context.h"
 #include "lanes.h"
+#include "ordering.h"
 #include "space.h"
 
 /* The linker's bounds of this library, which holds the kernels' shared and constant variables. */
@@ -12,7 +13,10 @@ extern const char library_end[] __asm__("_end") __attribute__((visibility("hidde
 static CUcontext running;
 static struct span own_stacks, own_argument;
 /* The allocations that the kernel used last. */
-static struct span recent[4];
+static struct allocation {
+	struct span span;
+	bool on_host;
+} recent[4];
 static unsigned replaced;
 
 void access_begin(CUcontext context, struct span stacks, struct span argument)
@@ -21,12 +25,18 @@ void access_begin(CUcontext context, struct span stacks, struct span argument)
 	own_stacks = stacks;
 	own_argument = argument;
 	for (size_t i = 0; i < LENGTH(recent); i++)
-		recent[i] = (struct span){ 0 };
+		recent[i] = (struct allocation){ 0 };
 }
 
 static inline bool within(struct span span, uintptr_t address, size_t size)
 {
 	return address - span.start < span.size && size <= span.size - (address - span.start);
+}
+
+static inline bool is_own(uintptr_t address)
+{
+	return address - own_stacks.start < own_stacks.size ||
+	       address - (uintptr_t)library_start < (size_t)(library_end - library_start);
 }
 
 static const char *objection(const struct region *region, uintptr_t address)
@@ -39,25 +49,43 @@ static const char *objection(const struct region *region, uintptr_t address)
 	return region->portable || region->context == running ? NULL : "which belongs to another device";
 }
 
-static __attribute__((noinline)) void look_up(uintptr_t address, size_t size, const char *verb)
+static const struct allocation *look_up(uintptr_t address, size_t size, const char *verb)
 {
+	for (size_t i = 0; i < LENGTH(recent); i++)
+		if (within(recent[i].span, address, size))
+			return &recent[i];
 	const struct region *region = region_covering(address, size);
 	const char *wrong = objection(region, address);
 	if (wrong)
 		lane_fault(CUDA_ERROR_ILLEGAL_ADDRESS, "%s %zu bytes at %p, %s", verb, size, (void *)address, wrong);
-	recent[replaced++ % LENGTH(recent)] = (struct span){ region->start, region->size };
+	struct allocation *found = &recent[replaced++ % LENGTH(recent)];
+	*found = (struct allocation){ { region->start, region->size },
+				      region_is_host(region) || region->kind == REGION_ALIAS };
+	return found;
 }
 
-static inline void check(uintptr_t address, size_t size, const char *verb)
+static void check_load(uintptr_t address, size_t size)
 {
-	struct span library = { (uintptr_t)library_start, library_end - library_start };
-	if (address - own_stacks.start < own_stacks.size || address - library.start < library.size ||
-	    within(own_argument, address, size))
+	if (within(own_argument, address, size))
 		return;
-	for (size_t i = 0; i < LENGTH(recent); i++)
-		if (within(recent[i], address, size))
-			return;
-	look_up(address, size, verb);
+	look_up(address, size, "reads");
+	if (ordering_is_unpublished(address, size))
+		lane_fault(CUDA_ERROR_LAUNCH_FAILED, "reads %p, which another block wrote without a fence",
+			   (void *)address);
+}
+
+static void check_store(uintptr_t address, size_t size)
+{
+	ordering_store(address, size, look_up(address, size, "writes")->on_host);
+}
+
+void lane_atomic(const void *address, size_t size)
+{
+	if (is_own((uintptr_t)address))
+		return;
+	if (look_up((uintptr_t)address, size, "updates")->on_host)
+		lane_fault(CUDA_ERROR_NOT_SUPPORTED, "this device has no atomics on host memory, as at %p", address);
+	ordering_atomic();
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the compiler chooses these names. */
@@ -65,11 +93,13 @@ static inline void check(uintptr_t address, size_t size, const char *verb)
 #define CHECKS(size)                                                                                                   \
 	void __asan_load##size##_noabort(uintptr_t address)                                                            \
 	{                                                                                                              \
-		check(address, size, "reads");                                                                         \
+		if (!is_own(address))                                                                                  \
+			check_load(address, size);                                                                     \
 	}                                                                                                              \
 	void __asan_store##size##_noabort(uintptr_t address)                                                           \
 	{                                                                                                              \
-		check(address, size, "writes");                                                                        \
+		if (!is_own(address))                                                                                  \
+			check_store(address, size);                                                                    \
 	}
 
 CHECKS(1)
@@ -80,12 +110,14 @@ CHECKS(16)
 
 void __asan_loadN_noabort(uintptr_t address, size_t size)
 {
-	check(address, size, "reads");
+	if (!is_own(address))
+		check_load(address, size);
 }
 
 void __asan_storeN_noabort(uintptr_t address, size_t size)
 {
-	check(address, size, "writes");
+	if (!is_own(address))
+		check_store(address, size);
 }
 
 /* There is no shadow memory to clear. */

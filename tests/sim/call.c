@@ -107,12 +107,14 @@ int tcgd_sim_set(const char *name, const char *value)
 
 static CUresult injected_failure(const char *name)
 {
+	CUresult result = CUDA_SUCCESS;
 	for (int i = 0; i < settings.failure_count; i++) {
 		struct failure *failure = &settings.failures[i];
-		if (is_named(name, failure->call) && ++failure->seen >= failure->from)
-			return failure->code;
+		if (is_named(name, failure->call) && ++failure->seen >= failure->first &&
+		    failure->seen <= failure->last)
+			result = failure->code;
 	}
-	return CUDA_SUCCESS;
+	return result;
 }
 
 CUresult call_enter(struct counter *call, enum needs needs, bool runtime)

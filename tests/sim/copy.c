@@ -34,7 +34,8 @@ CUresult work_copy(struct work *work, CUcontext context, uintptr_t to, uintptr_t
 {
 	TRY(check_range(to, size));
 	TRY(check_range(from, size));
-	*work = (struct work){ CU_GRAPH_NODE_TYPE_MEMCPY, context, .copy = { to, from, size, NULL } };
+	*work = (struct work){ CU_GRAPH_NODE_TYPE_MEMCPY, context,
+			       .copy = { to, from, size, NULL, region_at(to), region_at(from) } };
 	return CUDA_SUCCESS;
 }
 

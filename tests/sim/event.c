@@ -1,20 +1,22 @@
-/* Events, in streams and in captures. */
+#include "event.h"
+
 #include "call.h"
 #include "capture.h"
 #include "context.h"
+#include "settings.h"
 #include "stream.h"
 
 /* There is no clock. This is short enough to be plausible, and long enough that autotuners repeat little. */
 #define ELAPSED_MILLISECONDS 5.0F
 
-/* Its last record is either a mark, or the frontier of a capturing stream. */
-struct CUevent_st {
-	CUcontext context;
-	unsigned flags;
-	struct mark mark;
-	struct capture *capture;
-	struct list frontier;
-};
+void event_record(CUevent event, CUstream stream)
+{
+	event->capture = stream->capture;
+	event->mark = stream->capture ? (struct mark){ 0 } : queue_end(stream);
+	event->awaited = false;
+	list_clear(&event->frontier);
+	list_merge(&event->frontier, &stream->frontier);
+}
 
 CUresult cuEventCreate(CUevent *event, unsigned flags)
 {
@@ -53,10 +55,7 @@ CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags)
 	TRY(stream_prepare(stream));
 	if (flags)
 		return add_external_node(stream, CU_GRAPH_NODE_TYPE_EVENT_RECORD, event);
-	event->capture = stream->capture;
-	event->mark = stream->capture ? (struct mark){ 0 } : queue_end(stream);
-	list_clear(&event->frontier);
-	list_merge(&event->frontier, &stream->frontier);
+	event_record(event, stream);
 	return CUDA_SUCCESS;
 }
 
@@ -96,6 +95,8 @@ CUresult cuEventQuery(CUevent event)
 {
 	ENTER(NEEDS_INIT);
 	TRY(check_for_waiting(event));
+	if (settings.hold_events && event->mark.stream && !event->awaited)
+		return CUDA_ERROR_NOT_READY;
 	queue_step_to(event->mark);
 	TRY(event->context->error);
 	return queue_reached(event->mark) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
@@ -106,6 +107,7 @@ CUresult cuEventSynchronize(CUevent event)
 	ENTER(NEEDS_INIT);
 	TRY(check_for_waiting(event));
 	queue_run_to(event->mark);
+	event->awaited = true;
 	return event->context->error;
 }
 

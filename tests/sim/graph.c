@@ -1,5 +1,6 @@
 #include "graph.h"
 
+#include "call.h"
 #include "user_object.h"
 
 CUgraph graph_new(void)
@@ -105,6 +106,14 @@ static size_t walk(CUgraph graph, void (*visit)(const struct work *work))
 	list_clear(&ready);
 	free(met);
 	return visited;
+}
+
+CUresult graph_check_finished(CUgraph graph)
+{
+	TRY(handle_check(graph, HANDLE_GRAPH));
+	if (graph->capturing)
+		return refuse(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the graph is still being captured");
+	return CUDA_SUCCESS;
 }
 
 bool graph_has_cycle(CUgraph graph)

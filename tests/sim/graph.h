@@ -31,6 +31,7 @@ struct CUgraph_st {
 struct CUgraphExec_st {
 	CUgraph graph;
 	struct mark last_launch;
+	bool uses_node_priority;
 };
 
 CUgraph graph_new(void);
@@ -41,6 +42,8 @@ CUgraphNode graph_add(CUgraph graph, const struct work *work);
 void graph_connect(CUgraphNode from, CUgraphNode to, const CUgraphEdgeData *data);
 /* Whether the node is one of the targets, or comes before one. */
 bool graph_leads_to(CUgraphNode node, const struct list *targets);
+/* Refuses anything but a live graph whose capture, if any, has ended. */
+CUresult graph_check_finished(CUgraph graph);
 bool graph_has_cycle(CUgraph graph);
 bool graph_has_conditional(CUgraph graph);
 /* Run its nodes in a shuffled order that respects the edges. */

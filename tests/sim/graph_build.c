@@ -1,6 +1,7 @@
 /* Building graphs by hand. */
 #include "call.h"
 #include "context.h"
+#include "event.h"
 #include "graph.h"
 #include "module.h"
 #include "space.h"
@@ -137,6 +138,12 @@ static CUresult add_host(struct place place, CUhostFn function, void *data)
 	return add(place, &(struct work){ CU_GRAPH_NODE_TYPE_HOST, context_current(), .host = { function, data } });
 }
 
+static CUresult add_event(struct place place, CUgraphNodeType type, CUevent event)
+{
+	TRY(handle_check(event, HANDLE_EVENT));
+	return add(place, &(struct work){ type, event->context, .event = event });
+}
+
 static CUresult add_child(struct place place, CUgraph child)
 {
 	TRY(check_clonable(child));
@@ -174,6 +181,17 @@ CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNod
 	return add_kernel((struct place){ node, graph, after, after_count, NULL }, *parameters);
 }
 
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID attribute,
+				       const CUkernelNodeAttrValue *value)
+{
+	ENTER(NEEDS_INIT);
+	TRY(handle_check(node, HANDLE_NODE));
+	REQUIRE(value && node->work.type == CU_GRAPH_NODE_TYPE_KERNEL);
+	if (!launch_set_attribute(&node->work.launch, attribute, value))
+		return refuse(CUDA_ERROR_NOT_SUPPORTED, "attribute %d is not simulated", attribute);
+	return CUDA_SUCCESS;
+}
+
 CUresult cuGraphAddMemcpyNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t after_count,
 			      const CUDA_MEMCPY3D *parameters, CUcontext context)
 {
@@ -194,6 +212,21 @@ CUresult cuGraphAddHostNode(CUgraphNode *node, CUgraph graph, const CUgraphNode 
 	ENTER(NEEDS_INIT);
 	REQUIRE(parameters);
 	return add_host((struct place){ node, graph, after, after_count, NULL }, parameters->fn, parameters->userData);
+}
+
+CUresult cuGraphAddEventRecordNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t after_count,
+				   CUevent event)
+{
+	ENTER(NEEDS_INIT);
+	return add_event((struct place){ node, graph, after, after_count, NULL }, CU_GRAPH_NODE_TYPE_EVENT_RECORD,
+			 event);
+}
+
+CUresult cuGraphAddEventWaitNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t after_count,
+				 CUevent event)
+{
+	ENTER(NEEDS_INIT);
+	return add_event((struct place){ node, graph, after, after_count, NULL }, CU_GRAPH_NODE_TYPE_WAIT_EVENT, event);
 }
 
 CUresult cuGraphAddEmptyNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t after_count)
@@ -234,6 +267,10 @@ CUresult cuGraphAddNode_v2(CUgraphNode *node, CUgraph graph, const CUgraphNode *
 				fill->ctx);
 	case CU_GRAPH_NODE_TYPE_HOST:
 		return add_host(place, parameters->host.fn, parameters->host.userData);
+	case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
+		return add_event(place, parameters->type, parameters->eventRecord.event);
+	case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
+		return add_event(place, parameters->type, parameters->eventWait.event);
 	case CU_GRAPH_NODE_TYPE_GRAPH:
 		return add_child(place, parameters->graph.graph);
 	case CU_GRAPH_NODE_TYPE_EMPTY:

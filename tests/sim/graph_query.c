@@ -107,6 +107,22 @@ CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS *p
 	return CUDA_SUCCESS;
 }
 
+CUresult cuGraphKernelNodeGetAttribute(CUgraphNode node, CUkernelNodeAttrID attribute, CUkernelNodeAttrValue *value)
+{
+	ENTER(NEEDS_INIT);
+	TRY(check_query(node, CU_GRAPH_NODE_TYPE_KERNEL, value));
+	const struct launch *launch = &node->work.launch;
+	if (attribute == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
+		value->cooperative = launch->cooperative;
+	else if (attribute == CU_LAUNCH_ATTRIBUTE_PRIORITY)
+		value->priority = launch->priority;
+	else if (attribute == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+		memcpy(&value->clusterDim, launch->cluster, sizeof(launch->cluster));
+	else
+		return refuse(CUDA_ERROR_NOT_SUPPORTED, "attribute %d is not simulated", attribute);
+	return CUDA_SUCCESS;
+}
+
 CUresult cuGraphMemcpyNodeGetParams(CUgraphNode node, CUDA_MEMCPY3D *parameters)
 {
 	ENTER(NEEDS_INIT);

@@ -14,6 +14,7 @@
 #include "call.h"
 #include "device.h"
 #include "fiber.h"
+#include "ordering.h"
 
 #define STACK_SIZE ((size_t)128 << 10)
 #define MAX_WARPS (NATIVE_BLOCK_THREADS / WARP_SIZE)
@@ -133,6 +134,7 @@ static void run_block(void)
 		run.last_votes = run.votes;
 		run.votes = 0;
 		block_has_place = false;
+		ordering_barrier();
 		for (unsigned i = 0; i < warps && !run.fault; i++) {
 			run.first_thread = warp_order[i] * WARP_SIZE;
 			threadIdx.x = run.first_thread + run.lane_order[0];
@@ -141,6 +143,10 @@ static void run_block(void)
 			block_has_place = true;
 		}
 	} while (block_place != AT_EXIT && !run.fault);
+	if (ordering_end_block() > 1 && run.kernel->polled && !run.fault)
+		run.fault =
+			refuse(CUDA_ERROR_LAUNCH_FAILED, "%s, block %u: its stores to host memory lack a system fence",
+			       run.kernel->name, blockIdx.x);
 }
 
 static void start_fibers(unsigned threads)
@@ -165,6 +171,7 @@ int lanes_run(const struct native_kernel *kernel, const void *argument, unsigned
 	gridDim.x = blocks;
 	blockDim.x = threads;
 	start_fibers(threads);
+	ordering_begin_kernel();
 	access_begin(context, (struct span){ (uintptr_t)stacks, NATIVE_BLOCK_THREADS * STACK_SIZE },
 		     (struct span){ (uintptr_t)argument, kernel->argument_size });
 	uint32_t *order = allocate(blocks * sizeof(*order));

@@ -15,6 +15,8 @@ struct native_kernel {
 	const char *name;
 	size_t argument_size;
 	void (*run)(const void *argument);
+	/* Whether the host polls for its results, so that it must fence all its stores to host memory but one. */
+	int polled;
 };
 
 /* It ends with a NULL name. */
@@ -38,6 +40,9 @@ extern struct lane_index threadIdx, blockIdx, blockDim, gridDim;
 int lane_barrier(int line, int vote);
 /* Wait for the whole warp, which must be in the same kind of operation. Gives each lane's value. */
 const uint64_t *lane_exchange(int kind, unsigned mask, uint64_t value);
+void lane_fence(int system);
+/* Check the address of an atomic operation, which is about to happen. */
+void lane_atomic(const void *address, size_t size);
 /* End the kernel with a CUresult. */
 void lane_fault(int code, const char *format, ...) __attribute__((noreturn, format(printf, 2, 3)));
 

@@ -1,4 +1,6 @@
 /* Launching kernels. */
+#include <string.h>
+
 #include "context.h"
 #include "device.h"
 #include "lanes.h"
@@ -40,27 +42,52 @@ CUresult work_launch(struct work *work, const CUDA_KERNEL_NODE_PARAMS *parameter
 	return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-			unsigned block_y, unsigned block_z, unsigned shared, CUstream stream, void **arguments,
-			void **extra)
+bool launch_set_attribute(struct launch *launch, CUlaunchAttributeID attribute, const CUlaunchAttributeValue *value)
+{
+	switch (attribute) {
+	case CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
+		launch->cooperative = value->cooperative;
+		return true;
+	case CU_LAUNCH_ATTRIBUTE_PRIORITY:
+		launch->priority = value->priority;
+		return true;
+	case CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
+		memcpy(launch->cluster, &value->clusterDim, sizeof(launch->cluster));
+		return true;
+	case CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE:
+		launch->device_updatable = value->deviceUpdatableKernelNode.deviceUpdatable;
+		return true;
+	default:
+		return false;
+	}
+}
+
+/* Attributes that are not simulated are taken as hints. */
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra)
 {
 	ENTER(NEEDS_CONTEXT);
+	REQUIRE(config && (config->attrs || !config->numAttrs));
+	CUstream stream = config->hStream;
 	TRY(stream_resolve(&stream));
 	TRY(handle_check(function, HANDLE_FUNCTION));
 	if (function->context != stream->context)
 		return refuse(CUDA_ERROR_INVALID_HANDLE, "the function and the stream belong to different contexts");
 	struct work work;
-	TRY(work_launch(&work, &(CUDA_KERNEL_NODE_PARAMS){ function, grid_x, grid_y, grid_z, block_x, block_y, block_z,
-							   shared, arguments, extra, NULL, NULL }));
+	TRY(work_launch(&work,
+			&(CUDA_KERNEL_NODE_PARAMS){ function, config->gridDimX, config->gridDimY, config->gridDimZ,
+						    config->blockDimX, config->blockDimY, config->blockDimZ,
+						    config->sharedMemBytes, arguments, extra, NULL, NULL }));
+	work.launch.priority = stream->priority;
+	for (unsigned i = 0; i < config->numAttrs; i++)
+		launch_set_attribute(&work.launch, config->attrs[i].id, &config->attrs[i].value);
 	return stream_submit(stream, &work);
 }
 
-/* Launch attributes are ignored. */
-CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra)
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+			unsigned block_y, unsigned block_z, unsigned shared, CUstream stream, void **arguments,
+			void **extra)
 {
 	ENTER(NEEDS_CONTEXT);
-	REQUIRE(config);
-	return cuLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX,
-			      config->blockDimY, config->blockDimZ, config->sharedMemBytes, config->hStream, arguments,
-			      extra);
+	CUlaunchConfig config = { grid_x, grid_y, grid_z, block_x, block_y, block_z, shared, stream, NULL, 0 };
+	return cuLaunchKernelEx(&config, function, arguments, extra);
 }

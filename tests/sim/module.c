@@ -47,21 +47,36 @@ static const struct native_kernel *find_native(const char *name)
 	return NULL;
 }
 
+/* What runs is the native copy, so that must be the image's kernel. */
+static CUresult check_entry(const struct entry *entry)
+{
+	const struct native_kernel *native = find_native(entry->name);
+	if (!native && strncmp(entry->name, "tcgd_", strlen("tcgd_")) == 0)
+		return refuse(CUDA_ERROR_INVALID_IMAGE, "%s has no row in native.cu", entry->name);
+	if (native && native->argument_size != entry->parameter_size)
+		return refuse(CUDA_ERROR_INVALID_IMAGE,
+			      "%s takes %zu bytes of parameters in the image, and %zu on the host", entry->name,
+			      entry->parameter_size, native->argument_size);
+	return CUDA_SUCCESS;
+}
+
+/* Functions keep their entries' names for good, since counters and stale graphs refer to them. */
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
 	ENTER(NEEDS_CONTEXT);
 	REQUIRE(module && image);
 	TRY(capture_check_unsafe());
-	struct list names = { 0 };
-	TRY(image_read(image, &names));
+	__attribute__((cleanup(list_clear))) struct list entries = { 0 };
+	TRY(image_read(image, &entries));
+	EACH(const struct entry *, entry, &entries)
+		TRY(check_entry(entry));
 	*module = handle_new(HANDLE_MODULE, sizeof(**module));
 	(*module)->context = context_current();
-	EACH(const char *, name, &names) {
-		CUfunction function = function_new(name, context_current());
-		function->native = find_native(name);
+	EACH(const struct entry *, entry, &entries) {
+		CUfunction function = function_new(entry->name, context_current());
+		function->native = find_native(entry->name);
 		list_add(&(*module)->functions, function);
 	}
-	list_clear(&names);
 	return CUDA_SUCCESS;
 }
 

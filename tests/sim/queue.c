@@ -47,13 +47,6 @@ static void append(CUstream stream, struct mark after, const struct work *work)
 	stream->submitted++;
 }
 
-void queue_add(CUstream stream, const struct work *work)
-{
-	append(stream, (struct mark){ 0 }, work);
-	if (stream->submitted - stream->completed > QUEUE_CAPACITY)
-		queue_run_to((struct mark){ stream, stream->submitted - QUEUE_CAPACITY });
-}
-
 void queue_add_wait(CUstream stream, struct mark mark)
 {
 	if (mark.stream != stream && !queue_reached(mark))
@@ -80,6 +73,12 @@ static void need_nothing(void)
 {
 	EACH(CUstream, stream, &busy)
 		stream->needed = stream->completed;
+}
+
+static void need_everything(void)
+{
+	EACH(CUstream, stream, &busy)
+		stream->needed = stream->submitted;
 }
 
 static void need(struct mark mark)
@@ -159,6 +158,17 @@ static void run_to_all(const struct mark *marks, size_t mark_count)
 	}
 }
 
+void queue_add(CUstream stream, const struct work *work)
+{
+	append(stream, (struct mark){ 0 }, work);
+	if (settings.eager) {
+		need_everything();
+		run_needed();
+	}
+	if (stream->submitted - stream->completed > QUEUE_CAPACITY)
+		run_to_all(&(struct mark){ stream, stream->submitted - QUEUE_CAPACITY }, 1);
+}
+
 static void count_wait(void)
 {
 	static struct counter driver = { .name = "driver waits" }, runtime = { .name = "runtime waits" };
@@ -192,8 +202,7 @@ static void step_needed(void)
 
 void queue_step(void)
 {
-	EACH(CUstream, stream, &busy)
-		stream->needed = stream->submitted;
+	need_everything();
 	step_needed();
 }
 

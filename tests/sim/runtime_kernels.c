@@ -37,6 +37,11 @@ void __cudaUnregisterFatBinary(void)
 {
 }
 
+char __cudaInitModule(void)
+{
+	return 1;
+}
+
 void __cudaRegisterVar(void)
 {
 }

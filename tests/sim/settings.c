@@ -73,22 +73,29 @@ static bool set_memory(const char *text)
 	return !*text;
 }
 
+/* CALL:FIRST[-LAST]:CODE */
+static bool take_failure(const char **text, struct failure *failure)
+{
+	*failure = (struct failure){ .last = UINT64_MAX };
+	size_t length = strcspn(*text, ":");
+	if (length >= sizeof(failure->call))
+		return false;
+	memcpy(failure->call, *text, length);
+	*text += length;
+	uint64_t code;
+	if (!take(text, ':') || !take_number(text, &failure->first) ||
+	    (take(text, '-') && !take_number(text, &failure->last)) || !take(text, ':') || !take_number(text, &code))
+		return false;
+	failure->code = (CUresult)code;
+	return true;
+}
+
 static bool set_failures(const char *text)
 {
-	for (settings.failure_count = 0; *text; settings.failure_count++) {
-		struct failure failure = { 0 };
-		size_t length = strcspn(text, ":");
-		if (settings.failure_count == MAX_FAILURES || length >= sizeof(failure.call))
+	for (settings.failure_count = 0; *text; settings.failure_count++)
+		if (settings.failure_count == MAX_FAILURES ||
+		    !take_failure(&text, &settings.failures[settings.failure_count]) || (*text && !take(&text, ',')))
 			return false;
-		memcpy(failure.call, text, length);
-		text += length;
-		uint64_t code;
-		if (!take(&text, ':') || !take_number(&text, &failure.from) || !take(&text, ':') ||
-		    !take_number(&text, &code) || (*text && !take(&text, ',')))
-			return false;
-		failure.code = (CUresult)code;
-		settings.failures[settings.failure_count] = failure;
-	}
 	return true;
 }
 
@@ -104,6 +111,16 @@ static bool set_fault(const char *text)
 static bool set_stall(const char *text)
 {
 	return parse_number(text, &settings.stall_in);
+}
+
+static bool set_eager(const char *text)
+{
+	return parse_switch(text, &settings.eager);
+}
+
+static bool set_hold_events(const char *text)
+{
+	return parse_switch(text, &settings.hold_events);
 }
 
 static bool set_protection_keys(const char *text)
@@ -131,7 +148,7 @@ static const struct {
 	{ "DEVICES", set_devices, true }, { "DRIVER", set_driver, true },  { "PKEYS", set_protection_keys, true },
 	{ "SEED", set_seed, false },      { "MEMORY", set_memory, false }, { "FAIL", set_failures, false },
 	{ "FAULT", set_fault, false },    { "STALL", set_stall, false },   { "ABORT", set_abort, false },
-	{ "REPORT", set_report, false },
+	{ "REPORT", set_report, false },  { "EAGER", set_eager, false },   { "HOLD_EVENTS", set_hold_events, false },
 };
 
 void settings_read(void)

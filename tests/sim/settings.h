@@ -11,7 +11,7 @@
 
 struct failure {
 	char call[64];
-	uint64_t from, seen;
+	uint64_t first, last, seen;
 	CUresult code;
 };
 
@@ -23,7 +23,7 @@ extern struct settings {
 	/* These count down as operations run, and act at 1. Zero is never. */
 	uint64_t stall_in, fault_in;
 	CUresult fault_code;
-	bool protection_keys, abort;
+	bool eager, hold_events, protection_keys, abort;
 	char *report;
 } settings;
 

@@ -54,9 +54,8 @@ template <typename T> static inline T __ldcg(const T *address)
 	return *address;
 }
 
-/* Only one thread runs at a time, so fences matter only to the host's other threads. */
-#define __threadfence() __atomic_thread_fence(__ATOMIC_ACQ_REL)
-#define __threadfence_system() __atomic_thread_fence(__ATOMIC_SEQ_CST)
+#define __threadfence() lane_fence(0)
+#define __threadfence_system() lane_fence(1)
 
 #define __syncthreads() ((void)lane_barrier(__LINE__, 0))
 #define __syncthreads_count(vote) lane_barrier(__LINE__, vote)
@@ -97,9 +96,11 @@ template <typename T> static inline T __shfl_xor_sync(unsigned mask, T value, in
 	return sim_shuffle(SIM_SHUFFLE_XOR, mask, value, threadIdx.x % 32 ^ bits);
 }
 
+#define SIM_UNCHECKED __attribute__((no_sanitize("kernel-address")))
 #define SIM_ATOMIC(type, name, result, ...)                                                                            \
-	static inline type name(type *address, ##__VA_ARGS__, type value)                                              \
+	SIM_UNCHECKED static inline type name(type *address, ##__VA_ARGS__, type value)                                \
 	{                                                                                                              \
+		lane_atomic(address, sizeof(type));                                                                    \
 		type old = *address;                                                                                   \
 		*address = result;                                                                                     \
 		return old;                                                                                            \

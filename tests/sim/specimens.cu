@@ -70,3 +70,38 @@ SPECIMEN(specimen_divergent)
 	}
 	__syncthreads();
 }
+
+/* The last block to arrive adds up what all have written. `number` is 0 for no fence, and 2 for a late one. */
+SPECIMEN(specimen_last_block)
+{
+	if (threadIdx.x == 7)
+		arguments.out[2 + blockIdx.x] = blockIdx.x + 1;
+	__syncthreads();
+	if (threadIdx.x)
+		return;
+	if (arguments.number == 1)
+		__threadfence();
+	const bool last = atomicAdd(arguments.out, 1U) == gridDim.x - 1;
+	if (arguments.number == 2)
+		__threadfence();
+	unsigned sum = 0;
+	for (unsigned block = 0; last && block < gridDim.x; block++)
+		sum += arguments.out[2 + block];
+	if (last)
+		arguments.out[1] = sum;
+}
+
+/* Writes a payload and then a flag. `number` is 0 for too weak a fence, and 2 for no barrier before it. */
+SPECIMEN(specimen_publish)
+{
+	arguments.out[1 + threadIdx.x] = threadIdx.x;
+	if (arguments.number != 2)
+		__syncthreads();
+	if (threadIdx.x)
+		return;
+	if (arguments.number)
+		__threadfence_system();
+	else
+		__threadfence();
+	arguments.out[0] = 1;
+}

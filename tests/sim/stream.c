@@ -4,11 +4,21 @@
 #include "capture.h"
 #include "context.h"
 #include "device.h"
+#include "settings.h"
+
+static CUstream own_stream(CUcontext context)
+{
+	static _Thread_local CUstream streams[MAX_DEVICES];
+	CUstream *stream = &streams[context->device];
+	if (!*stream || (*stream)->context != context)
+		*stream = stream_new(context, CU_STREAM_DEFAULT, 0);
+	return *stream;
+}
 
 CUresult stream_resolve(CUstream *stream)
 {
 	if (*stream == CU_STREAM_PER_THREAD)
-		return refuse(CUDA_ERROR_NOT_SUPPORTED, "per-thread default streams are not simulated");
+		*stream = own_stream(context_current());
 	if (!*stream || *stream == CU_STREAM_LEGACY)
 		*stream = context_current()->legacy;
 	TRY(handle_check(*stream, HANDLE_STREAM));

@@ -3,9 +3,13 @@
 #include <limits.h>
 #include <pthread.h>
 #include <signal.h>
+#include <unistd.h>
 
 #include "call.h"
 #include "graph.h"
+
+/* So that a program which counts on a prompt destructor fails. */
+#define DESTRUCTOR_DELAY_MICROSECONDS 20000
 
 struct CUuserObject_st {
 	CUhostFn destroy;
@@ -17,6 +21,7 @@ static void *run_destructor(void *data)
 {
 	static struct counter destructors = { .name = "destructors" };
 	CUuserObject object = data;
+	usleep(DESTRUCTOR_DELAY_MICROSECONDS);
 	call_back(object->destroy, object->data);
 	count(&destructors);
 	return NULL;

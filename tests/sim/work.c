@@ -49,7 +49,7 @@ bool work_is_inert(const struct work *work)
 
 static CUresult check_still_there(uintptr_t address, size_t size)
 {
-	if (space_contains(address) && !region_covering(address, size))
+	if (!region_covering(address, size))
 		return refuse(CUDA_ERROR_ILLEGAL_ADDRESS, "a copy or memset ran on %p, which is freed",
 			      (void *)address);
 	return CUDA_SUCCESS;
@@ -57,8 +57,10 @@ static CUresult check_still_there(uintptr_t address, size_t size)
 
 static CUresult run_copy(const struct copy *copy)
 {
-	TRY(check_still_there(copy->to, copy->size));
-	TRY(check_still_there(copy->from, copy->size));
+	if (copy->to_known)
+		TRY(check_still_there(copy->to, copy->size));
+	if (copy->from_known)
+		TRY(check_still_there(copy->from, copy->size));
 	space_open();
 	memmove((void *)copy->to, copy->staged ? copy->staged : (void *)copy->from, copy->size);
 	space_close();

@@ -7,6 +7,10 @@
 struct launch {
 	CUfunction function;
 	unsigned grid[3], block[3], shared;
+	/* They change nothing about how it runs, but graphs keep and compare them. */
+	unsigned cluster[3];
+	int priority;
+	bool cooperative, device_updatable;
 	/* A copy of the one parameter of a kernel that really runs. Else NULL. */
 	void *argument;
 };
@@ -16,6 +20,8 @@ struct copy {
 	size_t size;
 	/* The source's bytes, if it is pageable memory that was read at the call. */
 	void *staged;
+	/* Whether each end is memory that CUDA knew at the call. */
+	bool to_known, from_known;
 };
 
 struct fill {
@@ -55,6 +61,9 @@ struct work {
 CUresult work_launch(struct work *work, const CUDA_KERNEL_NODE_PARAMS *parameters);
 CUresult work_copy(struct work *work, CUcontext context, uintptr_t to, uintptr_t from, size_t size);
 CUresult work_fill(struct work *work, CUcontext context, struct fill fill);
+
+/* Gives false for an attribute that is not simulated. */
+bool launch_set_attribute(struct launch *launch, CUlaunchAttributeID attribute, const CUlaunchAttributeValue *value);
 
 struct work work_clone(const struct work *work);
 void work_release(struct work *work);
