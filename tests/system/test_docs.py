@@ -38,7 +38,7 @@ def test_the_python_examples_run(work, example):
 
 
 def test_every_gap_is_explained():
-    codes = re.findall(r'\[TCGD_GAP_\w+\] = \{ "([\w-]+)"', (ROOT / "repl/target/snapshot.c").read_text())
+    codes = re.findall(r'\[TCGD_GAP_\w+\] = \{ "([\w-]+)"', (ROOT / "repl/target/gaps.c").read_text())
     assert (
         len(codes) > 10 and [code for code in codes if f"`{code}`" not in (ROOT / "docs/limits.md").read_text()] == []
     )
