@@ -1,17 +1,10 @@
 /* Making a running Python import tcgd: through sys.remote_exec where it has that, and else through gdb. */
-#include <errno.h>
-#include <fcntl.h>
-#include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
-#include <time.h>
 
+#include "repl/target/helper.h"
 #include "repl/target/process.h"
 #include "repl/target/system.h"
-#include "runtime/base/io.h"
 #include "runtime/base/text.h"
 
 #define PATIENCE_SECONDS 15
@@ -20,8 +13,7 @@
 enum {
 	TOO_OLD = 10,
 	NO_REMOTE_EXEC,
-	DENIED,
-	TIMED_OUT = -1
+	DENIED
 };
 
 /** Runs the file whose path is given in hexadecimal, which needs no quoting. */
@@ -60,69 +52,16 @@ static const char gdb_script[] = "set language c\n"
 				 "call (int)Py_AddPendingCall(&PyRun_SimpleString, \"%s\")\n"
 				 "detach\n";
 
-struct outcome {
-	int status; /* the exit status, or TIMED_OUT */
-	char *output;
-};
-
-static int await_exit(pid_t pid)
-{
-	int status = 0;
-	double deadline = tcgd_now() + PATIENCE_SECONDS;
-	while (waitpid(pid, &status, WNOHANG) == 0) {
-		if (tcgd_now() > deadline) {
-			/* On SIGTERM gdb takes its breakpoint out and detaches, which SIGKILL would not let it do. */
-			kill(pid, SIGTERM);
-			TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
-			return TIMED_OUT;
-		}
-		nanosleep(&(struct timespec){ .tv_nsec = 2000000 }, NULL);
-	}
-	return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-}
-
-/** Run a program out of the terminal's reach, with `script` as its descriptor 3. */
-static struct tcgd_error *run_helper(char *const *argv, const char *script, struct outcome *outcome)
-{
-	TCGD_AUTO_CLOSE int input = memfd_create("script", MFD_CLOEXEC);
-	TCGD_AUTO_CLOSE int output = memfd_create("output", MFD_CLOEXEC);
-	if (input < 0 || output < 0 || !tcgd_write_all(input, script, strlen(script)))
-		return tcgd_error_os("cannot run %s", argv[0]);
-	posix_spawn_file_actions_t actions;
-	posix_spawnattr_t attributes;
-	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-	posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-	posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
-	posix_spawn_file_actions_adddup2(&actions, input, 3);
-	posix_spawnattr_init(&attributes);
-	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
-	pid_t pid;
-	int failure = posix_spawnp(&pid, argv[0], &actions, &attributes, argv, environ);
-	posix_spawn_file_actions_destroy(&actions);
-	posix_spawnattr_destroy(&attributes);
-	if ((errno = failure))
-		return tcgd_error_os("cannot run %s", argv[0]);
-	outcome->status = await_exit(pid);
-	size_t size;
-	if (lseek(output, 0, SEEK_SET) || !tcgd_read_text(output, 1 << 24, &outcome->output, &size))
-		return tcgd_error_os("cannot read what %s said", argv[0]);
-	while (size && outcome->output[size - 1] == '\n')
-		outcome->output[--size] = '\0';
-	return NULL;
-}
-
 static struct tcgd_error *explain_denial(pid_t pid)
 {
 	long tracer = system_process_status(pid, "TracerPid");
 	if (tracer > 0)
 		return tcgd_error_new("ptrace is denied, since process %ld is tracing it: detach that, or " ADVICE,
 				      tracer);
-	char scope = '0';
-	TCGD_AUTO_CLOSE int fd = open("/proc/sys/kernel/yama/ptrace_scope", O_RDONLY | O_CLOEXEC);
-	if (fd >= 0 && read(fd, &scope, 1) == 1 && scope != '0')
+	int scope = system_ptrace_scope();
+	if (scope)
 		return tcgd_error_new(
-			"ptrace is denied, since kernel.yama.ptrace_scope is %c: set that to 0, or " ADVICE, scope);
+			"ptrace is denied, since kernel.yama.ptrace_scope is %d: set that to 0, or " ADVICE, scope);
 	return tcgd_error_new("ptrace is denied, by seccomp or for lack of CAP_SYS_PTRACE: give a container "
 			      "--cap-add SYS_PTRACE, or " ADVICE);
 }
@@ -137,19 +76,17 @@ static struct tcgd_error *inject_with_gdb(pid_t pid, const char *code)
 			 "-iex",   "set auto-load off",
 			 "-x",     "/proc/self/fd/3",
 			 NULL };
-	struct outcome outcome = { 0 };
-	struct tcgd_error *error = script ? run_helper(argv, script, &outcome) : tcgd_error_memory();
-	TCGD_AUTO_FREE char *output = outcome.output;
-	if (error || !output)
+	AUTO_OUTCOME outcome = { 0 };
+	struct tcgd_error *error = script ? helper_run(argv, script, PATIENCE_SECONDS, &outcome) : tcgd_error_memory();
+	if (error || !outcome.output)
 		return tcgd_error_wrap(error, "it takes gdb to enter a Python before 3.14; install that, or " ADVICE);
-	if (outcome.status == TIMED_OUT)
+	if (outcome.status == HELPER_TIMED_OUT)
 		return tcgd_error_new("its main thread reached no safe point in %d s: it sleeps, waits or hangs. "
 				      "Try again, or " ADVICE,
 				      PATIENCE_SECONDS);
-	if (outcome.status && strstr(output, "ptrace:"))
+	if (outcome.status && strstr(outcome.output, "ptrace:"))
 		return explain_denial(pid);
-	const char *last_line = strrchr(output, '\n');
-	return outcome.status ? tcgd_error_new("gdb failed: %s", last_line ? last_line + 1 : output) : NULL;
+	return outcome.status ? tcgd_error_new("gdb failed: %s", outcome_last_line(&outcome)) : NULL;
 }
 
 /** A fault in the call that gdb queues would be raised in the program, so what it will open is checked first. */
@@ -188,12 +125,11 @@ struct tcgd_error *process_inject(pid_t pid)
 	TCGD_AUTO_FREE char *code = code_to_run(file);
 	if (!code)
 		return tcgd_error_memory();
-	struct outcome outcome = { .status = NO_REMOTE_EXEC };
+	AUTO_OUTCOME outcome = { .status = NO_REMOTE_EXEC };
 	if (is_python)
 		tcgd_error_free(
-			run_helper((char *[]){ program, "-I", "-S", "-c", (char *)remote_exec, number, code, NULL }, "",
-				   &outcome));
-	free(outcome.output);
+			helper_run((char *[]){ program, "-I", "-S", "-c", (char *)remote_exec, number, code, NULL }, "",
+				   PATIENCE_SECONDS, &outcome));
 	if (outcome.status == TOO_OLD)
 		return tcgd_error_new("it runs %s, and tcgd needs Python 3.10 or later", program);
 	return outcome.status == DENIED ? explain_denial(pid) : outcome.status ? inject_with_gdb(pid, code) : NULL;

@@ -75,6 +75,13 @@ long system_process_status(pid_t pid, const char *field)
 	return line ? strtol(line + length, NULL, 10) : -1;
 }
 
+int system_ptrace_scope(void)
+{
+	char scope;
+	TCGD_AUTO_CLOSE int fd = open("/proc/sys/kernel/yama/ptrace_scope", O_RDONLY | O_CLOEXEC);
+	return fd >= 0 && read(fd, &scope, 1) == 1 ? scope - '0' : 0;
+}
+
 void system_leave_terminal(int kept)
 {
 	setsid();

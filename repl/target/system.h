@@ -19,6 +19,8 @@ bool system_read_proc(pid_t pid, const char *name, char **text, size_t *size);
 long system_process_status(pid_t pid, const char *field);
 /** A process's arguments, each ended by a NUL. The caller frees `*text`. */
 bool system_command_line(pid_t pid, char **text, size_t *size);
+/** kernel.yama.ptrace_scope, or 0 where there is no Yama. */
+int system_ptrace_scope(void);
 /** Go on in the background: with no terminal and no input, and of the other descriptors only `kept`. */
 void system_leave_terminal(int kept);
 /** A folder of the XDG specification, or NULL if there is no home. The caller frees it. */
