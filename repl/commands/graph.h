@@ -1,7 +1,10 @@
-/* The handlers of the commands for CUDA graphs. */
+/* The handlers of the commands for CUDA graphs and devices. */
 #ifndef TCGD_COMMANDS_GRAPH_H
 #define TCGD_COMMANDS_GRAPH_H
 
 #include "repl/commands/handlers.h"
+
+/* graph.c */
+handler do_graph_list, do_graph_show, do_graph_diff;
 
 #endif

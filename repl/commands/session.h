@@ -48,7 +48,8 @@ struct session {
 	char address[TCGD_ADDRESS_SIZE];
 	enum tcgd_pause pause; /* how far the program may go when it is resumed */
 	bool patterns_checked;
-	bool serving; /* a message is being answered, so no other is taken */
+	bool mismatched; /* a comparison has found a difference, which the shell gives as its exit status */
+	bool serving;    /* a message is being answered, so no other is taken */
 
 	json_t *queue; /* lines still to be executed */
 	int depth;     /* of `source`, for the line being executed */

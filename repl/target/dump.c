@@ -1,4 +1,4 @@
-/* Writing a run to a bundle: each process's recent digests, stops with their tensors, and counters. */
+/* Writing a run to a bundle: each process's recent digests, stops with their tensors, counters and graphs. */
 #include <string.h>
 
 #include "repl/target/run.h"
@@ -131,6 +131,22 @@ static struct tcgd_error *write_counters(struct tcgd_writer *writer, const struc
 	return error;
 }
 
+/** The text is a blob, since it can be too large for a record. */
+static struct tcgd_error *write_graph(struct tcgd_writer *writer, const struct graph_state *graph)
+{
+	const char *text = graph->text ? graph->text : "";
+	struct tcgd_view bytes = { text, TCGD_UINT8, 1, { (int64_t)strlen(text) }, { 1 } };
+	struct tcgd_blob_id id;
+	char name[TCGD_BLOB_NAME_SIZE];
+	struct tcgd_error *error = tcgd_writer_blob(writer, &bytes, &id);
+	if (error)
+		return error;
+	tcgd_blob_name(&id, name);
+	return write_state(writer, json_pack("{s{sI sI sI ss sI}}", "graph", "number", (json_int_t)graph->number,
+					     "flags", (json_int_t)graph->flags, "replays", (json_int_t)graph->replays,
+					     "blob", name, "bytes", (json_int_t)bytes.sizes[0]));
+}
+
 static struct tcgd_error *write_part(const struct run *run, const struct target *target, const char *path,
 				     json_t *session)
 {
@@ -144,6 +160,8 @@ static struct tcgd_error *write_part(const struct run *run, const struct target 
 			error = write_stop(writer, run->stops[i], run->stops[i] == run->current);
 	if (!error)
 		error = write_counters(writer, &target->snapshot);
+	for (size_t i = 0; !error && i < target->snapshot.graph_count; i++)
+		error = write_graph(writer, &target->snapshot.graphs[i]);
 	if (!error)
 		error = write_state(writer, totals_of(&target->snapshot, session));
 	if (!error)

@@ -8,6 +8,9 @@ void snapshot_clear(struct snapshot *snapshot)
 		free(snapshot->sites[i].path);
 	for (size_t i = 0; i < snapshot->probe_count; i++)
 		free(snapshot->probes[i].name);
+	for (size_t i = 0; i < snapshot->graph_count; i++)
+		free(snapshot->graphs[i].text);
+	free(snapshot->graphs);
 	free(snapshot->sites);
 	free(snapshot->probes);
 	free(snapshot->recent);
@@ -32,6 +35,26 @@ struct probe_state *snapshot_add_probe(struct snapshot *snapshot, const char *na
 	return probe;
 }
 
+struct graph_state *snapshot_find_graph(const struct snapshot *snapshot, uint32_t number)
+{
+	if (number && number <= snapshot->graph_count && snapshot->graphs[number - 1].number == number)
+		return &snapshot->graphs[number - 1];
+	for (size_t i = 0; i < snapshot->graph_count; i++)
+		if (snapshot->graphs[i].number == number)
+			return &snapshot->graphs[i];
+	return NULL;
+}
+
+struct graph_state *snapshot_add_graph(struct snapshot *snapshot, uint32_t number)
+{
+	struct graph_state *graph = snapshot_find_graph(snapshot, number);
+	if (!graph && (graph = tcgd_array_extend(&snapshot->graphs, snapshot->graph_count, sizeof(*graph)))) {
+		graph->number = number;
+		snapshot->graph_count++;
+	}
+	return graph;
+}
+
 const struct probe_state *snapshot_find_probe(const struct snapshot *snapshot, const char *name)
 {
 	for (size_t i = 0; i < snapshot->probe_count; i++)
@@ -47,6 +70,25 @@ const struct probe_state *snapshot_last_probe(const struct snapshot *snapshot)
 		if (snapshot->probes[i].last.sequence > (last ? last->last.sequence : 0))
 			last = &snapshot->probes[i];
 	return last;
+}
+
+/** An entry's text never changes, so it is copied once. A later entry for the same graph takes its place. */
+static bool read_graph(struct snapshot *snapshot, const struct tcgd_graph_entry *entry, uint64_t end)
+{
+	struct graph_state *graph = snapshot_add_graph(snapshot, entry->number);
+	if (graph && end > graph->offset) {
+		char *text = strdup(entry->text);
+		if (!text)
+			return false;
+		free(graph->text);
+		graph->text = text;
+		graph->offset = end;
+	}
+	if (graph && end == graph->offset) {
+		graph->flags = entry->flags;
+		graph->replays = entry->replays;
+	}
+	return graph;
 }
 
 static struct tcgd_error *read_arena(struct snapshot *snapshot, const struct tcgd_board *board)
@@ -69,6 +111,8 @@ static struct tcgd_error *read_arena(struct snapshot *snapshot, const struct tcg
 				return tcgd_error_memory();
 			tcgd_board_read_probe((const void *)entry, &probe->counters, &probe->last);
 			probe->last.probe = (uint32_t)snapshot->probe_count - 1;
+		} else if (entry->kind == TCGD_ENTRY_GRAPH && !read_graph(snapshot, (const void *)entry, offset)) {
+			return tcgd_error_memory();
 		}
 	}
 }
@@ -90,8 +134,14 @@ static struct tcgd_error *read_ring(struct snapshot *snapshot, const struct tcgd
 struct tcgd_error *snapshot_read_board(struct snapshot *snapshot, const struct tcgd_board *board)
 {
 	const struct tcgd_board_header *header = board->header;
+	struct graph_state *graphs = snapshot->graphs;
+	size_t graph_count = snapshot->graph_count;
+	snapshot->graphs = NULL;
+	snapshot->graph_count = 0;
 	snapshot_clear(snapshot);
-	*snapshot = (struct snapshot){ .pid = header->pid,
+	*snapshot = (struct snapshot){ .graphs = graphs,
+				       .graph_count = graph_count,
+				       .pid = header->pid,
 				       .rank = header->rank,
 				       .awake = header->awake,
 				       .late = header->late,

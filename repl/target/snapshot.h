@@ -18,6 +18,14 @@ struct probe_state {
 	struct tcgd_sample last;
 };
 
+/** A CUDA graph. Its text can run to megabytes, so it is parsed only when it is asked for. */
+struct graph_state {
+	uint32_t number, flags;
+	uint64_t replays;
+	uint64_t offset; /* of the end of the board's entry that the text is from */
+	char *text;
+};
+
 /** Start from all zeros. */
 struct snapshot {
 	int pid, rank;
@@ -35,6 +43,8 @@ struct snapshot {
 	size_t probe_count;
 	struct tcgd_sample *recent; /* oldest first; each names a probe of this snapshot */
 	size_t recent_count;
+	struct graph_state *graphs;
+	size_t graph_count;
 };
 
 /** The stable name of a gap, and what it means. */
@@ -51,6 +61,9 @@ struct tcgd_error *snapshot_read_board(struct snapshot *snapshot, const struct t
 /** @return The new item, or NULL if out of memory. */
 struct site_state *snapshot_add_site(struct snapshot *snapshot, const char *path);
 struct probe_state *snapshot_add_probe(struct snapshot *snapshot, const char *name);
+/** The graph with that number, which is added with a null text if there is none. @return NULL if out of memory. */
+struct graph_state *snapshot_add_graph(struct snapshot *snapshot, uint32_t number);
+struct graph_state *snapshot_find_graph(const struct snapshot *snapshot, uint32_t number);
 /** The probe that was observed last, or NULL. */
 const struct probe_state *snapshot_last_probe(const struct snapshot *snapshot);
 const struct probe_state *snapshot_find_probe(const struct snapshot *snapshot, const char *name);

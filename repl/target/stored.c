@@ -85,6 +85,26 @@ static void load_counters(struct snapshot *snapshot, const json_t *json)
 						count_of(json, "replays"),      gaps };
 }
 
+static struct tcgd_error *load_graph(struct snapshot *snapshot, const struct tcgd_reader *reader, const json_t *json)
+{
+	struct tcgd_blob_id id;
+	uint32_t number = (uint32_t)count_of(json, "number");
+	size_t size = count_of(json, "bytes");
+	TCGD_AUTO_FREE void *bytes = NULL;
+	struct tcgd_error *error = tcgd_blob_parse(tcgd_json_get_text(json, "blob"), &id)
+					   ? tcgd_reader_blob(reader, &id, size, &bytes)
+					   : tcgd_error_new("its record names no blob");
+	if (error)
+		return tcgd_error_wrap(error, "graph %u", number);
+	struct graph_state *graph = snapshot_add_graph(snapshot, number);
+	if (!graph)
+		return tcgd_error_memory();
+	free(graph->text);
+	*graph = (struct graph_state){ number, (uint32_t)count_of(json, "flags"), count_of(json, "replays"), 0,
+				       strndup(bytes, size) };
+	return graph->text ? NULL : tcgd_error_memory();
+}
+
 static struct tcgd_error *load_state(struct run *run, struct snapshot *snapshot, json_t *state)
 {
 	const json_t *totals = json_object_get(state, "totals"), *module = json_object_get(state, "module");
@@ -125,6 +145,8 @@ static struct tcgd_error *load_record(struct run *run, struct target *target, co
 	case TCGD_RECORD_STOP:
 		return load_stop(run, target, reader, record->json);
 	case TCGD_RECORD_STATE:
+		if (json_object_get(record->json, "graph"))
+			return load_graph(snapshot, reader, json_object_get(record->json, "graph"));
 		return load_state(run, snapshot, record->json);
 	default:
 		return NULL;

@@ -1,6 +1,8 @@
 #include "runtime/cuda/describe.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
+#include <string.h>
 
 #include "runtime/cuda/graph_driver.h"
 
@@ -55,6 +57,17 @@ static const char *kernel_name(const struct cu_kernel_node *launch)
 	return name;
 }
 
+/** A C++ name as it was written, if the process has a C++ library. None is loaded for this. */
+static json_t *demangled(const char *name)
+{
+	void *library = strncmp(name, "_Z", 2) == 0 ? dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_NOLOAD) : NULL;
+	char *(*demangle)(const char *, char *, size_t *, int *) = library ? dlsym(library, "__cxa_demangle") : NULL;
+	TCGD_AUTO_FREE char *plain = demangle ? demangle(name, NULL, NULL, NULL) : NULL;
+	if (library)
+		dlclose(library);
+	return tcgd_json_text(plain ? plain : name);
+}
+
 /** @return A new reference, or NULL if out of memory. */
 static json_t *kernel_index(struct kernel_table *table, const char *name)
 {
@@ -63,7 +76,7 @@ static json_t *kernel_index(struct kernel_table *table, const char *name)
 	if (!json_object_get(table->indices, name) &&
 	    (json_object_set_new_nocheck(table->indices, name,
 					 json_integer((json_int_t)json_array_size(table->names))) ||
-	     json_array_append_new(table->names, tcgd_json_text(name))))
+	     json_array_append_new(table->names, demangled(name))))
 		return NULL;
 	return json_incref(json_object_get(table->indices, name));
 }
@@ -97,13 +110,16 @@ static json_t *kernel_details(struct kernel_table *table, void *handle)
 			 "priority", priority ? json_integer(priority) : NULL);
 }
 
-static const char *memory_type(const struct cu_copy_side *side)
+/** Such as "host" or "device 1". */
+static json_t *place_of(int memory_type, void *address)
 {
-	unsigned type = (unsigned)side->memory_type, found = 0;
-	if (type == CU_MEMORY_UNIFIED &&
-	    TCGD_GRAPH_TRY(PointerGetAttribute, &found, CU_POINTER_MEMORY_TYPE, side->device))
+	unsigned type = (unsigned)memory_type, found = 0;
+	int ordinal;
+	if (type == CU_MEMORY_UNIFIED && TCGD_GRAPH_TRY(PointerGetAttribute, &found, CU_POINTER_MEMORY_TYPE, address))
 		type = found;
-	return memory_types[type < TCGD_LENGTH(memory_types) ? type : 0];
+	if (type == CU_MEMORY_DEVICE && TCGD_GRAPH_TRY(PointerGetAttribute, &ordinal, CU_POINTER_DEVICE, address))
+		return json_sprintf("device %d", ordinal);
+	return json_string(memory_types[type < TCGD_LENGTH(memory_types) ? type : 0]);
 }
 
 static json_t *rows_of(size_t count)
@@ -116,9 +132,10 @@ static json_t *copy_details(void *handle)
 	struct cu_copy_node copy = { 0 };
 	if (!TCGD_GRAPH_TRY(GraphMemcpyNodeGetParams, handle, &copy))
 		return json_object();
-	size_t rows = (copy.height ? copy.height : 1) * (copy.depth ? copy.depth : 1);
-	return json_pack("{sI so* ss ss}", "bytes", (json_int_t)(copy.width * rows), "rows", rows_of(rows), "from",
-			 memory_type(&copy.from), "to", memory_type(&copy.to));
+	size_t rows = (copy.height ? copy.height : 1) * (copy.depth ? copy.depth : 1), bytes = copy.width * rows;
+	return json_pack("{sI so* so so}", "bytes", (json_int_t)bytes, "rows", rows_of(rows), "from",
+			 place_of(copy.from.memory_type, copy.from.device), "to",
+			 place_of(copy.to.memory_type, copy.to.device));
 }
 
 static json_t *memset_details(void *handle)
@@ -126,9 +143,10 @@ static json_t *memset_details(void *handle)
 	struct cu_memset_node fill = { 0 };
 	if (!TCGD_GRAPH_TRY(GraphMemsetNodeGetParams, handle, &fill))
 		return json_object();
-	size_t rows = fill.height ? fill.height : 1;
-	return json_pack("{sI so* sI sI}", "bytes", (json_int_t)(fill.width * rows * fill.element_size), "rows",
-			 rows_of(rows), "value", (json_int_t)fill.value, "element_size", (json_int_t)fill.element_size);
+	size_t rows = fill.height ? fill.height : 1, bytes = fill.width * rows * fill.element_size;
+	return json_pack("{sI so* so sI sI}", "bytes", (json_int_t)bytes, "rows", rows_of(rows), "to",
+			 place_of(CU_MEMORY_UNIFIED, fill.address), "value", (json_int_t)fill.value, "element_size",
+			 (json_int_t)fill.element_size);
 }
 
 static json_t *alloc_details(void *handle)
@@ -144,9 +162,8 @@ static struct tcgd_error *describe_level(struct kernel_table *table, void *graph
 static struct tcgd_error *describe_node(struct kernel_table *table, void *handle, int depth, json_t *nodes)
 {
 	int type = -1;
-	struct tcgd_error *error = TCGD_GRAPH_CU(GraphNodeGetType, handle, &type);
-	if (error)
-		return error;
+	if (!TCGD_GRAPH_TRY(GraphNodeGetType, handle, &type))
+		type = -1;
 	json_t *node = type == CU_NODE_KERNEL      ? kernel_details(table, handle)
 		       : type == CU_NODE_MEMCPY    ? copy_details(handle)
 		       : type == CU_NODE_MEMSET    ? memset_details(handle)
@@ -224,18 +241,31 @@ static struct tcgd_error *describe_level(struct kernel_table *table, void *graph
 	return error ? error : describe_edges(graph, handles, count, json_object_get(level, "edges"));
 }
 
-struct tcgd_error *tcgd_graph_describe(void *graph, json_t **structure)
+/** Describe a graph or, if that is null, one node. */
+static struct tcgd_error *describe(void *graph, void *node, json_t **structure)
 {
 	struct tcgd_error *error = tcgd_graph_driver_load();
 	if (error)
 		return error;
-	json_auto_t *whole = json_pack("{s[]}", "kernels");
+	json_auto_t *whole = json_pack("{s[] s[] s[]}", "kernels", "nodes", "edges");
 	json_auto_t *indices = json_object();
 	if (!whole || !indices)
 		return tcgd_error_memory();
 	struct kernel_table table = { json_object_get(whole, "kernels"), indices };
-	if ((error = describe_level(&table, graph, 0, whole)))
+	error = graph ? describe_level(&table, graph, 0, whole)
+		      : describe_node(&table, node, 0, json_object_get(whole, "nodes"));
+	if (error)
 		return tcgd_error_wrap(error, "cannot describe the graph");
 	*structure = json_incref(whole);
 	return NULL;
+}
+
+struct tcgd_error *tcgd_graph_describe(void *graph, json_t **structure)
+{
+	return graph ? describe(graph, NULL, structure) : tcgd_error_new("there is no graph to describe");
+}
+
+struct tcgd_error *tcgd_graph_describe_node(void *node, json_t **structure)
+{
+	return describe(NULL, node, structure);
 }

@@ -13,6 +13,8 @@
  * @param[out] structure Set only on success.
  */
 struct tcgd_error *tcgd_graph_describe(void *graph, json_t **structure);
+/** The structure of a graph that holds only this CUgraphNode. */
+struct tcgd_error *tcgd_graph_describe_node(void *node, json_t **structure);
 
 /** Tell the name of one of tcgd's own CUfunctions, which a driver before 12.3 cannot. `name` is not copied. */
 void tcgd_graph_name_kernel(void *function, const char *name);

@@ -1,0 +1,19 @@
+/* CUDA graphs as text and in Graphviz's language, from the JSON of repl/analysis/graph/graphs.h. */
+#ifndef TCGD_REPORT_GRAPH_H
+#define TCGD_REPORT_GRAPH_H
+
+#include "repl/report/output.h"
+
+/* graph.c. Without `all`, long lists are cut. */
+
+void report_graphs(const struct output *output, const json_t *rows);
+void report_graph(const struct output *output, const json_t *details, bool all);
+void report_graph_diff(const struct output *output, const json_t *diff, bool all);
+
+/* dot.c */
+
+void dot_graph(const struct output *output, const json_t *details);
+/** Both graphs side by side, with the nodes that differ in colour. */
+void dot_graph_diff(const struct output *output, const json_t *was, const json_t *now, const json_t *diff);
+
+#endif
