@@ -131,6 +131,7 @@ print-flags:
 EXTRA_DIST = runtime/probe/libtcgd.map LICENSE README.md CONTRIBUTING.md dev pyproject.toml .clang-format .clang-tidy \
 	docs tests/system tests/bench/dormant.py tests/bench/training.py tests/requirements.txt tests/unit/kernels_device.cu
 
+include $(srcdir)/runtime/cuda/files.am
 include $(srcdir)/repl/analysis/graph/files.am
 include $(srcdir)/repl/analysis/memory/files.am
 include $(srcdir)/repl/analysis/trace/files.am

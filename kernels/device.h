@@ -16,7 +16,7 @@
 #define TCGD_DEVICE_SLICES 3
 #define TCGD_DEVICE_HINTS 4
 #define TCGD_DEVICE_TICKETS 128
-#define TCGD_DEVICE_STEPS 256
+#define TCGD_DEVICE_PASSES 256
 
 /** What one step of the reference has for a probe. Pinned. */
 struct tcgd_hint {
@@ -37,8 +37,8 @@ struct tcgd_past {
 struct tcgd_latch {
 	/* For each rule, the sequence number at which values were last kept: for a hit, and for a provisional one. */
 	unsigned long long kept[2][TCGD_MAX_RULES];
-	/* By step, the step times 256 plus a mask of the hints whose inputs it has. */
-	unsigned long long hints[TCGD_DEVICE_STEPS];
+	/* By pass, its number times 256 plus a mask of the hints whose inputs it has. */
+	unsigned long long hints[TCGD_DEVICE_PASSES];
 };
 
 /** A ring of bytes for the values of hits. Positions only grow. Pinned, and written by the host. */
@@ -61,17 +61,18 @@ struct tcgd_report {
 };
 
 enum tcgd_order_flag {
-	TCGD_ORDER_KEY = 1, /* an input by which the step picks among the hints */
+	TCGD_ORDER_KEY = 1, /* an input by which the pass picks among the hints */
 	TCGD_ORDER_KEEP = 2 /* shelve the values whatever the rules say */
 };
 
 /** What to do with one tensor, once. */
 struct tcgd_order {
 	uint64_t sequence;             /* 0: nothing */
-	uint64_t step_start, previous; /* the sequence numbers of the step's first, and of this probe's last */
+	uint64_t round_start, previous; /* the sequence numbers of the step's or replay's first, and of this probe's last */
 	int64_t step;
 	int32_t call, rank;
-	uint8_t parts, flags, hint_count, reserved[5];
+	uint8_t parts, flags, hint_count, reserved;
+	uint32_t pass; /* counts the model's calls, from 1; or 0 to take the first hint */
 	uint64_t rules, sliced; /* masks over `table`: those to judge, and those whose slices to digest */
 	uint64_t leniency[2];   /* the low and the high bit of each rule's */
 	const struct tcgd_rule *table;

@@ -33,17 +33,17 @@ __device__ static bool is_identical(const tcgd_hint &hint, const tcgd_report &re
 	return hint.same_form && hint.digest.summary.fingerprint == report.summary.fingerprint;
 }
 
-/** The first hint whose step has had the same inputs as this one, or null. */
+/** The first hint whose pass has had the same inputs as this one, or null. */
 __device__ static const tcgd_hint *choose_hint(const Case &now)
 {
 	const tcgd_order &order = now.order;
-	volatile unsigned long long &word = order.latch->hints[order.step % TCGD_DEVICE_STEPS];
+	volatile unsigned long long &word = order.latch->hints[order.pass % TCGD_DEVICE_PASSES];
 	const unsigned long long seen = word;
-	unsigned mask = (int64_t)(seen >> 8) == order.step + 1 ? seen & 0xff : 0xff;
+	unsigned mask = order.pass && seen >> 8 == order.pass ? seen & 0xff : 0xff;
 	if (order.flags & TCGD_ORDER_KEY) {
 		for (unsigned i = 0; i < order.hint_count; i++)
 			mask &= is_identical(now.hints[i], now.report) ? ~0U : ~(1U << i);
-		word = (unsigned long long)(order.step + 1) << 8 | mask;
+		word = (unsigned long long)order.pass << 8 | mask;
 	}
 	for (unsigned i = 0; i < order.hint_count; i++)
 		if (mask >> i & 1)
@@ -70,7 +70,7 @@ __device__ static bool is_first_in_step(const tcgd_order &order, int rule, bool 
 {
 	volatile unsigned long long &kept = order.latch->kept[provisional][rule];
 	const unsigned long long last = kept;
-	if (last >= order.step_start && last < order.sequence)
+	if (last >= order.round_start && last < order.sequence)
 		return false;
 	kept = order.sequence;
 	return true;
@@ -92,7 +92,7 @@ __device__ __noinline__ static bool judge(Case &now, const tcgd_view &view)
 	const tcgd_truth diverged = hint ? has_diverged(*hint, now.report) : TCGD_FALSE;
 	const uint64_t form = order.past ? form_of(view) : 0;
 	/* Where the host knows of an earlier observation and the device does not, only the host can judge. */
-	bool keep = order.flags & TCGD_ORDER_KEEP || (order.hint_count && !hint && order.flags & TCGD_ORDER_KEY) ||
+	bool keep = order.flags & TCGD_ORDER_KEEP || (order.hint_count && !hint) ||
 		    (order.past && order.previous && now.past[0].sequence != order.previous);
 	tcgd_situation &situation = now.situation;
 	situation.facts[TCGD_SOURCE_REF] = { nullptr, 0, 0, 0, 0 };
