@@ -91,11 +91,13 @@ SPECIMEN(specimen_last_block)
 		arguments.out[1] = sum;
 }
 
-/* Writes a payload and then a flag. `number` is 0 for too weak a fence, and 2 for no barrier before it. */
+/* Writes a payload and then a flag. `number` is 0 for too weak a fence, and 2 for a shuffle as its barrier. */
 SPECIMEN(specimen_publish)
 {
 	arguments.out[1 + threadIdx.x] = threadIdx.x;
-	if (arguments.number != 2)
+	if (arguments.number == 2)
+		__shfl_sync(~0U, 0, 0);
+	else
 		__syncthreads();
 	if (threadIdx.x)
 		return;

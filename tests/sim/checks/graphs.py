@@ -149,6 +149,17 @@ def check_event_nodes_order_a_launch_with_other_streams():
     assert word.value == 1
 
 
+def check_a_launch_waits_for_the_last_of_the_same_graph():
+    sim.use_device()
+    word, first, second = sim.Pinned(), sim.new_stream(), sim.new_stream()
+    executable = sim.instantiate(empty_nodes([]))
+    word.set(1, first)
+    ok(cu.cuGraphLaunch(executable, first))
+    ok(cu.cuGraphLaunch(executable, second))
+    ok(cu.cuStreamSynchronize(second))
+    assert word.value == 1
+
+
 def check_an_update_changes_later_launches_only():
     sim.use_device()
     first, second = sim.Pinned(), sim.Pinned()

@@ -118,7 +118,7 @@ def check_publishing_to_the_host_with_a_device_fence():
 
 @faults("LAUNCH_FAILED")
 def check_publishing_other_threads_stores_without_a_barrier():
-    return run("publish", sim.Pinned(257).device, 0, 2)
+    return run("publish", sim.Pinned(33).device, 0, 2, threads=32)
 
 
 @faults("LAUNCH_FAILED")
