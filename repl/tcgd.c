@@ -12,6 +12,7 @@ static const char usage[] =
 	"       tcgd exec -- PROGRAM...             start a program that `tcgd-repl attach` can join later\n"
 	"       tcgd ps                             list the programs that have tcgd in them\n"
 	"       tcgd COMMAND FILE [ARGUMENT]...     look into a bundle or core file: print, heatmap, trend, where\n"
+	"       tcgd doctor                         check the CUDA driver, the kernels, the debuggers and ptrace\n"
 	"       tcgd help [COMMAND]                 list the commands, or explain one\n"
 	"       tcgd --version\n"
 	"\n"

@@ -6,5 +6,7 @@
 
 /* graph.c */
 handler do_graph_list, do_graph_show, do_graph_diff;
+/* doctor.c */
+handler do_doctor;
 
 #endif

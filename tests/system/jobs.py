@@ -7,6 +7,20 @@ import sys
 
 from harness import PRELUDE, TIMEOUT, wait_until
 
+#: Runs its arguments with ptrace and process_vm_writev failing, as many containers do.
+DENY_PTRACE = """
+import ctypes, os, platform, struct, sys
+
+calls = {"x86_64": (101, 311), "aarch64": (117, 271)}[platform.machine()]
+rules = [(0x20, 0, 0, 0), (0x15, 2, 0, calls[0]), (0x15, 1, 0, calls[1]), (6, 0, 0, 0x7FFF0000), (6, 0, 0, 0x50001)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+prctl, number = ctypes.CDLL(None).prctl, ctypes.c_ulong
+assert prctl(38, number(1), number(0), number(0), number(0)) == 0
+assert prctl(22, number(2), struct.pack("HP", len(rules), ctypes.addressof(code))) == 0
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
+WITHOUT_PTRACE = sys.executable, "-c", DENY_PTRACE
+
 #: `train.py [STEPS]` prints each loss exactly, until the file "finish" exists. While "hang" exists, it hangs in `nap`.
 #: It has dropout, batch statistics, a scheduler, clipping, and a loss scaler that overflows every few steps.
 LOOP = """

@@ -9,21 +9,8 @@ import sys
 import pytest
 
 from harness import GDB_OPTIONS, PRELUDE, ROOT, TIMEOUT, TRAIN, as_options, assert_fields, wait_until
-from jobs import LOOP, ROUTES, background, training
+from jobs import LOOP, ROUTES, WITHOUT_PTRACE, background, training
 
-#: Runs its arguments with ptrace and process_vm_writev failing, as many containers do.
-DENY_PTRACE = """
-import ctypes, os, platform, struct, sys
-
-calls = {"x86_64": (101, 311), "aarch64": (117, 271)}[platform.machine()]
-rules = [(0x20, 0, 0, 0), (0x15, 2, 0, calls[0]), (0x15, 1, 0, calls[1]), (6, 0, 0, 0x7FFF0000), (6, 0, 0, 0x50001)]
-code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
-prctl, number = ctypes.CDLL(None).prctl, ctypes.c_ulong
-assert prctl(38, number(1), number(0), number(0), number(0)) == 0
-assert prctl(22, number(2), struct.pack("HP", len(rules), ctypes.addressof(code))) == 0
-os.execvp(sys.argv[1], sys.argv[1:])
-"""
-WITHOUT_PTRACE = sys.executable, "-c", DENY_PTRACE
 IDLE = "import time\nprint(flush=True)\nwhile True: time.sleep(0.01)"
 
 
