@@ -34,7 +34,10 @@ libprobe_la_SOURCES = \
 	runtime/probe/recording.c runtime/probe/reference.c runtime/probe/reference.h runtime/probe/runtime.c \
 	runtime/probe/runtime.h runtime/probe/scaler.c runtime/probe/slices.c runtime/probe/steps.c \
 	runtime/probe/steps.h runtime/probe/stop.c runtime/probe/stream.c runtime/probe/stream.h \
-	runtime/probe/tables.c
+	runtime/probe/tables.c runtime/probe/align.c runtime/probe/align.h runtime/probe/fetch.c runtime/probe/graphs.c \
+	runtime/probe/graphs.h runtime/probe/hazards.c runtime/probe/journal.c runtime/probe/journal.h \
+	runtime/probe/orders.c runtime/probe/passes.c runtime/probe/passes.h runtime/probe/replay.c \
+	runtime/probe/scout.c runtime/probe/script.c
 
 lib_LTLIBRARIES = libtcgd.la
 libtcgd_la_SOURCES =
@@ -59,7 +62,10 @@ dist_hooks_DATA = \
 	runtime/python/tcgd/_parameters.py runtime/python/tcgd/_points.py runtime/python/tcgd/_process.py \
 	runtime/python/tcgd/_recorder.py runtime/python/tcgd/_scalers.py runtime/python/tcgd/_sites.py \
 	runtime/python/tcgd/_start.py runtime/python/tcgd/_stops.py runtime/python/tcgd/_tensors.py \
-	runtime/python/tcgd/_trail.py runtime/python/tcgd/_why.py runtime/python/tcgd/py.typed
+	runtime/python/tcgd/_trail.py runtime/python/tcgd/_why.py runtime/python/tcgd/py.typed \
+	runtime/python/tcgd/_captures.py runtime/python/tcgd/_evidence.py runtime/python/tcgd/_hazards.py \
+	runtime/python/tcgd/_journal.py runtime/python/tcgd/_places.py runtime/python/tcgd/_replays.py \
+	runtime/python/tcgd/_scratch.py
 
 # The debugger's side.
 librepl_la_LIBADD = libcore.la $(SMARTCOLS_LIBS) $(ELF_LIBS) $(ZLIB_LIBS) $(YAJL_LIBS) $(NETTLE_LIBS)

@@ -77,6 +77,9 @@ define _tcgd_send
     if $_tcgd_action == 10
       _tcgd_arm
     end
+    if $_tcgd_action == 11
+      with breakpoint pending on -- break tcgd_device_stop_hook
+    end
     if $_tcgd_action == 12
       continue
     end

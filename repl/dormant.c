@@ -5,19 +5,24 @@
 #include "repl/fronts.h"
 #include "repl/target/system.h"
 
-static const char usage[] = "Usage: tcgd exec -- PROGRAM [ARGUMENT]...\n"
+static const char usage[] = "Usage: tcgd exec [--no-graph-probes] -- PROGRAM [ARGUMENT]...\n"
 			    "Become the program, with tcgd dormant in it and in every Python below it.\n"
-			    "`tcgd ps` then lists it, and `tcgd-repl attach PID` joins it without ptrace.\n";
+			    "`tcgd ps` then lists it, and `tcgd-repl attach PID` joins it without ptrace.\n"
+			    "Its CUDA graphs get idle probes, unless --no-graph-probes declines.\n";
+
+#define DORMANT TCGD_DORMANT_VARIABLE "=1\n" TCGD_LINK_VARIABLE
 
 int exec_main(int argc, char **argv)
 {
-	const char *first = argc > 1 ? argv[1] : "";
+	bool bare = argc > 1 && strcmp(argv[1], "--no-graph-probes") == 0;
+	char **words = argv + 1 + bare;
+	const char *first = *words ? *words : "";
 	if (strcmp(first, "--help") == 0)
 		return fputs(usage, stdout) < 0;
-	char **program = argv + 1 + (strcmp(first, "--") == 0);
-	if (argc < 2 || !*program || (*first == '-' && program == argv + 1))
-		return exit_with(tcgd_error_new("usage: tcgd exec -- PROGRAM [ARGUMENT]..."));
-	return exit_with(job_exec(program, TCGD_DORMANT_VARIABLE "=1\n" TCGD_LINK_VARIABLE));
+	char **program = words + (strcmp(first, "--") == 0);
+	if (!*program || (*first == '-' && program == words))
+		return exit_with(tcgd_error_new("usage: tcgd exec [--no-graph-probes] -- PROGRAM [ARGUMENT]..."));
+	return exit_with(job_exec(program, bare ? DORMANT "\n" TCGD_NO_GRAPH_PROBES_VARIABLE "=1" : DORMANT));
 }
 
 static void serve(struct session *session, pid_t program, int ready)

@@ -18,6 +18,7 @@ static const char usage[] =
 	"  --keep-going     at a final stop, let the program run on instead of ending it\n"
 	"  --seed N         seed Python, NumPy and PyTorch\n"
 	"  --deterministic  use PyTorch's deterministic algorithms\n"
+	"  --no-graph-probes  leave CUDA graphs as they are, so that no rule sees their replays\n"
 	"\n"
 	"Exit status: 0 clean, 1 stopped, 2 error, 3 inconclusive, 4 the program failed by itself.\n";
 
@@ -43,6 +44,9 @@ static struct tcgd_error *take_option(struct script *script, int option, char **
 		return NULL;
 	case 's':
 		return parse_integer(optarg, "--seed", 0, UINT32_MAX, &session->seed);
+	case 'g':
+		session->config.no_graph_probes = true;
+		return NULL;
 	case 'n':
 	case 'k':
 	case 'd':
@@ -60,15 +64,13 @@ static struct tcgd_error *take_option(struct script *script, int option, char **
 /** It reads on after an error, so that a later --json still gets the report. */
 static struct tcgd_error *parse_options(struct script *script, int argc, char **argv)
 {
-	static const struct option options[] = { { "ex", required_argument, NULL, 'e' },
-						 { "x", required_argument, NULL, 'x' },
-						 { "json", required_argument, NULL, 'j' },
-						 { "seed", required_argument, NULL, 's' },
-						 { "no-dump", no_argument, NULL, 'n' },
-						 { "keep-going", no_argument, NULL, 'k' },
-						 { "deterministic", no_argument, NULL, 'd' },
-						 { "help", no_argument, NULL, 'h' },
-						 { 0 } };
+	static const struct option options[] = {
+		{ "ex", required_argument, NULL, 'e' },      { "x", required_argument, NULL, 'x' },
+		{ "json", required_argument, NULL, 'j' },    { "seed", required_argument, NULL, 's' },
+		{ "no-dump", no_argument, NULL, 'n' },       { "keep-going", no_argument, NULL, 'k' },
+		{ "deterministic", no_argument, NULL, 'd' }, { "no-graph-probes", no_argument, NULL, 'g' },
+		{ "help", no_argument, NULL, 'h' },          { 0 }
+	};
 	struct tcgd_error *first = NULL;
 	for (int option; (option = getopt_long_only(argc, argv, "+:", options, NULL)) != -1;) {
 		struct tcgd_error *error = take_option(script, option, argv);

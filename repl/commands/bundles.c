@@ -121,6 +121,10 @@ struct tcgd_error *do_reference(struct session *session, const struct call *call
 	    (from && (error = parse_integer(from, "--from-step", 0, MAX_STEP, &request.from_step))) ||
 	    (error = parse_tolerances(call, &request)))
 		return error;
+	const char *align = call_option(call, "--align");
+	if (align && strcmp(align, "inputs") != 0 && strcmp(align, "steps") != 0)
+		return tcgd_error_new("--align takes inputs or steps, not '%s'", align);
+	request.align = !align ? TCGD_ALIGN_AROUND_GRAPHS : *align == 'i' ? TCGD_ALIGN_INPUTS : TCGD_ALIGN_STEPS;
 	if (is_same_file(request.path, request.noise))
 		return tcgd_error_new("--noise needs a second recording, not the reference itself");
 	/* An earlier run of the script that is being checked may be what records it. */

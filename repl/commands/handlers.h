@@ -9,8 +9,8 @@
 typedef struct tcgd_error *handler(struct session *session, const struct call *call);
 
 /* rules.c */
-handler do_break, do_break_nonfinite, do_break_divergence, do_break_check, do_break_step, do_watch, do_check, do_log,
-	do_probe, do_ignore, do_delete, do_enable, do_disable;
+handler do_break, do_break_nonfinite, do_break_divergence, do_break_check, do_break_graph, do_break_step, do_watch,
+	do_check, do_log, do_probe, do_ignore, do_delete, do_enable, do_disable;
 /* bundles.c */
 handler do_record, do_reference, do_dump;
 /* control.c */
@@ -18,7 +18,8 @@ handler do_run, do_continue, do_next, do_step, do_interrupt, do_quit;
 /* attach.c */
 handler do_attach, do_detach, do_open, do_ps;
 /* settings.c */
-handler do_set_evidence, do_set_statistics, do_set_step, do_set_seed, do_set_deterministic, do_info_settings;
+handler do_set_evidence, do_set_statistics, do_set_step, do_set_seed, do_set_deterministic, do_set_sync,
+	do_set_graph_probes, do_info_settings;
 /* look.c */
 handler do_print, do_stats, do_where, do_info_stop, do_save;
 /* draw.c */

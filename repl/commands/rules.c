@@ -44,6 +44,9 @@ static struct tcgd_error *add_rule(struct session *session, const struct call *c
 	*entry = (struct tcgd_board_rule){ .rule = rule };
 	entry->rule.id = session->last_rule_id + 1;
 	entry->rule.enabled = true;
+	entry->rule.on_device = call_option(call, "--on-device") != NULL;
+	if (entry->rule.on_device && session->front != FRONT_GDB)
+		return tcgd_error_new("--on-device needs cuda-gdb");
 	bool takes_slice = rule.kind <= TCGD_RULE_BREAK_PROBE && rule.kind != TCGD_RULE_DIVERGENCE;
 	struct tcgd_error *error = parse_pattern(pattern, entry->pattern, takes_slice ? &entry->rule.slice : NULL);
 	if (error ||
@@ -62,7 +65,7 @@ static struct tcgd_error *add_rule(struct session *session, const struct call *c
 		return error;
 	}
 	session->last_rule_id++;
-	session->has_chosen |= rule.kind < TCGD_RULE_PROBE;
+	session->has_chosen |= rule.kind < TCGD_RULE_PROBE || rule.kind == TCGD_RULE_GRAPH;
 	session_apply(session);
 	confirm(session, "Rule %u: %s", entry->rule.id, entry->text);
 	warn_if_unmatched(session, entry->pattern);
@@ -97,10 +100,20 @@ struct tcgd_error *do_break_step(struct session *session, const struct call *cal
 	return error ? error : add_rule(session, call, rule, "");
 }
 
+struct tcgd_error *do_break_graph(struct session *session, const struct call *call)
+{
+	struct tcgd_rule rule = { .kind = TCGD_RULE_GRAPH };
+	const char *stale = call_option(call, "--stale");
+	if (call->count && !stale)
+		return tcgd_error_new("a pattern goes with --stale");
+	struct tcgd_error *error = stale ? parse_integer(stale, "--stale", 2, MAX_STEP, &rule.number) : NULL;
+	return error ? error : add_rule(session, call, rule, call_word(call, 0));
+}
+
 /** A mistyped keyword would otherwise be a pattern that quietly matches nothing. */
 static struct tcgd_error *refuse_keyword(const char *word)
 {
-	static const char *const reserved[] = { "oom", "memory", "graph", "rank-drift" };
+	static const char *const reserved[] = { "oom", "memory", "rank-drift" };
 	struct tcgd_near near = { .word = strcmp(word, "nan") == 0 || strcmp(word, "inf") == 0 ? "nonfinite" : word };
 	for (size_t i = 0; i < TCGD_LENGTH(reserved); i++)
 		if (strcmp(word, reserved[i]) == 0)

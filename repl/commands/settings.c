@@ -79,14 +79,41 @@ struct tcgd_error *do_set_seed(struct session *session, const struct call *call)
 	return error;
 }
 
+static struct tcgd_error *check_switch(const char *word)
+{
+	return strcmp(word, "on") == 0 || strcmp(word, "off") == 0
+		       ? NULL
+		       : tcgd_error_new("expected on or off, not '%s'", word);
+}
+
 struct tcgd_error *do_set_deterministic(struct session *session, const struct call *call)
 {
-	bool on = strcmp(call->words[0], "on") == 0;
-	if (!on && strcmp(call->words[0], "off") != 0)
-		return tcgd_error_new("expected on or off, not '%s'", call->words[0]);
-	session->deterministic = on;
-	note_next_run(session);
-	return NULL;
+	struct tcgd_error *error = check_switch(call->words[0]);
+	if (!error) {
+		session->deterministic = strcmp(call->words[0], "on") == 0;
+		note_next_run(session);
+	}
+	return error;
+}
+
+struct tcgd_error *do_set_sync(struct session *session, const struct call *call)
+{
+	struct tcgd_error *error = check_switch(call->words[0]);
+	if (!error) {
+		session->config.sync = strcmp(call->words[0], "on") == 0;
+		session_apply(session);
+	}
+	return error;
+}
+
+struct tcgd_error *do_set_graph_probes(struct session *session, const struct call *call)
+{
+	struct tcgd_error *error = check_switch(call->words[0]);
+	if (!error) {
+		session->config.no_graph_probes = strcmp(call->words[0], "off") == 0;
+		session_apply(session);
+	}
+	return error;
 }
 
 static json_t *path_json(const char *path)
@@ -97,12 +124,12 @@ static json_t *path_json(const char *path)
 struct tcgd_error *do_info_settings(struct session *session, const struct call *call)
 {
 	const struct tcgd_config *config = &session->config;
-	json_auto_t *settings =
-		json_pack("{sI sI sI so sb so so so}", "evidence", (json_int_t)config->evidence_bytes, "statistics",
-			  (json_int_t)config->statistics, "step", (json_int_t)config->step, "seed",
-			  tcgd_json_optional(session->seed), "deterministic", session->deterministic, "record",
-			  path_json(config->record.path), "reference", path_json(config->reference.path), "noise",
-			  path_json(config->reference.noise));
+	json_auto_t *settings = json_pack(
+		"{sI sI sI so sb sb sb so so so}", "evidence", (json_int_t)config->evidence_bytes, "statistics",
+		(json_int_t)config->statistics, "step", (json_int_t)config->step, "seed",
+		tcgd_json_optional(session->seed), "deterministic", session->deterministic, "sync", config->sync != 0,
+		"graph-probes", !config->no_graph_probes, "record", path_json(config->record.path), "reference",
+		path_json(config->reference.path), "noise", path_json(config->reference.noise));
 	if (call_option(call, "--json")) {
 		say_json(&session->out, settings);
 		return NULL;

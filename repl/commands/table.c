@@ -16,35 +16,47 @@
 	{                                                                                                              \
 		"--reference", NULL, "take the reference's values"                                                     \
 	}
+#define DEVICE_OPTION                                                                                                  \
+	{                                                                                                              \
+		"--on-device", NULL, "in cuda-gdb, first stop inside the probe's kernel"                               \
+	}
 #define QUERY (COMMAND_DRY | COMMAND_ON_FILES)
 #define ORDER (COMMAND_DRY | COMMAND_STEERS)
 #define MOVE (COMMAND_DRY | COMMAND_STEERS | COMMAND_DRIVES)
 
 // clang-format off
 const struct command commands[] = {
-	{ .name = "break nonfinite", .usage = "[PATTERN][SLICE] [--strict]", .run = do_break_nonfinite,
+	{ .name = "break nonfinite", .usage = "[PATTERN][SLICE] [OPTION]...", .run = do_break_nonfinite,
 	  .summary = "Stop at the first NaN or Inf",
 	  .details = "It lets pass what healthy programs hold: -Inf alone in an activation, overflows that a loss scaler "
 		     "then skips, and buffers or frozen parameters that the pattern does not single out. These are named "
 		     "as suspects if a stop follows. It stops at most once in a step.",
 	  .example = "break nonfinite blocks.*", .most = 1, .flags = ORDER, .kinds = { ARGUMENT_PROBE },
-	  .options = { { "--strict", NULL, "let nothing pass" } } },
-	{ .name = "break divergence", .usage = "[PATTERN]", .run = do_break_divergence,
+	  .options = { { "--strict", NULL, "let nothing pass" }, DEVICE_OPTION } },
+	{ .name = "break divergence", .usage = "[PATTERN] [--on-device]", .run = do_break_divergence,
 	  .summary = "Stop at the first probe that differs from the reference",
 	  .details = "A probe differs in its bits, shape or dtype, or by being in one run only. It stops at most once in a "
 		     "step.",
-	  .example = "break divergence", .most = 1, .flags = ORDER, .kinds = { ARGUMENT_PROBE } },
+	  .example = "break divergence", .most = 1, .flags = ORDER, .kinds = { ARGUMENT_PROBE },
+	  .options = { DEVICE_OPTION } },
+	{ .name = "break graph", .usage = "[[PATTERN] --stale N]", .run = do_break_graph,
+	  .summary = "Stop at a hazard to a CUDA graph, or a failed update of one",
+	  .details = "Before a replay it looks for memory that the graph uses and the program has freed, an input whose name "
+		     "has been bound to another tensor, and an output that is kept while replays overwrite it. Set before "
+		     "the capture, it sees every operation's tensors; set later, those of modules.",
+	  .example = "break graph --stale 10", .most = 1, .flags = ORDER, .kinds = { ARGUMENT_PROBE },
+	  .options = { { "--stale", "N", "also stop at an activation or gradient that is the same in N replays in a row" } } },
 	{ .name = "break check", .usage = "", .run = do_break_check,
 	  .summary = "Stop at the first failure of each check",
 	  .example = "break check", .flags = ORDER },
 	{ .name = "break step", .usage = "N", .run = do_break_step,
 	  .summary = "Stop at the first probe of step N",
 	  .example = "break step 2", .least = 1, .most = 1, .flags = ORDER },
-	{ .name = "break", .alias = "b", .usage = "PATTERN[SLICE] [if COND]", .run = do_break,
+	{ .name = "break", .alias = "b", .usage = "PATTERN[SLICE] [--on-device] [if COND]", .run = do_break,
 	  .summary = "Stop each time a probe is reached",
 	  .example = "break head:out if step == 2", .least = 1, .most = 1, .flags = ORDER | COMMAND_IF,
-	  .kinds = { ARGUMENT_PROBE } },
-	{ .name = "watch", .usage = "PATTERN[SLICE] [if COND]", .run = do_watch,
+	  .kinds = { ARGUMENT_PROBE }, .options = { DEVICE_OPTION } },
+	{ .name = "watch", .usage = "PATTERN[SLICE] [--on-device] [if COND]", .run = do_watch,
 	  .summary = "Stop when a condition holds or, without one, when a tensor changes",
 	  .details = "COND is a C expression over the counts `nan`, `inf`, `zeros` and `numel`; the finite elements' `min`, "
 		     "`max`, `absmax`, `mean`, `std` and `l2`; and `step`, `call`, `replay` and `rank`. `prev.FIELD` is "
@@ -53,7 +65,7 @@ const struct command commands[] = {
 		     "A slice follows a role, as in `attn.cache:attr[:, 0]`, and limits all of that to those elements. The "
 		     "role `attr` is a module's plain tensor attribute, seen after each call.",
 	  .example = "watch blocks.*:out if absmax > 1e4 || l2 > 10 * prev.l2", .least = 1, .most = 1,
-	  .flags = ORDER | COMMAND_IF, .kinds = { ARGUMENT_PROBE } },
+	  .flags = ORDER | COMMAND_IF, .kinds = { ARGUMENT_PROBE }, .options = { DEVICE_OPTION } },
 	{ .name = "check", .usage = "PATTERN[SLICE] COND | PATTERN --expect FILE [OPTION]...", .run = do_check,
 	  .summary = "Require a condition to hold, or a tensor to have the expected values",
 	  .details = "Its first failure is reported and fails the run. The program goes on, unless there is a "
@@ -106,13 +118,16 @@ const struct command commands[] = {
 	{ .name = "reference", .usage = "BUNDLE [OPTION]...", .run = do_reference,
 	  .summary = "Choose the recording to compare with",
 	  .details = "With no tolerance, every bit must agree. Against digests alone a distance is an estimate, and one "
-		     "too near the tolerance makes the run inconclusive; `--rtol` and `--atol` mostly need values.",
+		     "too near the tolerance makes the run inconclusive; `--rtol` and `--atol` mostly need values.\n"
+		     "Steps are paired by number, but after a CUDA graph's capture by the model's inputs, so that warm-up "
+		     "calls do no harm.",
 	  .example = "reference good.tcgd --rel-l2 1e-3", .least = 1, .most = 1, .flags = ORDER,
 	  .kinds = { ARGUMENT_FILE },
 	  .options = { { "--rel-l2", "X", "allow this L2 distance, relative to the reference's norm" },
 		       { "--rtol", "X", "allow each element this relative error" },
 		       { "--atol", "X", "allow each element this absolute error" },
 		       { "--noise", "BUNDLE", "take each probe's tolerance from a second healthy run" },
+		       { "--align", "inputs|steps", "pair every call by its inputs, in any order; or by number alone" },
 		       { "--from-step", "N", "pair the program's current or first step with the reference's step N" } } },
 
 	{ .name = "run", .alias = "r", .usage = "[-- PROGRAM [ARGUMENT]...]", .run = do_run,
@@ -251,6 +266,14 @@ const struct command commands[] = {
 	  .details = "In the other steps only what the rules need is computed. Tensors of up to 2048 elements always get "
 		     "statistics, and so do all while there is no rule.",
 	  .example = "set statistics 1", .least = 1, .most = 1, .flags = ORDER },
+	{ .name = "set sync", .usage = "on|off", .run = do_set_sync,
+	  .summary = "Wait for the GPU at each probe and after each replay (off)",
+	  .details = "A stop then comes before the program goes past the probe or the replay, and outside graphs it keeps "
+		     "the module's inputs. Otherwise it comes a little later, about the same tensor.",
+	  .example = "set sync on", .least = 1, .most = 1, .flags = ORDER },
+	{ .name = "set graph-probes", .usage = "on|off", .run = do_set_graph_probes,
+	  .summary = "Put probes into the CUDA graphs that are captured from now on (on)",
+	  .example = "set graph-probes off", .least = 1, .most = 1, .flags = ORDER },
 	{ .name = "set step", .usage = "N", .run = do_set_step,
 	  .summary = "Number the current step N, as for a job that resumes from a checkpoint",
 	  .example = "set step 40000", .least = 1, .most = 1, .flags = ORDER },

@@ -134,6 +134,8 @@ static const char *obstacle_of(const struct session *session, const json_t *stop
 		return "This is in backward, whose inputs are gone, so it cannot be run again.";
 	if (tcgd_json_is(stop, "culprit", TCGD_SCRIPT))
 		return "The culprit is code outside every module, which cannot be run again.";
+	if (json_object_get(stop, "device"))
+		return "The culprit ran on a GPU, which a forked copy of the program cannot use.";
 	if (!tcgd_json_get_bool(stop, "replayable"))
 		return "The culprit's inputs are gone, or it ran inside compiled code, so it cannot be run again.";
 	if (session->run.state != RUN_ACTIVE || !session_is_at_stop(session))

@@ -13,7 +13,7 @@
 static struct {
 	pid_t gdb;
 	unsigned long long started;
-	bool is_batch, is_attended;
+	bool is_batch, is_attended, has_device_breakpoint;
 	struct driver driver; /* for a program that `tcgd attach` has joined, which is not gdb's */
 	int client;
 	pid_t inferior, core; /* the last process and core file of gdb's that were taken up */
@@ -97,6 +97,14 @@ static int quit(struct session *session)
 	return ACTION_QUIT + (int)verdict_of(report);
 }
 
+static bool needs_device_breakpoint(const struct session *session)
+{
+	for (uint32_t i = 0; !keeper.has_device_breakpoint && i < session->config.rule_count; i++)
+		if (session->config.rules[i].rule.on_device)
+			return true;
+	return false;
+}
+
 static int execute_queue(struct session *session)
 {
 	static const int actions[] = { [REQUEST_RUN] = ACTION_RUN,
@@ -104,7 +112,11 @@ static int execute_queue(struct session *session)
 				       [REQUEST_INTERRUPT] = ACTION_CONTINUE,
 				       [REQUEST_DETACH] = ACTION_DETACH };
 	session->request = REQUEST_NONE;
-	while (!session->request && json_array_size(session->queue)) {
+	while (!session->request && (needs_device_breakpoint(session) || json_array_size(session->queue))) {
+		if (needs_device_breakpoint(session)) {
+			keeper.has_device_breakpoint = true;
+			return ACTION_ARM_DEVICE;
+		}
 		struct tcgd_error *error = queue_execute_one(session);
 		if (!error && !session->gdb_holds && session->request != REQUEST_RUN &&
 		    session->request != REQUEST_QUIT) {

@@ -76,7 +76,9 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 	} else {
 		line_add(&line, "  The cause is in %s", place(blame));
 		add_culprit(&line, stop);
-		line_add(&line, ", or earlier: not every tensor before this one was checked");
+		line_add(&line, tcgd_json_get_bool(blame, "vague") && tcgd_json_get_bool(blame, "all_checked")
+					? ", or of other code that uses this output"
+					: ", or earlier: not every tensor before this one was checked");
 	}
 	for (size_t i = 0; i < json_array_size(others); i++) {
 		line_add(&line, ", or in ");
@@ -108,7 +110,7 @@ static void say_suspects(const struct output *output, const json_t *stop)
 	json_auto_t *named = json_pack("{sn}", tcgd_json_get_text(stop, "probe"));
 	for (size_t i = 0; i < json_array_size(tensors); i++) {
 		const json_t *tensor = json_array_get(tensors, i);
-		if (!tcgd_json_get_bool(tensor, "overwritten"))
+		if (!tcgd_json_get_bool(tensor, "overwritten") && !tcgd_json_get_bool(tensor, "later"))
 			say_suspect(output, tcgd_json_get_text(tensor, "name"), json_object_get(tensor, "stats"),
 				    named);
 	}

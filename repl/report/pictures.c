@@ -36,6 +36,7 @@ static void say_title(const struct output *output, const json_t *tensor, const c
 
 static void say_if_partial(const struct output *output, const json_t *json)
 {
+	report_if_later(output, json);
 	if (tcgd_json_get_int(json, "seen") < tcgd_json_get_int(json, "selected"))
 		say(output, "  Partial: only %jd of %jd elements were kept. `%sset evidence` keeps more.",
 		    (intmax_t)tcgd_json_get_int(json, "seen"), (intmax_t)tcgd_json_get_int(json, "selected"),

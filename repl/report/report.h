@@ -34,6 +34,9 @@ void report_where(const struct output *output, const json_t *stop);
 /** A sample from sample_json(), with "age" in seconds if that is known; or null. */
 void report_last_probe(const struct output *output, const json_t *sample);
 /** The innermost line outside PyTorch. */
+void report_if_later(const struct output *output, const json_t *tensor);
+/** Say `label` and the innermost of the program's own frames, if there is one. */
+void report_frame(const struct output *output, const char *label, const json_t *stack);
 void report_position(const struct output *output, const json_t *stop);
 
 /* verdict.c */

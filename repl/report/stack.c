@@ -10,16 +10,51 @@ static void add_frame(struct line *line, const json_t *frame)
 		 code);
 }
 
-void report_position(const struct output *output, const json_t *stop)
+void report_frame(const struct output *output, const char *label, const json_t *stack)
 {
-	const json_t *stack = json_object_get(stop, "stack");
 	for (size_t i = 0; i < json_array_size(stack); i++) {
 		if (tcgd_json_get_bool(json_array_get(stack, i), "library"))
 			continue;
 		AUTO_LINE line = { 0 };
 		add_frame(&line, json_array_get(stack, i));
-		say(output, "  At %s", line_text(&line));
+		say(output, "  %s %s", label, line_text(&line));
 		return;
+	}
+}
+
+static const struct {
+	const char *key, *label;
+} hazard_stacks[] = { { "captured", "Captured at" },
+		      { "allocated", "Allocated at" },
+		      { "freed", "Freed at" },
+		      { "reused", "Allocated again at" },
+		      { "overwriter", "The other graph was captured at" } };
+
+/** Whether the stack is the one from a graph's capture. */
+static bool is_captured(const json_t *stop)
+{
+	return json_object_get(stop, "graph") && tcgd_json_get_bool(stop, "late");
+}
+
+void report_position(const struct output *output, const json_t *stop)
+{
+	const json_t *stacks = json_object_get(json_object_get(stop, "hazard"), "stacks");
+	for (size_t i = 0; i < TCGD_LENGTH(hazard_stacks); i++)
+		report_frame(output, hazard_stacks[i].label, json_object_get(stacks, hazard_stacks[i].key));
+	report_frame(output, is_captured(stop) ? "Captured at" : "At", json_object_get(stop, "stack"));
+	if (tcgd_json_get_bool(stop, "late") && !tcgd_json_get_bool(stop, "synchronous"))
+		say_in(output, STYLE_FAINT, "  The program has gone on since; `%sset sync on` holds it at the %s.",
+		       output->prefix, is_captured(stop) ? "replay" : "probe");
+}
+
+static void say_frames(const struct output *output, const json_t *stack)
+{
+	for (size_t i = 0; i < json_array_size(stack); i++) {
+		const json_t *frame = json_array_get(stack, i);
+		AUTO_LINE line = { 0 };
+		line_add(&line, "  #%-2zu ", i);
+		add_frame(&line, frame);
+		line_say(&line, output, tcgd_json_get_bool(frame, "library") ? STYLE_FAINT : STYLE_PLAIN);
 	}
 }
 
@@ -42,14 +77,16 @@ void report_where(const struct output *output, const json_t *stop)
 {
 	const json_t *stack = json_object_get(stop, "stack"), *modules = json_object_get(stop, "modules");
 	say_in(output, STYLE_STRONG,
-	       json_array_size(stack) ? "Python, innermost first:"
-				      : "There is no Python stack; gdb's `bt` has the native one.");
-	for (size_t i = 0; i < json_array_size(stack); i++) {
-		const json_t *frame = json_array_get(stack, i);
-		AUTO_LINE line = { 0 };
-		line_add(&line, "  #%-2zu ", i);
-		add_frame(&line, frame);
-		line_say(&line, output, tcgd_json_get_bool(frame, "library") ? STYLE_FAINT : STYLE_PLAIN);
+	       !json_array_size(stack) ? "There is no Python stack; gdb's `bt` has the native one."
+	       : is_captured(stop)     ? "Python, when the graph was captured, innermost first:"
+				       : "Python, innermost first:");
+	say_frames(output, stack);
+	for (size_t i = 0; i < TCGD_LENGTH(hazard_stacks); i++) {
+		const json_t *other = json_object_get(json_object_get(json_object_get(stop, "hazard"), "stacks"),
+						      hazard_stacks[i].key);
+		if (json_array_size(other))
+			say_in(output, STYLE_STRONG, "%s:", hazard_stacks[i].label);
+		say_frames(output, other);
 	}
 	if (json_array_size(modules))
 		say_in(output, STYLE_STRONG, "Modules, innermost first:");
@@ -57,8 +94,9 @@ void report_where(const struct output *output, const json_t *stop)
 		const json_t *module = json_array_get(modules, i);
 		const char *path = tcgd_json_get_text(module, "path");
 		AUTO_LINE line = { 0 };
-		line_add(&line, "  #%-2zu %s (%s), call %jd", i, *path ? path : "the root",
-			 tcgd_json_get_text(module, "class"), (intmax_t)tcgd_json_get_int(module, "call"));
+		line_add(&line, "  #%-2zu %s (%s)", i, *path ? path : "the root", tcgd_json_get_text(module, "class"));
+		if (tcgd_json_get_int(module, "call") >= 0)
+			line_add(&line, ", call %jd", (intmax_t)tcgd_json_get_int(module, "call"));
 		if (json_object_get(module, "file"))
 			line_add(&line, ", %s:%jd", short_path(tcgd_json_get_text(module, "file")),
 				 (intmax_t)tcgd_json_get_int(module, "line"));

@@ -23,7 +23,11 @@ static void add_headline(struct line *line, const json_t *stop)
 		line_add(line, "Paused at %s", probe);
 		return;
 	}
-	line_add(line, "Stop %jd, %s: %s", (intmax_t)tcgd_json_get_int(stop, "number"), reason, probe);
+	const json_t *hazard = json_object_get(stop, "hazard");
+	line_add(line, "Stop %jd, %s: %s", (intmax_t)tcgd_json_get_int(stop, "number"), reason,
+		 hazard ? tcgd_json_get_text(hazard, "text") : probe);
+	if (hazard)
+		return;
 	if (strcmp(reason, "nonfinite") == 0) {
 		line_add(line, " has ");
 		const json_t *sliced = json_object_get(stop, "slice_stats");
@@ -39,6 +43,11 @@ static void add_headline(struct line *line, const json_t *stop)
 	}
 }
 
+static bool has_tensor(const json_t *stop)
+{
+	return !json_is_null(json_object_get(stop, "dtype"));
+}
+
 static void add_moment(struct line *line, const json_t *stop, bool show_rank)
 {
 	int64_t step = tcgd_json_get_int(stop, "step");
@@ -46,8 +55,15 @@ static void add_moment(struct line *line, const json_t *stop, bool show_rank)
 	line_add(line, " (");
 	if (show_rank)
 		line_add(line, "rank %jd, ", (intmax_t)tcgd_json_get_int(stop, "rank"));
-	line_add(line, "step %jd, %s, call %jd", (intmax_t)step, tcgd_json_get_text(stop, "phase"),
-		 (intmax_t)tcgd_json_get_int(stop, "call"));
+	line_add(line, "step %jd", (intmax_t)step);
+	if (has_tensor(stop))
+		line_add(line, ", %s, call %jd", tcgd_json_get_text(stop, "phase"),
+			 (intmax_t)tcgd_json_get_int(stop, "call"));
+	if (tcgd_json_get_int(stop, "graph") > 0)
+		line_add(line, ", graph %jd", (intmax_t)tcgd_json_get_int(stop, "graph"));
+	if (tcgd_json_get_int(stop, "replay") > 0)
+		line_add(line, "%s replay %jd", has_tensor(stop) ? "" : " before",
+			 (intmax_t)tcgd_json_get_int(stop, "replay"));
 	if (theirs >= 0 && theirs != step)
 		line_add(line, ", reference step %jd", (intmax_t)theirs);
 	line_add(line, ")");
@@ -64,6 +80,8 @@ static void add_first(struct line *line, const json_t *stop, const json_t *was)
 	int digits = was ? digits_to_tell_apart(value, was) : 6;
 	line_add(line, ", first at ");
 	add_index(line, json_object_get(stop, "shape"), tcgd_json_get_int(stop, "first_index"));
+	if (!value)
+		return;
 	line_add(line, ": ");
 	add_value(line, value, digits);
 	if (was) {
@@ -209,7 +227,8 @@ void report_stop(const struct output *output, const json_t *stop, bool show_rank
 	add_headline(&line, stop);
 	add_moment(&line, stop, show_rank);
 	line_say(&line, output, tcgd_json_get_int(stop, "rule") < 0 ? STYLE_STRONG : STYLE_BAD);
-	say_measurements(output, stop);
+	if (has_tensor(stop))
+		say_measurements(output, stop);
 	const json_t *also = json_object_get(stop, "also");
 	for (size_t i = 0; i < json_array_size(also); i++)
 		say(output, "  Rule %" JSON_INTEGER_FORMAT " fired here too.",
@@ -226,6 +245,11 @@ void report_suggestions(const struct output *output, const json_t *stop)
 	const char *prefix = output->prefix;
 	if (tcgd_json_is(stop, "reason", "pause"))
 		return;
+	if (!has_tensor(stop)) {
+		say_in(output, STYLE_FAINT, "  Try: %swhere, %sgraph show, %sdump bug.tcgd, %scontinue", prefix, prefix,
+		       prefix, prefix);
+		return;
+	}
 	say_in(output, STYLE_FAINT, "  Try: %swhy, %s%s, %strend, %sprint, %swhere, %sdump bug.tcgd, %scontinue%s",
 	       prefix, prefix, json_object_get(json_object_get(stop, "reference"), "difference") ? "diff" : "heatmap",
 	       prefix, prefix, prefix, prefix, prefix,

@@ -54,6 +54,7 @@ void report_values(const struct output *output, const json_t *listing)
 		       (intmax_t)selected);
 	if (tcgd_json_get_bool(listing, "overwritten"))
 		say(output, "  The output shares this input's memory, so the module may have written over it.");
+	report_if_later(output, listing);
 	if (tcgd_json_get_bool(listing, "partial"))
 		say(output,
 		    "  Partial: only %jd elements were kept, and the others show as ?. `%sset evidence` keeps more.",
@@ -71,4 +72,10 @@ void report_log_line(const struct output *output, const json_t *sample, bool sho
 	line_add(&line, ": ");
 	add_stats(&line, sample);
 	line_say(&line, output, STYLE_PLAIN);
+}
+
+void report_if_later(const struct output *output, const json_t *tensor)
+{
+	if (tcgd_json_get_bool(tensor, "later"))
+		say(output, "  These values are later than the stop's: the program had gone on when they were read.");
 }

@@ -172,7 +172,11 @@ bool target_is_alive(const struct target *target)
 
 void target_retire(struct run *run, struct target *target)
 {
+	bool was_open = target->board.header;
 	target_refresh(run, target);
+	/* What was queued behind a stop is no loss. */
+	if (was_open && !run->stops_seen)
+		target->snapshot.gaps[TCGD_GAP_UNJUDGED] += target->snapshot.unjudged;
 	tcgd_board_close(&target->board);
 	target->held = NULL;
 }

@@ -152,6 +152,9 @@ struct tcgd_error *snapshot_read_board(struct snapshot *snapshot, const struct t
 				       .finished = header->finished,
 				       .reference_left = header->reference_left };
 	memcpy(snapshot->gaps, header->gaps, sizeof(snapshot->gaps));
+	snapshot->unjudged = header->unjudged;
+	if (header->realigned)
+		memcpy(snapshot->pairings, header->pairings, sizeof(snapshot->pairings));
 	/* Until the process takes up a new debugger's rules, these count another's. */
 	if (header->session == header->control.config.session)
 		memcpy(snapshot->rules, header->rules, sizeof(snapshot->rules));

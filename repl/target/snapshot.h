@@ -32,6 +32,8 @@ struct snapshot {
 	int64_t step, steps;
 	uint64_t observations, skipped_updates;
 	uint64_t gaps[TCGD_GAP_COUNT];
+	uint64_t unjudged;
+	struct tcgd_pairing_run pairings[TCGD_PAIRING_RUNS]; /* empty if it goes by steps */
 	bool finished, reference_left;
 	bool awake, late;                /* as on the board */
 	double clock;                    /* of the last observation; 0 in a bundle */
@@ -50,7 +52,8 @@ struct snapshot {
 /** The stable name of a gap, and what it means. */
 struct gap_kind {
 	const char *code, *detail;
-	bool undermines; /* a run that has it cannot be called clean */
+	bool undermines;  /* a run that has it cannot be called clean */
+	const char *unit; /* what is counted */
 };
 
 extern const struct gap_kind gap_kinds[TCGD_GAP_COUNT];

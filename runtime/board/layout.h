@@ -25,6 +25,8 @@
 #define TCGD_MESSAGE_SIZE 1024
 #define TCGD_DEFAULT_EVIDENCE (64 << 20)
 #define TCGD_DEFAULT_STATISTICS 4
+#define TCGD_PAIRING_RUNS 16
+#define TCGD_NO_GRAPH_PROBES_VARIABLE "TCGD_NO_GRAPH_PROBES"
 
 struct tcgd_board_rule {
 	struct tcgd_rule rule;
@@ -42,8 +44,15 @@ struct tcgd_record_request {
 	char pattern[TCGD_PATTERN_SIZE];
 };
 
+enum tcgd_align {
+	TCGD_ALIGN_AROUND_GRAPHS, /* by steps, but by inputs after a capture */
+	TCGD_ALIGN_INPUTS,
+	TCGD_ALIGN_STEPS
+};
+
 struct tcgd_reference_request {
 	uint64_t serial;
+	uint64_t align;
 	int64_t from_step;         /* or -1 */
 	double rel_l2, rtol, atol; /* negative if not given */
 	char path[PATH_MAX];
@@ -59,6 +68,8 @@ struct tcgd_config {
 	int64_t statistics;              /* the period in steps at which large tensors get statistics unasked, or 0 */
 	uint32_t rule_count;
 	uint32_t first_only; /* a rule that has stopped once only counts its hits */
+	uint32_t sync;       /* wait for the device at each probe and replay */
+	uint32_t no_graph_probes;
 	int64_t evidence_bytes;
 	uint64_t step_serial;
 	int64_t step;
@@ -104,6 +115,7 @@ enum tcgd_gap {
 	TCGD_GAP_PENDING,
 	TCGD_GAP_DIMENSIONS,
 	TCGD_GAP_HOOK_LOST,
+	TCGD_GAP_NO_ROOM,
 	TCGD_GAP_NOT_RECORDED,
 	TCGD_GAP_BEFORE_REFERENCE,
 	TCGD_GAP_AFTER_REFERENCE,
@@ -112,6 +124,16 @@ enum tcgd_gap {
 	TCGD_GAP_UNSETTLED_OVERFLOW,
 	TCGD_GAP_TOO_MANY_PROBES,
 	TCGD_GAP_LOG_LOST,
+	TCGD_GAP_LAUNCH,
+	TCGD_GAP_DEVICE_FAULT,
+	TCGD_GAP_OVERFLOW,
+	TCGD_GAP_UNJUDGED,
+	TCGD_GAP_NO_NODE,
+	TCGD_GAP_FOREIGN_CAPTURE,
+	TCGD_GAP_BARE_GRAPH,
+	TCGD_GAP_UNSEEN_REPLAY,
+	TCGD_GAP_WARM_UP,
+	TCGD_GAP_UNPAIRED,
 	TCGD_GAP_COUNT
 };
 
@@ -186,6 +208,11 @@ struct tcgd_stop_slot {
 	uint64_t data_offset, data_size;
 };
 
+/** Steps that follow each other both in this run and in the reference. */
+struct tcgd_pairing_run {
+	int64_t step, reference_step, count;
+};
+
 struct tcgd_board_header {
 	char magic[8];
 	uint32_t version, header_size;
@@ -204,7 +231,10 @@ struct tcgd_board_header {
 	uint64_t skipped_updates; /* by a loss scaler */
 	uint64_t gaps[TCGD_GAP_COUNT];
 	uint64_t reference_left; /* at exit, the reference had more observations */
-	uint64_t failures;       /* of tcgd itself */
+	uint64_t unjudged;       /* observations that wait for a device */
+	uint64_t realigned;      /* some steps have been paired by their inputs, as the first of these say: */
+	struct tcgd_pairing_run pairings[TCGD_PAIRING_RUNS];
+	uint64_t failures; /* of tcgd itself */
 	char failure[TCGD_MESSAGE_SIZE];
 	struct tcgd_rule_counters rules[TCGD_MAX_RULES];
 	struct tcgd_stop_slot stop;

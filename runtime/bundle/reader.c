@@ -206,6 +206,17 @@ uint64_t tcgd_reader_offset(const struct tcgd_reader *reader)
 	return reader->offset;
 }
 
+struct tcgd_error *tcgd_reader_go_back(struct tcgd_reader *reader, uint64_t offset)
+{
+	if (lseek(reader->log, (off_t)offset, SEEK_SET) < 0)
+		return tcgd_error_os("cannot read %s/" LOG_FILE, reader->path);
+	reader->offset = offset;
+	reader->start = reader->end = 0;
+	reader->step = 0;
+	reader->complete = false;
+	return NULL;
+}
+
 struct tcgd_error *tcgd_reader_blob(const struct tcgd_reader *reader, const struct tcgd_blob_id *id, size_t size,
 				    void **data)
 {

@@ -4,7 +4,7 @@
 #include <errno.h>
 
 #include "runtime/base/text.h"
-#include "runtime/probe/runtime.h"
+#include "runtime/probe/journal.h"
 
 static _Thread_local char last_error[TCGD_MESSAGE_SIZE];
 
@@ -88,15 +88,16 @@ static void observe(const char *name, const char *probe_name, const struct tcgd_
 {
 	union {
 		struct tcgd_hook_tensor tensor;
-		int64_t room[5 + 2 * TCGD_MAX_DIMS];
-	} hook = { .tensor = { view->dtype, (uintptr_t)view->data, 1, UINT64_MAX, view->ndim } };
+		int64_t room[7 + 2 * TCGD_MAX_DIMS];
+	} hook = { .tensor = { view->dtype, (uintptr_t)view->data, 1, UINT64_MAX, view->ndim, 0, 0 } };
 	memcpy(hook.tensor.dims, view->sizes, (size_t)view->ndim * sizeof(int64_t));
 	memcpy(hook.tensor.dims + view->ndim, view->strides, (size_t)view->ndim * sizeof(int64_t));
 	/* A gradient has its own count of calls. */
 	int site = tcgd_hook_explicit_site(gradient ? probe_name : name);
 	int probe = tcgd_hook_probe(probe_name, site, gradient ? TCGD_ROLE_GRAD_OUT : TCGD_ROLE_OUT);
+	tcgd_journal_finish_alone();
 	if (tcgd_hook_observe(probe, tcgd_hook_enter(site), gradient ? TCGD_PHASE_BACKWARD : TCGD_PHASE_FORWARD,
-			      TCGD_SITE_SCRIPT, TCGD_HOOK_EXPLICIT, &hook.tensor))
+			      TCGD_SITE_SCRIPT, TCGD_HOOK_EXPLICIT | TCGD_HOOK_RETRY, &hook.tensor) == TCGD_HIT_OPEN)
 		tcgd_stop_without_replay();
 }
 

@@ -1,18 +1,21 @@
 /* Debuggers come and go. Without one the runtime is dormant: it names modules and counts steps, and no more. */
-#include "runtime/probe/hit.h"
+#include "runtime/probe/graphs.h"
 
 void tcgd_session_end(struct runtime *runtime)
 {
 	tcgd_recording_end(runtime, false);
+	tcgd_journal_clear(runtime);
 	tcgd_reference_close(runtime->reference);
 	runtime->reference = NULL;
 	tcgd_hit_free(runtime->scaler.overflow);
 	runtime->scaler.overflow = NULL;
+	runtime->scaler.open = runtime->scaler.armed;
 	tcgd_makers_clear(&runtime->makers);
 	runtime->config.rule_count = 0;
 	runtime->config.address[0] = '\0';
 	runtime->generation++;
 	tcgd_rules_adopt(runtime);
+	tcgd_journal_publish(runtime);
 	runtime->board.header->awake = runtime->awake = false;
 }
 
@@ -25,14 +28,14 @@ void tcgd_session_begin(struct runtime *runtime, uint64_t session)
 	memset(runtime->suspects, 0, sizeof(runtime->suspects));
 	runtime->step_serial = runtime->reference_serial = runtime->recording.serial = 0;
 	runtime->scaler.skips_in_a_row = 0;
-	runtime->observed_step = -1;
+	runtime->observed_step = runtime->hidden_step = -1;
 	runtime->pause_step = runtime->begun_step;
 	runtime->orphaned = false;
 	/* Whatever was wrong before now has gone unchecked. */
 	if (runtime->begun_step >= 0)
 		runtime->blind_step = runtime->steps.step;
 	header->steps = 0;
-	header->observations = header->skipped_updates = header->reference_left = 0;
+	header->observations = header->skipped_updates = header->reference_left = header->realigned = 0;
 	memset(header->gaps, 0, sizeof(header->gaps));
 	if (runtime->session)
 		header->failures = 0;
@@ -51,6 +54,7 @@ static unsigned wants_of(const struct runtime *runtime)
 {
 	unsigned wants = TCGD_WANT_TENSORS;
 	wants |= tcgd_rules_of_kind(runtime, TCGD_RULE_OPS) ? TCGD_WANT_OPS : 0;
+	wants |= tcgd_rules_of_kind(runtime, TCGD_RULE_GRAPH) ? TCGD_WANT_HAZARDS : 0;
 	/* Probes stay in compiled code for good, so a debugger that has only come by puts none there. */
 	if (runtime->config.lasting && !tcgd_rules_of_kind(runtime, TCGD_RULE_OUTSIDE_COMPILED))
 		wants |= TCGD_WANT_INSIDE_COMPILED;
@@ -77,7 +81,7 @@ unsigned tcgd_hook_poll(void)
 	tcgd_config_refresh(runtime);
 	if (runtime->awake && !runtime->config.lasting && !tcgd_board_is_held(&runtime->board, TCGD_LOCK_CONTROLLER))
 		tcgd_session_abandon(runtime);
-	return runtime->awake ? wants_of(runtime) : 0;
+	return runtime->awake ? wants_of(runtime) : tcgd_graphs_want_tensors(runtime) ? TCGD_WANT_TENSORS : 0;
 }
 
 bool tcgd_hook_wants_ops(int site)

@@ -3,14 +3,10 @@
 
 #include "runtime/base/text.h"
 #include "runtime/include/tcgd.h"
-#include "runtime/probe/reference.h"
-#include "runtime/probe/runtime.h"
+#include "runtime/probe/align.h"
+#include "runtime/probe/graphs.h"
 
-struct requester_name {
-	char text[32];
-};
-
-static struct requester_name name_of(const char *kind, int number)
+struct requester_name tcgd_requester_name(const char *kind, int number)
 {
 	struct requester_name name;
 	snprintf(name.text, sizeof(name.text), "%s %d", kind, number);
@@ -23,55 +19,85 @@ static void enrol(struct runtime *runtime, const char *name)
 		tcgd_runtime_fail(runtime, tcgd_error_memory());
 }
 
-/** @return Whether a hit is open. */
-static bool count(struct runtime *runtime, const char *name)
+bool tcgd_clock_end_step(struct runtime *runtime)
+{
+	tcgd_recording_end_step(runtime, runtime->step);
+	tcgd_align_end_step(runtime);
+	bool hit = tcgd_reference_end_step(runtime);
+	tcgd_makers_clear(&runtime->makers);
+	return hit;
+}
+
+bool tcgd_clock_count(struct runtime *runtime, const char *name)
 {
 	bool observed = runtime->board.header, hit = false;
 	if (observed && tcgd_steps_leads(&runtime->steps, name)) {
-		tcgd_recording_end_step(runtime, runtime->steps.step);
-		hit = tcgd_reference_end_step(runtime);
-		tcgd_makers_clear(&runtime->makers);
+		hit = tcgd_journal_submit(runtime, &(struct event){ .kind = EVENT_STEP_END }) == TCGD_HIT_OPEN;
+		runtime->journal.round_start = tcgd_job_next_sequence();
 	}
 	if (!tcgd_steps_count(&runtime->steps, name))
 		tcgd_runtime_fail(runtime, tcgd_error_memory());
+	if (!runtime->journal.first)
+		runtime->step = runtime->steps.step;
 	if (observed)
 		runtime->board.header->step = runtime->steps.step;
 	return hit;
+}
+
+bool tcgd_clock_count_call(struct runtime *runtime, const char *name)
+{
+	bool hit = false;
+	if (!runtime->has_optimizer && tcgd_steps_knows(&runtime->steps, name))
+		hit = tcgd_clock_count(runtime, name);
+	else if (!runtime->has_optimizer)
+		enrol(runtime, name);
+	if (!runtime->awake)
+		runtime->begun_step = runtime->steps.step;
+	return hit;
+}
+
+/** In a capture, each replay counts instead. */
+static bool count(struct runtime *runtime, const char *name)
+{
+	struct graph *graph = tcgd_graph_current(runtime);
+	if (graph)
+		tcgd_script_add_count(runtime, graph, name);
+	return !graph && tcgd_clock_count(runtime, name);
 }
 
 void tcgd_hook_optimizer_made(int optimizer)
 {
 	LOCK_RUNTIME(runtime);
 	runtime->has_optimizer = true;
-	enrol(runtime, name_of("optimizer", optimizer).text);
+	enrol(runtime, tcgd_requester_name("optimizer", optimizer).text);
 }
 
 bool tcgd_hook_optimizer_leads(int optimizer)
 {
 	LOCK_RUNTIME(runtime);
-	return tcgd_steps_leads(&runtime->steps, name_of("optimizer", optimizer).text);
+	return tcgd_steps_leads(&runtime->steps, tcgd_requester_name("optimizer", optimizer).text);
 }
 
 bool tcgd_hook_optimizer_done(int optimizer)
 {
 	LOCK_RUNTIME(runtime);
-	return count(runtime, name_of("optimizer", optimizer).text);
+	return count(runtime, tcgd_requester_name("optimizer", optimizer).text);
 }
 
 bool tcgd_hook_outermost(int site)
 {
 	LOCK_RUNTIME(runtime);
-	bool hit = false;
-	if (!runtime->has_optimizer) {
-		struct requester_name name = name_of("module", site);
-		if (tcgd_steps_knows(&runtime->steps, name.text))
-			hit = count(runtime, name.text);
-		else
-			enrol(runtime, name.text);
-	}
-	if (!runtime->awake)
-		runtime->begun_step = runtime->steps.step;
-	return hit;
+	struct graph *graph = tcgd_graph_current(runtime);
+	if (graph)
+		tcgd_script_add_outermost(runtime, graph, site);
+	return !graph && !runtime->rehearsing &&
+	       tcgd_clock_count_call(runtime, tcgd_requester_name("module", site).text);
+}
+
+void tcgd_hook_rehearse(int on)
+{
+	LOCK_RUNTIME(runtime);
+	runtime->rehearsing = on;
 }
 
 int64_t tcgd_hook_current_step(void)

@@ -8,11 +8,16 @@ void tcgd_rule_publish(struct runtime *runtime, int index)
 
 void tcgd_rules_adopt(struct runtime *runtime)
 {
+	/* Devices keep their copies from one board to the next. */
+	static uint64_t version;
+	runtime->rules_version = ++version;
+	runtime->probes_ops = tcgd_rules_of_kind(runtime, TCGD_RULE_OPS);
 	struct rule_state old[TCGD_MAX_RULES];
 	memcpy(old, runtime->rules, sizeof(old));
 	for (uint32_t i = 0; i < TCGD_MAX_RULES; i++) {
 		uint32_t id = i < runtime->config.rule_count ? runtime->config.rules[i].rule.id : 0;
 		runtime->rules[i] = (struct rule_state){ .counters.id = id };
+		runtime->device_rules[i] = runtime->config.rules[i].rule;
 		for (int j = 0; id && j < TCGD_MAX_RULES; j++) {
 			if (old[j].counters.id == id) {
 				runtime->rules[i] = old[j];
@@ -52,12 +57,13 @@ void tcgd_config_refresh(struct runtime *runtime)
 	runtime->generation++;
 	tcgd_rules_adopt(runtime);
 	/* What came earlier in this step was judged by other rules. */
-	if (runtime->observed_step == runtime->steps.step)
-		runtime->blind_step = runtime->steps.step;
+	if (runtime->observed_step == runtime->steps.step || runtime->journal.first)
+		tcgd_blind_note(runtime, runtime->begun_step);
 	if (runtime->step_serial != config->step_serial) {
 		runtime->step_serial = config->step_serial;
 		tcgd_steps_skip_to(&runtime->steps, config->step);
 		runtime->board.header->step = runtime->steps.step;
+		runtime->step = runtime->journal.first ? runtime->step : runtime->steps.step;
 	}
 	tcgd_recording_configure(runtime);
 	if (runtime->reference_serial != config->reference.serial) {
@@ -100,6 +106,9 @@ struct plan tcgd_plan_make(const struct runtime *runtime, const char *name)
 	for (uint32_t i = 0; !plan.ignored && i < runtime->config.rule_count; i++) {
 		const struct tcgd_board_rule *entry = &runtime->config.rules[i];
 		const struct tcgd_rule *rule = &entry->rule;
+		if (rule->enabled && rule->kind == TCGD_RULE_GRAPH && rule->number &&
+		    tcgd_pattern_matches(entry->pattern, name))
+			plan.stale |= RULE_BIT(i);
 		if (!rule->enabled || rule->kind == TCGD_RULE_BREAK_CHECK || rule->kind > TCGD_RULE_LOG ||
 		    !tcgd_pattern_matches(entry->pattern, name))
 			continue;
@@ -122,7 +131,7 @@ const struct plan *tcgd_plan_get(const struct runtime *runtime, struct probe *pr
 	return &probe->plan;
 }
 
-bool tcgd_rule_may_stop(const struct runtime *runtime, int index)
+bool tcgd_rule_may_stop(const struct runtime *runtime, int index, int64_t step)
 {
 	const struct rule_state *state = &runtime->rules[index];
 	if (!state->stopped)
@@ -132,8 +141,9 @@ bool tcgd_rule_may_stop(const struct runtime *runtime, int index)
 	switch (runtime->config.rules[index].rule.kind) {
 	case TCGD_RULE_NONFINITE:
 	case TCGD_RULE_DIVERGENCE:
+	case TCGD_RULE_GRAPH:
 		/* The rest of the step is downstream of the first hit. */
-		return state->stopped_step != runtime->steps.step;
+		return state->stopped_step != step;
 	case TCGD_RULE_CHECK:
 		return !state->halted && tcgd_rules_of_kind(runtime, TCGD_RULE_BREAK_CHECK);
 	case TCGD_RULE_BREAK_STEP:
@@ -145,7 +155,7 @@ bool tcgd_rule_may_stop(const struct runtime *runtime, int index)
 
 bool tcgd_rule_count_hit(struct runtime *runtime, int index)
 {
-	bool stops = tcgd_rule_may_stop(runtime, index);
+	bool stops = tcgd_rule_may_stop(runtime, index, runtime->step);
 	if (stops || runtime->config.rules[index].rule.kind != TCGD_RULE_BREAK_STEP)
 		runtime->rules[index].counters.hits++;
 	tcgd_rule_publish(runtime, index);

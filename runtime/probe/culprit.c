@@ -98,6 +98,14 @@ void tcgd_culprit_weigh_input(struct hit *hit, const struct probe *probe, const 
 		hit->inputs = state;
 }
 
+void tcgd_culprit_weigh_probes(const struct runtime *runtime, struct hit *hit)
+{
+	bool in_call = hit->role <= TCGD_ROLE_OUT || hit->role == TCGD_ROLE_OP;
+	for (size_t i = 0; in_call && hit->culprit >= 0 && i < runtime->probe_count; i++)
+		if (runtime->probes[i]->site == hit->culprit && runtime->probes[i]->role == TCGD_ROLE_IN)
+			tcgd_culprit_weigh_input(hit, runtime->probes[i], NULL, NULL);
+}
+
 static bool has_hidden_child(const struct runtime *runtime, int site)
 {
 	for (size_t i = 0; i < runtime->site_count; i++) {
@@ -117,14 +125,17 @@ void tcgd_culprit_conclude(const struct runtime *runtime, struct hit *hit)
 	int culprit = hit->culprit;
 	bool compiled = has_hidden_child(runtime, culprit);
 	bool contained = hit->role == TCGD_ROLE_OUT && hit->inputs == INPUTS_GOOD;
-	bool certain = hit->kind <= TCGD_RULE_DIVERGENCE && hit->inputs < INPUTS_UNCHECKED &&
+	/* Who else has used an output can be told only from the autograd graph, which is gone by then. */
+	bool vague = hit->late && hit->role == TCGD_ROLE_GRAD_OUT;
+	bool certain = hit->kind <= TCGD_RULE_DIVERGENCE && !vague && hit->inputs < INPUTS_UNCHECKED &&
 		       (hit->all_checked || contained) && !compiled &&
 		       (contained || !json_object_get(json_object_get(hit->stop, "reference"), "skipped")) &&
 		       !json_array_size(json_object_get(hit->stop, "other_candidates"));
 	json_object_set_new(hit->stop, "culprit", hit->inputs == INPUTS_BAD ? json_null() : name_of(runtime, culprit));
 	json_object_set_new(hit->stop, "culprit_certain", json_boolean(certain && culprit != TCGD_SITE_UNKNOWN));
 	json_object_set_new(hit->stop, "blame",
-			    json_pack("{so ss ss sb sb}", "site", name_of(runtime, culprit), "role",
+			    json_pack("{so ss ss sb sb sb}", "site", name_of(runtime, culprit), "role",
 				      hit->role < TCGD_ROLE_COUNT ? tcgd_role_names[hit->role] : "", "inputs",
-				      states[hit->inputs], "all_checked", hit->all_checked, "compiled", compiled));
+				      states[hit->inputs], "all_checked", hit->all_checked, "compiled", compiled,
+				      "vague", vague));
 }

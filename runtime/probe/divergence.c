@@ -60,6 +60,19 @@ static enum tcgd_agreement judge_estimate(double estimate, const struct tcgd_obs
 	return beyond ? TCGD_OTHER_VALUES : within ? TCGD_CLOSE : TCGD_UNDECIDED;
 }
 
+void tcgd_difference_bounds(const struct tcgd_observation *reference, const struct tcgd_limits *limits, double *within,
+			    double *beyond)
+{
+	double l2 = reference->digest.summary.l2, blur = SKETCH_ROUNDING * l2;
+	*within = *beyond = -1;
+	if (is_elementwise(limits)) {
+		*beyond = INFINITY;
+	} else if (limits->rel_l2 >= 0) {
+		*within = ESTIMATE_LOW * limits->rel_l2 * l2 - 2 * blur;
+		*beyond = ESTIMATE_HIGH * limits->rel_l2 * l2 + 2 * blur;
+	}
+}
+
 struct tcgd_difference tcgd_difference_judge(const struct tcgd_observation *actual, const struct tcgd_view *view,
 					     const struct tcgd_observation *reference, const void *values,
 					     const struct tcgd_limits *limits)

@@ -39,6 +39,10 @@ struct tcgd_difference tcgd_difference_judge(const struct tcgd_observation *actu
 					     const struct tcgd_observation *reference, const void *values,
 					     const struct tcgd_limits *limits);
 
+/** The sketches' distance up to which a tensor surely agrees, and above which it surely does not; negative if exact. */
+void tcgd_difference_bounds(const struct tcgd_observation *reference, const struct tcgd_limits *limits, double *within,
+			    double *beyond);
+
 /** How far two healthy runs have been apart at one probe. Start from all zeros. */
 struct tcgd_noise {
 	double largest, evidence;

@@ -10,25 +10,30 @@ static const char *const kind_names[TCGD_EVIDENCE_KIND_COUNT] = { "value",  "ref
 								  "buffer", "attribute", "rng" };
 
 void tcgd_evidence_add(struct hit *hit, const char *name, enum tcgd_evidence_kind kind, const struct tcgd_view *view,
-		       const struct tcgd_summary *summary, int64_t focus, double share)
+		       const struct tcgd_held *held, const struct tcgd_summary *summary, int64_t focus, double share)
 {
 	size_t item = tcgd_dtype_size(view->dtype);
 	size_t offset = (hit->evidence_size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
 	size_t room = offset < hit->evidence_limit ? hit->evidence_limit - offset : 0;
 	int64_t numel = summary->numel, count = (int64_t)((double)room * share) / (int64_t)item;
-	count = count < numel ? count : numel;
+	int64_t least = held ? held->start : 0, end = held ? least + held->count : numel;
+	count = count < end - least ? count : end - least;
 	char *grown = count ? realloc(hit->evidence, offset + (size_t)count * item) : NULL;
 	if (!grown) {
 		hit->evidence_lost |= count > 0;
 		count = 0;
 		offset = 0;
 	}
-	int64_t start = focus > count / 2 ? focus - count / 2 : 0;
-	start = start < numel - count ? start : numel - count;
+	int64_t start = focus - count / 2 > least ? focus - count / 2 : least;
+	start = start < end - count ? start : end - count;
 	if (count) {
 		hit->evidence = grown;
 		memset(grown + hit->evidence_size, 0, offset - hit->evidence_size);
-		tcgd_view_gather(view, start, count, grown + offset);
+		if (held)
+			memcpy(grown + offset, (const char *)held->data + (size_t)(start - least) * item,
+			       (size_t)count * item);
+		else
+			tcgd_view_gather(view, start, count, grown + offset);
 		hit->evidence_size = offset + (size_t)count * item;
 	}
 	json_t *json =
@@ -39,6 +44,8 @@ void tcgd_evidence_add(struct hit *hit, const char *name, enum tcgd_evidence_kin
 			  "count", (json_int_t)count, "offset", (json_int_t)offset, "focus", (json_int_t)focus);
 	if (kind == TCGD_EVIDENCE_INPUT && hit->role == TCGD_ROLE_OUT && view->data == hit->data)
 		json_object_set_new(json, "overwritten", json_true());
+	if (hit->late)
+		json_object_set_new(json, "later", json_true());
 	json_array_append_new(json_object_get(hit->stop, "tensors"), json);
 }
 
@@ -61,23 +68,36 @@ json_t *tcgd_evidence_rows(const struct tcgd_view *view, enum tcgd_leniency leni
 	return json_pack("{sI so}", "count", count, "first", listed);
 }
 
+void tcgd_hook_late(void)
+{
+	LOCK_RUNTIME(runtime);
+	struct hit *hit = tcgd_hit_current();
+	if (!hit)
+		return;
+	hit->late = true;
+	json_object_set_new(hit->stop, "late", json_true());
+	json_object_set_new(hit->stop, "synchronous", json_boolean(runtime->journal.urgent));
+	tcgd_culprit_weigh_probes(runtime, hit);
+}
+
 void tcgd_hook_evidence(const char *name, int kind, int probe, const struct tcgd_hook_tensor *tensor)
 {
 	LOCK_RUNTIME(runtime);
 	struct hit *hit = tcgd_hit_current();
-	struct tcgd_view view;
-	struct tcgd_digest digest;
+	TCGD_CLEANUP(tcgd_fetched_clear) struct fetched fetched = { .job = NULL };
 	if (!hit || kind < 0 || kind >= TCGD_EVIDENCE_KIND_COUNT)
 		return;
+	size_t room = hit->evidence_size < hit->evidence_limit ? hit->evidence_limit - hit->evidence_size : 0;
 	bool kept = json_array_size(json_object_get(hit->stop, "tensors")) < MAX_TENSORS &&
-		    tcgd_tensor_view(tensor, &view) == TCGD_GAP_COUNT;
+		    tcgd_tensor_fetch(runtime, tensor, TCGD_PART_STATS | TCGD_PART_FINGERPRINT, room, &fetched);
+	const struct tcgd_summary *summary = &fetched.digest.summary;
 	if (kept) {
 		int64_t first;
-		tcgd_digest_compute(&view, TCGD_PART_STATS | TCGD_PART_FINGERPRINT, &digest);
-		tcgd_count_bad(&digest.summary, TCGD_ALLOW_NEG_INF, &first);
+		tcgd_count_bad(summary, TCGD_ALLOW_NEG_INF, &first);
 		/* One large tensor must leave room for those after it. */
-		tcgd_evidence_add(hit, name, kind, &view, &digest.summary, first, 0.75);
+		tcgd_evidence_add(hit, name, kind, &fetched.view, fetched.job ? &fetched.job->held : NULL, summary,
+				  first, 0.75);
 	}
 	if (probe >= 0)
-		tcgd_culprit_weigh_input(hit, tcgd_probe_get(runtime, probe), &view, kept ? &digest.summary : NULL);
+		tcgd_culprit_weigh_input(hit, tcgd_probe_get(runtime, probe), &fetched.view, kept ? summary : NULL);
 }

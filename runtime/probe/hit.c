@@ -1,5 +1,5 @@
 /* Opening a hit: what happened, to which tensor, and how far off it is. */
-#include "runtime/probe/hit.h"
+#include "runtime/probe/graphs.h"
 
 static _Thread_local struct hit *open_hit;
 
@@ -32,7 +32,8 @@ void tcgd_hit_free(struct hit *hit)
 
 static const char *const reasons[] = {
 	[TCGD_RULE_NONFINITE] = "nonfinite", [TCGD_RULE_DIVERGENCE] = "divergence", [TCGD_RULE_CHECK] = "check",
-	[TCGD_RULE_WATCH] = "watch",         [TCGD_RULE_BREAK_PROBE] = "probe",     [TCGD_RULE_BREAK_STEP] = "step"
+	[TCGD_RULE_WATCH] = "watch",         [TCGD_RULE_BREAK_PROBE] = "probe",     [TCGD_RULE_BREAK_STEP] = "step",
+	[TCGD_RULE_GRAPH] = "graph"
 };
 
 /** The place of the rule that gives the reason, or -1. */
@@ -60,7 +61,7 @@ static void name_rules(const struct runtime *runtime, struct hit *hit, uint64_t 
 		hit->kind = (int)entry->rule.kind;
 		hit->rule = entry->rule;
 		hit->all_checked =
-			!entry->pattern[0] && !entry->rule.slice.count && runtime->blind_step != runtime->steps.step;
+			!entry->pattern[0] && !entry->rule.slice.count && runtime->blind_step < runtime->step;
 		json_object_set_new(hit->stop, "reason", json_string(reasons[hit->kind]));
 		json_object_set_new(hit->stop, "rule", json_integer(entry->rule.id));
 		json_object_set_new(hit->stop, "rule_text", tcgd_json_text(entry->text));
@@ -74,7 +75,7 @@ static struct hit *create(struct runtime *runtime, const char *name, const struc
 	tcgd_hit_free(tcgd_hit_take());
 	struct hit *hit = calloc(1, sizeof(*hit));
 	json_t *stop = json_pack("{ss si sI ss sn so si sn ss so sn sn s[] s[] sf}", "reason", "pause", "rank",
-				 runtime->rank, "step", (json_int_t)runtime->steps.step, "phase",
+				 runtime->rank, "step", (json_int_t)runtime->step, "phase",
 				 tcgd_phase_names[observation->phase], "culprit", "probe", tcgd_json_text(name), "call",
 				 observation->call, "replay", "dtype", tcgd_dtype_name(observation->dtype), "shape",
 				 tcgd_shape_json(observation->shape, observation->ndim), "first_index", "bad_count",
@@ -87,7 +88,7 @@ static struct hit *create(struct runtime *runtime, const char *name, const struc
 	}
 	*hit = (struct hit){ .stop = stop,
 			     .kind = TCGD_RULE_KIND_COUNT,
-			     .step = runtime->steps.step,
+			     .step = runtime->step,
 			     .call = observation->call,
 			     .evidence_limit = (size_t)runtime->config.evidence_bytes };
 	name_rules(runtime, hit, rules);
@@ -103,12 +104,32 @@ static json_t *suspects_of(const struct runtime *runtime)
 			break;
 		/* Buffers are seen after each update, so those of the step before are the current ones. */
 		const struct probe *probe = runtime->probes[sample->probe];
-		if (sample->step >= runtime->steps.step - (probe->role >= TCGD_ROLE_PARAM))
+		if (sample->step >= runtime->step - (probe->role >= TCGD_ROLE_PARAM))
 			json_array_append_new(suspects,
 					      json_pack("{so so}", "probe", tcgd_json_text(probe->name), "stats",
 							tcgd_summary_json(&sample->summary, sample->dtype)));
 	}
 	return suspects;
+}
+
+/** What a device has sent of a sighting's values, or NULL if they are the host's. */
+static const struct tcgd_held *held_of(const struct sighting *sighting)
+{
+	static const struct tcgd_held nothing;
+	const struct event *event = sighting->event;
+	return !event->on_device ? NULL : event->job ? &event->job->held : &nothing;
+}
+
+static json_t *value_at(const struct sighting *sighting, int64_t index)
+{
+	const struct tcgd_held *held = held_of(sighting);
+	int dtype = sighting->view.dtype;
+	if (!held)
+		return tcgd_value_json(tcgd_view_get(&sighting->view, index), dtype);
+	if (index < held->start || index - held->start >= held->count)
+		return NULL;
+	struct tcgd_view row = { held->data, dtype, 1, { held->count }, { 1 } };
+	return tcgd_value_json(tcgd_view_get(&row, index - held->start), dtype);
 }
 
 /** Say which elements are bad. @return The first one's index, or -1. */
@@ -119,12 +140,13 @@ static int64_t locate(const struct runtime *runtime, struct hit *hit, const stru
 	int64_t first = -1, count = -1;
 	struct part part;
 	if (hit->kind == TCGD_RULE_NONFINITE) {
-		enum tcgd_leniency leniency = tcgd_leniency_of(runtime, sighting, rule);
+		enum tcgd_leniency leniency =
+			tcgd_leniency_of(runtime, sighting->event, rule, tcgd_scaler_excuses(runtime));
 		count = tcgd_count_bad(sliced ? &sliced->last.summary : &hit->observation.digest.summary, leniency,
 				       &first);
 		if (sliced && tcgd_part_select(&hit->rule, &sighting->view, &part))
 			first = tcgd_window_locate(&part.window, sighting->view.sizes, first);
-		else
+		else if (sighting->readable)
 			json_object_set_new(hit->stop, "rows", tcgd_evidence_rows(&sighting->view, leniency));
 		json_object_set_new(hit->stop, "suspects", suspects_of(runtime));
 	} else if ((hit->kind == TCGD_RULE_DIVERGENCE || hit->rule.expects) && difference->measured) {
@@ -134,8 +156,7 @@ static int64_t locate(const struct runtime *runtime, struct hit *hit, const stru
 	json_object_set_new(hit->stop, "first_index", tcgd_json_optional(first));
 	json_object_set_new(hit->stop, "bad_count", tcgd_json_optional(count));
 	if (first >= 0)
-		json_object_set_new(hit->stop, "value",
-				    tcgd_value_json(tcgd_view_get(&sighting->view, first), sighting->view.dtype));
+		json_object_set_new(hit->stop, "value", value_at(sighting, first));
 	return first;
 }
 
@@ -153,12 +174,12 @@ static void keep_tensors(struct runtime *runtime, struct hit *hit, struct sighti
 		reference = tcgd_reference_describe(runtime, pairing);
 	}
 	int64_t first = locate(runtime, hit, sighting, rule, &pairing->difference);
-	tcgd_evidence_add(hit, name, TCGD_EVIDENCE_VALUE, &sighting->view, &sighting->observation.digest.summary, first,
-			  pairing->values ? 0.5 : 1);
+	tcgd_evidence_add(hit, name, TCGD_EVIDENCE_VALUE, &sighting->event->view, held_of(sighting),
+			  &sighting->observation.digest.summary, first, pairing->values ? 0.5 : 1);
 	if (pairing->values) {
 		struct tcgd_view recorded = tcgd_observation_view(&pairing->recorded, pairing->values);
-		tcgd_evidence_add(hit, name, TCGD_EVIDENCE_REFERENCE, &recorded, &pairing->recorded.digest.summary,
-				  first, 1);
+		tcgd_evidence_add(hit, name, TCGD_EVIDENCE_REFERENCE, &recorded, NULL,
+				  &pairing->recorded.digest.summary, first, 1);
 		if (first >= 0 && pairing->difference.measured)
 			json_object_set_new(reference, "value",
 					    tcgd_value_json(tcgd_view_get(&recorded, first), recorded.dtype));
@@ -185,6 +206,7 @@ static void note_statistics(struct hit *hit, const struct probe *probe)
 bool tcgd_hit_open(struct runtime *runtime, struct sighting *sighting)
 {
 	const struct probe *probe = sighting->probe;
+	const struct event *event = sighting->event;
 	struct tcgd_observation *observation = &sighting->observation;
 	bool provisional = !sighting->fired && !sighting->pause;
 	uint64_t rules = provisional ? sighting->provisional : sighting->fired;
@@ -195,17 +217,43 @@ bool tcgd_hit_open(struct runtime *runtime, struct sighting *sighting)
 	hit->halts |= sighting->pause != TCGD_PAUSE_NONE;
 	hit->role = probe->role;
 	/* An explicit probe sits in its caller's code, as the input of a child does. */
-	bool is_explicit = sighting->flags & TCGD_HOOK_EXPLICIT;
+	bool is_explicit = event->flags & TCGD_HOOK_EXPLICIT;
 	if (is_explicit && probe->role == TCGD_ROLE_OUT)
 		hit->role = TCGD_ROLE_IN;
-	hit->data = sighting->view.data;
-	hit->culprit = is_explicit ? sighting->caller : tcgd_culprit_of(runtime, probe, sighting->caller);
+	hit->data = event->view.data;
+	hit->culprit = is_explicit ? event->caller : tcgd_culprit_of(runtime, probe, event->caller);
+	if (event->graph) {
+		json_object_set_new(hit->stop, "graph", json_integer(event->graph->number));
+		json_object_set_new(hit->stop, "replay", json_integer(observation->replay));
+	}
+	if (event->on_device)
+		json_object_set_new(hit->stop, "device", json_integer(event->device));
+	if (hit->kind == TCGD_RULE_GRAPH)
+		json_object_set_new(hit->stop, "hazard",
+				    json_pack("{ss so}", "kind", "stale", "text",
+					      tcgd_json_format("%s has not changed in %jd replays", probe->name,
+							       (intmax_t)hit->rule.number)));
 
-	if (observation->digest.summary.parts != TCGD_PART_ALL)
+	if (sighting->readable && observation->digest.summary.parts != TCGD_PART_ALL)
 		tcgd_digest_compute(&sighting->view, TCGD_PART_ALL, &observation->digest);
 	hit->observation = *observation;
 	note_statistics(hit, probe);
 	keep_tensors(runtime, hit, sighting, leading_rule(runtime, rules));
+	return true;
+}
+
+bool tcgd_hit_open_hazard(struct runtime *runtime, const char *name, uint64_t rules)
+{
+	runtime->step = runtime->journal.first ? runtime->step : runtime->steps.step;
+	struct hit *hit = create(runtime, name, &(struct tcgd_observation){ 0 }, rules);
+	if (!hit)
+		return false;
+	hit->role = TCGD_ROLE_COUNT;
+	hit->culprit = TCGD_SITE_UNKNOWN;
+	json_object_set_new(hit->stop, "dtype", json_null());
+	json_object_set_new(hit->stop, "shape", json_null());
+	if (!*name)
+		json_object_set_new(hit->stop, "probe", json_null());
 	return true;
 }
 

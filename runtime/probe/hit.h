@@ -2,14 +2,15 @@
 #ifndef TCGD_PROBE_HIT_H
 #define TCGD_PROBE_HIT_H
 
+#include "runtime/probe/journal.h"
 #include "runtime/probe/reference.h"
 
 /** An observation on its way through the rules. */
 struct sighting {
+	const struct event *event;
 	struct probe *probe;
-	int caller; /* the site whose code called the probe's */
-	unsigned flags;
 	struct tcgd_view view;
+	bool readable; /* the host has all its values, in `view` */
 	struct tcgd_observation observation;
 	struct pairing pairing;
 	uint64_t fired, provisional; /* masks of rules */
@@ -49,14 +50,11 @@ struct hit {
 	bool evidence_lost;
 
 	bool halts, provisional;
+	bool late;        /* the program has gone on since */
 	bool all_checked; /* every earlier tensor of the step was held to the same rule */
 	bool concluded;   /* the culprit is in the stop */
 	bool published;
 };
-
-/* observe.c */
-
-enum tcgd_leniency tcgd_leniency_of(const struct runtime *runtime, const struct sighting *sighting, int rule);
 
 /* slices.c */
 
@@ -101,6 +99,7 @@ void tcgd_check_note_failure(struct runtime *runtime, const struct hit *hit);
 /** Each opens a hit on this thread. @return False if it could not. */
 bool tcgd_hit_open(struct runtime *runtime, struct sighting *sighting);
 bool tcgd_hit_open_missing(struct runtime *runtime, const char *name, const struct pairing *pairing, uint64_t rules);
+bool tcgd_hit_open_hazard(struct runtime *runtime, const char *name, uint64_t rules);
 /** This thread's open hit, or NULL. */
 struct hit *tcgd_hit_current(void);
 struct hit *tcgd_hit_take(void);
@@ -111,10 +110,10 @@ void tcgd_hit_free(struct hit *hit);
 
 /**
  * Copy a tensor, or as much around element `focus` as `share` of the room that is left allows.
- * @param summary Its full statistics.
+ * @param held What a device has sent of its values, or NULL to read them through `view`.
  */
 void tcgd_evidence_add(struct hit *hit, const char *name, enum tcgd_evidence_kind kind, const struct tcgd_view *view,
-		       const struct tcgd_summary *summary, int64_t focus, double share);
+		       const struct tcgd_held *held, const struct tcgd_summary *summary, int64_t focus, double share);
 /** Which indices of the first dimension hold bad elements, or NULL if that says nothing. */
 json_t *tcgd_evidence_rows(const struct tcgd_view *view, enum tcgd_leniency leniency);
 
@@ -126,6 +125,8 @@ int tcgd_culprit_of_missing(const struct runtime *runtime, const char *name);
 /** Weigh one of the culprit's inputs. `summary` is null if it cannot be scanned. */
 void tcgd_culprit_weigh_input(struct hit *hit, const struct probe *probe, const struct tcgd_view *view,
 			      const struct tcgd_summary *summary);
+/** Weigh them by their probes alone. */
+void tcgd_culprit_weigh_probes(const struct runtime *runtime, struct hit *hit);
 /** Write the conclusion into the stop. */
 void tcgd_culprit_conclude(const struct runtime *runtime, struct hit *hit);
 

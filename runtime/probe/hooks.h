@@ -8,6 +8,7 @@
 #define TCGD_PROBE_HOOKS_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 /** A site number for code outside every module. */
@@ -19,7 +20,9 @@ struct tcgd_hook_tensor {
 	int64_t dtype; /* or, if it cannot be scanned, -1 less the enum tcgd_gap; the other fields are then unread */
 	uint64_t data, storage, storage_size;
 	int64_t ndim;
-	int64_t dims[]; /* the sizes, then the strides */
+	uint64_t device; /* 0 for the host, or 1 more than a CUDA device's ordinal */
+	uint64_t stream; /* on which a device's tensor is ready */
+	int64_t dims[];  /* the sizes, then the strides */
 };
 
 enum tcgd_hook_flag {
@@ -27,7 +30,8 @@ enum tcgd_hook_flag {
 	TCGD_HOOK_FROZEN = 2,     /* a parameter that nothing trains */
 	TCGD_HOOK_ON_REQUEST = 4, /* only for rules that name it; never recorded or compared */
 	TCGD_HOOK_BASELINE = 8,   /* not an observation: note whether this parameter starts out as a mask */
-	TCGD_HOOK_EXPLICIT = 16   /* the program asked for it, so whoever called is to blame */
+	TCGD_HOOK_EXPLICIT = 16,  /* the program asked for it, so whoever called is to blame */
+	TCGD_HOOK_RETRY = 32      /* it has been answered with TCGD_WAIT_AND_RETRY */
 };
 
 /** What the debugger's commands need from the hooks. */
@@ -36,7 +40,29 @@ enum tcgd_want {
 	TCGD_WANT_REQUESTS = 2, /* a rule may want parameters and buffers that no optimizer's update will show */
 	TCGD_WANT_ATTRS = 4,
 	TCGD_WANT_OPS = 8,
-	TCGD_WANT_INSIDE_COMPILED = 16
+	TCGD_WANT_INSIDE_COMPILED = 16,
+	TCGD_WANT_HAZARDS = 32 /* `break graph` */
+};
+
+/**
+ * What became of a tensor. A positive answer means that it will be judged later: that is the number of its place times
+ * TCGD_PLACE_UNIT, plus flags. The hooks keep what they know of each place for as long as it is needed.
+ */
+enum tcgd_outcome {
+	TCGD_NOTHING = 0,
+	TCGD_HIT_OPEN = -1,
+	TCGD_HIT_COMPLETE = -2,   /* open too, and to be committed with an empty context */
+	TCGD_WAIT_AND_RETRY = -3, /* judge all that is waiting, and show it again */
+	TCGD_PLACE_URGENT = 1,    /* judge it before the program goes on */
+	TCGD_PLACE_CAPTURED = 2,  /* it is part of the graph that tcgd_hook_capturing() gives */
+	TCGD_PLACE_UNIT = 4
+};
+
+enum tcgd_replay_advice {
+	TCGD_REPLAY_FREE,
+	TCGD_REPLAY_QUEUED,    /* it has added to what is waiting */
+	TCGD_REPLAY_URGENT,    /* judge that once the graph is launched */
+	TCGD_REPLAY_WAIT_FIRST /* judge all that is waiting, and call again */
 };
 
 enum tcgd_evidence_kind {
@@ -92,17 +118,67 @@ bool tcgd_hook_outermost(int site);
 int64_t tcgd_hook_current_step(void);
 /** The program counts a step. */
 bool tcgd_hook_step(const char *requester);
-/** A module's call begins. @return Its index within the step. */
+/** A module's call begins. @return Its index within the step or, in a capture, a negative number in its place. */
 int tcgd_hook_enter(int site);
+/** While on, calls are PyTorch's own warm-up: they count no steps, and only rules that name a probe see them. */
+void tcgd_hook_rehearse(int on);
 
 /* Tensors. */
 
-bool tcgd_hook_observe(int probe, int call, int phase, int caller, unsigned flags,
-		       const struct tcgd_hook_tensor *tensor);
+/** @return enum tcgd_outcome, or a place. */
+int64_t tcgd_hook_observe(int probe, int call, int phase, int caller, unsigned flags,
+			  const struct tcgd_hook_tensor *tensor);
 /** Whether it can be scanned, and lies inside its storage. */
 bool tcgd_hook_is_readable(const struct tcgd_hook_tensor *tensor);
-/** Whether it holds a NaN or an Inf. */
+/** Whether it is the host's, and holds a NaN or an Inf. */
 bool tcgd_hook_is_nonfinite(const struct tcgd_hook_tensor *tensor);
+/** Device memory of tcgd's own for use on one stream, or NULL. */
+void *tcgd_hook_borrow(int device, void *stream, size_t size);
+void tcgd_hook_give_back(int device, const void *address);
+
+/* What waits for a device. */
+
+/** Judge what is ready, up to a hit. @return enum tcgd_outcome, or the number of the place where a hit is open. */
+int64_t tcgd_hook_drain(int ending);
+/** The number of the first place that is still waiting, or one more than the last. */
+int64_t tcgd_hook_oldest(void);
+int64_t tcgd_hook_newest(void);
+/** Wait a little for the first. It needs no interpreter lock. @return False once it has taken so many seconds. */
+bool tcgd_hook_await(int patience);
+
+/* CUDA graphs. They are numbered from 1, and 0 stands for none. `facts` is a JSON object. */
+
+/** A capture is about to begin. */
+void tcgd_hook_capture_prepare(int device);
+/** It has begun. @param own By the program itself, after a warm-up of its own. */
+int tcgd_hook_capture_begin(int device, void *stream, int own);
+/** The capture in which this thread takes part. */
+int tcgd_hook_capturing(void);
+/** Take part in whichever capture that stream belongs to. */
+void tcgd_hook_capture_join(int device, void *stream);
+/** It is about to end. */
+void tcgd_hook_capture_describe(int graph);
+void tcgd_hook_capture_end(int graph, int failed, const char *facts);
+/** Take in a graph whose capture was not seen. */
+int tcgd_hook_graph_adopt(int device, const char *facts);
+/** The tensor at a place has been freed, so its node must not read it any more. */
+void tcgd_hook_graph_retire(int graph, int64_t place);
+void tcgd_hook_graph_dropped(int graph);
+/** JSON text that lasts until this thread's next call, or NULL. */
+const char *tcgd_hook_graph_structure(int graph);
+/** The target's executable now runs the source's nodes. */
+void tcgd_hook_graph_updated(int target, int source);
+/**
+ * A graph is about to be launched.
+ * @param within The site whose call launches it, TCGD_SITE_SCRIPT, or TCGD_SITE_UNKNOWN in backward.
+ * @return enum tcgd_replay_advice
+ */
+int tcgd_hook_replay(int graph, int within, int waited);
+void tcgd_hook_replay_failed(int graph);
+/** `break graph` has looked for hazards before a replay. */
+void tcgd_hook_graph_checked(void);
+/** Fire `break graph`. The JSON object has "kind" and "text", and may have "probe" and "before_replay". */
+bool tcgd_hook_graph_fault(int graph, const char *hazard);
 
 /* Operations. A key stands for a storage, or for an edge of the autograd graph. An operation is a JSON object. */
 
@@ -114,15 +190,15 @@ void tcgd_hook_op_result(int key, const struct tcgd_hook_tensor *tensor);
 /** If the origin of the bad values under this key is known, and the open hit has none yet, give it that. */
 void tcgd_hook_op_blame(int key);
 
-/* Loss scalers. */
+/* Loss scalers. Answers are those of tcgd_hook_observe(). */
 
 /** A scaler has been given this loss: gradients may overflow until tcgd_hook_scaler_decide(). */
-void tcgd_hook_scaler_open(const struct tcgd_hook_tensor *loss);
+int64_t tcgd_hook_scaler_open(const struct tcgd_hook_tensor *loss);
 bool tcgd_hook_scaler_is_open(void);
-/** Whether an overflow awaits the scaler's decision. */
-bool tcgd_hook_scaler_pending(void);
-/** A hit that it opens is complete: commit it with an empty context. */
-bool tcgd_hook_scaler_decide(bool skipped);
+/** One of the flags by which it skips an update, if any is not zero. */
+int64_t tcgd_hook_scaler_flag(const struct tcgd_hook_tensor *found_inf);
+/** A hit that it opens is complete. */
+int64_t tcgd_hook_scaler_decide(void);
 
 /* The open hit. */
 
@@ -130,6 +206,8 @@ bool tcgd_hook_scaler_decide(bool skipped);
 int tcgd_hook_culprit(void);
 /** Replace the culprit of a gradient by the sites whose code lies between it and the last good gradients. */
 void tcgd_hook_candidates(const int *sites, int count);
+/** The program has gone on since the hit: tensors that are added from now on have later values. */
+void tcgd_hook_late(void);
 /** For an input of the culprit, `probe` is the one that observes it; otherwise it is negative. */
 void tcgd_hook_evidence(const char *name, int kind, int probe, const struct tcgd_hook_tensor *tensor);
 /** Merge in a JSON object with the stacks, and stop. @return Whether the debugger asks why, so the stop goes on. */

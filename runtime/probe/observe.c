@@ -1,5 +1,6 @@
 /* One observation: digest it, record it, compare it, and put it to the rules. */
-#include "runtime/probe/hit.h"
+#include "runtime/probe/align.h"
+#include "runtime/probe/graphs.h"
 
 /* Up to this size statistics cost less than the hook that brought the tensor, so they are always kept. */
 #define SMALL_TENSOR 2048
@@ -10,26 +11,66 @@ static _Thread_local struct {
 } last_scan;
 
 /** Whether large tensors get statistics in this step, so that there is a trend to show. */
-static bool are_statistics_due(const struct runtime *runtime)
+static bool are_statistics_due(const struct runtime *runtime, int64_t step)
 {
 	int64_t period = runtime->config.statistics;
-	return period > 0 && (runtime->steps.step % period == 0 || !runtime->config.rule_count);
+	return period > 0 && (step % period == 0 || !runtime->config.rule_count);
 }
 
-static void scan(const struct runtime *runtime, const struct tcgd_view *view, unsigned parts, bool same,
-		 struct tcgd_digest *digest)
+static bool is_recorded(const struct runtime *runtime, const struct event *event)
 {
-	if (tcgd_view_numel(view) <= SMALL_TENSOR || are_statistics_due(runtime))
-		parts |= TCGD_PART_STATS;
-	if (!same || last_scan.data != view->data || (parts & ~last_scan.digest.summary.parts))
+	return !(event->flags & TCGD_HOOK_ON_REQUEST) && event->probe->plan.recorded &&
+	       tcgd_recording_is_on(runtime, event->step);
+}
+
+unsigned tcgd_observe_parts(const struct runtime *runtime, const struct event *event)
+{
+	const struct plan *plan = &event->probe->plan;
+	/* A device cannot be asked for more once a tensor has turned out to differ. */
+	if (is_recorded(runtime, event) || (event->on_device && plan->compared) || tcgd_align_needs(runtime, event))
+		return TCGD_PART_ALL;
+	unsigned parts = plan->parts | (tcgd_stale_is_watched(event) ? TCGD_PART_FINGERPRINT : 0);
+	bool is_cheap = tcgd_view_numel(&event->view) <= SMALL_TENSOR && (parts || !event->on_device);
+	return parts | (is_cheap || are_statistics_due(runtime, event->step) ? TCGD_PART_STATS : 0);
+}
+
+static void scan(const struct runtime *runtime, const struct event *event, struct tcgd_digest *digest)
+{
+	const struct tcgd_view *view = &event->view;
+	unsigned parts = tcgd_observe_parts(runtime, event);
+	if (!(event->flags & TCGD_HOOK_SAME) || event->copy || last_scan.data != view->data ||
+	    (parts & ~last_scan.digest.summary.parts))
 		tcgd_digest_compute(view, parts, &last_scan.digest);
-	last_scan.data = view->data;
+	last_scan.data = event->copy ? NULL : view->data;
 	*digest = last_scan.digest;
 }
 
-enum tcgd_leniency tcgd_leniency_of(const struct runtime *runtime, const struct sighting *sighting, int rule)
+/** Give a sighting its digest, and its values if a device has sent them all. */
+static void take_digest(const struct runtime *runtime, struct sighting *sighting)
 {
-	const struct probe *probe = sighting->probe;
+	const struct event *event = sighting->event;
+	struct tcgd_digest *digest = &sighting->observation.digest;
+	sighting->view = event->view;
+	sighting->readable = !event->on_device;
+	if (!event->on_device) {
+		scan(runtime, event, digest);
+		return;
+	}
+	digest->summary.numel = tcgd_view_numel(&event->view);
+	if (event->job)
+		*digest = event->job->digest;
+	sighting->readable = (event->job ? event->job->held.count : 0) == digest->summary.numel;
+	if (!sighting->readable)
+		return;
+	sighting->view.data = event->job ? event->job->held.data : NULL;
+	tcgd_view_make_contiguous(&sighting->view);
+	if (tcgd_observe_parts(runtime, event) & ~digest->summary.parts)
+		tcgd_digest_compute(&sighting->view, TCGD_PART_ALL, digest);
+}
+
+enum tcgd_leniency tcgd_leniency_of(const struct runtime *runtime, const struct event *event, int rule, bool scaled)
+{
+	const struct probe *probe = event->probe;
 	bool singled_out = probe->plan.specific & RULE_BIT(rule);
 	if (runtime->config.rules[rule].rule.strict)
 		return TCGD_ALLOW_NOTHING;
@@ -41,13 +82,13 @@ enum tcgd_leniency tcgd_leniency_of(const struct runtime *runtime, const struct 
 	case TCGD_ROLE_GRAD_IN:
 	case TCGD_ROLE_GRAD_OUT:
 	case TCGD_ROLE_GRAD:
-		return tcgd_scaler_excuses(runtime) ? TCGD_ALLOW_SCALED : TCGD_ALLOW_NOTHING;
+		return scaled ? TCGD_ALLOW_SCALED : TCGD_ALLOW_NOTHING;
 	case TCGD_ROLE_PARAM:
 		if (singled_out)
 			return TCGD_ALLOW_NOTHING;
-		return sighting->flags & TCGD_HOOK_FROZEN ? TCGD_ALLOW_ALL
-		       : probe->starts_masked             ? TCGD_ALLOW_NEG_INF
-							  : TCGD_ALLOW_NOTHING;
+		return event->flags & TCGD_HOOK_FROZEN ? TCGD_ALLOW_ALL
+		       : probe->starts_masked          ? TCGD_ALLOW_NEG_INF
+						       : TCGD_ALLOW_NOTHING;
 	case TCGD_ROLE_STATE:
 		return TCGD_ALLOW_NOTHING;
 	case TCGD_ROLE_OP:
@@ -76,11 +117,19 @@ static struct tcgd_situation situation_of(const struct runtime *runtime, const s
 		.reshaped = last->dtype != sample->dtype || last->ndim != sample->ndim ||
 			    memcmp(last->shape, sample->shape, sizeof(last->shape)) != 0,
 	};
-	if (sighting->pairing.lookup == TCGD_LOOKUP_FOUND)
+	if (sighting->pairing.lookup == TCGD_LOOKUP_FOUND && !tcgd_align_is_astray(runtime))
 		situation.facts[TCGD_SOURCE_REF] =
 			(struct tcgd_facts){ &recorded->digest.summary, recorded->step, recorded->call,
 					     recorded->replay, runtime->rank };
 	return situation;
+}
+
+/** A rule may have come after a device was told what to compute. */
+static bool has_enough_for(const struct sighting *sighting, const struct tcgd_rule *rule)
+{
+	if (rule->expects && !sighting->readable)
+		return false;
+	return rule->slice.count || !(tcgd_rule_parts(rule) & ~sighting->observation.digest.summary.parts);
 }
 
 /** Put the sample to each rule, and note in the sighting those that stop. */
@@ -89,6 +138,10 @@ static void judge(struct runtime *runtime, struct sighting *sighting, uint64_t r
 	bool hit = false;
 	FOR_EACH_RULE(i, rules) {
 		const struct tcgd_rule *rule = &runtime->config.rules[i].rule;
+		if (!has_enough_for(sighting, rule)) {
+			tcgd_blind_note(runtime, runtime->step);
+			continue;
+		}
 		const struct sliced *sliced =
 			rule->slice.count ? tcgd_slice_observe(runtime, sighting, rule, sample) : NULL;
 		if ((rule->slice.count && !sliced) || (rule->expects && !runtime->rules[i].expectation))
@@ -102,18 +155,22 @@ static void judge(struct runtime *runtime, struct sighting *sighting, uint64_t r
 			continue;
 		runtime->rules[i].counters.judged++;
 		tcgd_rule_publish(runtime, (int)i);
-		situation.leniency = tcgd_leniency_of(runtime, sighting, (int)i);
+		situation.leniency = tcgd_leniency_of(runtime, sighting->event, (int)i, tcgd_scaler_excuses(runtime));
 		enum tcgd_judgement judgement = tcgd_rule_judge(rule, &situation);
 		if (judgement == TCGD_HIT && rule->kind == TCGD_RULE_LOG) {
 			tcgd_rule_count_hit(runtime, (int)i);
 			sample->flags |= TCGD_SAMPLE_LOGGED;
+		} else if (judgement == TCGD_HIT && rule->kind == TCGD_RULE_DIVERGENCE &&
+			   tcgd_align_is_astray(runtime)) {
+			if (!tcgd_align_holds(runtime) && tcgd_rule_may_stop(runtime, (int)i, runtime->step))
+				sighting->provisional |= RULE_BIT(i);
 		} else if (judgement == TCGD_HIT) {
 			sighting->fired |= tcgd_rule_count_hit(runtime, (int)i) ? RULE_BIT(i) : 0;
 			hit |= rule->kind != TCGD_RULE_BREAK_STEP;
 		} else if (judgement != TCGD_MISS) {
 			sample->flags |= TCGD_SAMPLE_SUSPECT;
 			if (judgement == TCGD_PROVISIONAL && !runtime->scaler.overflow &&
-			    tcgd_rule_may_stop(runtime, (int)i))
+			    tcgd_rule_may_stop(runtime, (int)i, runtime->step))
 				sighting->provisional |= RULE_BIT(i);
 		}
 	}
@@ -129,12 +186,12 @@ static void remember_suspect(struct runtime *runtime, const struct tcgd_sample *
 	runtime->suspects[0] = *sample;
 }
 
-static enum tcgd_pause due_pause(struct runtime *runtime)
+enum tcgd_pause tcgd_pause_due(const struct runtime *runtime, int64_t step)
 {
 	uint64_t request = atomic_load_explicit(&runtime->board.header->control.pause, memory_order_relaxed);
 	enum tcgd_pause pause = request % 4;
 	if (request == runtime->pause_served || runtime->orphaned ||
-	    (pause == TCGD_PAUSE_NEXT_STEP && runtime->steps.step <= runtime->pause_step))
+	    (pause == TCGD_PAUSE_NEXT_STEP && step <= runtime->pause_step))
 		return TCGD_PAUSE_NONE;
 	return pause;
 }
@@ -146,7 +203,7 @@ static void count_observation(struct runtime *runtime, struct sighting *sighting
 	header->observations++;
 	header->steps += runtime->observed_step != sample->step;
 	header->clock = tcgd_now();
-	runtime->observed_step = runtime->begun_step = sample->step;
+	runtime->observed_step = sample->step;
 	if (sample->flags & TCGD_SAMPLE_SUSPECT) {
 		probe->counters.suspects++;
 		if (probe->role < TCGD_ROLE_OP && probe->role != TCGD_ROLE_GRAD && probe->role != TCGD_ROLE_GRAD_IN &&
@@ -154,6 +211,7 @@ static void count_observation(struct runtime *runtime, struct sighting *sighting
 			remember_suspect(runtime, sample);
 	}
 	probe->counters.observations++;
+	probe->counters.replays += sample->replay != 0;
 	probe->last = *sample;
 	runtime->last_probe = probe;
 	tcgd_probe_publish(runtime, probe);
@@ -163,31 +221,47 @@ static void count_observation(struct runtime *runtime, struct sighting *sighting
 static uint16_t compare(struct runtime *runtime, struct sighting *sighting)
 {
 	struct pairing *pairing = &sighting->pairing;
-	if (tcgd_reference_judge(runtime, sighting->probe, &sighting->observation, &sighting->view, pairing))
+	if (!sighting->readable && sighting->observation.digest.summary.parts != TCGD_PART_ALL)
+		return 0;
+	if (tcgd_reference_judge(runtime, sighting->probe, &sighting->observation,
+				 sighting->readable ? &sighting->view : NULL, pairing))
 		return TCGD_SAMPLE_DIVERGED;
 	if (!pairing->judged)
 		return 0;
 	return TCGD_SAMPLE_MATCHED | (pairing->difference.agreement == TCGD_IDENTICAL ? TCGD_SAMPLE_EXACT : 0);
 }
 
+static void record(struct runtime *runtime, struct sighting *sighting)
+{
+	struct tcgd_observation *observation = &sighting->observation;
+	bool digested = observation->digest.summary.parts == TCGD_PART_ALL;
+	if (runtime->config.record.full && digested && !sighting->readable)
+		tcgd_runtime_fail(runtime,
+				  tcgd_error_new("%s is recorded without its values, which the device could not send",
+						 sighting->probe->name));
+	tcgd_recording_add(runtime, sighting->probe, digested ? observation : NULL,
+			   sighting->readable ? &sighting->view : NULL);
+}
+
 static bool examine(struct runtime *runtime, struct sighting *sighting)
 {
+	const struct event *event = sighting->event;
 	struct probe *probe = sighting->probe;
 	const struct plan *plan = &probe->plan;
-	const struct tcgd_view *view = &sighting->view;
 	struct tcgd_observation *observation = &sighting->observation;
-	bool routine = !(sighting->flags & TCGD_HOOK_ON_REQUEST);
-	bool recorded = routine && plan->recorded && tcgd_recording_is_on(runtime);
+	bool routine = !(event->flags & TCGD_HOOK_ON_REQUEST);
 
 	observation->sequence = ++runtime->sequence;
-	observation->step = runtime->steps.step;
-	observation->dtype = view->dtype;
-	observation->ndim = view->ndim;
-	memcpy(observation->shape, view->sizes, (size_t)view->ndim * sizeof(int64_t));
-	scan(runtime, view, recorded ? TCGD_PART_ALL : plan->parts, sighting->flags & TCGD_HOOK_SAME,
-	     &observation->digest);
-	if (recorded)
-		tcgd_recording_add(runtime, probe, observation, view);
+	observation->step = event->step;
+	observation->replay = event->job ? event->job->replay : event->replay;
+	observation->dtype = event->view.dtype;
+	observation->ndim = event->view.ndim;
+	memcpy(observation->shape, event->view.sizes, (size_t)event->view.ndim * sizeof(int64_t));
+	take_digest(runtime, sighting);
+	if (is_recorded(runtime, event))
+		record(runtime, sighting);
+	if (routine)
+		tcgd_align_observe(runtime, sighting);
 
 	uint16_t flags = routine && plan->compared ? compare(runtime, sighting) : 0;
 	struct tcgd_sample sample = tcgd_observation_sample(observation, probe->id);
@@ -199,64 +273,72 @@ static bool examine(struct runtime *runtime, struct sighting *sighting)
 		return true;
 	}
 	judge(runtime, sighting, routine ? plan->rules : plan->named, &sample);
-	sighting->pause = due_pause(runtime);
+	tcgd_stale_judge(runtime, sighting);
+	sighting->pause = tcgd_pause_due(runtime, event->step);
 	bool hit = (sighting->fired || sighting->provisional || sighting->pause) && tcgd_hit_open(runtime, sighting);
 	sample.summary = observation->digest.summary;
 	count_observation(runtime, sighting, &sample);
 	return hit;
 }
 
-static void note_baseline(struct probe *probe, const struct tcgd_hook_tensor *tensor)
+bool tcgd_observe_judge(struct runtime *runtime, struct event *event)
 {
-	struct tcgd_view view;
-	struct tcgd_digest digest;
-	if (tcgd_tensor_view(tensor, &view) == TCGD_GAP_COUNT) {
-		tcgd_digest_compute(&view, TCGD_PART_NONFINITE, &digest);
-		probe->starts_masked = digest.summary.neg_inf > 0;
-	}
-}
-
-bool tcgd_hook_observe(int id, int call, int phase, int caller, unsigned flags, const struct tcgd_hook_tensor *tensor)
-{
-	LOCK_RUNTIME(runtime);
-	struct probe *probe = tcgd_probe_get(runtime, id);
-	if (!(flags & TCGD_HOOK_SAME))
-		last_scan.data = NULL;
-	if (!probe)
-		return false;
-	if (flags & TCGD_HOOK_BASELINE) {
-		note_baseline(probe, tensor);
-		return false;
-	}
-	tcgd_config_refresh(runtime);
-	if (!runtime->awake)
-		return false;
+	struct probe *probe = event->probe;
 	const struct plan *plan = tcgd_plan_get(runtime, probe);
-	if (probe->role == TCGD_ROLE_ATTR && !plan->opted_in)
-		flags |= TCGD_HOOK_ON_REQUEST;
-	if ((flags & TCGD_HOOK_ON_REQUEST) && !plan->named)
-		return false;
-
-	struct sighting sighting = { .probe = probe,
-				     .caller = caller,
-				     .flags = flags,
-				     .observation = { .call = call, .phase = phase },
+	struct sighting sighting = { .event = event,
+				     .probe = probe,
+				     .observation = { .call = event->call, .phase = event->phase },
 				     .pairing.lookup = TCGD_LOOKUP_AFTER };
-	if (!(flags & TCGD_HOOK_ON_REQUEST)) {
-		tcgd_reference_pair(runtime, probe, call, &sighting.pairing);
-		if (!plan->recorded && tcgd_recording_is_on(runtime))
+	if (!(event->flags & TCGD_HOOK_ON_REQUEST)) {
+		tcgd_reference_pair(runtime, probe, event->call, &sighting.pairing);
+		if ((!plan->recorded || event->skipped) && tcgd_recording_is_on(runtime, event->step))
 			tcgd_recording_add(runtime, probe, NULL, NULL);
 	}
-	if (plan->ignored) {
-		runtime->blind_step = runtime->steps.step;
+	if (plan->ignored || event->skipped) {
+		tcgd_blind_note(runtime, event->step);
 		return false;
 	}
-	enum tcgd_gap gap = tcgd_tensor_view(tensor, &sighting.view);
-	if (gap != TCGD_GAP_COUNT) {
-		tcgd_gap_note(runtime, probe, gap);
+	if (event->gap != TCGD_GAP_COUNT) {
+		tcgd_gap_note(runtime, probe, event->gap);
 		return false;
 	}
 	bool hit = examine(runtime, &sighting);
 	tcgd_pairing_clear(&sighting.pairing);
 	return hit;
+}
+
+bool tcgd_observe_prepare(struct runtime *runtime, struct event *event)
+{
+	if (!runtime->awake || (runtime->rehearsing && event->phase != TCGD_PHASE_FORWARD))
+		return false;
+	const struct plan *plan = tcgd_plan_get(runtime, event->probe);
+	if ((event->probe->role == TCGD_ROLE_ATTR && !plan->opted_in) || runtime->rehearsing)
+		event->flags |= TCGD_HOOK_ON_REQUEST;
+	if ((event->flags & TCGD_HOOK_ON_REQUEST) && !plan->named)
+		return false;
+	/* A call that was captured may have a gradient outside the graph. */
+	event->call = tcgd_script_call(runtime, event->call);
+	event->skipped = plan->ignored;
+	if (!event->skipped && event->gap == TCGD_GAP_COUNT)
+		runtime->begun_step = event->step;
+	return event->call >= 0;
+}
+
+int64_t tcgd_hook_observe(int id, int call, int phase, int caller, unsigned flags,
+			  const struct tcgd_hook_tensor *tensor)
+{
+	LOCK_RUNTIME(runtime);
+	struct event event = { .kind = flags & TCGD_HOOK_BASELINE ? EVENT_BASELINE : EVENT_TENSOR,
+			       .probe = tcgd_probe_get(runtime, id),
+			       .call = call,
+			       .phase = phase,
+			       .caller = caller,
+			       .flags = flags };
+	if (!(flags & TCGD_HOOK_SAME))
+		last_scan.data = NULL;
+	if (!event.probe)
+		return TCGD_NOTHING;
+	tcgd_config_refresh(runtime);
+	tcgd_event_locate(&event, tensor);
+	return tcgd_journal_submit(runtime, &event);
 }

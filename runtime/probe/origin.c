@@ -58,11 +58,10 @@ static bool judges_by_condition(const struct hit *hit)
 	       (hit->kind == TCGD_RULE_WATCH || hit->kind == TCGD_RULE_CHECK);
 }
 
-static enum badness weigh(const struct tcgd_view *view, struct tcgd_digest *digest)
+static enum badness weigh(const struct tcgd_view *view, const struct tcgd_digest *digest)
 {
 	const struct hit *hit = tcgd_inquiry_hit();
 	const struct tcgd_summary *summary = &digest->summary;
-	tcgd_digest_compute(view, TCGD_PART_STATS, digest);
 	if (!judges_by_condition(hit))
 		return summary->nan       ? BAD_WORST
 		       : summary->pos_inf ? BAD_POS_INF
@@ -102,12 +101,11 @@ static bool comes_before(const struct maker *a, const struct maker *b)
 void tcgd_hook_op_input(int key, const struct tcgd_hook_tensor *tensor)
 {
 	LOCK_RUNTIME(runtime);
-	struct tcgd_view view;
-	struct tcgd_digest digest;
-	if (tcgd_tensor_view(tensor, &view) != TCGD_GAP_COUNT)
+	TCGD_CLEANUP(tcgd_fetched_clear) struct fetched fetched = { .job = NULL };
+	if (!tcgd_tensor_fetch(runtime, tensor, TCGD_PART_STATS, 0, &fetched))
 		return;
 	struct maker *makers = runtime->makers;
-	enum badness badness = weigh(&view, &digest);
+	enum badness badness = weigh(&fetched.view, &fetched.digest);
 	const struct maker *maker = badness ? find(makers, key) : NULL;
 	current.has_input[badness] = true;
 	if (maker && maker->badness >= badness) {
@@ -117,7 +115,7 @@ void tcgd_hook_op_input(int key, const struct tcgd_hook_tensor *tensor)
 	}
 	if (json_array_size(current.inputs) >= MAX_INPUTS_LISTED)
 		return;
-	json_t *input = describe(&view, &digest);
+	json_t *input = describe(&fetched.view, &fetched.digest);
 	if (maker && maker->badness >= badness)
 		json_object_set(input, "from", json_object_get(maker->origin, "op"));
 	json_array_append_new(current.inputs, input);
@@ -160,16 +158,15 @@ static void trace(struct maker *makers, struct maker *made, const struct tcgd_vi
 void tcgd_hook_op_result(int key, const struct tcgd_hook_tensor *tensor)
 {
 	LOCK_RUNTIME(runtime);
-	struct tcgd_view view;
-	struct tcgd_digest digest;
-	if (tcgd_tensor_view(tensor, &view) != TCGD_GAP_COUNT)
+	TCGD_CLEANUP(tcgd_fetched_clear) struct fetched fetched = { .job = NULL };
+	if (!tcgd_tensor_fetch(runtime, tensor, TCGD_PART_STATS, 0, &fetched))
 		return;
 	struct maker **makers = &runtime->makers;
-	struct maker made = { .badness = weigh(&view, &digest) }, *maker = find(*makers, key);
+	struct maker made = { .badness = weigh(&fetched.view, &fetched.digest) }, *maker = find(*makers, key);
 	/* A better result may have been written to only a part of the storage. */
 	if ((!made.badness && !tcgd_inquiry_hit()) || (maker && maker->badness > made.badness))
 		return;
-	trace(*makers, &made, &view, &digest);
+	trace(*makers, &made, &fetched.view, &fetched.digest);
 	if (!maker && (maker = calloc(1, sizeof(*maker)))) {
 		maker->key = key;
 		HASH_ADD_INT(*makers, key, maker);

@@ -50,17 +50,17 @@ void tcgd_recording_configure(struct runtime *runtime)
 				    .first_step = first > request->first_step ? first : request->first_step };
 }
 
-bool tcgd_recording_is_on(const struct runtime *runtime)
+bool tcgd_recording_is_on(const struct runtime *runtime, int64_t step)
 {
-	return runtime->recording.wanted && runtime->steps.step >= runtime->recording.first_step &&
-	       runtime->steps.step < runtime->config.record.end_step;
+	return runtime->recording.wanted && step >= runtime->recording.first_step &&
+	       step < runtime->config.record.end_step;
 }
 
 static struct tcgd_error *begin(struct runtime *runtime)
 {
 	const struct tcgd_record_request *request = &runtime->config.record;
 	json_auto_t *manifest = json_pack("{si sI so sb sO?}", "rank", runtime->rank, "first_step",
-					  (json_int_t)runtime->steps.step, "pattern", tcgd_json_text(request->pattern),
+					  (json_int_t)runtime->step, "pattern", tcgd_json_text(request->pattern),
 					  "full", request->full != 0, "environment", runtime->environment);
 	return manifest ? tcgd_writer_create(request->path, runtime->part, manifest, &runtime->recording.writer)
 			: tcgd_error_memory();
@@ -83,12 +83,12 @@ void tcgd_recording_add(struct runtime *runtime, struct probe *probe, struct tcg
 {
 	struct recording *recording = &runtime->recording;
 	if ((!recording->writer && !check(runtime, begin(runtime))) ||
-	    !check(runtime, name_probe(recording, probe, !view)) || !view)
+	    !check(runtime, name_probe(recording, probe, !observation)) || !observation)
 		return;
 	recording->in_step = true;
 	observation->probe = probe->in_log.id;
-	check(runtime, runtime->config.record.full ? tcgd_writer_tensor(recording->writer, observation, view)
-						   : tcgd_writer_observation(recording->writer, observation));
+	check(runtime, runtime->config.record.full && view ? tcgd_writer_tensor(recording->writer, observation, view)
+							   : tcgd_writer_observation(recording->writer, observation));
 }
 
 void tcgd_recording_end_step(struct runtime *runtime, int64_t step)

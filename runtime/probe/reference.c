@@ -3,15 +3,7 @@
 #include <math.h>
 
 #include "runtime/base/text.h"
-#include "runtime/probe/hit.h"
-
-struct reference {
-	struct tcgd_stream *stream, *noise_stream; /* null if the bundle has no part for this process */
-	int64_t offset;                            /* the reference's step less ours */
-	int64_t first_step;                        /* the first of ours that is compared whole */
-	struct tcgd_noise *noise;                  /* by the reference's probe numbers */
-	size_t noise_count;
-};
+#include "runtime/probe/align.h"
 
 void tcgd_reference_close(struct reference *reference)
 {
@@ -19,12 +11,12 @@ void tcgd_reference_close(struct reference *reference)
 		return;
 	tcgd_stream_close(reference->stream);
 	tcgd_stream_close(reference->noise_stream);
+	tcgd_align_close(reference->alignment);
 	free(reference->noise);
 	free(reference);
 }
 
-/** A reference that cannot be read any further is dropped. */
-static bool check(struct runtime *runtime, struct tcgd_error *error)
+bool tcgd_reference_check(struct runtime *runtime, struct tcgd_error *error)
 {
 	if (!error)
 		return true;
@@ -55,10 +47,52 @@ void tcgd_reference_configure(struct runtime *runtime)
 		return;
 	}
 	int64_t step = runtime->steps.step;
+	reference->jump_step = -1;
 	reference->offset = request->from_step < 0 ? 0 : request->from_step - step;
 	reference->first_step = step + (runtime->begun_step == step);
-	if (check(runtime, open_part(request->path, runtime->part, &reference->stream)) && request->noise[0])
-		check(runtime, open_part(request->noise, runtime->part, &reference->noise_stream));
+	struct tcgd_error *error = open_part(request->path, runtime->part, &reference->stream);
+	if (!error && reference->stream)
+		error = tcgd_align_open(runtime, &reference->alignment);
+	if (!error && request->noise[0])
+		error = open_part(request->noise, runtime->part, &reference->noise_stream);
+	tcgd_reference_check(runtime, error);
+}
+
+bool tcgd_reference_go_to(struct runtime *runtime, const struct tcgd_position *position, int skipped)
+{
+	static uint64_t jumps;
+	struct reference *reference = runtime->reference;
+	bool backward = position->step <= runtime->step + reference->offset;
+	reference->offset = position->step - runtime->step;
+	reference->jump = ++jumps;
+	reference->jump_step = runtime->step;
+	struct tcgd_error *error = tcgd_stream_go_to(reference->stream, position);
+	struct tcgd_observation observation;
+	for (const char *name; !error && skipped > 0; skipped--)
+		error = tcgd_stream_take_any(reference->stream, position->step, &name, &observation);
+	if (!error && backward && reference->noise_stream)
+		error = tcgd_stream_go_to(reference->noise_stream, &(struct tcgd_position){ 0 });
+	return tcgd_reference_check(runtime, error);
+}
+
+/** For the rest of a step with a jump, each module's calls are numbered afresh from its next one in the reference. */
+static struct tcgd_error *take(struct runtime *runtime, const struct probe *probe, int call, struct pairing *pairing)
+{
+	const struct reference *reference = runtime->reference;
+	bool per_call = probe->site >= 0 && (probe->role < TCGD_ROLE_PARAM || probe->role > TCGD_ROLE_ATTR);
+	struct site *site = per_call && reference->jump_step == runtime->step ? &runtime->sites[probe->site] : NULL;
+	int theirs = !site ? call : site->shifted_in == reference->jump ? call - site->shift : TCGD_ANY_CALL;
+	if (site && site->shifted_in == reference->jump && theirs < 0) {
+		pairing->lookup = TCGD_LOOKUP_UNPAIRED;
+		return NULL;
+	}
+	struct tcgd_error *error = tcgd_stream_take(reference->stream, probe->name, runtime->step + reference->offset,
+						    theirs, &pairing->lookup, &pairing->recorded);
+	if (!error && site && pairing->lookup == TCGD_LOOKUP_FOUND) {
+		site->shifted_in = reference->jump;
+		site->shift = call - pairing->recorded.call;
+	}
+	return error;
 }
 
 /** An adaptive optimizer turns the noise in a small gradient into a whole step, so a parameter gets its gradient's. */
@@ -105,12 +139,10 @@ void tcgd_reference_pair(struct runtime *runtime, struct probe *probe, int call,
 	pairing->limits = (struct tcgd_limits){ request->rel_l2, request->rtol, request->atol, false };
 	if (!reference || !reference->stream)
 		return;
-	struct tcgd_error *error =
-		tcgd_stream_take(reference->stream, probe->name, runtime->steps.step + reference->offset, call,
-				 &pairing->lookup, &pairing->recorded);
+	struct tcgd_error *error = take(runtime, probe, call, pairing);
 	if (!error && pairing->lookup == TCGD_LOOKUP_FOUND && request->noise[0])
 		error = allow_for_noise(runtime, probe, pairing);
-	if (!check(runtime, error))
+	if (!tcgd_reference_check(runtime, error))
 		pairing->lookup = TCGD_LOOKUP_AFTER;
 }
 
@@ -130,7 +162,8 @@ bool tcgd_reference_judge(struct runtime *runtime, struct probe *probe, struct t
 	static const enum tcgd_gap gaps[] = { [TCGD_LOOKUP_EXCLUDED] = TCGD_GAP_NOT_RECORDED,
 					      [TCGD_LOOKUP_BEFORE] = TCGD_GAP_BEFORE_REFERENCE,
 					      [TCGD_LOOKUP_AFTER] = TCGD_GAP_AFTER_REFERENCE,
-					      [TCGD_LOOKUP_FAR] = TCGD_GAP_OUT_OF_ORDER };
+					      [TCGD_LOOKUP_FAR] = TCGD_GAP_OUT_OF_ORDER,
+					      [TCGD_LOOKUP_UNPAIRED] = TCGD_GAP_UNPAIRED };
 	pairing->judged = pairing->lookup <= TCGD_LOOKUP_ABSENT;
 	if (pairing->lookup != TCGD_LOOKUP_FOUND) {
 		if (!pairing->judged)
@@ -141,9 +174,10 @@ bool tcgd_reference_judge(struct runtime *runtime, struct probe *probe, struct t
 		pairing->difference = (struct tcgd_difference){ .agreement = TCGD_IDENTICAL };
 		return false;
 	}
-	if (observation->digest.summary.parts != TCGD_PART_ALL)
+	if (view && observation->digest.summary.parts != TCGD_PART_ALL)
 		tcgd_digest_compute(view, TCGD_PART_ALL, &observation->digest);
-	tcgd_reference_load(runtime, pairing);
+	if (view)
+		tcgd_reference_load(runtime, pairing);
 	pairing->difference =
 		tcgd_difference_judge(observation, view, &pairing->recorded, pairing->values, &pairing->limits);
 	if (pairing->difference.agreement == TCGD_UNDECIDED) {
@@ -210,15 +244,15 @@ json_t *tcgd_reference_describe(const struct runtime *runtime, const struct pair
 		return NULL;
 	const struct tcgd_limits *limits = &pairing->limits;
 	const json_t *manifest = tcgd_reader_manifest(tcgd_stream_reader(reference->stream));
-	int64_t step = runtime->steps.step + reference->offset;
+	int64_t step = runtime->step + reference->offset;
 	json_t *json = json_pack("{sI sb}", "step", (json_int_t)step, "tolerant",
 				 limits->rel_l2 >= 0 || limits->rtol >= 0 || limits->atol >= 0);
 	tcgd_pairing_describe(pairing, json);
 	const char *skipped = tcgd_stream_passed_over(reference->stream);
-	if (skipped && pairing->lookup == TCGD_LOOKUP_FOUND && runtime->steps.step >= reference->first_step &&
-	    !is_optional(runtime, skipped))
+	if (skipped && pairing->lookup == TCGD_LOOKUP_FOUND && runtime->step >= reference->first_step &&
+	    runtime->step != runtime->hidden_step && !is_optional(runtime, skipped))
 		json_object_set_new(json, "skipped", tcgd_json_text(skipped));
-	if (runtime->steps.step <= reference->first_step || step == tcgd_json_get_int(manifest, "first_step"))
+	if (runtime->step <= reference->first_step || step == tcgd_json_get_int(manifest, "first_step"))
 		json_object_set_new(json, "changed_settings", changed_settings(runtime, manifest));
 	return json;
 }
@@ -234,7 +268,7 @@ static bool is_further_output(const struct runtime *runtime, const char *name, c
 {
 	const struct probe *last = runtime->last_probe;
 	size_t length;
-	return last && last->role == TCGD_ROLE_OUT && last->last.step == runtime->steps.step &&
+	return last && last->role == TCGD_ROLE_OUT && last->last.step == runtime->step &&
 	       last->last.call == recorded->call && tcgd_name_role(name, &length) == TCGD_ROLE_OUT &&
 	       strncmp(name, last->name, length + 1) == 0;
 }
@@ -243,15 +277,17 @@ static bool is_further_output(const struct runtime *runtime, const char *name, c
 static bool find_missing(struct runtime *runtime, enum absence absence)
 {
 	struct reference *reference = runtime->reference;
-	if (!reference || !reference->stream || runtime->steps.step < reference->first_step)
+	if (!reference || !reference->stream || runtime->step < reference->first_step ||
+	    runtime->step == runtime->hidden_step || tcgd_align_is_astray(runtime))
 		return false;
 	for (uint64_t divergence = tcgd_rules_of_kind(runtime, TCGD_RULE_DIVERGENCE); divergence;) {
 		bool due = absence == ABSENT_ALL || tcgd_stream_passed_over(reference->stream);
 		const char *name;
 		struct pairing pairing = { .lookup = TCGD_LOOKUP_FOUND, .limits = { -1, -1, -1, false } };
 		if ((!due && absence == ABSENT_PASSED) ||
-		    !check(runtime, tcgd_stream_take_any(reference->stream, runtime->steps.step + reference->offset,
-							 &name, &pairing.recorded)) ||
+		    !tcgd_reference_check(runtime,
+					  tcgd_stream_take_any(reference->stream, runtime->step + reference->offset,
+							       &name, &pairing.recorded)) ||
 		    !name)
 			return false;
 		if (is_optional(runtime, name))
@@ -283,7 +319,7 @@ bool tcgd_reference_finish(struct runtime *runtime)
 {
 	bool hit = find_missing(runtime, ABSENT_RETURNED), more = false;
 	if (runtime->reference && runtime->reference->stream &&
-	    check(runtime, tcgd_stream_has_more(runtime->reference->stream, &more)))
+	    tcgd_reference_check(runtime, tcgd_stream_has_more(runtime->reference->stream, &more)))
 		runtime->board.header->reference_left |= more;
 	return hit;
 }

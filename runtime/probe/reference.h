@@ -6,6 +6,19 @@
 #include "runtime/probe/runtime.h"
 #include "runtime/probe/stream.h"
 
+struct alignment;
+
+struct reference {
+	struct tcgd_stream *stream, *noise_stream; /* null if the bundle has no part for this process */
+	struct alignment *alignment;               /* likewise */
+	int64_t offset;                            /* the reference's step less ours */
+	int64_t first_step;                        /* the first of ours that is compared whole */
+	struct tcgd_noise *noise;                  /* by the reference's probe numbers */
+	size_t noise_count;
+	uint64_t jump;     /* tells the last one from all others */
+	int64_t jump_step; /* in which it was made, or -1 */
+};
+
 /** An observation's counterpart. Release it with tcgd_pairing_clear(). */
 struct pairing {
 	enum tcgd_lookup lookup;
@@ -23,9 +36,17 @@ static inline void tcgd_pairing_clear(struct pairing *pairing)
 
 void tcgd_reference_configure(struct runtime *runtime);
 void tcgd_reference_close(struct reference *reference);
+/** Drop a reference that cannot be read any further. @return Whether there was no error. */
+bool tcgd_reference_check(struct runtime *runtime, struct tcgd_error *error);
+/** Pair the rest of this step with what follows a position, less some observations. @return As the last. */
+bool tcgd_reference_go_to(struct runtime *runtime, const struct tcgd_position *position, int skipped);
 /** Take an observation's counterpart. Call it for skipped observations too, or they count as missing. */
 void tcgd_reference_pair(struct runtime *runtime, struct probe *probe, int call, struct pairing *pairing);
-/** Judge the pair, completing the digest if they differ, or count the gap. @return Whether it has diverged. */
+/**
+ * Judge the pair, completing the digest if they differ, or count the gap.
+ * @param view NULL if the values are not at hand.
+ * @return Whether it has diverged.
+ */
 bool tcgd_reference_judge(struct runtime *runtime, struct probe *probe, struct tcgd_observation *observation,
 			  const struct tcgd_view *view, struct pairing *pairing);
 /** Load the recorded elements, if the reference has them. */

@@ -7,8 +7,7 @@
 
 #include "runtime/base/text.h"
 #include "runtime/board/link.h"
-#include "runtime/probe/hit.h"
-#include "runtime/probe/reference.h"
+#include "runtime/probe/graphs.h"
 
 #define DEBUGGER_PATIENCE_SECONDS 60
 
@@ -79,6 +78,7 @@ void tcgd_hook_fail(const char *message)
 static void drop_board(struct runtime *runtime)
 {
 	tcgd_board_close(&runtime->board);
+	tcgd_journal_clear(runtime);
 	tcgd_writer_close(runtime->recording.writer);
 	tcgd_reference_close(runtime->reference);
 	tcgd_hit_free(runtime->scaler.overflow);
@@ -95,7 +95,10 @@ static void drop_board(struct runtime *runtime)
 				     .probe_count = old->probe_count,
 				     .explicit_sites = old->explicit_sites,
 				     .steps = old->steps,
-				     .has_optimizer = old->has_optimizer };
+				     .step = old->step,
+				     .has_optimizer = old->has_optimizer,
+				     .graphs = old->graphs,
+				     .last_place = old->last_place };
 }
 
 static void before_fork(void)
@@ -112,6 +115,8 @@ static void in_child(void)
 {
 	if (process.board.header)
 		drop_board(&process);
+	tcgd_stations_disown();
+	process.graphs.count = process.graphs.open = 0;
 	pthread_mutex_unlock(&lock);
 }
 
@@ -126,7 +131,8 @@ bool tcgd_hook_start(int rank, int worker, const char *environment, int late)
 	if (runtime->board.header)
 		return true;
 	runtime->rank = rank;
-	runtime->observed_step = runtime->blind_step = runtime->pause_step = -1;
+	runtime->observed_step = runtime->blind_step = runtime->pause_step = runtime->hidden_step = -1;
+	runtime->step = runtime->steps.step;
 	runtime->begun_step = late ? runtime->steps.step : -1;
 	runtime->generation = 1;
 	runtime->started = tcgd_now();
@@ -140,6 +146,7 @@ bool tcgd_hook_start(int rank, int worker, const char *environment, int late)
 	}
 	runtime->board.header->step = runtime->steps.step;
 	runtime->board.header->late = late;
+	tcgd_graphs_publish(runtime);
 	if (getenv(TCGD_LINK_VARIABLE))
 		error = tell_debugger(&(struct tcgd_message){
 			.kind = TCGD_MESSAGE_BOARD, .fd_count = 1, .fds = { runtime->board.fd } });
@@ -167,10 +174,14 @@ bool tcgd_hook_finish(void)
 	LOCK_RUNTIME(runtime);
 	if (!runtime->board.header)
 		return false;
-	tcgd_recording_end(runtime, true);
+	/* What a device has not answered for by now is lost. */
+	bool whole = !runtime->journal.first;
+	tcgd_recording_end(runtime, whole);
 	if (runtime->scaler.overflow)
 		tcgd_gap_note(runtime, NULL, TCGD_GAP_UNSETTLED_OVERFLOW);
-	bool hit = tcgd_reference_finish(runtime);
+	for (size_t i = 0; i < runtime->graphs.count; i++)
+		tcgd_graph_catch_up(runtime, runtime->graphs.items[i]);
+	bool hit = whole && tcgd_reference_finish(runtime);
 	runtime->board.header->finished = 1;
 	return hit;
 }

@@ -20,13 +20,16 @@ struct site {
 	uint64_t calls;
 	int64_t step; /* in which `step_calls` were made */
 	int32_t step_calls;
-	uint64_t noted_in; /* the recording that says that it is hidden */
+	uint64_t noted_in;   /* the recording that says that it is hidden */
+	uint64_t shifted_in; /* the jump in the reference since which its calls there are `shift` behind ours */
+	int32_t shift;
 };
 
 /** What the configuration asks of one probe. Masks have a bit for each place in the list of rules. */
 struct plan {
 	uint64_t generation;
 	uint64_t rules, named, specific; /* those that match; by a pattern; by one that singles it out */
+	uint64_t stale;                  /* those that ask whether it stays the same over replays */
 	unsigned parts;
 	bool ignored, recorded, compared;
 	bool opted_in; /* an attribute that `probe` or `record` asks for by its role */
@@ -44,7 +47,8 @@ struct probe {
 	int32_t site, role;
 	uint64_t offset;
 	bool starts_masked;
-	double noise; /* the relative distance that a second healthy run last allowed it */
+	double noise;      /* the relative distance that a second healthy run last allowed it */
+	uint64_t last_job; /* that left the probe's past on a device: 0 for no observation, UINT64_MAX for no past */
 	struct plan plan;
 	struct tcgd_counters counters;
 	struct tcgd_sample last;
@@ -81,9 +85,29 @@ struct hit;
 struct maker;
 
 struct scaler {
-	bool open, inexcusable;
+	bool armed; /* as `open`, but for the program and not for what is being judged */
+	bool open, inexcusable, skipped;
 	int skips_in_a_row;
 	struct hit *overflow;
+};
+
+struct event;
+struct graph;
+
+struct journal {
+	struct event *first, *last;
+	uint64_t tensors, captures; /* how many events of these kinds it holds */
+	uint64_t round_start;       /* the first job of the program's step or replay */
+	double waited;              /* for the first event */
+	bool urgent;                /* the program waits for the last event that was judged */
+	bool replaying;             /* a script is being performed, so nothing is judged at once */
+};
+
+struct graphs {
+	struct graph **items;
+	size_t count, open;
+	int32_t *calls; /* by captured call, its index in its last replay */
+	size_t call_count;
 };
 
 struct runtime {
@@ -101,8 +125,13 @@ struct runtime {
 	size_t probe_count;
 	json_t *explicit_sites; /* their numbers by name */
 
-	struct tcgd_steps steps;
-	bool has_optimizer;
+	struct tcgd_steps steps; /* the program's */
+	int64_t step;            /* the one that is being judged, which a device can hold back */
+	bool has_optimizer, rehearsing;
+	struct journal journal;
+	struct graphs graphs;
+	int64_t last_place;
+	int64_t hidden_step;   /* the last in which a graph without probes was replayed, or -1 */
 	int64_t observed_step; /* the last with an observation, or -1 */
 	int64_t begun_step;    /* the last that is known to have begun, or -1 */
 	int64_t blind_step;    /* the last in which a tensor went unchecked, or -1 */
@@ -113,6 +142,9 @@ struct runtime {
 	struct tcgd_config config;
 	uint64_t board_generation, generation, step_serial, reference_serial;
 	struct rule_state rules[TCGD_MAX_RULES];
+	struct tcgd_rule device_rules[TCGD_MAX_RULES]; /* the configuration's, side by side */
+	uint64_t rules_version;
+	bool probes_ops;
 	uint64_t pause_served;
 	int64_t pause_step; /* the step of the last halt */
 	bool orphaned;      /* the debugger has gone */
@@ -158,7 +190,13 @@ struct probe *tcgd_probe_find(const struct runtime *runtime, const char *name);
 void tcgd_probe_publish(struct runtime *runtime, const struct probe *probe);
 /** Count a tensor that went unscanned or uncompared. `probe` may be null. */
 void tcgd_gap_note(struct runtime *runtime, struct probe *probe, enum tcgd_gap gap);
-/** Check a tensor against its storage. @return TCGD_GAP_COUNT if `view` is safe to scan, else why not. */
+/** Note that some tensor of a step has gone unchecked. */
+void tcgd_blind_note(struct runtime *runtime, int64_t step);
+/** Count a module's call. @return Its index within the program's step. */
+int tcgd_site_enter(struct runtime *runtime, int site);
+/** Check a tensor against its storage. @return TCGD_GAP_COUNT if `view` is safe to scan where it is, else why not. */
+enum tcgd_gap tcgd_tensor_layout(const struct tcgd_hook_tensor *tensor, struct tcgd_view *view);
+/** The same, for scanning on the host. */
 enum tcgd_gap tcgd_tensor_view(const struct tcgd_hook_tensor *tensor, struct tcgd_view *view);
 
 /* attendance.c */
@@ -182,7 +220,7 @@ const struct plan *tcgd_plan_get(const struct runtime *runtime, struct probe *pr
 uint64_t tcgd_rules_of_kind(const struct runtime *runtime, enum tcgd_rule_kind kind);
 /** Count a hit. @return Whether the rule should stop for it. */
 bool tcgd_rule_count_hit(struct runtime *runtime, int index);
-bool tcgd_rule_may_stop(const struct runtime *runtime, int index);
+bool tcgd_rule_may_stop(const struct runtime *runtime, int index, int64_t step);
 void tcgd_rule_publish(struct runtime *runtime, int index);
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `index` is a declarator
@@ -194,8 +232,8 @@ void tcgd_rule_publish(struct runtime *runtime, int index);
 /* recording.c */
 
 void tcgd_recording_configure(struct runtime *runtime);
-bool tcgd_recording_is_on(const struct runtime *runtime);
-/** `view` is null for a probe that is left out. */
+bool tcgd_recording_is_on(const struct runtime *runtime, int64_t step);
+/** `observation` is null for a probe that is left out, and `view` where the values are not at hand. */
 void tcgd_recording_add(struct runtime *runtime, struct probe *probe, struct tcgd_observation *observation,
 			const struct tcgd_view *view);
 void tcgd_recording_end_step(struct runtime *runtime, int64_t step);

@@ -8,32 +8,48 @@ bool tcgd_scaler_excuses(const struct runtime *runtime)
 	return runtime->scaler.open && !runtime->scaler.inexcusable;
 }
 
-void tcgd_hook_scaler_open(const struct tcgd_hook_tensor *loss)
+static int64_t submit(struct runtime *runtime, enum event_kind kind, const struct tcgd_hook_tensor *tensor)
+{
+	struct event event = { .kind = kind, .flags = TCGD_HOOK_RETRY, .gap = TCGD_GAP_DTYPE };
+	if (tensor)
+		tcgd_event_locate(&event, tensor);
+	return tcgd_journal_submit(runtime, &event);
+}
+
+int64_t tcgd_hook_scaler_open(const struct tcgd_hook_tensor *loss)
 {
 	LOCK_RUNTIME(runtime);
-	runtime->scaler.open = true;
-	/* No smaller scale mends a loss that is not finite to begin with. */
-	runtime->scaler.inexcusable |= tcgd_hook_is_nonfinite(loss);
+	runtime->scaler.armed = true;
+	return submit(runtime, EVENT_LOSS, loss);
 }
 
 bool tcgd_hook_scaler_is_open(void)
 {
 	LOCK_RUNTIME(runtime);
-	return runtime->scaler.open;
+	return runtime->scaler.armed;
 }
 
-bool tcgd_hook_scaler_pending(void)
+int64_t tcgd_hook_scaler_flag(const struct tcgd_hook_tensor *found_inf)
 {
 	LOCK_RUNTIME(runtime);
-	return runtime->scaler.overflow;
+	return runtime->journal.first || runtime->scaler.overflow ? submit(runtime, EVENT_FOUND_INF, found_inf)
+								  : TCGD_NOTHING;
 }
 
-bool tcgd_hook_scaler_decide(bool skipped)
+int64_t tcgd_hook_scaler_decide(void)
 {
 	LOCK_RUNTIME(runtime);
+	runtime->scaler.armed = false;
+	return submit(runtime, EVENT_DECISION, NULL);
+}
+
+static bool decide(struct runtime *runtime)
+{
 	struct hit *overflow = runtime->scaler.overflow;
+	bool skipped = overflow && runtime->scaler.skipped;
 	int skips = skipped ? runtime->scaler.skips_in_a_row + 1 : 0;
-	runtime->scaler = (struct scaler){ .skips_in_a_row = skips % MAX_SKIPS_IN_A_ROW };
+	runtime->scaler =
+		(struct scaler){ .armed = runtime->scaler.armed, .skips_in_a_row = skips % MAX_SKIPS_IN_A_ROW };
 	if (!overflow)
 		return false;
 	runtime->board.header->skipped_updates += skipped;
@@ -45,4 +61,18 @@ bool tcgd_hook_scaler_decide(bool skipped)
 	json_object_del(overflow->stop, "replayable");
 	tcgd_hit_reopen(overflow);
 	return true;
+}
+
+bool tcgd_scaler_judge(struct runtime *runtime, const struct event *event, const struct tcgd_summary *summary)
+{
+	struct scaler *scaler = &runtime->scaler;
+	if (event->kind == EVENT_LOSS) {
+		scaler->open = true;
+		/* No smaller scale mends a loss that is not finite to begin with. */
+		scaler->inexcusable |= tcgd_judge_nonfinite(summary, TCGD_ALLOW_NOTHING) == TCGD_HIT;
+	} else if (event->kind == EVENT_FOUND_INF) {
+		/* A flag that could not be read must not make a stop of an ordinary overflow. */
+		scaler->skipped |= !summary->parts || summary->zeros < summary->numel;
+	}
+	return event->kind == EVENT_DECISION && decide(runtime);
 }

@@ -18,12 +18,22 @@ struct sliced *tcgd_slice_find(const struct probe *probe, uint32_t rule_id)
 	return NULL;
 }
 
+/** What a device has made of a rule's slice, or NULL if it was not asked. */
+static const struct tcgd_summary *find_on_device(const struct event *event, uint32_t rule_id)
+{
+	for (int i = 0; event->job && i < TCGD_DEVICE_SLICES; i++)
+		if (event->sliced[i] == rule_id)
+			return &event->job->slices[i];
+	return NULL;
+}
+
 const struct sliced *tcgd_slice_observe(struct runtime *runtime, const struct sighting *sighting,
 					const struct tcgd_rule *rule, const struct tcgd_sample *whole)
 {
 	struct probe *probe = sighting->probe;
 	struct part part;
-	if (!tcgd_part_select(rule, &sighting->view, &part))
+	const struct tcgd_summary *given = find_on_device(sighting->event, rule->id);
+	if (!(given || sighting->readable) || !tcgd_part_select(rule, &sighting->view, &part))
 		return NULL;
 	struct sliced *sliced = tcgd_slice_find(probe, rule->id);
 	if (!sliced) {
@@ -36,7 +46,10 @@ const struct sliced *tcgd_slice_observe(struct runtime *runtime, const struct si
 	}
 	struct tcgd_observation observation = sighting->observation;
 	memcpy(observation.shape, part.view.sizes, (size_t)part.view.ndim * sizeof(int64_t));
-	tcgd_digest_compute(&part.view, tcgd_rule_parts(rule) | TCGD_PART_STATS, &observation.digest);
+	if (given)
+		observation.digest.summary = *given;
+	else
+		tcgd_digest_compute(&part.view, tcgd_rule_parts(rule) | TCGD_PART_STATS, &observation.digest);
 	sliced->before = sliced->last;
 	sliced->last = tcgd_observation_sample(&observation, whole->probe);
 	return sliced;

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "runtime/base/text.h"
-#include "runtime/probe/hit.h"
+#include "runtime/probe/align.h"
 
 __attribute__((noinline, used)) void tcgd_stop_hook(void)
 {
@@ -63,7 +63,7 @@ static void settle(struct runtime *runtime, const struct hit *hit)
 	}
 	if (hit->halts) {
 		runtime->pause_served = atomic_load(&runtime->board.header->control.pause);
-		runtime->pause_step = runtime->steps.step;
+		runtime->pause_step = runtime->step;
 	}
 }
 
@@ -106,10 +106,12 @@ static bool hand_over(struct runtime *runtime, struct hit *hit)
 	return false;
 }
 
-/** Keep an overflow until the loss scaler has decided. */
+/** Keep an overflow until the loss scaler has decided, and a divergence until it is known to be no warm-up. */
 static void defer(struct runtime *runtime, struct hit *hit)
 {
-	if (runtime->scaler.overflow)
+	if (hit->kind == TCGD_RULE_DIVERGENCE)
+		tcgd_align_hold(runtime, hit);
+	else if (runtime->scaler.overflow)
 		tcgd_hit_free(hit);
 	else
 		runtime->scaler.overflow = hit;

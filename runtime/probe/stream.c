@@ -26,6 +26,7 @@ struct tcgd_stream {
 	json_t *hidden;        /* the set of modules that the recorded run could not see into */
 	int64_t whole_through; /* every observation of this step and those before has been read */
 	uint64_t last_taken;   /* the highest sequence number */
+	uint64_t first_wanted; /* observations with lower ones are passed over */
 	bool ended;
 };
 
@@ -112,7 +113,8 @@ static struct tcgd_error *read_record(struct tcgd_stream *stream, int64_t step)
 			return error;
 		stream->channels[record.probe]->excluded = record.excluded;
 	}
-	if (record.kind != TCGD_RECORD_OBSERVATION || record.step < step)
+	if (record.kind != TCGD_RECORD_OBSERVATION || record.step < step ||
+	    record.observation.sequence < stream->first_wanted)
 		return NULL;
 	if (record.step - 1 > stream->whole_through)
 		stream->whole_through = record.step - 1;
@@ -170,7 +172,8 @@ struct tcgd_error *tcgd_stream_take(struct tcgd_stream *stream, const char *name
 		if (!channel)
 			HASH_FIND_STR(stream->by_name, name, channel);
 		struct waiting *waiting = seen ? seen->probe_next : channel ? channel->queue : NULL;
-		if (waiting && waiting->observation.step == step && waiting->observation.call == call) {
+		if (waiting && waiting->observation.step == step &&
+		    (call == TCGD_ANY_CALL || waiting->observation.call == call)) {
 			take(stream, waiting, observation);
 			if (observation->sequence > stream->last_taken)
 				stream->last_taken = observation->sequence;
@@ -206,6 +209,25 @@ struct tcgd_error *tcgd_stream_take_any(struct tcgd_stream *stream, int64_t step
 		*name = tcgd_reader_probe_name(stream->reader, observation->probe);
 	}
 	return error;
+}
+
+struct tcgd_error *tcgd_stream_go_to(struct tcgd_stream *stream, const struct tcgd_position *position)
+{
+	while (stream->queue)
+		discard(stream, stream->queue);
+	stream->first_wanted = position->sequence;
+	stream->last_taken = 0;
+	/* Going forward means reading on, since probes are named on the way. */
+	if (position->offset >= tcgd_reader_offset(stream->reader))
+		return NULL;
+	stream->whole_through = position->step - 1;
+	stream->ended = false;
+	return tcgd_reader_go_back(stream->reader, position->offset);
+}
+
+uint64_t tcgd_stream_last_taken(const struct tcgd_stream *stream)
+{
+	return stream->last_taken;
 }
 
 const char *tcgd_stream_passed_over(const struct tcgd_stream *stream)

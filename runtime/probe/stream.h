@@ -6,13 +6,22 @@
 
 struct tcgd_stream;
 
+#define TCGD_ANY_CALL (-1)
+
+/** An observation's place in a part's log. */
+struct tcgd_position {
+	uint64_t offset, sequence;
+	int64_t step;
+};
+
 enum tcgd_lookup {
 	TCGD_LOOKUP_FOUND,
 	TCGD_LOOKUP_ABSENT,   /* the recorded run had no such observation in that step */
 	TCGD_LOOKUP_EXCLUDED, /* the recording leaves this probe out */
 	TCGD_LOOKUP_BEFORE,   /* the recording starts after that step */
 	TCGD_LOOKUP_AFTER,    /* it ends too soon to tell */
-	TCGD_LOOKUP_FAR       /* the order differs by more than can be held in memory */
+	TCGD_LOOKUP_FAR,      /* the order differs by more than can be held in memory */
+	TCGD_LOOKUP_UNPAIRED  /* none of its passes has had these inputs */
 };
 
 struct tcgd_error *tcgd_stream_open(const char *bundle, const char *part, struct tcgd_stream **stream);
@@ -25,6 +34,10 @@ struct tcgd_error *tcgd_stream_take(struct tcgd_stream *stream, const char *name
 /** Take the earliest observation left in that step. `*name` is null if there is none. */
 struct tcgd_error *tcgd_stream_take_any(struct tcgd_stream *stream, int64_t step, const char **name,
 					struct tcgd_observation *observation);
+/** Go on from a position, earlier or later. All zeros is the start. */
+struct tcgd_error *tcgd_stream_go_to(struct tcgd_stream *stream, const struct tcgd_position *position);
+/** The highest sequence number that has been taken. */
+uint64_t tcgd_stream_last_taken(const struct tcgd_stream *stream);
 /** The probe of the earliest observation that was passed over to take a later one, or NULL. */
 const char *tcgd_stream_passed_over(const struct tcgd_stream *stream);
 /** Whether observations are left, in any step. */

@@ -1,5 +1,5 @@
 /* Sites, probes and their copies on the board. */
-#include "runtime/probe/runtime.h"
+#include "runtime/probe/graphs.h"
 
 /* A program that makes up new names without end must not run out of memory on our account. */
 #define MAX_NAMES 250000
@@ -50,10 +50,10 @@ static struct tcgd_site_entry *entry_of(const struct runtime *runtime, const str
 void tcgd_tables_reset(struct runtime *runtime)
 {
 	for (struct site *site = runtime->sites; site && site < runtime->sites + runtime->site_count; site++)
-		entry_of(runtime, site)->calls = site->calls = site->noted_in = 0;
+		entry_of(runtime, site)->calls = site->calls = site->noted_in = site->shifted_in = 0;
 	for (size_t i = 0; i < runtime->probe_count; i++) {
 		struct probe *probe = runtime->probes[i];
-		probe->plan.generation = probe->in_log.serial = 0;
+		probe->plan.generation = probe->in_log.serial = probe->last_job = 0;
 		probe->counters = (struct tcgd_counters){ 0 };
 		probe->last = (struct tcgd_sample){ 0 };
 		free(probe->slices);
@@ -133,11 +133,8 @@ bool tcgd_site_is_hidden(const struct runtime *runtime, int id)
 	return false;
 }
 
-int tcgd_hook_enter(int id)
+int tcgd_site_enter(struct runtime *runtime, int id)
 {
-	LOCK_RUNTIME(runtime);
-	if (!runtime->board.header || id < 0 || (size_t)id >= runtime->site_count)
-		return 0;
 	struct site *site = &runtime->sites[id];
 	if (site->step != runtime->steps.step) {
 		site->step = runtime->steps.step;
@@ -145,6 +142,17 @@ int tcgd_hook_enter(int id)
 	}
 	entry_of(runtime, site)->calls = ++site->calls;
 	return site->step_calls < INT32_MAX ? site->step_calls++ : INT32_MAX;
+}
+
+int tcgd_hook_enter(int id)
+{
+	LOCK_RUNTIME(runtime);
+	if (!runtime->board.header || id < 0 || (size_t)id >= runtime->site_count)
+		return 0;
+	struct graph *graph = tcgd_graph_current(runtime);
+	return graph                 ? tcgd_script_add_enter(runtime, graph, id)
+	       : runtime->rehearsing ? 0
+				     : tcgd_site_enter(runtime, id);
 }
 
 struct probe *tcgd_probe_find(const struct runtime *runtime, const char *name)
@@ -202,10 +210,15 @@ void tcgd_probe_publish(struct runtime *runtime, const struct probe *probe)
 	tcgd_board_write_probe(&runtime->board, probe->offset, &probe->counters, &probe->last);
 }
 
+void tcgd_blind_note(struct runtime *runtime, int64_t step)
+{
+	runtime->blind_step = step > runtime->blind_step ? step : runtime->blind_step;
+}
+
 void tcgd_gap_note(struct runtime *runtime, struct probe *probe, enum tcgd_gap gap)
 {
 	runtime->board.header->gaps[gap]++;
-	runtime->blind_step = runtime->steps.step;
+	tcgd_blind_note(runtime, runtime->step);
 	if (probe) {
 		probe->counters.drops++;
 		probe->counters.gaps |= (uint64_t)1 << gap;
@@ -213,7 +226,7 @@ void tcgd_gap_note(struct runtime *runtime, struct probe *probe, enum tcgd_gap g
 	}
 }
 
-enum tcgd_gap tcgd_tensor_view(const struct tcgd_hook_tensor *tensor, struct tcgd_view *view)
+enum tcgd_gap tcgd_tensor_layout(const struct tcgd_hook_tensor *tensor, struct tcgd_view *view)
 {
 	if (tensor->dtype < 0)
 		return tensor->dtype >= -(int64_t)TCGD_GAP_COUNT ? (enum tcgd_gap)(-1 - tensor->dtype) : TCGD_GAP_DTYPE;
@@ -240,10 +253,16 @@ enum tcgd_gap tcgd_tensor_view(const struct tcgd_hook_tensor *tensor, struct tcg
 	return inside ? TCGD_GAP_COUNT : TCGD_GAP_STORAGE;
 }
 
+enum tcgd_gap tcgd_tensor_view(const struct tcgd_hook_tensor *tensor, struct tcgd_view *view)
+{
+	enum tcgd_gap gap = tcgd_tensor_layout(tensor, view);
+	return gap == TCGD_GAP_COUNT && tensor->device ? TCGD_GAP_DEVICE : gap;
+}
+
 bool tcgd_hook_is_readable(const struct tcgd_hook_tensor *tensor)
 {
 	struct tcgd_view view;
-	return tcgd_tensor_view(tensor, &view) == TCGD_GAP_COUNT;
+	return tcgd_tensor_layout(tensor, &view) == TCGD_GAP_COUNT;
 }
 
 bool tcgd_hook_is_nonfinite(const struct tcgd_hook_tensor *tensor)

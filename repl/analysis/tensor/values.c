@@ -69,10 +69,11 @@ bool selection_next(const struct selection *selection, int64_t *place, int64_t *
 json_t *selection_describe(const struct selection *selection)
 {
 	const struct evidence *evidence = &selection->evidence;
-	return json_pack("{ss ss ss so sO*}", "probe", evidence->name, "kind", evidence->kind, "dtype",
+	return json_pack("{ss ss ss so sO* sO*}", "probe", evidence->name, "kind", evidence->kind, "dtype",
 			 tcgd_dtype_name(evidence->view.dtype), "shape",
 			 tcgd_shape_json(evidence->view.sizes, evidence->view.ndim), "overwritten",
-			 json_object_get(evidence->json, "overwritten"));
+			 json_object_get(evidence->json, "overwritten"), "later",
+			 json_object_get(evidence->json, "later"));
 }
 
 static json_t *element(const struct selection *selection, int64_t index)

@@ -22,11 +22,12 @@ enum verdict verdict_of(const json_t *report)
 
 json_t *verdict_public_stop(const struct stop *stop)
 {
-	static const char *const keys[] = { "reason",      "rank",      "step",     "phase",           "culprit",
-					    "probe",       "call",      "replay",   "dtype",           "shape",
-					    "first_index", "bad_count", "stack",    "number",          "rule",
-					    "value",       "stats",     "suspects", "culprit_certain", "reference",
-					    "op",          "origin" };
+	static const char *const keys[] = {
+		"reason", "rank",  "step",  "phase",       "culprit",         "probe",     "call",
+		"replay", "dtype", "shape", "first_index", "bad_count",       "stack",     "number",
+		"rule",   "value", "stats", "suspects",    "culprit_certain", "reference", "op",
+		"origin", "graph", "late",  "hazard"
+	};
 	json_t *json = json_object();
 	for (size_t i = 0; i < TCGD_LENGTH(keys); i++)
 		json_object_set(json, keys[i], json_object_get(stop->json, keys[i]));
@@ -64,6 +65,9 @@ static void examine_rule(const struct run *run, const struct tcgd_config *config
 	if (!rule->enabled || !coverage_rule_counters(run, rule->id, &counters))
 		return;
 	bool stops = rule->kind < TCGD_RULE_BREAK_CHECK;
+	if (rule->kind == TCGD_RULE_GRAPH && !counters.judged && !counters.hits)
+		json_array_append_new(findings->notes,
+				      tcgd_json_format("rule %u: no CUDA graph was replayed", rule->id));
 	json_auto_t *problem = coverage_unmatched(run, entry->pattern);
 	if (!problem && stops && !counters.judged)
 		problem = json_string("nothing that it matches could be judged: see `info coverage`");
@@ -116,9 +120,8 @@ static void examine_processes(const struct run *run, const struct findings *find
 			count += run->targets[i]->snapshot.gaps[gap];
 		if (count)
 			json_array_append_new(findings->doubts,
-					      tcgd_json_format("%ju %s %s", (uintmax_t)count,
-							       count == 1 ? "tensor was" : "tensors were",
-							       gap_kinds[gap].detail));
+					      tcgd_json_format("%ju %s%s %s", (uintmax_t)count, gap_kinds[gap].unit,
+							       count == 1 ? " was" : "s were", gap_kinds[gap].detail));
 	}
 	if (skipped)
 		json_array_append_new(findings->notes,
@@ -168,6 +171,33 @@ static void examine_requests(const struct run *run, const struct tcgd_config *co
 				      json_string("the reference was not compared: add `break divergence`"));
 }
 
+/** Which steps were paired with which of the reference's, where that went by their inputs. */
+static json_t *list_pairings(const struct run *run, const struct findings *findings)
+{
+	json_t *list = json_array();
+	for (size_t i = 0; i < run->target_count; i++) {
+		const struct snapshot *snapshot = &run->targets[i]->snapshot;
+		for (int j = 0; j < TCGD_PAIRING_RUNS && snapshot->pairings[j].count > 0; j++) {
+			const struct tcgd_pairing_run *paired = &snapshot->pairings[j];
+			intmax_t ours = paired->step, theirs = paired->reference_step, more = paired->count - 1;
+			json_array_append_new(list, json_pack("{si sI sI sI}", "rank", snapshot->rank, "step",
+							      (json_int_t)ours, "reference_step", (json_int_t)theirs,
+							      "count", (json_int_t)paired->count));
+			if (ours < 0 || theirs < 0 || ours > INT64_MAX - more || theirs > INT64_MAX - more ||
+			    run->targets[i] != run_focus(run))
+				continue;
+			json_array_append_new(
+				findings->notes,
+				more ? tcgd_json_format("by their inputs, steps %jd to %jd were paired with the "
+							"reference's %jd to %jd",
+							ours, ours + more, theirs, theirs + more)
+				     : tcgd_json_format("by its inputs, step %jd was paired with the reference's %jd",
+							ours, theirs));
+		}
+	}
+	return list;
+}
+
 static json_t *explain_silence(const struct run *run)
 {
 	if (run->state == RUN_NOT_STARTED)
@@ -198,6 +228,7 @@ json_t *verdict_report(const struct run *run, const struct tcgd_config *config, 
 	else
 		json_array_append_new(findings.doubts, explain_silence(run));
 	examine_processes(run, &findings);
+	json_t *pairings = list_pairings(run, &findings);
 
 	enum verdict verdict = VERDICT_CLEAN;
 	if (run->stops_seen && !json_array_size(mistakes))
@@ -208,7 +239,8 @@ json_t *verdict_report(const struct run *run, const struct tcgd_config *config, 
 		verdict = VERDICT_PROGRAM_FAILED;
 	else if (json_array_size(findings.doubts))
 		verdict = VERDICT_INCONCLUSIVE;
-	return json_pack("{si ss so so so so so so}", "format_version", REPORT_VERSION, "verdict",
+	return json_pack("{si ss so so so so so so so}", "format_version", REPORT_VERSION, "verdict",
 			 verdict_names[verdict], "coverage", coverage, "stops", stops, "program", describe_program(run),
-			 "errors", findings.errors, "doubts", findings.doubts, "notes", findings.notes);
+			 "errors", findings.errors, "doubts", findings.doubts, "notes", findings.notes, "pairings",
+			 pairings);
 }

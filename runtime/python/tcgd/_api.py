@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 import torch
 from torch.utils.hooks import RemovableHandle
 
-from tcgd import _calls, _explicit, _guest, _install, _library, _native, _process, _stops
+from tcgd import _calls, _explicit, _guest, _install, _journal, _library, _native, _process, _stops
 from tcgd._recorder import check_probe
 
 _T = TypeVar("_T", bound=torch.Tensor)
@@ -52,6 +52,7 @@ def _count(requester: bytes) -> None:
     if _native.step(requester):
         _stops.stop()
     _process.poll()
+    _journal.drain()
 
 
 def step(name: str = "") -> int:
@@ -72,6 +73,12 @@ def remove_requester(name: str) -> bool:
     return bool(_library.remove_requester(_native.encode(name)))
 
 
+@_guest.shielded
+def _catch_up() -> None:
+    """Answers take in all that the program has queued on a device."""
+    _journal.drain(_journal.PATIENCE)
+
+
 def command(line: str) -> str:
     """Execute a command in this process's debugger, and return what it prints.
 
@@ -80,6 +87,7 @@ def command(line: str) -> str:
     """
     if not _process.has_board():
         raise _library.Error("this process is not probed")
+    _catch_up()
     output = ctypes.c_void_p()
     _library.command(_native.encode(line), output)
     try:
@@ -106,6 +114,7 @@ class CheckStatus:
 
 
 def check_status() -> CheckStatus:
+    _catch_up()
     failure = _library.CheckFailure()
     if _library.check_status(failure):
         return CheckStatus(True)

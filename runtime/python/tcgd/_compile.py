@@ -6,6 +6,7 @@ each module that it inlines. When AOTAutograd then traces those, the ordinary gr
 
 import dataclasses
 import functools
+import itertools
 import threading
 import weakref
 from collections.abc import Callable, Iterable
@@ -20,6 +21,7 @@ from tcgd._compiled import Ticket
 from tcgd._sites import Site
 
 _MAX_DEPTH = 8
+_HOST = torch.device("cpu")
 #: Roles, and the compiler's variables or proxies for those tensors.
 _Found = list[tuple[str, Any]]
 
@@ -114,6 +116,13 @@ def _only_plain(found: _Found, site: Site) -> tuple[list[str], list[Any]]:
     return [role for role, _ in plain], [proxy for _, proxy in plain]
 
 
+def _device_of(tx: Any, module: nn.Module) -> torch.device:
+    """The CUDA device on which the graph works, as far as can be told yet; or the host."""
+    examples = (node.meta.get("example_value") for node in reversed(tx.output.graph.nodes))
+    tensors = itertools.chain(examples, module.parameters()) if torch.cuda.is_initialized() else ()  # type: ignore[no-untyped-call]
+    return next((item.device for item in tensors if isinstance(item, torch.Tensor) and item.is_cuda), _HOST)
+
+
 @_guest.shielded
 def _before_inlining(variable: Any, tx: Any, args: Any, kwargs: Any) -> tuple[int, Site, Any] | None:
     from torch._dynamo import guards
@@ -148,11 +157,12 @@ def _before_inlining(variable: Any, tx: Any, args: Any, kwargs: Any) -> tuple[in
     expression = compile(name() if callable(name) else name, "<tcgd>", "eval")
     names = dict(guards._get_closure_vars() if hasattr(guards, "_get_closure_vars") else {})
     function = tx.output.root_tx.f_code
-    _compiled.tickets.append(Ticket(weakref.ref(module), function, expression, names, len(inlined) == 1, roles))
+    device = _device_of(tx, module)
+    _compiled.tickets.append(Ticket(weakref.ref(module), function, expression, names, len(inlined) == 1, roles, device))
     ticket = len(_compiled.tickets) - 1
     handle = tx.output.create_proxy("call_function", _traced_enter, (ticket, proxies), {})
     with tx.fake_mode:
-        handle.node.meta["example_value"] = _compiled.blank_handle()
+        handle.node.meta["example_value"] = _compiled.blank_handle(ticket)
     return ticket, site, handle
 
 
@@ -188,7 +198,7 @@ def _traced_leave(ticket: int, handle: torch.Tensor, outputs: list[torch.Tensor]
 def _begin_gradients(ticket: int, handle: torch.Tensor, inputs: list[torch.Tensor]) -> None:
     def emit(role: int, gradient: torch.Tensor) -> None:
         if gradient.layout is torch.strided:
-            torch.ops.tcgd.gradient(role, handle, gradient)
+            torch.ops.tcgd.gradient(ticket, role, handle, gradient)
 
     call = Call(_Roles("", _native.SITE_UNKNOWN), 0, _native.SITE_UNKNOWN, emit=emit)
     named = list(zip(_compiled.tickets[ticket].inputs, inputs, strict=True))

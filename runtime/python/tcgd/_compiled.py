@@ -3,6 +3,7 @@
 import functools
 import sys
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
@@ -10,10 +11,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from tcgd import _calls, _explicit, _guest, _modules, _native, _process, _sites, _stops
+from tcgd import _calls, _explicit, _guest, _journal, _modules, _native, _process, _sites
 from tcgd._calls import Call
 
 _NO_CALL = (_native.SITE_UNKNOWN, 0, 0, 0)
+_MAX_HANDLES = 4096
 #: Stands for an input whose memory the compiled code may have reused.
 _GONE = torch.empty(0, device="meta")
 
@@ -29,7 +31,12 @@ class Ticket:
     names: dict[str, Any]
     outermost: bool
     inputs: list[str]
+    #: Of its handles. One on the host would keep the compiler from making a CUDA graph.
+    device: torch.device
     outputs: list[str] = field(default_factory=list)
+    #: By a device handle's address, the call that it stands for; and the last call.
+    calls: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    last_call: tuple[int, ...] = _NO_CALL
 
 
 tickets: list[Ticket] = []
@@ -68,14 +75,16 @@ def _on_enter(ticket: Ticket, inputs: list[torch.Tensor]) -> tuple[int, ...]:
     return frame.call.site.number, frame.call.index, frame.call.caller, len(frames)
 
 
-def _call_of(handle: torch.Tensor) -> list[int]:
+def _call_of(ticket: Ticket, handle: torch.Tensor) -> Sequence[int]:
+    if not handle.is_cpu:
+        return ticket.calls.get(handle.data_ptr(), ticket.last_call)
     with _guest.unseen():
         return handle.tolist()
 
 
 @_guest.shielded
 def _on_leave(ticket: Ticket, handle: torch.Tensor, outputs: list[torch.Tensor]) -> None:
-    frames, depth = _calls.thread.frames, _call_of(handle)[3]
+    frames, depth = _calls.thread.frames, _call_of(ticket, handle)[3]
     if not 0 < depth <= len(frames):
         return
     del frames[depth:]
@@ -87,16 +96,25 @@ def _on_leave(ticket: Ticket, handle: torch.Tensor, outputs: list[torch.Tensor])
 
 
 @_guest.shielded
-def _on_gradient(role: int, handle: torch.Tensor, gradient: torch.Tensor) -> None:
-    number, index, caller, _ = _call_of(handle)
+def _on_gradient(ticket: int, role: int, handle: torch.Tensor, gradient: torch.Tensor) -> None:
+    number, index, caller, _ = _call_of(tickets[ticket], handle)
     site = _sites.by_number(number)
     if site is not None and _process.wants:
-        _stops.observe(Call(site, index, caller), site.probe(roles[role]), _native.BACKWARD, gradient)
+        _journal.observe(Call(site, index, caller), site.probe(roles[role]), _native.BACKWARD, gradient)
 
 
 @_guest.never_compiled
-def _enter(ticket: int, inputs: list[torch.Tensor]) -> torch.Tensor:
-    return torch.tensor(_on_enter(tickets[ticket], inputs) or _NO_CALL, dtype=torch.int64, device="cpu")
+def _enter(number: int, inputs: list[torch.Tensor]) -> torch.Tensor:
+    ticket = tickets[number]
+    call = _on_enter(ticket, inputs) or _NO_CALL
+    if ticket.device.type == "cpu":
+        return torch.tensor(call, dtype=torch.int64, device="cpu")
+    handle = blank_handle(number)
+    if len(ticket.calls) >= _MAX_HANDLES:
+        del ticket.calls[next(iter(ticket.calls))]
+    ticket.calls.pop(handle.data_ptr(), None)
+    ticket.calls[handle.data_ptr()] = ticket.last_call = call
+    return handle
 
 
 @_guest.never_compiled
@@ -112,7 +130,7 @@ def register() -> torch.library.Library:
     for name, schema, function, fake in (
         ("enter", "(int ticket, Tensor[] inputs) -> Tensor", _enter, blank_handle),
         ("leave", "(int ticket, Tensor handle, Tensor[] outputs) -> ()", _leave, _nothing),
-        ("gradient", "(int role, Tensor handle, Tensor gradient) -> ()", _on_gradient, _nothing),
+        ("gradient", "(int ticket, int role, Tensor handle, Tensor gradient) -> ()", _on_gradient, _nothing),
         ("probe", "(str name, Tensor tensor) -> ()", _explicit.observe, _nothing),
     ):
         library.define(name + schema)  # type: ignore[no-untyped-call]
@@ -125,8 +143,8 @@ def register() -> torch.library.Library:
     return library
 
 
-def blank_handle(*_: object) -> torch.Tensor:
-    return torch.empty(len(_NO_CALL), dtype=torch.int64, device="cpu")
+def blank_handle(ticket: int, *_: object) -> torch.Tensor:
+    return torch.empty(len(_NO_CALL), dtype=torch.int64, device=tickets[ticket].device)
 
 
 def _nothing(*_: object) -> None:

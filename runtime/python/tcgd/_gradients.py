@@ -8,7 +8,24 @@ from typing import Any
 
 import torch
 
-from tcgd import _calls, _graph, _guest, _native, _ops, _parameters, _process, _sites, _stops, _tensors, _trail
+from tcgd import (
+    _calls,
+    _captures,
+    _evidence,
+    _graph,
+    _guest,
+    _journal,
+    _native,
+    _ops,
+    _parameters,
+    _places,
+    _process,
+    _scratch,
+    _sites,
+    _stops,
+    _tensors,
+    _trail,
+)
 from tcgd._calls import Call, Frame
 
 Gradients = Sequence[torch.Tensor | None]
@@ -44,7 +61,6 @@ class _Share:
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.waiting: dict[_Share, None] = {}
         self.unscaled_loss: torch.Tensor | None = None
 
 
@@ -91,7 +107,7 @@ def end(frame: Frame, outputs: _tensors.Named, caller: Frame | None) -> None:
             _listen_to_output(frame, "grad_" + role, tensor, node)
     fed_by = tuple(key[0]._sequence_nr() for key in frame.input_edges if isinstance(key, tuple))
     if frame.call.emit is None:
-        _graph.thread.spans.append(_graph.Span(frame.first_node, end_node, frame.call.site.number, fed_by))
+        _graph.thread.state.spans.append(_graph.Span(frame.first_node, end_node, frame.call.site.number, fed_by))
     # Before the hooks on its inputs, so that a stop there finds the operations already traced.
     _ops.hook_nodes(frame, nodes)
     if nodes:
@@ -105,7 +121,9 @@ def end(frame: Frame, outputs: _tensors.Named, caller: Frame | None) -> None:
 def _listen(node: Any, listener: _Listener) -> None:
     listeners = node.metadata.setdefault(_graph.LISTENERS, [])
     if not listeners:
-        node.register_prehook(functools.partial(_on_output_gradients, listeners, node._sequence_nr()))
+        node.register_prehook(
+            functools.partial(_on_output_gradients, _graph.thread.state, listeners, node._sequence_nr())
+        )
     listeners.insert(0, listener)
 
 
@@ -133,7 +151,7 @@ def _hook_inputs(frame: Frame, exits: list[_calls.Edge]) -> None:
         shares[role].edges += 1
         if _process.wants & _native.WANT_OPS:
             shares[role].keys.append(_trail.key_of_slot((to, number)))
-        node.register_hook(functools.partial(_on_input_gradients, shares[role], slot, shape))
+        node.register_hook(functools.partial(_on_input_gradients, _graph.thread.state, shares[role], slot, shape))
 
 
 def _hook_borrowed_parameters(frame: Frame, exits: list[_calls.Edge]) -> None:
@@ -148,7 +166,9 @@ def _hook_borrowed_parameters(frame: Frame, exits: list[_calls.Edge]) -> None:
 @_guest.shielded
 def _on_borrowed_gradient(parameter: int, site: int, slot: int, gradients: Gradients, _: Gradients) -> None:
     gradient = gradients[slot]
-    if gradient is not None and _process.wants:
+    if gradient is not None and gradient.is_cuda:
+        _parameters.borrowers.setdefault(parameter, {})[site] = None
+    elif gradient is not None and _process.wants:
         description = _tensors.describe(gradient)
         if _native.is_nonfinite(description[0]):
             _parameters.spoiled_by.setdefault(parameter, site)
@@ -160,14 +180,15 @@ def _reshaped(call: Call, gradient: torch.Tensor, shape: torch.Size | None) -> t
     if shape is None or _tensors.describe(gradient)[1] is not gradient:
         return gradient
     with torch.no_grad(), _guest.unseen():
-        return gradient.reshape(shape)
+        return gradient.reshape(shape) if gradient.is_cpu or gradient.is_contiguous() else _scratch.NO_ROOM
 
 
 @_guest.shielded
-def _on_output_gradients(listeners: list[_Listener], sequence: int, gradients: Gradients) -> None:
+def _on_output_gradients(state: _graph.State, listeners: list[_Listener], sequence: int, gradients: Gradients) -> None:
     if not _process.is_observed():
         return
-    if _thread.waiting:
+    _graph.serve(state)
+    if _graph.thread.state.waiting:
         _flush_after(sequence)
     scanned = None
     for listener in listeners:
@@ -191,40 +212,45 @@ def _observe_output(listener: _Listener, gradient: torch.Tensor | None, flags: i
             call.emit(listener.probe, gradient)
         return
     description = _tensors.gap(_native.GAP_HOOK_LOST) if gradient is None else _tensors.describe(gradient)
-    if _native.observe(listener.probe, call.index, _native.BACKWARD, call.caller, flags, description[0]):
+    if _journal.show(call, listener.probe, _native.BACKWARD, description, flags):
         slot = _C._current_autograd_node(), listener.number
         try:
-            _stops.name_makers(_graph.makers_of_gradient(*slot))
+            _evidence.name_makers(_graph.makers_of_gradient(*slot))
         finally:
             _stops.stop(call, gradient, keys=[_trail.key_of_slot(slot)])
 
 
 @_guest.shielded
-def _on_input_gradients(share: _Share, slot: int, shape: torch.Size | None, gradients: Gradients, _: Gradients) -> None:
+def _on_input_gradients(
+    state: _graph.State, share: _Share, slot: int, shape: torch.Size | None, gradients: Gradients, _: Gradients
+) -> None:
     gradient = gradients[slot]
+    _graph.serve(state)
     if gradient is not None:
         gradient = _reshaped(share.call, gradient, shape)
-        add = _tensors.add if share.call.emit is None else torch.add
-        share.total = gradient if share.total is None else add(share.total, gradient)
+        if share.call.emit is None and share.edges > 1:
+            share.total = _tensors.add(share.total, gradient)
+        else:
+            share.total = gradient if share.total is None else torch.add(share.total, gradient)
     share.arrived += 1
     if share.arrived < share.edges:
-        _thread.waiting[share] = None
+        _graph.thread.state.waiting[share] = None
     else:
         _flush(share)
 
 
 def _flush(share: _Share) -> None:
     total, share.total, share.arrived = share.total, None, 0
-    _thread.waiting.pop(share, None)
+    _graph.thread.state.waiting.pop(share, None)
     if total is not None and share.call.emit is not None:
         share.call.emit(share.probe, total)
     elif total is not None and _process.is_observed():
-        _stops.observe(share.call, share.probe, _native.BACKWARD, total, keys=share.keys)
+        _journal.observe(share.call, share.probe, _native.BACKWARD, total, keys=share.keys)
 
 
 def _flush_after(sequence: int) -> None:
     """Autograd runs later nodes first, so a call that began after this node has sent all that it will."""
-    for share in sorted(_thread.waiting, key=lambda share: -share.first_node):
+    for share in sorted(_graph.thread.state.waiting, key=lambda share: -share.first_node):
         if share.first_node > sequence:
             _flush(share)
 
@@ -233,23 +259,29 @@ def note_unscaled_loss(loss: torch.Tensor) -> None:
     """The next backward pass starts from a multiple of this, which is allowed to overflow."""
     with _guest.unseen():
         plain = _tensors.readable(loss) if loss.numel() == 1 else None
-        _thread.unscaled_loss = None if plain is None else plain.detach().clone()
+        _thread.unscaled_loss = None if plain is None else _scratch.copy(plain)
 
 
 @_guest.shielded
 def _before_backward(outputs: Sequence[Any]) -> list[Any]:
-    outer = _graph.thread.roots
+    state = _graph.thread.state
+    outer = state.roots
+    _graph.thread.depth += 1
     nodes = [_node_of(output) if isinstance(output, torch.Tensor) else output.node for output in outputs]
-    _graph.thread.roots, _graph.thread.consumers = [node for node in nodes if node is not None], None
+    state.roots, state.consumers = [node for node in nodes if node is not None], None
+    if not _guest.in_backward():
+        state.stack = _places.stack()
     if _process.wants & _native.WANT_OPS and not _guest.is_tracing():
-        _graph.thread.losses = [output for output in outputs if isinstance(output, torch.Tensor)]
-        _ops.hook_nodes(None, _graph.thread.roots)
+        state.losses = [output for output in outputs if isinstance(output, torch.Tensor)]
+        _ops.hook_nodes(None, state.roots)
     return outer
 
 
 @_guest.shielded
 def _after_backward(outer: list[Any] | None, outputs: Sequence[Any], accumulates: bool) -> None:
-    _graph.thread.roots, _graph.thread.consumers, _graph.thread.losses = outer or [], None, []
+    state = _graph.thread.state
+    state.roots, state.consumers, state.losses = outer or [], None, []
+    _graph.thread.depth -= 1
     if _guest.in_backward():
         return
     _flush_after(-1)
@@ -257,11 +289,13 @@ def _after_backward(outer: list[Any] | None, outputs: Sequence[Any], accumulates
     if not accumulates or _calls.thread.frames or _guest.is_tracing() or not _process.is_observed():
         return
     _parameters.expect_gradients()
+    if capture := _captures.current():
+        capture.gradients_seen = set()
     if loss is None and len(outputs) == 1 and isinstance(outputs[0], torch.Tensor) and not _native.scaler_is_open():
         loss = outputs[0]
     # It is seen last, so that a bad gradient is reported first: that says which elements are at fault.
     if loss is not None and loss.numel() == 1:
-        _stops.observe(_calls.outside(), _sites.script.probe("out"), _native.BACKWARD, loss)
+        _journal.observe(_calls.outside(), _sites.script.probe("out"), _native.BACKWARD, loss)
     _parameters.observe_on_request(gradients=True)
 
 

@@ -2,9 +2,10 @@
 
 import threading
 from collections import defaultdict, deque
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tcgd import _native
+from tcgd import _native, _places
 from tcgd._calls import Edge, Frame
 
 #: The key under which a node's metadata lists the probes that see its incoming gradients.
@@ -20,15 +21,39 @@ class Span(NamedTuple):
     inputs: tuple[int, ...]
 
 
+@dataclass(eq=False)
+class State:
+    """What one of the program's threads has built, and is differentiating."""
+
+    spans: deque[Span] = field(default_factory=lambda: deque(maxlen=16384))  # a call comes after those inside it
+    roots: list[Any] = field(default_factory=list)  # of the backward pass in progress
+    losses: list[Any] = field(default_factory=list)  # the tensors at those roots
+    stack: _places.Stack = field(default_factory=list)  # that started it
+    consumers: dict[tuple[Any, int], list[Any]] | None = None
+    #: The grad_in probes that have had some of their terms.
+    waiting: dict[Any, None] = field(default_factory=dict)
+
+
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.spans: deque[Span] = deque(maxlen=16384)  # a call comes after those inside it
-        self.roots: list[Any] = []  # of the backward pass in progress
-        self.losses: list[Any] = []  # the tensors at those roots
-        self.consumers: dict[tuple[Any, int], list[Any]] | None = None
+        self.state = State()
+        #: How many backward passes it has started itself, and is inside.
+        self.depth = 0
+        #: It is one of autograd's own, which does a device's part of backward for other threads.
+        self.is_worker = False
 
 
 thread = _Thread()
+
+
+def serve(state: State) -> None:
+    """A gradient has come to a hook that the thread with this state has set."""
+    if not thread.depth and state is not thread.state:
+        thread.state, thread.is_worker = state, True
+
+
+def stack() -> _places.Stack:
+    return _places.stack() + thread.state.stack if thread.is_worker else _places.stack()
 
 
 def _edges_of(node: Any) -> list[Edge]:
@@ -59,16 +84,17 @@ def exits(frame: Frame, outputs: list[Any], end: int) -> tuple[list[Edge], list[
 
 
 def _consumers() -> dict[tuple[Any, int], list[Any]]:
-    if thread.consumers is None:
-        thread.consumers = consumers = defaultdict(list)
-        seen, unvisited = set(thread.roots), list(thread.roots)
+    state = thread.state
+    if state.consumers is None:
+        state.consumers = consumers = defaultdict(list)
+        seen, unvisited = set(state.roots), list(state.roots)
         while unvisited:
             for node, _, to, number in _edges_of(unvisited.pop()):
                 consumers[to, number].append(node)
                 if to not in seen:
                     seen.add(to)
                     unvisited.append(to)
-    return thread.consumers
+    return state.consumers
 
 
 def writes_through_view(node: Any) -> bool:
@@ -82,7 +108,7 @@ def was_overwritten(node: Any, number: int) -> bool:
 
 def _span_of(node: Any) -> Span | None:
     sequence = node._sequence_nr()
-    return next((span for span in thread.spans if span.first <= sequence < span.end), None)
+    return next((span for span in thread.state.spans if span.first <= sequence < span.end), None)
 
 
 def makers_of_gradient(node: Any, number: int) -> list[int]:

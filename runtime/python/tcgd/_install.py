@@ -11,11 +11,14 @@ from tcgd import (
     _compile,
     _gradients,
     _guest,
+    _hazards,
+    _journal,
     _modules,
     _native,
     _ops,
     _optimizers,
     _process,
+    _replays,
     _scalers,
     _sites,
     _start,
@@ -45,6 +48,15 @@ def install(injected: bool) -> None:
     _guest.wrap(GradScaler, "scale", _scalers.wrap_scale)
     _guest.wrap(GradScaler, "step", _scalers.wrap_step)
     _guest.wrap(GradScaler, "update", _scalers.wrap_update)
+    for name, wrapper in (
+        ("capture_begin", _replays.wrap_begin),
+        ("capture_end", _replays.wrap_end),
+        ("replay", _replays.wrap_replay),
+        ("reset", _replays.wrap_reset),
+    ):
+        _guest.wrap(torch.cuda.CUDAGraph, name, wrapper)
+    _guest.wrap(torch.cuda.graphs, "make_graphed_callables", _replays.wrap_graphing)
+    _guest.wrap(torch.cuda, "make_graphed_callables", lambda _: torch.cuda.graphs.make_graphed_callables)
     # If torch._dynamo is imported after this, it takes the wrapper for PyTorch's own and traces past it.
     _guest.wrap(torch.nn.Module, "_call_impl", _modules.wrap_call)
     _start.after_import("torch._dynamo", _install_in_compiler)
@@ -84,11 +96,14 @@ def _after_fork() -> None:
     _process.forget()
     _sites.reset_lock()
     _stops.reset_lock()
+    _journal.forget()
 
 
 @_guest.shielded
 def _finish() -> None:
     _ops.leave_script()
+    _journal.finish()
+    _hazards.finish()
     if _native.finish():
         _stops.stop()
 

@@ -10,7 +10,22 @@ from typing import Any
 import torch
 from torch import nn
 
-from tcgd import _calls, _gradients, _guest, _native, _ops, _parameters, _process, _sites, _stops, _tensors, _trail
+from tcgd import (
+    _calls,
+    _captures,
+    _gradients,
+    _guest,
+    _hazards,
+    _journal,
+    _native,
+    _ops,
+    _parameters,
+    _process,
+    _sites,
+    _stops,
+    _tensors,
+    _trail,
+)
 from tcgd._calls import Call, Frame, Ops
 from tcgd._sites import Site
 
@@ -91,11 +106,15 @@ def open_frame(frames: list[Frame], module: nn.Module) -> Frame | None:
     if parent is None and not recomputing:
         if _process.poll():
             _native.set_threads(torch.get_num_threads())
+            _journal.drain()
         if _native.outermost(site.number):
             _stops.stop()
         _ops.follow_script()
     if not _process.wants:
         return None
+    if recomputing:
+        _captures.current()
+    site.has_been_called = True
     caller = parent.site.number if parent else _native.SITE_UNKNOWN if recomputing else _native.SITE_SCRIPT
     call = Call(site, _native.enter(site.number), caller, parent)
     frames.append(Frame(call, module, _native.BACKWARD if recomputing else _native.FORWARD, []))
@@ -104,7 +123,9 @@ def open_frame(frames: list[Frame], module: nn.Module) -> Frame | None:
 
 def observe_inputs(frame: Frame) -> None:
     for role, tensor in frame.inputs:
-        _stops.observe(frame.call, frame.call.site.probe(role), frame.phase, tensor, replayable=True)
+        _journal.observe(frame.call, frame.call.site.probe(role), frame.phase, tensor, replayable=True)
+    if _process.wants & _native.WANT_HAZARDS and not _captures.open_count:
+        _hazards.check_inputs(frame)
     _gradients.begin(frame)
 
 
@@ -112,7 +133,9 @@ def observe_outputs(frames: list[Frame], outputs: _tensors.Named) -> None:
     """End the innermost frame's call."""
     frame = frames[-1]
     for role, tensor in outputs:
-        _stops.observe(frame.call, frame.call.site.probe(role), frame.phase, tensor, replayable=True)
+        _journal.observe(frame.call, frame.call.site.probe(role), frame.phase, tensor, replayable=True)
+    if (capture := _captures.current()) and (module := frame.call.site.module) is not None:
+        _hazards.note_call(capture, frame, module, outputs, outermost=len(frames) == 1)
     _gradients.end(frame, outputs, frames[-2] if len(frames) > 1 else None)
     if _process.wants & _native.WANT_ATTRS:
         _parameters.observe_attributes(frame, outermost=len(frames) == 1)

@@ -10,8 +10,11 @@ SITE_SCRIPT, SITE_UNKNOWN = -1, -2
 SITE_CONTAINER, SITE_COMPILED, SITE_HIDDEN, SITE_INSIDE = 1, 2, 4, 8
 ROLES = ("in", "out", "grad_in", "grad_out", "param", "grad", "buffer", "state", "attr", "op", "grad_op")
 FORWARD, BACKWARD, OPTIMIZER = range(3)
-SAME, FROZEN, ON_REQUEST, BASELINE, EXPLICIT = 1, 2, 4, 8, 16
-WANT_TENSORS, WANT_REQUESTS, WANT_ATTRS, WANT_OPS, WANT_INSIDE_COMPILED = 1, 2, 4, 8, 16
+SAME, FROZEN, ON_REQUEST, BASELINE, EXPLICIT, RETRY = 1, 2, 4, 8, 16, 32
+WANT_TENSORS, WANT_REQUESTS, WANT_ATTRS, WANT_OPS, WANT_INSIDE_COMPILED, WANT_HAZARDS = 1, 2, 4, 8, 16, 32
+HIT_COMPLETE, WAIT_AND_RETRY = -2, -3
+PLACE_URGENT, PLACE_CAPTURED, PLACE_UNIT = 1, 2, 4
+REPLAY_FREE, REPLAY_QUEUED, REPLAY_URGENT, REPLAY_WAIT_FIRST = range(4)
 EVIDENCE_INPUT, EVIDENCE_PARAMETER, EVIDENCE_BUFFER, EVIDENCE_ATTRIBUTE, EVIDENCE_RNG = range(2, 7)
 (
     GAP_DEVICE,
@@ -25,14 +28,15 @@ EVIDENCE_INPUT, EVIDENCE_PARAMETER, EVIDENCE_BUFFER, EVIDENCE_ATTRIBUTE, EVIDENC
     GAP_PENDING,
     GAP_DIMENSIONS,
     GAP_HOOK_LOST,
-) = range(11)
+    GAP_NO_ROOM,
+) = range(12)
 
 PATH = str(Path(__file__).resolve().parents[2] / "libtcgd.so.0")
 _library = ctypes.PyDLL(PATH)
 
 
 def _bind(name: str, result: type | None = None) -> "ctypes._NamedFuncPointer":
-    # Arguments are all int or bytes, which ctypes passes fastest when it is given no argtypes.
+    # Arguments are nearly all int or bytes, which ctypes passes fastest when it is given no argtypes.
     function = _library["tcgd_hook_" + name]
     function.restype = result
     return function
@@ -61,19 +65,42 @@ outermost = _bind("outermost", ctypes.c_bool)
 current_step = _bind("current_step", ctypes.c_int64)
 step = _bind("step", ctypes.c_bool)
 enter = _bind("enter", ctypes.c_int)
-observe = _bind("observe", ctypes.c_bool)
+rehearse = _bind("rehearse")
+observe = _bind("observe", ctypes.c_int64)
 is_readable = _bind("is_readable", ctypes.c_bool)
 is_nonfinite = _bind("is_nonfinite", ctypes.c_bool)
+borrow = _bind("borrow", ctypes.c_void_p)
+give_back = _bind("give_back")
+drain = _bind("drain", ctypes.c_int64)
+oldest = _bind("oldest", ctypes.c_int64)
+newest = _bind("newest", ctypes.c_int64)
+#: The one call that lets go of the interpreter lock.
+wait = ctypes.CDLL(PATH)["tcgd_hook_await"]
+wait.restype = ctypes.c_bool
+capture_prepare = _bind("capture_prepare")
+capture_begin = _bind("capture_begin", ctypes.c_int)
+capturing = _bind("capturing", ctypes.c_int)
+capture_join = _bind("capture_join")
+capture_describe = _bind("capture_describe")
+capture_end = _bind("capture_end")
+graph_adopt = _bind("graph_adopt", ctypes.c_int)
+graph_retire = _bind("graph_retire")
+graph_dropped = _bind("graph_dropped")
+graph_checked = _bind("graph_checked")
+graph_fault = _bind("graph_fault", ctypes.c_bool)
+replay = _bind("replay", ctypes.c_int)
+replay_failed = _bind("replay_failed")
 op_begin = _bind("op_begin")
 op_input = _bind("op_input")
 op_result = _bind("op_result")
 op_blame = _bind("op_blame")
-scaler_open = _bind("scaler_open")
+scaler_open = _bind("scaler_open", ctypes.c_int64)
 scaler_is_open = _bind("scaler_is_open", ctypes.c_bool)
-scaler_pending = _bind("scaler_pending", ctypes.c_bool)
-scaler_decide = _bind("scaler_decide", ctypes.c_bool)
+scaler_flag = _bind("scaler_flag", ctypes.c_int64)
+scaler_decide = _bind("scaler_decide", ctypes.c_int64)
 culprit = _bind("culprit", ctypes.c_int)
 candidates = _bind("candidates")
+late = _bind("late")
 evidence = _bind("evidence")
 commit = _bind("commit", ctypes.c_bool)
 inquire = _bind("inquire")

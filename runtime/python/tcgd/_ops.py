@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from tcgd import _calls, _guest, _native, _process, _stops, _trail
+from tcgd import _calls, _guest, _journal, _native, _process, _trail
 from tcgd._calls import Call, Frame, Ops
 
 _C: Any = torch._C
@@ -120,7 +120,7 @@ def _end(frame: Frame, operation: _trail.Operation, op: dict[str, object], resul
     frame.ops.count += 1
     for number, tensor in enumerate(results):
         probe = frame.call.site.probe(f"{role}.{number}" if len(results) > 1 else role)
-        _stops.observe(frame.call, probe, frame.phase, tensor, op=op)
+        _journal.observe(frame.call, probe, frame.phase, tensor, op=op)
 
 
 def hook_nodes(frame: Frame | None, outputs: Sequence[Any]) -> None:
@@ -159,4 +159,4 @@ def _on_node(call: Call, role: str, op: dict[str, object], results: Sequence[Any
         _trail.add_result(_trail.key_of_slot(slot), tensor)
     for number, slot, tensor in given:
         probe = call.site.probe(f"{role}.{number}" if len(results) > 1 else role)
-        _stops.observe(call, probe, _native.BACKWARD, tensor, keys=[_trail.key_of_slot(slot)], op=op)
+        _journal.observe(call, probe, _native.BACKWARD, tensor, keys=[_trail.key_of_slot(slot)], op=op)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from tcgd import _calls, _guest, _native, _parameters, _process, _stops
+from tcgd import _calls, _guest, _journal, _native, _parameters, _process, _stops
 
 _is_compiling = torch.compiler.is_compiling
 
@@ -119,6 +119,7 @@ def after_update(optimizers: list[Optimizer]) -> None:
         if _native.optimizer_done(trainer.number):
             _stops.stop()
         _process.poll()
+        _journal.drain()
 
 
 def wrap_clipping(clip: Callable[..., Any]) -> Callable[..., Any]:

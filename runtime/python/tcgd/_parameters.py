@@ -8,7 +8,7 @@ import torch
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tcgd import _calls, _native, _process, _sites, _stops, _tensors, _trail
+from tcgd import _calls, _captures, _journal, _native, _process, _sites, _tensors, _trail
 from tcgd._calls import Frame
 from tcgd._sites import Site
 
@@ -34,6 +34,8 @@ _gradients_seen: set[int] = set()
 mid_step: set[int] = set()
 #: By a parameter's identity, the first site other than its owner to have sent it a gradient that is not finite.
 spoiled_by: dict[int, int] = {}
+#: On a device, where that cannot be seen at once: every such site that has sent it a gradient.
+borrowers: dict[int, dict[int, None]] = {}
 _second_owners: set[tuple[int, Site]] = set()
 _called: set[Site] = set()
 
@@ -88,25 +90,48 @@ def _all_parameters() -> tuple[dict[int, Member], set[int]]:
     return members, trained
 
 
+def _makers_of(owner: Site, parameter: int) -> list[int]:
+    if parameter in spoiled_by:
+        return [spoiled_by.pop(parameter)]
+    others = [site for site in borrowers.get(parameter, ()) if site != owner.number]
+    module = owner.module
+    # A module that is never called, such as the output projection in attention, has no share in it.
+    return [owner.number, *others] if others and module is not None and owner.has_been_called else others
+
+
 def _observe(member: Member, role: str, phase: int, tensor: torch.Tensor, flags: int = 0) -> None:
     site, name, parameter = member
-    maker = spoiled_by.pop(id(parameter), None) if spoiled_by and role == "grad" else None
+    makers = _makers_of(site, id(parameter)) if role == "grad" and (spoiled_by or borrowers) else []
     keys = [_trail.key_of_object(parameter)] if _process.wants & _native.WANT_OPS else ()
-    _stops.observe(_calls.outside(site), site.probe(role, name), phase, tensor, flags, keys=keys, maker=maker)
+    _journal.observe(_calls.outside(site), site.probe(role, name), phase, tensor, flags, keys=keys, makers=makers)
 
 
 def _chosen(identities: Collection[int]) -> Iterator[Member]:
     return (member for identity, member in _all_parameters()[0].items() if identity in identities)
 
 
+def _note_gradients_seen() -> None:
+    capture = _captures.current()
+    if capture is not None and capture.gradients_seen is not None:
+        capture.gradients_seen = set(_gradients_seen)
+
+
 def expect_gradients() -> None:
     _gradients_seen.clear()
+
+
+def assume_gradients_seen(identities: set[int] | None) -> None:
+    """A graph is replayed that has a backward pass, and then shows these gradients."""
+    if identities is not None:
+        _gradients_seen.clear()
+        _gradients_seen.update(identities)
 
 
 def observe_gradients(parameters: list[torch.Tensor]) -> None:
     """Each gradient is seen once between a backward pass and the update."""
     identities = set(map(id, parameters)) - _gradients_seen - mid_step
     _gradients_seen.update(identities)
+    _note_gradients_seen()
     for member in _chosen(identities) if identities else ():
         if member[2].grad is not None:
             _observe(member, "grad", _native.BACKWARD, member[2].grad)
@@ -125,6 +150,7 @@ def observe_update(optimizers: list[Optimizer], ends_step: bool) -> None:
     """See what the optimizers have updated and, at the end of a step, all that no optimizer updates."""
     updated = {id(parameter) for optimizer in optimizers for parameter in parameters_of(optimizer)}
     _gradients_seen.difference_update(updated)
+    _note_gradients_seen()
     members, trained = _all_parameters()
     for identity, member in members.items():
         parameter = member[2]
@@ -156,9 +182,20 @@ def observe_attributes(frame: Frame, outermost: bool) -> None:
     own = frame.call.site
     _called.add(own)
     for site in [own, *(site for site in own.root.members if outermost and site not in _called)]:
-        call, module = frame.call if site is own else _calls.outside(site), site.module
-        for name, value in list(vars(module).items()) if module is not None else ():
-            for role, tensor in _tensors.find(value, "attr", []) if name not in _sites.BOOKKEEPING else ():
-                _stops.observe(call, site.probe(role, name), frame.phase, tensor)
+        _observe_attributes(frame.call if site is own else _calls.outside(site), frame.phase)
     if outermost:
         _called.clear()
+
+
+def observe_attributes_of(roots: Collection[Site]) -> None:
+    """Show those of whole models, after a replay."""
+    for root in sorted(roots, key=lambda root: root.number):
+        for site in root.members:
+            _observe_attributes(_calls.outside(site), _native.FORWARD)
+
+
+def _observe_attributes(call: _calls.Call, phase: int) -> None:
+    module = call.site.module
+    for name, value in list(vars(module).items()) if module is not None else ():
+        for role, tensor in _tensors.find(value, "attr", []) if name not in _sites.BOOKKEEPING else ():
+            _journal.observe(call, call.site.probe(role, name), phase, tensor)

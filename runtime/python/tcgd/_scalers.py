@@ -7,12 +7,16 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from tcgd import _calls, _gradients, _guest, _native, _optimizers, _parameters, _process, _stops, _tensors
+from tcgd import _calls, _captures, _gradients, _guest, _journal, _native, _optimizers, _parameters, _process, _tensors
 
 _is_compiling = torch.compiler.is_compiling
 #: The identities of the scalers that have scaled a loss and not yet decided.
 _open: set[int] = set()
-_skipped = False
+
+
+def reopen(scalers: set[int]) -> None:
+    """A graph is replayed in which these have scaled a loss."""
+    _open.update(scalers)
 
 
 def wrap_scale(scale: Callable[..., Any]) -> Callable[..., Any]:
@@ -30,9 +34,11 @@ def wrap_scale(scale: Callable[..., Any]) -> Callable[..., Any]:
 def _on_scale(scaler: Any, outputs: Any) -> None:
     # A dormant runtime follows the scaler too, since a debugger may come before it has decided.
     _open.add(id(scaler))
+    if capture := _captures.current():
+        capture.scalers.add(id(scaler))
     losses = _tensors.find(outputs, "", []) if _process.is_observed() else []
     for description in [_tensors.describe(loss) for _, loss in losses] or [_tensors.gap(_native.GAP_DTYPE)]:
-        _native.scaler_open(description[0])
+        _journal.follow(_native.scaler_open(description[0]), description[1])
     if losses and isinstance(outputs, torch.Tensor):
         _gradients.note_unscaled_loss(outputs)
 
@@ -73,16 +79,11 @@ def wrap_update(update: Callable[..., Any]) -> Callable[..., Any]:
 
 @_guest.shielded
 def _decide(scaler: Any) -> None:
-    global _skipped
     if id(scaler) not in _open:
         return
     _open.remove(id(scaler))
-    # Reading the flags may wait for a device, so it is done only when the answer matters.
-    if _native.scaler_pending():
-        states = scaler._per_optimizer_states.values()
-        with _guest.unseen():
-            _skipped |= any(flag.item() for state in states for flag in state["found_inf_per_device"].values())
+    for state in scaler._per_optimizer_states.values() if _process.wants else ():
+        for flag in state["found_inf_per_device"].values():
+            _journal.follow(_native.scaler_flag(_tensors.describe(flag)[0]), flag)
     if not _open:
-        skipped, _skipped = _skipped, False
-        if _native.scaler_decide(skipped):
-            _stops.commit({})
+        _journal.follow(_native.scaler_decide())

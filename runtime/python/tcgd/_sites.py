@@ -32,6 +32,7 @@ class Site:
         self.root = root or self
         self.members: list[Site] = []  # of a root, in the order of named_modules()
         self.compiled = False  # it is where compiled code starts, so its own call is eager
+        self.has_been_called = False
         self.lasting = False  # a root that had parameters: its name is never given to another
         self.reference: weakref.ref[nn.Module] | None = None
         self._probes: dict[tuple[str, str], int] = {}
@@ -52,6 +53,9 @@ class Site:
             if number >= 0:
                 self._probes[role, member] = number
         return int(number)
+
+    def name_of(self, probe: int) -> str:
+        return next((self.name(*key) for key, number in self._probes.items() if number == probe), "")
 
 
 #: Stands for code outside every module.

@@ -1,58 +1,23 @@
-"""Handing a tensor to libtcgd and, if it stops there, adding what only Python knows."""
+"""Completing an open hit, and stopping there."""
 
 import contextlib
-import inspect
 import json
-import linecache
-import os
-import struct
 import sys
 import threading
-import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 
-from tcgd import _calls, _graph, _guest, _native, _process, _sites, _tensors, _trail, _why
+from tcgd import _evidence, _graph, _guest, _native, _places, _process, _sites, _trail, _why
 from tcgd._calls import Call, Frame
-from tcgd._sites import Site
-from tcgd._trail import text as _text
 
-_MAX_FRAMES = 100
-_PLUMBING = os.path.join(_trail.TORCH, "nn", "modules", "module.py")
-#: Other threads can run while `why` is being started, and their stops must wait for this one.
-_lock = threading.RLock()
+#: Other threads can run while a stop is being put together, and their stops must wait for this one.
+lock = threading.RLock()
 
 
 def reset_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-def observe(
-    call: Call,
-    probe: int,
-    phase: int,
-    tensor: torch.Tensor,
-    flags: int = 0,
-    replayable: bool = False,
-    keys: Sequence[int] = (),
-    op: dict[str, object] | None = None,
-    maker: int | None = None,
-) -> None:
-    """Show a tensor to the rules.
-
-    `replayable`: running the culprit again would make it. For a gradient, `keys` say where it goes, and `maker` is the
-    site that is known to have spoiled it.
-    """
-    description = _tensors.describe(tensor)
-    if _native.observe(probe, call.index, phase, call.caller, flags, description[0]):
-        name_makers([] if maker is None else [maker])
-        stop(call, tensor, replayable, keys, op)
-
-
-def name_makers(sites: list[int]) -> None:
-    _native.candidates(struct.pack(f"{len(sites)}i", *sites), len(sites))
+    global lock
+    lock = threading.RLock()
 
 
 def stop(
@@ -62,30 +27,43 @@ def stop(
     keys: Sequence[int] = (),
     op: dict[str, object] | None = None,
 ) -> None:
-    """Complete the open hit. It is committed whatever goes wrong here."""
+    """Complete a hit at which the program still stands. It is committed whatever goes wrong here."""
     context: dict[str, object] = {"op": op} if op else {}
     frame = None
     try:
         culprit = _sites.by_number(_native.culprit())
-        frame = _frame_of(culprit) if replayable else None
+        frame = _evidence.frame_of(culprit) if replayable else None
         context["replayable"] = frame is not None and frame.start is not None
-        context["command"] = [_text(word) for word in sys.orig_argv]
-        context["stack"] = _python_stack()
-        context["modules"] = [
-            {"path": link.site.path, "call": link.index, **_source(link.site)} for link in _chain(call)
-        ]
-        context["source"] = _source(culprit) if culprit else {}
+        _evidence.describe(context, call, culprit, _graph.stack())
         if tensor is not None and _process.wants & _native.WANT_OPS:
             # A loss that was already bad has the earlier cause.
-            for key in (*map(_trail.key_of, (*_graph.thread.losses, tensor)), *keys):
+            for key in (*map(_trail.key_of, (*_graph.thread.state.losses, tensor)), *keys):
                 _native.op_blame(key)
         for site in dict.fromkeys([culprit, call.site if call else None]):
             if site is not None:
-                _keep_tensors(site, site is culprit)
+                _evidence.keep_inputs(site, site is culprit)
+                _evidence.keep_members(site)
         with _guest.unseen():
-            _keep("rng", _native.EVIDENCE_RNG, frame.start[2] if frame and frame.start else torch.get_rng_state())
+            rng = frame.start[2] if frame and frame.start else torch.get_rng_state()
+            _evidence.keep("rng", _native.EVIDENCE_RNG, rng)
     finally:
         commit(context, frame, call)
+
+
+def stop_late(place: _places.Place | None) -> None:
+    """Complete a hit that the program has gone past."""
+    call = place.call if place else None
+    context: dict[str, object] = {"op": place.op} if place and place.op else {}
+    try:
+        _evidence.name_makers(place.makers if place else ())
+        _native.late()
+        culprit = _sites.by_number(_native.culprit())
+        _evidence.describe(context, call, culprit, place.stack if place else [])
+        for site in dict.fromkeys([culprit, call.site if call else None]):
+            if site is not None:
+                _evidence.keep_members(site)
+    finally:
+        commit(context)
 
 
 def commit(context: dict[str, object], culprit: Frame | None = None, call: Call | None = None) -> None:
@@ -93,7 +71,7 @@ def commit(context: dict[str, object], culprit: Frame | None = None, call: Call 
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):
             stream.flush()
-    with _lock:
+    with lock:
         try:
             asked = _native.commit(json.dumps(context).encode())
             while asked:
@@ -104,66 +82,3 @@ def commit(context: dict[str, object], culprit: Frame | None = None, call: Call 
                 pass
             raise
     _process.poll()
-
-
-def _frame_of(site: Site | None) -> Frame | None:
-    return next((frame for frame in reversed(_calls.thread.frames) if frame.call.site is site), None)
-
-
-def _chain(call: Call | None) -> Iterator[Call]:
-    while call is not None and call.site.number >= 0:
-        yield call
-        call = call.parent
-
-
-def _python_stack() -> list[dict[str, object]]:
-    """Innermost first."""
-    stack: list[dict[str, object]] = []
-    for frame, line in traceback.walk_stack(sys._getframe()):
-        file = frame.f_code.co_filename
-        if file.startswith(_trail.OURS) or file == _PLUMBING or len(stack) >= _MAX_FRAMES:
-            continue
-        stack.append(
-            {
-                "file": _text(file),
-                "line": line,
-                "function": _text(frame.f_code.co_name),
-                "code": _text(linecache.getline(file, line or 0).strip()),
-                "library": file.startswith((_trail.TORCH, "<eval_with_key")) or "torchinductor" in file,
-            }
-        )
-    return stack
-
-
-def _source(site: Site) -> dict[str, object]:
-    module = site.module
-    if module is None:
-        return {}
-    source: dict[str, object] = {"class": _text(type(module).__name__)}
-    forward = inspect.getattr_static(type(module), "forward", None)
-    code = getattr(inspect.unwrap(forward), "__code__", None) if inspect.isfunction(forward) else None
-    if code is not None and code.co_filename != _PLUMBING:
-        source.update(file=_text(code.co_filename), line=code.co_firstlineno)
-    return source
-
-
-def _keep(name: str, kind: int, tensor: torch.Tensor, probe: int = -1) -> None:
-    description = _tensors.describe(tensor)
-    _native.evidence(_native.encode(name), kind, probe, description[0])
-
-
-def _keep_tensors(site: Site, is_culprit: bool) -> None:
-    frame = _frame_of(site)
-    for role, tensor in frame.inputs if frame else ():
-        _keep(site.name(role), _native.EVIDENCE_INPUT, tensor, site.probe(role) if is_culprit else -1)
-    module = site.module
-    if module is None:
-        return
-    for kind, role, members in (
-        (_native.EVIDENCE_PARAMETER, "param", module._parameters),
-        (_native.EVIDENCE_BUFFER, "buffer", module._buffers),
-        (_native.EVIDENCE_ATTRIBUTE, "attr", vars(module)),
-    ):
-        for name, value in list(members.items()):
-            for path, tensor in _tensors.find(value, role, []) if name not in _sites.BOOKKEEPING else ():
-                _keep(site.name(path, name), kind, tensor)

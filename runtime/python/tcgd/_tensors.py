@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from tcgd import _guest, _native
+from tcgd import _guest, _native, _scratch
 
 Named = list[tuple[str, torch.Tensor]]
 #: The struct, and the plain tensor that it points into, which must outlive it.
@@ -56,7 +56,7 @@ def _members(value: Any) -> Iterable[tuple[object, object]]:
 
 
 def gap(reason: int) -> Description:
-    return struct.pack("5q", -1 - reason, 0, 0, 0, 0), None
+    return struct.pack("7q", -1 - reason, 0, 0, 0, 0, 0, 0), None
 
 
 @functools.cache
@@ -69,8 +69,14 @@ def describe(tensor: torch.Tensor) -> Description:
         return gap(_native.GAP_NESTED)
     if type(tensor) not in _PLAIN and type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         return _describe_wrapper(tensor)
+    device = stream = 0
     if not tensor.is_cpu:
-        return gap(_native.GAP_META if tensor.is_meta else _native.GAP_DEVICE)
+        if tensor is _scratch.NO_ROOM:
+            return gap(_native.GAP_NO_ROOM)
+        if not tensor.is_cuda or torch.version.hip:
+            return gap(_native.GAP_META if tensor.is_meta else _native.GAP_DEVICE)
+        device = tensor.get_device() + 1
+        stream = _scratch.stream_of(device - 1)
     if tensor.layout is not torch.strided:
         return gap(_native.GAP_SPARSE)
     dtype = _dtype_number(tensor.dtype)
@@ -79,14 +85,13 @@ def describe(tensor: torch.Tensor) -> Description:
     if _functorch.is_functorch_wrapped_tensor(tensor) or _functorch.is_legacy_batchedtensor(tensor):
         return gap(_native.GAP_TRANSFORM)
     if tensor.is_conj() or tensor.is_neg():
-        with torch.no_grad(), _guest.unseen():
-            tensor = tensor.resolve_conj().resolve_neg()
+        return describe(_scratch.copy(tensor))
     try:
         storage, shape = tensor.untyped_storage(), tensor.shape
-        head = dtype, tensor.data_ptr(), storage.data_ptr(), storage.nbytes(), len(shape)
+        head = dtype, tensor.data_ptr(), storage.data_ptr(), storage.nbytes(), len(shape), device, stream
     except RuntimeError:
         return gap(_native.GAP_STORAGE)
-    return struct.pack(f"qQQQ{1 + 2 * len(shape)}q", *head, *shape, *tensor.stride()), tensor
+    return struct.pack(f"qQQQqQQ{2 * len(shape)}q", *head, *shape, *tensor.stride()), tensor
 
 
 def _describe_wrapper(tensor: Any) -> Description:
@@ -104,13 +109,17 @@ def readable(tensor: torch.Tensor) -> torch.Tensor | None:
     return plain if _native.is_readable(description) else None
 
 
-def add(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+def add(total: torch.Tensor | None, term: torch.Tensor) -> torch.Tensor:
     """A sum that autograd and the program's modes do not see. If a term cannot be scanned, it is the result."""
-    terms = []
-    for tensor in (first, second):
-        scanned = describe(tensor)[1]
-        if scanned is None:
-            return tensor
-        terms.append(scanned)
+    plain = describe(term)[1]
+    if plain is None or (total is None and plain.is_cpu):
+        return term
+    if total is None:
+        return _scratch.copy(plain)
+    so_far = describe(total)[1]
+    if so_far is None:
+        return total
+    if plain.is_cuda:
+        return _scratch.add_to(so_far, plain)
     with torch.no_grad(), _guest.unseen():
-        return terms[0] + terms[1]
+        return so_far + plain

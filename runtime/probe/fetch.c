@@ -1,0 +1,71 @@
+/* Reading a tensor at once, wherever it is, and lending the hooks device memory. */
+#include "runtime/probe/graphs.h"
+
+static bool run(struct runtime *runtime, const struct event *where, unsigned parts, int64_t start, int64_t count,
+		struct fetched *fetched)
+{
+	struct tcgd_station *station = tcgd_station_find(where->device);
+	tcgd_job_release(fetched->job);
+	struct tcgd_error *error =
+		tcgd_job_run(station, where->stream, &where->view, parts, start, count, &fetched->job);
+	if (error && tcgd_station_has_failed(station))
+		tcgd_error_free(error);
+	else
+		tcgd_runtime_fail(runtime, error);
+	if (fetched->job)
+		fetched->digest = fetched->job->digest;
+	return fetched->job;
+}
+
+bool tcgd_tensor_fetch(struct runtime *runtime, const struct tcgd_hook_tensor *tensor, unsigned parts, size_t bytes,
+		       struct fetched *fetched)
+{
+	struct event where = { 0 };
+	tcgd_event_locate(&where, tensor);
+	fetched->view = where.view;
+	fetched->job = NULL;
+	if (where.gap != TCGD_GAP_COUNT)
+		return false;
+	if (!where.on_device) {
+		tcgd_digest_compute(&where.view, parts, &fetched->digest);
+		return true;
+	}
+	const struct tcgd_station *station = tcgd_station_find(where.device);
+	if (!station || !tcgd_stream_state(station, where.stream).runs)
+		return false;
+	int64_t numel = tcgd_view_numel(&where.view), count = (int64_t)(bytes / tcgd_dtype_size(where.view.dtype));
+	if (count >= numel || !count)
+		return run(runtime, &where, parts, 0, count ? numel : 0, fetched);
+	if (!run(runtime, &where, parts, 0, 0, fetched))
+		return false;
+	int64_t first;
+	tcgd_count_bad(&fetched->digest.summary, TCGD_ALLOW_NEG_INF, &first);
+	int64_t start = first > count / 2 ? first - count / 2 : 0;
+	return run(runtime, &where, parts, start < numel - count ? start : numel - count, count, fetched);
+}
+
+void tcgd_fetched_clear(struct fetched *fetched)
+{
+	tcgd_job_release(fetched->job);
+	fetched->job = NULL;
+}
+
+void *tcgd_hook_borrow(int device, void *stream, size_t size)
+{
+	LOCK_RUNTIME(runtime);
+	struct tcgd_station *station = tcgd_device_station(runtime, device);
+	void *address = NULL;
+	if (station && !tcgd_station_has_failed(station))
+		tcgd_runtime_fail(runtime, tcgd_loan_take(station, stream, tcgd_stream_state(station, stream).id, size,
+							  &address));
+	return address;
+}
+
+void tcgd_hook_give_back(int device, const void *address)
+{
+	LOCK_RUNTIME(runtime);
+	struct tcgd_station *station = tcgd_station_find(device);
+	(void)runtime;
+	if (station)
+		tcgd_loan_return(station, address);
+}

@@ -1,0 +1,261 @@
+/* The life of a graph: its capture, its entry on the board, and its end. */
+#include "runtime/probe/graphs.h"
+
+#include "runtime/cuda/describe.h"
+
+/** The capture on whose stream this thread has last worked. Backward runs on another thread than began it. */
+static _Thread_local uint64_t joined;
+
+struct graph *tcgd_graph_get(const struct runtime *runtime, int number)
+{
+	const struct graphs *graphs = &runtime->graphs;
+	return number > 0 && (size_t)number <= graphs->count ? graphs->items[number - 1] : NULL;
+}
+
+/** The open capture with that identity or, failing that, one that this thread has begun. */
+static struct graph *find_open(const struct runtime *runtime, uint64_t id, bool or_own)
+{
+	struct graph *own = NULL;
+	for (size_t i = runtime->graphs.count, left = runtime->graphs.open; left && i--;) {
+		struct graph *graph = runtime->graphs.items[i];
+		if (graph->text)
+			continue;
+		left--;
+		if (id && graph->capture.id == id)
+			return graph;
+		own = !own && or_own && pthread_equal(graph->thread, pthread_self()) ? graph : own;
+	}
+	return own;
+}
+
+struct graph *tcgd_graph_current(const struct runtime *runtime)
+{
+	return runtime->graphs.open ? find_open(runtime, joined, true) : NULL;
+}
+
+bool tcgd_graphs_want_tensors(const struct runtime *runtime)
+{
+	for (size_t i = runtime->graphs.count; runtime->graphs.open && i--;)
+		if (!runtime->graphs.items[i]->text && !(runtime->graphs.items[i]->flags & TCGD_GRAPH_BARE))
+			return true;
+	return false;
+}
+
+struct graph *tcgd_graph_taking(struct runtime *runtime, struct event *event)
+{
+	if (!event->on_device)
+		return tcgd_graph_current(runtime);
+	struct graph *graph = tcgd_graph_current(runtime);
+	if ((!runtime->awake && !runtime->graphs.open) || (graph && (graph->flags & TCGD_GRAPH_BARE)))
+		return graph;
+	const struct tcgd_station *station = tcgd_device_station(runtime, event->device);
+	if (!station) {
+		event->gap = TCGD_GAP_LAUNCH;
+		return graph;
+	}
+	struct tcgd_stream_state state = tcgd_stream_state(station, event->stream);
+	if (state.runs)
+		return NULL;
+	joined = state.id;
+	graph = find_open(runtime, state.id, !state.id);
+	if (!graph || !state.id)
+		event->gap = !state.id && tcgd_station_has_failed(tcgd_station_find(event->device))
+				     ? TCGD_GAP_DEVICE_FAULT
+				     : TCGD_GAP_FOREIGN_CAPTURE;
+	return graph;
+}
+
+void tcgd_graph_publish(struct runtime *runtime, struct graph *graph)
+{
+	if (!runtime->board.header || !graph->text)
+		return;
+	size_t size = graph->offset ? 0 : strlen(graph->text) + 1;
+	if (size &&
+	    tcgd_runtime_fail(runtime, tcgd_board_append(&runtime->board, TCGD_ENTRY_GRAPH,
+							 sizeof(struct tcgd_graph_entry) + size, &graph->offset)))
+		return;
+	struct tcgd_graph_entry *entry = tcgd_board_at(&runtime->board, graph->offset);
+	entry->number = graph->number;
+	entry->flags = graph->flags;
+	entry->replays = graph->replays;
+	if (size) {
+		memcpy(entry->text, graph->text, size);
+		tcgd_board_publish(&runtime->board);
+	}
+}
+
+void tcgd_graphs_publish(struct runtime *runtime)
+{
+	for (size_t i = 0; i < runtime->graphs.count; i++) {
+		runtime->graphs.items[i]->offset = 0;
+		tcgd_graph_publish(runtime, runtime->graphs.items[i]);
+	}
+}
+
+/** Waiting events refer to their scripts. */
+static void reap(struct runtime *runtime)
+{
+	for (size_t i = 0; !runtime->journal.first && i < runtime->graphs.count; i++) {
+		struct graph *graph = runtime->graphs.items[i];
+		if (graph->text && atomic_exchange(&graph->capture.gone, false)) {
+			tcgd_graph_catch_up(runtime, graph);
+			tcgd_script_clear(graph);
+			tcgd_capture_clear(&graph->capture);
+			graph->capture.id = 0;
+			graph->flags |= TCGD_GRAPH_GONE;
+			tcgd_graph_publish(runtime, graph);
+		}
+	}
+}
+
+static struct graph *add_graph(struct runtime *runtime, int device)
+{
+	struct graphs *graphs = &runtime->graphs;
+	struct graph **slot = tcgd_array_extend(&graphs->items, graphs->count, sizeof(struct graph *));
+	struct graph *graph = slot ? calloc(1, sizeof(*graph)) : NULL;
+	if (!graph) {
+		tcgd_runtime_fail(runtime, tcgd_error_memory());
+		return NULL;
+	}
+	*slot = graph;
+	graph->number = (uint32_t)++graphs->count;
+	graph->device = device;
+	graph->flags = TCGD_GRAPH_BARE;
+	graph->thread = pthread_self();
+	graphs->open++;
+	return graph;
+}
+
+static bool wants_probes(const struct runtime *runtime)
+{
+	return !getenv(TCGD_NO_GRAPH_PROBES_VARIABLE) && !(runtime->awake && runtime->config.no_graph_probes);
+}
+
+void tcgd_hook_capture_prepare(int device)
+{
+	LOCK_RUNTIME(runtime);
+	reap(runtime);
+	if (wants_probes(runtime))
+		tcgd_device_station(runtime, device);
+}
+
+int tcgd_hook_capture_begin(int device, void *stream, int own)
+{
+	LOCK_RUNTIME(runtime);
+	struct graph *graph = runtime->board.header ? add_graph(runtime, device) : NULL;
+	if (!graph)
+		return 0;
+	graph->stream = stream;
+	struct tcgd_station *station = wants_probes(runtime) ? tcgd_station_find(device) : NULL;
+	struct tcgd_error *error = station ? tcgd_capture_begin(&graph->capture, station, stream) : NULL;
+	if (error)
+		tcgd_runtime_fail(runtime, tcgd_error_wrap(error, "cannot put probes into graph %u", graph->number));
+	else if (station)
+		graph->flags = 0;
+	if (own && runtime->awake)
+		tcgd_journal_submit(runtime, &(struct event){ .kind = EVENT_CAPTURE });
+	return (int)graph->number;
+}
+
+int tcgd_hook_capturing(void)
+{
+	LOCK_RUNTIME(runtime);
+	const struct graph *graph = tcgd_graph_current(runtime);
+	return graph ? (int)graph->number : 0;
+}
+
+void tcgd_hook_capture_join(int device, void *stream)
+{
+	LOCK_RUNTIME(runtime);
+	const struct tcgd_station *station = tcgd_station_find(device);
+	joined = station && runtime->graphs.open ? tcgd_stream_state(station, stream).id : 0;
+}
+
+void tcgd_hook_capture_describe(int number)
+{
+	LOCK_RUNTIME(runtime);
+	struct graph *graph = tcgd_graph_get(runtime, number);
+	void *building = NULL;
+	int status = 0;
+	if (!graph || graph->structure)
+		return;
+	/* A graph whose structure is unknown says so when it is shown. */
+	struct tcgd_error *error = tcgd_driver_load();
+	error = error ? error : TCGD_CU(StreamGetCaptureInfo, graph->stream, &status, NULL, &building, NULL, NULL);
+	if (!error && status == CU_CAPTURE_ACTIVE)
+		error = tcgd_graph_describe(building, &graph->structure);
+	tcgd_error_free(error);
+}
+
+static void close_capture(struct runtime *runtime, struct graph *graph, const char *facts)
+{
+	static char nothing[] = "{}";
+	json_auto_t *json = json_loads(facts, 0, NULL);
+	json_auto_t *probes = json_array(), *structure = graph->structure;
+	for (size_t i = 0; i < graph->cue_count; i++) {
+		const struct event *event = &graph->cues[i].event;
+		if (graph->cues[i].kind == CUE_TENSOR && event->on_device && event->gap == TCGD_GAP_COUNT)
+			json_array_append_new(probes, event->kind == EVENT_TENSOR ? tcgd_json_text(event->probe->name)
+										  : json_null());
+	}
+	json_object_set_new(json, "device", json_integer(graph->device));
+	json_object_set(json, "probes", probes);
+	json_object_set(json, "structure", structure);
+	graph->structure = NULL;
+	if (!(graph->text = json_dumps(json, JSON_COMPACT)))
+		graph->text = nothing;
+	runtime->graphs.open--;
+	tcgd_graph_publish(runtime, graph);
+}
+
+void tcgd_hook_capture_end(int number, int failed, const char *facts)
+{
+	LOCK_RUNTIME(runtime);
+	struct graph *graph = tcgd_graph_get(runtime, number);
+	if (graph && !graph->text) {
+		graph->flags |= failed ? TCGD_GRAPH_FAILED : 0;
+		close_capture(runtime, graph, facts);
+	}
+}
+
+int tcgd_hook_graph_adopt(int device, const char *facts)
+{
+	LOCK_RUNTIME(runtime);
+	struct graph *graph = runtime->board.header ? add_graph(runtime, device) : NULL;
+	if (graph)
+		close_capture(runtime, graph, facts);
+	return graph ? (int)graph->number : 0;
+}
+
+void tcgd_hook_graph_dropped(int number)
+{
+	LOCK_RUNTIME(runtime);
+	struct graph *graph = tcgd_graph_get(runtime, number);
+	if (graph && graph->text) {
+		graph->flags |= TCGD_GRAPH_GONE;
+		tcgd_graph_publish(runtime, graph);
+	} else if (graph) {
+		graph->flags |= TCGD_GRAPH_FAILED | TCGD_GRAPH_GONE;
+		close_capture(runtime, graph, "{}");
+	}
+}
+
+const char *tcgd_hook_graph_structure(int number)
+{
+	static _Thread_local char *text;
+	LOCK_RUNTIME(runtime);
+	const struct graph *graph = tcgd_graph_get(runtime, number);
+	json_auto_t *json = graph && graph->text ? json_loads(graph->text, 0, NULL) : NULL;
+	free(text);
+	return text = json_dumps(json_object_get(json, "structure"), JSON_COMPACT);
+}
+
+void tcgd_hook_graph_updated(int target, int source)
+{
+	LOCK_RUNTIME(runtime);
+	struct graph *graph = tcgd_graph_get(runtime, target);
+	if (graph && !(graph->source = tcgd_graph_get(runtime, source))) {
+		graph->flags |= TCGD_GRAPH_BARE;
+		tcgd_graph_publish(runtime, graph);
+	}
+}

@@ -1,0 +1,135 @@
+/* What to ask a device about a tensor, so that the host can judge it later. */
+#include "runtime/probe/align.h"
+#include "runtime/probe/graphs.h"
+
+struct tcgd_station *tcgd_device_station(struct runtime *runtime, int device)
+{
+	struct tcgd_station *station = NULL;
+	if (runtime->board.header)
+		tcgd_runtime_fail(runtime, tcgd_station_get(device, &station));
+	return station;
+}
+
+static uint64_t rules_of(const struct event *event)
+{
+	return event->flags & TCGD_HOOK_ON_REQUEST ? event->probe->plan.named : event->probe->plan.rules;
+}
+
+static bool looks_back(const struct tcgd_rule *rule)
+{
+	return tcgd_cond_uses(&rule->cond, TCGD_SOURCE_PREV) || (rule->kind == TCGD_RULE_WATCH && !rule->cond.count);
+}
+
+/** Put the rules into an order. @return Whether the host needs every value to judge them. */
+static bool add_rules(const struct runtime *runtime, struct event *event, struct tcgd_request *request)
+{
+	struct tcgd_order *order = &request->order;
+	bool needs_values = false;
+	int slices = 0;
+	FOR_EACH_RULE(i, rules_of(event)) {
+		const struct tcgd_rule *rule = &runtime->config.rules[i].rule;
+		if (rule->expects || (rule->slice.count && slices == TCGD_DEVICE_SLICES)) {
+			needs_values = true;
+			continue;
+		}
+		if (rule->slice.count) {
+			order->sliced |= RULE_BIT(i);
+			event->sliced[slices++] = rule->id;
+		}
+		if (rule->kind == TCGD_RULE_LOG || !tcgd_rule_may_stop(runtime, (int)i, event->step))
+			continue;
+		uint64_t leniency = tcgd_leniency_of(runtime, event, (int)i, runtime->scaler.armed);
+		order->rules |= RULE_BIT(i);
+		order->leniency[0] |= (leniency & 1) << i;
+		order->leniency[1] |= (leniency >> 1) << i;
+		request->past = looks_back(rule) ? (int)event->probe->id : request->past;
+	}
+	return needs_values;
+}
+
+static void describe_tensor(struct runtime *runtime, struct event *event, struct tcgd_request *request,
+			    struct tcgd_hint *hints)
+{
+	struct tcgd_order *order = &request->order;
+	bool routine = !(event->flags & TCGD_HOOK_ON_REQUEST);
+	bool needs_values = add_rules(runtime, event, request);
+	order->parts = (uint8_t)tcgd_observe_parts(runtime, event);
+	order->previous = event->probe->last_job;
+	if (routine) {
+		needs_values |= tcgd_scout_hint(runtime, event, order, hints);
+		needs_values |= runtime->config.record.full && event->probe->plan.recorded &&
+				tcgd_recording_is_on(runtime, event->step);
+	}
+	if (tcgd_pause_due(runtime, event->step) || tcgd_stale_may_fire(runtime, event))
+		order->flags |= TCGD_ORDER_KEEP;
+	if (needs_values)
+		order->copy_end = tcgd_tile_count(event->view.dtype, tcgd_view_numel(&event->view));
+}
+
+static void note_failure(struct runtime *runtime, struct tcgd_station *station, struct event *event,
+			 struct tcgd_error *error)
+{
+	/* The program's own fault kills the context for us too. */
+	event->gap = tcgd_station_has_failed(station) ? TCGD_GAP_DEVICE_FAULT
+		     : error                          ? TCGD_GAP_LAUNCH
+						      : TCGD_GAP_OVERFLOW;
+	if (error && !station->fault)
+		tcgd_runtime_fail(runtime, tcgd_error_wrap(error, "cannot probe on CUDA device %d", station->ordinal));
+	else
+		tcgd_error_free(error);
+}
+
+void tcgd_order_draft(struct runtime *runtime, struct tcgd_station *station, struct event *event)
+{
+	struct tcgd_hint hints[TCGD_DEVICE_HINTS];
+	struct tcgd_request request = { .order = { .round_start = runtime->journal.round_start,
+						   .step = event->step,
+						   .call = event->call,
+						   .rank = runtime->rank,
+						   .parts = event->kind == EVENT_BASELINE ? TCGD_PART_NONFINITE
+											  : TCGD_PART_STATS },
+					.rules = runtime->device_rules,
+					.rule_count = runtime->config.rule_count,
+					.rules_version = runtime->rules_version,
+					.evidence_bytes = (size_t)runtime->config.evidence_bytes,
+					.hints = hints,
+					.past = -1 };
+	const struct tcgd_order *order = &request.order;
+	if (event->kind == EVENT_TENSOR) {
+		describe_tensor(runtime, event, &request, hints);
+		event->probe->last_job = UINT64_MAX;
+	}
+	if (!order->parts && !order->rules && !order->sliced && !order->flags && !order->copy_end)
+		return;
+	struct tcgd_error *error =
+		tcgd_job_draft(station, &request, event->view.dtype, tcgd_view_numel(&event->view), &event->job);
+	if (!event->job)
+		note_failure(runtime, station, event, error);
+	else if (request.past >= 0)
+		event->probe->last_job = event->job->order.sequence;
+}
+
+void tcgd_order_launch(struct runtime *runtime, struct tcgd_station *station, struct event *event)
+{
+	tcgd_order_draft(runtime, station, event);
+	struct tcgd_error *error = event->job ? tcgd_job_launch(event->job, event->stream, &event->view) : NULL;
+	if (error)
+		note_failure(runtime, station, event, error);
+}
+
+bool tcgd_order_is_urgent(const struct runtime *runtime, const struct event *event)
+{
+	if (event->skipped)
+		return false;
+	if (runtime->config.sync || runtime->probes_ops || tcgd_pause_due(runtime, event->step))
+		return true;
+	/* Whoever stops at a place means to do something there. */
+	FOR_EACH_RULE(i, rules_of(event)) {
+		const struct tcgd_rule *rule = &runtime->config.rules[i].rule;
+		if ((rule->kind == TCGD_RULE_BREAK_PROBE ||
+		     (rule->kind == TCGD_RULE_BREAK_STEP && event->step >= rule->number)) &&
+		    tcgd_rule_may_stop(runtime, (int)i, event->step))
+			return true;
+	}
+	return false;
+}

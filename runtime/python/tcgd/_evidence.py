@@ -1,0 +1,74 @@
+"""Adding to an open hit what only Python knows: stacks, sources, and the tensors around its culprit."""
+
+import inspect
+import struct
+import sys
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from tcgd import _calls, _native, _places, _sites, _tensors
+from tcgd._calls import Call, Frame
+from tcgd._sites import Site
+from tcgd._trail import text as _text
+
+
+def name_makers(sites: Sequence[int]) -> None:
+    _native.candidates(struct.pack(f"{len(sites)}i", *sites), len(sites))
+
+
+def frame_of(site: Site | None) -> Frame | None:
+    return next((frame for frame in reversed(_calls.thread.frames) if frame.call.site is site), None)
+
+
+def describe(context: dict[str, object], call: Call | None, culprit: Site | None, stack: _places.Stack) -> None:
+    context["command"] = [_text(word) for word in sys.orig_argv]
+    context["stack"] = _places.describe(stack)
+    context["modules"] = [
+        {"path": link.site.path, "call": link.index if link.index >= 0 else None, **_source(link.site)}
+        for link in _chain(call)
+    ]
+    context["source"] = _source(culprit) if culprit else {}
+
+
+def _chain(call: Call | None) -> Iterator[Call]:
+    while call is not None and call.site.number >= 0:
+        yield call
+        call = call.parent
+
+
+def _source(site: Site) -> dict[str, object]:
+    module = site.module
+    if module is None:
+        return {}
+    source: dict[str, object] = {"class": _text(type(module).__name__)}
+    forward = inspect.getattr_static(type(module), "forward", None)
+    code = getattr(inspect.unwrap(forward), "__code__", None) if inspect.isfunction(forward) else None
+    if code is not None and code.co_filename != _places.PLUMBING:
+        source.update(file=_text(code.co_filename), line=code.co_firstlineno)
+    return source
+
+
+def keep(name: str, kind: int, tensor: torch.Tensor, probe: int = -1) -> None:
+    description = _tensors.describe(tensor)
+    _native.evidence(_native.encode(name), kind, probe, description[0])
+
+
+def keep_inputs(site: Site, is_culprit: bool) -> None:
+    frame = frame_of(site)
+    for role, tensor in frame.inputs if frame else ():
+        keep(site.name(role), _native.EVIDENCE_INPUT, tensor, site.probe(role) if is_culprit else -1)
+
+
+def keep_members(site: Site) -> None:
+    module = site.module
+    if module is None:
+        return
+    for kind, role, members in (
+        (_native.EVIDENCE_PARAMETER, "param", module._parameters),
+        (_native.EVIDENCE_BUFFER, "buffer", module._buffers),
+        (_native.EVIDENCE_ATTRIBUTE, "attr", vars(module)),
+    ):
+        for name, value in list(members.items()):
+            for path, tensor in _tensors.find(value, role, []) if name not in _sites.BOOKKEEPING else ():
+                keep(site.name(path, name), kind, tensor)

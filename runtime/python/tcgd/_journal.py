@@ -1,0 +1,135 @@
+"""Handing tensors to libtcgd, and taking up the hits that come later because a device works behind the host."""
+
+import _thread
+import os
+import time
+from collections.abc import Sequence
+
+import torch
+
+from tcgd import _captures, _evidence, _graph, _guest, _native, _places, _process, _stops, _tensors
+from tcgd._calls import Call
+
+#: Seconds for which a device may finish nothing before the program goes on without it.
+PATIENCE, PATIENCE_AT_EXIT = 10, 60
+_WATCH_PERIOD = 0.25
+_DRAIN_PERIOD = 64
+
+#: Something may be waiting to be judged.
+busy = False
+_watched_in = 0  # the process that has the watching thread
+
+
+def observe(
+    call: Call,
+    probe: int,
+    phase: int,
+    tensor: torch.Tensor,
+    flags: int = 0,
+    replayable: bool = False,
+    keys: Sequence[int] = (),
+    op: dict[str, object] | None = None,
+    makers: Sequence[int] = (),
+) -> None:
+    """Show a tensor to the rules.
+
+    `replayable`: running the culprit again would make it. For a gradient, `keys` say where it goes, and `makers` are
+    the sites that can have spoiled it.
+    """
+    if show(call, probe, phase, _tensors.describe(tensor), flags, op, makers):
+        _evidence.name_makers(makers)
+        _stops.stop(call, tensor, replayable and tensor.is_cpu, keys, op)
+
+
+def show(
+    call: Call,
+    probe: int,
+    phase: int,
+    description: _tensors.Description,
+    flags: int,
+    op: dict[str, object] | None = None,
+    makers: Sequence[int] = (),
+) -> bool:
+    """It gives whether a hit on this very tensor is open."""
+    outcome = _native.observe(probe, call.index, phase, call.caller, flags, description[0])
+    if outcome == _native.WAIT_AND_RETRY:
+        drain(PATIENCE)
+        flags = flags & ~_native.SAME | _native.RETRY
+        outcome = _native.observe(probe, call.index, phase, call.caller, flags, description[0])
+    if outcome <= 0:
+        return bool(outcome)
+    number, place = outcome // _native.PLACE_UNIT, _places.Place(call, _graph.stack(), op, makers)
+    if outcome & _native.PLACE_CAPTURED:
+        _captures.add_place(number, place, description[1], probe)
+        return False
+    _places.waiting.append((number, place))
+    expect()
+    if outcome & _native.PLACE_URGENT:
+        return drain(PATIENCE, present=number)
+    return number % _DRAIN_PERIOD == 0 and drain()
+
+
+def follow(outcome: int, tensor: torch.Tensor | None = None) -> None:
+    """Act on what became of something that is no observation."""
+    if outcome < 0:
+        _stops.commit({})
+    elif outcome & _native.PLACE_CAPTURED:
+        _captures.add_place(outcome // _native.PLACE_UNIT, None, tensor, -1)
+    elif outcome:
+        expect()
+
+
+def drain(patience: int = 0, present: int = 0, ending: bool = False) -> bool:
+    """Judge what is ready or, with patience, all that is waiting. It gives whether a hit is open at `present`."""
+    global busy
+    if not busy or not _stops.lock.acquire(blocking=patience > 0):
+        return False
+    try:
+        goal = present or _native.newest()
+        while True:
+            outcome = _native.drain(ending)
+            if outcome == present != 0:
+                return True
+            if outcome == _native.HIT_COMPLETE:
+                _stops.commit({})
+            elif outcome:
+                _stops.stop_late(_places.find(outcome))
+            elif _native.oldest() > goal or not patience or not _native.wait(patience):
+                _places.forget_before(_native.oldest())
+                return False
+    finally:
+        _stops.lock.release()
+
+
+def expect() -> None:
+    """From now on, look for what has become ready."""
+    global busy, _watched_in
+    busy = True
+    if not _watched_in:
+        _watched_in = os.getpid()
+        _thread.start_new_thread(_watch, ())
+
+
+def _watch() -> None:
+    """A program that has gone idle, or hangs, reaches no hook at which a hit could be taken up."""
+    global _watched_in
+    last = 0
+    while _process.wants and _watched_in:
+        time.sleep(_WATCH_PERIOD)
+        oldest, last = last, _native.oldest()
+        if oldest == last and _watched_in:
+            _guest.shielded(drain)()
+    _watched_in = 0
+
+
+def finish() -> None:
+    global _watched_in
+    _watched_in = 0
+    drain(PATIENCE_AT_EXIT, ending=True)
+
+
+def forget() -> None:
+    """A forked child has no device."""
+    global busy, _watched_in
+    busy, _watched_in = False, 0
+    _places.waiting.clear()

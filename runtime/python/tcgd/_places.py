@@ -1,0 +1,74 @@
+"""Where the program was when it showed a tensor that is judged later."""
+
+import itertools
+import linecache
+import os
+import sys
+from collections import deque
+from collections.abc import Iterable, Sequence
+from types import CodeType
+from typing import NamedTuple
+
+from tcgd import _trail
+from tcgd._calls import Call
+from tcgd._trail import text as _text
+
+#: Innermost first, each frame's code and the offset of its instruction. It keeps no variable alive.
+Stack = list[tuple[CodeType, int]]
+
+PLUMBING = os.path.join(_trail.TORCH, "nn", "modules", "module.py")
+_MAX_FRAMES = 100
+
+
+class Place(NamedTuple):
+    call: Call
+    stack: Stack
+    op: dict[str, object] | None
+    #: For a parameter's gradient, the sites that have a share in it.
+    makers: Sequence[int]
+
+
+#: By number, oldest first.
+waiting: deque[tuple[int, Place]] = deque()
+#: Those of graphs, which every replay passes again.
+captured: dict[int, Place] = {}
+
+
+def stack() -> Stack:
+    frames, frame = [], sys._getframe().f_back
+    while frame is not None:
+        frames.append((frame.f_code, frame.f_lasti))
+        frame = frame.f_back
+    return frames
+
+
+def find(number: int) -> Place | None:
+    return captured.get(number) or next((place for own, place in list(waiting) if own == number), None)
+
+
+def forget_before(number: int) -> None:
+    while waiting and waiting[0][0] < number:
+        waiting.popleft()
+
+
+def describe(frames: Stack) -> list[dict[str, object]]:
+    return describe_lines((code.co_filename, _line_of(code, offset), code.co_name) for code, offset in frames)
+
+
+def _line_of(code: CodeType, offset: int) -> int:
+    return next((line for start, end, line in code.co_lines() if start <= offset < end), None) or code.co_firstlineno
+
+
+def describe_lines(frames: Iterable[tuple[str, int, str]]) -> list[dict[str, object]]:
+    """From each frame's file, line and function."""
+    shown = (frame for frame in frames if not frame[0].startswith((_trail.OURS, PLUMBING)))
+    return [
+        {
+            "file": _text(file),
+            "line": line,
+            "function": _text(function),
+            "code": _text(linecache.getline(file, line).strip()),
+            "library": file.startswith((_trail.TORCH, "<eval_with_key")) or "torchinductor" in file,
+        }
+        for file, line, function in itertools.islice(shown, _MAX_FRAMES)
+    ]
