@@ -4,12 +4,32 @@ import pytest
 
 pytest.register_assert_rewrite("harness", "scenarios")
 
-from harness import Workspace  # noqa: E402
+from harness import CUDA, ON_GPU, Workspace  # noqa: E402
 
 
-def pytest_configure():
+def pytest_configure(config):
+    config.addinivalue_line("markers", "hardware: it needs a real GPU")
+    config.addinivalue_line("markers", "simulator: it needs the simulator's faults or counts")
     if not shutil.which("tcgd"):
         raise pytest.UsageError("tcgd is not on the PATH: run the tests with ./dev test")
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test that is for the other kind of device is not skipped, since `./dev gpu-check` allows no skip."""
+    other = "simulator" if ON_GPU else "hardware"
+    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(other)])
+    items[:] = [item for item in items if not item.get_closest_marker(other)]
+
+
+@pytest.fixture
+def cuda(tmp_path):
+    """As `work`, with a CUDA device."""
+    return Workspace(tmp_path, CUDA)
+
+
+@pytest.fixture(scope="module")
+def module_cuda(module_work):
+    return Workspace(module_work.path, CUDA)
 
 
 @pytest.fixture

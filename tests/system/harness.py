@@ -15,6 +15,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 #: Seconds. It only guards against a hang.
 TIMEOUT = 600
+#: Whether the CUDA tests run on hardware, as `./dev gpu-check` asks, or over the simulator.
+ON_GPU = "TCGD_TEST_GPU" in os.environ
+CUDA = () if ON_GPU else (ROOT / "tests/sim/run",)
 STATUS = {"clean": 0, "stopped": 1, "error": 2, "inconclusive": 3, "program-failed": 4}
 GDB_OPTIONS = ("-q", "-batch", "-readnever", "-iex", "set auto-load off", "-iex", "set print thread-events off")
 DTYPES = ["bool", *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)), "complex64", "complex128"]
@@ -139,8 +142,10 @@ def as_options(commands):
 class Workspace:
     """A folder to run things in. `work / name` is a path in it. In `env`, None removes a variable."""
 
-    def __init__(self, path):
+    def __init__(self, path, before=()):
         self.path = path
+        #: What comes in front of each command.
+        self.before = before
 
     def __truediv__(self, name):
         return self.path / name
@@ -156,7 +161,9 @@ class Workspace:
         """Start a process in a session of its own. The caller must see that it ends."""
         variables = {**os.environ, "OMP_NUM_THREADS": "1", **(env or {})}
         variables = {name: str(value) for name, value in variables.items() if value is not None}
-        return subprocess.Popen(list(map(str, argv)), cwd=self.path, env=variables, start_new_session=True, **streams)
+        return subprocess.Popen(
+            list(map(str, (*self.before, *argv))), cwd=self.path, env=variables, start_new_session=True, **streams
+        )
 
     def execute(self, *argv, env=None, stdin=""):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -167,6 +174,7 @@ class Workspace:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
                 raise
+        assert "tcgd-sim:" not in stderr or any(name.startswith("TCGD_SIM_") for name in env or ()), stderr
         return Result(process.returncode, stdout, stderr)
 
     def python(self, *args, env=None):

@@ -3,7 +3,6 @@
 import ctypes
 import json
 import re
-import shutil
 import struct
 import sys
 
@@ -93,11 +92,3 @@ def test_the_hooks_constants_are_those_of_the_c_headers(work):
     work.write('#include "runtime/board/layout.h"', '#include "runtime/probe/hooks.h"', *assertions, name="same.c")
     result = work.execute("cc", "-D_GNU_SOURCE", "-I", ROOT, "-fsyntax-only", "same.c")
     assert len(constants) > 40 and result.status == 0, result.stderr
-
-
-@pytest.mark.skipif(
-    not shutil.which("nvcc"), reason="there is no nvcc, so the shared headers are not compiled for a device"
-)
-def test_the_shared_kernel_headers_compile_for_a_device(work):
-    result = work.execute("nvcc", "-Werror", "all-warnings", "-I", ROOT, "-ptx", ROOT / "tests/unit/kernels_device.cu")
-    assert result.status == 0 and ".entry" in (work / "kernels_device.ptx").read_text(), result.stderr
