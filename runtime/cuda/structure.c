@@ -113,12 +113,3 @@ struct tcgd_error *tcgd_structure_expand(const json_t *structure, const json_t *
 		*nodes = json_incref(expanded);
 	return error;
 }
-
-json_t *tcgd_structure_find(const json_t *nodes, const char *id)
-{
-	char *end;
-	json_t *node = json_array_get(nodes, strtoul(id, &end, 10));
-	if (end == id)
-		return NULL;
-	return *end == '.' ? tcgd_structure_find(json_object_get(node, "nodes"), end + 1) : node;
-}

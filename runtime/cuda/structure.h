@@ -16,8 +16,6 @@
  * @param[out] nodes An array of expanded nodes. Set only on success.
  */
 struct tcgd_error *tcgd_structure_expand(const json_t *structure, const json_t *probes, json_t **nodes);
-/** The expanded node with that id, or NULL. */
-json_t *tcgd_structure_find(const json_t *nodes, const char *id);
 /** Whether tcgd put this node into the graph. */
 bool tcgd_node_is_ours(const json_t *node);
 

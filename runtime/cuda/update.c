@@ -25,14 +25,14 @@ static const struct reason {
 	  "The order in which a node's dependencies were added counts too." },
 	{ "CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED", "a node has another type", NULL },
 	{ "CU_GRAPH_EXEC_UPDATE_ERROR_FUNCTION_CHANGED", "a node runs another kernel", NULL },
-	{ "CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED", "a node's parameters changed in a way that an update cannot",
+	{ "CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED", "a node's parameters changed in a way that no update allows",
 	  "Memory must stay of the same kind and in the same context, and a conditional node as it was." },
 	{ "CU_GRAPH_EXEC_UPDATE_ERROR_NOT_SUPPORTED", "a node is of a type or in a form that cannot be updated",
 	  "A kernel node that the device may update is one such." },
 	{ "CU_GRAPH_EXEC_UPDATE_ERROR_UNSUPPORTED_FUNCTION_CHANGE",
-	  "a node's kernel changed in a way that an update cannot",
+	  "a node's kernel changed in a way that no update allows",
 	  "A kernel must stay in its context, and may not begin to launch kernels or graphs from the device." },
-	{ "CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED", "a node's attributes changed in a way that an update cannot",
+	{ "CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED", "a node's attributes changed in a way that no update allows",
 	  NULL },
 	[REASON_UNKNOWN] = { "an unknown CUgraphExecUpdateResult", "the driver's reason is newer than tcgd", NULL },
 };
@@ -43,6 +43,7 @@ struct findings {
 	json_t *was, *now;   /* expanded nodes */
 	json_t *node, *from; /* the driver's two, exported */
 	json_t *changes;
+	bool topology; /* is the driver's reason */
 };
 
 static void findings_clear(struct findings *findings)
@@ -151,25 +152,28 @@ static bool is_within(const json_t *change, const char *id)
 	return length && strncmp(own, id, length) == 0 && (!own[length] || own[length] == '.');
 }
 
-/**
- * The change that the driver objects to, or NULL. Most changes, such as a kernel's grid, are allowed. So it must fit
- * the reason, and the nearer it is to the driver's node and the less it is about tcgd's own, the better.
- */
-static json_t *offending_change(const struct findings *findings, int reason)
+/** Whether no update allows it. Most changes, such as a kernel's grid, are allowed. */
+static bool is_forbidden(const json_t *change, bool topology)
+{
+	if (topology)
+		return !tcgd_json_is(change, "change", "changed") || has_field(change, "after") ||
+		       has_field(change, "type");
+	return has_field(change, "type") || has_field(change, "from") || has_field(change, "to") ||
+	       has_field(change, "cooperative");
+}
+
+/** The change that best fits the driver's reason and node, or NULL. Of equals, the first in the program's own nodes. */
+static json_t *offending_change(const struct findings *findings)
 {
 	json_t *best = NULL;
 	int best_merit = 0;
 	for (size_t i = 0; i < json_array_size(findings->changes); i++) {
 		json_t *change = json_array_get(findings->changes, i);
 		bool within = is_within(change, tcgd_json_get_text(findings->node, "id"));
-		bool reshapes = !tcgd_json_is(change, "change", "changed") || has_field(change, "after");
-		if (reason == REASON_TOPOLOGY ? !reshapes : !within)
-			continue;
-		int merit = 1 + 4 * within +
-			    2 * (has_field(change, "type") || has_field(change, "to") || has_field(change, "from")) *
-				    (reason != REASON_TOPOLOGY) +
-			    !tcgd_node_is_ours(subject_of(change));
-		if (merit > best_merit) {
+		bool forbidden = is_forbidden(change, findings->topology);
+		bool fits = findings->topology || !findings->node ? forbidden : within;
+		int merit = 1 + 4 * within + 2 * forbidden + !tcgd_node_is_ours(subject_of(change));
+		if (fits && merit > best_merit) {
 			best = change;
 			best_merit = merit;
 		}
@@ -197,7 +201,7 @@ static void print_node(FILE *file, const char *lead, const json_t *node, const s
 			count_type(findings->now, "conditional") ? "in the body of a conditional node " : "", text);
 }
 
-/** Whether the graphs would have the same number of nodes but for tcgd's. */
+/** Whether nodes were added or removed, and all of those are tcgd's. */
 static bool only_probes_differ(const struct findings *findings)
 {
 	size_t ours = 0;
@@ -224,11 +228,12 @@ static void print_difference(FILE *file, const struct findings *findings, const 
 		fprintf(file, " It has %zu node%s, and had %zu.", after, after == 1 ? "" : "s", before);
 	if (change)
 		fprintf(file, " The difference: %s.", tcgd_json_get_text(change, "text"));
-	else if (count_type(findings->now, "conditional") && !*tcgd_json_get_text(findings->node, "id"))
-		fputs(" The bodies of conditional nodes cannot be read, so they are not compared.", file);
+	else if (count_type(findings->now, "conditional"))
+		fputs(" The difference may be in a conditional node's body, which cannot be read.", file);
 	else
-		fprintf(file, " What can be read of the graphs does not show the difference.%s%s",
-			reason->unseen ? " " : "", reason->unseen ? reason->unseen : "");
+		fputs(" What can be read of the graphs does not show the difference.", file);
+	if (reason->unseen && !(change && is_forbidden(change, findings->topology)))
+		fprintf(file, " %s", reason->unseen);
 	if (only_probes_differ(findings))
 		fputs(" Only tcgd's own nodes were added or removed: --no-graph-probes leaves those out.", file);
 }
@@ -239,7 +244,10 @@ static json_t *explanation(const struct findings *findings, const struct reason 
 	if (!tcgd_phrase_begin(&phrase))
 		return NULL;
 	fprintf(phrase.file, "the graph cannot be updated: %s (%s).", reason->meaning, reason->name);
-	print_node(phrase.file, " The driver names ", findings->node, findings);
+	if (json_equal(findings->node, json_object_get(change, "now")))
+		fprintf(phrase.file, " The driver names node %s", tcgd_json_get_text(findings->node, "id"));
+	else
+		print_node(phrase.file, " The driver names ", findings->node, findings);
 	print_node(phrase.file, findings->node ? ", and its edge from " : " The driver names an edge from ",
 		   findings->from, findings);
 	fputs(findings->node || findings->from ? "." : "", phrase.file);
@@ -249,10 +257,11 @@ static json_t *explanation(const struct findings *findings, const struct reason 
 
 json_t *tcgd_update_explain(const struct tcgd_update *update, struct tcgd_known_graph was, const json_t *probes)
 {
-	TCGD_CLEANUP(findings_clear) struct findings findings = { 0 };
+	TCGD_CLEANUP(findings_clear)
+	struct findings findings = { .topology = update->refusal.reason == REASON_TOPOLOGY };
 	const struct reason *reason = reason_of(update->refusal.reason);
 	investigate(update, was, probes, &findings);
-	json_auto_t *change = json_incref(offending_change(&findings, update->refusal.reason));
+	json_auto_t *change = json_incref(offending_change(&findings));
 	json_t *text = explanation(&findings, reason, change);
 	size_t count = json_array_size(findings.changes);
 	for (size_t i = count; i > MAX_LISTED_CHANGES; i--)

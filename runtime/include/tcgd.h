@@ -65,6 +65,30 @@ struct tcgd_check_failure {
 /** @return True if no check has failed; otherwise it fills in `failure`, unless that is NULL. */
 bool tcgd_check_status(struct tcgd_check_failure *failure);
 
+/* CUDA graphs. The driver's handles and the runtime's are these same types. */
+
+struct CUgraph_st;
+struct CUgraphExec_st;
+struct CUgraphNode_st;
+
+struct tcgd_update_failure {
+	size_t size;
+	int result;         /* the CUresult, or 0 if the driver was not asked */
+	const char *reason; /* the CUgraphExecUpdateResult by name. It and the rest are null unless `result` is
+			       CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE. */
+	struct CUgraphNode_st *node, *from_node; /* of the new graph, if the driver names them */
+};
+
+/**
+ * cuGraphExecUpdate(), explained. If the driver refuses the change, tcgd_last_error() gives the reason, the node and
+ * the difference, and `break graph` fires. No other thread may be using the graphs.
+ * @param graph One that was built, or whose capture has ended.
+ * @param original The graph whose work `executable` does, or NULL. Without it the difference cannot be named.
+ * @param[out] failure May be NULL.
+ */
+int tcgd_graph_update(struct CUgraphExec_st *executable, struct CUgraph_st *graph, struct CUgraph_st *original,
+		      struct tcgd_update_failure *failure);
+
 /* Points: the observations of one labelled moment, or of one step of a recording. */
 
 struct tcgd_point;

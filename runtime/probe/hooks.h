@@ -168,6 +168,8 @@ void tcgd_hook_graph_dropped(int graph);
 const char *tcgd_hook_graph_structure(int graph);
 /** The target's executable now runs the source's nodes. */
 void tcgd_hook_graph_updated(int target, int source);
+/** As tcgd_graph_update(), for graphs with numbers. A refusal fires nothing, but sets `*hazard`, for tcgd_free(). */
+int tcgd_hook_update_graph(void *executable, void *graph, void *original, int target, int source, char **hazard);
 /**
  * A graph is about to be launched.
  * @param within The site whose call launches it, TCGD_SITE_SCRIPT, or TCGD_SITE_UNKNOWN in backward.

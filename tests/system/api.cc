@@ -79,9 +79,19 @@ static void points()
 		tcgd_point_free(point);
 }
 
+static void graphs()
+{
+	tcgd_update_failure failure = {};
+	failure.size = sizeof(failure);
+	failure.result = -1;
+	REQUIRE(tcgd_graph_update(nullptr, nullptr, nullptr, &failure) == -1 && !failure.result && !failure.reason);
+	REQUIRE(std::strstr(tcgd_last_error(), "has not been instantiated"));
+}
+
 int main()
 {
 	probes_and_checks();
 	points();
+	graphs();
 	std::puts("ok");
 }

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tcgd._library import Error
     from tcgd._points import Bundle, Comparison, Difference, Observation, Point, compare, load
     from tcgd._recorder import Recorder
+    from tcgd._updates import GraphUpdateError, update_graph
 
 __all__ = [
     "Bundle",
@@ -18,6 +19,7 @@ __all__ = [
     "Comparison",
     "Difference",
     "Error",
+    "GraphUpdateError",
     "Observation",
     "Point",
     "Recorder",
@@ -29,6 +31,7 @@ __all__ = [
     "probe",
     "remove_requester",
     "step",
+    "update_graph",
     "watch_grad",
 ]
 
@@ -40,6 +43,7 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'tcgd' has no attribute {name!r}")
     homes = dict.fromkeys(("Bundle", "Comparison", "Difference", "Observation", "Point", "compare", "load"), "_points")
+    homes |= dict.fromkeys(("GraphUpdateError", "update_graph"), "_updates")
     home = (homes | {"Error": "_library", "Recorder": "_recorder"}).get(name, "_api")
     return globals().setdefault(name, getattr(importlib.import_module(f"tcgd.{home}"), name))
 
