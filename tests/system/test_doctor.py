@@ -1,14 +1,12 @@
-"""`tcgd doctor`, on machines that lack one thing or another. test_cuda_doctor.py has a healthy one."""
+"""`tcgd doctor`, on a healthy machine and on those that lack one thing or another."""
 
 import shutil
 import sys
 
 import pytest
 
-from harness import ROOT
 from jobs import WITHOUT_PTRACE
 
-SIM = [ROOT / "tests/sim/run"]
 TCGD = shutil.which("tcgd")
 
 
@@ -30,6 +28,13 @@ def install(work, name, script):
     work.write("#!/bin/sh", script, name=f"bin/{name}").chmod(0o755)
 
 
+def test_the_kernels_pass_on_every_device(cuda):
+    checks = doctor(cuda, "--python", sys.executable)
+    devices = [name for name in checks if name.startswith("device")]
+    assert devices and f"{len(devices)} device" in checks["driver"]["detail"]
+    assert [checks[name]["status"] for name in ("driver", "nvrtc", *devices)] == ["ok"] * (2 + len(devices))
+
+
 def test_a_machine_without_a_gpu_is_healthy(work):
     checks = doctor(work, CUDA_VISIBLE_DEVICES="", TCGD_NVRTC="none.so")
     assert list(checks) == ["driver", "nvrtc", "gdb", "cuda-gdb", "ptrace"]
@@ -39,6 +44,7 @@ def test_a_machine_without_a_gpu_is_healthy(work):
     assert text.startswith("absent   driver  ") and checks["driver"]["advice"] in text
 
 
+@pytest.mark.simulator
 @pytest.mark.parametrize(
     ("env", "name", "finding"),
     [
@@ -50,12 +56,13 @@ def test_a_machine_without_a_gpu_is_healthy(work):
         ({"TCGD_SIM_FAIL": "cuLaunchKernel:1:701"}, "device 0", ("failed", "self-test failed", "not be probed")),
     ],
 )
-def test_trouble_with_cuda(work, env, name, finding):
-    assert_finding(doctor(work, "--python", sys.executable, before=SIM, **env)[name], *finding)
+def test_trouble_with_cuda(cuda, env, name, finding):
+    assert_finding(doctor(cuda, "--python", sys.executable, **env)[name], *finding)
 
 
-def test_one_bad_device_does_not_hide_the_next(work):
-    checks = doctor(work, "--python", sys.executable, before=SIM, TCGD_SIM_FAULT=1)
+@pytest.mark.simulator
+def test_one_bad_device_does_not_hide_the_next(cuda):
+    checks = doctor(cuda, "--python", sys.executable, TCGD_SIM_FAULT=1)
     assert (checks["device 0"]["status"], checks["device 1"]["status"]) == ("failed", "ok")
 
 
