@@ -148,16 +148,22 @@ static bool jump(struct runtime *runtime, struct sighting *sighting, size_t pass
 	alignment->jump_step = runtime->step;
 	if (!tcgd_reference_go_to(runtime, start, alignment->inputs - 1))
 		return false;
+	tcgd_pairing_clear(&sighting->pairing);
+	sighting->pairing.values = NULL;
 	tcgd_reference_pair(runtime, sighting->probe, sighting->observation.call, &sighting->pairing);
 	return runtime->reference;
 }
 
-static bool agrees(const struct sighting *sighting)
+static bool agrees(struct runtime *runtime, struct sighting *sighting)
 {
-	const struct pairing *pairing = &sighting->pairing;
-	return pairing->lookup == TCGD_LOOKUP_FOUND &&
-	       tcgd_difference_judge(&sighting->observation, NULL, &pairing->recorded, NULL, &pairing->limits)
-			       .agreement < TCGD_OTHER_VALUES;
+	struct pairing *pairing = &sighting->pairing;
+	if (pairing->lookup != TCGD_LOOKUP_FOUND)
+		return false;
+	if (sighting->readable && !tcgd_is_identical(&sighting->observation, &pairing->recorded))
+		tcgd_reference_load(runtime, pairing);
+	return tcgd_difference_judge(&sighting->observation, &sighting->view, &pairing->recorded, pairing->values,
+				     &pairing->limits)
+		       .agreement < TCGD_OTHER_VALUES;
 }
 
 /** Look for the pass in the reference. @return False if that had to be dropped. */
@@ -178,7 +184,7 @@ static bool search(struct runtime *runtime, struct sighting *sighting)
 	}
 	if (!jump(runtime, sighting, usable ? found : wanted))
 		return false;
-	alignment->sound = agrees(sighting) && (usable || alignment->sound);
+	alignment->sound = agrees(runtime, sighting) && (usable || alignment->sound);
 	return true;
 }
 
@@ -200,7 +206,7 @@ static void observe_key(struct runtime *runtime, struct sighting *sighting)
 	alignment->chain = tcgd_chain_extend(alignment->chain, sighting->probe->name, observation);
 	bool trusted = alignment->inputs++ || !alignment->astray;
 	bool may_search = is_by_inputs(runtime) || alignment->searching;
-	if (!trusted || !alignment->sound || !agrees(sighting)) {
+	if (!trusted || !alignment->sound || !agrees(runtime, sighting)) {
 		alignment->sound &= may_search;
 		if (may_search && !search(runtime, sighting))
 			return;
@@ -224,7 +230,7 @@ void tcgd_align_observe(struct runtime *runtime, struct sighting *sighting)
 	} else {
 		if (alignment->in_inputs)
 			end_inputs(runtime, alignment);
-		if (decides && !is_by_inputs(runtime) && !agrees(sighting) && !alignment->paired)
+		if (decides && !is_by_inputs(runtime) && !agrees(runtime, sighting) && !alignment->paired)
 			go_astray(runtime, alignment);
 		/* A graph inside a call that has been paired. */
 		if (sighting->event->graph && !alignment->astray && alignment->paired &&

@@ -61,12 +61,16 @@ class Capture:
         plain = _tensors.describe(tensor)[1] if tensor.is_cuda and not tensor.is_conj() else None
         if plain is None or not plain.numel() or _scratch.is_ours(plain):
             return None
-        storage = plain.untyped_storage()
-        region = self.by_storage.get(id(storage))
-        if region is None or region.storage() is not storage or region.address != storage.data_ptr():
+        key = torch._C._storage_address(plain)
+        region = self.by_storage.get(key)
+        if region is None or region.is_gone():
+            # What backward makes is in the graph's pool, and asking for its storage would change how it is summed.
+            if _guest.in_backward() and not needed:
+                return None
+            storage = plain.untyped_storage()
             region = Region(weakref.ref(storage), storage.data_ptr(), storage.nbytes())
             region.storage = weakref.ref(storage, functools.partial(_on_free, weakref.ref(region)))
-            self.by_storage[id(storage)] = region
+            self.by_storage[key] = region
             self.regions.append(region)
         region.name, region.needed = region.name or name, region.needed or needed
         return region

@@ -263,7 +263,10 @@ def note_unscaled_loss(loss: torch.Tensor) -> None:
 
 
 @_guest.shielded
-def _before_backward(outputs: Sequence[Any]) -> list[Any]:
+def _before_backward(outputs: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
+    if capture := _captures.current():
+        for _, seed in _tensors.find(seeds, "", []):
+            capture.note(seed)
     state = _graph.thread.state
     outer = state.roots
     _graph.thread.depth += 1
@@ -305,7 +308,7 @@ def wrap_backward(run_backward: Callable[..., Any]) -> Callable[..., Any]:
     def run(outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
         if _process.is_dormant():
             return run_backward(outputs, *args, **kwargs)
-        outer, accumulated = _before_backward(outputs), False
+        outer, accumulated = _before_backward(outputs, args[0] if args else ()), False
         try:
             result = run_backward(outputs, *args, **kwargs)
             accumulated = kwargs.get("accumulate_grad", False)

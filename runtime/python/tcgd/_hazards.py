@@ -8,7 +8,7 @@ import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from types import FrameType
+from types import CellType, FrameType
 from typing import Any
 
 import torch
@@ -178,7 +178,7 @@ def _check_input(capture: Capture, given: _Input) -> None:
     ):
         return
     capture.inputs.remove(given)
-    if all(isinstance(holder, FrameType) for holder in gc.get_referrers(tensor)):
+    if all(isinstance(holder, FrameType | CellType) for holder in gc.get_referrers(tensor)):
         name = ".".join(filter(None, given.variables[0]))
         text = f"`{name}` has been bound to another tensor, but the graph still reads the old one, as {given.name}"
         _fire(capture, "rebound", given.name, f"{text}; write into it with copy_()")

@@ -19,6 +19,8 @@ Description = tuple[bytes, torch.Tensor | None]
 _MAX_DEPTH = 8
 _SCALARS = (type(None), bool, int, float, str)
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_ANY_SIZE = 2**63
+_graph_task = torch._C._current_graph_task_id
 _functorch: Any = torch._C._functorch
 
 
@@ -87,8 +89,14 @@ def describe(tensor: torch.Tensor) -> Description:
     if tensor.is_conj() or tensor.is_neg():
         return describe(_scratch.copy(tensor))
     try:
-        storage, shape = tensor.untyped_storage(), tensor.shape
-        head = dtype, tensor.data_ptr(), storage.data_ptr(), storage.nbytes(), len(shape), device, stream
+        data, shape = tensor.data_ptr(), tensor.shape
+        if _graph_task() == -1:
+            storage = tensor.untyped_storage()
+            start, size = storage.data_ptr(), storage.nbytes()
+        else:
+            # A storage's Python object would keep autograd from adding to this gradient in place.
+            start, size = max(data - int(tensor.storage_offset()) * tensor.element_size(), 0), _ANY_SIZE
+        head = dtype, data, start, size, len(shape), device, stream
     except RuntimeError:
         return gap(_native.GAP_STORAGE)
     return struct.pack(f"qQQQqQQ{2 * len(shape)}q", *head, *shape, *tensor.stride()), tensor
