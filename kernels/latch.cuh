@@ -70,7 +70,7 @@ __device__ static bool is_first_in_step(const tcgd_order &order, int rule, bool 
 {
 	volatile unsigned long long &kept = order.latch->kept[provisional][rule];
 	const unsigned long long last = kept;
-	if (last >= order.round_start && last < order.sequence)
+	if (last && last >= order.round_start && last < order.sequence)
 		return false;
 	kept = order.sequence;
 	return true;

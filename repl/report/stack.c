@@ -41,6 +41,17 @@ void report_position(const struct output *output, const json_t *stop)
 	const json_t *stacks = json_object_get(json_object_get(stop, "hazard"), "stacks");
 	for (size_t i = 0; i < TCGD_LENGTH(hazard_stacks); i++)
 		report_frame(output, hazard_stacks[i].label, json_object_get(stacks, hazard_stacks[i].key));
+	const json_t *freed = json_object_get(stop, "freed");
+	for (size_t i = 0; i < json_array_size(freed); i++) {
+		const char *name = tcgd_json_get_text(json_array_get(freed, i), "name");
+		const json_t *stack = json_object_get(json_array_get(freed, i), "stack");
+		AUTO_LINE line = { 0 };
+		line_add(&line, "The graph uses the memory of %s, which was ", *name ? name : "a tensor");
+		if (!json_array_size(stack))
+			say(output, "  %smoved after the capture.", line_text(&line));
+		line_add(&line, "freed at");
+		report_frame(output, line_text(&line), stack);
+	}
 	report_frame(output, is_captured(stop) ? "Captured at" : "At", json_object_get(stop, "stack"));
 	if (tcgd_json_get_bool(stop, "late") && !tcgd_json_get_bool(stop, "synchronous"))
 		say_in(output, STYLE_FAINT, "  The program has gone on since; `%sset sync on` holds it at the %s.",

@@ -51,6 +51,7 @@ bool tcgd_clock_count_call(struct runtime *runtime, const char *name)
 		hit = tcgd_clock_count(runtime, name);
 	else if (!runtime->has_optimizer)
 		enrol(runtime, name);
+	runtime->journal.round_start = tcgd_job_next_sequence();
 	if (!runtime->awake)
 		runtime->begun_step = runtime->steps.step;
 	return hit;

@@ -240,16 +240,6 @@ void tcgd_hook_graph_dropped(int number)
 	}
 }
 
-const char *tcgd_hook_graph_structure(int number)
-{
-	static _Thread_local char *text;
-	LOCK_RUNTIME(runtime);
-	const struct graph *graph = tcgd_graph_get(runtime, number);
-	json_auto_t *json = graph && graph->text ? json_loads(graph->text, 0, NULL) : NULL;
-	free(text);
-	return text = json_dumps(json_object_get(json, "structure"), JSON_COMPACT);
-}
-
 void tcgd_hook_graph_updated(int target, int source)
 {
 	LOCK_RUNTIME(runtime);

@@ -164,8 +164,6 @@ int tcgd_hook_graph_adopt(int device, const char *facts);
 /** The tensor at a place has been freed, so its node must not read it any more. */
 void tcgd_hook_graph_retire(int graph, int64_t place);
 void tcgd_hook_graph_dropped(int graph);
-/** JSON text that lasts until this thread's next call, or NULL. */
-const char *tcgd_hook_graph_structure(int graph);
 /** The target's executable now runs the source's nodes. */
 void tcgd_hook_graph_updated(int target, int source);
 /** As tcgd_graph_update(), for graphs with numbers. A refusal fires nothing, but sets `*hazard`, for tcgd_free(). */

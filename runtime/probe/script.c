@@ -96,6 +96,7 @@ void tcgd_hook_graph_retire(int number, int64_t place)
 {
 	LOCK_RUNTIME(runtime);
 	struct graph *graph = tcgd_graph_get(runtime, number);
+	graph = graph && graph->source ? graph->source : graph;
 	for (size_t i = 0; graph && i < graph->cue_count; i++)
 		if (graph->cues[i].event.place == place)
 			graph->cues[i].event.gap = TCGD_GAP_STORAGE;

@@ -21,6 +21,14 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if not item.get_closest_marker(other)]
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if ON_GPU and report.skipped:
+        report.outcome, report.longrepr = "failed", f"No test may be skipped on a GPU: {report.longrepr[-1]}"
+    return report
+
+
 @pytest.fixture
 def cuda(tmp_path):
     """As `work`, with a CUDA device."""

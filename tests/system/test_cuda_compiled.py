@@ -3,7 +3,7 @@
 import pytest
 
 import devices
-from harness import PRELUDE, assert_fields
+from harness import ON_GPU, PRELUDE, assert_fields
 
 #: Its values pass through operators that only copy, since compiled kernels do nothing over the simulator.
 PROGRAM = """
@@ -64,7 +64,8 @@ def test_stops_in_both_graphs(program):
 
 def test_against_the_eager_recording(program):
     eager = program.run("record eager.tcgd --full", args=["eager"]).expect("clean")
-    rules = "reference eager.tcgd", "break divergence", "break graph"
+    # Over the simulator, the kernel that brings inputs into the graph does nothing.
+    rules = "reference eager.tcgd", "break divergence" + ("" if ON_GPU else " *:out"), "break graph"
     healthy = program.run(*rules).expect("clean")
     assert healthy.stdout == eager.stdout and healthy.stdout.endswith("skipped 0\n")
     assert healthy.report["coverage"]["observations"] == eager.report["coverage"]["observations"]

@@ -83,8 +83,9 @@ def test_the_healthy_script_is_clean_and_has_the_same_outputs_and_memory(drive, 
 
 
 def test_a_rebound_input_diverges(serve, recording):
-    stop = serve.run(f"reference {recording}", args=["rebound"], options=["--no-dump"]).stop
-    assert_fields(stop, reason="divergence", probe=":in", replay=4, culprit="<script>")
+    result = serve.run(f"reference {recording}", args=["rebound"], options=["--no-dump"])
+    assert_fields(result.stop, reason="divergence", replay=4, culprit_certain=False)
+    assert "The graph uses the memory of :in, which was freed at train.py" in result.stderr
 
 
 def test_sync_stops_before_the_program_goes_past_the_replay(serve):
@@ -182,7 +183,7 @@ def test_a_graph_from_before_the_injection_is_not_covered(cuda, work):
     with background(cuda, sys.executable, "train.py") as job:
         job.advance()
         result = work.repl("attach", job.pid, commands=["break step 3", "continue", "graph list"])
-        assert result.not_covered["bare-graph"]["count"] >= 2 and "not covered" in result.stdout
+        assert result.not_covered["bare-graph"]["count"] >= 2 and not result.answers[0]["graphs"][0]["covered"]
         finish(cuda, job)
 
 

@@ -102,17 +102,17 @@ def layouts(module_cuda):
 
 
 def test_digests_equal_the_hosts(layouts):
-    host, device = (layouts.query("stats", bundle, "*")["probes"] for bundle in ("host.tcgd", "device.tcgd"))
+    host, device = (layouts.query("stats", bundle, "*")["stats"] for bundle in ("host.tcgd", "device.tcgd"))
     assert len(host) == len(device) == len(DTYPES) * 22
     for ours, theirs in zip(device, host, strict=True):
-        rounded = {key: theirs["stats"].pop(key, None) for key in ("mean", "std", "l2")}
+        rounded = {key: theirs.pop(key, None) for key in ("mean", "std", "l2")}
         if "complex" in theirs["dtype"]:
-            rounded |= {key: theirs["stats"].pop(key, None) for key in ("min", "max", "absmax")}
-        assert_fields(ours["stats"], **theirs["stats"])
-        scale = theirs["stats"].get("absmax", rounded.get("absmax"))
+            rounded |= {key: theirs.pop(key, None) for key in ("min", "max", "absmax")}
+        assert_fields(ours, **theirs)
+        scale = theirs.get("absmax", rounded.get("absmax"))
         for key, value in rounded.items():
-            same = ours["stats"].get(key) == value
-            assert same or math.isclose(ours["stats"][key], value, rel_tol=1e-5, abs_tol=1e-6 * scale), (ours, key)
+            same = ours.get(key) == value
+            assert same or math.isclose(ours[key], value, rel_tol=1e-5, abs_tol=1e-6 * scale), (ours, key)
 
 
 def test_values_come_back_whole(layouts):

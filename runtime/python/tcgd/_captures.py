@@ -56,6 +56,7 @@ class Capture:
     inputs: list[Any] = field(default_factory=list)
     outputs: list[Any] = field(default_factory=list)
     lost: list[Region] = field(default_factory=list)
+    lost_reported: int = 0
 
     def note(self, tensor: torch.Tensor, name: str = "", needed: bool = False) -> Region | None:
         plain = _tensors.describe(tensor)[1] if tensor.is_cuda and not tensor.is_conj() else None
@@ -139,6 +140,12 @@ def add_place(number: int, place: _places.Place | None, tensor: torch.Tensor | N
     region = None if tensor is None else capture.note(tensor, place.call.site.name_of(probe) if place else "")
     if region is not None:
         region.places.append(number)
+
+
+def describe_lost(place: int) -> list[dict[str, object]]:
+    """The memory that the graph with this place needs, and the program has freed."""
+    lost = next((capture.lost for capture in list(by_number.values()) if capture.lost and place in capture.places), [])
+    return [{"name": region.name, "stack": _places.describe(region.freed_at or [])} for region in lost[:3]]
 
 
 def segments(device: int) -> list[dict[str, Any]]:

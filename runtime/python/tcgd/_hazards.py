@@ -262,8 +262,9 @@ def before_replay(capture: Capture) -> None:
     _native.graph_checked()
     if capture.managed:
         return
-    while capture.lost:
-        _report_lost(capture, capture.lost.pop(0))
+    while capture.lost_reported < len(capture.lost):
+        capture.lost_reported += 1
+        _report_lost(capture, capture.lost[capture.lost_reported - 1])
     for given in list(capture.inputs):
         _check_input(capture, given)
     for output in list(capture.outputs):

@@ -93,7 +93,7 @@ def drain(patience: int = 0, present: int = 0, ending: bool = False) -> bool:
             if outcome == _native.HIT_COMPLETE:
                 _stops.commit({})
             elif outcome:
-                _stops.stop_late(_places.find(outcome))
+                _stops.stop_late(outcome)
             elif _native.oldest() > goal or not patience or not _native.wait(patience):
                 _places.forget_before(_native.oldest())
                 return False

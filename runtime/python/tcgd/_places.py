@@ -68,7 +68,7 @@ def describe_lines(frames: Iterable[tuple[str, int, str]]) -> list[dict[str, obj
             "line": line,
             "function": _text(function),
             "code": _text(linecache.getline(file, line).strip()),
-            "library": file.startswith((_trail.TORCH, "<eval_with_key")) or "torchinductor" in file,
+            "library": file.startswith((_trail.TORCH, "<eval_with_key")) or "inductor" in file,
         }
         for file, line, function in itertools.islice(shown, _MAX_FRAMES)
     ]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import torch
 
-from tcgd import _evidence, _graph, _guest, _native, _places, _process, _sites, _trail, _why
+from tcgd import _captures, _evidence, _graph, _guest, _native, _places, _process, _sites, _trail, _why
 from tcgd._calls import Call, Frame
 
 #: Other threads can run while a stop is being put together, and their stops must wait for this one.
@@ -50,8 +50,9 @@ def stop(
         commit(context, frame, call)
 
 
-def stop_late(place: _places.Place | None) -> None:
-    """Complete a hit that the program has gone past."""
+def stop_late(number: int) -> None:
+    """Complete a hit at a place that the program has gone past."""
+    place = _places.find(number)
     call = place.call if place else None
     context: dict[str, object] = {"op": place.op} if place and place.op else {}
     try:
@@ -59,6 +60,7 @@ def stop_late(place: _places.Place | None) -> None:
         _native.late()
         culprit = _sites.by_number(_native.culprit())
         _evidence.describe(context, call, culprit, place.stack if place else [])
+        context["freed"] = _captures.describe_lost(number)
         for site in dict.fromkeys([culprit, call.site if call else None]):
             if site is not None:
                 _evidence.keep_members(site)

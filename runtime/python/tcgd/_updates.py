@@ -17,7 +17,7 @@ from tcgd._captures import Capture
 _EXECUTABLES = ("CUgraphExec", "cudaGraphExec_t")
 _GRAPHS = ("CUgraph", "cudaGraph_t")
 #: The members of a Capture that describe its work, as opposed to its executable.
-_WORK = ("regions", "outside", "inputs", "outputs", "lost", "roots", "scalers", "gradients_seen")
+_WORK = ("regions", "outside", "inputs", "outputs", "lost", "lost_reported", "roots", "scalers", "gradients_seen")
 #: Each updated capture as it was captured, which is what it gives as a source.
 _as_captured: "weakref.WeakKeyDictionary[Capture, Capture]" = weakref.WeakKeyDictionary()
 
