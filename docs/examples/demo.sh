@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# Find two planted faults in finetune.py, which knows nothing of tcgd. It needs tcgd, gdb and python on the PATH.
+# Find planted faults in finetune.py and replay.py, which know nothing of tcgd. It needs tcgd, gdb and python on the PATH.
 set -euo pipefail
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-cp "$(dirname "$0")/finetune.py" "$work"
+examples=$(cd "$(dirname "$0")" && pwd)
+cp "$examples"/{finetune,replay}.py "$work"
 cd "$work"
 export TRANSFORMERS_VERBOSITY=error HF_HUB_VERBOSITY=error HF_HUB_DISABLE_PROGRESS_BARS=1
 
@@ -44,3 +45,13 @@ show 1 "$debugger" -q -nx -batch -readnever -iex 'set auto-load off' -ex 'set pr
 	-x "$(tcgd gdb --script)" -ex 'tcgd break nonfinite' -ex run -ex 'tcgd print' -ex 'tcgd stats' \
 	-ex 'tcgd dump nan.tcgd' -ex 'tcgd quit' --args python finetune.py --fault nan
 expect nan.tcgd 2
+
+device=()
+if python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; then
+	printf '\n4. Catch a NaN inside the replay of a CUDA graph, on the GPU.\n\n'
+else
+	printf '\n4. Catch a NaN inside the replay of a CUDA graph. There is no GPU, so this is SIMULATED.\n\n'
+	ln -s "$examples/../../tests/sim/run" simulate
+	device=(./simulate)
+fi
+show 1 "${device[@]}" tcgd run --no-dump -ex run -ex print -ex 'graph list' -- python replay.py

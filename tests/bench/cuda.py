@@ -90,22 +90,20 @@ def main(folder):
     copy = timed(lambda: spare.copy_(memory), 20)
     bare = {name: timed(plain.replay, repeats) for name, (plain, _, repeats) in graphs.items()}
     eager = timed(step, 8)
-    print(
-        f"Baselines: a copy of 1 GiB {copy * 1e3:.3f} ms, a replay of {BLOCKS} small kernels {bare['chain'] * 1e6:.0f} us,"
-    )
-    print(f"a training step {bare['step'] * 1e3:.1f} ms as a graph and {eager * 1e3:.1f} ms eager")
+    print(f"A copy of 1 GiB: {copy * 1e3:.3f} ms. A replay of {BLOCKS} small kernels: {bare['chain'] * 1e6:.0f} us.")
+    print(f"A training step: {bare['step'] * 1e3:.1f} ms as a graph, {eager * 1e3:.1f} ms eager.")
     for rule in "idle", "nonfinite", "record":
         if rule != "idle":
             arm(rule, folder)
         costs = {name: timed(probed.replay, repeats) for name, (_, probed, repeats) in graphs.items()}
         per_probe = (costs["chain"] - bare["chain"]) / (2 * BLOCKS + 2)
-        line = f"{rule:10} {per_probe * 1e6:5.2f} us per probe; training step {costs['step'] / bare['step']:.3f}x as a graph"
+        line = f"{rule:10} {per_probe * 1e6:5.2f} us per probe; step {costs['step'] / bare['step']:.3f}x as a graph"
         print(line + (f", {timed(step, 8) / eager:.3f}x eager" if rule != "idle" else ""))
         for name, graph in scans.items() if rule != "idle" else ():
             tcgd.command("set statistics off")
             took = timed(graph.replay, 20)
             tcgd.command("set statistics 4")
-            print(f"  {name:20} {GIB / took / 1e9:5.0f} GB/s, {2 * took / copy:.2f}x the time of half a copy")
+            print(f"  {name:20} {GIB / took / 1e9:5.0f} GB/s, {copy / took / 2:.2f}x the bandwidth of a copy")
     print(tcgd.command("verdict"))
 
 

@@ -1,6 +1,6 @@
 """Programs for a CUDA device. They move known values by copies alone, so they do the same over the simulator."""
 
-#: `Source` gives out whatever was last put into it: float32[3, 6] forward, and again backward, for its input and weight.
+#: `Source` gives out whatever was last put into it: float32[3, 6] forward, and backward for its input and weight.
 TOOLS = """
 NAN, INF = float("nan"), float("inf")
 

@@ -12,7 +12,7 @@ import pytest
 from harness import DTYPES, PRELUDE, ROOT, assert_fields
 
 ARCHITECTURES = 75, 80, 86, 89, 90, 100
-ENTRIES = {"tcgd_probe_kernel": "tcgd_probe_arguments", "tcgd_replay_kernel": "tcgd_replay_arguments"}
+ENTRIES = {"tcgd_probe_kernel": "struct tcgd_probe_arguments", "tcgd_replay_kernel": "struct tcgd_replay_arguments"}
 
 
 def assert_host_layout(work, ptx):
@@ -21,7 +21,7 @@ def assert_host_layout(work, ptx):
     found = {entry: (align, size) for entry, align, size in re.findall(pattern, ptx)}
     assert found.keys() == ENTRIES.keys()
     checks = [
-        f'_Static_assert(_Alignof(struct {ENTRIES[entry]}) == {align} && sizeof(struct {ENTRIES[entry]}) == {size}, "");'
+        f'_Static_assert(_Alignof({ENTRIES[entry]}) == {align} && sizeof({ENTRIES[entry]}) == {size}, "");'
         for entry, (align, size) in found.items()
     ]
     work.write('#include "kernels/device.h"', *checks, name="layout.c")

@@ -62,7 +62,7 @@ class Capture:
         plain = _tensors.describe(tensor)[1] if tensor.is_cuda and not tensor.is_conj() else None
         if plain is None or not plain.numel() or _scratch.is_ours(plain):
             return None
-        key = torch._C._storage_address(plain)
+        key = torch._C._storage_address(plain)  # type: ignore[attr-defined]
         region = self.by_storage.get(key)
         if region is None or region.is_gone():
             # What backward makes is in the graph's pool, and asking for its storage would change how it is summed.

@@ -28,7 +28,8 @@ def copy(tensor: torch.Tensor) -> torch.Tensor:
         if not address:
             return NO_ROOM
         storage = _C._construct_storage_from_data_pointer(address, tensor.device, size)
-        own = torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(storage, 0, tensor.shape)
+        own = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+        own.set_(storage, 0, tensor.shape, ())
         vars(own)["_tcgd_stream"] = stream
         weakref.finalize(own, _native.give_back, device, ctypes.c_void_p(address)).atexit = False
         return own.copy_(tensor)
