@@ -3,6 +3,9 @@
 
 #include "runtime/cuda/describe.h"
 
+/* A program that captures without end must not run out of memory on our account. */
+#define MAX_TEXT ((size_t)256 << 20)
+
 /** The capture on whose stream this thread has last worked. Backward runs on another thread than began it. */
 static _Thread_local uint64_t joined;
 
@@ -177,7 +180,7 @@ void tcgd_hook_capture_describe(int number)
 	struct graph *graph = tcgd_graph_get(runtime, number);
 	void *building = NULL;
 	int status = 0;
-	if (!graph || graph->structure)
+	if (!graph || graph->structure || runtime->graphs.text_size > MAX_TEXT)
 		return;
 	/* A graph whose structure is unknown says so when it is shown. */
 	struct tcgd_error *error = tcgd_driver_load();
@@ -204,6 +207,7 @@ static void close_capture(struct runtime *runtime, struct graph *graph, const ch
 	graph->structure = NULL;
 	if (!(graph->text = json_dumps(json, JSON_COMPACT)))
 		graph->text = nothing;
+	runtime->graphs.text_size += strlen(graph->text);
 	runtime->graphs.open--;
 	tcgd_graph_publish(runtime, graph);
 }

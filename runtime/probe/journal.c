@@ -131,7 +131,7 @@ static bool judge(struct runtime *runtime, struct event *event)
 
 int64_t tcgd_journal_submit(struct runtime *runtime, struct event *event)
 {
-	struct graph *graph = event->kind <= EVENT_FOUND_INF ? tcgd_graph_taking(runtime, event) : NULL;
+	struct graph *graph = event->kind <= EVENT_DECISION ? tcgd_graph_taking(runtime, event) : NULL;
 	if (graph)
 		return tcgd_script_add_tensor(runtime, graph, event);
 	event->step = runtime->steps.step;
@@ -161,7 +161,7 @@ int64_t tcgd_hook_drain(int ending)
 	LOCK_RUNTIME(runtime);
 	struct journal *journal = &runtime->journal;
 	int64_t outcome = TCGD_NOTHING;
-	if (runtime->board.header)
+	if (runtime->awake)
 		tcgd_config_refresh(runtime);
 	while (!outcome && runtime->awake) {
 		if (tcgd_align_release(runtime, ending && !journal->first)) {

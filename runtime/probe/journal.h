@@ -15,7 +15,7 @@ enum event_kind {
 	EVENT_BASELINE,  /* a parameter before its first update */
 	EVENT_LOSS,      /* given to a loss scaler */
 	EVENT_FOUND_INF, /* a loss scaler's flag; the last kind with a tensor */
-	EVENT_DECISION,  /* the loss scaler has shown all its flags */
+	EVENT_DECISION,  /* the loss scaler has shown all its flags; the last kind that a graph can hold */
 	EVENT_STEP_END,
 	EVENT_CAPTURE,    /* the program has begun one by itself */
 	EVENT_BARE_REPLAY /* of a graph without probes */

@@ -53,7 +53,8 @@ static void perform_tensor(struct runtime *runtime, struct performance *performa
 	event.call = tcgd_script_call(runtime, event.call);
 	if (event.caller == TCGD_SITE_SCRIPT && performance->within >= 0 && event.phase == TCGD_PHASE_FORWARD)
 		event.caller = performance->within;
-	runtime->scaler.armed |= event.kind == EVENT_LOSS;
+	if (event.kind == EVENT_LOSS || event.kind == EVENT_DECISION)
+		runtime->scaler.armed = event.kind == EVENT_LOSS;
 	if (event.call < 0 || (event.kind == EVENT_TENSOR && !tcgd_observe_prepare(runtime, &event)))
 		return;
 	if (event.on_device && event.gap == TCGD_GAP_COUNT && !event.skipped)
@@ -91,7 +92,9 @@ int tcgd_hook_replay(int number, int within, int waited)
 	struct graph *graph = graph_to_run(runtime, number);
 	if (!graph)
 		return TCGD_REPLAY_FREE;
-	tcgd_config_refresh(runtime);
+	/* Only the hooks may wake the runtime: they first retire the nodes whose tensors have been freed. */
+	if (runtime->awake)
+		tcgd_config_refresh(runtime);
 	/* Where this replay belongs in the reference depends on what is still waiting to be judged. */
 	bool searching = runtime->awake && tcgd_align_is_searching(runtime);
 	if (runtime->journal.first && searching && !waited)

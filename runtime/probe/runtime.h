@@ -106,16 +106,19 @@ struct journal {
 struct graphs {
 	struct graph **items;
 	size_t count, open;
-	int32_t *calls; /* by captured call, its index in its last replay */
+	size_t text_size; /* of all their descriptions */
+	int32_t *calls;   /* by captured call, its index in its last replay */
 	size_t call_count;
 };
 
 struct runtime {
 	struct tcgd_board board;
-	bool awake;       /* otherwise it only counts steps */
 	uint64_t session; /* of the last debugger to come */
 	double started;   /* when the board was opened */
 	int rank;
+	bool awake;    /* otherwise it only counts steps */
+	bool orphaned; /* the debugger has gone */
+	bool has_optimizer, rehearsing, probes_ops;
 	char part[TCGD_PART_NAME_SIZE];
 	json_t *environment;
 
@@ -127,7 +130,6 @@ struct runtime {
 
 	struct tcgd_steps steps; /* the program's */
 	int64_t step;            /* the one that is being judged, which a device can hold back */
-	bool has_optimizer, rehearsing;
 	struct journal journal;
 	struct graphs graphs;
 	int64_t last_place;
@@ -144,10 +146,8 @@ struct runtime {
 	struct rule_state rules[TCGD_MAX_RULES];
 	struct tcgd_rule device_rules[TCGD_MAX_RULES]; /* the configuration's, side by side */
 	uint64_t rules_version;
-	bool probes_ops;
 	uint64_t pause_served;
 	int64_t pause_step; /* the step of the last halt */
-	bool orphaned;      /* the debugger has gone */
 
 	struct recording recording;
 	struct reference *reference;

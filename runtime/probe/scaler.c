@@ -32,8 +32,9 @@ bool tcgd_hook_scaler_is_open(void)
 int64_t tcgd_hook_scaler_flag(const struct tcgd_hook_tensor *found_inf)
 {
 	LOCK_RUNTIME(runtime);
-	return runtime->journal.first || runtime->scaler.overflow ? submit(runtime, EVENT_FOUND_INF, found_inf)
-								  : TCGD_NOTHING;
+	return runtime->journal.first || runtime->scaler.overflow || runtime->graphs.open
+		       ? submit(runtime, EVENT_FOUND_INF, found_inf)
+		       : TCGD_NOTHING;
 }
 
 int64_t tcgd_hook_scaler_decide(void)

@@ -417,3 +417,27 @@ def test_a_loss_scaler_excuses_an_overflow(outcome):
 @scenarios.add(SCALED.format(noticed=False))
 def test_an_overflow_that_the_scaler_lets_through(outcome):
     assert columns(outcome.stops, "probe", "step") == [("mix.weight:grad", 1)]
+
+
+@scenarios.add("""
+    model, x, seed, flag = Net(), ramp(0).cuda().requires_grad_(), ramp(1).cuda(), torch.zeros(()).cuda()
+    optimizer, scaler = sgd(model, fused=True), torch.amp.GradScaler()
+
+    def update():
+        optimizer.zero_grad()
+        y = model(x)
+        scaler.scale(y.view(-1)[0])
+        y.backward(seed)
+        scaler.step(optimizer)
+        for found in scaler._per_optimizer_states[id(optimizer)]["found_inf_per_device"].values():
+            found.copy_(flag)
+        scaler.update()
+
+    graph, _ = capture(update)
+    for overflows, noticed in (False, 0.0), (True, 1.0), (False, 0.0), (True, 0.0):
+        model.mix.weight_gradient.copy_(ramp(1, INF if overflows else None))
+        flag.copy_(torch.tensor(noticed))
+        graph.replay()
+""")
+def test_a_loss_scaler_inside_the_graph(outcome):
+    assert columns(outcome.stops, "probe", "replay") == [("mix.weight:grad", 4)]

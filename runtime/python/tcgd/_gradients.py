@@ -264,12 +264,12 @@ def note_unscaled_loss(loss: torch.Tensor) -> None:
 
 @_guest.shielded
 def _before_backward(outputs: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
+    _graph.thread.depth += 1
     if capture := _captures.current():
         for _, seed in _tensors.find(seeds, "", []):
             capture.note(seed)
     state = _graph.thread.state
     outer = state.roots
-    _graph.thread.depth += 1
     nodes = [_node_of(output) if isinstance(output, torch.Tensor) else output.node for output in outputs]
     state.roots, state.consumers = [node for node in nodes if node is not None], None
     if not _guest.in_backward():

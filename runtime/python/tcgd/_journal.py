@@ -81,7 +81,6 @@ def follow(outcome: int, tensor: torch.Tensor | None = None) -> None:
 
 def drain(patience: int = 0, present: int = 0, ending: bool = False) -> bool:
     """Judge what is ready or, with patience, all that is waiting. It gives whether a hit is open at `present`."""
-    global busy
     if not busy or not _stops.lock.acquire(blocking=patience > 0):
         return False
     try:

@@ -82,6 +82,8 @@ def _decide(scaler: Any) -> None:
     if id(scaler) not in _open:
         return
     _open.remove(id(scaler))
+    if capture := _captures.current():
+        capture.scalers.discard(id(scaler))
     for state in scaler._per_optimizer_states.values() if _process.wants else ():
         for flag in state["found_inf_per_device"].values():
             _journal.follow(_native.scaler_flag(_tensors.describe(flag)[0]), flag)
