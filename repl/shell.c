@@ -53,6 +53,8 @@ int shell_main(int argc, char **argv)
 		status = verdict_of(json_object_get(session->run.stored, "report"));
 	if (!status && session->mismatched)
 		status = VERDICT_STOPPED;
+	if (!status && session->undecided)
+		status = VERDICT_INCONCLUSIVE;
 	session_destroy(session);
 	return ferror(stdout) ? exit_with(tcgd_error_new("cannot write to standard output")) : status;
 }

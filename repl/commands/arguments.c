@@ -1,4 +1,5 @@
 /* Arguments as numbers, paths, patterns and slices. */
+#include <ctype.h>
 #include <errno.h>
 #include <fnmatch.h>
 #include <math.h>
@@ -25,6 +26,17 @@ struct tcgd_error *parse_amount(const char *text, const char *what, double *valu
 	if (end == text || *end || !isfinite(*value) || *value < 0)
 		return tcgd_error_new("%s must be a number that is not negative, not '%s'", what, text);
 	return NULL;
+}
+
+double read_size(const char *text, char **end)
+{
+	static const char units[] = "KMGT";
+	double size = strtod(text, end);
+	const char *unit = *end != text && **end ? strchr(units, toupper((unsigned char)**end)) : NULL;
+	if (!unit)
+		return size;
+	*end += strncasecmp(*end + 1, "iB", 2) == 0 ? 3 : strncasecmp(*end + 1, "B", 1) == 0 ? 2 : 1;
+	return ldexp(size, 10 * (int)(unit - units + 1));
 }
 
 struct tcgd_error *parse_path(const char *text, char *path)

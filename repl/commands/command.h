@@ -95,6 +95,8 @@ struct tcgd_error *queue_execute_one(struct session *session);
 struct tcgd_error *parse_integer(const char *text, const char *what, int64_t least, int64_t most, int64_t *value);
 /** A finite number that is not negative. */
 struct tcgd_error *parse_amount(const char *text, const char *what, double *value);
+/** As strtod(), but K, M, G or T may follow, with B or iB, for a power of 1024. */
+double read_size(const char *text, char **end);
 /** An absolute path, in a buffer of PATH_MAX. */
 struct tcgd_error *parse_path(const char *text, char *path);
 /** A pattern, in a buffer of TCGD_PATTERN_SIZE. If `slice` is given, one may follow it. */
@@ -108,5 +110,7 @@ void describe_command(const struct output *output, const struct command *command
 
 /** `column` is where the text starts in its line, from 1. */
 struct tcgd_error *cond_compile(const char *text, size_t column, struct tcgd_cond *cond);
+/** A condition over the allocator's metrics, for tcgd_cond_evaluate_variables(). */
+struct tcgd_error *cond_compile_memory(const char *text, size_t column, struct tcgd_cond *cond);
 
 #endif

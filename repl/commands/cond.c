@@ -4,12 +4,21 @@
 #include <string.h>
 
 #include "repl/commands/command.h"
+#include "runtime/base/allocator.h"
 #include "runtime/base/text.h"
 
 #define MAX_NESTING 32
 
 static const char *const field_names[TCGD_FIELD_COUNT] = { "nan",  "inf", "zeros", "numel", "min",  "max",    "absmax",
 							   "mean", "std", "l2",    "step",  "call", "replay", "rank" };
+
+/** The names that a condition may use. */
+struct vocabulary {
+	const char *const *names;
+	uint32_t count;
+	const char *prefixes[TCGD_SOURCE_COUNT], *help;
+	bool of_memory; /* the fields are variables, and numbers may be sizes */
+};
 
 enum level {
 	LEVEL_OR,
@@ -48,6 +57,7 @@ struct compiler {
 	size_t column;
 	int nesting;
 	struct tcgd_cond *cond;
+	const struct vocabulary *vocabulary;
 };
 
 static size_t column_now(const struct compiler *compiler)
@@ -96,32 +106,34 @@ static struct tcgd_error *emit(struct compiler *compiler, struct tcgd_op op)
 static struct tcgd_error *compile_field(struct compiler *compiler)
 {
 	struct tcgd_op op = { .code = TCGD_OP_FIELD };
-	op.source = strncmp(compiler->at, "prev.", 5) == 0  ? TCGD_SOURCE_PREV
-		    : strncmp(compiler->at, "ref.", 4) == 0 ? TCGD_SOURCE_REF
-							    : TCGD_SOURCE_NOW;
-	if (op.source != TCGD_SOURCE_NOW)
-		compiler->at = strchr(compiler->at, '.') + 1;
+	const struct vocabulary *vocabulary = compiler->vocabulary;
+	for (int source = 0; source < TCGD_SOURCE_COUNT; source++)
+		if (strncmp(compiler->at, vocabulary->prefixes[source], strlen(vocabulary->prefixes[source])) == 0)
+			op.source = source;
+	compiler->at += strlen(vocabulary->prefixes[op.source]);
 	char name[64];
 	size_t length = 0;
 	for (; length + 1 < sizeof(name) && is_name_part(compiler->at[length]); length++)
 		name[length] = compiler->at[length];
 	name[length] = '\0';
 	struct tcgd_near near = { .word = name };
-	for (; op.field < TCGD_FIELD_COUNT; op.field++) {
-		if (strcmp(field_names[op.field], name) == 0) {
+	for (uint32_t field = 0; field < vocabulary->count; field++) {
+		if (strcmp(vocabulary->names[field], name) == 0) {
 			compiler->at += length;
+			op.field = vocabulary->of_memory ? 0 : field;
+			op.number = vocabulary->of_memory ? field : 0;
 			return emit(compiler, op);
 		}
-		tcgd_near_offer(&near, field_names[op.field]);
+		tcgd_near_offer(&near, vocabulary->names[field]);
 	}
 	return tcgd_error_new("unknown field '%s' at column %zu%s", name, column_now(compiler),
-			      near.count ? tcgd_near_hint(&near) : "; `help watch` lists the fields");
+			      near.count ? tcgd_near_hint(&near) : vocabulary->help);
 }
 
 static struct tcgd_error *compile_number(struct compiler *compiler)
 {
 	char *end;
-	double number = strtod(compiler->at, &end);
+	double number = (compiler->vocabulary->of_memory ? read_size : strtod)(compiler->at, &end);
 	if (end == compiler->at || is_name_part(*end) || !isfinite(number))
 		return expected(compiler, "a finite number");
 	compiler->at = end;
@@ -186,12 +198,31 @@ static struct tcgd_error *compile_level(struct compiler *compiler, enum level le
 	return error;
 }
 
-struct tcgd_error *cond_compile(const char *text, size_t column, struct tcgd_cond *cond)
+static struct tcgd_error *compile(const char *text, size_t column, struct tcgd_cond *cond,
+				  const struct vocabulary *vocabulary)
 {
-	struct compiler compiler = { text, text, column, 0, cond };
+	struct compiler compiler = { text, text, column, 0, cond, vocabulary };
 	*cond = (struct tcgd_cond){ 0 };
 	struct tcgd_error *error = compile_level(&compiler, LEVEL_OR);
 	if (error || !*compiler.at)
 		return error;
 	return expected(&compiler, *compiler.at == '=' ? "'=='" : "an operator");
+}
+
+struct tcgd_error *cond_compile(const char *text, size_t column, struct tcgd_cond *cond)
+{
+	static const struct vocabulary digests = {
+		field_names, TCGD_FIELD_COUNT, { "", "prev.", "ref." }, "; `help watch` lists the fields", false
+	};
+	return compile(text, column, cond, &digests);
+}
+
+struct tcgd_error *cond_compile_memory(const char *text, size_t column, struct tcgd_cond *cond)
+{
+	static const struct vocabulary memory = { memory_metric_names,
+						  MEMORY_FACT_COUNT,
+						  { "", "prev.", "growth." },
+						  "; `pools --json` shows the metrics, such as allocated_bytes",
+						  true };
+	return compile(text, column, cond, &memory);
 }

@@ -4,4 +4,12 @@
 
 #include "repl/commands/handlers.h"
 
+/* memory_look.c */
+handler do_pools, do_blocks, do_whatis, do_leaks;
+/* memory_reports.c */
+handler do_memory_summary, do_memory_timeline, do_memory_lifetimes, do_memory_compare, do_memory_phases,
+	do_memory_group;
+/* memory_files.c */
+handler do_export, do_verify;
+
 #endif

@@ -49,6 +49,7 @@ struct session {
 	enum tcgd_pause pause; /* how far the program may go when it is resumed */
 	bool patterns_checked;
 	bool mismatched; /* a comparison has found a difference, which the shell gives as its exit status */
+	bool undecided;  /* a condition could not be decided, which the shell gives too */
 	bool serving;    /* a message is being answered, so no other is taken */
 
 	json_t *queue; /* lines still to be executed */

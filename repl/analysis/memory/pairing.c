@@ -1,0 +1,277 @@
+/* Which devices and pools of one run are which of another. */
+#include <stdio.h>
+
+#include "repl/analysis/memory/parts.h"
+
+static const char *const side_names[2] = { "reference", "candidate" };
+static const char *const alone[2] = { "reference_only", "candidate_only" };
+
+struct matchmaker {
+	struct pairing *pairing;
+	struct rowset devices[2], pools[2];
+	bool failed;
+};
+
+void pairing_clear(struct pairing *pairing)
+{
+	free(pairing->devices.items);
+	free(pairing->pools.items);
+}
+
+const struct pair *pair_find(const struct pairs *pairs, int side, const struct memory_key *key)
+{
+	for (size_t i = 0; i < pairs->count; i++)
+		if (memcmp(&pairs->items[i].sides[side], key, sizeof(*key)) == 0)
+			return &pairs->items[i];
+	return NULL;
+}
+
+static void add(struct matchmaker *maker, struct pairs *pairs, struct pair pair)
+{
+	struct pair *slot = tcgd_array_extend(&pairs->items, pairs->count, sizeof(*slot));
+	maker->failed |= !slot;
+	if (slot)
+		pairs->items[pairs->count++] = pair;
+}
+
+static bool is_free(const struct pairs *pairs, const struct pair *pair)
+{
+	return !pair_find(pairs, 0, &pair->sides[0]) && !pair_find(pairs, 1, &pair->sides[1]);
+}
+
+/** Add a pair that the user has asked for. It may repeat one that is there, unless `once`. */
+static struct tcgd_error *demand(struct matchmaker *maker, struct pairs *pairs, const struct rowset known[2],
+				 struct pair pair, bool once)
+{
+	for (int side = 0; side < 2; side++) {
+		const struct memory_key *key = &pair.sides[side];
+		const struct pair *other = pair_find(pairs, side, key);
+		if (!rowset_find(&known[side], key, sizeof(*key)))
+			return tcgd_error_new("a map names %s, which the %s does not have", key_label(key).text,
+					      side_names[side]);
+		if (other && (once || memcmp(other->sides, pair.sides, sizeof(pair.sides)) != 0))
+			return tcgd_error_new("the %s's %s is paired more than once", side_names[side],
+					      key_label(key).text);
+	}
+	if (is_free(pairs, &pair))
+		add(maker, pairs, pair);
+	return NULL;
+}
+
+static void add_leftovers(struct matchmaker *maker, struct pairs *pairs, const struct rowset keys[2])
+{
+	for (int side = 0; side < 2; side++) {
+		FOR_EACH_ROW(struct memory_key, key, &keys[side]) {
+			struct pair pair = { { device_key(MEMORY_UNKNOWN), device_key(MEMORY_UNKNOWN) }, alone[side] };
+			pair.sides[side] = *key;
+			if (!pair_find(pairs, side, key))
+				add(maker, pairs, pair);
+		}
+	}
+}
+
+static int compare_devices(const void *a, const void *b)
+{
+	return order_of(((const struct pair *)a)->sides[0].device, ((const struct pair *)b)->sides[0].device);
+}
+
+static void pair_equal_devices(struct matchmaker *maker, const char *match)
+{
+	struct pairs *devices = &maker->pairing->devices;
+	FOR_EACH_ROW(struct memory_key, key, &maker->devices[0]) {
+		struct pair pair = { { *key, *key }, match };
+		if (rowset_find(&maker->devices[1], key, sizeof(*key)) && is_free(devices, &pair))
+			add(maker, devices, pair);
+	}
+	if (devices->count)
+		qsort(devices->items, devices->count, sizeof(*devices->items), compare_devices);
+	add_leftovers(maker, devices, maker->devices);
+}
+
+static bool applies(const struct memory_mapping *map, int64_t rank, bool to_pools)
+{
+	return (map->rank == MEMORY_ANY || map->rank == rank) && (map->from.pool[0] != MEMORY_ANY) == to_pools;
+}
+
+static struct tcgd_error *pair_devices(struct matchmaker *maker, const struct memory_options *options, int64_t rank)
+{
+	for (int by_pools = 0; by_pools < 2; by_pools++) {
+		for (size_t i = 0; i < options->map_count; i++) {
+			const struct memory_mapping *map = &options->maps[i];
+			struct pair pair = { { device_key(map->from.device), device_key(map->to.device) },
+					     by_pools ? "pool_mapping" : "mapped" };
+			if (!applies(map, rank, by_pools) || (by_pools && map->from.device == map->to.device))
+				continue;
+			struct tcgd_error *error =
+				demand(maker, &maker->pairing->devices, maker->devices, pair, !by_pools);
+			if (error)
+				return error;
+		}
+	}
+	pair_equal_devices(maker, "same_index");
+	return NULL;
+}
+
+static bool devices_agree(const struct matchmaker *maker, const struct pair *pools)
+{
+	struct memory_key device = device_key(pools->sides[0].device);
+	const struct pair *pair = pair_find(&maker->pairing->devices, 0, &device);
+	return pair && pair->sides[1].device == pools->sides[1].device;
+}
+
+static struct tcgd_error *pair_pools(struct matchmaker *maker, const struct memory_options *options, int64_t rank)
+{
+	struct pairing *pairing = maker->pairing;
+	for (size_t i = 0; i < pairing->devices.count; i++) {
+		struct pair pair = pairing->devices.items[i];
+		bool both = true;
+		for (int side = 0; side < 2; side++) {
+			pair.sides[side].pool[0] = pair.sides[side].pool[1] = 0;
+			both &= rowset_find(&maker->pools[side], &pair.sides[side], sizeof(struct memory_key)) != NULL;
+		}
+		pair.match = "default";
+		if (both)
+			add(maker, &pairing->pools, pair);
+	}
+	for (size_t i = 0; i < options->map_count; i++) {
+		const struct memory_mapping *map = &options->maps[i];
+		struct pair pair = { { map->from, map->to }, "mapped" };
+		if (!applies(map, rank, true))
+			continue;
+		if (key_is_private(&map->from) != key_is_private(&map->to))
+			return tcgd_error_new("a default pool can only be mapped to another");
+		struct tcgd_error *error =
+			demand(maker, &pairing->pools, maker->pools, pair, key_is_private(&map->from));
+		if (error)
+			return error;
+		if (!devices_agree(maker, &pair))
+			return tcgd_error_new("%s cannot be mapped to %s, since their devices are not paired",
+					      key_label(&map->from).text, key_label(&map->to).text);
+	}
+	return NULL;
+}
+
+struct suitor {
+	struct memory_key key;
+	json_t *stack;
+};
+
+/** Folders do not count, since two runs may come from two checkouts. */
+static bool is_same_site(const json_t *a, const json_t *b, bool with_lines)
+{
+	bool same = json_array_size(a) && json_array_size(a) == json_array_size(b);
+	for (size_t i = 0; same && i < json_array_size(a); i++) {
+		const json_t *x = json_array_get(a, i), *y = json_array_get(b, i);
+		same = strcmp(basename(tcgd_json_get_text(x, "filename")),
+			      basename(tcgd_json_get_text(y, "filename"))) == 0 &&
+		       strcmp(tcgd_json_get_text(x, "name"), tcgd_json_get_text(y, "name")) == 0 &&
+		       (!with_lines || tcgd_json_get_int(x, "line") == tcgd_json_get_int(y, "line"));
+	}
+	return same;
+}
+
+static int compare_suitors(const void *a, const void *b)
+{
+	const struct memory_key *x = a, *y = b;
+	return order_of(x->pool[0], y->pool[0]) ?: order_of(x->pool[1], y->pool[1]);
+}
+
+/** Pools of one site pair in the order of their making. Lines move as code is edited, so they only settle it first. */
+static void pair_suitors(struct matchmaker *maker, const struct rowset suitors[2])
+{
+	for (int with_lines = 1; with_lines >= 0; with_lines--) {
+		FOR_EACH_ROW(struct suitor, first, &suitors[0]) {
+			FOR_EACH_ROW(struct suitor, second, &suitors[1]) {
+				struct pair pair = { { first->key, second->key }, "capture_site" };
+				if (is_same_site(first->stack, second->stack, with_lines) &&
+				    devices_agree(maker, &pair) && is_free(&maker->pairing->pools, &pair))
+					add(maker, &maker->pairing->pools, pair);
+			}
+		}
+	}
+}
+
+static struct tcgd_error *pair_by_site(struct matchmaker *maker, const struct memory_span spans[2])
+{
+	struct rowset suitors[2] = { ROWSET_OF(struct suitor), ROWSET_OF(struct suitor) };
+	struct tcgd_error *error = NULL;
+	for (int side = 0; side < 2; side++) {
+		FOR_EACH_ROW(struct memory_key, key, &maker->pools[side]) {
+			struct memory_point *point = total_of(spans[side].end, key).of[METRIC_SEGMENTS]
+							     ? spans[side].end
+							     : spans[side].start;
+			if (error || !key_is_private(key) || (error = memory_load_state(point)))
+				continue;
+			struct suitor *suitor = rowset_get(&suitors[side], key, sizeof(*key));
+			maker->failed |= !suitor;
+			if (suitor)
+				suitor->stack = pool_capture_stack(point->state, key);
+		}
+		rowset_sort(&suitors[side], compare_suitors);
+	}
+	pair_suitors(maker, suitors);
+	for (int side = 0; side < 2; side++) {
+		FOR_EACH_ROW(struct suitor, suitor, &suitors[side])
+			json_decref(suitor->stack);
+		rowset_clear(&suitors[side]);
+	}
+	return error;
+}
+
+static int compare_pools(const void *a, const void *b)
+{
+	const struct pair *x = a, *y = b;
+	return order_of(key_is_private(x->sides), key_is_private(y->sides))
+		       ?: strcmp(key_label(x->sides).text, key_label(y->sides).text);
+}
+
+static struct matchmaker matchmaker_start(struct memory_point *const points[2], struct pairing *pairing)
+{
+	struct matchmaker maker = { .pairing = pairing };
+	for (int side = 0; side < 2; side++) {
+		maker.devices[side] = maker.pools[side] = ROWSET_OF(struct memory_key);
+		keys_gather(&maker.devices[side], points[side], LEVEL_DEVICE);
+	}
+	return maker;
+}
+
+static struct tcgd_error *matchmaker_end(struct matchmaker *maker, struct tcgd_error *error)
+{
+	for (int side = 0; side < 2; side++) {
+		rowset_clear(&maker->devices[side]);
+		rowset_clear(&maker->pools[side]);
+	}
+	return error ?: maker->failed ? tcgd_error_memory() : NULL;
+}
+
+struct tcgd_error *pairing_make(struct memory_point *const points[2], const struct memory_span spans[2],
+				const struct memory_options *options, struct pairing *pairing)
+{
+	struct matchmaker maker = matchmaker_start(points, pairing);
+	for (int side = 0; side < 2; side++) {
+		keys_gather(&maker.pools[side], spans[side].start, LEVEL_POOL);
+		keys_gather(&maker.pools[side], spans[side].end, LEVEL_POOL);
+		FOR_EACH_ROW(struct memory_key, key, &maker.pools[side]) {
+			struct memory_key device = device_key(key->device);
+			maker.failed |= !rowset_get(&maker.devices[side], &device, sizeof(device));
+		}
+		keys_gather(&maker.devices[side], points[side], LEVEL_DEVICE);
+	}
+	int64_t rank = tcgd_json_get_int(points[0]->run->header, "rank");
+	struct tcgd_error *error = pair_devices(&maker, options, rank) ?: pair_pools(&maker, options, rank) ?: options->strict ? NULL : pair_by_site(&maker, spans);
+	if (pairing->pools.count)
+		qsort(pairing->pools.items, pairing->pools.count, sizeof(struct pair), compare_pools);
+	for (int side = 0; side < 2; side++) {
+		rowset_clear(&maker.pools[side]);
+		keys_gather(&maker.pools[side], points[side], LEVEL_POOL);
+	}
+	add_leftovers(&maker, &pairing->pools, maker.pools);
+	return matchmaker_end(&maker, error);
+}
+
+struct tcgd_error *pairing_within_run(struct memory_point *const points[2], struct pairing *pairing)
+{
+	struct matchmaker maker = matchmaker_start(points, pairing);
+	pair_equal_devices(&maker, "same_run");
+	return matchmaker_end(&maker, NULL);
+}

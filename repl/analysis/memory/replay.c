@@ -1,0 +1,289 @@
+#include "repl/analysis/memory/replay.h"
+
+#include <stdio.h>
+
+#define EXAMPLES 3
+
+struct tenancy {
+	int64_t place[2]; /* the device and the address */
+	size_t tenant;    /* an instance's index plus 1, or 0 */
+};
+
+struct complaint {
+	int64_t kind, device;
+	int64_t count, addresses[EXAMPLES];
+};
+
+void replay_contradict(struct replay *replay, enum contradiction kind, int64_t device, int64_t address)
+{
+	const int64_t key[2] = { kind, device };
+	struct complaint *complaint = rowset_get(&replay->contradictions, key, sizeof(key));
+	replay->failed |= !complaint;
+	if (complaint && complaint->count++ < EXAMPLES)
+		complaint->addresses[complaint->count - 1] = address;
+}
+
+static void log_passage(struct replay *replay, const struct instance *instance, enum passage passage)
+{
+	struct happening *slot = tcgd_array_extend(&replay->log, replay->log_count, sizeof(*slot));
+	replay->failed |= !slot;
+	if (slot)
+		replay->log[replay->log_count++] = (struct happening){ instance - replay->instances, passage };
+}
+
+/** With no event, a state shows that it has happened. */
+static void pass(struct replay *replay, struct instance *instance, enum passage passage, const struct memory_point *end,
+		 const struct memory_event *event)
+{
+	struct memory_stack *stack = event ? event->stack : passage == PASSAGE_BIRTH ? instance->stack : NULL;
+	instance->transitions[passage] = (struct transition){ stack, end->index, event ? FROM_EVENT : FROM_STATE };
+	if (end != replay->span.start)
+		log_passage(replay, instance, passage);
+}
+
+static struct instance *move_in(struct replay *replay, struct tenancy *tenancy, struct instance instance)
+{
+	struct instance *slot = tcgd_array_extend(&replay->instances, replay->instance_count, sizeof(*slot));
+	replay->failed |= !slot;
+	if (!slot)
+		return NULL;
+	*slot = instance;
+	tenancy->tenant = ++replay->instance_count;
+	return slot;
+}
+
+static void lose(struct replay *replay, struct tenancy *tenancy)
+{
+	log_passage(replay, &replay->instances[tenancy->tenant - 1], PASSAGE_LOSS);
+	tenancy->tenant = 0;
+}
+
+static struct tenancy *tenancy_at(struct replay *replay, struct rowset *live, int64_t device, int64_t address)
+{
+	const int64_t place[2] = { device, address };
+	struct tenancy *tenancy = rowset_get(live, place, sizeof(place));
+	replay->failed |= !tenancy;
+	return tenancy;
+}
+
+static void play_free(struct replay *replay, struct tenancy *tenancy, const struct memory_point *end,
+		      const struct memory_event *event)
+{
+	struct instance *instance = tenancy->tenant ? &replay->instances[tenancy->tenant - 1] : NULL;
+	int64_t device = tenancy->place[0];
+	if (!instance || (event->size && event->size != instance->size && event->size != instance->requested)) {
+		replay_contradict(replay, instance ? CONTRADICTION_FREE_SIZE : CONTRADICTION_UNKNOWN_FREE, device,
+				  event->address);
+		return;
+	}
+	bool requested = instance->transitions[PASSAGE_REQUEST].source,
+	     completes = event->kind->action == ACTION_FREE_COMPLETED;
+	if (requested != completes)
+		replay_contradict(replay, completes ? CONTRADICTION_NO_REQUEST : CONTRADICTION_SECOND_REQUEST, device,
+				  event->address);
+	if (!requested)
+		pass(replay, instance, PASSAGE_REQUEST, end, completes ? NULL : event);
+	if (completes) {
+		pass(replay, instance, PASSAGE_COMPLETION, end, event);
+		tenancy->tenant = 0;
+	}
+}
+
+static void play(struct replay *replay, const struct memory_point *end, int64_t device,
+		 const struct memory_event *event)
+{
+	const struct memory_event_kind *kind = event->kind;
+	bool frees =
+		event->address >= 0 && (kind->action == ACTION_FREE_REQUESTED || kind->action == ACTION_FREE_COMPLETED);
+	struct tenancy *tenancy =
+		frees || is_birth(event) ? tenancy_at(replay, &replay->live, device, event->address) : NULL;
+	if (tenancy && frees)
+		play_free(replay, tenancy, end, event);
+	if (!tenancy || frees)
+		return;
+	if (tenancy->tenant) {
+		replay_contradict(replay, CONTRADICTION_REUSE, device, event->address);
+		lose(replay, tenancy);
+	}
+	struct instance *instance =
+		move_in(replay, tenancy,
+			(struct instance){ .key = { device, { kind->pool[0], kind->pool[1] }, kind->stream },
+					   .size = event->size,
+					   .requested = event->size,
+					   .stack = event->stack });
+	if (instance)
+		pass(replay, instance, PASSAGE_BIRTH, end, event);
+}
+
+static bool could_be(const struct instance *instance, const struct memory_segment *segment,
+		     const struct memory_block *block)
+{
+	const struct memory_key *key = &instance->key;
+	return instance->requested == block->requested &&
+	       !(instance->transitions[PASSAGE_REQUEST].source && block->state == BLOCK_ALLOCATED) &&
+	       (key->pool[0] < 0 || memcmp(key->pool, segment->key.pool, sizeof(key->pool)) == 0) &&
+	       (key->stream < 0 || key->stream == segment->key.stream) &&
+	       (!instance->seen ||
+		(instance->size == block->size && (!instance->stack || instance->stack == block->stack)));
+}
+
+static void meet_block(struct replay *replay, struct rowset *next, const struct memory_point *point,
+		       const struct memory_segment *segment, const struct memory_block *block)
+{
+	int64_t device = segment->key.device;
+	bool first = point == replay->span.start, explained = first || has_gap(point, device);
+	struct tenancy *old = tenancy_at(replay, &replay->live, device, block->address),
+		       *new = tenancy_at(replay, next, device, block->address);
+	if (!old || !new || new->tenant || block->address < 0) {
+		replay_contradict(replay, CONTRADICTION_BAD_ADDRESS, device, block->address);
+		return;
+	}
+	struct instance *instance = old->tenant ? &replay->instances[old->tenant - 1] : NULL;
+	if (instance && could_be(instance, segment, block)) {
+		new->tenant = old->tenant;
+		old->tenant = 0;
+		instance->key = segment->key;
+		instance->size = block->size;
+		instance->stack = block->stack ?: instance->stack;
+	} else {
+		if (!explained)
+			replay_contradict(replay, instance ? CONTRADICTION_CHANGED : CONTRADICTION_APPEARED, device,
+					  block->address);
+		explained = true;
+		if (instance)
+			lose(replay, old);
+		if (!(instance = move_in(replay, new,
+					 (struct instance){ .key = segment->key,
+							    .size = block->size,
+							    .requested = block->requested,
+							    .stack = block->stack })))
+			return;
+		if (!first)
+			pass(replay, instance, PASSAGE_BIRTH, point, NULL);
+	}
+	if (!instance->seen++)
+		instance->first_seen = point->index;
+	if (block->state == BLOCK_AWAITING_FREE && !instance->transitions[PASSAGE_REQUEST].source) {
+		if (!explained)
+			replay_contradict(replay, CONTRADICTION_NO_REQUEST, device, block->address);
+		pass(replay, instance, PASSAGE_REQUEST, point, NULL);
+	}
+}
+
+static void meet_state(struct replay *replay, const struct memory_point *point)
+{
+	struct rowset next = ROWSET_OF(struct tenancy);
+	FOR_EACH_SEGMENT(segment, point->state)
+		FOR_EACH_BLOCK(block, segment)
+			if (block_is_active(block))
+				meet_block(replay, &next, point, segment, block);
+	FOR_EACH_ROW(struct tenancy, tenancy, &replay->live) {
+		if (tenancy->tenant && !has_gap(point, tenancy->place[0]))
+			replay_contradict(replay, CONTRADICTION_VANISHED, tenancy->place[0], tenancy->place[1]);
+		if (tenancy->tenant)
+			lose(replay, tenancy);
+	}
+	rowset_clear(&replay->live);
+	replay->live = next;
+}
+
+static void play_interval(struct replay *replay, const struct memory_point *end, json_t *report)
+{
+	size_t firsts[MEMORY_MAX_DEVICE + 1];
+	const char *strange = NULL;
+	for (size_t i = 0; i < end->window_count; i++) {
+		const struct memory_window *window = &end->windows[i];
+		firsts[i] = replay->instance_count;
+		for (size_t j = 0; j < window->count; j++) {
+			const struct memory_event_kind *kind = window->events[j].kind;
+			if (kind->action == ACTION_OTHER && kind->name != strange &&
+			    json_array_size(json_object_get(report, "warnings")) < 100)
+				warn(report, "events with the unknown action '%s' are passed over",
+				     strange = kind->name);
+			play(replay, end, window->device, &window->events[j]);
+		}
+	}
+	meet_state(replay, end);
+	for (size_t i = 0; !replay->failed && i < end->window_count; i++)
+		replay_place_transients(replay, end, &end->windows[i], firsts[i]);
+}
+
+/** The caller frees the text. */
+static char *describe_contradictions(const struct replay *replay)
+{
+	static const char *const phrases[] = { "a free where nothing is allocated",
+					       "a free of the wrong size",
+					       "a second request to free",
+					       "a free that was never requested",
+					       "an allocation at an address in use",
+					       "a block that appears with no event",
+					       "a block that vanishes with no event",
+					       "a block whose size, state, pool, stream or stack changes",
+					       "a block with no address of its own",
+					       "an address in two pools",
+					       "an allocation outside every segment" };
+	char *text = NULL;
+	size_t size;
+	FILE *file = open_memstream(&text, &size);
+	if (!file)
+		return NULL;
+	const char *separator = "the events contradict the states: ";
+	FOR_EACH_ROW(struct complaint, complaint, &replay->contradictions) {
+		fprintf(file, "%s%s (%jd on device %jd", separator, phrases[complaint->kind],
+			(intmax_t)complaint->count, (intmax_t)complaint->device);
+		for (int i = 0; i < complaint->count && i < EXAMPLES; i++)
+			if (complaint->addresses[i] >= 0)
+				fprintf(file, ", 0x%jx", (uintmax_t)complaint->addresses[i]);
+		fputc(')', file);
+		separator = "; ";
+	}
+	fclose(file);
+	return text;
+}
+
+static struct tcgd_error *run_span(struct replay *replay, struct memory_span span, bool needs_history,
+				   bool needs_agreement, json_t *report)
+{
+	*replay = (struct replay){ .span = span,
+				   .live = ROWSET_OF(struct tenancy),
+				   .contradictions = ROWSET_OF(struct complaint) };
+	struct tcgd_error *error = span_load_events(span, needs_history, report, &replay->gaps, &replay->whole);
+	for (size_t i = span.start->index; !error && i <= span.end->index; i++) {
+		struct memory_point *point = span.start->run->points[i];
+		if ((error = memory_load_state(point)))
+			break;
+		if (point == span.start)
+			meet_state(replay, point);
+		else
+			play_interval(replay, point, report);
+	}
+	if (error || (!replay->failed && !replay->contradictions.count))
+		return error;
+	TCGD_AUTO_FREE char *text = replay->failed ? NULL : describe_contradictions(replay);
+	if (!text || needs_agreement)
+		return text ? tcgd_error_new("%s: %s", span.start->run->path, text) : tcgd_error_memory();
+	warn(report, "%s: %s", span.start->run->path, text);
+	return NULL;
+}
+
+struct tcgd_error *replay_run(struct replay *replay, struct memory_span span, bool strict, json_t *report)
+{
+	return run_span(replay, span, strict, strict, report);
+}
+
+void replay_clear(struct replay *replay)
+{
+	free(replay->instances);
+	free(replay->log);
+	rowset_clear(&replay->live);
+	rowset_clear(&replay->contradictions);
+}
+
+struct tcgd_error *memory_reconcile(struct memory_run *run)
+{
+	TCGD_CLEANUP(replay_clear) struct replay replay = { 0 };
+	return run->point_count < 2
+		       ? NULL
+		       : run_span(&replay, (struct memory_span){ run->points[0], run->points[run->point_count - 1] },
+				  false, true, NULL);
+}

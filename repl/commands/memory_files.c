@@ -1,0 +1,114 @@
+/* export and verify. */
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "repl/commands/memory_request.h"
+#include "repl/formats/memory_bundle.h"
+#include "repl/formats/snapshot.h"
+#include "repl/report/format.h"
+#include "runtime/base/text.h"
+
+static bool ends_with(const char *text, const char *end)
+{
+	return strlen(text) > strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
+}
+
+/** --force replaces a file of the same kind, and never anything else. */
+static struct tcgd_error *check_free(const char *path, bool is_bundle, bool force)
+{
+	struct stat status;
+	if (lstat(path, &status))
+		return errno == ENOENT ? NULL : tcgd_error_os("cannot write %s", short_path(path));
+	if (!force)
+		return tcgd_error_new("%s exists; --force replaces it", short_path(path));
+	TCGD_AUTO_FREE char *file = tcgd_text_format("%s/manifest.json", path);
+	json_auto_t *manifest = file && S_ISDIR(status.st_mode) ? json_load_file(file, 0, NULL) : NULL;
+	if (is_bundle ? tcgd_json_is(manifest, "schema", MEMORY_BUNDLE_SCHEMA) : S_ISREG(status.st_mode))
+		return NULL;
+	return tcgd_error_new("%s is not a %s, so it is not replaced", short_path(path),
+			      is_bundle ? ".tcgd-memory bundle" : "regular file");
+}
+
+static struct tcgd_error *write_pickle(struct memory_point *point, const char *path)
+{
+	FILE *file = fopen(path, "wxe");
+	if (!file)
+		return tcgd_error_os("cannot make it");
+	struct tcgd_error *error = snapshot_write(point, file);
+	return (ferror(file) | fclose(file)) && !error ? tcgd_error_os("cannot write it") : error;
+}
+
+/** It is made beside its place and then moved there, so a failure leaves nothing and destroys nothing. */
+static struct tcgd_error *write_export(struct memory_point *point, const char *path, bool is_bundle)
+{
+	TCGD_AUTO_FREE char *scratch = tcgd_text_format("%s.XXXXXX", path);
+	if (!scratch || !mkdtemp(scratch))
+		return tcgd_error_os("cannot write %s", short_path(path));
+	TCGD_AUTO_FREE char *made = tcgd_text_format("%s/new", scratch);
+	struct tcgd_error *error = !made               ? tcgd_error_memory()
+				   : !is_bundle        ? write_pickle(point, made)
+				   : mkdir(made, 0777) ? tcgd_error_os("cannot make it")
+						       : memory_bundle_write(point->run, made);
+	if (!error && ((is_bundle && access(path, F_OK) == 0 && !tcgd_remove_tree(path)) || rename(made, path)))
+		error = tcgd_error_os("cannot put it in place");
+	tcgd_remove_tree(scratch);
+	return error ? tcgd_error_wrap(error, "%s", short_path(path)) : NULL;
+}
+
+struct tcgd_error *do_export(struct session *session, const struct call *call)
+{
+	AUTO_REQUEST(request);
+	char path[PATH_MAX];
+	struct tcgd_error *error = request_from_call(&request, session, call);
+	const char *name = call->words[--request.file_count];
+	if (error || (error = parse_path(name, path)))
+		return error;
+	bool is_bundle = ends_with(path, ".tcgd-memory");
+	if (!is_bundle && !ends_with(path, ".pickle"))
+		return tcgd_error_new("the last argument is what to write, and ends in .tcgd-memory or .pickle; not %s",
+				      name);
+	if (is_bundle && request.labels[LABEL_AT])
+		return tcgd_error_new("--at is for a pickle: a bundle gets every point");
+	struct memory_point *point = NULL;
+	if ((error = check_free(path, is_bundle, call_option(call, "--force"))) || session->dry ||
+	    (error = request_open_point(&request, &point)) || !point)
+		return error;
+	if (!(error = (is_bundle ? memory_add_start(point->run) : NULL) ?: write_export(point, path, is_bundle)))
+		say(&session->out, "Exported to %s", name);
+	return error;
+}
+
+static void report_verified(const struct page *page, const json_t *report)
+{
+	AUTO_LINE line = { 0 };
+	line_add(&line, "%s is sound: ", tcgd_json_get_text(report, "file"));
+	add_count(&line, tcgd_json_get_int(report, "points"), "memory point");
+	line_add(&line, " and ");
+	add_count(&line, tcgd_json_get_int(report, "events"), "event");
+	say(page->output, "%s.%s", line_text(&line),
+	    tcgd_json_get_bool(report, "complete") ? "" : " Its run has not ended, or was cut off.");
+}
+
+struct tcgd_error *do_verify(struct session *session, const struct call *call)
+{
+	AUTO_REQUEST(request);
+	struct memory_run *run = NULL;
+	struct tcgd_error *error = request_from_call(&request, session, call);
+	if (error || session->dry || (error = request_open(&request, 0, 1, &run)) || !run)
+		return error;
+	json_int_t points = (json_int_t)run->point_count, events = 0;
+	error = memory_add_start(run);
+	for (size_t i = 0; !error && i < run->point_count; i++) {
+		struct memory_point *point = run->points[i];
+		if (!(error = memory_load_state(point) ?: memory_load_events(point)) &&
+		    (error = memory_state_check(point->state)))
+			return tcgd_error_wrap(error, "%s: the state at '%s'", run->path, point->label);
+		for (size_t j = 0; j < point->window_count; j++)
+			events += (json_int_t)point->windows[j].count;
+	}
+	json_auto_t *report = json_pack("{so sI sI sO}", "file", tcgd_json_text(run->path), "points", points, "events",
+					events, "complete", json_object_get(run->header, "complete"));
+	return error ?: memory_reconcile(run) ?: request_show(&request, report, report_verified);
+}

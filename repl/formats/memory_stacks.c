@@ -1,0 +1,122 @@
+/* The stacks at which memory was allocated and freed. */
+#include <nettle/sha2.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "repl/formats/memory.h"
+
+const struct memory_frame *memory_frame_intern(struct memory_store *store, const struct memory_frame *frame)
+{
+	static const char *const keys[FRAME_TEXT_COUNT] = { "filename", "name", "fx_node_op", "fx_node_name",
+							    "fx_original_trace" };
+	struct memory_frame *kept = rowset_get(&store->frames, frame, offsetof(struct memory_frame, json));
+	if (!kept || kept->json)
+		return kept;
+	kept->json = json_object();
+	for (int i = 0; i < FRAME_TEXT_COUNT; i++) {
+		if (i == FRAME_NAME && frame->line >= 0)
+			json_object_set_new(kept->json, "line", json_integer(frame->line));
+		if (frame->text[i])
+			json_object_set_new(kept->json, keys[i], tcgd_json_text(frame->text[i]));
+	}
+	return kept->json ? kept : NULL;
+}
+
+struct memory_stack *memory_stack_intern(struct memory_store *store, const struct memory_frame **frames, size_t count)
+{
+	struct memory_stack *stack = rowset_get(&store->stacks, frames, count * sizeof(void *));
+	if (stack)
+		stack->count = count;
+	return stack;
+}
+
+void sha256_text(const void *bytes, size_t size, char text[SHA256_TEXT_SIZE])
+{
+	struct sha256_ctx context;
+	uint8_t digest[SHA256_DIGEST_SIZE];
+	sha256_init(&context);
+	sha256_update(&context, size, bytes);
+	sha256_digest(&context, sizeof(digest), digest);
+	for (size_t i = 0; i < sizeof(digest); i++)
+		snprintf(text + 2 * i, 3, "%02x", digest[i]);
+}
+
+static json_t *describe(const struct memory_stack *stack)
+{
+	json_auto_t *frames = json_array();
+	TCGD_AUTO_FREE char *key = NULL;
+	size_t size;
+	FILE *file = open_memstream(&key, &size);
+	if (!file)
+		return NULL;
+	for (size_t i = 0; i < stack->count; i++) {
+		const struct memory_frame *frame = stack->frames[i];
+		json_array_append(frames, frame->json);
+		fprintf(file, "%s%s:%jd:%s", i ? " <- " : "", frame->text[FRAME_FILE] ?: "<unknown>",
+			(intmax_t)(frame->line < 0 ? 0 : frame->line), frame->text[FRAME_NAME] ?: "<unknown>");
+	}
+	TCGD_AUTO_FREE char *text = fclose(file) ? NULL : memory_frames_text(frames);
+	if (!text)
+		return NULL;
+	char fingerprint[SHA256_TEXT_SIZE];
+	sha256_text(text, strlen(text), fingerprint);
+	return json_pack("{so ss sO}", "stack_key", tcgd_json_text(key), "stack_fingerprint", fingerprint,
+			 "stack_frames", frames);
+}
+
+json_t *memory_stack_describe(struct memory_stack *stack)
+{
+	if (!stack)
+		return json_pack("{ss ss s[]}", "stack_key", "<unattributed>", "stack_fingerprint", "unattributed",
+				 "stack_frames");
+	if (!stack->description)
+		stack->description = describe(stack);
+	return json_incref(stack->description);
+}
+
+const char *memory_stack_text(struct memory_stack *stack, const char *key)
+{
+	if (!stack)
+		return strcmp(key, "stack_key") == 0 ? "<unattributed>" : "unattributed";
+	json_decref(memory_stack_describe(stack));
+	return tcgd_json_get_text(stack->description, key);
+}
+
+json_t *memory_stack_json(struct memory_stack *stack)
+{
+	json_auto_t *description = memory_stack_describe(stack);
+	return json_incref(json_object_get(description, "stack_frames"));
+}
+
+/** 3 for the user's Python, 2 for a package's, 1 for PyTorch's or Python's own, and 0 for native code. */
+static int interest(const struct memory_frame *frame)
+{
+	const char *file = frame->text[FRAME_FILE] ?: "", *extension = strrchr(file, '.');
+	if (*file == '<')
+		return strncmp(file, "<frozen", 7) == 0 || strcmp(file, "<invalid>") == 0 ||
+				       strcmp(file, "<unknown>") == 0
+			       ? 0
+			       : 3;
+	if (!extension || strcmp(extension, ".py") != 0)
+		return 0;
+	if (strstr(file, "/torch/") || strncmp(file, "torch/", 6) == 0)
+		return 1;
+	return strstr(file, "-packages/") ? 2 : strstr(file, "/lib/python3") ? 1 : 3;
+}
+
+bool memory_frame_is_users(const struct memory_frame *frame)
+{
+	return interest(frame) == 3;
+}
+
+const struct memory_frame *memory_stack_site(const struct memory_stack *stack)
+{
+	const struct memory_frame *site = NULL;
+	int best = -1;
+	for (size_t i = 0; stack && i < stack->count && best < 3; i++) {
+		int level = interest(stack->frames[i]);
+		site = level > best ? stack->frames[i] : site;
+		best = level > best ? level : best;
+	}
+	return site;
+}

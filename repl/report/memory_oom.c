@@ -1,0 +1,101 @@
+/* A failed request, and what is to blame. */
+#include "repl/report/memory_page.h"
+
+#define MAX_ROWS 5
+
+static const struct cause {
+	const char *key, *name, *finding, *advice;
+} causes[] = {
+	{ "live_tensors", "live tensors", "is allocated",
+	  "Hold less: a smaller batch, checkpointing, or tensors let go sooner; `leaks` shows what grows." },
+	{ "fragmentation", "fragmentation",
+	  "is inactive, in segments that cannot be released and in no block that serves the request",
+	  "Try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or allocate what lives long first." },
+	{ "private_pools", "idle private pools", "is inactive in pools that only their own graphs or MemPool can use",
+	  "Let graphs share a pool, or delete those that are done with, along with their outputs." },
+	{ "pending_frees", "pending frees", "has been freed but awaits another stream, or the end of a capture",
+	  "Synchronise the streams given to record_stream() sooner." },
+	{ "other_processes", "other processes",
+	  "is in use outside this allocator, by other processes, the CUDA context or other libraries",
+	  "nvidia-smi lists the processes on the device." },
+	{ "request", "the request itself", "It is larger than all the memory that this process had or could get.",
+	  "Check the shape that is asked for." },
+	{ "limit", "a limit", "The device had room for it.",
+	  "See torch.cuda.set_per_process_memory_fraction(); or another process has freed memory since." },
+};
+
+static void show_cause(const struct page *page, const json_t *oom)
+{
+	const json_t *amounts = json_object_get(oom, "bytes_by_cause");
+	AUTO_LINE shares = { 0 };
+	for (const struct cause *cause = causes; cause < causes + TCGD_LENGTH(causes); cause++) {
+		bool has_amount = tcgd_json_get_int(amounts, cause->key) >= 0;
+		if (has_amount)
+			line_add(&shares, "%s%s %s", shares.length ? ", " : "", cause->name,
+				 bytes_at(amounts, cause->key).text);
+		if (!tcgd_json_is(oom, "cause", cause->key))
+			continue;
+		if (has_amount)
+			page_say(page, STYLE_BAD, "  The cause is %s: %s %s.", cause->name,
+				 bytes_at(amounts, cause->key).text, cause->finding);
+		else
+			page_say(page, STYLE_BAD, "  The cause is %s. %s", cause->name, cause->finding);
+		page_say(page, STYLE_PLAIN, "  %s", cause->advice);
+	}
+	page_say(page, STYLE_PLAIN, "  In all: %s.%s", line_text(&shares),
+		 tcgd_json_get_int(oom, "total_bytes") < 0 ? " A snapshot does not say what other processes held."
+							   : "");
+}
+
+static json_t *place_row(const struct page *page, const json_t *place)
+{
+	(void)page;
+	return json_pack("{so ss ss ss}", "place",
+			 json_sprintf("%s/%s", pool_json_label(json_object_get(place, "pool_id")).text,
+				      stream_label(tcgd_json_get_int(place, "stream")).text),
+			 "inactive", bytes_at(place, "inactive_bytes").text, "largest usable block",
+			 bytes_at(place, "largest_usable_block_bytes").text, "serves the request",
+			 tcgd_json_get_bool(place, "serves_request") ? "yes" : "no");
+}
+
+static json_t *pinned_row(const struct page *page, const json_t *segment)
+{
+	const json_t *blocks = json_object_get(segment, "blocks"), *smallest = json_array_get(blocks, 0);
+	for (size_t i = 1; i < json_array_size(blocks); i++)
+		if (tcgd_json_get_int(json_array_get(blocks, i), "size_bytes") <
+		    tcgd_json_get_int(smallest, "size_bytes"))
+			smallest = json_array_get(blocks, i);
+	json_t *name = json_object_get(json_array_get(json_object_get(smallest, "tensors"), 0), "name");
+	return json_pack("{sO ss ss sI ss sO* so}", "pinned segment", json_object_get(segment, "address"), "size",
+			 bytes_at(segment, "reserved_bytes").text, "active", bytes_at(segment, "active_bytes").text,
+			 "blocks", (json_int_t)json_array_size(blocks), "smallest",
+			 bytes_at(smallest, "size_bytes").text, "name", name, "its stack",
+			 stack_cell(page, json_object_get(smallest, "stack")));
+}
+
+void report_oom(const struct page *page, const json_t *oom)
+{
+	static const struct column places[] = { { "place", true },
+						{ "inactive", false },
+						{ "largest usable block", false },
+						{ "serves the request", true },
+						{ 0 } };
+	static const struct column pinned[] = { { "pinned segment", true }, { "size", false },
+						{ "active", false },        { "blocks", false },
+						{ "smallest", false },      { "name", true },
+						{ "its stack", true },      { 0 } };
+	struct page brief = *page;
+	brief.view.limit = page->view.limit == MEMORY_DEFAULT_LIMIT ? MAX_ROWS : page->view.limit;
+	json_auto_t *site = stack_cell(page, json_object_get(oom, "stack"));
+	page_say(page, STYLE_PLAIN,
+		 "  %s was requested on device %jd at %s; that needed a new segment of %s, and the device had %s free.",
+		 bytes_at(oom, "request_bytes").text, (intmax_t)tcgd_json_get_int(oom, "device"),
+		 json_string_value(site), bytes_at(oom, "segment_bytes").text, bytes_at(oom, "free_bytes").text);
+	show_cause(page, oom);
+	if (json_array_size(json_object_get(oom, "places")))
+		page_list(page, json_object_get(oom, "places"), places, place_row);
+	if (tcgd_json_is(oom, "cause", "fragmentation") && json_array_size(json_object_get(oom, "pinned_segments")))
+		page_list(&brief, json_object_get(oom, "pinned_segments"), pinned, pinned_row);
+	else if (json_array_size(json_object_get(oom, "holders")))
+		page_holders(&brief, oom);
+}
