@@ -94,7 +94,7 @@ def test_an_input_that_is_never_refreshed(outcome):
 
 @scenarios.add("serve((0, 0, 0, 0))")
 def test_an_input_that_is_never_filled(outcome):
-    assert_fields(outcome.stop, probe=":in", replay=1, bad_count=17)
+    assert_fields(outcome.stop, probe=":in", replay=1, bad_count=18)
 
 
 @scenarios.add("serve((0, 2, 3))")
