@@ -22,16 +22,19 @@ def prose(text: str) -> str:
     return textwrap.fill("`".join(parts), 120, break_on_hyphens=False)
 
 
-def section(command: dict[str, Any]) -> list[str]:
+def section(command: dict[str, Any], commands: list[dict[str, Any]]) -> list[str]:
     name = command["name"]
     blocks = [f"## {name}", f"```\n{name} {command['usage']}".rstrip() + "\n```", prose(command["summary"] + ".")]
     blocks += map(prose, (command["details"] or "").splitlines())
-    if command["options"]:
-        words = (
-            (f"{option['name']} {option['value'] or ''}".rstrip(), option["help"]) for option in command["options"]
-        )
+    first = next(other for other in commands if other["name"].split()[0] == name.split()[0])
+    options, notes = command["options"], []
+    if first is not command and len(first["options"]) > 8 and all(option in options for option in first["options"]):
+        options = [option for option in options if option not in first["options"]]
+        notes.append(f"It {'also ' * bool(options)}takes the options of `{first['name']}`.")
+    if options:
+        words = ((f"{option['name']} {option['value'] or ''}".rstrip(), option["help"]) for option in options)
         blocks.append("\n".join(["| Option | |", "|---|---|", *(f"| `{name}` | {text} |" for name, text in words)]))
-    notes = [f"Example: `{command['example']}`."]
+    notes.append(f"Example: `{command['example']}`.")
     if command["alias"]:
         notes.append(f"Short form: `{command['alias']}`.")
     if command["on_files"]:
@@ -41,4 +44,4 @@ def section(command: dict[str, Any]) -> list[str]:
 
 if __name__ == "__main__":
     commands = json.loads(subprocess.check_output(["tcgd", "help", "--json"]))["commands"]
-    print("\n\n".join([INTRODUCTION, *(block for command in commands for block in section(command))]))
+    print("\n\n".join([INTRODUCTION, *(block for command in commands for block in section(command, commands))]))

@@ -13,6 +13,7 @@ static const char usage[] =
 	"       tcgd ps                             list the programs that have tcgd in them\n"
 	"       tcgd COMMAND FILE [ARGUMENT]...     look into a bundle or core file: print, heatmap, trend, where\n"
 	"       tcgd doctor                         check the CUDA driver, the kernels, the debuggers and ptrace\n"
+	"       tcgd trace summary TRACE...         analyse torch.profiler's traces; `tcgd help trace` has more\n"
 	"       tcgd help [COMMAND]                 list the commands, or explain one\n"
 	"       tcgd --version\n"
 	"\n"

@@ -5,7 +5,7 @@
 #include "kernels/slice.h"
 #include "repl/commands/session.h"
 
-#define MAX_WORDS 64
+#define MAX_WORDS 2048
 #define MAX_OPTIONS 32
 #define MAX_STEP 1000000000000
 

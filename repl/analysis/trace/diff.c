@@ -1,0 +1,100 @@
+/* Two runs, name by name. */
+#include "repl/analysis/trace/analyses.h"
+#include "repl/analysis/trace/kinds.h"
+#include "repl/analysis/trace/tally.h"
+#include "runtime/base/text.h"
+
+enum run {
+	CONTROL,
+	TEST,
+	RUNS
+};
+
+/** A tally's sums are each run's count, then each run's time. Its key is a letter for the side, then the name. */
+#define TIME_OF(run) (RUNS + (run))
+
+struct comparison {
+	struct study *study;
+	struct tallies names;
+	json_t *runs;
+};
+
+static char *key_for(const struct question *question, const char *name, bool on_device)
+{
+	name = question->hta ? name : common_name(name);
+	TCGD_AUTO_FREE char *shorter = question->short_names ? short_name(name) : NULL;
+	return tcgd_text_format("%c%s", on_device ? 'd' : 'h', shorter ? shorter : name);
+}
+
+static void add_run(struct comparison *comparison, const struct trace_set *set, enum run run)
+{
+	struct study *study = comparison->study;
+	AUTO_TALLIES steps = { 0 };
+	int64_t count = 0;
+	FOR_EACH_TRACE(trace, set) {
+		AUTO_TALLIES own = { 0 };
+		FOR_EACH_EVENT(event, trace) {
+			if (event->selected)
+				tally_add(tally_of_pair(study, &own, event->name, event->on_device, event),
+					  event->duration);
+			if (event->selected && event->step != NONE)
+				tally_of_pair(study, &steps, event->step, 0, event);
+		}
+		for (const struct tally *part = own.items; own.count && part < own.items + own.count; part++) {
+			TCGD_AUTO_FREE char *key =
+				key_for(study->question, event_name(trace, part->event), part->event->on_device);
+			int64_t *sums =
+				tally_of_text(study, &comparison->names, study_check(study, key) ? key : "", NULL)
+					->sums;
+			sums[run] += part->count;
+			count += part->count;
+			if (__builtin_add_overflow(sums[TIME_OF(run)], part->total, &sums[TIME_OF(run)]))
+				study_fail(study,
+					   tcgd_error_new("the spans of the ranks add up to more than 290 years"));
+		}
+	}
+	row_add(study, comparison->runs,
+		json_pack("{ss sI sI sI}", "run", run == CONTROL ? "control" : "test", "ranks", (json_int_t)set->count,
+			  "steps", (json_int_t)steps.count, "spans", (json_int_t)count));
+}
+
+static const char *change_of(int64_t before, int64_t after)
+{
+	if (before == after)
+		return "unchanged";
+	return !before ? "added" : !after ? "deleted" : after > before ? "increased" : "decreased";
+}
+
+static void warn_if_unequal(struct study *study, const json_t *runs, const char *key)
+{
+	intmax_t control = tcgd_json_get_int(json_array_get(runs, CONTROL), key);
+	intmax_t test = tcgd_json_get_int(json_array_get(runs, TEST), key);
+	if (control != test)
+		study_warn(study, "the runs have %jd and %jd %s, so their totals cover different amounts of work",
+			   control, test, key);
+}
+
+void analyse_diff(struct study *control, struct study *test)
+{
+	struct comparison comparison = { .study = control, .runs = table_add(control, control->answer, "runs") };
+	json_array_extend(control->set.warnings, test->set.warnings);
+	json_object_del(control->answer, "origin_ns");
+	add_run(&comparison, &control->set, CONTROL);
+	add_run(&comparison, &test->set, TEST);
+	warn_if_unequal(control, comparison.runs, "ranks");
+	warn_if_unequal(control, comparison.runs, "steps");
+	json_t *table = table_add(control, control->answer, "names");
+	for (size_t i = 0; !control->error && i < comparison.names.count; i++) {
+		const char *key = comparison.names.keys.items[i].text;
+		const int64_t *sums = comparison.names.items[i].sums;
+		row_add(control, table,
+			json_pack("{so ss ss sI sI sI so so so}", "name", tcgd_json_text(key + 1), "side",
+				  *key == 'd' ? "device" : "host", "change", change_of(sums[CONTROL], sums[TEST]),
+				  "control_count", (json_int_t)sums[CONTROL], "test_count", (json_int_t)sums[TEST],
+				  "diff_count", (json_int_t)(sums[TEST] - sums[CONTROL]), "control_us",
+				  micros(sums[TIME_OF(CONTROL)]), "test_us", micros(sums[TIME_OF(TEST)]), "diff_us",
+				  micros(sums[TIME_OF(TEST)] - sums[TIME_OF(CONTROL)])));
+	}
+	table_sort(control, table, "diff_us");
+	tallies_clear(&comparison.names);
+}

@@ -1,0 +1,36 @@
+/* What an event is, from its category and its name. With `hta`, as HolisticTraceAnalysis decides it. */
+#ifndef TCGD_ANALYSIS_TRACE_KINDS_H
+#define TCGD_ANALYSIS_TRACE_KINDS_H
+
+#include "repl/formats/trace.h"
+
+extern const char *const work_type_names[WORK_TYPES];
+
+static inline bool starts_with(const char *text, const char *start)
+{
+	return strncmp(text, start, strlen(start)) == 0;
+}
+
+/** Set each event's `on_device`, `is_work` and `type`. @return False if out of memory. */
+bool classify_events(struct trace *trace, bool hta);
+/** "NVIDIA", "AMD", "MTIA" or NULL. */
+const char *trace_vendor(const struct trace *trace, bool hta);
+/** The N of a span that is named ProfilerStep#N, or NONE. */
+int32_t step_named(const char *name);
+/** The name to add a span up under: its own, but "ProfilerStep" for every step. */
+const char *common_name(const char *name);
+/** Whether it is a kernel, a copy or a fill, which takes a turn on its stream. */
+bool is_stream_work(const struct trace_event *event);
+/** The call that put this work in its stream's queue, or NULL. */
+const struct trace_event *queueing_call(const struct trace *trace, const struct trace_event *event, bool hta);
+/** Whether a call is one of the few that HolisticTraceAnalysis has launch statistics for. */
+bool is_plain_launch(const char *name);
+bool is_kernel_launch(const char *name);
+bool is_graph_launch(const char *name);
+bool is_from_graph(const struct trace *trace, const struct trace_event *event);
+/** Whether a call holds its thread until a device has caught up. */
+bool is_synchronisation(const char *name);
+/** A name without its result type, template arguments and parameters. The caller frees it; NULL if out of memory. */
+char *short_name(const char *name);
+
+#endif

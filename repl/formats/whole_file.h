@@ -1,0 +1,17 @@
+/* Writing a file that appears whole or not at all. */
+#ifndef TCGD_FORMATS_WHOLE_FILE_H
+#define TCGD_FORMATS_WHOLE_FILE_H
+
+#include <stdio.h>
+
+#include "runtime/base/error.h"
+
+/** It need not check its writes. */
+typedef struct tcgd_error *file_filler(FILE *file, const void *argument);
+
+/** Fail if the file is there and may not be replaced, or if its folder cannot be written. */
+struct tcgd_error *whole_file_check(const char *path, bool force);
+/** It is gzipped if its name ends in .gz. */
+struct tcgd_error *whole_file_write(const char *path, file_filler *fill, const void *argument);
+
+#endif
