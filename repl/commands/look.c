@@ -100,6 +100,7 @@ struct tcgd_error *do_save(struct session *session, const struct call *call)
 		return error;
 	say(&session->out, "Saved %s to %s%s%s", selection.evidence.name, file,
 	    dtype == view.dtype ? "" : ", widened exactly to ", dtype == view.dtype ? "" : tcgd_dtype_name(dtype));
+	report_if_later(&session->out, selection.evidence.json);
 	return NULL;
 }
 
@@ -107,6 +108,8 @@ static struct tcgd_error *add_stats_of(json_t *rows, const struct selection *sel
 {
 	json_t *row = NULL;
 	struct tcgd_error *error = values_stats(selection, &row);
+	if (tcgd_json_get_bool(row, "later"))
+		json_object_set_new(row, "step", json_null());
 	json_array_append_new(rows, row);
 	return error;
 }
@@ -173,6 +176,9 @@ static void show_stats(const struct session *session, json_t *rows)
 	json_t *row;
 	json_array_foreach(rows, i, row) {
 		sparse |= !json_object_get(row, "l2");
+		if (tcgd_json_get_bool(row, "later"))
+			json_object_set_new(row, "kind",
+					    tcgd_json_format("%s, later", tcgd_json_get_text(row, "kind")));
 		uint64_t inf =
 			(uint64_t)tcgd_json_get_int(row, "pos_inf") + (uint64_t)tcgd_json_get_int(row, "neg_inf");
 		if (json_object_get(row, "nan"))

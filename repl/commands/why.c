@@ -103,10 +103,25 @@ static void add_rules(struct session *session, const json_t *stop, struct line *
 		add_command(line, tcgd_json_get_text(stop, "rule_text"));
 }
 
+/** Values are not traced through a replay, so there the operations' own probes have to stop. */
+static void add_stop_at_operation(const json_t *stop, struct line *line)
+{
+	const char *culprit = tcgd_json_get_text(stop, "culprit");
+	AUTO_LINE pattern = { 0 };
+	AUTO_LINE command = { 0 };
+	line_add(&pattern, "%s:%s", *culprit && !is_update(stop) ? culprit : "*",
+		 strncmp(role_of(stop), "grad", 4) == 0 ? "grad_op" : "op");
+	line_add(&command, "break nonfinite");
+	word_add(&command, line_text(&pattern));
+	add_command(line, line_text(&command));
+}
+
 static json_t *second_run(struct session *session, const json_t *stop)
 {
 	json_t *commands = json_array();
-	bool diverged = tcgd_json_is(stop, "reason", "divergence");
+	bool diverged = tcgd_json_is(stop, "reason", "divergence"), in_graph = json_object_get(stop, "graph");
+	if (json_object_get(stop, "hazard") || (in_graph && !diverged && !tcgd_json_is(stop, "reason", "nonfinite")))
+		return commands;
 	if (diverged)
 		json_array_append_new(commands, recording_run(session, stop, OPS_BUNDLE));
 	if (diverged && session->config.reference.noise[0])
@@ -116,6 +131,8 @@ static json_t *second_run(struct session *session, const json_t *stop)
 	if (diverged || session->config.reference.path[0])
 		add_reference(session, diverged, &line);
 	add_rules(session, stop, &line);
+	if (in_graph && !diverged)
+		add_stop_at_operation(stop, &line);
 	json_array_append_new(commands, end_run(session, stop, &line));
 	return commands;
 }
@@ -123,6 +140,8 @@ static json_t *second_run(struct session *session, const json_t *stop)
 /** What keeps the culprit from being run again, or NULL. */
 static const char *obstacle_of(const struct session *session, const json_t *stop)
 {
+	if (json_object_get(stop, "hazard"))
+		return "No operation is to blame for a hazard to a graph: `where` shows its stacks.";
 	if (tcgd_json_is(stop, "reason", "divergence"))
 		return "The reference has no digests of the operations inside the culprit, so running that again would "
 		       "show nothing.";

@@ -55,7 +55,9 @@ void report_values(const struct output *output, const json_t *listing)
 	if (tcgd_json_get_bool(listing, "overwritten"))
 		say(output, "  The output shares this input's memory, so the module may have written over it.");
 	report_if_later(output, listing);
-	if (tcgd_json_get_bool(listing, "partial"))
+	if (tcgd_json_get_bool(listing, "partial") && !tcgd_json_get_int(listing, "kept"))
+		say(output, "  Its values were not kept: there was no room, or a GPU had already gone past it.");
+	else if (tcgd_json_get_bool(listing, "partial"))
 		say(output,
 		    "  Partial: only %jd elements were kept, and the others show as ?. `%sset evidence` keeps more.",
 		    (intmax_t)tcgd_json_get_int(listing, "kept"), output->prefix);

@@ -36,6 +36,7 @@ struct event {
 	int call, phase, caller;
 	unsigned flags;
 	bool urgent;       /* the program waits for it */
+	bool visited;      /* the user may step to it, so its values are wanted */
 	bool skipped;      /* its probe is ignored */
 	enum tcgd_gap gap; /* TCGD_GAP_COUNT if it can be scanned */
 	bool on_device;
@@ -101,6 +102,8 @@ struct tcgd_station *tcgd_device_station(struct runtime *runtime, int device);
 void tcgd_order_draft(struct runtime *runtime, struct tcgd_station *station, struct event *event);
 /** The same, and launch it. */
 void tcgd_order_launch(struct runtime *runtime, struct tcgd_station *station, struct event *event);
+/** Whether the user has asked to stop at an event, whatever its values. */
+bool tcgd_order_is_destination(const struct runtime *runtime, const struct event *event);
 /** Whether the program should not go on until the event has been judged. */
 bool tcgd_order_is_urgent(const struct runtime *runtime, const struct event *event);
 

@@ -52,7 +52,7 @@ static void describe_tensor(struct runtime *runtime, struct event *event, struct
 {
 	struct tcgd_order *order = &request->order;
 	bool routine = !(event->flags & TCGD_HOOK_ON_REQUEST);
-	bool needs_values = add_rules(runtime, event, request);
+	bool needs_values = add_rules(runtime, event, request) || event->visited;
 	order->parts = (uint8_t)tcgd_observe_parts(runtime, event);
 	order->previous = event->probe->last_job;
 	if (routine) {
@@ -60,7 +60,7 @@ static void describe_tensor(struct runtime *runtime, struct event *event, struct
 		needs_values |= runtime->config.record.full && event->probe->plan.recorded &&
 				tcgd_recording_is_on(runtime, event->step);
 	}
-	if (tcgd_pause_due(runtime, event->step) || tcgd_stale_may_fire(runtime, event))
+	if ((!event->graph && tcgd_pause_due(runtime, event->step)) || tcgd_stale_may_fire(runtime, event))
 		order->flags |= TCGD_ORDER_KEEP;
 	if (needs_values)
 		order->copy_end = tcgd_tile_count(event->view.dtype, tcgd_view_numel(&event->view));
@@ -117,19 +117,27 @@ void tcgd_order_launch(struct runtime *runtime, struct tcgd_station *station, st
 		note_failure(runtime, station, event, error);
 }
 
-bool tcgd_order_is_urgent(const struct runtime *runtime, const struct event *event)
+/** Whether a `break` at a probe or a step may fire. */
+static bool may_break(const struct runtime *runtime, const struct event *event, bool surely)
 {
-	if (event->skipped)
-		return false;
-	if (runtime->config.sync || runtime->probes_ops || tcgd_pause_due(runtime, event->step))
-		return true;
-	/* Whoever stops at a place means to do something there. */
 	FOR_EACH_RULE(i, rules_of(event)) {
 		const struct tcgd_rule *rule = &runtime->config.rules[i].rule;
-		if ((rule->kind == TCGD_RULE_BREAK_PROBE ||
+		if (((rule->kind == TCGD_RULE_BREAK_PROBE && !(surely && rule->cond.count)) ||
 		     (rule->kind == TCGD_RULE_BREAK_STEP && event->step >= rule->number)) &&
 		    tcgd_rule_may_stop(runtime, (int)i, event->step))
 			return true;
 	}
 	return false;
+}
+
+bool tcgd_order_is_destination(const struct runtime *runtime, const struct event *event)
+{
+	return !event->skipped && (tcgd_pause_due(runtime, event->step) || may_break(runtime, event, true));
+}
+
+bool tcgd_order_is_urgent(const struct runtime *runtime, const struct event *event)
+{
+	/* Whoever stops at a place means to do something there. */
+	return !event->skipped && (runtime->config.sync || runtime->probes_ops ||
+				   tcgd_pause_due(runtime, event->step) || may_break(runtime, event, false));
 }

@@ -7,6 +7,8 @@ struct performance {
 	int within; /* the module in whose call the graph is replayed */
 	struct tcgd_posting posting;
 	bool posting_begun, urgent;
+	bool stepping; /* the user is going to stop in this replay, and may go on from probe to probe */
+	int64_t bytes_kept;
 };
 
 void tcgd_graph_catch_up(struct runtime *runtime, struct graph *graph)
@@ -42,6 +44,16 @@ static void order_node(struct runtime *runtime, struct performance *performance,
 		tcgd_posting_add(posting, event->cue->node, event->job);
 }
 
+static bool may_be_visited(const struct runtime *runtime, struct performance *performance, const struct event *event)
+{
+	int64_t bytes = tcgd_view_numel(&event->view) * (int64_t)tcgd_dtype_size(event->view.dtype);
+	performance->stepping |= tcgd_order_is_destination(runtime, event);
+	if (!performance->stepping || bytes > runtime->config.evidence_bytes - performance->bytes_kept)
+		return false;
+	performance->bytes_kept += bytes;
+	return true;
+}
+
 static void perform_tensor(struct runtime *runtime, struct performance *performance, struct cue *cue)
 {
 	struct event event = cue->event;
@@ -57,8 +69,10 @@ static void perform_tensor(struct runtime *runtime, struct performance *performa
 		runtime->scaler.armed = event.kind == EVENT_LOSS;
 	if (event.call < 0 || (event.kind == EVENT_TENSOR && !tcgd_observe_prepare(runtime, &event)))
 		return;
-	if (event.on_device && event.gap == TCGD_GAP_COUNT && !event.skipped)
+	if (event.on_device && event.gap == TCGD_GAP_COUNT && !event.skipped) {
+		event.visited = event.kind == EVENT_TENSOR && may_be_visited(runtime, performance, &event);
 		order_node(runtime, performance, &event);
+	}
 	event.urgent = performance->urgent |= event.kind == EVENT_TENSOR && tcgd_order_is_urgent(runtime, &event);
 	tcgd_journal_defer(runtime, &event);
 }

@@ -1,5 +1,6 @@
 """Stops inside replays as a user meets them: an unedited script, under `tcgd run`, under cuda-gdb and attached."""
 
+import re
 import shutil
 import sys
 
@@ -93,6 +94,25 @@ def test_sync_stops_before_the_program_goes_past_the_replay(serve):
     assert_fields(result.stop, **AT_THE_FAULT)
     assert "run 3" in result.stdout and "run 4" not in result.stdout and "has gone on since" not in result.stderr
     assert "later than the stop's" in result.stderr
+
+
+def test_going_from_probe_to_probe_inside_a_replay(serve):
+    moves = "break step 4", "run", "next", "next", "next", "next", "print [1] --json", "step", "print [1] --json"
+    result = serve.run(*moves, options=["--no-dump"])
+    assert columns(result.answers[:2], "probe") == [("gate:out",), (":in",)]
+    assert [answer["values"][0] for answer in result.answers[:2]] == [12, -18]
+
+
+def test_why_proposes_a_run_that_names_the_operation(serve):
+    result = serve.run("run", "stats", "why --json", args=["nan"], options=["--no-dump"])
+    assert re.search(r"gate.weight:param +parameter, later +-", result.stderr)
+    again = serve.execute("sh", "-c", *result.answers[0]["commands"])
+    assert "nonfinite: gate:op.0.clone has 1 NaN" in again.stderr and "replay 4" in again.stderr
+
+
+def test_sync_keeps_an_eager_modules_inputs(serve):
+    result = serve.run("set sync on", "run", "print gate:in[1] --json", args=["eager", "nan"], options=["--no-dump"])
+    assert "late" not in result.stop and result.answers[0]["values"][0] == -24
 
 
 def test_a_graph_without_probes_is_never_clean(serve):
