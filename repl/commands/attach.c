@@ -133,6 +133,7 @@ void session_detach(struct session *session)
 		if (!session->run.stops[i]->reported && !stop_is_pause(session->run.stops[i]))
 			session_announce(session, session->run.stops[i]);
 	run_detach(&session->run);
+	session->config.profile.steps = 0;
 	session->attached = 0;
 	session->looking = false;
 	session->pause = TCGD_PAUSE_NONE;

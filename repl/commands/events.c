@@ -126,6 +126,7 @@ static bool poll_target(struct session *session, struct target *target)
 	if (target->looking && target->held && !target_is_waiting(target))
 		target->held = NULL;
 	check_failure(session, target);
+	session_collect_profile(session, target);
 	if (alive)
 		check_patterns(session, target);
 	else
@@ -140,6 +141,7 @@ bool session_poll(struct session *session, int milliseconds)
 	for (size_t i = 0; i < session->run.target_count; i++)
 		if (session->run.targets[i]->board.header)
 			active |= poll_target(session, session->run.targets[i]);
+	session_conclude_profile(session, false);
 	TCGD_AUTO_CLOSE int link = session->listener < 0 || session->serving ? -1 : tcgd_link_accept(session->listener);
 	if (link >= 0) {
 		session->serving = true;

@@ -89,7 +89,7 @@ static struct tcgd_error *explain_unknown(const char *first, const char *second)
 		const char *rest = second_word(command, first);
 		if (rest)
 			line_add(&choices, "%s%s", choices.length ? ", " : "", rest);
-		if (count < TCGD_LENGTH(firsts)) {
+		if (count < TCGD_LENGTH(firsts) && !(count && second_word(command, firsts[count - 1]))) {
 			snprintf(firsts[count], sizeof(firsts[0]), "%.*s", (int)strcspn(command->name, " "),
 				 command->name);
 			tcgd_near_offer(&near, firsts[count++]);

@@ -35,6 +35,7 @@ void session_destroy(struct session *session)
 	if (session->config.expected[0])
 		tcgd_remove_tree(session->config.expected);
 	json_decref(session->program);
+	json_decref(session->profiles);
 	tcgd_drop_fd(&session->listener);
 	json_decref(session->queue);
 	json_decref(session->mistakes);
@@ -156,6 +157,7 @@ void session_end_run(struct session *session, int exit_status, int signal)
 	session->run.state = RUN_ENDED;
 	session->run.exit_status = exit_status;
 	session->run.signal = signal;
+	session_conclude_profile(session, true);
 	session->pause = TCGD_PAUSE_NONE;
 	session->attached = 0;
 	session->looking = false;

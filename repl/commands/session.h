@@ -36,7 +36,8 @@ struct session {
 	uint32_t last_rule_id;
 	bool has_chosen; /* a command has set a rule or recorded, so no default is wanted */
 	bool record_force, record_created;
-	int64_t seed; /* or -1 */
+	json_t *profiles; /* for each part that has answered the last `profile`, its trace's path or null */
+	int64_t seed;     /* or -1 */
 	bool deterministic;
 
 	json_t *program; /* the arguments of the program to run, or null */
@@ -103,6 +104,13 @@ struct tcgd_error *session_admit(struct session *session, struct tcgd_board *boa
 bool session_is_interrupted(const struct session *session);
 /** Print a stop, once, and make it current. */
 void session_announce(struct session *session, struct stop *stop);
+
+/* profile.c */
+
+/** Take note of a live process's trace, if it has just written one. */
+void session_collect_profile(struct session *session, const struct target *target);
+/** Summarise the traces, if the last of them has come or the program has ended. */
+void session_conclude_profile(struct session *session, bool has_ended);
 
 /* attach.c */
 

@@ -20,6 +20,15 @@
 #define ON_TRACES .run = do_trace, .flags = COMMAND_DRY | COMMAND_ALONE, .kinds = { ARGUMENT_FILE, ARGUMENT_FILE }
 #define ON_A_JOB .usage = "TRACE... [OPTION]...", .least = 1, .most = MAX_WORDS, ON_TRACES
 
+	{ .name = "profile", .usage = "N [FILE] [--force]", .run = do_profile,
+	  .summary = "Record the next N whole steps with torch.profiler, and summarise them",
+	  .details = "A running program goes on afterwards. One at a stop is resumed, and halts again after those steps. "
+		     "Before the start, it takes steps 1 to N. Unless a rule or a recording needs them, the probes rest "
+		     "meanwhile.\n"
+		     "FILE is the first free tcgd-profile-N.json by default. Other ranks write FILE with their own "
+		     "names before the extension.",
+	  .example = "profile 3 steps.json", .least = 1, .most = 2, .flags = ORDER,
+	  .kinds = { ARGUMENT_OTHER, ARGUMENT_FILE }, .options = { { "--force", NULL, "replace an existing file" } } },
 	{ .name = "trace summary", ON_A_JOB,
 	  .summary = "Show where a profiled job's time went, and what to look at next",
 	  .details = "TRACE is a file from torch.profiler, plain or gzipped, or a folder of them with one for each "

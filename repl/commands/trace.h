@@ -6,6 +6,8 @@
 
 struct question;
 
+/* profile.c */
+handler do_profile;
 /* trace.c */
 handler do_trace;
 

@@ -59,6 +59,14 @@ struct tcgd_reference_request {
 	char noise[PATH_MAX];
 };
 
+struct tcgd_profile_request {
+	uint64_t serial;
+	int64_t steps; /* or 0 for none */
+	uint32_t force;
+	uint32_t halts; /* a pause for the next step is put off until the profile is done */
+	char path[PATH_MAX];
+};
+
 /** All that the user has asked for. */
 struct tcgd_config {
 	uint64_t session;                /* tells one controller's tenure from the next; 0 for none */
@@ -75,6 +83,7 @@ struct tcgd_config {
 	int64_t step;
 	struct tcgd_record_request record;
 	struct tcgd_reference_request reference;
+	struct tcgd_profile_request profile;
 	struct tcgd_board_rule rules[TCGD_MAX_RULES];
 };
 
@@ -213,6 +222,23 @@ struct tcgd_pairing_run {
 	int64_t step, reference_step, count;
 };
 
+enum tcgd_profile_phase {
+	TCGD_PROFILE_NONE,
+	TCGD_PROFILE_WAITING, /* for a step to begin */
+	TCGD_PROFILE_RUNNING,
+	TCGD_PROFILE_DONE
+};
+
+/** How far a process has come with the request of that serial number. */
+struct tcgd_profile_state {
+	uint64_t serial;
+	_Atomic uint64_t phase;
+	int64_t step;  /* when the hooks last asked */
+	int64_t steps; /* whole ones so far */
+	char path[PATH_MAX];
+	char problem[TCGD_MESSAGE_SIZE]; /* why there is no trace, or "" */
+};
+
 struct tcgd_board_header {
 	char magic[8];
 	uint32_t version, header_size;
@@ -238,6 +264,7 @@ struct tcgd_board_header {
 	char failure[TCGD_MESSAGE_SIZE];
 	struct tcgd_rule_counters rules[TCGD_MAX_RULES];
 	struct tcgd_stop_slot stop;
+	struct tcgd_profile_state profile;
 
 	struct tcgd_control control;
 

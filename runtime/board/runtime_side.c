@@ -129,6 +129,8 @@ static bool is_sound(const struct tcgd_config *config)
 		    !is_sound_slice(&rule->rule.slice))
 			return false;
 	}
+	if (config->profile.steps > INT32_MAX || !IS_TERMINATED(config->profile.path))
+		return false;
 	return IS_TERMINATED(config->address) && IS_TERMINATED(config->expected) &&
 	       IS_TERMINATED(config->record.path) && IS_TERMINATED(config->record.pattern) &&
 	       IS_TERMINATED(config->reference.path) && IS_TERMINATED(config->reference.noise);

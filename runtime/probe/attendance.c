@@ -81,7 +81,8 @@ unsigned tcgd_hook_poll(void)
 	tcgd_config_refresh(runtime);
 	if (runtime->awake && !runtime->config.lasting && !tcgd_board_is_held(&runtime->board, TCGD_LOCK_CONTROLLER))
 		tcgd_session_abandon(runtime);
-	return runtime->awake ? wants_of(runtime) : tcgd_graphs_want_tensors(runtime) ? TCGD_WANT_TENSORS : 0;
+	unsigned wants = tcgd_profile_wants(runtime, runtime->awake ? wants_of(runtime) : 0);
+	return wants | (tcgd_graphs_want_tensors(runtime) ? TCGD_WANT_TENSORS : 0);
 }
 
 bool tcgd_hook_wants_ops(int site)

@@ -66,6 +66,7 @@ void tcgd_config_refresh(struct runtime *runtime)
 		runtime->step = runtime->journal.first ? runtime->step : runtime->steps.step;
 	}
 	tcgd_recording_configure(runtime);
+	tcgd_profile_configure(runtime);
 	if (runtime->reference_serial != config->reference.serial) {
 		runtime->reference_serial = config->reference.serial;
 		tcgd_reference_configure(runtime);

@@ -41,7 +41,8 @@ enum tcgd_want {
 	TCGD_WANT_ATTRS = 4,
 	TCGD_WANT_OPS = 8,
 	TCGD_WANT_INSIDE_COMPILED = 16,
-	TCGD_WANT_HAZARDS = 32 /* `break graph` */
+	TCGD_WANT_HAZARDS = 32, /* `break graph` */
+	TCGD_WANT_PROFILE = 64  /* call tcgd_hook_profile(), and poll again; by itself it leaves the runtime dormant */
 };
 
 /**
@@ -63,6 +64,13 @@ enum tcgd_replay_advice {
 	TCGD_REPLAY_QUEUED,    /* it has added to what is waiting */
 	TCGD_REPLAY_URGENT,    /* judge that once the graph is launched */
 	TCGD_REPLAY_WAIT_FIRST /* judge all that is waiting, and call again */
+};
+
+enum tcgd_profiler_action {
+	TCGD_PROFILER_STAY,
+	TCGD_PROFILER_BEGIN,
+	TCGD_PROFILER_STEP,
+	TCGD_PROFILER_END
 };
 
 enum tcgd_evidence_kind {
@@ -122,6 +130,13 @@ bool tcgd_hook_step(const char *requester);
 int tcgd_hook_enter(int site);
 /** While on, calls are PyTorch's own warm-up: they count no steps, and only rules that name a probe see them. */
 void tcgd_hook_rehearse(int on);
+
+/* Profiles. */
+
+/** What is due with torch.profiler, and the file for its trace. @return enum tcgd_profiler_action */
+int tcgd_hook_profile(char *path, size_t size);
+/** The profile is over. `problem` is "" if the trace has been written. */
+void tcgd_hook_profiled(const char *problem);
 
 /* Tensors. */
 

@@ -229,6 +229,13 @@ void tcgd_rule_publish(struct runtime *runtime, int index);
 // NOLINTEND(bugprone-macro-parentheses)
 #define RULE_BIT(index) ((uint64_t)1 << (index))
 
+/* profile.c */
+
+/** Take up a new request, unless a profile is under way. */
+void tcgd_profile_configure(struct runtime *runtime);
+/** What the hooks are needed for, given what the rules want. */
+unsigned tcgd_profile_wants(const struct runtime *runtime, unsigned wants);
+
 /* recording.c */
 
 void tcgd_recording_configure(struct runtime *runtime);

@@ -18,6 +18,7 @@ from tcgd import (
     _ops,
     _optimizers,
     _process,
+    _profile,
     _replays,
     _scalers,
     _sites,
@@ -94,6 +95,7 @@ def _make_repeatable() -> None:
 
 def _after_fork() -> None:
     _process.forget()
+    _profile.forget()
     _sites.reset_lock()
     _stops.reset_lock()
     _journal.forget()
@@ -101,6 +103,7 @@ def _after_fork() -> None:
 
 @_guest.shielded
 def _finish() -> None:
+    _profile.finish_early()
     _ops.leave_script()
     _journal.finish()
     _hazards.finish()

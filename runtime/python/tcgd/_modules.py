@@ -109,6 +109,8 @@ def open_frame(frames: list[Frame], module: nn.Module) -> Frame | None:
             _journal.drain()
         if _native.outermost(site.number):
             _stops.stop()
+        if _process.profiling:
+            _process.poll()
         _ops.follow_script()
     if not _process.wants:
         return None

@@ -8,10 +8,12 @@ from collections.abc import Callable
 
 import torch
 
-from tcgd import _native
+from tcgd import _native, _profile
 
 #: What the debugger needs, as of the last poll(); 0 while the runtime is dormant.
 wants = 0
+#: Whether a profile is under way or waits for a step, as of the last poll().
+profiling = False
 #: Set if tcgd was injected into a running program: it takes the hooks out again.
 uninstall: Callable[[], None] | None = None
 _has_board: bool | None = None
@@ -30,9 +32,12 @@ def has_board() -> bool:
 
 def poll() -> int:
     """Follow the debugger as it comes, goes or changes its rules. Call it only where observing may begin."""
-    global wants, _has_board
+    global wants, profiling, _has_board
     wants = _native.poll() if has_board() else 0
-    if not wants and uninstall is not None and _native.retire():
+    if profiling := bool(wants & _native.WANT_PROFILE):
+        _profile.follow(_identity()[0])
+        wants = _native.poll() & ~_native.WANT_PROFILE
+    if not wants and not profiling and uninstall is not None and _native.retire():
         _has_board = False
         uninstall()
     return wants

@@ -1,0 +1,86 @@
+/* `profile`: in which steps the hooks run torch.profiler, and where its trace goes. */
+#include <stdio.h>
+
+#include "runtime/base/text.h"
+#include "runtime/probe/journal.h"
+
+/** The first process writes the file that was asked for. Others put their part's name before its extensions. */
+static void name_file(const struct runtime *runtime, char *path)
+{
+	const char *asked = runtime->config.profile.path, *slash = strrchr(asked, '/'), *name = slash ? slash : asked;
+	const char *extension = strstr(name, ".json") ? strstr(name, ".json") : strchr(name, '\0');
+	bool is_first = strcmp(runtime->part, "rank-0") == 0;
+	if (snprintf(path, PATH_MAX, "%.*s%s%s%s", (int)(extension - asked), asked, is_first ? "" : ".",
+		     is_first ? "" : runtime->part, extension) >= PATH_MAX)
+		path[0] = '\0';
+}
+
+void tcgd_profile_configure(struct runtime *runtime)
+{
+	const struct tcgd_profile_request *request = &runtime->config.profile;
+	struct tcgd_profile_state *state = &runtime->board.header->profile;
+	if (!runtime->awake || request->steps <= 0 || request->serial == state->serial ||
+	    state->phase == TCGD_PROFILE_RUNNING)
+		return;
+	state->phase = TCGD_PROFILE_WAITING;
+	state->serial = request->serial;
+	state->step = runtime->steps.step;
+	state->steps = 0;
+	state->problem[0] = '\0';
+	name_file(runtime, state->path);
+	if (request->halts)
+		runtime->pause_step = state->step + request->steps;
+}
+
+unsigned tcgd_profile_wants(const struct runtime *runtime, unsigned wants)
+{
+	const struct tcgd_config *config = &runtime->config;
+	uint32_t phase = runtime->board.header->profile.phase;
+	if (phase != TCGD_PROFILE_WAITING && phase != TCGD_PROFILE_RUNNING)
+		return wants;
+	/* Probes take time, so they rest during a profile unless something needs them. */
+	bool rests = phase == TCGD_PROFILE_RUNNING && !config->rule_count && !config->record.path[0] &&
+		     !tcgd_pause_due(runtime, runtime->steps.step);
+	return (rests ? 0 : wants) | TCGD_WANT_PROFILE;
+}
+
+int tcgd_hook_profile(char *path, size_t size)
+{
+	LOCK_RUNTIME(runtime);
+	if (!runtime->board.header)
+		return TCGD_PROFILER_END;
+	const struct tcgd_profile_request *request = &runtime->config.profile;
+	struct tcgd_profile_state *state = &runtime->board.header->profile;
+	bool is_wanted = runtime->awake && request->serial == state->serial,
+	     is_new = runtime->steps.step != state->step;
+	state->step = runtime->steps.step;
+	tcgd_text_copy(path, size, state->path);
+	if (state->phase == TCGD_PROFILE_RUNNING) {
+		state->steps += is_new;
+		return !is_wanted || state->steps >= request->steps ? TCGD_PROFILER_END
+		       : is_new                                     ? TCGD_PROFILER_STEP
+								    : TCGD_PROFILER_STAY;
+	}
+	if (state->phase != TCGD_PROFILE_WAITING || (is_wanted && !is_new))
+		return TCGD_PROFILER_STAY;
+	if (!is_wanted) {
+		state->phase = TCGD_PROFILE_NONE;
+	} else if (!request->force && access(path, F_OK) == 0) {
+		tcgd_text_copy(state->problem, sizeof(state->problem), "it exists; add --force to replace it");
+		state->phase = TCGD_PROFILE_DONE;
+	} else {
+		state->phase = TCGD_PROFILE_RUNNING;
+	}
+	return state->phase == TCGD_PROFILE_RUNNING ? TCGD_PROFILER_BEGIN : TCGD_PROFILER_STAY;
+}
+
+void tcgd_hook_profiled(const char *problem)
+{
+	LOCK_RUNTIME(runtime);
+	if (!runtime->board.header)
+		return;
+	struct tcgd_profile_state *state = &runtime->board.header->profile;
+	tcgd_text_copy(state->problem, sizeof(state->problem), problem);
+	state->phase = TCGD_PROFILE_DONE;
+	tcgd_profile_configure(runtime);
+}
