@@ -135,7 +135,7 @@ print-flags:
 		-DBIN_FOLDER_FROM_LIB='""'
 
 EXTRA_DIST = runtime/probe/libtcgd.map LICENSE README.md CONTRIBUTING.md dev pyproject.toml .clang-format .clang-tidy \
-	docs tests/system tests/gpu tests/bench/cuda.py tests/bench/dormant.py tests/bench/training.py tests/requirements.txt
+	docs tests/system tests/gpu tests/bench tests/requirements.txt
 
 include $(srcdir)/runtime/cuda/files.am
 include $(srcdir)/repl/analysis/graph/files.am

@@ -8,6 +8,7 @@ import time
 import torch
 from torch import nn
 
+import figures
 import tcgd
 
 GIB = 1 << 30
@@ -15,7 +16,7 @@ BLOCKS = 250
 
 
 def timed(function, repeats):
-    """Seconds per call, with the device's queue kept full."""
+    """Samples of the seconds per call, with the device's queue kept full."""
     function()
     samples = []
     for _ in range(7):
@@ -25,7 +26,7 @@ def timed(function, repeats):
             function()
         torch.cuda.synchronize()
         samples.append((time.perf_counter() - start) / repeats)
-    return statistics.median(samples)
+    return samples
 
 
 def capture(function, probes=True):
@@ -90,20 +91,25 @@ def main(folder):
     copy = timed(lambda: spare.copy_(memory), 20)
     bare = {name: timed(plain.replay, repeats) for name, (plain, _, repeats) in graphs.items()}
     eager = timed(step, 8)
-    print(f"A copy of 1 GiB: {copy * 1e3:.3f} ms. A replay of {BLOCKS} small kernels: {bare['chain'] * 1e6:.0f} us.")
-    print(f"A training step: {bare['step'] * 1e3:.1f} ms as a graph, {eager * 1e3:.1f} ms eager.")
+    for name, samples in {"copy of 1 GiB": copy, **bare, "eager step": eager}.items():
+        print(f"bare {name}: {statistics.median(samples) * 1e3:.3f} ms")
     for rule in "idle", "nonfinite", "record":
         if rule != "idle":
             arm(rule, folder)
         costs = {name: timed(probed.replay, repeats) for name, (_, probed, repeats) in graphs.items()}
-        per_probe = (costs["chain"] - bare["chain"]) / (2 * BLOCKS + 2)
-        line = f"{rule:10} {per_probe * 1e6:5.2f} us per probe; step {costs['step'] / bare['step']:.3f}x as a graph"
-        print(line + (f", {timed(step, 8) / eager:.3f}x eager" if rule != "idle" else ""))
-        for name, graph in scans.items() if rule != "idle" else ():
-            tcgd.command("set statistics off")
-            took = timed(graph.replay, 20)
-            tcgd.command("set statistics 4")
-            print(f"  {name:20} {GIB / took / 1e9:5.0f} GB/s, {copy / took / 2:.2f}x the bandwidth of a copy")
+        per_probe = (statistics.median(costs["chain"]) - statistics.median(bare["chain"])) / (2 * BLOCKS + 2)
+        print(f"{rule}: {per_probe * 1e6:.2f} us per probe")
+        for name, title in ("chain", "replay of small kernels"), ("step", "training step as a graph"):
+            figures.report(f"{title}, {rule}", "the bare replay", figures.ratios(costs[name], bare[name]))
+        if rule == "idle":
+            continue
+        figures.report(f"eager training step, {rule}", "the dormant step", figures.ratios(timed(step, 8), eager))
+        tcgd.command("set statistics off")
+        for name, graph in scans.items():
+            # A copy reads each byte and writes it, so it moves twice as many.
+            samples = [ratio / 2 for ratio in figures.ratios(copy, timed(graph.replay, 20))]
+            figures.report(f"digest of 1 GiB, {rule}, {name}", "the bandwidth of a copy", samples, "higher")
+        tcgd.command("set statistics 4")
     print(tcgd.command("verdict"))
 
 

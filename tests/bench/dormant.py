@@ -11,6 +11,7 @@ import time
 import torch
 from torch import nn
 
+import figures
 from tcgd import _guest, _process
 
 PAIRS = 1000
@@ -46,11 +47,10 @@ def main():
         for name in order.sample(list(sides), 2):
             put(sides[name])
             times[name].append(step())
-    ratios = sorted(a / b for a, b in zip(times["dormant"], times["bare"], strict=True))
-    middle, reach = PAIRS // 2, round(PAIRS**0.5)  # the ranks that bound a median with 95% confidence
-    print(f"Small transformer's training step: {statistics.median(times['bare']) * 1000:.0f} ms bare, {PAIRS} pairs")
-    interval = f"{ratios[middle - reach]:.4f} to {ratios[middle + reach]:.4f}"
-    print(f"  dormant          {ratios[middle]:.4f}x (95% interval {interval}; target 1.01x or less)")
+    print(f"{statistics.median(times['bare']) * 1000:.0f} ms bare, {PAIRS} pairs")
+    figures.report(
+        "transformer, dormant", "the bare step", figures.ratios(times["dormant"], times["bare"]), target=1.01
+    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 /*
  * The speed of the kernels, each as a ratio to a baseline that is timed next to it on the same memory.
- * Usage: kernels [--json] [TEXT]    TEXT keeps the rows whose names contain it.
+ * Usage: kernels [TEXT]    It prints JSON, for kernels.py. TEXT keeps the rows whose names contain it.
  */
 #include <stdatomic.h>
 #include <stdio.h>
@@ -41,11 +41,11 @@ static const struct row {
 	double target; /* 0 for none */
 	bool float32_only;
 } rows[] = {
-	{ "NaN scan", TCGD_PART_NONFINITE, CONTIGUOUS, LARGE, READ, 0.85, false },
-	{ "NaN scan, transposed", TCGD_PART_NONFINITE, TRANSPOSED, LARGE, READ, 0.85, true },
+	{ "NaN scan", TCGD_PART_NONFINITE, CONTIGUOUS, LARGE, READ, 0.9, false },
+	{ "NaN scan, transposed", TCGD_PART_NONFINITE, TRANSPOSED, LARGE, READ, 0.9, true },
 	{ "fingerprint", TCGD_PART_FINGERPRINT, CONTIGUOUS, LARGE, READ, 0, true },
 	{ "statistics", TCGD_PART_STATS, CONTIGUOUS, LARGE, READ, 0, false },
-	{ "full digest", TCGD_PART_ALL, CONTIGUOUS, LARGE, READ, 0.45, false },
+	{ "full digest", TCGD_PART_ALL, CONTIGUOUS, LARGE, READ, 0.55, false },
 	{ "full digest, transposed", TCGD_PART_ALL, TRANSPOSED, LARGE, SAME_PACKED, 1 / 3.0, false },
 	{ "full digest, channels_last", TCGD_PART_ALL, CHANNELS_LAST, LARGE, SAME_PACKED, 1 / 3.0, false },
 	{ "full digest, 1 MiB in cache", TCGD_PART_ALL, CONTIGUOUS, MIB, READ, 0, true },
@@ -199,12 +199,7 @@ static double median(double values[PAIRS])
 	return values[PAIRS / 2];
 }
 
-struct result {
-	double ratio, lower_quartile, upper_quartile;
-	double speed, baseline_speed; /* in GB/s */
-};
-
-static struct result measure(const struct row *row, const char *memory, int dtype)
+static void measure(const struct row *row, const char *memory, int dtype, double *result)
 {
 	double kernel[PAIRS], baselines[2][PAIRS], ratios[2][PAIRS];
 	int variants = row->baseline == READ ? 2 : 1;
@@ -218,90 +213,52 @@ static struct result measure(const struct row *row, const char *memory, int dtyp
 		}
 	}
 	int best = variants == 2 && median(baselines[1]) < median(baselines[0]);
-	struct result result = { .ratio = median(ratios[best]) };
-	result.lower_quartile = ratios[best][PAIRS / 4];
-	result.upper_quartile = ratios[best][PAIRS - 1 - PAIRS / 4];
-	result.speed = (double)row->bytes * 1e-9 / median(kernel);
-	result.baseline_speed = (double)row->bytes * 1e-9 / median(baselines[best]);
-	return result;
+	memcpy(result, ratios[best], sizeof(ratios[best]));
 }
 
-static void print_text(const char *name, const struct row *row, const struct result *result)
+static void print_row(const char *name, const struct row *row, const double *ratios)
 {
-	printf("%-50s %5.2fx (%.2f-%.2f) %6.1f  %-10s %6.1f", name, result->ratio, result->lower_quartile,
-	       result->upper_quartile, result->speed, row->baseline == READ ? "plain read" : "contiguous",
-	       result->baseline_speed);
+	static bool has_printed;
+	printf("%s\n {\"name\": \"%s\", \"baseline\": \"%s\", \"samples\": [", has_printed ? "," : "", name,
+	       row->baseline == READ ? "the speed of a plain read" : "the speed of a contiguous one");
+	for (int i = 0; i < PAIRS; i++)
+		printf("%s%.4f", i ? ", " : "", ratios[i]);
 	if (row->target > 0)
-		printf("  %5.2fx%s", row->target, result->ratio < row->target ? "  missed" : "");
-	putchar('\n');
-}
-
-static void print_json(const char *name, const struct row *row, const struct result *result, bool first)
-{
-	printf("%s\n {\"name\": \"%s\", \"ratio\": %.3f, \"target\": ", first ? "" : ",", name, result->ratio);
-	if (row->target > 0)
-		printf("%.3f}", row->target);
+		printf("], \"target\": %.3f}", row->target);
 	else
-		printf("null}");
+		printf("], \"target\": null}");
+	has_printed = true;
 }
 
-struct report {
-	bool json;
-	const char *filter;
-	int printed;
-};
-
-static void run_dtype(struct report *report, char *memory, int dtype)
+static void run_dtype(const char *filter, char *memory, int dtype)
 {
 	fill(memory, dtype);
 	for (const struct row *row = rows; row < rows + sizeof(rows) / sizeof(*rows); row++) {
 		for (int threads = 1; threads <= 2; threads++) {
 			char name[100];
+			double ratios[PAIRS];
 			snprintf(name, sizeof(name), "%s, %s, %d thread%s", row->name, tcgd_dtype_name(dtype), threads,
 				 threads == 1 ? "" : "s");
-			if ((row->float32_only && dtype != TCGD_FLOAT32) || !strstr(name, report->filter))
+			if ((row->float32_only && dtype != TCGD_FLOAT32) || !strstr(name, filter))
 				continue;
 			tcgd_kernels_set_threads(threads);
-			struct result result = measure(row, memory, dtype);
-			if (report->json)
-				print_json(name, row, &result, report->printed == 0);
-			else
-				print_text(name, row, &result);
-			report->printed++;
-			fflush(stdout);
+			measure(row, memory, dtype, ratios);
+			print_row(name, row, ratios);
 		}
 	}
 }
 
 int main(int argc, char **argv)
 {
-	struct report report = { .filter = "" };
-	for (int i = 1; i < argc; i++) {
-		if (strcmp(argv[i], "--json") == 0) {
-			report.json = true;
-		} else if (argv[i][0] != '-' && !*report.filter) {
-			report.filter = argv[i];
-		} else {
-			fprintf(stderr, "usage: %s [--json] [TEXT]\n", argv[0]);
-			return 2;
-		}
-	}
 	char *memory = aligned_alloc(64, LARGE); /* as PyTorch aligns it */
 	if (!memory) {
 		perror("allocating the tensor");
 		return 2;
 	}
-	if (report.json)
-		putchar('[');
-	else
-		printf("%s kernels; 256 MiB unless stated; medians of %d pairs; higher is faster\n"
-		       "%-50s %6s %-11s %6s  %-10s %6s  %s\n",
-		       tcgd_isa_current()->name, PAIRS, "", "ratio", "(quartiles)", "GB/s", "baseline", "GB/s",
-		       "target");
+	putchar('[');
 	for (size_t i = 0; i < sizeof(dtypes) / sizeof(*dtypes); i++)
-		run_dtype(&report, memory, dtypes[i]);
-	if (report.json)
-		puts("\n]");
+		run_dtype(argc > 1 ? argv[1] : "", memory, dtypes[i]);
+	puts("\n]");
 	free(memory);
 	return 0;
 }

@@ -10,6 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import figures
+
 sys.path.insert(0, str(Path(__file__).parents[1] / "system"))
 
 from allocators import PEER, Allocator, frames
@@ -80,6 +82,9 @@ def main(events=1_000_000, rounds=1):
             for program in programs:
                 seconds, memory = peer if program == "peer" else min(costs[program])
                 ratios = f"{peer[0] / seconds:.1f}x | {memory / peer[1]:.1%}"
+                if program != "peer":
+                    figures.keep(f"memory {name}, {program}", "the peer's speed", [peer[0] / seconds], "higher", 10)
+                    figures.keep(f"memory {name}, {program}, peak", "the peer's", [memory / peer[1]], target=1 / 3)
                 print(f"| {name} | {program} | {seconds:.2f} | {memory:.0f} | {ratios} |", flush=True)
 
 

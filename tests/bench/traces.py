@@ -14,6 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import figures
+
 SEED = Path(__file__).resolve().parents[3] / "shared/traces/data/nccl_parser_config/nccl_data.json.gz"
 ROUNDS = 3
 #: Its imports are left out of its time.
@@ -103,6 +105,8 @@ def main(python, seed):
         for key, unit in ("wall", "s"), ("cpu", "s"), ("memory", "MiB"):
             ours, theirs = (statistics.median(pair[side][key] for pair in pairs) for side in (0, 1))
             print(f"{megabytes[size]:5.0f} {f'{key}, {unit}':<12} {ours:8.2f} {theirs:8.2f} {theirs / ours:6.1f}x")
+            samples = [pair[1][key] / pair[0][key] for pair in pairs]
+            figures.keep(f"trace of {size} MB, HTA's {key}", "tcgd's", samples, "higher", 5 if key == "memory" else 10)
             pace[size, key] = ours / megabytes[size]
     growth = pace[500, "cpu"] / pace[50, "cpu"]
     print(f"tcgd's CPU time for each MB, large over small: {growth:.2f}; load {os.getloadavg()[0]:.1f}")

@@ -1,43 +1,86 @@
-"""What tcgd adds to a training step of distilgpt2 (batch 4x128, AdamW, 2 threads).
+"""What tcgd and its peers add to a training step, with AdamW and 2 threads. Usage: training.py [MODEL]...
 
 One process runs bare and one under each setting. They take single steps in turn, in a shuffled order, and each
 figure is the median over the rounds of a step's time divided by that of the bare step of the same round. A second
 bare process shows how far such a figure is from 1 by chance.
+
+tcgd sees every module's inputs, outputs and their gradients, and every parameter, gradient, optimizer state and
+buffer. The `isfinite` hooks see modules' outputs alone, `detect_anomaly` the results of backward's nodes alone, and
+DebugMode takes a norm of every operation's result.
 """
 
+import contextlib
+import functools
 import os
-import random
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 
-WARM_UP, ROUNDS = 2, 24
-#: The words in front of the program, and the target.
-SETTINGS = {
-    "bare": ([], None),
-    "bare again": ([], None),
-    "break nonfinite": (["tcgd", "run", "-ex", "break nonfinite", "--"], 1.10),
-    "record": (["tcgd", "run", "-ex", "record run.tcgd", "--"], 1.20),
+import figures
+
+WARM_UP = 2
+#: The rounds, and the targets for `break nonfinite` and for the settings that take full digests.
+MODELS = {"distilgpt2": (24, 1.06, 1.12), "resnet18": (24, 1.06, 1.12), "small-transformer": (200, 1.25, None)}
+PEERS = "isfinite hooks", "detect_anomaly", "DebugMode"
+COMMANDS = {
+    "break nonfinite": ["break nonfinite"],
+    "record": ["record run.tcgd"],
+    "break divergence": ["reference reference.tcgd", "break divergence"],
 }
 
 
-def work():
+def build(name):
+    """A model, and a function that gives its loss on a fixed batch."""
     import torch
-    from transformers import AutoModelForCausalLM
+    from torch import nn
+
+    if name == "distilgpt2":
+        from transformers import AutoModelForCausalLM
+
+        model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").train()
+        batch = torch.randint(model.config.vocab_size, (4, 128))
+        return model, lambda: model(batch, labels=batch).loss
+    if name == "resnet18":
+        from torchvision.models import resnet18
+
+        model, images, labels = resnet18(), torch.randn(16, 3, 224, 224), torch.randint(1000, (16,))
+        return model, lambda: nn.functional.cross_entropy(model(images), labels)
+    layer = nn.TransformerEncoderLayer(64, 4, 256, batch_first=True)
+    model = nn.Sequential(nn.Embedding(1000, 64), nn.TransformerEncoder(layer, 4), nn.Linear(64, 1000))
+    tokens = torch.randint(1000, (4, 32))
+    return model, lambda: nn.functional.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten())
+
+
+def check_output(module, inputs, output):
+    for tensor in output if isinstance(output, tuple) else (output,):
+        assert not hasattr(tensor, "isfinite") or tensor.isfinite().all()
+
+
+def work(name, setting):
+    import torch
 
     torch.set_num_threads(2)
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").train()
+    model, compute_loss = build(name)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
-    batch = torch.randint(model.config.vocab_size, (4, 128))
+    for module in model.modules() if setting == "isfinite hooks" else ():
+        module.register_forward_hook(check_output)
     for _ in sys.stdin:
         start = time.perf_counter()
-        loss = model(batch, labels=batch).loss
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
+        with contextlib.ExitStack() as stack:
+            if setting == "detect_anomaly":
+                stack.enter_context(torch.autograd.set_detect_anomaly(True))
+            if setting == "DebugMode":
+                from torch.utils._debug_mode import DebugMode
+
+                stack.enter_context(DebugMode())
+                stack.enter_context(DebugMode.log_tensor_hashes())
+            loss = compute_loss()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
         print(time.perf_counter() - start, loss.item().hex(), flush=True)
 
 
@@ -48,39 +91,47 @@ def step(worker):
     return float(seconds), loss
 
 
-def measure(workers):
-    times = {name: [] for name in workers}
-    order = random.Random(0)
-    for _ in range(WARM_UP + ROUNDS):
-        steps = {name: step(workers[name]) for name in order.sample(list(workers), len(workers))}
-        if len({loss for _, loss in steps.values()}) != 1:
-            sys.exit(f"the losses differ: {steps}")
-        for name, (seconds, _) in steps.items():
-            times[name].append(seconds)
-    return {name: seconds[WARM_UP:] for name, seconds in times.items()}
+def command_for(model, setting, commands):
+    front = ["tcgd", "run", *(word for command in commands for word in ("-ex", command)), "--"] if commands else []
+    return [*front, sys.executable, os.path.abspath(__file__), "--work", model, setting]
 
 
-def main():
-    program = [sys.executable, os.path.abspath(__file__), "--work"]
+def measure(model, settings, rounds, options):
+    """By setting, the steps' times. A bare process runs beside them, and tcgd may change none of its losses."""
+    workers = {
+        setting: subprocess.Popen(
+            command_for(model, setting, COMMANDS.get(setting)), text=True, stdin=-1, stdout=-1, **options
+        )
+        for setting in ("bare", *settings)
+    }
+    steps = figures.in_turn(
+        {name: functools.partial(step, worker) for name, worker in workers.items()}, rounds, WARM_UP
+    )
+    for setting, worker in workers.items():
+        worker.communicate()
+        if worker.returncode:
+            sys.exit(f"{setting} exited with {worker.returncode}")
+        if setting in COMMANDS and [loss for _, loss in steps[setting]] != [loss for _, loss in steps["bare"]]:
+            sys.exit(f"the losses differ under {setting}")
+    return {setting: [seconds for seconds, _ in taken] for setting, taken in steps.items()}
+
+
+def main(models):
     quiet = os.environ | {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-    with tempfile.TemporaryDirectory() as folder:
-        workers = {
-            name: subprocess.Popen(before + program, cwd=folder, env=quiet, text=True, stdin=-1, stdout=-1)
-            for name, (before, _) in SETTINGS.items()
-        }
-        times = measure(workers)
-        for name, worker in workers.items():
-            worker.communicate()
-            if worker.returncode:
-                sys.exit(f"{name} exited with {worker.returncode}")
-    bare = times.pop("bare")
-    print(f"distilgpt2 training step: {statistics.median(bare):.2f} s bare, {ROUNDS} rounds")
-    for name, seconds in times.items():
-        low, middle, high = statistics.quantiles(a / b for a, b in zip(seconds, bare, strict=True))
-        target = f"; target {SETTINGS[name][1]:.2f}x or less" if SETTINGS[name][1] else ""
-        whole = sum(seconds) / sum(bare)
-        print(f"  {name:<16} {middle:.3f}x (quartiles {low:.3f} to {high:.3f}; all steps {whole:.3f}x{target})")
+    for model in models:
+        rounds, scan_target, digest_target = MODELS[model]
+        targets = {"break nonfinite": scan_target, "record": digest_target, "break divergence": digest_target}
+        with tempfile.TemporaryDirectory() as folder:
+            options = {"cwd": folder, "env": quiet}
+            recording = command_for(model, "record", ["record reference.tcgd"])
+            figures.run_quietly(*recording, input="\n" * (WARM_UP + rounds), **options)
+            for settings, count in (("bare again", *COMMANDS), rounds), (PEERS, rounds // 4):
+                times = measure(model, settings, count, options)
+                print(f"{model}: {statistics.median(times['bare']) * 1000:.0f} ms bare, {count} rounds")
+                for setting in settings:
+                    samples = figures.ratios(times[setting], times["bare"])
+                    figures.report(f"{model}, {setting}", "the bare step", samples, target=targets.get(setting))
 
 
 if __name__ == "__main__":
-    work() if "--work" in sys.argv else main()
+    work(*sys.argv[2:]) if sys.argv[1:2] == ["--work"] else main(sys.argv[1:] or MODELS)

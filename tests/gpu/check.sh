@@ -14,4 +14,5 @@ fi
 tcgd doctor || [ $# -gt 0 ]
 # shellcheck disable=SC2086 # it is two options, or none
 "$python" -m pytest -o addopts=-rsfE $workers "$@" tests/system/test_cuda_*.py
-[ $# -gt 0 ] || tcgd exec -- "$python" tests/bench/cuda.py
+mkdir -p build
+[ $# -gt 0 ] || "$python" tests/bench/run.py cuda --json build/gpu-bench.json
