@@ -4,10 +4,8 @@
 
 #include "kernels/cond.h"
 
-/** In such a condition a field's `number` is its place in the list, and this source is "now less before". */
-#define TCGD_SOURCE_GROWTH TCGD_SOURCE_REF
-
-/** Evaluate a valid, non-empty condition. A variable that is NaN is unknown. */
+/** Evaluate a valid, non-empty condition, in which a field's `number` is its place in the list. A variable that is NaN
+ * is unknown. */
 static inline enum tcgd_truth tcgd_cond_evaluate_variables(const struct tcgd_cond *cond, const double *now,
 							   const double *before, int count)
 {
@@ -16,9 +14,7 @@ static inline enum tcgd_truth tcgd_cond_evaluate_variables(const struct tcgd_con
 	for (struct tcgd_op *op = bound.ops; op < bound.ops + bound.count; op++) {
 		if (op->code != TCGD_OP_FIELD || !(op->number >= 0 && op->number < count))
 			continue;
-		int place = (int)op->number;
-		const double values[TCGD_SOURCE_COUNT] = { now[place], before[place], now[place] - before[place] };
-		op->number = values[op->source];
+		op->number = (op->source == TCGD_SOURCE_PREV ? before : now)[(int)op->number];
 		op->code = __builtin_isnan(op->number) ? TCGD_OP_FIELD : TCGD_OP_NUMBER;
 	}
 	return tcgd_cond_evaluate(&bound, nothing);

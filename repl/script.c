@@ -6,6 +6,7 @@
 #include "repl/commands/handlers.h"
 #include "repl/driver.h"
 #include "repl/fronts.h"
+#include "repl/report/memory.h"
 
 static const char usage[] =
 	"Usage: tcgd run [OPTION]... -- PROGRAM [ARGUMENT]...\n"
@@ -100,7 +101,10 @@ static struct tcgd_error *dump_to_first_free(struct script *script)
 			return tcgd_error_os("cannot create %s", script->dump);
 	}
 	struct tcgd_error *error = dump_run(session, script->dump, false);
-	if (!error)
+	if (!error && session->run.current && is_about_memory(session->run.current->json))
+		say(&session->out, "  Dumped to %s. Try: tcgd pools %s, or blocks, leaks, where.", script->dump,
+		    script->dump);
+	else if (!error)
 		say(&session->out, "  Dumped to %s. Try: tcgd heatmap %s, or why, trend, print, where.", script->dump,
 		    script->dump);
 	return error;

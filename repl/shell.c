@@ -51,9 +51,9 @@ int shell_main(int argc, char **argv)
 	int status = exit_with(execute(session, argc, argv, &command));
 	if (!status && command && command->run == do_verdict && session->run.stored)
 		status = verdict_of(json_object_get(session->run.stored, "report"));
-	if (!status && session->mismatched)
+	if (!status && (session->mismatched || session->condition_held))
 		status = VERDICT_STOPPED;
-	if (!status && session->undecided)
+	if (!status && session->condition_undecided)
 		status = VERDICT_INCONCLUSIVE;
 	session_destroy(session);
 	return ferror(stdout) ? exit_with(tcgd_error_new("cannot write to standard output")) : status;

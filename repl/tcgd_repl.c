@@ -118,7 +118,9 @@ static int converse(struct repl *repl, int report)
 	bool known = run->state == RUN_STORED || (run->state == RUN_ENDED && !run->detached);
 	driver_end_program(&repl->driver);
 	if (run->state == RUN_NOT_STARTED && !json_array_size(session->mistakes) && report < 0)
-		return 0;
+		return session->condition_held        ? VERDICT_STOPPED
+		       : session->condition_undecided ? VERDICT_INCONCLUSIVE
+						      : 0;
 	return report_conclude(session, NULL, known, report);
 }
 

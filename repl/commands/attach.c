@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "repl/analysis/tensor/verdict.h"
-#include "repl/commands/handlers.h"
+#include "repl/commands/memory.h"
 #include "repl/report/format.h"
 #include "repl/report/report.h"
 #include "repl/report/table.h"
@@ -234,17 +234,23 @@ static struct tcgd_error *open_core(struct run *run, const char *path)
 	TCGD_AUTO_FREE struct tcgd_config *config = calloc(1, sizeof(*config));
 	struct tcgd_error *error = config ? run_load_core(run, path, config) : tcgd_error_memory();
 	if (!error)
+		memory_explain_stop(run, run->current);
+	if (!error)
 		run->stored = json_pack("{so so}", "report", verdict_report(run, config, NULL), "rules",
 					rules_json(run, config));
 	return error;
 }
 
-struct tcgd_error *session_open(struct session *session, const char *path)
+struct tcgd_error *run_load_file(struct run *run, const char *path)
 {
 	struct stat status;
+	return stat(path, &status) == 0 && S_ISREG(status.st_mode) ? open_core(run, path) : run_load_bundle(run, path);
+}
+
+struct tcgd_error *session_open(struct session *session, const char *path)
+{
 	struct run run = { 0 };
-	struct tcgd_error *error = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? open_core(&run, path)
-										       : run_load_bundle(&run, path);
+	struct tcgd_error *error = run_load_file(&run, path);
 	run_clear(error ? &run : &session->run);
 	if (error)
 		return error;

@@ -43,6 +43,7 @@ struct tcgd_error *do_record(struct session *session, const struct call *call)
 	bool force = call_option(call, "--force");
 	struct tcgd_record_request request = { .serial = session->config.record.serial + 1,
 					       .full = call_option(call, "--full") != NULL,
+					       .memory = call_option(call, "--memory") != NULL,
 					       .end_step = INT64_MAX };
 	struct tcgd_error *error;
 	if ((error = parse_path(call->words[0], request.path)) ||

@@ -103,6 +103,14 @@ static struct tcgd_error *emit(struct compiler *compiler, struct tcgd_op op)
 	return NULL;
 }
 
+static struct tcgd_error *emit_growth(struct compiler *compiler, struct tcgd_op field)
+{
+	struct tcgd_op before = field;
+	field.source = TCGD_SOURCE_NOW;
+	before.source = TCGD_SOURCE_PREV;
+	return emit(compiler, field) ?: emit(compiler, before) ?: emit(compiler, (struct tcgd_op){ .code = TCGD_OP_SUBTRACT });
+}
+
 static struct tcgd_error *compile_field(struct compiler *compiler)
 {
 	struct tcgd_op op = { .code = TCGD_OP_FIELD };
@@ -122,7 +130,8 @@ static struct tcgd_error *compile_field(struct compiler *compiler)
 			compiler->at += length;
 			op.field = vocabulary->of_memory ? 0 : field;
 			op.number = vocabulary->of_memory ? field : 0;
-			return emit(compiler, op);
+			return vocabulary->of_memory && op.source == TCGD_SOURCE_REF ? emit_growth(compiler, op)
+										     : emit(compiler, op);
 		}
 		tcgd_near_offer(&near, vocabulary->names[field]);
 	}

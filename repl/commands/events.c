@@ -3,7 +3,7 @@
 
 #include "repl/analysis/tensor/values.h"
 #include "repl/analysis/tensor/verdict.h"
-#include "repl/commands/command.h"
+#include "repl/commands/memory.h"
 #include "repl/report/report.h"
 
 /* By then every probe of an ordinary loop has been seen. */
@@ -67,6 +67,7 @@ void session_announce(struct session *session, struct stop *stop)
 	if (stop->reported)
 		return;
 	stop->reported = true;
+	memory_explain_stop(&session->run, stop);
 	report_stop(&session->out, stop->json, has_ranks(&session->run));
 	if ((session->front == FRONT_GDB || session->front == FRONT_REPL) && stop_is_present(stop))
 		report_suggestions(&session->out, stop->json);

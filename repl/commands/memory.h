@@ -4,6 +4,14 @@
 
 #include "repl/commands/handlers.h"
 
+/* memory_live.c */
+
+handler do_mark, do_set_memory_history;
+/** If a request has failed at this stop, add its explanation. The process must still be there. */
+void memory_explain_stop(struct run *run, struct stop *stop);
+
+/* rules.c */
+handler do_break_oom, do_break_memory;
 /* memory_look.c */
 handler do_pools, do_blocks, do_whatis, do_leaks;
 /* memory_reports.c */

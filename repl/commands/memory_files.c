@@ -84,6 +84,10 @@ static void report_verified(const struct page *page, const json_t *report)
 {
 	AUTO_LINE line = { 0 };
 	line_add(&line, "%s is sound: ", tcgd_json_get_text(report, "file"));
+	if (tcgd_json_get_int(report, "observations")) {
+		add_count(&line, tcgd_json_get_int(report, "observations"), "observation");
+		line_add(&line, ", ");
+	}
 	add_count(&line, tcgd_json_get_int(report, "points"), "memory point");
 	line_add(&line, " and ");
 	add_count(&line, tcgd_json_get_int(report, "events"), "event");
@@ -91,24 +95,80 @@ static void report_verified(const struct page *page, const json_t *report)
 	    tcgd_json_get_bool(report, "complete") ? "" : " Its run has not ended, or was cut off.");
 }
 
-struct tcgd_error *do_verify(struct session *session, const struct call *call)
+struct tally {
+	json_int_t observations, points, events;
+	bool complete;
+};
+
+static struct tcgd_error *verify_points(struct memory_run *run, struct tally *tally)
 {
-	AUTO_REQUEST(request);
-	struct memory_run *run = NULL;
-	struct tcgd_error *error = request_from_call(&request, session, call);
-	if (error || session->dry || (error = request_open(&request, 0, 1, &run)) || !run)
-		return error;
-	json_int_t points = (json_int_t)run->point_count, events = 0;
-	error = memory_add_start(run);
+	tally->points += (json_int_t)run->point_count;
+	struct tcgd_error *error = memory_add_start(run);
 	for (size_t i = 0; !error && i < run->point_count; i++) {
 		struct memory_point *point = run->points[i];
 		if (!(error = memory_load_state(point) ?: memory_load_events(point)) &&
 		    (error = memory_state_check(point->state)))
 			return tcgd_error_wrap(error, "%s: the state at '%s'", run->path, point->label);
 		for (size_t j = 0; j < point->window_count; j++)
-			events += (json_int_t)point->windows[j].count;
+			tally->events += (json_int_t)point->windows[j].count;
 	}
-	json_auto_t *report = json_pack("{so sI sI sO}", "file", tcgd_json_text(run->path), "points", points, "events",
-					events, "complete", json_object_get(run->header, "complete"));
-	return error ?: memory_reconcile(run) ?: request_show(&request, report, report_verified);
+	return error ?: memory_reconcile(run);
+}
+
+/** Opening a bundle checks its log and its stops, but not the values of a recording. */
+static struct tcgd_error *verify_values(const char *path, const char *part, struct tally *tally)
+{
+	struct tcgd_reader *reader = NULL;
+	struct tcgd_record record;
+	struct tcgd_error *error = tcgd_reader_open(path, part, &reader);
+	while (!error && !(error = tcgd_reader_next(reader, &record)) && record.kind != TCGD_RECORD_NONE) {
+		TCGD_AUTO_FREE void *values = NULL;
+		struct tcgd_view view = record.kind == TCGD_RECORD_OBSERVATION
+						? tcgd_observation_view(&record.observation, NULL)
+						: (struct tcgd_view){ 0 };
+		tally->observations += record.kind == TCGD_RECORD_OBSERVATION;
+		if (record.kind == TCGD_RECORD_OBSERVATION && record.observation.has_blob)
+			error = tcgd_reader_blob(reader, &record.observation.blob,
+						 (size_t)tcgd_view_numel(&view) * tcgd_dtype_size(view.dtype), &values);
+	}
+	tcgd_reader_close(reader);
+	return error;
+}
+
+static struct tcgd_error *verify_processes(const char *path, struct tally *tally)
+{
+	TCGD_CLEANUP(run_clear) struct run source = { 0 };
+	struct stat status;
+	bool is_bundle = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+	struct tcgd_error *error = run_load_file(&source, path);
+	for (size_t i = 0; !error && i < source.target_count; i++) {
+		AUTO_STORE store = memory_store_make();
+		struct memory_run *run = NULL;
+		error = (is_bundle ? verify_values(path, source.targets[i]->part, tally) : NULL) ?: memory_read_target(&store, &source, source.targets[i], path, SIZE_MAX, &run) ?: verify_points(run, tally);
+	}
+	tally->complete = !source.incomplete;
+	return error;
+}
+
+struct tcgd_error *do_verify(struct session *session, const struct call *call)
+{
+	AUTO_REQUEST(request);
+	struct tally tally = { 0 };
+	struct memory_run *run = NULL;
+	char whole[PATH_MAX];
+	enum memory_file_kind kind;
+	const char *what;
+	struct tcgd_error *error = request_from_call(&request, session, call) ?: parse_path(call->words[0], whole);
+	if (error || session->dry || (error = memory_file_kind(whole, &kind, &what)))
+		return error;
+	if (kind == MEMORY_FILE_RUN) {
+		error = verify_processes(whole, &tally);
+	} else if (!(error = request_open(&request, 0, 1, &run))) {
+		tally.complete = tcgd_json_get_bool(run->header, "complete");
+		error = verify_points(run, &tally);
+	}
+	json_auto_t *report = json_pack("{so sI sI sI sb}", "file", tcgd_json_text(call->words[0]), "observations",
+					tally.observations, "points", tally.points, "events", tally.events, "complete",
+					tally.complete);
+	return error ?: request_show(&request, report, report_verified);
 }

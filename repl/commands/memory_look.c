@@ -4,13 +4,25 @@
 
 #include "repl/commands/memory_request.h"
 
+/** The point to look at. If that is a process's, say which: it may not be its present state. */
+static struct tcgd_error *open_point(struct memory_request *request, struct memory_point **point)
+{
+	request->most_points = request->labels[LABEL_AT] ? SIZE_MAX : TCGD_MEMORY_SLOTS;
+	struct tcgd_error *error = request_open_point(request, point);
+	const json_t *metadata = *point ? json_object_get((*point)->entry, "metadata") : NULL;
+	if (!error && *point && json_object_get(metadata, "kind") && !call_option(request->call, "--json"))
+		say_in(&request->session->out, STYLE_FAINT, "At the point '%s', in step %jd:", (*point)->label,
+		       (intmax_t)tcgd_json_get_int(metadata, "step"));
+	return error;
+}
+
 struct tcgd_error *do_pools(struct session *session, const struct call *call)
 {
 	AUTO_REQUEST(request);
 	struct memory_point *point = NULL;
 	json_auto_t *report = NULL;
 	struct tcgd_error *error = request_from_call(&request, session, call);
-	if (error || session->dry || (error = request_open_point(&request, &point)) || !point)
+	if (error || session->dry || (error = open_point(&request, &point)) || !point)
 		return error;
 	return memory_pools(point, &report) ?: request_show(&request, report, report_pools);
 }
@@ -64,7 +76,7 @@ struct tcgd_error *do_blocks(struct session *session, const struct call *call)
 	struct block_query query;
 	json_auto_t *report = NULL;
 	struct tcgd_error *error = request_from_call(&request, session, call) ?: parse_query(call, &query);
-	if (error || session->dry || (error = request_open_point(&request, &point)) || !point)
+	if (error || session->dry || (error = open_point(&request, &point)) || !point)
 		return error;
 	return memory_blocks(point, &query, &report) ?: request_show(&request, report, report_blocks);
 }
@@ -76,12 +88,15 @@ struct tcgd_error *do_whatis(struct session *session, const struct call *call)
 	json_auto_t *report = NULL;
 	struct tcgd_error *error = request_from_call(&request, session, call);
 	const char *word = call->words[--request.file_count];
-	if (error || session->dry || (error = request_open_point(&request, &point)) || !point)
+	if (error || session->dry || (error = open_point(&request, &point)) || !point)
 		return error;
 	char *end;
 	errno = 0;
 	int64_t address = strtoll(word, &end, strncasecmp(word, "0x", 2) == 0 ? 16 : 10);
-	if (end == word || *end || errno || address < 0)
+	const json_t *stop = request.file_count || !session->run.current ? NULL : session->run.current->json;
+	if (tcgd_json_is(stop, "probe", word) && tcgd_json_get_int(stop, "address") > 0 && session_is_at_stop(session))
+		address = tcgd_json_get_int(stop, "address");
+	else if (end == word || *end || errno || address < 0)
 		error = memory_tensor_address(point, word, &address);
 	return error ?: memory_whatis(point, address, &report) ?: request_show(&request, report, report_whatis);
 }

@@ -14,6 +14,7 @@ struct memory_request request_make(void)
 						  .stack_depth = MEMORY_DEFAULT_STACK_DEPTH,
 						  .depth = TREE_STREAM },
 					.rank = MEMORY_ANY,
+					.most_points = SIZE_MAX,
 					.store = memory_store_make() };
 }
 
@@ -171,8 +172,8 @@ static void tell_outcome(const struct memory_request *request, const char *condi
 		say(err, "tcgd: those are %d of %zu places", MAX_HITS_SHOWN, count);
 	if (!request->trial.judged)
 		say(err, "tcgd: %s cannot be decided: what it asks about is not known here", condition);
-	request->session->mismatched |= count > 0;
-	request->session->undecided |= !request->trial.judged;
+	request->session->condition_held |= count > 0;
+	request->session->condition_undecided |= !request->trial.judged;
 }
 
 struct tcgd_error *request_show(struct memory_request *request, const json_t *report, memory_reporter *reporter)

@@ -27,7 +27,8 @@ struct memory_request {
 	struct memory_options options;
 	struct memory_view view;
 	bool has_devices, devices[MEMORY_MAX_DEVICE + 1];
-	int64_t rank; /* or MEMORY_ANY */
+	int64_t rank;       /* or MEMORY_ANY */
+	size_t most_points; /* how many of a process's last ones are needed */
 	const char *output;
 	bool overwrite;
 	struct tcgd_cond cond;
@@ -58,6 +59,16 @@ struct tcgd_error *request_open(struct memory_request *request, size_t first, si
 struct tcgd_error *request_open_point(struct memory_request *request, struct memory_point **point);
 /** The ranks in one of the request's files or, given none, the session's. The caller frees `runs`. */
 struct tcgd_error *request_open_group(struct memory_request *request, size_t file, struct memory_group *group);
+
+/* memory_live.c */
+
+/** Bring the session's points up to date, with a new one from each process that is running. */
+void memory_ask_program(struct session *session);
+/** The last points of a process, up to `most`. `path` names them. */
+struct tcgd_error *memory_read_target(struct memory_store *store, const struct run *source, const struct target *target,
+				      const char *path, size_t most, struct memory_run **run);
+/** A process takes a mark when it goes on from a stop. Until then, the stop's state stands in. */
+struct tcgd_error *memory_add_marks(const struct session *session, const struct target *target, struct memory_run *run);
 
 /* memory_reports.c. Each leaves the report null if there is no run. */
 

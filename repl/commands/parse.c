@@ -173,7 +173,7 @@ static struct tcgd_error *take_arguments(struct call *call, const char *cursor)
 		bool is_option = !after_dashes && strncmp(start, "--", 2) == 0 && isalpha((unsigned char)start[2]);
 		if ((command->flags & COMMAND_CONDITION) && call->count == 1 && !is_option)
 			return take_condition(call, start);
-		if ((command->flags & COMMAND_IF) && call->count && strncmp(start, "if", 2) == 0 &&
+		if ((command->flags & COMMAND_IF) && call->count >= command->least && strncmp(start, "if", 2) == 0 &&
 		    (!start[2] || start[2] == '(' || isspace((unsigned char)start[2])))
 			return take_condition(call, start + 2);
 		TCGD_AUTO_FREE char *word = NULL;

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "repl/analysis/tensor/verdict.h"
-#include "repl/commands/handlers.h"
+#include "repl/commands/memory.h"
 #include "runtime/base/text.h"
 
 /** The line with its command's full name, and without blanks at the ends. */
@@ -49,8 +49,8 @@ static struct tcgd_error *add_rule(struct session *session, const struct call *c
 		return tcgd_error_new("--on-device needs cuda-gdb");
 	bool takes_slice = rule.kind <= TCGD_RULE_BREAK_PROBE && rule.kind != TCGD_RULE_DIVERGENCE;
 	struct tcgd_error *error = parse_pattern(pattern, entry->pattern, takes_slice ? &entry->rule.slice : NULL);
-	if (error ||
-	    (call->condition && (error = cond_compile(call->condition, call->condition_column, &entry->rule.cond))))
+	if (error || (call->condition && (error = (rule.kind == TCGD_RULE_MEMORY ? cond_compile_memory : cond_compile)(
+						  call->condition, call->condition_column, &entry->rule.cond))))
 		return error;
 	if (entry->rule.slice.count && tcgd_cond_uses(&entry->rule.cond, TCGD_SOURCE_REF))
 		return tcgd_error_new("a reference has digests of whole tensors, so `ref.` does not go with a slice");
@@ -65,7 +65,7 @@ static struct tcgd_error *add_rule(struct session *session, const struct call *c
 		return error;
 	}
 	session->last_rule_id++;
-	session->has_chosen |= rule.kind < TCGD_RULE_PROBE || rule.kind == TCGD_RULE_GRAPH;
+	session->has_chosen |= rule.kind < TCGD_RULE_PROBE || rule.kind >= TCGD_RULE_GRAPH;
 	session_apply(session);
 	confirm(session, "Rule %u: %s", entry->rule.id, entry->text);
 	warn_if_unmatched(session, entry->pattern);
@@ -110,10 +110,23 @@ struct tcgd_error *do_break_graph(struct session *session, const struct call *ca
 	return error ? error : add_rule(session, call, rule, call_word(call, 0));
 }
 
+struct tcgd_error *do_break_oom(struct session *session, const struct call *call)
+{
+	return add_simple(session, call, TCGD_RULE_OOM);
+}
+
+struct tcgd_error *do_break_memory(struct session *session, const struct call *call)
+{
+	if (!call->condition)
+		return tcgd_error_new("it needs a condition, as in `%s` (for a module named memory, write memory:*)",
+				      call->command->example);
+	return add_simple(session, call, TCGD_RULE_MEMORY);
+}
+
 /** A mistyped keyword would otherwise be a pattern that quietly matches nothing. */
 static struct tcgd_error *refuse_keyword(const char *word)
 {
-	static const char *const reserved[] = { "oom", "memory", "rank-drift" };
+	static const char *const reserved[] = { "rank-drift" };
 	struct tcgd_near near = { .word = strcmp(word, "nan") == 0 || strcmp(word, "inf") == 0 ? "nonfinite" : word };
 	for (size_t i = 0; i < TCGD_LENGTH(reserved); i++)
 		if (strcmp(word, reserved[i]) == 0)

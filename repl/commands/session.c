@@ -123,10 +123,12 @@ struct tcgd_error *session_begin_run(struct session *session, char **variables)
 	if (error || (error = session_add_default_rule(session)) || (error = session_reset_run(session, true)))
 		return error;
 
+	session->config.memory.marks = 0;
 	AUTO_LINE lines = { 0 };
 	line_add(&lines, TCGD_LINK_VARIABLE "=%s\nTCGD_SEED", session->address);
 	if (session->seed >= 0)
 		line_add(&lines, "=%jd\nPYTHONHASHSEED=%jd", (intmax_t)session->seed, (intmax_t)session->seed);
+	line_add(&lines, "\nTCGD_MEMORY_HISTORY=%s", tcgd_history_name(tcgd_config_history(&session->config)));
 	line_add(&lines, "\nTCGD_DETERMINISTIC");
 	if (session->deterministic)
 		line_add(&lines, getenv("CUBLAS_WORKSPACE_CONFIG") ? "=1" : "=1\nCUBLAS_WORKSPACE_CONFIG=:4096:8");
@@ -208,13 +210,26 @@ json_t *session_last_probe(struct session *session)
 	return json;
 }
 
+static json_t *with_conditions(const struct session *session, json_t *report)
+{
+	bool held = session->condition_held;
+	if (held || session->condition_undecided)
+		json_array_append_new(json_object_get(report, held ? "notes" : "doubts"),
+				      json_string(held ? "a condition of --fail-if holds"
+						       : "a condition of --fail-if could not be decided"));
+	if (held ? verdict_of(report) != VERDICT_ERROR
+		 : session->condition_undecided && verdict_of(report) == VERDICT_CLEAN)
+		json_object_set_new(report, "verdict", json_string(held ? "stopped" : "inconclusive"));
+	return report;
+}
+
 json_t *session_report(struct session *session)
 {
 	json_t *stored = json_object_get(session->run.stored, "report");
 	if (stored && !json_array_size(session->mistakes))
-		return json_deep_copy(stored);
+		return with_conditions(session, json_deep_copy(stored));
 	run_refresh(&session->run);
-	return verdict_report(&session->run, &session->config, session->mistakes);
+	return with_conditions(session, verdict_report(&session->run, &session->config, session->mistakes));
 }
 
 const char *session_rule_text(const struct session *session, int64_t id)

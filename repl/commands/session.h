@@ -50,8 +50,8 @@ struct session {
 	enum tcgd_pause pause; /* how far the program may go when it is resumed */
 	bool patterns_checked;
 	bool mismatched; /* a comparison has found a difference, which the shell gives as its exit status */
-	bool undecided;  /* a condition could not be decided, which the shell gives too */
-	bool serving;    /* a message is being answered, so no other is taken */
+	bool condition_held, condition_undecided; /* that of some --fail-if */
+	bool serving;                             /* a message is being answered, so no other is taken */
 
 	json_t *queue; /* lines still to be executed */
 	int depth;     /* of `source`, for the line being executed */
@@ -119,6 +119,8 @@ struct tcgd_error *session_attach(struct session *session, pid_t pid);
 /** Now and then, look for boards that the attached process or its children have opened since. */
 void session_search(struct session *session);
 void session_detach(struct session *session);
+/** Fill an empty run from a bundle or a core file. */
+struct tcgd_error *run_load_file(struct run *run, const char *path);
 /** Read a bundle or a core file. */
 struct tcgd_error *session_open(struct session *session, const char *path);
 

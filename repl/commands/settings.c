@@ -130,6 +130,7 @@ struct tcgd_error *do_info_settings(struct session *session, const struct call *
 		tcgd_json_optional(session->seed), "deterministic", session->deterministic, "sync", config->sync != 0,
 		"graph-probes", !config->no_graph_probes, "record", path_json(config->record.path), "reference",
 		path_json(config->reference.path), "noise", path_json(config->reference.noise));
+	json_object_set_new(settings, "memory-history", json_string(tcgd_history_name(config->memory.history)));
 	if (call_option(call, "--json")) {
 		say_json(&session->out, settings);
 		return NULL;

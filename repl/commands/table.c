@@ -113,6 +113,7 @@ const struct command commands[] = {
 	  .example = "record new.tcgd --full --steps 0:3", .least = 1, .most = 2, .flags = ORDER,
 	  .kinds = { ARGUMENT_FILE, ARGUMENT_PROBE },
 	  .options = { { "--full", NULL, "write the values too" },
+		       { "--memory", NULL, "write the CUDA allocator's state at each step, capture and mark, and its events" },
 		       { "--steps", "A:B", "only from step A up to, but without, step B" },
 		       FORCE_OPTION } },
 	{ .name = "reference", .usage = "BUNDLE [OPTION]...", .run = do_reference,

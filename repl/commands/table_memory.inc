@@ -1,6 +1,7 @@
 /* The rows of table.c for allocator pools. */
 #define MEMORY_QUERY .flags = COMMAND_DRY | COMMAND_ALONE, .kinds = { ARGUMENT_FILE, ARGUMENT_FILE }
-#define WHERE_OPTIONS { "--device", "N,...", "take only these devices" }
+#define DEVICES_OPTION { "--device", "N,...", "take only these devices" }
+#define WHERE_OPTIONS DEVICES_OPTION, { "--rank", "N", "take this rank's process" }
 #define AT_OPTION { "--at", "LABEL", "take this point, not the last" }
 #define LIST_OPTIONS { "--limit", "N", "show N rows of each list (20)" }, \
 	{ "--stack-depth", "N", "show N frames of each stack (2)" }, JSON_OPTION
@@ -18,15 +19,33 @@
 #define MAP_OPTIONS { "--pool-map", "MAP", "pair pools: DEVICE:POOL=DEVICE:POOL, as in 0:1,0=0:2,0; + joins several" }, \
 	{ "--device-map", "MAP", "pair devices, as in 0=1" }
 
+	{ .name = "break oom", .usage = "", .run = do_break_oom,
+	  .summary = "Stop when the CUDA allocator fails a request, and explain why",
+	  .details = "It stops before the exception is raised, even where the program would catch it.",
+	  .example = "break oom", .flags = ORDER },
+	{ .name = "break memory", .usage = "if COND", .run = do_break_memory,
+	  .summary = "Stop when COND holds for a device's memory, at a step, a capture or a mark",
+	  .details = "COND is over the allocator's metrics, such as allocated_bytes, and private_bytes, used_bytes, "
+		     "free_bytes, step and device. prev.NAME is the value a step ago, and growth.NAME the change since. "
+		     "K, M and G are powers of 1024.",
+	  .example = "break memory if growth.allocated_bytes > 1M && step > 2", .flags = ORDER | COMMAND_IF },
+	{ .name = "set memory-history", .usage = "off|state|full|auto", .run = do_set_memory_history,
+	  .summary = "Have PyTorch keep each block's stack, or every event too, and take a point at each step",
+	  .details = "auto, the default, is full with `record --memory`, state with `break oom` or `break memory`, and "
+		     "else off. A history that the program turns on itself is used as it is.",
+	  .example = "set memory-history state", .least = 1, .most = 1, .flags = ORDER },
+	{ .name = "mark", .usage = "LABEL", .run = do_mark,
+	  .summary = "Take a point of the allocator's state, to compare with later",
+	  .example = "mark warm", .least = 1, .most = 1, .flags = ORDER },
 	{ .name = "pools", .usage = "[FILE] [OPTION]...", .run = do_pools,
 	  .summary = "Show the allocator's devices, pools, streams and segments",
-	  .details = "FILE is a snapshot from PyTorch or a .tcgd-memory bundle. If a request has failed, it also explains "
-		     "the last one.",
-	  .example = "pools snapshot.pickle", .most = 1, MEMORY_QUERY,
+	  .details = "FILE is a snapshot from PyTorch, a .tcgd or .tcgd-memory bundle, or a core file; without one it looks "
+		     "at the program. If a request has failed, it also explains the last one.",
+	  .example = "pools --depth pool", .most = 1, MEMORY_QUERY,
 	  .options = { AT_OPTION, WHERE_OPTIONS, DEPTH_OPTION, LIST_OPTIONS } },
 	{ .name = "blocks", .usage = "[FILE] [OPTION]...", .run = do_blocks,
 	  .summary = "List the allocator's blocks, with their stacks and tensors",
-	  .example = "blocks snapshot.pickle --min-size 16M --match train.py:*", .most = 1, MEMORY_QUERY,
+	  .example = "blocks --min-size 16M --match train.py:*", .most = 1, MEMORY_QUERY,
 	  .options = { { "--pool", "A,B", "only those of this pool" },
 		       { "--stream", "N", "only those of this stream" },
 		       { "--state", "STATE", "allocated, awaiting_free, inactive, active (the first two; the default) or all" },
@@ -35,8 +54,8 @@
 		       { "--sort", "KEY", "size (the default), address or waste, which is the size less the request" },
 		       AT_OPTION, WHERE_OPTIONS, LIST_OPTIONS } },
 	{ .name = "whatis", .usage = "[FILE] ADDRESS|PROBE [OPTION]...", .run = do_whatis,
-	  .summary = "Show the block at a GPU address, and what has happened there",
-	  .example = "whatis snapshot.pickle 0x7f2c40000200", .least = 1, .most = 2, MEMORY_QUERY,
+	  .summary = "Show the block at a GPU address or of a tensor, and what has happened there",
+	  .example = "whatis head.weight:grad", .least = 1, .most = 2, MEMORY_QUERY,
 	  .options = { AT_OPTION, WHERE_OPTIONS, LIST_OPTIONS } },
 	{ .name = "leaks", .usage = "[FILE]... [OPTION]...", .run = do_leaks,
 	  .summary = "Rank the lines whose GPU memory grows from step to step",
@@ -47,9 +66,7 @@
 		       FAIL_OPTION, WHERE_OPTIONS, LIST_OPTIONS } },
 	{ .name = "memory summary", .usage = "[FILE]... [OPTION]...", .run = do_memory_summary,
 	  .summary = "Show a run's points, its peak, who holds its memory and its pools",
-	  .details = "COND, here and below, is over the metrics of a device, such as allocated_bytes, and private_bytes, "
-		     "used_bytes, free_bytes, step and device. prev.NAME is the value at the point before, and "
-		     "growth.NAME the change since. K, M and G are powers of 1024.",
+	  .details = "COND, here and below, is as for `break memory`, with prev the point before.",
 	  .example = "memory summary snapshot.pickle --output report", .most = MAX_WORDS, MEMORY_QUERY,
 	  .options = { FAIL_OPTION, WHERE_OPTIONS, DEPTH_OPTION, OUTPUT_OPTIONS, LIST_OPTIONS } },
 	{ .name = "memory timeline", .usage = "[FILE]... [OPTION]...", .run = do_memory_timeline,
@@ -82,10 +99,10 @@
 		       LIST_OPTIONS } },
 	{ .name = "memory group", .usage = "[GROUP [CANDIDATE]] [OPTION]...", .run = do_memory_group,
 	  .summary = "Show the least and the most over a job's ranks, or compare a phase of two jobs",
-	  .details = "A group is a folder with a .tcgd-memory bundle for each rank. A map is for every rank, unless it "
-		     "starts with RANK@.",
-	  .example = "memory group ranks", .most = 2, MEMORY_QUERY,
-	  .options = { PHASE_OPTIONS, CHANGE_OPTIONS, MAP_OPTIONS, FAIL_OPTION, WHERE_OPTIONS, OUTPUT_OPTIONS,
+	  .details = "A group is a .tcgd bundle, or a folder with a .tcgd-memory bundle for each rank. A map is for every "
+		     "rank, unless it starts with RANK@.",
+	  .example = "memory group job.tcgd", .most = 2, MEMORY_QUERY,
+	  .options = { PHASE_OPTIONS, CHANGE_OPTIONS, MAP_OPTIONS, FAIL_OPTION, DEVICES_OPTION, OUTPUT_OPTIONS,
 		       LIST_OPTIONS } },
 	{ .name = "export", .usage = "[FILE]... OUTPUT [OPTION]...", .run = do_export,
 	  .summary = "Write memory points as a .tcgd-memory bundle, or as a .pickle for PyTorch's memory viewer",

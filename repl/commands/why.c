@@ -3,6 +3,7 @@
 
 #include "repl/commands/handlers.h"
 #include "repl/report/format.h"
+#include "repl/report/memory.h"
 #include "repl/report/report.h"
 
 #define OPS_BUNDLE "tcgd-ops.tcgd"
@@ -213,6 +214,8 @@ struct tcgd_error *do_why(struct session *session, const struct call *call)
 	struct stop *stop = session->run.current;
 	if (!stop)
 		return no_stop(session, call);
+	if (is_about_memory(stop->json))
+		return tcgd_error_new("this stop is about memory, not a value: `pools` and `leaks` explain it");
 	json_t *origin = json_object_get(stop->json, "origin"), *op = json_object_get(stop->json, "op");
 	const char *obstacle = obstacle_of(session, stop->json);
 	bool pending = false;

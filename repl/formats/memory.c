@@ -5,7 +5,6 @@
 
 #include "runtime/base/text.h"
 
-#define MAX_BYTES_SEEN ((int64_t)1 << 61)
 #define LABELS_LISTED 12
 
 const char *const window_status_names[WINDOW_STATUS_COUNT] = { "complete", "truncated", "disabled",
@@ -18,7 +17,7 @@ struct memory_store memory_store_make(void)
 				      .stacks = { .key_offset = offsetof(struct memory_stack, frames) } };
 }
 
-static void point_destroy(struct memory_point *point)
+void memory_point_destroy(struct memory_point *point)
 {
 	for (size_t i = 0; !point->is_snapshot && i < point->window_count; i++)
 		free(point->windows[i].events);
@@ -38,7 +37,7 @@ void memory_store_clear(struct memory_store *store)
 	for (struct memory_run *run; (run = store->runs);) {
 		store->runs = run->next;
 		for (size_t i = 0; i < run->point_count; i++)
-			point_destroy(run->points[i]);
+			memory_point_destroy(run->points[i]);
 		free(run->points);
 		json_decref(run->header);
 		free(run);
@@ -60,7 +59,7 @@ const char *memory_intern(struct memory_store *store, const char *text)
 
 struct tcgd_error *memory_count_bytes(struct memory_store *store, int64_t size)
 {
-	if (size > MAX_BYTES_SEEN - store->bytes_seen)
+	if (size > MEMORY_MAX_BYTES - store->bytes_seen)
 		return tcgd_error_new("with a size of %jd, the sizes add up to more than 2^61", (intmax_t)size);
 	store->bytes_seen += size;
 	return NULL;
@@ -213,6 +212,14 @@ struct tcgd_error *memory_keep_devices(struct memory_run *run, const bool *wante
 			return error;
 	}
 	return NULL;
+}
+
+bool memory_uses_device(const struct memory_point *point, int64_t device)
+{
+	FOR_EACH_ROW(struct memory_key, key, &point->observations)
+		if (key->device == device)
+			return true;
+	return false;
 }
 
 int64_t memory_last_device(const struct memory_point *point)

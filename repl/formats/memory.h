@@ -10,6 +10,8 @@
 #define MEMORY_UNKNOWN (-1)
 /** Files with higher device indices are taken for damaged. */
 #define MEMORY_MAX_DEVICE 1023
+/** All the sizes in a store add up to no more. */
+#define MEMORY_MAX_BYTES ((int64_t)1 << 61)
 /** In a key, a pool or a stream that stands for all of them. */
 #define MEMORY_ANY (-2)
 /** In a key, a pool that stands for all but the default one. */
@@ -189,6 +191,8 @@ struct tcgd_error *memory_count_bytes(struct memory_store *store, int64_t size);
 struct memory_run *memory_run_add(struct memory_store *store, const char *path);
 /** It takes over `entry`. */
 struct memory_point *memory_point_add(struct memory_run *run, json_t *entry);
+/** For one that has been taken out of its run. */
+void memory_point_destroy(struct memory_point *point);
 /** An error lists the labels that there are. */
 struct tcgd_error *memory_point_find(const struct memory_run *run, const char *label, struct memory_point **point);
 struct tcgd_error *memory_load_state(struct memory_point *point);
@@ -199,6 +203,7 @@ const struct memory_window *memory_window_find(const struct memory_window *windo
 struct tcgd_error *memory_history(struct memory_point *point, int64_t device, struct memory_window *history);
 /** Read all of a run, and drop the devices that are not `wanted`, which has a flag for each index. */
 struct tcgd_error *memory_keep_devices(struct memory_run *run, const bool *wanted);
+bool memory_uses_device(const struct memory_point *point, int64_t device);
 /** The highest device with a segment or an event, or 0. */
 int64_t memory_last_device(const struct memory_point *point);
 

@@ -88,7 +88,8 @@ json_t *memory_stack_json(struct memory_stack *stack)
 	return json_incref(json_object_get(description, "stack_frames"));
 }
 
-/** 3 for the user's Python, 2 for a package's, 1 for PyTorch's or Python's own, and 0 for native code. */
+/** 3 for the user's Python, 2 for a package's, 1 for PyTorch's or Python's own, and 0 for native code and tcgd's hooks.
+ */
 static int interest(const struct memory_frame *frame)
 {
 	const char *file = frame->text[FRAME_FILE] ?: "", *extension = strrchr(file, '.');
@@ -97,7 +98,7 @@ static int interest(const struct memory_frame *frame)
 				       strcmp(file, "<unknown>") == 0
 			       ? 0
 			       : 3;
-	if (!extension || strcmp(extension, ".py") != 0)
+	if (!extension || strcmp(extension, ".py") != 0 || strstr(file, "/tcgd/tcgd/"))
 		return 0;
 	if (strstr(file, "/torch/") || strncmp(file, "torch/", 6) == 0)
 		return 1;

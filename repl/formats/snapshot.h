@@ -14,10 +14,26 @@ struct memory_run *snapshot_run_start(struct memory_store *store, const char *pa
  * A label that the run has already gets a number. `*bytes` is freed, to make room, as soon as it has been parsed.
  */
 struct tcgd_error *snapshot_run_add(struct memory_run *run, const char *label, char **bytes, size_t size);
+/** The first half of that: it leaves the point without windows or a time. With no label, it has the one in its notes.
+ */
+struct tcgd_error *snapshot_read_point(struct memory_run *run, const char *label, char **bytes, size_t size,
+				       struct memory_point **point);
 /** Whether a point's trace shows that it comes from the same process as the point before it, and later. */
 bool snapshot_continues(const struct memory_point *point);
 /** Move the second of a run's two points into a run of its own. */
 struct memory_run *snapshot_run_split(struct memory_run *run, const char *path);
+
+/* snapshot_notes.c */
+
+/** Give a point the devices' samples and the metadata that its notes have, if it has any. */
+struct tcgd_error *snapshot_take_notes(struct memory_point *point);
+/**
+ * Add a point from a probed process, whose traces hold only the events since its last one.
+ * @param repeat_as If not null, these are the last point's bytes again, for a point with this label and no events.
+ */
+struct tcgd_error *snapshot_run_add_noted(struct memory_run *run, const char *repeat_as, char **bytes, size_t size);
+/** Drop such a run's points from the first that was taken for a stop or a query. */
+void snapshot_run_keep_lasting(struct memory_run *run);
 
 /* snapshot_read.c. Unknown keys are passed over, and a known one of the wrong type is an error. */
 

@@ -53,14 +53,6 @@ static const struct memory_window *trace_of(const struct memory_point *point, in
 	return memory_window_find(point->traces, point->trace_count, device);
 }
 
-static bool uses_device(const struct memory_point *point, int64_t device)
-{
-	for (size_t i = 0; i < point->observations.count; i++)
-		if (((const struct memory_key *)point->observations.rows[i])->device == device)
-			return true;
-	return false;
-}
-
 /** Times are converted anew for each snapshot, so they agree only roughly. */
 static bool is_same_event(const struct memory_event *a, const struct memory_event *b)
 {
@@ -101,8 +93,8 @@ static struct tcgd_error *cut_windows(const struct memory_point *before, struct 
 {
 	for (int64_t device = 0; device <= MEMORY_MAX_DEVICE; device++) {
 		const struct memory_window *trace = trace_of(point, device), *earlier = trace_of(before, device);
-		bool was_used = uses_device(before, device);
-		if (!trace && !was_used && !uses_device(point, device))
+		bool was_used = memory_uses_device(before, device);
+		if (!trace && !was_used && !memory_uses_device(point, device))
 			continue;
 		struct memory_window *window = tcgd_array_extend(&point->windows, point->window_count, sizeof(*window));
 		if (!window)
@@ -180,7 +172,18 @@ static struct tcgd_error *parse(const char *bytes, size_t size, struct data *dat
 	return segments ? NULL : tcgd_error_new("it is not an allocator snapshot: it has no \"segments\"");
 }
 
-struct tcgd_error *snapshot_run_add(struct memory_run *run, const char *label, char **bytes, size_t size)
+/** The label that a probed process has noted, or "". It lives as long as `data`. */
+static const char *noted_label(const struct data *data, uint32_t root)
+{
+	static const char *const outer[] = { "tcgd", NULL }, *const inner[] = { "label", NULL };
+	uint32_t notes, label;
+	tcgd_error_free(data_members(data, root, outer, &notes));
+	tcgd_error_free(data_members(data, notes, inner, &label));
+	return data->nodes[label].kind == DATUM_TEXT ? data_text(data, label) : "";
+}
+
+struct tcgd_error *snapshot_read_point(struct memory_run *run, const char *label, char **bytes, size_t size,
+				       struct memory_point **made)
 {
 	AUTO_DATA data = { 0 };
 	uint32_t root, traces;
@@ -189,14 +192,18 @@ struct tcgd_error *snapshot_run_add(struct memory_run *run, const char *label, c
 	*bytes = NULL;
 	if (error)
 		return error;
-	struct memory_point *point = memory_point_add(run, entry_of(run, label));
+	struct memory_point *point = *made = memory_point_add(run, entry_of(run, label ?: noted_label(&data, root)));
 	if (!point)
 		return tcgd_error_memory();
 	point->is_snapshot = point->has_events = true;
-	if ((error = snapshot_read_state(run->store, &data, root, &point->state, &traces)) ||
-	    (error = memory_state_check(point->state)) ||
-	    (error = memory_state_observe(point->state, &point->observations)) ||
-	    (error = read_traces(point, &data, traces)))
+	return snapshot_read_state(run->store, &data, root, &point->state, &traces) ?: memory_state_check(point->state) ?: memory_state_observe(point->state, &point->observations) ?: read_traces(point, &data, traces) ?: snapshot_take_notes(point);
+}
+
+struct tcgd_error *snapshot_run_add(struct memory_run *run, const char *label, char **bytes, size_t size)
+{
+	struct memory_point *point = NULL;
+	struct tcgd_error *error = snapshot_read_point(run, label, bytes, size, &point);
+	if (error)
 		return error;
 	stamp(point);
 	return point->index ? cut_windows(run->points[point->index - 1], point) : NULL;

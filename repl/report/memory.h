@@ -35,6 +35,10 @@ memory_reporter report_pools, report_blocks, report_whatis, report_leaks;
 
 /* memory_oom.c */
 memory_reporter report_oom;
+bool is_about_memory(const json_t *stop);
+void add_memory_headline(struct line *line, const json_t *stop);
+/** What such a stop has found. */
+void report_memory_stop(const struct output *output, const json_t *stop);
 
 /* memory_runs.c */
 

@@ -1,4 +1,4 @@
-/* A failed request, and what is to blame. */
+/* A failed request and what is to blame, and the stops that are about memory. */
 #include "repl/report/memory_page.h"
 
 #define MAX_ROWS 5
@@ -60,15 +60,11 @@ static json_t *place_row(const struct page *page, const json_t *place)
 
 static json_t *pinned_row(const struct page *page, const json_t *segment)
 {
-	const json_t *blocks = json_object_get(segment, "blocks"), *smallest = json_array_get(blocks, 0);
-	for (size_t i = 1; i < json_array_size(blocks); i++)
-		if (tcgd_json_get_int(json_array_get(blocks, i), "size_bytes") <
-		    tcgd_json_get_int(smallest, "size_bytes"))
-			smallest = json_array_get(blocks, i);
+	const json_t *smallest = json_object_get(segment, "smallest_block");
 	json_t *name = json_object_get(json_array_get(json_object_get(smallest, "tensors"), 0), "name");
 	return json_pack("{sO ss ss sI ss sO* so}", "pinned segment", json_object_get(segment, "address"), "size",
 			 bytes_at(segment, "reserved_bytes").text, "active", bytes_at(segment, "active_bytes").text,
-			 "blocks", (json_int_t)json_array_size(blocks), "smallest",
+			 "blocks", (json_int_t)tcgd_json_get_int(segment, "block_count"), "smallest",
 			 bytes_at(smallest, "size_bytes").text, "name", name, "its stack",
 			 stack_cell(page, json_object_get(smallest, "stack")));
 }
@@ -88,9 +84,15 @@ void report_oom(const struct page *page, const json_t *oom)
 	brief.view.limit = page->view.limit == MEMORY_DEFAULT_LIMIT ? MAX_ROWS : page->view.limit;
 	json_auto_t *site = stack_cell(page, json_object_get(oom, "stack"));
 	page_say(page, STYLE_PLAIN,
-		 "  %s was requested on device %jd at %s; that needed a new segment of %s, and the device had %s free.",
-		 bytes_at(oom, "request_bytes").text, (intmax_t)tcgd_json_get_int(oom, "device"),
-		 json_string_value(site), bytes_at(oom, "segment_bytes").text, bytes_at(oom, "free_bytes").text);
+		 "  %s%s was requested on device %jd at %s; that needed a new segment of %s, and the device had %s "
+		 "free.",
+		 tcgd_json_get_bool(oom, "request_is_exact") ? "" : "Up to ", bytes_at(oom, "request_bytes").text,
+		 (intmax_t)tcgd_json_get_int(oom, "device"), json_string_value(site),
+		 bytes_at(oom, "segment_bytes").text, bytes_at(oom, "free_bytes").text);
+	if (tcgd_json_get_int(oom, "limit_bytes") >= 0)
+		page_say(page, STYLE_PLAIN,
+			 "  That is within the %s to which set_per_process_memory_fraction() limits this process.",
+			 bytes_at(oom, "limit_bytes").text);
 	show_cause(page, oom);
 	if (json_array_size(json_object_get(oom, "places")))
 		page_list(page, json_object_get(oom, "places"), places, place_row);
@@ -98,4 +100,44 @@ void report_oom(const struct page *page, const json_t *oom)
 		page_list(&brief, json_object_get(oom, "pinned_segments"), pinned, pinned_row);
 	else if (json_array_size(json_object_get(oom, "holders")))
 		page_holders(&brief, oom);
+}
+
+bool is_about_memory(const json_t *stop)
+{
+	return tcgd_json_is(stop, "reason", "oom") || tcgd_json_is(stop, "reason", "memory");
+}
+
+void add_memory_headline(struct line *line, const json_t *stop)
+{
+	line_add(line, "Stop %jd, %s: device %jd ", (intmax_t)tcgd_json_get_int(stop, "number"),
+		 tcgd_json_get_text(stop, "reason"), (intmax_t)tcgd_json_get_int(stop, "device"));
+	if (tcgd_json_is(stop, "reason", "oom"))
+		line_add(line, "is out of memory");
+	else
+		line_add(line, "meets rule %jd, `%s`, at the point '%s'", (intmax_t)tcgd_json_get_int(stop, "rule"),
+			 tcgd_json_get_text(stop, "rule_text"),
+			 tcgd_json_get_text(json_object_get(stop, "memory"), "point"));
+}
+
+static struct label fact_label(const char *name, const json_t *value)
+{
+	return strstr(name, "_bytes") ? bytes_label(json_integer_value(value))
+				      : label_of("%jd", (intmax_t)json_integer_value(value));
+}
+
+void report_memory_stop(const struct output *output, const json_t *stop)
+{
+	const struct page page = { output,
+				   NULL,
+				   { MEMORY_DEFAULT_LIMIT, MEMORY_DEFAULT_STACK_DEPTH, TREE_STREAM, false } };
+	const json_t *memory = json_object_get(stop, "memory");
+	const char *name;
+	json_t *value;
+	if (json_is_object(json_object_get(stop, "oom")))
+		report_oom(&page, json_object_get(stop, "oom"));
+	json_object_foreach(json_object_get(memory, "values"), name, value) {
+		const json_t *before = json_object_get(json_object_get(memory, "previous"), name);
+		say(output, "  %s is %s%s%s.", name, fact_label(name, value).text,
+		    before ? ", and a step ago was " : "", before ? fact_label(name, before).text : "");
+	}
 }

@@ -235,9 +235,11 @@ void report_whatis(const struct page *page, const json_t *report)
 				 (intmax_t)requested);
 		for (size_t j = 0; j < json_array_size(tensors); j++) {
 			AUTO_LINE type = { 0 };
-			add_tensor_type(&type, json_array_get(tensors, j));
-			page_say(page, STYLE_PLAIN, "  It holds %s, %s.",
-				 tcgd_json_get_text(json_array_get(tensors, j), "name"), line_text(&type));
+			if (json_object_get(json_array_get(tensors, j), "dtype"))
+				add_tensor_type(&type, json_array_get(tensors, j));
+			page_say(page, STYLE_PLAIN, "  It holds %s%s%s.",
+				 tcgd_json_get_text(json_array_get(tensors, j), "name"), type.length ? ", " : "",
+				 line_text(&type));
 		}
 		page_stack(page, json_object_get(block, "stack"));
 	}

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "repl/report/format.h"
+#include "repl/report/memory.h"
 #include "repl/report/report.h"
 
 static void add_divergence(struct line *line, const json_t *reference)
@@ -21,6 +22,10 @@ static void add_headline(struct line *line, const json_t *stop)
 	const char *reason = tcgd_json_get_text(stop, "reason"), *probe = tcgd_json_get_text(stop, "probe");
 	if (strcmp(reason, "pause") == 0) {
 		line_add(line, "Paused at %s", probe);
+		return;
+	}
+	if (is_about_memory(stop)) {
+		add_memory_headline(line, stop);
 		return;
 	}
 	const json_t *hazard = json_object_get(stop, "hazard");
@@ -233,6 +238,7 @@ void report_stop(const struct output *output, const json_t *stop, bool show_rank
 	for (size_t i = 0; i < json_array_size(also); i++)
 		say(output, "  Rule %" JSON_INTEGER_FORMAT " fired here too.",
 		    json_integer_value(json_array_get(also, i)));
+	report_memory_stop(output, stop);
 	report_blame(output, stop);
 	report_operation(output, stop);
 	say_scaler(output, stop);
@@ -245,6 +251,11 @@ void report_suggestions(const struct output *output, const json_t *stop)
 	const char *prefix = output->prefix;
 	if (tcgd_json_is(stop, "reason", "pause"))
 		return;
+	if (is_about_memory(stop)) {
+		say_in(output, STYLE_FAINT, "  Try: %spools, %sblocks, %sleaks, %swhere, %sdump bug.tcgd, %scontinue",
+		       prefix, prefix, prefix, prefix, prefix, prefix);
+		return;
+	}
 	if (!has_tensor(stop)) {
 		say_in(output, STYLE_FAINT, "  Try: %swhere, %sgraph show, %sdump bug.tcgd, %scontinue", prefix, prefix,
 		       prefix, prefix);

@@ -101,6 +101,7 @@ static struct tcgd_error *read_board(struct run *run, struct tcgd_board *board, 
 	struct stop *stop = NULL;
 	if ((error = tcgd_board_refresh(&target->board)) ||
 	    (error = snapshot_read_board(&target->snapshot, &target->board)) ||
+	    (error = stored_points_read_board(&target->memory, &target->board)) ||
 	    (error = tcgd_board_read_config(&target->board, config, &generation)))
 		return error;
 	/* A process that died while it wrote a stop has none that is whole. */

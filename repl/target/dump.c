@@ -163,6 +163,8 @@ static struct tcgd_error *write_part(const struct run *run, const struct target 
 	for (size_t i = 0; !error && i < target->snapshot.graph_count; i++)
 		error = write_graph(writer, &target->snapshot.graphs[i]);
 	if (!error)
+		error = stored_points_write(&target->memory, writer);
+	if (!error)
 		error = write_state(writer, totals_of(&target->snapshot, session));
 	if (!error)
 		error = tcgd_writer_end(writer);

@@ -94,7 +94,9 @@ static bool check(struct run *run, struct target *target, struct tcgd_error *err
 void target_refresh(struct run *run, struct target *target)
 {
 	if (target->board.header && check(run, target, tcgd_board_refresh(&target->board)))
-		check(run, target, snapshot_read_board(&target->snapshot, &target->board));
+		check(run, target,
+		      snapshot_read_board(&target->snapshot, &target->board)
+			      ?: stored_points_read_board(&target->memory, &target->board));
 }
 
 const char *target_next_log(struct run *run, struct target *target, struct tcgd_sample *sample)

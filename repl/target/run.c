@@ -13,6 +13,7 @@ void run_clear(struct run *run)
 	for (size_t i = 0; i < run->target_count; i++) {
 		tcgd_board_close(&run->targets[i]->board);
 		snapshot_clear(&run->targets[i]->snapshot);
+		stored_points_clear(&run->targets[i]->memory);
 		free(run->targets[i]);
 	}
 	for (size_t i = 0; i < run->stop_count; i++)

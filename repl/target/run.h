@@ -2,6 +2,7 @@
 #ifndef TCGD_TARGET_RUN_H
 #define TCGD_TARGET_RUN_H
 
+#include "repl/target/memory_points.h"
 #include "repl/target/snapshot.h"
 #include "repl/target/stop.h"
 
@@ -10,6 +11,7 @@ struct target {
 	char part[TCGD_PART_NAME_SIZE];
 	struct tcgd_board board;
 	struct snapshot snapshot;
+	struct stored_points memory;
 	uint32_t stops_taken;
 	uint64_t ring_read;
 	bool failure_shown;

@@ -40,3 +40,21 @@ bool tcgd_board_has_answered(const struct tcgd_board *board)
 {
 	return atomic_load(&board->header->stop.answered) == atomic_load(&board->header->control.asked);
 }
+
+enum tcgd_history tcgd_config_history(const struct tcgd_config *config)
+{
+	if (config->memory.history != TCGD_HISTORY_AUTO)
+		return config->memory.history <= TCGD_HISTORY_FULL ? config->memory.history : TCGD_HISTORY_OFF;
+	if (config->record.memory)
+		return TCGD_HISTORY_FULL;
+	for (uint32_t i = 0; i < config->rule_count; i++)
+		if (config->rules[i].rule.kind == TCGD_RULE_OOM || config->rules[i].rule.kind == TCGD_RULE_MEMORY)
+			return TCGD_HISTORY_STATE;
+	return TCGD_HISTORY_OFF;
+}
+
+const char *tcgd_history_name(enum tcgd_history history)
+{
+	static const char *const names[] = { "auto", "off", "state", "full" };
+	return names[history];
+}

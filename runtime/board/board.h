@@ -24,6 +24,10 @@ bool tcgd_board_is_held(const struct tcgd_board *board, int side);
 /** The other process that holds that side's lock, or 0. */
 pid_t tcgd_board_holder(const struct tcgd_board *board, int side);
 
+/** The history that is set, or else the least that the rules and the recording need. */
+enum tcgd_history tcgd_config_history(const struct tcgd_config *config);
+const char *tcgd_history_name(enum tcgd_history history);
+
 static inline void *tcgd_board_at(const struct tcgd_board *board, uint64_t offset)
 {
 	return (char *)board->header + offset;

@@ -25,6 +25,9 @@
 #define TCGD_MESSAGE_SIZE 1024
 #define TCGD_DEFAULT_EVIDENCE (64 << 20)
 #define TCGD_DEFAULT_STATISTICS 4
+#define TCGD_MEMORY_SLOTS 64
+#define TCGD_MARK_QUEUE 8
+#define TCGD_LABEL_SIZE 128
 #define TCGD_PAIRING_RUNS 16
 #define TCGD_NO_GRAPH_PROBES_VARIABLE "TCGD_NO_GRAPH_PROBES"
 
@@ -38,7 +41,7 @@ struct tcgd_board_rule {
 
 struct tcgd_record_request {
 	uint64_t serial;
-	uint64_t full;
+	uint64_t full, memory;
 	int64_t first_step, end_step;
 	char path[PATH_MAX];
 	char pattern[TCGD_PATTERN_SIZE];
@@ -67,6 +70,20 @@ struct tcgd_profile_request {
 	char path[PATH_MAX];
 };
 
+/** How much of its history PyTorch's allocator is to keep. */
+enum tcgd_history {
+	TCGD_HISTORY_AUTO,
+	TCGD_HISTORY_OFF,
+	TCGD_HISTORY_STATE,
+	TCGD_HISTORY_FULL
+};
+
+struct tcgd_memory_request {
+	uint64_t history;
+	uint64_t queries, marks;                       /* how many have been asked for */
+	char labels[TCGD_MARK_QUEUE][TCGD_LABEL_SIZE]; /* of the last marks; number N is at N % TCGD_MARK_QUEUE */
+};
+
 /** All that the user has asked for. */
 struct tcgd_config {
 	uint64_t session;                /* tells one controller's tenure from the next; 0 for none */
@@ -84,6 +101,7 @@ struct tcgd_config {
 	struct tcgd_record_request record;
 	struct tcgd_reference_request reference;
 	struct tcgd_profile_request profile;
+	struct tcgd_memory_request memory;
 	struct tcgd_board_rule rules[TCGD_MAX_RULES];
 };
 
@@ -239,6 +257,12 @@ struct tcgd_profile_state {
 	char problem[TCGD_MESSAGE_SIZE]; /* why there is no trace, or "" */
 };
 
+/** A pickled point of the allocator's state, inside an evidence entry. */
+struct tcgd_memory_slot {
+	_Atomic uint64_t serial; /* 0 while it is empty or being written */
+	uint64_t offset, size;
+};
+
 struct tcgd_board_header {
 	char magic[8];
 	uint32_t version, header_size;
@@ -265,6 +289,8 @@ struct tcgd_board_header {
 	struct tcgd_rule_counters rules[TCGD_MAX_RULES];
 	struct tcgd_stop_slot stop;
 	struct tcgd_profile_state profile;
+	uint64_t marks_taken, memory_answered;
+	struct tcgd_memory_slot memory[TCGD_MEMORY_SLOTS]; /* the first is for the last stop or query */
 
 	struct tcgd_control control;
 

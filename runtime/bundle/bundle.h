@@ -74,6 +74,8 @@ struct tcgd_error *tcgd_writer_step_end(struct tcgd_writer *writer, int64_t step
 struct tcgd_error *tcgd_writer_stop(struct tcgd_writer *writer, const json_t *stop);
 /** Store a process's counters and coverage. */
 struct tcgd_error *tcgd_writer_state(struct tcgd_writer *writer, const json_t *state);
+/** Store a point of the allocator's state. */
+struct tcgd_error *tcgd_writer_memory(struct tcgd_writer *writer, const void *bytes, size_t size);
 /** Mark the part complete. */
 struct tcgd_error *tcgd_writer_end(struct tcgd_writer *writer);
 /** It writes nothing, so a forked child may call it. NULL is fine. */

@@ -139,6 +139,19 @@ struct tcgd_error *tcgd_writer_state(struct tcgd_writer *writer, const json_t *s
 	return append_json(writer, TCGD_RECORD_STATE, state);
 }
 
+struct tcgd_error *tcgd_writer_memory(struct tcgd_writer *writer, const void *bytes, size_t size)
+{
+	struct tcgd_view view = { bytes, TCGD_UINT8, 1, { (int64_t)size }, { 1 } };
+	struct tcgd_blob_id id;
+	char name[TCGD_BLOB_NAME_SIZE];
+	struct tcgd_error *error = tcgd_writer_blob(writer, &view, &id);
+	if (error)
+		return error;
+	tcgd_blob_name(&id, name);
+	json_auto_t *state = json_pack("{s{ss sI}}", "memory", "blob", name, "bytes", (json_int_t)size);
+	return state ? tcgd_writer_state(writer, state) : tcgd_error_memory();
+}
+
 struct tcgd_error *tcgd_writer_end(struct tcgd_writer *writer)
 {
 	return append(writer, TCGD_RECORD_END, "", 0, "");

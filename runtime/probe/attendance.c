@@ -24,6 +24,7 @@ void tcgd_session_begin(struct runtime *runtime, uint64_t session)
 	struct tcgd_board_header *header = runtime->board.header;
 	tcgd_session_end(runtime);
 	tcgd_tables_reset(runtime);
+	tcgd_memory_reset(runtime);
 	memcpy(runtime->part, header->control.part, sizeof(runtime->part) - 1);
 	memset(runtime->suspects, 0, sizeof(runtime->suspects));
 	runtime->step_serial = runtime->reference_serial = runtime->recording.serial = 0;
@@ -55,6 +56,7 @@ static unsigned wants_of(const struct runtime *runtime)
 	unsigned wants = TCGD_WANT_TENSORS;
 	wants |= tcgd_rules_of_kind(runtime, TCGD_RULE_OPS) ? TCGD_WANT_OPS : 0;
 	wants |= tcgd_rules_of_kind(runtime, TCGD_RULE_GRAPH) ? TCGD_WANT_HAZARDS : 0;
+	wants |= tcgd_memory_is_wanted(runtime) ? TCGD_WANT_MEMORY : 0;
 	/* Probes stay in compiled code for good, so a debugger that has only come by puts none there. */
 	if (runtime->config.lasting && !tcgd_rules_of_kind(runtime, TCGD_RULE_OUTSIDE_COMPILED))
 		wants |= TCGD_WANT_INSIDE_COMPILED;

@@ -30,11 +30,11 @@ void tcgd_hit_free(struct hit *hit)
 	free(hit);
 }
 
-static const char *const reasons[] = {
-	[TCGD_RULE_NONFINITE] = "nonfinite", [TCGD_RULE_DIVERGENCE] = "divergence", [TCGD_RULE_CHECK] = "check",
-	[TCGD_RULE_WATCH] = "watch",         [TCGD_RULE_BREAK_PROBE] = "probe",     [TCGD_RULE_BREAK_STEP] = "step",
-	[TCGD_RULE_GRAPH] = "graph"
-};
+static const char *const reasons[] = { [TCGD_RULE_NONFINITE] = "nonfinite", [TCGD_RULE_DIVERGENCE] = "divergence",
+				       [TCGD_RULE_CHECK] = "check",         [TCGD_RULE_WATCH] = "watch",
+				       [TCGD_RULE_BREAK_PROBE] = "probe",   [TCGD_RULE_BREAK_STEP] = "step",
+				       [TCGD_RULE_GRAPH] = "graph",         [TCGD_RULE_OOM] = "oom",
+				       [TCGD_RULE_MEMORY] = "memory" };
 
 /** The place of the rule that gives the reason, or -1. */
 static int leading_rule(const struct runtime *runtime, uint64_t rules)

@@ -42,7 +42,8 @@ enum tcgd_want {
 	TCGD_WANT_OPS = 8,
 	TCGD_WANT_INSIDE_COMPILED = 16,
 	TCGD_WANT_HAZARDS = 32, /* `break graph` */
-	TCGD_WANT_PROFILE = 64  /* call tcgd_hook_profile(), and poll again; by itself it leaves the runtime dormant */
+	TCGD_WANT_PROFILE = 64, /* call tcgd_hook_profile(), and poll again; by itself it leaves the runtime dormant */
+	TCGD_WANT_MEMORY = 128
 };
 
 /**
@@ -214,6 +215,36 @@ bool tcgd_hook_scaler_is_open(void);
 int64_t tcgd_hook_scaler_flag(const struct tcgd_hook_tensor *found_inf);
 /** A hit that it opens is complete. */
 int64_t tcgd_hook_scaler_decide(void);
+
+/* The CUDA allocator. */
+
+/** Where a point is taken. The last two kinds are neither recorded nor judged, and last until the next point. */
+enum tcgd_hook_point {
+	TCGD_HOOK_POINT_STEP,
+	TCGD_HOOK_POINT_MARK,
+	TCGD_HOOK_POINT_CAPTURE,
+	TCGD_HOOK_POINT_EXIT,
+	TCGD_HOOK_POINT_STOP,
+	TCGD_HOOK_POINT_QUERY
+};
+
+/** The enum tcgd_history that the debugger wants. */
+int tcgd_hook_memory_history(void);
+/** Whether points are wanted at steps and captures. */
+bool tcgd_hook_memory_is_followed(void);
+/** The kind of the next point that is due, or -1. `label` has room for TCGD_LABEL_SIZE bytes. */
+int tcgd_hook_memory_due(char *label);
+/** Keep a point, as docs/formats.md describes it. */
+void tcgd_hook_memory_point(int kind, const void *bytes, int64_t size);
+/**
+ * Show a point to the rules.
+ * @param table For each device: its index, free and total bytes or -1, and its count of segments. Then for each of
+ *   those: its total, allocated and active bytes, whether it is expandable and is private, and its count of blocks.
+ *   Then for each of those: its size, its requested size and its enum block_state.
+ */
+bool tcgd_hook_memory_judge(int kind, const char *label, const int64_t *table, int devices);
+/** A request has failed. */
+bool tcgd_hook_memory_oom(int device);
 
 /* The open hit. */
 

@@ -59,9 +59,11 @@ bool tcgd_recording_is_on(const struct runtime *runtime, int64_t step)
 static struct tcgd_error *begin(struct runtime *runtime)
 {
 	const struct tcgd_record_request *request = &runtime->config.record;
-	json_auto_t *manifest = json_pack("{si sI so sb sO?}", "rank", runtime->rank, "first_step",
-					  (json_int_t)runtime->step, "pattern", tcgd_json_text(request->pattern),
-					  "full", request->full != 0, "environment", runtime->environment);
+	/* A memory point can come while an earlier step is still being judged. */
+	int64_t first = runtime->step > runtime->recording.first_step ? runtime->step : runtime->recording.first_step;
+	json_auto_t *manifest = json_pack("{si sI so sb sO?}", "rank", runtime->rank, "first_step", (json_int_t)first,
+					  "pattern", tcgd_json_text(request->pattern), "full", request->full != 0,
+					  "environment", runtime->environment);
 	return manifest ? tcgd_writer_create(request->path, runtime->part, manifest, &runtime->recording.writer)
 			: tcgd_error_memory();
 }
@@ -89,6 +91,13 @@ void tcgd_recording_add(struct runtime *runtime, struct probe *probe, struct tcg
 	observation->probe = probe->in_log.id;
 	check(runtime, runtime->config.record.full && view ? tcgd_writer_tensor(recording->writer, observation, view)
 							   : tcgd_writer_observation(recording->writer, observation));
+}
+
+void tcgd_recording_add_memory(struct runtime *runtime, const void *bytes, size_t size)
+{
+	struct recording *recording = &runtime->recording;
+	if (tcgd_recording_is_on(runtime, runtime->steps.step) && (recording->writer || check(runtime, begin(runtime))))
+		check(runtime, tcgd_writer_memory(recording->writer, bytes, size));
 }
 
 void tcgd_recording_end_step(struct runtime *runtime, int64_t step)

@@ -8,6 +8,7 @@
 #include "runtime/board/board.h"
 #include "runtime/bundle/bundle.h"
 #include "runtime/probe/hooks.h"
+#include "runtime/probe/memory.h"
 #include "runtime/probe/steps.h"
 
 #define SUSPECT_COUNT 3
@@ -152,6 +153,7 @@ struct runtime {
 	struct recording recording;
 	struct reference *reference;
 	struct scaler scaler;
+	struct memory_watch memory;
 	struct maker *makers; /* of what this step's probed operations have made */
 	json_t *failed_check; /* the first */
 	uint32_t stop_count;
@@ -243,6 +245,7 @@ bool tcgd_recording_is_on(const struct runtime *runtime, int64_t step);
 /** `observation` is null for a probe that is left out, and `view` where the values are not at hand. */
 void tcgd_recording_add(struct runtime *runtime, struct probe *probe, struct tcgd_observation *observation,
 			const struct tcgd_view *view);
+void tcgd_recording_add_memory(struct runtime *runtime, const void *bytes, size_t size);
 void tcgd_recording_end_step(struct runtime *runtime, int64_t step);
 /** A recording that is ended in the middle of a step is complete only `at_exit`. */
 void tcgd_recording_end(struct runtime *runtime, bool at_exit);

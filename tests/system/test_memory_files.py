@@ -7,6 +7,7 @@ import html.parser
 import json
 import os
 import pickle
+import pickletools
 
 import pytest
 from allocators import MIB, SNAPSHOTS, Allocator, edit_manifest, frames, needs_snapshots, random_run
@@ -77,7 +78,10 @@ def test_an_exported_pickle_holds_what_pytorch_wrote(work):
     back, original = (pickle.loads(path.read_bytes()) for path in (work / "back.pickle", *real("leak_step8")))
     assert back["device_traces"][0] == [{"frames": []} | event for event in original["device_traces"][0][170:]]
     assert back["segments"] == original["segments"]
-    assert work.tcgd("pools", "back.pickle").status == 0
+    # The viewer has a pickle reader of its own, which knows only some instructions.
+    known = "APPENDS BINFLOAT BINGET BININT BINUNICODE EMPTY_DICT EMPTY_LIST LONG1 LONG_BINGET MARK MEMOIZE NEWFALSE"
+    used = {opcode.name for opcode, _, _ in pickletools.genops((work / "back.pickle").read_bytes())}
+    assert used <= {*known.split(), "NEWTRUE", "NONE", "PROTO", "SETITEMS", "STOP", "TUPLE2"}
 
 
 def loop(steps, body, path):
@@ -251,6 +255,7 @@ def test_fail_if(work):
         result = work.tcgd("memory", *command, "--fail-if", condition)
         assert result.status == status, (condition, result)
     assert "did you mean allocated_bytes" in result.stderr
+    assert work.repl(commands=[f"memory summary {old} --fail-if allocated_bytes>1M"]).expect("stopped")
     for rank in (0, 1):
         work.tcgd("export", captures(new, [("prefill", "decode")[rank]]), f"{rank}.tcgd-memory")
         edit_manifest(work / f"{rank}.tcgd-memory", lambda manifest, rank=rank: manifest.update(rank=rank, name="job"))

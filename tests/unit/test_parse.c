@@ -114,7 +114,7 @@ static const struct {
 	{ "braek fc", "unknown command 'braek'; did you mean break?" },
 	{ "xxxxxxxxxx", "unknown command 'xxxxxxxxxx'; `help` lists them" },
 	{ "info", "info: expected one of " },
-	{ "set colour on", "set colour: expected one of evidence, statistics, sync" },
+	{ "set colour on", "set colour: expected one of memory-history, evidence, statistics, sync" },
 	{ "dump", "usage: dump BUNDLE" },
 	{ "dump a b", "unexpected 'b' at column 8" },
 	{ "watch fc l2 > 1", "unexpected 'l2' at column 10" },
@@ -175,7 +175,8 @@ START_TEST(every_example_parses)
 		ck_assert_msg(call.command == command, "%s", command->example);
 		struct tcgd_cond cond;
 		if (call.condition)
-			ASSERT_OK(cond_compile(call.condition, call.condition_column, &cond));
+			ASSERT_OK((strcmp(command->name, "break memory") == 0 ? cond_compile_memory : cond_compile)(
+				call.condition, call.condition_column, &cond));
 		char pattern[TCGD_PATTERN_SIZE];
 		struct tcgd_slice slice;
 		for (int i = 0; i < LENGTH(command->kinds); i++)

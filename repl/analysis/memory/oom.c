@@ -12,6 +12,7 @@ struct request {
 	struct memory_key key;
 	int64_t size, free, total; /* the last two are the device's, and may be unknown */
 	json_t *origin;
+	bool is_bound; /* the size is only the most that can have been asked for */
 };
 
 enum cause {
@@ -111,9 +112,15 @@ static json_t *pinned_json(const struct memory_state *state, const struct memory
 		json_t *row =
 			json_pack("{so sI sI s[]}", "address", address_json(segment->address), "reserved_bytes",
 				  (json_int_t)segment->size, "active_bytes", (json_int_t)segment->active, "blocks");
-		FOR_EACH_BLOCK(block, segment)
-			if (block_is_active(block))
-				put_item(row, "blocks", block_json(segment, block, tensors));
+		const struct memory_block *smallest = NULL;
+		FOR_EACH_BLOCK(block, segment) {
+			if (!block_is_active(block))
+				continue;
+			put_item(row, "blocks", block_json(segment, block, tensors));
+			smallest = smallest && smallest->size <= block->size ? smallest : block;
+		}
+		put_integer(row, "block_count", (int64_t)json_array_size(json_object_get(row, "blocks")));
+		put(row, "smallest_block", smallest ? block_json(segment, smallest, tensors) : json_null());
 		json_array_append_new(rows, row);
 	}
 	return rows;
@@ -147,6 +154,7 @@ static struct tcgd_error *explain(const struct memory_state *state, const struct
 				 tcgd_json_optional(request->free), "total_bytes", tcgd_json_optional(request->total),
 				 "bytes_by_cause", causes, "places", places_json(state, request), "pinned_segments",
 				 pinned_json(state, &pool), "holders", holders_json(&holders, pool.device, SIZE_MAX));
+	put(made, "request_is_exact", json_boolean(!request->is_bound));
 	return conclude(error, merged(made, request->origin), report);
 }
 
@@ -160,22 +168,30 @@ static struct tcgd_error *explain_noted(const struct memory_point *point, const 
 				       json_integer_value(json_array_get(pool, 1)) },
 				     tcgd_json_get_int(note, "stream") },
 				   tcgd_json_get_int(note, "size"),
+				   tcgd_json_get_int(note, "free"),
 				   MEMORY_UNKNOWN,
-				   MEMORY_UNKNOWN,
-				   NULL };
+				   NULL,
+				   false };
 	const struct memory_sample *sample = sample_of(point, request.key.device);
-	struct tcgd_error *error = request.size < 0 || !sample
-					   ? tcgd_error_new("its note of a failed request is damaged")
-					   : memory_count_bytes(point->run->store, request.size);
-	if (error)
-		return tcgd_error_wrap(error, "%s", point->run->path);
-	request.free = sample->free;
-	request.total = sample->total;
+	int64_t segment = tcgd_json_get_int(note, "segment");
+	request.total = sample ? sample->total : MEMORY_UNKNOWN;
+	if ((request.is_bound = request.size < 0))
+		request.size = segment == SEGMENT_ROUNDING ? SMALL_REQUEST : segment;
+	if (request.size < 0 || request.size > MEMORY_MAX_BYTES || request.free > MEMORY_MAX_BYTES)
+		return tcgd_error_new("%s: its note of a failed request is damaged", point->run->path);
 	request.origin = json_pack("{so? sO? sO?}", "site",
 				   frame ? tcgd_json_format("%s:%jd", tcgd_json_get_text(frame, "filename"),
 							    (intmax_t)tcgd_json_get_int(frame, "line"))
 					 : NULL,
 				   "function", json_object_get(frame, "name"), "stack", json_object_get(note, "stack"));
+	/* Under set_per_process_memory_fraction(), the limit takes the place of the device. */
+	struct memory_key device = device_key(request.key.device);
+	int64_t limit = tcgd_json_get_int(note, "limit"), reserved = total_of(point, &device).of[METRIC_RESERVED];
+	if (limit >= 0 && limit < request.total && limit - reserved < request.free) {
+		request.free = limit > reserved ? limit - reserved : 0;
+		request.total = reserved + request.free;
+		put_integer(request.origin, "limit_bytes", limit);
+	}
 	return explain(point->state, &request, report);
 }
 
@@ -215,6 +231,7 @@ struct tcgd_error *memory_explain_oom(struct memory_point *point, json_t **repor
 				   last->size,
 				   kind->device_free,
 				   sample ? sample->total : MEMORY_UNKNOWN,
-				   origin_json(last->stack) };
+				   origin_json(last->stack),
+				   false };
 	return explain(then ?: point->state, &request, report);
 }

@@ -26,7 +26,7 @@ json_t *verdict_public_stop(const struct stop *stop)
 		"reason", "rank",  "step",  "phase",       "culprit",         "probe",     "call",
 		"replay", "dtype", "shape", "first_index", "bad_count",       "stack",     "number",
 		"rule",   "value", "stats", "suspects",    "culprit_certain", "reference", "op",
-		"origin", "graph", "late",  "hazard"
+		"origin", "graph", "late",  "hazard",      "device",          "oom",       "memory"
 	};
 	json_t *json = json_object();
 	for (size_t i = 0; i < TCGD_LENGTH(keys); i++)
@@ -68,6 +68,11 @@ static void examine_rule(const struct run *run, const struct tcgd_config *config
 	if (rule->kind == TCGD_RULE_GRAPH && !counters.judged && !counters.hits)
 		json_array_append_new(findings->notes,
 				      tcgd_json_format("rule %u: no CUDA graph was replayed", rule->id));
+	if (rule->kind == TCGD_RULE_MEMORY && !counters.judged)
+		json_array_append_new(findings->doubts,
+				      tcgd_json_format("rule %u: no point of GPU memory could decide it", rule->id));
+	if (rule->kind == TCGD_RULE_OOM || rule->kind == TCGD_RULE_MEMORY)
+		return;
 	json_auto_t *problem = coverage_unmatched(run, entry->pattern);
 	if (!problem && stops && !counters.judged)
 		problem = json_string("nothing that it matches could be judged: see `info coverage`");
@@ -80,6 +85,14 @@ static void examine_rule(const struct run *run, const struct tcgd_config *config
 	if (problem)
 		json_array_append_new(stops ? findings->doubts : findings->notes,
 				      tcgd_json_format("rule %u: %s", rule->id, json_string_value(problem)));
+}
+
+static bool has_memory_points(const struct run *run)
+{
+	for (size_t i = 0; i < run->target_count; i++)
+		if (run->targets[i]->memory.count)
+			return true;
+	return false;
 }
 
 static void examine_recording(const struct run *run, const struct tcgd_record_request *record,
@@ -162,7 +175,7 @@ static void examine_requests(const struct run *run, const struct tcgd_config *co
 		examine_rule(run, config, &config->rules[i], findings);
 		compares |= tcgd_cond_uses(&config->rules[i].rule.cond, TCGD_SOURCE_REF);
 	}
-	if (config->record.path[0])
+	if (config->record.path[0] && !(config->record.memory && has_memory_points(run)))
 		examine_recording(run, &config->record, findings);
 	if (config->reference.path[0] && compares && run->state == RUN_ENDED && !run->stops_seen)
 		examine_reference(run, config->reference.path, findings);
@@ -223,7 +236,8 @@ json_t *verdict_report(const struct run *run, const struct tcgd_config *config, 
 	json_t *coverage = coverage_report(run), *stops = list_stops(run);
 	json_array_extend(findings.errors, (json_t *)mistakes);
 	json_array_extend(findings.errors, run->failures);
-	if (tcgd_json_get_int(coverage, "observations") > 0)
+	if (tcgd_json_get_int(coverage, "observations") > 0 ||
+	    (tcgd_config_history(config) > TCGD_HISTORY_OFF && has_memory_points(run)))
 		examine_requests(run, config, &findings);
 	else
 		json_array_append_new(findings.doubts, explain_silence(run));

@@ -7,7 +7,17 @@ from tcgd import _start
 
 TYPE_CHECKING = False  # the typing module would slow the start of every process below the launcher
 if TYPE_CHECKING:
-    from tcgd._api import CheckStatus, add_requester, check_status, command, probe, remove_requester, step, watch_grad
+    from tcgd._api import (
+        CheckStatus,
+        add_requester,
+        check_status,
+        command,
+        mark,
+        probe,
+        remove_requester,
+        step,
+        watch_grad,
+    )
     from tcgd._library import Error
     from tcgd._points import Bundle, Comparison, Difference, Observation, Point, compare, load
     from tcgd._recorder import Recorder
@@ -28,6 +38,7 @@ __all__ = [
     "command",
     "compare",
     "load",
+    "mark",
     "probe",
     "remove_requester",
     "step",

@@ -9,9 +9,11 @@ from typing import Literal, TypeVar
 import torch
 from torch.utils.hooks import RemovableHandle
 
-from tcgd import _calls, _explicit, _guest, _install, _journal, _library, _native, _process, _stops
+from tcgd import _calls, _explicit, _guest, _install, _journal, _library, _memory, _native, _process, _stops
 from tcgd._recorder import check_probe
 
+#: The commands that look at the allocator, or may.
+_ON_MEMORY = ("pools", "blocks", "whatis", "leaks", "memory", "export", "dump", "source")
 _T = TypeVar("_T", bound=torch.Tensor)
 
 # A program that uses the API keeps the runtime, even one that was first injected.
@@ -63,6 +65,21 @@ def step(name: str = "") -> int:
     return int(_native.current_step())
 
 
+@_guest.shielded
+def _take_point(kind: int, label: str) -> None:
+    if _process.has_board() and not _guest.is_tracing():
+        _process.poll()
+        _memory.take(kind, label)
+
+
+def mark(label: str) -> None:
+    """Take a point of the CUDA allocator's state, now. It waits for no stream, and so works during a capture."""
+    if not isinstance(label, str) or not label:
+        raise ValueError(f"a label is a string that is not empty, not {label!r}")
+    if _calls.thread.witness is None and not torch.compiler.is_compiling():
+        _take_point(_native.POINT_MARK, _native.encode(label).decode())
+
+
 def add_requester(name: str) -> None:
     """Align a new requester to the current step. A known one is left alone."""
     _library.add_requester(_native.encode(name))
@@ -88,6 +105,8 @@ def command(line: str) -> str:
     if not _process.has_board():
         raise _library.Error("this process is not probed")
     _catch_up()
+    if line.lstrip().startswith(_ON_MEMORY):
+        _take_point(_native.POINT_QUERY, "now")
     output = ctypes.c_void_p()
     _library.command(_native.encode(line), output)
     try:

@@ -94,6 +94,11 @@ def of(graph: object) -> Capture | None:
     return entry[1] if entry else None
 
 
+def live() -> list[tuple[Any, Capture]]:
+    """The graphs that the program still has."""
+    return [(graph, capture) for reference, capture in list(_by_graph.values()) if (graph := reference()) is not None]
+
+
 def number_of(graph: object) -> int:
     """The number of a torch.cuda.CUDAGraph, or 0 if it is not known."""
     capture = of(graph)

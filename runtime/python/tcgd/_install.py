@@ -13,6 +13,7 @@ from tcgd import (
     _guest,
     _hazards,
     _journal,
+    _memory,
     _modules,
     _native,
     _ops,
@@ -56,6 +57,7 @@ def install(injected: bool) -> None:
         ("reset", _replays.wrap_reset),
     ):
         _guest.wrap(torch.cuda.CUDAGraph, name, wrapper)
+    _memory.install()
     _guest.wrap(torch.cuda.graphs, "make_graphed_callables", _replays.wrap_graphing)
     _guest.wrap(torch.cuda, "make_graphed_callables", lambda _: torch.cuda.graphs.make_graphed_callables)
     # If torch._dynamo is imported after this, it takes the wrapper for PyTorch's own and traces past it.
@@ -75,6 +77,7 @@ def _install_in_compiler() -> None:
 def _uninstall() -> None:
     global _installed
     _guest.unwrap_all()
+    _memory.uninstall()
     _ops.leave_script()
     _installed = False
     _start.withdraw()
@@ -99,6 +102,7 @@ def _after_fork() -> None:
     _sites.reset_lock()
     _stops.reset_lock()
     _journal.forget()
+    _memory.after_fork()
 
 
 @_guest.shielded
@@ -107,6 +111,7 @@ def _finish() -> None:
     _ops.leave_script()
     _journal.finish()
     _hazards.finish()
+    _memory.finish()
     if _native.finish():
         _stops.stop()
 

@@ -111,6 +111,7 @@ def open_frame(frames: list[Frame], module: nn.Module) -> Frame | None:
             _stops.stop()
         if _process.profiling:
             _process.poll()
+        _process.after_count()
         _ops.follow_script()
     if not _process.wants:
         return None

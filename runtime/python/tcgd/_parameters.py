@@ -90,6 +90,19 @@ def _all_parameters() -> tuple[dict[int, Member], set[int]]:
     return members, trained
 
 
+def named_tensors() -> Iterator[tuple[str, torch.Tensor]]:
+    """Every parameter with its gradient and optimizer state, and every buffer, under their probes' names."""
+    optimizers = list(_trainers.keys())  # type: ignore[no-untyped-call]
+    for site, name, parameter in _all_parameters()[0].values():
+        yield site.name("param", name), parameter
+        if parameter.is_leaf and parameter.grad is not None:
+            yield site.name("grad", name), parameter.grad
+        for state in (getattr(optimizer, "state", {}).get(parameter) for optimizer in optimizers):
+            yield from ((site.name(role, name), tensor) for role, tensor in _tensors.find(state, "state", []))
+    for site, name, buffer in _members("_buffers").values():
+        yield site.name("buffer", name), buffer
+
+
 def _makers_of(owner: Site, parameter: int) -> list[int]:
     if parameter in spoiled_by:
         return [spoiled_by.pop(parameter)]

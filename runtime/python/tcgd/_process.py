@@ -16,6 +16,8 @@ wants = 0
 profiling = False
 #: Set if tcgd was injected into a running program: it takes the hooks out again.
 uninstall: Callable[[], None] | None = None
+#: Takes the points of the allocator's state that are due.
+attend: Callable[[], None] = lambda: None  # noqa: E731
 _has_board: bool | None = None
 
 
@@ -33,14 +35,22 @@ def has_board() -> bool:
 def poll() -> int:
     """Follow the debugger as it comes, goes or changes its rules. Call it only where observing may begin."""
     global wants, profiling, _has_board
-    wants = _native.poll() if has_board() else 0
+    wanted, wants = wants, _native.poll() if has_board() else 0
     if profiling := bool(wants & _native.WANT_PROFILE):
         _profile.follow(_identity()[0])
         wants = _native.poll() & ~_native.WANT_PROFILE
+    if (wanted | wants) & _native.WANT_MEMORY:
+        attend()
     if not wants and not profiling and uninstall is not None and _native.retire():
         _has_board = False
         uninstall()
     return wants
+
+
+def after_count() -> None:
+    """A step may have been counted since the last poll()."""
+    if wants & _native.WANT_MEMORY:
+        attend()
 
 
 def is_observed() -> bool:

@@ -197,6 +197,8 @@ def _before_replay(graph: Any) -> tuple[Capture, int, bool] | None:
 def _after_replay(capture: Capture, advice: int, outermost: bool) -> None:
     if advice == _native.REPLAY_URGENT:
         _journal.drain(_journal.PATIENCE)
+    if outermost:
+        _process.after_count()
     if _process.wants & _native.WANT_ATTRS:
         _parameters.observe_attributes_of(capture.roots)
     if outermost and capture.roots:

@@ -4,7 +4,7 @@ import contextlib
 import json
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -13,6 +13,8 @@ from tcgd._calls import Call, Frame
 
 #: Other threads can run while a stop is being put together, and their stops must wait for this one.
 lock = threading.RLock()
+#: Keeps the allocator's state.
+before_commit: Callable[[], None] = lambda: None  # noqa: E731
 
 
 def reset_lock() -> None:
@@ -75,7 +77,10 @@ def commit(context: dict[str, object], culprit: Frame | None = None, call: Call 
             stream.flush()
     with lock:
         try:
-            asked = _native.commit(json.dumps(context).encode())
+            try:
+                before_commit()
+            finally:
+                asked = _native.commit(json.dumps(context).encode())
             while asked:
                 asked = _why.answer(culprit, call)
         except BaseException:
