@@ -1,6 +1,7 @@
 #include "repl/report/table.h"
 
 #include <libsmartcols.h>
+#include <locale.h>
 #include <string.h>
 
 #include "repl/report/format.h"
@@ -41,12 +42,12 @@ static bool add_column(struct libscols_table *table, const json_t *rows, const s
 	return filled;
 }
 
-static char *lay_out(const json_t *rows, const struct column *columns)
+static char *lay_out(const json_t *rows, const struct column *columns, bool is_utf8)
 {
 	struct libscols_table *table = scols_new_table();
 	char *text = NULL;
 	bool built = table && !scols_table_set_termforce(table, SCOLS_TERMFORCE_NEVER) &&
-		     !scols_table_set_column_separator(table, "  ") && !scols_table_enable_noencoding(table, 1);
+		     !scols_table_set_column_separator(table, "  ") && !scols_table_enable_noencoding(table, is_utf8);
 	for (size_t i = 0; built && i < json_array_size(rows); i++)
 		built = scols_table_new_line(table, NULL);
 	for (; built && columns->key; columns++)
@@ -61,7 +62,12 @@ void report_table(const struct output *output, const json_t *rows, const struct 
 {
 	if (!json_array_size(rows))
 		return;
-	TCGD_AUTO_FREE char *text = lay_out(rows, columns);
+	/* The text is UTF-8 whatever the user's locale, and libsmartcols never ends on text that it cannot measure. */
+	locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL), users = uselocale(utf8);
+	TCGD_AUTO_FREE char *text = lay_out(rows, columns, utf8 != NULL);
+	uselocale(users);
+	if (utf8)
+		freelocale(utf8);
 	if (!text)
 		say(output, "(out of memory)");
 	for (char *rest = text, *line; (line = strsep(&rest, "\n"));)

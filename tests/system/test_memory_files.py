@@ -364,6 +364,13 @@ def test_nothing_is_overwritten_unasked(work):
     assert "events.csv" not in names and {"notes.txt", "pools.csv", "report.html"} <= names
 
 
+def test_a_table_in_an_ascii_locale(work):
+    allocator = Allocator()
+    allocator.alloc(512, frames("d\u00e9j\u00e0\u0378.py:1:f"))
+    result = work.tcgd("blocks", allocator.dump(work / "s.pickle"), env={"LC_ALL": "C"})
+    assert result.status == 0 and "d\u00e9j\u00e0" in result.stdout
+
+
 class Page(html.parser.HTMLParser):
     def __init__(self, path):
         super().__init__()
