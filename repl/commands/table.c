@@ -18,7 +18,7 @@
 	}
 #define DEVICE_OPTION                                                                                                  \
 	{                                                                                                              \
-		"--on-device", NULL, "in cuda-gdb, first stop inside the probe's kernel"                               \
+		"--on-device", NULL, "in cuda-gdb, first stop inside the probe's kernel (untested on a GPU)"           \
 	}
 #define QUERY (COMMAND_DRY | COMMAND_ON_FILES)
 #define ORDER (COMMAND_DRY | COMMAND_STEERS)

@@ -15,6 +15,7 @@ const struct gap_kind gap_kinds[TCGD_GAP_COUNT] = {
 	[TCGD_GAP_HOOK_LOST] = { "hook-lost", "gradients of views that were then written in place", false, "tensor" },
 	[TCGD_GAP_NO_ROOM] = { "no-room", "gradients on a GPU that tcgd had no room to sum or reshape", false,
 			       "tensor" },
+	[TCGD_GAP_PINNED] = { "pinned", "in pinned host memory inside a CUDA graph", true, "tensor" },
 	[TCGD_GAP_NOT_RECORDED] = { "not-recorded", "not compared, since the reference leaves them out", false,
 				    "tensor" },
 	[TCGD_GAP_BEFORE_REFERENCE] = { "before-reference", "not compared, since the reference starts later", false,

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "runtime/cuda/supplies.h"
+
 struct tcgd_stream_state tcgd_stream_state(const struct tcgd_station *station, void *stream)
 {
 	TCGD_VISIT(station);
@@ -85,7 +87,11 @@ struct tcgd_error *tcgd_posting_begin(struct tcgd_capture *capture, struct tcgd_
 {
 	size_t size = capture->node_count * sizeof(struct tcgd_order);
 	*posting = (struct tcgd_posting){ 0 };
-	struct tcgd_error *error = capture->mirror.size ? NULL : tcgd_block_device(capture->station, size, &capture->mirror);
+	/* A posting that got no job has left its room behind. */
+	if (!capture->station->first && capture->station->tray)
+		tcgd_tray_clear(capture->station->tray, tcgd_tray_head(capture->station->tray));
+	struct tcgd_error *error =
+		capture->mirror.size ? NULL : tcgd_block_device(capture->station, size, &capture->mirror);
 	if (error || !await_ticket(capture) || (error = tcgd_station_lend(capture->station, size, &posting->room)))
 		return error;
 	posting->orders = (void *)posting->room.host;
@@ -103,9 +109,9 @@ void tcgd_posting_add(struct tcgd_posting *posting, size_t node, struct tcgd_job
 void tcgd_posting_send(struct tcgd_capture *capture, const struct tcgd_posting *posting, uint64_t replay)
 {
 	struct tcgd_mailbox *mailbox = mailbox_of(capture);
-	mailbox->tickets[mailbox->posted % TCGD_DEVICE_TICKETS] = (struct tcgd_ticket){
-		replay, capture->node_count, (void *)posting->room.device, (void *)capture->mirror.device
-	};
+	mailbox->tickets[mailbox->posted % TCGD_DEVICE_TICKETS] =
+		(struct tcgd_ticket){ replay, capture->node_count, (void *)posting->room.device,
+				      (void *)capture->mirror.device };
 	__atomic_store_n(&mailbox->posted, mailbox->posted + 1, __ATOMIC_RELEASE);
 	for (struct tcgd_job *job = posting->first; job; job = job->next)
 		job->state = job->state == TCGD_JOB_DRAFT ? TCGD_JOB_QUEUED : job->state;

@@ -116,8 +116,12 @@ static int nearest_capability(int capability)
 	int count = 0, known[MAX_CAPABILITIES], nearest = 0;
 	if (nvrtc.GetNumSupportedArchs(&count) || count > MAX_CAPABILITIES || nvrtc.GetSupportedArchs(known))
 		return 0;
-	for (int i = 0; i < count; i++)
-		nearest = known[i] <= capability && known[i] > nearest ? known[i] : nearest;
+	for (int i = 0; i < count; i++) {
+		/* Code for these embedded chips runs on no other. */
+		bool is_special = known[i] == 72 || known[i] == 87 || known[i] == 101;
+		if (known[i] == capability || (!is_special && known[i] < capability && known[i] > nearest))
+			nearest = known[i];
+	}
 	return nearest;
 }
 

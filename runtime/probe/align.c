@@ -80,7 +80,7 @@ static void go_astray(struct runtime *runtime, struct alignment *alignment)
 		return;
 	alignment->astray = true;
 	alignment->strays = 0;
-	alignment->stray_observations = 0;
+	alignment->stray_observations = alignment->stray_replayed = 0;
 	memcpy(alignment->gaps_before, runtime->board.header->gaps, sizeof(alignment->gaps_before));
 }
 
@@ -96,7 +96,8 @@ static void excuse(struct runtime *runtime, struct alignment *alignment)
 	gaps[TCGD_GAP_NEEDS_VALUES] = alignment->gaps_before[TCGD_GAP_NEEDS_VALUES];
 	tcgd_hit_free(alignment->held);
 	alignment->held = NULL;
-	alignment->stray_observations = 0;
+	alignment->excused_replayed += alignment->stray_replayed;
+	alignment->stray_observations = alignment->stray_replayed = 0;
 	alignment->strays = 0;
 	memcpy(alignment->gaps_before, gaps, sizeof(alignment->gaps_before));
 }
@@ -240,6 +241,7 @@ void tcgd_align_observe(struct runtime *runtime, struct sighting *sighting)
 	if (!tcgd_align_is_astray(runtime))
 		return;
 	alignment->stray_observations++;
+	alignment->stray_replayed += sighting->event->graph != NULL;
 	if (is_by_inputs(runtime))
 		sighting->pairing.lookup = TCGD_LOOKUP_UNPAIRED;
 }
@@ -260,7 +262,9 @@ void tcgd_align_note_capture(struct runtime *runtime)
 		return;
 	if (alignment->in_inputs)
 		end_inputs(runtime, alignment);
-	excuse(runtime, alignment);
+	/* Only what follows can show a replay to have been a warm-up. */
+	if (!alignment->stray_replayed)
+		excuse(runtime, alignment);
 	alignment->searching = true;
 	alignment->resigned = false;
 }
@@ -295,9 +299,22 @@ bool tcgd_align_holds(const struct runtime *runtime)
 	return alignment_of(runtime) && alignment_of(runtime)->held;
 }
 
+/** A run that has had a replay too many at the start, and is then short at the end, may have been behind all along. */
+static void doubt_excuses(struct runtime *runtime, struct alignment *alignment)
+{
+	uint64_t *gaps = runtime->board.header->gaps;
+	if (tcgd_passes_after(&alignment->passes, alignment->paired) == alignment->passes.count)
+		return;
+	gaps[TCGD_GAP_WARM_UP] -= alignment->excused_replayed;
+	gaps[TCGD_GAP_UNPAIRED] += alignment->excused_replayed;
+	alignment->excused_replayed = 0;
+}
+
 bool tcgd_align_release(struct runtime *runtime, bool ending)
 {
 	struct alignment *alignment = alignment_of(runtime);
+	if (alignment && ending)
+		doubt_excuses(runtime, alignment);
 	if (!alignment || is_by_inputs(runtime))
 		return false;
 	if (alignment->astray && (ending || alignment->strays > MAX_STRAYS)) {

@@ -24,7 +24,7 @@ static struct graph *find_open(const struct runtime *runtime, uint64_t id, bool 
 		if (graph->text)
 			continue;
 		left--;
-		if (id && graph->capture.id == id)
+		if (id && graph->capture_id == id)
 			return graph;
 		own = !own && or_own && pthread_equal(graph->thread, pthread_self()) ? graph : own;
 	}
@@ -138,6 +138,7 @@ void tcgd_hook_capture_prepare(int device)
 {
 	LOCK_RUNTIME(runtime);
 	reap(runtime);
+	tcgd_error_free(tcgd_driver_load());
 	if (wants_probes(runtime))
 		tcgd_device_station(runtime, device);
 }
@@ -149,6 +150,9 @@ int tcgd_hook_capture_begin(int device, void *stream, int own)
 	if (!graph)
 		return 0;
 	graph->stream = stream;
+	int status;
+	if (tcgd_cu.StreamGetCaptureInfo)
+		tcgd_cu.StreamGetCaptureInfo(stream, &status, &graph->capture_id, NULL, NULL, NULL);
 	struct tcgd_station *station = wants_probes(runtime) ? tcgd_station_find(device) : NULL;
 	struct tcgd_error *error = station ? tcgd_capture_begin(&graph->capture, station, stream) : NULL;
 	if (error)

@@ -33,6 +33,7 @@ struct graph {
 	uint32_t number, flags;
 	int device;
 	void *stream;
+	uint64_t capture_id; /* known even if it gets no nodes */
 	pthread_t thread;
 	json_t *structure; /* until the capture ends */
 	char *text;

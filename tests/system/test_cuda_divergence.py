@@ -82,7 +82,7 @@ def test_a_warm_up_that_is_longer_than_the_reference(outcome, scenario_run):
     assert "after-reference" not in scenario_run.not_covered
 
 
-@scenarios.add("serve((0, 0, 1, 2, 3))")
+@scenarios.add("serve((0, 0, 1, 2, 3, 4, 5))")
 def test_replays_that_only_warm_up(outcome):
     outcome.assert_healthy()
 
@@ -172,6 +172,19 @@ def test_a_value_of_the_host_is_frozen_at_capture(outcome):
     assert_fields(outcome.stop, probe=":in.1", replay=2, value=1)
 
 
+@scenarios.add("""
+    torch.set_grad_enabled(False)
+    model, x = Net(), ramp(0).cuda()
+    for number in range(1, 5):
+        if FAULT and number in (1, 3):
+            graph, _ = capture(model, x)
+        feed(model, x, 0 if FAULT and number < 3 else number)
+        graph.replay() if FAULT else model(x)
+""")
+def test_a_later_capture_does_not_excuse_a_replay(outcome):
+    assert_fields(outcome.stop, probe=":in", graph=1, replay=1)
+
+
 def again(work, source, *options):
     """Run another program in the first scenario's place."""
     work.write(source, name="other.py")
@@ -188,6 +201,10 @@ def test_by_inputs_the_order_is_free(recorded):
 def test_by_inputs_no_row_is_never_a_match(recorded):
     result = again(recorded, "serve((1, 9, 2, 2))", "--align inputs").expect("inconclusive")
     assert result.not_covered["unpaired"]["count"] == 2 * 12
+
+
+def test_inputs_that_come_one_replay_late_are_not_clean(recorded):
+    assert again(recorded, "serve(range(5))").expect("inconclusive").not_covered["unpaired"]["count"] == 12
 
 
 def test_by_steps_a_warm_up_is_a_divergence(recorded):

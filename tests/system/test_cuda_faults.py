@@ -97,3 +97,29 @@ def test_probes_neither_wait_nor_call_back(program):
     result = program.run(args=[f"count = 50; {counts}", f"model(x); {counts}"]).expect("clean")
     before, after, _ = result.stdout.splitlines()
     assert before == after
+
+
+def test_replays_that_need_no_scan_pin_no_more_memory(program):
+    pinned = "print(sim.tcgd_sim_count(b'cuMemHostAlloc'))"
+    rules = "set statistics off", "break graph"
+    result = program.run(*rules, args=[f"count = 20_000; {pinned}", pinned]).expect("clean")
+    assert len(set(result.stdout.splitlines()[:2])) == 1
+
+
+INTERRUPTED = """
+import signal
+from tcgd import _native
+
+post = _native.replay
+_native.replay = lambda *arguments: (post(*arguments), signal.raise_signal(signal.SIGINT))[0]
+try:
+    graph.replay()
+except KeyboardInterrupt:
+    _native.replay = post
+model.gate.values.copy_(ramp(1, NAN))
+"""
+
+
+def test_ctrl_c_just_before_a_launch_shifts_no_replay(program):
+    stop = program.run("set sync on", args=[INTERRUPTED], options=["--no-dump"]).stop
+    assert (stop["replay"], stop["step"]) == (4, 6)

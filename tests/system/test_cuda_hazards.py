@@ -144,6 +144,20 @@ def test_the_order_of_replays_is_no_fault_by_itself(outcome):
 
 
 @scenarios.add("""
+    x = ramp(0).cuda()
+    first, hidden = capture(Net(), x)
+    second, y = capture(Copy(), hidden, warm_up=0)
+    del hidden
+    first.replay()
+    second.replay()
+    del first
+    second.replay()
+""")
+def test_another_graphs_pool_keeps_memory_for_as_long_as_that_graph_lives(outcome):
+    assert_fields(outcome.stop, graph=2, replay=2)
+
+
+@scenarios.add("""
     model, x = Net(gate="frozen"), ramp(0).cuda()
     graph, y = capture(model, x)
     for number in 1, 1, 2, 3, 3, 3, 3:

@@ -441,3 +441,39 @@ def test_an_overflow_that_the_scaler_lets_through(outcome):
 """)
 def test_a_loss_scaler_inside_the_graph(outcome):
     assert columns(outcome.stops, "probe", "replay") == [("mix.weight:grad", 4)]
+
+
+@scenarios.add("""
+    host = torch.zeros(3, 6).pin_memory()
+    model = chain(gate=Source(), out=Block(lambda _, x: host.copy_(x, non_blocking=True)))
+    with torch.no_grad():
+        capture(model, ramp(0).cuda(), warm_up=0)[0].replay()
+""")
+def test_pinned_memory_is_not_taken_to_be_frozen(outcome, scenario_run):
+    assert "out:out" in scenario_run.not_covered["pinned"]["names"] and "out:out" not in outcome.probes
+
+
+@scenarios.add("""
+    os.environ["TCGD_NO_GRAPH_PROBES"] = "1"
+    model, x, seed = Net(), ramp(0).cuda().requires_grad_(), ramp(1).cuda()
+    optimizer, scaler = sgd(model), torch.amp.GradScaler()
+
+    def differentiate():
+        optimizer.zero_grad()
+        y = model(x)
+        scaler.scale(y.view(-1)[0])
+        y.backward(seed)
+
+    graph, _ = capture(differentiate)
+    for number in range(3):
+        model.mix.weight_gradient.copy_(ramp(1, INF if number == 2 else None))
+        graph.replay()
+        scaler.unscale_(optimizer)
+        for flag in scaler._per_optimizer_states[id(optimizer)]["found_inf_per_device"].values():
+            flag.copy_(torch.tensor(float(number == 2)))
+        scaler.step(optimizer)
+        scaler.update()
+""")
+def test_a_loss_that_is_scaled_in_a_graph_without_probes(outcome, scenario_run):
+    outcome.assert_healthy()
+    assert "foreign-capture" not in scenario_run.not_covered

@@ -23,6 +23,8 @@ class Region:
     #: The graph's own work surely uses it, and not only a probe.
     needed: bool = False
     in_pool: bool = False
+    #: The pool that it is in otherwise. That of another graph keeps the memory for as long as that graph lives.
+    pool: tuple[int, ...] | None = None
     places: list[int] = field(default_factory=list)
     allocated_at: list[dict[str, object]] = field(default_factory=list)
     freed_at: _places.Stack | None = None
@@ -135,6 +137,14 @@ def current() -> Capture | None:
     return by_number.get(_native.capturing())
 
 
+def is_live_on_host(tensor: torch.Tensor | None) -> bool:
+    """Whether it is part of a capture, and each replay may read or write it although it is the host's."""
+    if tensor is None or not tensor.is_cpu or not _native.capturing():
+        return False
+    with _guest.unseen():
+        return tensor.is_pinned()
+
+
 def add_place(number: int, place: _places.Place | None, tensor: torch.Tensor | None, probe: int) -> None:
     capture = by_number.get(_native.capturing())
     if capture is None:
@@ -181,7 +191,9 @@ def frames_of(block: dict[str, Any]) -> list[dict[str, object]]:
 def settle(capture: Capture) -> None:
     """Tell the memory that is the graph's own from what it borrows. Its pool outlasts the tensors in it."""
     listed = segments(capture.device) if capture.regions else []
-    own = [(s["address"], s["address"] + s["total_size"]) for s in listed if s["segment_pool_id"] == capture.pool]
+    spans = ((s["address"], s["address"] + s["total_size"], tuple(s["segment_pool_id"])) for s in listed)
+    private = [span for span in spans if any(span[2])]
+    own = [(start, end) for start, end, pool in private if pool == capture.pool]
     has_history = any(block.get("frames") for segment in listed for block in segment["blocks"][:1])
     for region in capture.regions:
         inside = any(start <= region.address < end for start, end in own)
@@ -191,6 +203,7 @@ def settle(capture: Capture) -> None:
             region.freed_at = None
             continue
         capture.outside.append(region)
+        region.pool = next((pool for start, end, pool in private if start <= region.address < end), None)
         found = find_block(listed, region.address) if has_history and not region.is_gone() else None
         region.allocated_at = frames_of(found[1]) if found else []
     capture.by_storage.clear()
@@ -199,6 +212,8 @@ def settle(capture: Capture) -> None:
 def retire_lost(capture: Capture) -> None:
     """Keep probes from reading memory that the program has let go of."""
     for region in [region for region in capture.outside if region.is_gone()]:
+        if region.pool and any(other.pool == region.pool for _, other in list(_by_graph.values())):
+            continue
         capture.outside.remove(region)
         if region.needed:
             capture.lost.append(region)

@@ -48,6 +48,7 @@ def install(injected: bool) -> None:
     if hasattr(torch.nn.utils, "clip_grads_with_norm_"):
         _guest.wrap(torch.nn.utils, "clip_grads_with_norm_", _optimizers.wrap_clipping)
     _guest.wrap(GradScaler, "scale", _scalers.wrap_scale)
+    _guest.wrap(GradScaler, "unscale_", _scalers.wrap_unscale)
     _guest.wrap(GradScaler, "step", _scalers.wrap_step)
     _guest.wrap(GradScaler, "update", _scalers.wrap_update)
     for name, wrapper in (

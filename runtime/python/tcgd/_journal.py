@@ -51,6 +51,8 @@ def show(
     makers: Sequence[int] = (),
 ) -> bool:
     """It gives whether a hit on this very tensor is open."""
+    if _captures.open_count and _captures.is_live_on_host(description[1]):
+        description = _tensors.gap(_native.GAP_PINNED)
     outcome = _native.observe(probe, call.index, phase, call.caller, flags, description[0])
     if outcome == _native.WAIT_AND_RETRY:
         drain(PATIENCE)

@@ -34,7 +34,8 @@ EVIDENCE_INPUT, EVIDENCE_PARAMETER, EVIDENCE_BUFFER, EVIDENCE_ATTRIBUTE, EVIDENC
     GAP_DIMENSIONS,
     GAP_HOOK_LOST,
     GAP_NO_ROOM,
-) = range(12)
+    GAP_PINNED,
+) = range(13)
 
 PATH = str(Path(__file__).resolve().parents[2] / "libtcgd.so.0")
 _library = ctypes.PyDLL(PATH)

@@ -138,10 +138,15 @@ def wrap_replay(replay: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(replay)
     @_guest.never_compiled
     def run(self: Any) -> None:
-        begun = _before_replay(self)
+        try:
+            begun = _before_replay(self)
+        except BaseException:
+            # A signal's handler has raised it, most likely during a wait, when the orders are already posted.
+            replay(self)
+            raise
         try:
             replay(self)
-        except Exception:
+        except RuntimeError:
             if begun is not None:
                 _native.replay_failed(begun[0].number)
                 begun[0].replays -= 1

@@ -43,12 +43,31 @@ def _on_scale(scaler: Any, outputs: Any) -> None:
         _gradients.note_unscaled_loss(outputs)
 
 
+@_guest.shielded
+def _ensure_open(scaler: Any) -> None:
+    """The loss may have been scaled unseen, in a graph without probes."""
+    if id(scaler) not in _open and scaler.is_enabled():
+        _on_scale(scaler, None)
+
+
+def wrap_unscale(unscale: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(unscale)
+    @_guest.never_compiled
+    def run(self: Any, optimizer: Optimizer) -> Any:
+        if not _is_compiling():
+            _ensure_open(self)
+        return unscale(self, optimizer)
+
+    return run
+
+
 def wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(step)
     @_guest.never_compiled
     def run(self: Any, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         if _is_compiling():
             return step(self, optimizer, *args, **kwargs)
+        _ensure_open(self)
         updates = _optimizers.thread.updates
         result = step(self, optimizer, *args, **kwargs)
         if _optimizers.thread.updates == updates and not _calls.thread.updating:
