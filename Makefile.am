@@ -22,13 +22,14 @@ libcore_la_SOURCES = \
 	runtime/board/debugger_side.c runtime/board/layout.h runtime/board/link.c runtime/board/link.h \
 	runtime/board/runtime_side.c runtime/bundle/blob.c runtime/bundle/bundle.h runtime/bundle/encoding.c \
 	runtime/bundle/folder.c runtime/bundle/format.h runtime/bundle/reader.c runtime/bundle/values.c \
-	runtime/bundle/writer.c runtime/cuda/driver.c runtime/cuda/driver.h
+	runtime/bundle/divergence.c runtime/bundle/divergence.h runtime/bundle/writer.c \
+	runtime/cuda/driver.c runtime/cuda/driver.h
 
 # The probed process's side.
 libprobe_la_SOURCES = \
 	runtime/probe/api.c runtime/probe/api.h runtime/probe/attendance.c runtime/probe/checks.c \
 	runtime/probe/clock.c runtime/probe/command.c runtime/probe/config.c runtime/probe/culprit.c \
-	runtime/probe/divergence.c runtime/probe/divergence.h runtime/probe/evidence.c runtime/probe/expect.c \
+	runtime/probe/evidence.c runtime/probe/expect.c \
 	runtime/probe/hit.c runtime/probe/hit.h runtime/probe/hooks.h runtime/probe/inquiry.c runtime/probe/observe.c \
 	runtime/probe/origin.c runtime/probe/point.c runtime/probe/points.c runtime/probe/recorder.c \
 	runtime/probe/recording.c runtime/probe/reference.c runtime/probe/reference.h runtime/probe/runtime.c \
@@ -140,6 +141,7 @@ EXTRA_DIST = runtime/probe/libtcgd.map LICENSE README.md CONTRIBUTING.md dev pyp
 include $(srcdir)/runtime/cuda/files.am
 include $(srcdir)/repl/analysis/graph/files.am
 include $(srcdir)/repl/analysis/memory/files.am
+include $(srcdir)/repl/analysis/tensor/files.am
 include $(srcdir)/repl/analysis/trace/files.am
 include $(srcdir)/tests/sim/files.am
 

@@ -3,8 +3,8 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "runtime/bundle/divergence.h"
 #include "runtime/probe/api.h"
-#include "runtime/probe/divergence.h"
 
 void tcgd_shelf_release(struct shelf *shelf)
 {

@@ -2,7 +2,7 @@
 #ifndef TCGD_PROBE_REFERENCE_H
 #define TCGD_PROBE_REFERENCE_H
 
-#include "runtime/probe/divergence.h"
+#include "runtime/bundle/divergence.h"
 #include "runtime/probe/runtime.h"
 #include "runtime/probe/stream.h"
 

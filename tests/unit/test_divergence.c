@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "runtime/probe/divergence.h"
+#include "runtime/bundle/divergence.h"
 #include "tests/unit/support.h"
 
 #define NUMEL 1024

@@ -1,6 +1,6 @@
 /* Whether a tensor differs from a recorded one by more than is allowed. */
-#ifndef TCGD_PROBE_DIVERGENCE_H
-#define TCGD_PROBE_DIVERGENCE_H
+#ifndef TCGD_BUNDLE_DIVERGENCE_H
+#define TCGD_BUNDLE_DIVERGENCE_H
 
 #include "kernels/rule.h"
 #include "runtime/bundle/bundle.h"
@@ -38,6 +38,11 @@ bool tcgd_is_identical(const struct tcgd_observation *a, const struct tcgd_obser
 struct tcgd_difference tcgd_difference_judge(const struct tcgd_observation *actual, const struct tcgd_view *view,
 					     const struct tcgd_observation *reference, const void *values,
 					     const struct tcgd_limits *limits);
+/** What tcgd_compare() is to be given for these limits. */
+struct tcgd_tolerance tcgd_limits_tolerance(const struct tcgd_limits *limits);
+/** Judge what it has found in two tensors that are not identical. */
+struct tcgd_difference tcgd_difference_measured(const struct tcgd_comparison *comparison,
+						const struct tcgd_limits *limits);
 
 /** The sketches' distance up to which a tensor surely agrees, and above which it surely does not; negative if exact. */
 void tcgd_difference_bounds(const struct tcgd_observation *reference, const struct tcgd_limits *limits, double *within,

@@ -1,4 +1,4 @@
-#include "runtime/probe/divergence.h"
+#include "runtime/bundle/divergence.h"
 
 #include <float.h>
 #include <math.h>
@@ -39,6 +39,11 @@ static bool is_elementwise(const struct tcgd_limits *limits)
 	return limits->rtol >= 0 || limits->atol >= 0;
 }
 
+static bool is_tolerant(const struct tcgd_limits *limits)
+{
+	return limits->rel_l2 >= 0 || is_elementwise(limits);
+}
+
 static enum tcgd_agreement judge_estimate(double estimate, const struct tcgd_observation *reference,
 					  const struct tcgd_limits *limits)
 {
@@ -73,6 +78,21 @@ void tcgd_difference_bounds(const struct tcgd_observation *reference, const stru
 	}
 }
 
+struct tcgd_tolerance tcgd_limits_tolerance(const struct tcgd_limits *limits)
+{
+	return (struct tcgd_tolerance){ !is_tolerant(limits), fmax(limits->rtol, 0), fmax(limits->atol, 0) };
+}
+
+struct tcgd_difference tcgd_difference_measured(const struct tcgd_comparison *comparison,
+						const struct tcgd_limits *limits)
+{
+	double rel_l2 = relative(comparison->distance, comparison->reference_l2);
+	bool beyond = !is_tolerant(limits) || comparison->nonfinite_mismatches ||
+		      (is_elementwise(limits) && comparison->mismatches) ||
+		      (limits->rel_l2 >= 0 && rel_l2 > limits->rel_l2);
+	return (struct tcgd_difference){ beyond ? TCGD_OTHER_VALUES : TCGD_CLOSE, true, rel_l2, *comparison };
+}
+
 struct tcgd_difference tcgd_difference_judge(const struct tcgd_observation *actual, const struct tcgd_view *view,
 					     const struct tcgd_observation *reference, const void *values,
 					     const struct tcgd_limits *limits)
@@ -82,25 +102,17 @@ struct tcgd_difference tcgd_difference_judge(const struct tcgd_observation *actu
 		difference.rel_l2 = difference.agreement == TCGD_IDENTICAL ? 0 : NAN;
 		return difference;
 	}
-	bool tolerant = limits->rel_l2 >= 0 || is_elementwise(limits);
 	if (!values) {
 		double estimate = tcgd_sketch_distance(actual->digest.sketch, reference->digest.sketch);
 		difference.rel_l2 = relative(estimate, reference->digest.summary.l2);
-		if (tolerant && tcgd_has_same_nonfinite(&actual->digest.summary, &reference->digest.summary))
+		if (is_tolerant(limits) && tcgd_has_same_nonfinite(&actual->digest.summary, &reference->digest.summary))
 			difference.agreement = judge_estimate(estimate, reference, limits);
 		return difference;
 	}
 	struct tcgd_view recorded = tcgd_observation_view(reference, values);
-	struct tcgd_tolerance tolerance = { !tolerant, fmax(limits->rtol, 0), fmax(limits->atol, 0) };
-	struct tcgd_comparison *comparison = &difference.comparison;
-	tcgd_compare(view, &recorded, &tolerance, comparison);
-	difference.measured = true;
-	difference.rel_l2 = relative(comparison->distance, comparison->reference_l2);
-	bool beyond = comparison->nonfinite_mismatches || (is_elementwise(limits) && comparison->mismatches) ||
-		      (limits->rel_l2 >= 0 && difference.rel_l2 > limits->rel_l2);
-	if (tolerant && !beyond)
-		difference.agreement = TCGD_CLOSE;
-	return difference;
+	struct tcgd_tolerance tolerance = tcgd_limits_tolerance(limits);
+	tcgd_compare(view, &recorded, &tolerance, &difference.comparison);
+	return tcgd_difference_measured(&difference.comparison, limits);
 }
 
 double tcgd_noise_allow(struct tcgd_noise *noise, const struct tcgd_observation *reference,
