@@ -53,7 +53,7 @@ int shell_main(int argc, char **argv)
 		status = verdict_of(json_object_get(session->run.stored, "report"));
 	if (!status && (session->mismatched || session->condition_held))
 		status = VERDICT_STOPPED;
-	if (!status && session->condition_undecided)
+	if (!status && (session->undecided || session->condition_undecided))
 		status = VERDICT_INCONCLUSIVE;
 	session_destroy(session);
 	return ferror(stdout) ? exit_with(tcgd_error_new("cannot write to standard output")) : status;

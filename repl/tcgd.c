@@ -12,6 +12,7 @@ static const char usage[] =
 	"       tcgd exec -- PROGRAM...             start a program that `tcgd-repl attach` can join later\n"
 	"       tcgd ps                             list the programs that have tcgd in them\n"
 	"       tcgd COMMAND FILE [ARGUMENT]...     look into a bundle or core file: print, heatmap, trend, where\n"
+	"       tcgd compare REFERENCE CANDIDATE    find where two recordings, or files of tensors, first differ\n"
 	"       tcgd doctor                         check the CUDA driver, the kernels, the debuggers and ptrace\n"
 	"       tcgd trace summary TRACE...         analyse torch.profiler's traces; `tcgd help trace` has more\n"
 	"       tcgd help [COMMAND]                 list the commands, or explain one\n"

@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 #include <math.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "repl/commands/command.h"
 #include "runtime/base/text.h"
@@ -166,4 +167,50 @@ struct tcgd_error *parse_pattern(const char *text, char *pattern, struct tcgd_sl
 		return error;
 	return slice ? parse_slice(brackets, slice)
 		     : tcgd_error_new("this command takes no slice, such as %s", brackets);
+}
+
+struct tcgd_error *parse_steps(const char *text, int64_t *first_step, int64_t *end_step)
+{
+	TCGD_AUTO_FREE char *first = strdup(text);
+	char *end = first ? strchr(first, ':') : NULL;
+	if (!end)
+		return tcgd_error_new("--steps takes A:B, A: or :B, not '%s'", text);
+	*end++ = '\0';
+	struct tcgd_error *error = *first ? parse_integer(first, "the first step", 0, MAX_STEP, first_step) : NULL;
+	if (!error && *end)
+		error = parse_integer(end, "the end of --steps, which is left out,", *first_step + 1, MAX_STEP + 1,
+				      end_step);
+	return error;
+}
+
+struct tcgd_error *parse_tolerances(const struct call *call, double *rel_l2, double *rtol, double *atol)
+{
+	const char *const names[] = { "--rel-l2", "--rtol", "--atol" };
+	double *const values[] = { rel_l2, rtol, atol };
+	struct tcgd_error *error = NULL;
+	for (size_t i = 0; !error && i < TCGD_LENGTH(names); i++) {
+		const char *text = call_option(call, names[i]);
+		*values[i] = -1;
+		error = text ? parse_amount(text, names[i], values[i]) : NULL;
+	}
+	return error;
+}
+
+bool is_same_file(const char *a, const char *b)
+{
+	struct stat first, second;
+	if (!*a || !*b || strcmp(a, b) == 0)
+		return *a && *b;
+	return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+	       first.st_ino == second.st_ino;
+}
+
+const char *typed_path(const char *text, char *buffer)
+{
+	if (!text || *text != '~')
+		return text;
+	struct tcgd_error *error = parse_path(text, buffer);
+	const char *path = error ? text : buffer;
+	tcgd_error_free(error);
+	return path;
 }

@@ -236,7 +236,7 @@ static struct tcgd_error *open_core(struct run *run, const char *path)
 	if (!error)
 		memory_explain_stop(run, run->current);
 	if (!error)
-		run->stored = json_pack("{so so}", "report", verdict_report(run, config, NULL), "rules",
+		run->stored = json_pack("{so so}", "report", verdict_report(run, config, NULL, NULL), "rules",
 					rules_json(run, config));
 	return error;
 }

@@ -1,18 +1,9 @@
 /* Commands that write and read bundles. */
 #include <string.h>
-#include <sys/stat.h>
 
-#include "repl/commands/handlers.h"
+#include "repl/commands/compare.h"
+#include "repl/formats/renaming.h"
 #include "repl/report/format.h"
-
-static bool is_same_file(const char *a, const char *b)
-{
-	struct stat first, second;
-	if (!*a || !*b || strcmp(a, b) == 0)
-		return *a && *b;
-	return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-	       first.st_ino == second.st_ino;
-}
 
 static struct tcgd_error *check_writable(const struct session *session, const char *path, bool force)
 {
@@ -20,21 +11,6 @@ static struct tcgd_error *check_writable(const struct session *session, const ch
 	if (is_same_file(path, reference->path) || is_same_file(path, reference->noise))
 		return tcgd_error_new("%s is the reference, so it cannot be written", short_path(path));
 	return tcgd_bundle_check_free(path, force);
-}
-
-static struct tcgd_error *parse_steps(const char *text, struct tcgd_record_request *request)
-{
-	TCGD_AUTO_FREE char *first = strdup(text);
-	char *end = first ? strchr(first, ':') : NULL;
-	if (!end)
-		return tcgd_error_new("--steps takes A:B, A: or :B, not '%s'", text);
-	*end++ = '\0';
-	struct tcgd_error *error =
-		*first ? parse_integer(first, "the first step", 0, MAX_STEP, &request->first_step) : NULL;
-	if (!error && *end)
-		error = parse_integer(end, "the end of --steps, which is left out,", request->first_step + 1,
-				      MAX_STEP + 1, &request->end_step);
-	return error;
 }
 
 struct tcgd_error *do_record(struct session *session, const struct call *call)
@@ -48,7 +24,8 @@ struct tcgd_error *do_record(struct session *session, const struct call *call)
 	struct tcgd_error *error;
 	if ((error = parse_path(call->words[0], request.path)) ||
 	    (error = parse_pattern(call_word(call, 1), request.pattern, NULL)) ||
-	    (steps && (error = parse_steps(steps, &request))) || (error = check_writable(session, request.path, force)))
+	    (steps && (error = parse_steps(steps, &request.first_step, &request.end_step))) ||
+	    (error = check_writable(session, request.path, force)))
 		return error;
 	bool live = session_has_live_process(session);
 	if (live && is_same_file(request.path, session->config.record.path))
@@ -99,17 +76,25 @@ static struct tcgd_error *verify_recording(const struct session *session, const 
 	return error;
 }
 
-static struct tcgd_error *parse_tolerances(const struct call *call, struct tcgd_reference_request *request)
+/** Check the recordings, after making them of other tools' files if need be. */
+static struct tcgd_error *prepare_reference(struct session *session, const struct call *call,
+					    struct tcgd_reference_request *request)
 {
-	const char *const names[] = { "--rel-l2", "--rtol", "--atol" };
-	double *const values[] = { &request->rel_l2, &request->rtol, &request->atol };
-	struct tcgd_error *error = NULL;
-	for (size_t i = 0; !error && i < TCGD_LENGTH(names); i++) {
-		const char *text = call_option(call, names[i]);
-		*values[i] = -1;
-		error = text ? parse_amount(text, names[i], values[i]) : NULL;
-	}
-	return error;
+	const char *text = call_option(call, "--names");
+	json_auto_t *names = NULL, *offered = json_object();
+	struct tcgd_error *error = text ? renaming_parse(text, "--names", &names) : NULL;
+	if (error || session->dry || (error = foreign_adopt(session, request->path, names, offered)) ||
+	    (error = verify_recording(session, request->path)))
+		return error;
+	if (names && !json_object_size(offered))
+		return tcgd_error_new("--names is for other tools' files; a recording has the probes' own names");
+	if ((error = renaming_check_used(names)) ||
+	    (*request->noise && ((error = foreign_adopt(session, request->noise, names, offered)) ||
+				 (error = verify_recording(session, request->noise)))))
+		return error;
+	json_decref(session->offered);
+	session->offered = json_incref(offered);
+	return NULL;
 }
 
 struct tcgd_error *do_reference(struct session *session, const struct call *call)
@@ -120,7 +105,7 @@ struct tcgd_error *do_reference(struct session *session, const struct call *call
 	if ((error = parse_path(call->words[0], request.path)) ||
 	    (noise && (error = parse_path(noise, request.noise))) ||
 	    (from && (error = parse_integer(from, "--from-step", 0, MAX_STEP, &request.from_step))) ||
-	    (error = parse_tolerances(call, &request)))
+	    (error = parse_tolerances(call, &request.rel_l2, &request.rtol, &request.atol)))
 		return error;
 	const char *align = call_option(call, "--align");
 	if (align && strcmp(align, "inputs") != 0 && strcmp(align, "steps") != 0)
@@ -131,8 +116,7 @@ struct tcgd_error *do_reference(struct session *session, const struct call *call
 	/* An earlier run of the script that is being checked may be what records it. */
 	if (session->dry && !session->config.record.serial && access(request.path, F_OK))
 		return tcgd_error_os("cannot open %s", request.path);
-	if (!session->dry && ((error = verify_recording(session, request.path)) ||
-			      (noise && (error = verify_recording(session, request.noise)))))
+	if ((error = prepare_reference(session, call, &request)))
 		return error;
 	session->config.reference = request;
 	session_apply(session);

@@ -99,8 +99,16 @@ struct tcgd_error *parse_amount(const char *text, const char *what, double *valu
 double read_size(const char *text, char **end);
 /** An absolute path, in a buffer of PATH_MAX. */
 struct tcgd_error *parse_path(const char *text, char *path);
+/** A path as it was typed, or in `buffer` with its ~ expanded. NULL is passed on. */
+const char *typed_path(const char *text, char *buffer);
 /** A pattern, in a buffer of TCGD_PATTERN_SIZE. If `slice` is given, one may follow it. */
 struct tcgd_error *parse_pattern(const char *text, char *pattern, struct tcgd_slice *slice);
+/** A:B, A: or :B. An end that is left out is not changed. */
+struct tcgd_error *parse_steps(const char *text, int64_t *first_step, int64_t *end_step);
+/** The call's --rel-l2, --rtol and --atol, or -1 for each that it lacks. */
+struct tcgd_error *parse_tolerances(const struct call *call, double *rel_l2, double *rtol, double *atol);
+/** Whether two paths, of which neither is empty, lead to one place. */
+bool is_same_file(const char *a, const char *b);
 
 /* help.c */
 

@@ -166,17 +166,10 @@ static struct tcgd_error *write_bundle(const char *path, const struct expected *
 
 static struct tcgd_error *store(struct session *session, uint32_t rule_id, const struct expected *expected)
 {
-	char *folder = session->config.expected, path[PATH_MAX + 16];
-	const char *temporary = getenv("TMPDIR");
-	if (!*folder) {
-		snprintf(path, PATH_MAX, "%s/tcgd-expected-XXXXXX",
-			 temporary && *temporary == '/' ? temporary : "/tmp");
-		if (!mkdtemp(path))
-			return tcgd_error_os("cannot create %s", path);
-		tcgd_text_copy(folder, sizeof(session->config.expected), path);
-	}
-	snprintf(path, sizeof(path), "%s/%u", folder, rule_id);
-	return write_bundle(path, expected);
+	char path[PATH_MAX + 16];
+	struct tcgd_error *error = session_make_scratch(session);
+	snprintf(path, sizeof(path), "%s/%u", session->config.expected, rule_id);
+	return error ? error : write_bundle(path, expected);
 }
 
 struct tcgd_error *expect_prepare(struct session *session, const struct call *call, struct tcgd_board_rule *entry)

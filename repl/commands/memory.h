@@ -18,6 +18,6 @@ handler do_pools, do_blocks, do_whatis, do_leaks;
 handler do_memory_summary, do_memory_timeline, do_memory_lifetimes, do_memory_compare, do_memory_phases,
 	do_memory_group;
 /* memory_files.c */
-handler do_export, do_verify;
+handler do_export_memory, do_verify;
 
 #endif

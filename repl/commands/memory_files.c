@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "repl/commands/compare.h"
 #include "repl/commands/memory_request.h"
 #include "repl/formats/memory_bundle.h"
 #include "repl/formats/snapshot.h"
@@ -57,7 +58,7 @@ static struct tcgd_error *write_export(struct memory_point *point, const char *p
 	return error ? tcgd_error_wrap(error, "%s", short_path(path)) : NULL;
 }
 
-struct tcgd_error *do_export(struct session *session, const struct call *call)
+struct tcgd_error *do_export_memory(struct session *session, const struct call *call)
 {
 	AUTO_REQUEST(request);
 	char path[PATH_MAX];
@@ -96,7 +97,7 @@ static void report_verified(const struct page *page, const json_t *report)
 }
 
 struct tally {
-	json_int_t observations, points, events;
+	json_int_t points, events;
 	bool complete;
 };
 
@@ -115,36 +116,15 @@ static struct tcgd_error *verify_points(struct memory_run *run, struct tally *ta
 	return error ?: memory_reconcile(run);
 }
 
-/** Opening a bundle checks its log and its stops, but not the values of a recording. */
-static struct tcgd_error *verify_values(const char *path, const char *part, struct tally *tally)
-{
-	struct tcgd_reader *reader = NULL;
-	struct tcgd_record record;
-	struct tcgd_error *error = tcgd_reader_open(path, part, &reader);
-	while (!error && !(error = tcgd_reader_next(reader, &record)) && record.kind != TCGD_RECORD_NONE) {
-		TCGD_AUTO_FREE void *values = NULL;
-		struct tcgd_view view = record.kind == TCGD_RECORD_OBSERVATION
-						? tcgd_observation_view(&record.observation, NULL)
-						: (struct tcgd_view){ 0 };
-		tally->observations += record.kind == TCGD_RECORD_OBSERVATION;
-		if (record.kind == TCGD_RECORD_OBSERVATION && record.observation.has_blob)
-			error = tcgd_reader_blob(reader, &record.observation.blob,
-						 (size_t)tcgd_view_numel(&view) * tcgd_dtype_size(view.dtype), &values);
-	}
-	tcgd_reader_close(reader);
-	return error;
-}
-
 static struct tcgd_error *verify_processes(const char *path, struct tally *tally)
 {
 	TCGD_CLEANUP(run_clear) struct run source = { 0 };
-	struct stat status;
-	bool is_bundle = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 	struct tcgd_error *error = run_load_file(&source, path);
 	for (size_t i = 0; !error && i < source.target_count; i++) {
 		AUTO_STORE store = memory_store_make();
 		struct memory_run *run = NULL;
-		error = (is_bundle ? verify_values(path, source.targets[i]->part, tally) : NULL) ?: memory_read_target(&store, &source, source.targets[i], path, SIZE_MAX, &run) ?: verify_points(run, tally);
+		error = memory_read_target(&store, &source, source.targets[i], path, SIZE_MAX, &run)
+				?: verify_points(run, tally);
 	}
 	tally->complete = !source.incomplete;
 	return error;
@@ -159,16 +139,22 @@ struct tcgd_error *do_verify(struct session *session, const struct call *call)
 	enum memory_file_kind kind;
 	const char *what;
 	struct tcgd_error *error = request_from_call(&request, session, call) ?: parse_path(call->words[0], whole);
-	if (error || session->dry || (error = memory_file_kind(whole, &kind, &what)))
+	json_auto_t *tensors = NULL;
+	if (error || session->dry || (error = verify_tensors(session, whole, &tensors)))
 		return error;
-	if (kind == MEMORY_FILE_RUN) {
+	if (tensors && !tcgd_json_get_bool(tensors, "native")) {
+		tally.complete = tcgd_json_get_bool(tensors, "complete");
+	} else if ((error = memory_file_kind(whole, &kind, &what))) {
+		return error;
+	} else if (kind == MEMORY_FILE_RUN) {
 		error = verify_processes(whole, &tally);
 	} else if (!(error = request_open(&request, 0, 1, &run))) {
 		tally.complete = tcgd_json_get_bool(run->header, "complete");
 		error = verify_points(run, &tally);
 	}
-	json_auto_t *report = json_pack("{so sI sI sI sb}", "file", tcgd_json_text(call->words[0]), "observations",
-					tally.observations, "points", tally.points, "events", tally.events, "complete",
-					tally.complete);
+	json_auto_t *report = json_pack("{so sI sI sI sI sb}", "file", tcgd_json_text(call->words[0]), "observations",
+					json_integer_value(json_object_get(tensors, "observations")), "with_values",
+					json_integer_value(json_object_get(tensors, "with_values")), "points",
+					tally.points, "events", tally.events, "complete", tally.complete);
 	return error ?: request_show(&request, report, report_verified);
 }

@@ -5,7 +5,7 @@
 
 #include "repl/analysis/tensor/values.h"
 #include "repl/analysis/tensor/verdict.h"
-#include "repl/commands/command.h"
+#include "repl/commands/compare.h"
 #include "runtime/base/text.h"
 
 struct session *session_create(enum front front, FILE *out)
@@ -34,6 +34,7 @@ void session_destroy(struct session *session)
 	run_clear(&session->run);
 	if (session->config.expected[0])
 		tcgd_remove_tree(session->config.expected);
+	json_decref(session->offered);
 	json_decref(session->program);
 	json_decref(session->profiles);
 	tcgd_drop_fd(&session->listener);
@@ -223,13 +224,27 @@ static json_t *with_conditions(const struct session *session, json_t *report)
 	return report;
 }
 
+struct tcgd_error *session_make_scratch(struct session *session)
+{
+	char path[PATH_MAX];
+	const char *temporary = getenv("TMPDIR");
+	if (*session->config.expected)
+		return NULL;
+	snprintf(path, sizeof(path), "%s/tcgd-expected-XXXXXX", temporary && *temporary == '/' ? temporary : "/tmp");
+	if (!mkdtemp(path))
+		return tcgd_error_os("cannot create %s", path);
+	tcgd_text_copy(session->config.expected, sizeof(session->config.expected), path);
+	return NULL;
+}
+
 json_t *session_report(struct session *session)
 {
 	json_t *stored = json_object_get(session->run.stored, "report");
 	if (stored && !json_array_size(session->mistakes))
 		return with_conditions(session, json_deep_copy(stored));
 	run_refresh(&session->run);
-	return with_conditions(session, verdict_report(&session->run, &session->config, session->mistakes));
+	json_auto_t *doubts = foreign_doubts(session);
+	return with_conditions(session, verdict_report(&session->run, &session->config, session->mistakes, doubts));
 }
 
 const char *session_rule_text(const struct session *session, int64_t id)

@@ -36,6 +36,7 @@ struct session {
 	uint32_t last_rule_id;
 	bool has_chosen; /* a command has set a rule or recorded, so no default is wanted */
 	bool record_force, record_created;
+	json_t *offered;  /* the set of tensors' names, if the reference is another tool's */
 	json_t *profiles; /* for each part that has answered the last `profile`, its trace's path or null */
 	int64_t seed;     /* or -1 */
 	bool deterministic;
@@ -50,6 +51,7 @@ struct session {
 	enum tcgd_pause pause; /* how far the program may go when it is resumed */
 	bool patterns_checked;
 	bool mismatched; /* a comparison has found a difference, which the shell gives as its exit status */
+	bool undecided;  /* one was inconclusive, which the shell gives too */
 	bool condition_held, condition_undecided; /* that of some --fail-if */
 	bool serving;                             /* a message is being answered, so no other is taken */
 
@@ -82,6 +84,8 @@ struct tcgd_error *session_begin_run(struct session *session, char **variables);
 void session_end_run(struct session *session, int exit_status, int signal);
 /** Create the recording's bundle, if that is still to be done. */
 struct tcgd_error *session_start_recording(struct session *session);
+/** Make `config.expected`, a folder for files that the program is to read. It goes with the session. */
+struct tcgd_error *session_make_scratch(struct session *session);
 /** Send the configuration to every live process. */
 void session_apply(struct session *session);
 bool session_has_live_process(const struct session *session);

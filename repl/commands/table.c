@@ -1,4 +1,5 @@
 /* Every command. */
+#include "repl/commands/compare.h"
 #include "repl/commands/graph.h"
 #include "repl/commands/handlers.h"
 #include "repl/commands/memory.h"
@@ -25,6 +26,13 @@
 #define MOVE (COMMAND_DRY | COMMAND_STEERS | COMMAND_DRIVES)
 
 // clang-format off
+#define TOLERANCE_OPTIONS \
+	{ "--rel-l2", "X", "allow this L2 distance, relative to the reference's norm" }, \
+	{ "--rtol", "X", "allow each element this relative error" }, \
+	{ "--atol", "X", "allow each element this absolute error" }, \
+	{ "--noise", "BUNDLE", "take each probe's tolerance from a second healthy run" }
+#define NAMES_OPTION { "--names", "A=B,...", "rename the reference's tensors; a * carries the rest over, as in model.*=*" }
+
 const struct command commands[] = {
 	{ .name = "break nonfinite", .usage = "[PATTERN][SLICE] [OPTION]...", .run = do_break_nonfinite,
 	  .summary = "Stop at the first NaN or Inf",
@@ -121,13 +129,12 @@ const struct command commands[] = {
 	  .details = "With no tolerance, every bit must agree. Against digests alone a distance is an estimate, and one "
 		     "too near the tolerance makes the run inconclusive; `--rtol` and `--atol` mostly need values.\n"
 		     "Steps are paired by number, but after a CUDA graph's capture by the model's inputs, so that warm-up "
-		     "calls do no harm.",
+		     "calls do no harm.\n"
+		     "BUNDLE may also be a .tcgd-tensor bundle, or an npy, npz, safetensors or torch.save file, which is "
+		     "step 0. A name without a role stands for that module's output, that parameter or that buffer.",
 	  .example = "reference good.tcgd --rel-l2 1e-3", .least = 1, .most = 1, .flags = ORDER,
 	  .kinds = { ARGUMENT_FILE },
-	  .options = { { "--rel-l2", "X", "allow this L2 distance, relative to the reference's norm" },
-		       { "--rtol", "X", "allow each element this relative error" },
-		       { "--atol", "X", "allow each element this absolute error" },
-		       { "--noise", "BUNDLE", "take each probe's tolerance from a second healthy run" },
+	  .options = { TOLERANCE_OPTIONS, NAMES_OPTION,
 		       { "--align", "inputs|steps", "pair every call by its inputs, in any order; or by number alone" },
 		       { "--from-step", "N", "pair the program's current or first step with the reference's step N" } } },
 
@@ -255,6 +262,8 @@ const struct command commands[] = {
 
 #include "repl/commands/table_graph.inc"
 #include "repl/commands/table_memory.inc"
+/* It uses the options of the last. */
+#include "repl/commands/table_compare.inc"
 #include "repl/commands/table_trace.inc"
 
 	{ .name = "set evidence", .usage = "SIZE", .run = do_set_evidence,

@@ -4,6 +4,7 @@
 
 #include "repl/formats/memory_rows.h"
 #include "repl/formats/memory_text.h"
+#include "repl/formats/sha256.h"
 #include "runtime/base/allocator.h"
 
 /** An address, stream, pool or time that the source does not give. */
@@ -232,8 +233,6 @@ json_t *memory_stack_json(struct memory_stack *stack);
 /** The innermost frame of the user's own code, or else the most telling one. NULL for no stack. */
 const struct memory_frame *memory_stack_site(const struct memory_stack *stack);
 bool memory_frame_is_users(const struct memory_frame *frame);
-#define SHA256_TEXT_SIZE 65
-void sha256_text(const void *bytes, size_t size, char text[SHA256_TEXT_SIZE]);
 
 /* memory_rewind.c */
 

@@ -1,5 +1,4 @@
 /* The stacks at which memory was allocated and freed. */
-#include <nettle/sha2.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -28,17 +27,6 @@ struct memory_stack *memory_stack_intern(struct memory_store *store, const struc
 	if (stack)
 		stack->count = count;
 	return stack;
-}
-
-void sha256_text(const void *bytes, size_t size, char text[SHA256_TEXT_SIZE])
-{
-	struct sha256_ctx context;
-	uint8_t digest[SHA256_DIGEST_SIZE];
-	sha256_init(&context);
-	sha256_update(&context, size, bytes);
-	sha256_digest(&context, sizeof(digest), digest);
-	for (size_t i = 0; i < sizeof(digest); i++)
-		snprintf(text + 2 * i, 3, "%02x", digest[i]);
 }
 
 static json_t *describe(const struct memory_stack *stack)

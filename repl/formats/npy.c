@@ -1,4 +1,7 @@
-/* NumPy's .npy: a magic string, a version, the length of a header, that header as a Python dict, and the elements. */
+/*
+ * NumPy's .npy: a magic string, a version, the length of a header, that header as a Python dict, and the elements.
+ * An .npz is a zip archive of those.
+ */
 #include <string.h>
 
 #include "repl/formats/tensors.h"
@@ -71,7 +74,7 @@ static void swap_bytes(const struct tcgd_view *view)
 	}
 }
 
-static struct tcgd_error *read_npy(const unsigned char *bytes, size_t size, struct tensor_list *list)
+struct tcgd_error *npy_read(const char *name, const unsigned char *bytes, size_t size, struct tensor_list *list)
 {
 	if (size < MAGIC_SIZE + 6)
 		return tcgd_error_new("it is cut short");
@@ -93,9 +96,47 @@ static struct tcgd_error *read_npy(const unsigned char *bytes, size_t size, stru
 	if (needed > size - start - length)
 		return tcgd_error_new("it is cut short: it has %zu of %zu bytes of values", size - start - length,
 				      needed);
-	if (!(error = tensor_list_add(list, "", &view)) && big_endian)
+	if (!big_endian)
+		return tensor_list_lend(list, name, &view);
+	if (!(error = tensor_list_add(list, name, &view)))
 		swap_bytes(&list->items[list->count - 1].view);
 	return error;
+}
+
+static struct tcgd_error *read_npy(const unsigned char *bytes, size_t size, struct tensor_list *list)
+{
+	return npy_read("", bytes, size, list);
+}
+
+static struct tcgd_error *read_member(const struct zip_member *member, struct tensor_list *list)
+{
+	const unsigned char *bytes;
+	TCGD_AUTO_FREE void *inflated = NULL;
+	struct tcgd_error *error = zip_extract(member, &bytes, &inflated);
+	if (error)
+		return error;
+	size_t length = strlen(member->name), suffix = strlen(npy_format.extension);
+	if (length < suffix || !recognises(bytes, member->size))
+		return tcgd_error_new("it is no npy file, so the archive is neither an npz nor torch.save's");
+	TCGD_AUTO_FREE char *name = strndup(member->name, length - suffix);
+	if ((error = name ? npy_read(name, bytes, member->size, list) : tcgd_error_memory()))
+		return error;
+	struct named_tensor *item = &list->items[list->count - 1];
+	if (!item->owned) {
+		item->owned = inflated;
+		inflated = NULL;
+	}
+	return NULL;
+}
+
+struct tcgd_error *npz_read(const struct zip *zip, struct tensor_list *list)
+{
+	for (size_t i = 0; i < zip->count; i++) {
+		struct tcgd_error *error = read_member(&zip->members[i], list);
+		if (error)
+			return tcgd_error_wrap(error, "%s", zip->members[i].name);
+	}
+	return NULL;
 }
 
 static bool write_header(FILE *file, const char *name, const struct tcgd_view *view)

@@ -44,7 +44,7 @@ static struct tcgd_error *read_tensor(const char *name, json_t *entry, const uns
 	if (end > size)
 		return tcgd_error_new("it is cut short, inside %s", name);
 	view.data = data + start;
-	return tensor_list_add(list, name, &view);
+	return tensor_list_lend(list, name, &view);
 }
 
 static struct tcgd_error *read_safetensors(const unsigned char *bytes, size_t size, struct tensor_list *list)

@@ -10,6 +10,7 @@
 #include "runtime/base/text.h"
 
 #define CHUNK 4096
+#define PICKLE_MARK 0x80
 
 static const struct tensor_format *const formats[] = { &npy_format, &safetensors_format };
 
@@ -17,23 +18,36 @@ void tensor_list_clear(struct tensor_list *list)
 {
 	for (size_t i = 0; i < list->count; i++) {
 		free(list->items[i].name);
-		free((void *)list->items[i].view.data);
+		free(list->items[i].owned);
 	}
 	free(list->items);
+	if (list->file)
+		munmap(list->file, list->file_size);
 	*list = (struct tensor_list){ 0 };
+}
+
+struct tcgd_error *tensor_list_lend(struct tensor_list *list, const char *name, const struct tcgd_view *view)
+{
+	struct named_tensor *item = tcgd_array_extend(&list->items, list->count, sizeof(*item));
+	if (!item || !(item->name = strdup(name)))
+		return tcgd_error_memory();
+	item->view = *view;
+	list->count++;
+	return NULL;
 }
 
 struct tcgd_error *tensor_list_add(struct tensor_list *list, const char *name, const struct tcgd_view *view)
 {
 	size_t size = (size_t)tcgd_view_numel(view) * tcgd_dtype_size(view->dtype);
-	struct named_tensor *item = tcgd_array_extend(&list->items, list->count, sizeof(*item));
-	if (!item)
+	struct tcgd_error *error = tensor_list_lend(list, name, view);
+	if (error)
+		return error;
+	struct named_tensor *item = &list->items[list->count - 1];
+	if (!(item->view.data = item->owned = malloc(size + 1)))
 		return tcgd_error_memory();
-	void *copy = malloc(size + 1);
-	*item = (struct named_tensor){ strdup(name), *view };
-	item->view.data = copy && size ? memcpy(copy, view->data, size) : copy;
-	list->count++;
-	return copy && item->name ? NULL : tcgd_error_memory();
+	if (size)
+		memcpy(item->owned, view->data, size);
+	return NULL;
 }
 
 int tensor_format_dtype(const struct tensor_format *format, const char *name)
@@ -44,14 +58,36 @@ int tensor_format_dtype(const struct tensor_format *format, const char *name)
 	return -1;
 }
 
+static bool is_archive(const unsigned char *bytes, size_t size)
+{
+	return size >= 2 && memcmp(bytes, "PK", 2) == 0;
+}
+
+bool tensor_file_is(const char *path)
+{
+	unsigned char bytes[16];
+	TCGD_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	ssize_t size = fd < 0 ? -1 : pread(fd, bytes, sizeof(bytes), 0);
+	for (size_t i = 0; size > 0 && i < TCGD_LENGTH(formats); i++)
+		if (formats[i]->recognises(bytes, (size_t)size))
+			return true;
+	return size > 0 && is_archive(bytes, (size_t)size);
+}
+
 static struct tcgd_error *read_bytes(const unsigned char *bytes, size_t size, struct tensor_list *list)
 {
 	for (size_t i = 0; i < TCGD_LENGTH(formats); i++)
 		if (formats[i]->recognises(bytes, size))
 			return formats[i]->read(bytes, size, list);
-	if (size >= 2 && memcmp(bytes, "PK", 2) == 0)
-		return tcgd_error_new("it is an archive, such as npz or torch.save writes; use npy or safetensors");
-	return tcgd_error_new("it is neither an npy nor a safetensors file");
+	if (bytes[0] == PICKLE_MARK)
+		return tcgd_error_new(
+			"it is a bare pickle, as torch.save wrote before PyTorch 1.6; load it, and save it "
+			"again");
+	if (!is_archive(bytes, size))
+		return tcgd_error_new("it is not an npy, npz, safetensors or torch.save file");
+	TCGD_CLEANUP(zip_clear) struct zip zip = { 0 };
+	struct tcgd_error *error = zip_open(bytes, size, &zip);
+	return error ? error : torch_file_recognises(&zip) ? torch_file_read(&zip, list) : npz_read(&zip, list);
 }
 
 struct tcgd_error *tensor_file_read(const char *path, struct tensor_list *list)
@@ -66,8 +102,9 @@ struct tcgd_error *tensor_file_read(const char *path, struct tensor_list *list)
 	void *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
 	if (bytes == MAP_FAILED)
 		return tcgd_error_os("cannot read %s", path);
+	list->file = bytes;
+	list->file_size = size;
 	struct tcgd_error *error = read_bytes(bytes, size, list);
-	munmap(bytes, size);
 	return error ? tcgd_error_wrap(error, "%s", path) : NULL;
 }
 

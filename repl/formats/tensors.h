@@ -1,20 +1,24 @@
-/* Files of tensors that other tools write: npy and safetensors. Reading one executes nothing. */
+/* Files of tensors that other tools write: npy, npz, safetensors and torch.save's. Reading one executes nothing. */
 #ifndef TCGD_FORMATS_TENSORS_H
 #define TCGD_FORMATS_TENSORS_H
 
 #include <stdio.h>
 
+#include "repl/formats/zip.h"
 #include "runtime/bundle/bundle.h"
 
 struct named_tensor {
 	char *name; /* "" in an npy file */
 	struct tcgd_view view;
+	void *owned; /* the memory that the view lies in, unless that is the list's file */
 };
 
 /** Start from all zeros. It owns the names and the values. */
 struct tensor_list {
 	struct named_tensor *items;
 	size_t count;
+	void *file; /* mapped, so that values are read only when they are needed */
+	size_t file_size;
 };
 
 /* tensors.c */
@@ -22,7 +26,11 @@ struct tensor_list {
 void tensor_list_clear(struct tensor_list *list);
 /** Add a tensor, with a copy of the bytes that its view spans. */
 struct tcgd_error *tensor_list_add(struct tensor_list *list, const char *name, const struct tcgd_view *view);
-/** Read a file, whose format is told by its contents. */
+/** Add a tensor whose values stay where they are. */
+struct tcgd_error *tensor_list_lend(struct tensor_list *list, const char *name, const struct tcgd_view *view);
+/** Whether a file starts as one of the formats does. */
+bool tensor_file_is(const char *path);
+/** Fill an empty list from a file, whose format is told by its contents. */
 struct tcgd_error *tensor_file_read(const char *path, struct tensor_list *list);
 /** Fail if tensor_file_write() would, as far as can be told without writing. */
 struct tcgd_error *tensor_file_check(const char *path, bool force);
@@ -46,5 +54,16 @@ extern const struct tensor_format npy_format, safetensors_format;
 
 /** The enum tcgd_dtype that has this name in the format, or -1. */
 int tensor_format_dtype(const struct tensor_format *format, const char *name);
+
+/* npy.c */
+
+struct tcgd_error *npy_read(const char *name, const unsigned char *bytes, size_t size, struct tensor_list *list);
+struct tcgd_error *npz_read(const struct zip *zip, struct tensor_list *list);
+
+/* torch_file.c */
+
+bool torch_file_recognises(const struct zip *zip);
+/** Tensors inside dicts, lists and tuples are named by their path, such as "model.layers.0". */
+struct tcgd_error *torch_file_read(const struct zip *zip, struct tensor_list *list);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdarg.h>
+#include <string.h>
 
 #include "repl/report/format.h"
 #include "runtime/base/text.h"
@@ -23,6 +24,7 @@ static const char head[] =
 	"h2{font-size:19px;margin:32px 0 8px;border-bottom:1px solid var(--rule)}p{margin:6px 0}\n"
 	".strong{font-weight:600}.bad{color:var(--bad)}.good{color:var(--good)}\n"
 	".faint{color:var(--faint);font-size:13px}\n"
+	"pre{font-size:13px;white-space:pre-wrap;overflow-wrap:anywhere;margin:8px 0}\n"
 	".scroll{overflow-x:auto;margin:8px 0}\n"
 	"table{border-collapse:collapse;font-size:13px;font-variant-numeric:tabular-nums}\n"
 	"th,td{padding:3px 10px;text-align:right;white-space:nowrap;vertical-align:top}\n"
@@ -90,6 +92,23 @@ void html_paragraph(FILE *file, enum style style, const char *format, ...)
 	put_formatted(file, format, arguments);
 	fputs("</p>\n", file);
 	va_end(arguments);
+}
+
+void html_said(FILE *file, void (*report)(const struct output *, const json_t *), const json_t *json)
+{
+	TCGD_AUTO_FREE char *text = NULL;
+	size_t size;
+	struct output output = { .file = open_memstream(&text, &size), .prefix = "" };
+	if (output.file) {
+		report(&output, json);
+		fclose(output.file);
+	}
+	fputs(text ? "<pre>" : "<pre>(out of memory)", file);
+	for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
+		html_text(file, line);
+		fputs(rest ? "\n" : "", file);
+	}
+	fputs("</pre>\n", file);
 }
 
 static bool is_used(const json_t *rows, const struct column *column)

@@ -18,6 +18,8 @@ void html_text(FILE *file, const char *text);
 /** `level` is 2 for a section and 3 for a part of one. */
 TCGD_PRINTF(3) void html_heading(FILE *file, int level, const char *format, ...);
 TCGD_PRINTF(3) void html_paragraph(FILE *file, enum style style, const char *format, ...);
+/** What a report says on a terminal, line for line. */
+void html_said(FILE *file, void (*report)(const struct output *, const json_t *), const json_t *json);
 /**
  * The first `limit` objects of `rows`, followed by "n of m rows" if that is not all. Columns in which no row has a
  * value are left out.

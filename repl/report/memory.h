@@ -2,6 +2,7 @@
 #ifndef TCGD_REPORT_MEMORY_H
 #define TCGD_REPORT_MEMORY_H
 
+#include "repl/report/folder.h"
 #include "repl/report/table.h"
 #include "runtime/base/error.h"
 
@@ -49,8 +50,6 @@ memory_reporter report_plain_summary;
 
 /* memory_folder.c */
 
-/** Fail if report_folder_write() would refuse the folder. */
-struct tcgd_error *report_folder_check(const char *path, bool replace);
 /** Write report.txt, report.json, report.html and the tables, and say where each is. */
 struct tcgd_error *report_folder_write(const struct page *page, const json_t *report, const char *path, bool replace);
 

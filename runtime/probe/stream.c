@@ -28,6 +28,7 @@ struct tcgd_stream {
 	uint64_t last_taken;   /* the highest sequence number */
 	uint64_t first_wanted; /* observations with lower ones are passed over */
 	bool ended;
+	bool partial; /* it offers tensors in no order, and says nothing of those that it lacks or that go untaken */
 };
 
 struct tcgd_error *tcgd_stream_open(const char *bundle, const char *part, struct tcgd_stream **stream)
@@ -39,11 +40,13 @@ struct tcgd_error *tcgd_stream_open(const char *bundle, const char *part, struct
 	opened->with_ops = json_object();
 	opened->hidden = json_object();
 	struct tcgd_error *error = tcgd_reader_open(bundle, part, &opened->reader);
-	if (error)
+	if (error) {
 		tcgd_stream_close(opened);
-	else
-		*stream = opened;
-	return error;
+		return error;
+	}
+	opened->partial = tcgd_json_get_bool(tcgd_reader_manifest(opened->reader), "partial");
+	*stream = opened;
+	return NULL;
 }
 
 static void discard(struct tcgd_stream *stream, struct waiting *waiting)
@@ -193,6 +196,8 @@ struct tcgd_error *tcgd_stream_take(struct tcgd_stream *stream, const char *name
 	bool excluded =
 		channel ? channel->excluded : !tcgd_pattern_matches(tcgd_json_get_text(manifest, "pattern"), name);
 	*lookup = excluded || is_optional(stream, name) ? TCGD_LOOKUP_EXCLUDED : explain_absence(stream, step);
+	if (stream->partial && (!channel || *lookup == TCGD_LOOKUP_ABSENT))
+		*lookup = TCGD_LOOKUP_EXCLUDED;
 	return NULL;
 }
 
@@ -200,6 +205,8 @@ struct tcgd_error *tcgd_stream_take_any(struct tcgd_stream *stream, int64_t step
 					struct tcgd_observation *observation)
 {
 	*name = NULL;
+	if (stream->partial)
+		return NULL;
 	drop_before(stream, step);
 	struct tcgd_error *error = NULL;
 	while (!error && !stream->queue && !stream->ended && stream->whole_through < step)
@@ -232,7 +239,7 @@ uint64_t tcgd_stream_last_taken(const struct tcgd_stream *stream)
 
 const char *tcgd_stream_passed_over(const struct tcgd_stream *stream)
 {
-	if (!stream->queue || stream->queue->observation.sequence > stream->last_taken)
+	if (stream->partial || !stream->queue || stream->queue->observation.sequence > stream->last_taken)
 		return NULL;
 	return tcgd_reader_probe_name(stream->reader, stream->queue->observation.probe);
 }
@@ -242,6 +249,6 @@ struct tcgd_error *tcgd_stream_has_more(struct tcgd_stream *stream, bool *more)
 	struct tcgd_error *error = NULL;
 	while (!error && !stream->queue && !stream->ended)
 		error = read_record(stream, 0);
-	*more = stream->queue;
+	*more = stream->queue && !stream->partial;
 	return error;
 }

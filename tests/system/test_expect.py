@@ -114,7 +114,6 @@ def bad_files(work):
     plain, several = (work / "plain.npy").read_bytes(), (work / "several.safetensors").read_bytes()
     np.save(work / "objects.npy", np.array([{}]), allow_pickle=True)
     np.save(work / "records.npy", np.zeros(2, "i4,f4"))
-    np.savez(work / "archive.npz", VALUES)
     for name, content in {
         "cut.npy": plain[:-1],
         "headless.npy": plain[:20],
@@ -136,11 +135,10 @@ def bad_files(work):
         ("--expect huge.npy", "cut short"),
         ("--expect objects.npy", "not a plain number"),
         ("--expect records.npy", "a record"),
-        ("--expect archive.npz", "an archive"),
         ("--expect cut.safetensors", "cut short"),
         ("--expect lying.safetensors", "do not agree"),
         ("--expect empty.npy", "is empty"),
-        ("--expect text.npy", "neither"),
+        ("--expect text.npy", "not an npy"),
         ("--expect several.safetensors --key cals", "did you mean calls"),
         ("--expect full.tcgd --step 9", "no values of a:out in that step"),
         ("--expect plain.npy --step 1", "for a recording"),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import assert_fields
+from harness import assert_fields, columns
 from scenarios import Scenarios
 
 scenarios = Scenarios("""
@@ -16,6 +16,23 @@ def jitter(amount):
 def train_wide(**children):
     model = chain(stem=nn.Linear(32, 32), **children, head=nn.Linear(32, 8))
     train(model, torch.optim.AdamW(model.parameters()), steps=30, batch=lambda: torch.randn(16, 32))
+
+
+class Reordered(nn.Linear):
+    '''The same product, summed in an order that each run draws for itself.'''
+
+    def forward(self, x):
+        order = torch.randperm(self.in_features, generator=generator)
+        return nn.functional.linear(x[:, order], self.weight[:, order], self.bias)
+
+
+def train_reordered(gain):
+    def layer(inner):
+        return nn.Sequential(Reordered(32, 128), nn.GELU(), inner, nn.LayerNorm(32))
+
+    odd = Reordered(128, 32)
+    odd.forward = lambda x: Reordered.forward(odd, x) * gain()
+    train_wide(first=layer(Reordered(128, 32)), second=layer(odd), third=layer(Reordered(128, 32)))
 """)
 
 
@@ -23,7 +40,7 @@ def train_wide(**children):
 def scenario_run(module_work):
     for number, name in enumerate(["good", "again"]):
         scenarios.run(module_work, f"record {name}.tcgd", env={"NOISE": number}).expect("clean")
-    commands = "reference good.tcgd --noise again.tcgd", "break divergence", "log :out"
+    commands = "reference good.tcgd --noise again.tcgd", "break divergence", "log :out", "record third.tcgd"
     return scenarios.run(module_work, *commands, env={"NOISE": 2, "FAULT": 1})
 
 
@@ -51,3 +68,22 @@ def test_a_fault_above_the_noise(outcome):
 """)
 def test_a_small_fault_in_a_quiet_probe_is_not_hidden_by_a_noisy_one(outcome):
     assert_fields(outcome.stop, probe="bad:out", culprit="bad", step=5)
+
+
+@scenarios.add("train_reordered(lambda: 1)")
+def test_another_order_of_summation_is_no_stop(outcome, module_work):
+    outcome.assert_healthy()
+    rank = list(scenarios.sources).index("test_another_order_of_summation_is_no_stop")
+    assert module_work.query("compare", "good.tcgd", "third.tcgd")["ranks"][rank]["result"] == "mismatch"
+
+
+@scenarios.add("train_reordered(lambda: 1.002 if FAULT and step >= 11 else 1)")
+def test_a_fault_of_two_in_a_thousand_among_reordered_sums(outcome):
+    assert_fields(outcome.stop, probe="second.2:out", culprit="second.2", step=11)
+
+
+def test_compare_finds_offline_what_the_runs_stopped_at(scenario_run, module_work):
+    answer = module_work.query("compare", "good.tcgd", "third.tcgd", "--noise", "again.tcgd")
+    keys = "rank", "step", "probe", "culprit"
+    found = [rank["first"] for rank in answer["ranks"] if rank["result"] != "match"]
+    assert columns(found, *keys) == sorted(columns(scenario_run.stops, *keys))

@@ -230,7 +230,7 @@ static json_t *describe_program(const struct run *run)
 			 "signal", tcgd_json_optional(run->signal ? run->signal : -1));
 }
 
-json_t *verdict_report(const struct run *run, const struct tcgd_config *config, const json_t *mistakes)
+json_t *verdict_report(const struct run *run, const struct tcgd_config *config, const json_t *mistakes, json_t *doubts)
 {
 	struct findings findings = { json_array(), json_array(), json_array() };
 	json_t *coverage = coverage_report(run), *stops = list_stops(run);
@@ -242,6 +242,7 @@ json_t *verdict_report(const struct run *run, const struct tcgd_config *config, 
 	else
 		json_array_append_new(findings.doubts, explain_silence(run));
 	examine_processes(run, &findings);
+	json_array_extend(findings.doubts, doubts);
 	json_t *pairings = list_pairings(run, &findings);
 
 	enum verdict verdict = VERDICT_CLEAN;

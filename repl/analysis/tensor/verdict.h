@@ -14,8 +14,11 @@ enum verdict {
 	VERDICT_COUNT
 };
 
-/** The report, from up-to-date snapshots. `mistakes` holds the messages of commands that failed, and may be null. */
-json_t *verdict_report(const struct run *run, const struct tcgd_config *config, const json_t *mistakes);
+/**
+ * The report, from up-to-date snapshots.
+ * @param mistakes, doubts The messages of commands that failed, and what else rules out `clean`. Either may be null.
+ */
+json_t *verdict_report(const struct run *run, const struct tcgd_config *config, const json_t *mistakes, json_t *doubts);
 enum verdict verdict_of(const json_t *report);
 /** The keys of a stop that scripts may rely on. */
 json_t *verdict_public_stop(const struct stop *stop);

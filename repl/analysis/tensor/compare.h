@@ -1,0 +1,29 @@
+/* Comparing two sets of tensors. docs/formats.md describes the answer. */
+#ifndef TCGD_ANALYSIS_COMPARE_H
+#define TCGD_ANALYSIS_COMPARE_H
+
+#include "repl/formats/tensor_set.h"
+#include "runtime/base/progress.h"
+#include "runtime/bundle/divergence.h"
+
+/** Takes a row for every tensor, of which an answer holds only a few. */
+struct row_sink {
+	void (*take)(void *context, const json_t *row); /* may be null */
+	void *context;
+};
+
+struct compare_request {
+	const char *reference, *candidate, *noise; /* paths; `noise` may be null */
+	const char *pattern;
+	struct tcgd_limits limits;
+	bool promote;
+	json_t *points, *names; /* from renaming_parse(), or null */
+	int64_t first_step, end_step;
+	struct row_sink sink;
+	struct progress *progress;
+};
+
+/** The answer also has a "map", as grid.h describes it. */
+struct tcgd_error *compare_sets(const struct compare_request *request, json_t **answer);
+
+#endif

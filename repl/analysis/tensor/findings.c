@@ -1,0 +1,231 @@
+#include "repl/analysis/tensor/findings.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "repl/analysis/tensor/rows.h"
+
+#define ANSWER_VERSION 1
+#define WORST_COUNT 10
+#define LAYER_COUNT 20
+
+void findings_clear(struct findings *findings)
+{
+	json_t *owned[] = { findings->first.row, findings->first_of_rank.row, findings->worst, findings->ranks,
+			    findings->jump };
+	for (size_t i = 0; i < TCGD_LENGTH(owned); i++)
+		json_decref(owned[i]);
+	for (int i = 0; i < FINDING_COUNT; i++)
+		json_decref(findings->examples[i]);
+	grid_clear(&findings->grid);
+}
+
+static enum mark mark_of(const struct pair *pair)
+{
+	if (pair_result(pair) == RESULT_MISMATCH)
+		return pair->finding == TCGD_OTHER_VALUES && !pair->nonfinite ? MARK_BAD : MARK_BROKEN;
+	return pair_result(pair) == RESULT_INCONCLUSIVE ? MARK_UNSURE
+	       : pair->finding == TCGD_CLOSE            ? MARK_FINE
+							: MARK_SAME;
+}
+
+static double distance_of(const json_t *row)
+{
+	return tcgd_json_get_bool(row, "nonfinite") ? INFINITY : tcgd_json_get_real(row, "rel_l2");
+}
+
+/** The farthest pairs, one for each probe. Of equals, the earlier stays. */
+static void add_worst(json_t *worst, const struct plan *plan, size_t index, const struct pair *pair)
+{
+	double distance = pair_distance(pair);
+	size_t place = json_array_size(worst);
+	while (place && distance_of(json_array_get(worst, place - 1)) < distance)
+		place--;
+	if (!(distance > 0) || place == WORST_COUNT)
+		return;
+	for (size_t i = 0; i < json_array_size(worst); i++) {
+		if (!tcgd_json_is(json_array_get(worst, i), "probe", pair->shown->name))
+			continue;
+		if (i < place)
+			return;
+		json_array_remove(worst, i);
+	}
+	json_array_insert_new(worst, place, row_of_pair(plan, index, pair));
+	json_array_remove(worst, WORST_COUNT);
+}
+
+static bool is_earlier(const struct earliest *earliest, size_t place, size_t index)
+{
+	return !earliest->row || place < earliest->place || (place == earliest->place && index < earliest->index);
+}
+
+static void add_first(struct findings *findings, json_t *row, size_t place, size_t index)
+{
+	if (findings->unchecked || *findings->request->pattern)
+		json_object_set_new(row, "culprit_certain", json_false());
+	json_decref(findings->first_of_rank.row);
+	findings->first_of_rank = (struct earliest){ row, place, index };
+	if (!is_earlier(&findings->first, place, index))
+		return;
+	json_decref(findings->first.row);
+	findings->first = (struct earliest){ json_incref(row), place, index };
+	grid_mark_start(&findings->grid, place);
+}
+
+static void count(struct findings *findings, const struct plan *plan, size_t index, const struct pair *pair)
+{
+	enum result result = pair_result(pair);
+	findings->counts[pair->finding]++;
+	findings->rank_compared += pair->finding < FOUND_UNPAIRED;
+	findings->estimated += pair->finding > TCGD_IDENTICAL && pair->finding <= TCGD_OTHER_VALUES &&
+			       !pair->difference.measured && !isnan(pair->difference.rel_l2);
+	findings->rank_result = result > findings->rank_result ? result : findings->rank_result;
+	findings->unchecked |= result == RESULT_INCONCLUSIVE || pair->finding == FOUND_LEFT_OUT;
+	if (result == RESULT_INCONCLUSIVE && !findings->examples[pair->finding])
+		findings->examples[pair->finding] = row_of_pair(plan, index, pair);
+}
+
+bool findings_add(struct findings *findings, const struct plan *plan, size_t index, const struct pairs *pairs,
+		  const struct jump *jump)
+{
+	const struct row_sink *sink = &findings->request->sink;
+	const struct point_head *head = plan_head(plan, index);
+	size_t place = grid_place(&findings->grid, head);
+	if (!findings->worst && !(findings->worst = json_array()))
+		return false;
+	/* Whatever came before the first point may have made the difference. */
+	findings->unchecked |= head->step != (int64_t)index;
+	for (size_t i = 0; i < pairs->count; i++) {
+		const struct pair *pair = &pairs->items[i];
+		count(findings, plan, index, pair);
+		if (pair->finding == FOUND_LEFT_OUT)
+			continue;
+		if (!grid_put(&findings->grid, pair->shown, place, pair_distance(pair), mark_of(pair)))
+			return false;
+		if (pair_result(pair) == RESULT_MISMATCH && is_earlier(&findings->first_of_rank, place, i)) {
+			json_t *row = row_of_pair(plan, index, pair);
+			culprit_describe(pairs, i, row);
+			add_first(findings, row, place, i);
+		}
+		add_worst(findings->worst, plan, index, pair);
+		json_auto_t *row = sink->take ? row_of_pair(plan, index, pair) : NULL;
+		if (sink->take)
+			sink->take(sink->context, row);
+	}
+	if (pairs->ordered && jump_outdoes(jump, findings->jump_factor)) {
+		json_decref(findings->jump);
+		findings->jump = row_of_pair(plan, index, &pairs->items[jump->index]);
+		findings->jump_factor = jump->factor;
+		json_object_set_new(findings->jump, "from_rel_l2", json_real(jump->from));
+	}
+	return true;
+}
+
+void findings_end_rank(struct findings *findings, const struct plan *plan)
+{
+	enum result result = findings->rank_result;
+	if (result == RESULT_MATCH && (plan->doubtful || !findings->rank_compared))
+		result = RESULT_INCONCLUSIVE;
+	if (!findings->ranks)
+		findings->ranks = json_array();
+	json_array_append_new(findings->ranks,
+			      json_pack("{sI ss ss sI so?}", "rank", (json_int_t)plan_run(plan)->rank, "part",
+					plan_run(plan)->part, "result", result_names[result], "points",
+					(json_int_t)plan->count, "first", findings->first_of_rank.row));
+	findings->first_of_rank.row = NULL;
+	findings->rank_result = RESULT_MATCH;
+	findings->rank_compared = 0;
+	findings->unchecked = false;
+}
+
+static void add_doubts(const struct findings *findings, json_t *doubts)
+{
+	const struct compare_request *request = findings->request;
+	json_int_t compared = 0, undecided = findings->counts[TCGD_UNDECIDED],
+		   unpaired = findings->counts[FOUND_UNPAIRED];
+	for (int i = 0; i < FOUND_UNPAIRED; i++)
+		compared += findings->counts[i];
+	if (undecided)
+		json_array_append_new(
+			doubts, tcgd_json_format("%jd %s, such as %s: %s", (intmax_t)undecided,
+						 undecided == 1 ? "tensor is undecided" : "tensors are undecided",
+						 tcgd_json_get_text(findings->examples[TCGD_UNDECIDED], "probe"),
+						 request->noise ? "the second healthy run has no measure of them"
+								: "that takes values, which `record --full` keeps"));
+	if (unpaired)
+		json_array_append_new(
+			doubts,
+			tcgd_json_format("%jd %s no counterpart, such as %s%s", (intmax_t)unpaired,
+					 unpaired == 1 ? "tensor has" : "tensors have",
+					 tcgd_json_get_text(findings->examples[FOUND_UNPAIRED], "probe"),
+					 json_array_size(doubts)
+						 ? ""
+						 : "; --names pairs other names, and a pattern leaves some out"));
+	if (!compared)
+		json_array_append_new(doubts,
+				      tcgd_json_format("nothing was compared%s%s",
+						       *request->pattern ? " that matches " : "", request->pattern));
+	for (size_t i = 0; compared && !json_array_size(doubts) && i < json_array_size(findings->ranks); i++)
+		if (tcgd_json_is(json_array_get(findings->ranks, i), "result", result_names[RESULT_INCONCLUSIVE]))
+			json_array_append_new(
+				doubts,
+				tcgd_json_format("nothing was compared in %s",
+						 tcgd_json_get_text(json_array_get(findings->ranks, i), "part")));
+}
+
+static const char *result_of_mark(int64_t mark)
+{
+	return result_names[mark >= MARK_BAD                            ? RESULT_MISMATCH
+			    : mark == MARK_UNSURE || mark == MARK_EMPTY ? RESULT_INCONCLUSIVE
+									: RESULT_MATCH];
+}
+
+static json_t *steps_json(const struct grid *grid)
+{
+	json_t *steps = grid_columns(grid);
+	for (size_t i = 0; i < json_array_size(steps); i++) {
+		json_t *step = json_array_get(steps, i);
+		json_object_set_new(step, "result", json_string(result_of_mark(tcgd_json_get_int(step, "mark"))));
+		json_object_del(step, "mark");
+	}
+	return steps;
+}
+
+/** One column of a small map: that of the first divergence, or else the last. */
+static json_t *layers_json(const struct grid *grid)
+{
+	json_auto_t *map = grid_map(grid, LAYER_COUNT);
+	const json_t *rows = json_object_get(map, "rows");
+	size_t column = grid->start ? grid->start_column : json_array_size(json_object_get(map, "columns")) - 1;
+	json_t *layers = json_array();
+	for (size_t i = 0; i < json_array_size(rows); i++) {
+		const json_t *row = json_array_get(rows, i);
+		int64_t mark = strchr(MARK_CHARACTERS, tcgd_json_get_text(row, "marks")[column]) - MARK_CHARACTERS;
+		if (mark != MARK_EMPTY)
+			json_array_append_new(layers,
+					      json_pack("{sO sO? sO sO ss}", "layer", json_object_get(row, "layer"),
+							"through", json_object_get(row, "through"), "phase",
+							json_object_get(row, "phase"), "rel_l2",
+							json_array_get(json_object_get(row, "cells"), column), "result",
+							result_of_mark(mark)));
+	}
+	return layers;
+}
+
+json_t *findings_answer(struct findings *findings, json_t *doubts)
+{
+	json_t *counts = json_object();
+	for (int i = 0; i < FINDING_COUNT; i++)
+		json_object_set_new(counts, finding_name(i), json_integer(findings->counts[i]));
+	add_doubts(findings, doubts);
+	enum result result = findings->first.row       ? RESULT_MISMATCH
+			     : json_array_size(doubts) ? RESULT_INCONCLUSIVE
+						       : RESULT_MATCH;
+	return json_pack("{si ss sO? sO? so so so so so sI sO so}", "format_version", ANSWER_VERSION, "result",
+			 result_names[result], "first", findings->first.row, "jump",
+			 result == RESULT_MATCH ? NULL : findings->jump, "worst",
+			 findings->worst ? json_incref(findings->worst) : json_array(), "layers",
+			 layers_json(&findings->grid), "steps", steps_json(&findings->grid), "ranks",
+			 findings->ranks ? json_incref(findings->ranks) : json_array(), "counts", counts, "estimated",
+			 findings->estimated, "doubts", doubts, "map", grid_map(&findings->grid, GRID_ROWS));
+}

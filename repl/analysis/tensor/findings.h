@@ -1,0 +1,36 @@
+/* Gathering judged pairs into a comparison's answer. */
+#ifndef TCGD_ANALYSIS_FINDINGS_H
+#define TCGD_ANALYSIS_FINDINGS_H
+
+#include "repl/analysis/tensor/grid.h"
+#include "repl/analysis/tensor/memories.h"
+
+/** A row, and where it comes in the order of execution. */
+struct earliest {
+	json_t *row;
+	size_t place, index;
+};
+
+/** Start from `{ .request = REQUEST }`, and give the grid its points. */
+struct findings {
+	const struct compare_request *request;
+	struct grid grid;
+	json_int_t counts[FINDING_COUNT], estimated;
+	struct earliest first, first_of_rank;
+	json_t *examples[FINDING_COUNT]; /* the first row of each kind that leaves a doubt */
+	json_t *worst, *ranks, *jump;
+	double jump_factor;
+	enum result rank_result;
+	bool unchecked; /* in this rank, so far, something was not seen to match */
+	json_int_t rank_compared;
+};
+
+/** Take in the pairs of a plan's point. @return False if out of memory. */
+bool findings_add(struct findings *findings, const struct plan *plan, size_t index, const struct pairs *pairs,
+		  const struct jump *jump);
+void findings_end_rank(struct findings *findings, const struct plan *plan);
+/** `doubts` gains more, and is part of the answer. */
+json_t *findings_answer(struct findings *findings, json_t *doubts);
+void findings_clear(struct findings *findings);
+
+#endif

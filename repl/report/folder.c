@@ -1,0 +1,99 @@
+#include "repl/report/folder.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "runtime/base/text.h"
+
+#define NAME_SIZE 64
+
+// clang-format off
+/* Those of reports on tensors, and then on memory. */
+static const char *const kinds[] = {
+	"text", "json", "html", "observations", "rank_points", "rank_comparisons",
+	"allocator_scopes", "pools", "devices", "device_decomposition", "rank_devices", "rank_device_decomposition",
+	"allocation_stack_comparisons", "events", "cohorts", "cohort_points", "size_histograms", "size_outcomes",
+	"birth_stacks", "free_request_stacks", "free_completion_stacks", "pool_decomposition",
+	"allocator_scope_decomposition", "point_aggregates", "rank_decomposition", "rank_pool_decomposition",
+	"phase_aggregates" };
+// clang-format on
+
+static const char *name_of(const char *kind, char *name)
+{
+	if (strcmp(kind, "text") == 0)
+		return "report.txt";
+	snprintf(name, NAME_SIZE, strcmp(kind, "json") == 0 || strcmp(kind, "html") == 0 ? "report.%s" : "%s.csv",
+		 kind);
+	return name;
+}
+
+void make_folders(const char *path)
+{
+	TCGD_AUTO_FREE char *copy = strdup(path);
+	for (char *slash = copy; slash && *slash && (slash = strchr(slash + 1, '/')); *slash = '/') {
+		*slash = '\0';
+		mkdir(copy, 0777);
+	}
+	mkdir(path, 0777);
+}
+
+struct tcgd_error *report_folder_check(const char *path, bool replace)
+{
+	DIR *folder = opendir(path);
+	if (!folder)
+		return errno == ENOENT ? NULL : tcgd_error_os("cannot write a report to %s", path);
+	struct tcgd_error *error = NULL;
+	for (const struct dirent *entry; !replace && !error && (entry = readdir(folder));)
+		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+			error = tcgd_error_new("%s is not empty; --overwrite replaces the report in it", path);
+	for (size_t i = 0; !error && i < TCGD_LENGTH(kinds); i++) {
+		char buffer[NAME_SIZE];
+		const char *name = name_of(kinds[i], buffer);
+		struct stat status;
+		if (fstatat(dirfd(folder), name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode))
+			error = tcgd_error_new("%s/%s is a folder, and the report needs that name", path, name);
+	}
+	closedir(folder);
+	return error;
+}
+
+struct tcgd_error *report_folder_prepare(const char *path, bool replace)
+{
+	struct tcgd_error *error = report_folder_check(path, replace);
+	if (error)
+		return error;
+	make_folders(path);
+	TCGD_AUTO_CLOSE int folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (folder < 0)
+		return tcgd_error_os("cannot make %s", path);
+	for (size_t i = 0; i < TCGD_LENGTH(kinds); i++) {
+		char buffer[NAME_SIZE];
+		const char *name = name_of(kinds[i], buffer);
+		if (unlinkat(folder, name, 0) && errno != ENOENT)
+			return tcgd_error_os("cannot replace %s/%s", path, name);
+	}
+	return NULL;
+}
+
+struct tcgd_error *report_folder_add(const struct output *output, const char *path, const char *kind,
+				     void (*write)(FILE *file, const void *context), const void *context)
+{
+	char buffer[NAME_SIZE];
+	TCGD_AUTO_FREE char *real = realpath(path, NULL);
+	TCGD_AUTO_FREE char *name = real ? tcgd_text_format("%s/%s", real, name_of(kind, buffer)) : NULL;
+	FILE *file = name ? fopen(name, "wxe") : NULL;
+	bool failed = !file;
+	if (file) {
+		write(file, context);
+		failed = ferror(file);
+		failed |= fclose(file) != 0;
+	}
+	if (failed)
+		return tcgd_error_os("cannot write %s/%s", path, name_of(kind, buffer));
+	if (output)
+		say(output, "%s: %s", kind, name);
+	return NULL;
+}
