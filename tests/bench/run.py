@@ -22,6 +22,7 @@ BENCHMARKS = {
     "dormant": (DORMANT, ()),
     "training": ((), ()),
     "scaling": ((), ()),
+    "compare": ((), ()),
     "memory": ((), ()),
     "traces": ((), (BUILD / "hta/bin/python",)),
     "cuda": (DORMANT, ()),
