@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "repl/analysis/tensor/survey.h"
+#include "repl/analysis/tensor/verdict.h"
 #include "repl/formats/renaming.h"
 #include "repl/formats/whole_file.h"
 #include "repl/report/csv.h"
@@ -68,6 +69,9 @@ static struct tcgd_error *answer(struct session *session, const struct call *cal
 	if (error || (html && (error = whole_file_write(html, fill_page, question))))
 		return error;
 	json_object_del(*question->answer, "map");
+	struct stop stop = { .json = json_object_get(*question->answer, "stop") };
+	if (json_is_object(stop.json) && call_option(call, "--json"))
+		json_object_set_new(*question->answer, "stop", verdict_public_stop(&stop));
 	error = show(session, call, *question->answer, question->text);
 	if (csv && !call_option(call, "--json"))
 		say(&session->out, "Wrote %s", csv);

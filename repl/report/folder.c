@@ -18,7 +18,7 @@ static const char *const kinds[] = {
 	"allocation_stack_comparisons", "events", "cohorts", "cohort_points", "size_histograms", "size_outcomes",
 	"birth_stacks", "free_request_stacks", "free_completion_stacks", "pool_decomposition",
 	"allocator_scope_decomposition", "point_aggregates", "rank_decomposition", "rank_pool_decomposition",
-	"phase_aggregates" };
+	"phase_aggregates", "points", "holders" };
 // clang-format on
 
 static const char *name_of(const char *kind, char *name)
