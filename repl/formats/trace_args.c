@@ -114,21 +114,37 @@ static bool keep(struct trace *trace, uint32_t key, const struct token *value)
 	return true;
 }
 
+/** @return Its number, or NO_STRING if out of memory. */
+static uint32_t take_key(struct arg_reader *reader, const struct token *token)
+{
+	struct strings *keys = &reader->trace->keys;
+	uint32_t count = keys->count,
+		 key = strings_add_likely(keys, token, count ? reader->followers[reader->last_key] : 0);
+	if (key == count) {
+		struct arg_rule *rule = tcgd_array_extend(&reader->rules, count, sizeof(*rule));
+		if (!rule || !tcgd_array_extend(&reader->followers, count, sizeof(*reader->followers)))
+			return NO_STRING;
+		*rule = rule_for(keys->items[key].text);
+		if (rule->use == USE_NONE && trace_args_include(reader->reading->args, rule->key))
+			rule->use = USE_KEEP;
+	}
+	if (key != NO_STRING) {
+		reader->followers[reader->last_key] = key;
+		reader->last_key = key;
+	}
+	return key;
+}
+
 bool arg_reader_take(struct arg_reader *reader, const struct piece *piece, struct trace_event *event)
 {
 	struct trace *trace = reader->trace;
 	event->first_arg = (uint32_t)trace->arg_count;
 	for (size_t i = 0; i < piece->arg_count; i++) {
 		const struct piece_arg *arg = &piece->args[i];
-		uint32_t count = trace->keys.count, key = strings_add_token(&trace->keys, &arg->key);
-		if (key == NO_STRING || (key == count && !tcgd_array_extend(&reader->rules, count, sizeof(known[0]))))
+		uint32_t key = take_key(reader, &arg->key);
+		if (key == NO_STRING)
 			return false;
-		struct arg_rule *rule = &reader->rules[key];
-		if (key == count) {
-			*rule = rule_for(trace->keys.items[key].text);
-			if (rule->use == USE_NONE && trace_args_include(reader->reading->args, rule->key))
-				rule->use = USE_KEEP;
-		}
+		const struct arg_rule *rule = &reader->rules[key];
 		check_type(reader, rule, &arg->value, piece->index);
 		if (rule->use == USE_STREAM)
 			event->stream = token_integer(&arg->value, NONE);

@@ -5,11 +5,13 @@
 #include "repl/formats/trace.h"
 #include "repl/formats/trace_file.h"
 
-/** Start from `{ .trace = TRACE, .reading = READING }`, and free `rules` at the end. */
+/** Start from `{ .trace = TRACE, .reading = READING }`, and free `rules` and `followers` at the end. */
 struct arg_reader {
 	struct trace *trace;
 	const struct trace_reading *reading;
 	struct arg_rule *rules; /* one for each of the trace's keys */
+	uint32_t *followers;    /* for each key, the one that came after it the last time */
+	uint32_t last_key;
 };
 
 /** Check the types of a span's arguments, and keep those that are needed. @return False if out of memory. */

@@ -90,10 +90,11 @@ static struct tcgd_error *take_span(struct reader *reader, const struct piece *p
 	for (size_t i = 0; !event.category && i < TCGD_LENGTH(categories); i++)
 		if (token_is(&fields[PIECE_CAT], categories[i].cat))
 			event.category = categories[i].category;
+	const struct trace_event *last = trace->count ? &trace->events[trace->count - 1] : &event;
 	if ((event.name = strings_add_token(&trace->strings, &fields[PIECE_NAME])) == NO_STRING ||
-	    (event.cat = strings_add_token(&trace->strings, &fields[PIECE_CAT])) == NO_STRING ||
-	    (event.pid = strings_add_token(&trace->strings, &fields[PIECE_PID])) == NO_STRING ||
-	    (event.tid = strings_add_token(&trace->strings, &fields[PIECE_TID])) == NO_STRING ||
+	    (event.cat = strings_add_likely(&trace->strings, &fields[PIECE_CAT], last->cat)) == NO_STRING ||
+	    (event.pid = strings_add_likely(&trace->strings, &fields[PIECE_PID], last->pid)) == NO_STRING ||
+	    (event.tid = strings_add_likely(&trace->strings, &fields[PIECE_TID], last->tid)) == NO_STRING ||
 	    !arg_reader_take(&reader->args, piece, &event) ||
 	    !tcgd_array_extend(&trace->events, trace->count, sizeof(event)))
 		return tcgd_error_memory();
@@ -196,6 +197,7 @@ struct tcgd_error *trace_read(struct trace *trace, const struct trace_reading *r
 	while (!error && !(error = trace_file_next(file, &piece)) && piece->kind != PIECE_END)
 		error = piece->kind == PIECE_ITEM ? take_item(&reader, piece) : take_member(trace, piece);
 	free(reader.args.rules);
+	free(reader.args.followers);
 	if (error)
 		return tcgd_error_wrap(error, "%s", trace->path);
 	trace->has_list = trace_file_has_list(file);

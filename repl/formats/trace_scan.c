@@ -3,6 +3,9 @@
 #include <ctype.h>
 #include <stdio.h>
 #include <strings.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #define MAX_DEPTH 200
 
@@ -18,11 +21,24 @@ static bool is_digit(char c)
 	return c >= '0' && c <= '9';
 }
 
+/** Most strings are so short that calling memchr() would take longer than the search. */
+static inline const char *find_quote(const char *at, const char *end)
+{
+#ifdef __SSE2__
+	int found = end - at < 16
+			    ? 0
+			    : _mm_movemask_epi8(_mm_cmpeq_epi8(_mm_loadu_si128((const void *)at), _mm_set1_epi8('"')));
+	if (found)
+		return at + __builtin_ctz((unsigned)found);
+#endif
+	return memchr(at, '"', (size_t)(end - at));
+}
+
 static inline bool scan_string(struct scan *scan, struct token *token)
 {
 	const char *start = scan->at + 1, *quote = start;
 	for (;; quote++) {
-		quote = memchr(quote, '"', (size_t)(scan->end - quote));
+		quote = find_quote(quote, scan->end);
 		if (!quote)
 			return fail(scan, scan->end);
 		const char *escapes = quote;
@@ -61,7 +77,7 @@ static const char *skip_digits(const char *at)
 	return at;
 }
 
-static bool scan_number(struct scan *scan, struct token *token)
+static inline bool scan_number(struct scan *scan, struct token *token)
 {
 	const char *at = scan->at + (*scan->at == '-');
 	if (!is_digit(*at))
@@ -100,7 +116,10 @@ static bool scan_nested(struct scan *scan, struct token *value, int depth)
 
 bool scan_value(struct scan *scan, struct token *value)
 {
-	return scan_nested(scan, value, 0);
+	char first = scan_peek(scan);
+	return first == '"'      ? scan_string(scan, value)
+	       : is_digit(first) ? scan_number(scan, value)
+				 : scan_nested(scan, value, 0);
 }
 
 bool scan_key(struct scan *scan, struct token *key)
@@ -125,13 +144,6 @@ bool scan_item(struct scan *scan)
 	return first != ']';
 }
 
-bool scan_comma(struct scan *scan, char closer)
-{
-	char next = scan_peek(scan);
-	scan->at += next == ',';
-	return next == ',' || next == closer || fail(scan, scan->at);
-}
-
 struct scan scan_into(const struct token *value)
 {
 	return (struct scan){ .at = value->at + 1, .end = value->at + value->length };
@@ -149,10 +161,29 @@ struct token token_member(const struct token *object, const char *key)
 	return none;
 }
 
+/** The usual number, with no sign or exponent, that needs no rounding and whose digits fit in 64 bits. */
+static bool scale_plainly(const struct token *token, int decimals, int64_t *value)
+{
+	const char *at = token->at, *end = at + token->length;
+	uint64_t result = 0;
+	for (; is_digit(*at); at++)
+		result = 10 * result + (uint64_t)(*at - '0');
+	if (at - token->at + decimals > 19)
+		return false;
+	for (at += at < end && *at == '.'; decimals; decimals--)
+		result = 10 * result + (at < end && is_digit(*at) ? (uint64_t)(*at++ - '0') : 0);
+	if (at < end || result > INT64_MAX)
+		return false;
+	*value = (int64_t)result;
+	return true;
+}
+
 bool token_scaled(const struct token *token, int decimals, int64_t *value)
 {
 	if (!token_is_number(token))
 		return false;
+	if (scale_plainly(token, decimals, value))
+		return true;
 	const char *at = token->at + (*token->at == '-'), *point = skip_digits(at);
 	const char *end = *point == '.' ? skip_digits(point + 1) : point;
 	long exponent = end < token->at + token->length ? strtol(end + 1, NULL, 10) : 0;

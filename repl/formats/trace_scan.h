@@ -50,7 +50,14 @@ bool scan_key(struct scan *scan, struct token *key);
 /** Inside an array, whether an item follows. @return False after the closing bracket, or a failure. */
 bool scan_item(struct scan *scan);
 /** After a member or an item: pass its comma, or make sure that `closer` follows. */
-bool scan_comma(struct scan *scan, char closer);
+static inline bool scan_comma(struct scan *scan, char closer)
+{
+	char next = scan_peek(scan);
+	scan->at += next == ',';
+	scan->failed |= next != ',' && next != closer;
+	return !scan->failed;
+}
+
 /** Start on the members or items of a value that has been scanned. */
 struct scan scan_into(const struct token *value);
 /** A member of an object that has been scanned. Its kind is TOKEN_NONE if there is none. */

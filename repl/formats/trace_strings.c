@@ -37,6 +37,7 @@ uint32_t strings_add(struct strings *strings, const char *text, size_t length)
 		return NO_STRING;
 	memcpy(item->text, text, length);
 	item->length = length;
+	item->has_backslash = memchr(text, '\\', length);
 	return *slot = strings->count++;
 }
 
@@ -46,6 +47,16 @@ uint32_t strings_add_token(struct strings *strings, const struct token *token)
 		return strings_add(strings, token->at, token->length);
 	TCGD_AUTO_FREE char *text = token_text(token);
 	return text ? strings_add(strings, text, strlen(text)) : NO_STRING;
+}
+
+uint32_t strings_add_likely(struct strings *strings, const struct token *token, uint32_t guess)
+{
+	if (guess >= strings->count)
+		return strings_add_token(strings, token);
+	const struct string *item = &strings->items[guess];
+	bool is_same = item->length == token->length && !item->has_backslash &&
+		       memcmp(item->text, token->at, item->length) == 0;
+	return is_same ? guess : strings_add_token(strings, token);
 }
 
 uint32_t strings_find(const struct strings *strings, const char *text)

@@ -9,6 +9,7 @@
 struct string {
 	char *text;
 	size_t length;
+	bool has_backslash;
 };
 
 /** Start from all zeros. */
@@ -23,6 +24,8 @@ struct strings {
 uint32_t strings_add(struct strings *strings, const char *text, size_t length);
 /** The same for token_text(). */
 uint32_t strings_add_token(struct strings *strings, const struct token *token);
+/** The same again, and faster if it is number `guess`, which may be any. */
+uint32_t strings_add_likely(struct strings *strings, const struct token *token, uint32_t guess);
 /** @return The text's number, or NO_STRING if it was never added. */
 uint32_t strings_find(const struct strings *strings, const char *text);
 void strings_clear(struct strings *strings);

@@ -57,6 +57,16 @@ def test_every_form_gives_the_same_answer(work, form):
     assert answer["warnings"] == [] and work.tcgd("trace", "validate", "trace.json").status == 0
 
 
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [("7", 7), ("7.", 7), ("7.25", 7.25), ("7.0005", 7.001), ("7.00049", 7), ("725e-2", 7.25), ("1.5E+3", 1500)],
+)
+def test_times_are_read_to_the_nanosecond(work, written, value):
+    work.write(f'[{{"ph": "X", "cat": "kernel", "name": "k", "ts": -{written}, "dur": {written}}}]', name="trace.json")
+    answer = work.query("trace", "temporal", "trace.json")
+    assert (answer["origin_ns"], answer["ranks"][0]["span_us"]) == (-round(1000 * value), value)
+
+
 CUT = PLAIN[: PLAIN.rindex('"adam"')].encode()
 
 

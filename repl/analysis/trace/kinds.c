@@ -113,7 +113,7 @@ const char *trace_vendor(const struct trace *trace, bool hta)
 int32_t step_named(const char *name)
 {
 	static const char prefix[] = "ProfilerStep#";
-	if (!starts_with(name, prefix) || !isdigit((unsigned char)name[strlen(prefix)]))
+	if (*name != *prefix || !starts_with(name, prefix) || !isdigit((unsigned char)name[strlen(prefix)]))
 		return NONE;
 	long step = strtol(name + strlen(prefix), NULL, 10);
 	return step < INT32_MAX ? (int32_t)step : NONE;
