@@ -2,6 +2,7 @@
 #include "repl/commands/compare.h"
 #include "repl/commands/graph.h"
 #include "repl/commands/handlers.h"
+#include "repl/commands/history.h"
 #include "repl/commands/memory.h"
 #include "repl/commands/trace.h"
 
@@ -261,6 +262,7 @@ const struct command commands[] = {
 	  .options = { REFERENCE_OPTION, { "--force", NULL, "replace an existing file" } } },
 
 #include "repl/commands/table_graph.inc"
+#include "repl/commands/table_history.inc"
 #include "repl/commands/table_memory.inc"
 /* It uses the options of the last. */
 #include "repl/commands/table_compare.inc"

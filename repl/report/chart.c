@@ -8,6 +8,7 @@
 #define MARGIN 24
 #define AXIS_WIDTH 70
 #define AXIS_HEIGHT 40
+#define MAX_DOTS 120
 #define BAR_PITCH 22
 #define LABEL_CHARACTERS 44
 #define CHARACTER_WIDTH 7
@@ -15,6 +16,7 @@
 /** A range of values, and the pixels that it is drawn on. */
 struct axis {
 	double low, high, from, to;
+	double least_step; /* between ticks */
 };
 
 static double place(const struct axis *axis, double value)
@@ -26,7 +28,7 @@ static double place(const struct axis *axis, double value)
 static double tick_step(const struct axis *axis)
 {
 	double rough = (axis->high - axis->low) / 5, power = pow(10, floor(log10(rough)));
-	return power * (rough > 5 * power ? 10 : rough > 2 * power ? 5 : rough > power ? 2 : 1);
+	return fmax(axis->least_step, power * (rough > 5 * power ? 10 : rough > 2 * power ? 5 : rough > power ? 2 : 1));
 }
 
 static void put_ticks(FILE *file, const struct axis *axis, const struct axis *across, bool horizontal)
@@ -136,18 +138,43 @@ static void put_series(FILE *file, const struct plot *plot, size_t series)
 	fputs("</title></path>\n", file);
 }
 
+/** Dots, where there is room for them. */
+static void put_dots(FILE *file, const struct plot *plot, size_t series)
+{
+	const struct chart *chart = plot->chart;
+	for (size_t i = 0; chart->count <= MAX_DOTS && i < chart->count; i++)
+		fprintf(file,
+			"<circle cx=\"%.1f\" cy=\"%.1f\" r=\"3\" style=\"fill:var(--c%d)\"><title>%.10g: "
+			"%.6g</title></circle>\n",
+			place(&plot->across, plot->x[i]), place(&plot->up, level(plot, series, i)),
+			colour_of(chart, series), plot->x[i], level(plot, series, i));
+}
+
+/** Leave room below and above the values, and at least 1% of them, so that noise does not fill the picture. */
+static void fit_to_values(struct plot *plot)
+{
+	double room = fmax((plot->up.high - plot->up.low) / 10, fabs(plot->up.high) / 100);
+	plot->up.low -= room;
+	plot->up.high += room;
+	plot->across.least_step = 1;
+}
+
 void chart_lines(FILE *file, const struct chart *chart, const double *x, unsigned flags)
 {
 	if (!chart->count || !chart->series_count)
 		return;
-	struct plot plot = { chart, x, flags, .across = { x[0], x[chart->count - 1], AXIS_WIDTH, WIDTH - MARGIN },
-			     .up = { 0, 0, HEIGHT - AXIS_HEIGHT, 10 } };
+	struct plot plot = { chart, x, flags, .across = { x[0], x[chart->count - 1], AXIS_WIDTH, WIDTH - MARGIN, 0 },
+			     .up = { 0, 0, HEIGHT - AXIS_HEIGHT, 10, 0 } };
+	if (flags & CHART_MEASURED)
+		plot.up.low = plot.up.high = level(&plot, 0, 0);
 	for (size_t series = 0; series < chart->series_count; series++) {
 		for (size_t i = 0; i < chart->count; i++) {
 			plot.up.low = fmin(plot.up.low, level(&plot, series, i));
 			plot.up.high = fmax(plot.up.high, level(&plot, series, i));
 		}
 	}
+	if (flags & CHART_MEASURED)
+		fit_to_values(&plot);
 	if (!(plot.across.high > plot.across.low))
 		plot.across.high = plot.across.low + fmax(1, fabs(plot.across.low) * 1e-6);
 	if (plot.up.high == plot.up.low)
@@ -156,8 +183,11 @@ void chart_lines(FILE *file, const struct chart *chart, const double *x, unsigne
 	begin_figure(file, chart, HEIGHT);
 	put_ticks(file, &plot.across, &plot.up, true);
 	put_ticks(file, &plot.up, &plot.across, false);
-	for (size_t series = chart->series_count; series-- > 0;)
+	for (size_t series = chart->series_count; series-- > 0;) {
 		put_series(file, &plot, series);
+		if ((flags & CHART_MEASURED) && !chart->series[series].muted)
+			put_dots(file, &plot, series);
+	}
 	fprintf(file, "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">", (AXIS_WIDTH + WIDTH - MARGIN) / 2, HEIGHT - 6);
 	html_text(file, chart->x_unit ? chart->x_unit : "");
 	fputs("</text></svg></figure>\n", file);
@@ -199,7 +229,7 @@ void chart_bars(FILE *file, const struct chart *chart, const char *const *labels
 {
 	if (!chart->count || !chart->series_count)
 		return;
-	struct axis axis = { 0, 0, AXIS_WIDTH, WIDTH - MARGIN },
+	struct axis axis = { 0, 0, AXIS_WIDTH, WIDTH - MARGIN, 0 },
 		    down = { .from = (double)chart->count * BAR_PITCH + 4 };
 	for (size_t i = 0; i < chart->count; i++) {
 		axis.high = fmax(axis.high, sum_at(chart, chart->series_count, i));

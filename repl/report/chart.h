@@ -21,7 +21,8 @@ struct chart {
 
 enum chart_flag {
 	CHART_STACKED = 1, /* areas on top of each other, rather than lines */
-	CHART_STEPS = 2    /* a value holds until the next point */
+	CHART_STEPS = 2,   /* a value holds until the next point */
+	CHART_MEASURED = 4 /* values at whole `x`: each gets a dot, unless muted, and the scale need not reach 0 */
 };
 
 /**

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-pytest.register_assert_rewrite("allocators", "harness", "scenarios")
+pytest.register_assert_rewrite("allocators", "harness", "histories", "scenarios")
 
 from harness import CUDA, ON_GPU, Workspace  # noqa: E402
 
