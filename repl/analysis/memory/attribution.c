@@ -130,8 +130,7 @@ struct tcgd_error *add_stacks(json_t *report, struct memory_point *const points[
 				"%s has no stacks at '%s': history was off when its blocks were allocated",
 				points[side]->run->path, points[side]->label);
 		if (missing)
-			warn(report, "at '%s', %s of the %s that are active have no stack", points[side]->label,
-			     bytes_label(missing).text, bytes_label(active).text);
+			warn(report, "some active blocks have no stack: history was off, or backward allocated them");
 		available &= !missing || missing < active;
 		complete &= !missing;
 	}
