@@ -1,5 +1,5 @@
 /* Loss scalers overflow gradients on purpose. The first overflow of each round waits for the scaler's decision. */
-#include "runtime/probe/hit.h"
+#include "runtime/probe/graphs.h"
 
 #define MAX_SKIPS_IN_A_ROW 20
 
@@ -19,7 +19,8 @@ static int64_t submit(struct runtime *runtime, enum event_kind kind, const struc
 int64_t tcgd_hook_scaler_open(const struct tcgd_hook_tensor *loss)
 {
 	LOCK_RUNTIME(runtime);
-	runtime->scaler.armed = true;
+	const struct graph *graph = tcgd_graph_current(runtime);
+	runtime->scaler.armed |= !graph || !(graph->flags & TCGD_GRAPH_BARE);
 	return submit(runtime, EVENT_LOSS, loss);
 }
 

@@ -144,8 +144,8 @@ def test_the_order_of_replays_is_no_fault_by_itself(outcome):
 
 
 @scenarios.add("""
-    x = ramp(0).cuda()
-    first, hidden = capture(Net(), x)
+    model, x = Net(), ramp(0).cuda()
+    first, hidden = capture(model, x)
     second, y = capture(Copy(), hidden, warm_up=0)
     del hidden
     first.replay()

@@ -466,11 +466,11 @@ def test_pinned_memory_is_not_taken_to_be_frozen(outcome, scenario_run):
 
     graph, _ = capture(differentiate)
     for number in range(3):
-        model.mix.weight_gradient.copy_(ramp(1, INF if number == 2 else None))
+        model.mix.weight_gradient.copy_(ramp(1, INF if number != 1 else None))
         graph.replay()
         scaler.unscale_(optimizer)
         for flag in scaler._per_optimizer_states[id(optimizer)]["found_inf_per_device"].values():
-            flag.copy_(torch.tensor(float(number == 2)))
+            flag.copy_(torch.tensor(float(number != 1)))
         scaler.step(optimizer)
         scaler.update()
 """)

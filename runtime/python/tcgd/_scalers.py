@@ -46,7 +46,7 @@ def _on_scale(scaler: Any, outputs: Any) -> None:
 @_guest.shielded
 def _ensure_open(scaler: Any) -> None:
     """The loss may have been scaled unseen, in a graph without probes."""
-    if id(scaler) not in _open and scaler.is_enabled():
+    if scaler.is_enabled() and not (id(scaler) in _open and _native.scaler_is_open()):
         _on_scale(scaler, None)
 
 
