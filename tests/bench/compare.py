@@ -39,7 +39,6 @@ def make_bundles():
 
 
 def train():
-    sys.path.remove(str(HERE.parent))  # transformers imports a package named as kernels.py is
     import torch
     from transformers import AutoModelForCausalLM
 

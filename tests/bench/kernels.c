@@ -1,6 +1,6 @@
 /*
  * The speed of the kernels, each as a ratio to a baseline that is timed next to it on the same memory.
- * Usage: kernels [TEXT]    It prints JSON, for kernels.py. TEXT keeps the rows whose names contain it.
+ * Usage: kernels [TEXT]    It prints JSON, for digests.py. TEXT keeps the rows whose names contain it.
  */
 #include <stdatomic.h>
 #include <stdio.h>

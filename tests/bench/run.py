@@ -18,7 +18,7 @@ BUILD = HERE.parents[1] / "build"
 DORMANT = "tcgd", "exec", "--"
 #: The words before and after `python NAME.py`.
 BENCHMARKS = {
-    "kernels": ((), (BUILD / "release/bench-kernels",)),
+    "digests": ((), (BUILD / "release/bench-kernels",)),
     "dormant": (DORMANT, ()),
     "training": ((), ()),
     "scaling": ((), ()),

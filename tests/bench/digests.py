@@ -1,6 +1,6 @@
 """The CPU's kernels: against plain reads of the same memory, and against torch.testing.assert_close.
 
-Usage: kernels.py BENCH-KERNELS
+Usage: digests.py BENCH-KERNELS
 """
 
 import json
