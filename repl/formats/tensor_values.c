@@ -122,12 +122,17 @@ struct tcgd_error *tensor_values_walk(const struct tensor_entry *first, const st
 	if ((error = values_open(&a, first)) || (second && (error = values_open(&b, second))))
 		return error;
 	bool together = second && first->legacy && second->legacy && bytes_of(&a, 1) == bytes_of(&b, 1);
+	bool equal = together; /* so far, so that one hash serves both */
 	int64_t numel = first->observation.digest.summary.numel;
 	for (int64_t start = 0; start < numel; start += TENSOR_CHUNK) {
 		int64_t count = numel - start < TENSOR_CHUNK ? numel - start : TENSOR_CHUNK;
 		if ((error = values_read(&a, start, count)) || (second && (error = values_read(&b, start, count))))
 			return error;
-		if (together) {
+		equal = equal && memcmp(a.chunk, b.chunk, bytes_of(&a, count)) == 0;
+		if (equal) {
+			values_hash(&a, count);
+			b.sha256 = a.sha256;
+		} else if (together) {
 			sha256_update_two(&a.sha256, a.chunk, &b.sha256, b.chunk, bytes_of(&a, count));
 		} else {
 			values_hash(&a, count);
