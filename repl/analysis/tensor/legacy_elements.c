@@ -36,7 +36,7 @@ static double round_short(float value, int bits, int least_place, double largest
 	frexpf(value, &exponent);
 	int place = exponent - bits > least_place ? exponent - bits : least_place;
 	double rounded = nearbyint(value * tcgd_pow2(-place)) * tcgd_pow2(place);
-	return fabs(rounded) > largest ? copysign(INFINITY, value) : rounded;
+	return fabs(rounded) > largest ? copysignf(INFINITY, value) : rounded;
 }
 
 /** PyTorch reaches the short floats by way of float32. */
