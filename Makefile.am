@@ -141,6 +141,7 @@ EXTRA_DIST = runtime/probe/libtcgd.map LICENSE README.md CONTRIBUTING.md dev pyp
 include $(srcdir)/runtime/cuda/files.am
 include $(srcdir)/repl/analysis/graph/files.am
 include $(srcdir)/repl/analysis/history/files.am
+include $(srcdir)/repl/analysis/ranks/files.am
 include $(srcdir)/repl/analysis/memory/files.am
 include $(srcdir)/repl/analysis/tensor/files.am
 include $(srcdir)/repl/analysis/trace/files.am

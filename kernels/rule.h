@@ -21,6 +21,7 @@ enum tcgd_rule_kind {
 	TCGD_RULE_IGNORE,
 	TCGD_RULE_OPS,              /* probe each operation inside the modules that match */
 	TCGD_RULE_OUTSIDE_COMPILED, /* put no probes into compiled code */
+	TCGD_RULE_RANK_DRIFT,       /* replicas of a parameter that disagree */
 	TCGD_RULE_GRAPH,            /* a hazard to a CUDA graph, or a failed update of one */
 	TCGD_RULE_OOM,
 	TCGD_RULE_MEMORY, /* its condition is over the allocator's metrics */

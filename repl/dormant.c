@@ -5,24 +5,35 @@
 #include "repl/fronts.h"
 #include "repl/target/system.h"
 
-static const char usage[] = "Usage: tcgd exec [--no-graph-probes] -- PROGRAM [ARGUMENT]...\n"
+static const char usage[] = "Usage: tcgd exec [--hold] [--no-graph-probes] -- PROGRAM [ARGUMENT]...\n"
 			    "Become the program, with tcgd dormant in it and in every Python below it.\n"
 			    "`tcgd ps` then lists it, and `tcgd-repl attach PID` joins it without ptrace.\n"
-			    "Its CUDA graphs get idle probes, unless --no-graph-probes declines.\n";
+			    "Its CUDA graphs get idle probes, unless --no-graph-probes declines.\n"
+			    "With --hold, its collectives wait a day for a rank that has stopped.\n";
 
 #define DORMANT TCGD_DORMANT_VARIABLE "=1\n" TCGD_LINK_VARIABLE
 
 int exec_main(int argc, char **argv)
 {
-	bool bare = argc > 1 && strcmp(argv[1], "--no-graph-probes") == 0;
-	char **words = argv + 1 + bare;
+	AUTO_LINE variables = { 0 };
+	char **words = argv + 1;
+	line_add(&variables, DORMANT);
+	for (; words < argv + argc; words++) {
+		if (strcmp(*words, "--no-graph-probes") == 0)
+			line_add(&variables, "\n" TCGD_NO_GRAPH_PROBES_VARIABLE "=1");
+		else if (strcmp(*words, "--hold") == 0)
+			line_add(&variables, "\n" TCGD_HOLD_VARIABLES);
+		else
+			break;
+	}
 	const char *first = *words ? *words : "";
 	if (strcmp(first, "--help") == 0)
 		return fputs(usage, stdout) < 0;
 	char **program = words + (strcmp(first, "--") == 0);
 	if (!*program || (*first == '-' && program == words))
-		return exit_with(tcgd_error_new("usage: tcgd exec [--no-graph-probes] -- PROGRAM [ARGUMENT]..."));
-	return exit_with(job_exec(program, bare ? DORMANT "\n" TCGD_NO_GRAPH_PROBES_VARIABLE "=1" : DORMANT));
+		return exit_with(
+			tcgd_error_new("usage: tcgd exec [--hold] [--no-graph-probes] -- PROGRAM [ARGUMENT]..."));
+	return exit_with(job_exec(program, line_text(&variables)));
 }
 
 static void serve(struct session *session, pid_t program, int ready)

@@ -2,11 +2,13 @@
 
 #include <sys/wait.h>
 
+#include "repl/commands/ranks.h"
 #include "repl/report/report.h"
 #include "repl/target/process.h"
 
 #define LONGEST_NAP_MILLISECONDS 20
 #define INTERRUPT_SECONDS 3
+#define LOOK_SECONDS 0.5
 
 struct tcgd_error *driver_check_queue(struct driver *driver, bool *starts)
 {
@@ -29,15 +31,31 @@ struct tcgd_error *driver_check_queue(struct driver *driver, bool *starts)
 	return error;
 }
 
-static struct stop *earliest_held(const struct run *run)
+/** The stop to show, once the job's other ranks have had their say; or NULL. */
+static struct stop *first_stop(struct session *session)
 {
-	struct stop *earliest = NULL;
-	for (size_t i = 0; i < run->target_count; i++) {
-		struct stop *held = run->targets[i]->held;
-		if (held && (!earliest || stop_compare(&held, &earliest) < 0))
-			earliest = held;
+	struct stop *stop = run_first_held(&session->run);
+	/* It answers a request that has been withdrawn since. */
+	while (stop && stop_is_pause(stop) && !session->pause && !session->looking) {
+		target_release(stop->target);
+		stop = run_first_held(&session->run);
 	}
-	return earliest;
+	if (stop && !stop->reported && !session->config.first_only)
+		session_gather(session, stop->json);
+	return run_first_held(&session->run);
+}
+
+static bool is_summoned(struct driver *driver)
+{
+	if (driver->next_look <= 0 || tcgd_now() < driver->next_look)
+		return false;
+	driver->next_look = tcgd_now() + LOOK_SECONDS;
+	json_auto_t *stop = launchers_find_stop(&driver->session->run);
+	if (stop) {
+		session_gather(driver->session, stop);
+		driver->summoned = driver->has_quit = true;
+	}
+	return stop;
 }
 
 static bool is_running(struct driver *driver)
@@ -69,10 +87,12 @@ static bool poll_once(struct driver *driver, int *nap)
 	struct session *session = driver->session;
 	bool running = is_running(driver);
 	bool active = session_poll(session, running ? *nap : 0);
-	struct stop *stop = earliest_held(&session->run);
+	struct stop *stop = first_stop(session);
 	*nap = active ? 0 : *nap + (*nap < LONGEST_NAP_MILLISECONDS);
 	if (stop)
 		session_announce(session, stop);
+	else if (is_summoned(driver))
+		return true;
 	else if (!running && !active)
 		note_end(driver);
 	return stop || session->run.state != RUN_ACTIVE;
@@ -105,7 +125,8 @@ void driver_tend(struct driver *driver, int milliseconds, bool announce)
 {
 	struct session *session = driver->session;
 	const struct stop *current = session->run.current;
-	if (announce && session->run.state == RUN_ACTIVE && !(current && current->reported && stop_is_present(current)))
+	if (announce && session->run.state == RUN_ACTIVE &&
+	    !(current && current->reported && stop_is_present(current)) && !run_is_halted(&session->run))
 		poll_once(driver, &milliseconds);
 	else
 		session_poll(session, milliseconds);

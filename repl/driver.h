@@ -9,6 +9,8 @@ struct driver {
 	struct session *session;
 	struct job job;
 	bool has_quit;
+	double next_look; /* for another launcher's dump, which ends the commands; 0 for never */
+	bool summoned;    /* by one */
 };
 
 /**

@@ -1,4 +1,5 @@
 #include "repl/prompt.h"
+#include "repl/target/ranks.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -50,7 +51,8 @@ static bool has_input(void)
 
 static bool is_running(const struct session *session)
 {
-	return session->run.state == RUN_ACTIVE && !session->looking && !session_is_at_stop(session);
+	return session->run.state == RUN_ACTIVE && !session->looking && !session_is_at_stop(session) &&
+	       !run_is_halted(&session->run);
 }
 
 static void open_history(void)

@@ -1,9 +1,7 @@
 /* `tcgd run`: a program under a fixed list of commands. */
-#include <errno.h>
 #include <getopt.h>
-#include <sys/stat.h>
 
-#include "repl/commands/handlers.h"
+#include "repl/commands/ranks.h"
 #include "repl/driver.h"
 #include "repl/fronts.h"
 #include "repl/report/memory.h"
@@ -19,6 +17,7 @@ static const char usage[] =
 	"  --keep-going     at a final stop, let the program run on instead of ending it\n"
 	"  --seed N         seed Python, NumPy and PyTorch\n"
 	"  --deterministic  use PyTorch's deterministic algorithms\n"
+	"  --hold           let the other ranks' collectives wait a day for a rank that has stopped\n"
 	"  --no-graph-probes  leave CUDA graphs as they are, so that no rule sees their replays\n"
 	"\n"
 	"Exit status: 0 clean, 1 stopped, 2 error, 3 inconclusive, 4 the program failed by itself.\n";
@@ -28,7 +27,7 @@ struct script {
 	const char *report_path;
 	int report; /* the --json file, or -1 */
 	bool no_dump, keep_going, wants_help;
-	char dump[64];
+	char dump[DUMP_NAME_SIZE];
 };
 
 static struct tcgd_error *take_option(struct script *script, int option, char **argv)
@@ -45,6 +44,9 @@ static struct tcgd_error *take_option(struct script *script, int option, char **
 		return NULL;
 	case 's':
 		return parse_integer(optarg, "--seed", 0, UINT32_MAX, &session->seed);
+	case 'H':
+		session->hold = true;
+		return NULL;
 	case 'g':
 		session->config.no_graph_probes = true;
 		return NULL;
@@ -65,13 +67,17 @@ static struct tcgd_error *take_option(struct script *script, int option, char **
 /** It reads on after an error, so that a later --json still gets the report. */
 static struct tcgd_error *parse_options(struct script *script, int argc, char **argv)
 {
-	static const struct option options[] = {
-		{ "ex", required_argument, NULL, 'e' },      { "x", required_argument, NULL, 'x' },
-		{ "json", required_argument, NULL, 'j' },    { "seed", required_argument, NULL, 's' },
-		{ "no-dump", no_argument, NULL, 'n' },       { "keep-going", no_argument, NULL, 'k' },
-		{ "deterministic", no_argument, NULL, 'd' }, { "no-graph-probes", no_argument, NULL, 'g' },
-		{ "help", no_argument, NULL, 'h' },          { 0 }
-	};
+	static const struct option options[] = { { "ex", required_argument, NULL, 'e' },
+						 { "x", required_argument, NULL, 'x' },
+						 { "json", required_argument, NULL, 'j' },
+						 { "seed", required_argument, NULL, 's' },
+						 { "no-dump", no_argument, NULL, 'n' },
+						 { "keep-going", no_argument, NULL, 'k' },
+						 { "deterministic", no_argument, NULL, 'd' },
+						 { "no-graph-probes", no_argument, NULL, 'g' },
+						 { "hold", no_argument, NULL, 'H' },
+						 { "help", no_argument, NULL, 'h' },
+						 { 0 } };
 	struct tcgd_error *first = NULL;
 	for (int option; (option = getopt_long_only(argc, argv, "+:", options, NULL)) != -1;) {
 		struct tcgd_error *error = take_option(script, option, argv);
@@ -92,15 +98,7 @@ static struct tcgd_error *parse_options(struct script *script, int argc, char **
 static struct tcgd_error *dump_to_first_free(struct script *script)
 {
 	struct session *session = script->driver.session;
-	/* Making the folder claims the name, even against another job in the same place. */
-	for (unsigned number = 1;; number++) {
-		snprintf(script->dump, sizeof(script->dump), "tcgd-stop-%u.tcgd", number);
-		if (mkdir(script->dump, 0700) == 0)
-			break;
-		if (errno != EEXIST)
-			return tcgd_error_os("cannot create %s", script->dump);
-	}
-	struct tcgd_error *error = dump_run(session, script->dump, false);
+	struct tcgd_error *error = launchers_dump(session, script->dump);
 	if (!error && session->run.current && is_about_memory(session->run.current->json))
 		say(&session->out, "  Dumped to %s. Try: tcgd pools %s, or blocks, leaks, where.", script->dump,
 		    script->dump);
@@ -115,8 +113,13 @@ static void wind_up(struct script *script)
 	struct session *session = script->driver.session;
 	if (session->run.state != RUN_ACTIVE)
 		return;
+	struct stop *first = run_first_held(&session->run);
+	if (first && !stop_is_pause(first))
+		session_announce(session, first);
 	const struct stop *stop = session->run.current;
-	struct tcgd_error *error = stop && !stop_is_pause(stop) && !script->no_dump ? dump_to_first_free(script) : NULL;
+	bool stopped = (stop && !stop_is_pause(stop)) || script->driver.summoned;
+	script->driver.next_look = 0;
+	struct tcgd_error *error = stopped && !script->no_dump ? dump_to_first_free(script) : NULL;
 	if (error) {
 		script->dump[0] = '\0';
 		run_note_failure(&session->run, tcgd_error_wrap(error, "the stop was not dumped"));
@@ -141,6 +144,7 @@ int script_main(int argc, char **argv)
 		if (!error && !(error = driver_check_queue(&script.driver, &starts))) {
 			if (!starts)
 				queue_add(session, "run");
+			script.driver.next_look = script.no_dump ? 0 : tcgd_now();
 			error = driver_execute_queue(&script.driver);
 		}
 		if (error)

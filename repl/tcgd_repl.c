@@ -15,6 +15,7 @@ static const char usage[] =
 	"  -ex COMMAND  execute a command: before an implied `run`, or after `attach` or `open`\n"
 	"  -x FILE      execute a file of commands\n"
 	"  --batch      then leave, as `quit` does\n"
+	"  --hold       let the other ranks' collectives wait a day for a rank that has stopped\n"
 	"  --json FILE  write the report as JSON\n"
 	"  --json       print each query's answer and the report as a line of JSON, and all else on standard error\n"
 	"\n"
@@ -43,6 +44,8 @@ static struct tcgd_error *take_option(struct repl *repl, const char *word, const
 	struct session *session = repl->driver.session;
 	if (is_option(word, "batch")) {
 		repl->batch = true;
+	} else if (is_option(word, "hold")) {
+		session->hold = true;
 	} else if (strncmp(word, "--json=", 7) == 0) {
 		repl->report_path = word + 7;
 	} else if (is_option(word, "json")) {

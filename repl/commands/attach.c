@@ -4,6 +4,7 @@
 
 #include "repl/analysis/tensor/verdict.h"
 #include "repl/commands/memory.h"
+#include "repl/commands/ranks.h"
 #include "repl/report/format.h"
 #include "repl/report/report.h"
 #include "repl/report/table.h"
@@ -254,6 +255,8 @@ struct tcgd_error *session_open(struct session *session, const char *path)
 	run_clear(error ? &run : &session->run);
 	if (error)
 		return error;
+	launchers_merge(&run, path);
+	session_note_missing(session, &run, path);
 	session->run = run;
 	if (run.incomplete)
 		say(&session->err, "tcgd: %s is incomplete: its writer was cut off", short_path(path));

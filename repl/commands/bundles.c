@@ -35,6 +35,7 @@ struct tcgd_error *do_record(struct session *session, const struct call *call)
 		return error;
 	session->config.record = request;
 	session->record_force = force;
+	session->record_stamp = tcgd_bundle_stamp(request.path);
 	session->record_created = live;
 	session->has_chosen = true;
 	session_apply(session);
@@ -124,13 +125,17 @@ struct tcgd_error *do_reference(struct session *session, const struct call *call
 	return NULL;
 }
 
+json_t *dump_state(struct session *session)
+{
+	if (session->run.stored)
+		return json_incref(session->run.stored);
+	json_t *report = session_report(session);
+	return json_pack("{so so}", "report", report, "rules", rules_in_force(session));
+}
+
 struct tcgd_error *dump_run(struct session *session, const char *path, bool force)
 {
-	json_auto_t *stored = json_incref(session->run.stored);
-	if (!stored) {
-		json_t *report = session_report(session);
-		stored = json_pack("{so so}", "report", report, "rules", rules_in_force(session));
-	}
+	json_auto_t *stored = dump_state(session);
 	return stored ? run_dump(&session->run, path, force, stored) : tcgd_error_memory();
 }
 

@@ -2,7 +2,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "repl/commands/handlers.h"
+#include "repl/commands/ranks.h"
 
 void confirm(const struct session *session, const char *format, ...)
 {
@@ -86,7 +86,7 @@ struct tcgd_error *do_interrupt(struct session *session, const struct call *call
 {
 	if (session->run.state != RUN_ACTIVE)
 		return nothing_to_do(session, call, "there is no running program");
-	if (session_is_at_stop(session)) {
+	if (session_is_at_stop(session) || run_is_halted(&session->run)) {
 		confirm(session, "The program is already at a stop.");
 		return NULL;
 	}

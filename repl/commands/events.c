@@ -4,7 +4,9 @@
 #include "repl/analysis/tensor/values.h"
 #include "repl/analysis/tensor/verdict.h"
 #include "repl/commands/memory.h"
+#include "repl/commands/ranks.h"
 #include "repl/report/report.h"
+#include "repl/target/system.h"
 
 /* By then every probe of an ordinary loop has been seen. */
 #define STEPS_TO_SETTLE 3
@@ -21,8 +23,16 @@ struct tcgd_error *session_admit(struct session *session, struct tcgd_board *boa
 		tcgd_board_close(board);
 		return error;
 	}
-	run_note_failure(&session->run, session_start_recording(session));
-	return run_admit(&session->run, board, &session->config, session->pause);
+	const struct tcgd_world *world = &board->header->world;
+	run_note_failure(&session->run,
+			 session_start_recording(session, world->size > 1 && world->local_size != world->size));
+	bool unheld = session->gdb_holds && world->size > 1 && !system_process_status(board->header->pid, "TracerPid");
+	struct tcgd_error *error = run_admit(&session->run, board, &session->config, session->pause);
+	if (!error && unheld) {
+		session->run.targets[session->run.target_count - 1]->unheld = true;
+		session_apply(session);
+	}
+	return error;
 }
 
 static struct tcgd_error *admit(struct session *session, struct tcgd_message *message)
@@ -58,7 +68,7 @@ static void receive(struct session *session, int link)
 
 static bool has_ranks(const struct run *run)
 {
-	return run->target_count > 1 || (run->target_count && run->targets[0]->snapshot.rank);
+	return run->target_count > 1 || run_world(run).size || (run->target_count && run->targets[0]->snapshot.rank);
 }
 
 void session_announce(struct session *session, struct stop *stop)
@@ -68,7 +78,11 @@ void session_announce(struct session *session, struct stop *stop)
 		return;
 	stop->reported = true;
 	memory_explain_stop(&session->run, stop);
+	if (!stop_is_pause(stop) && run_world(&session->run).size)
+		session->run.chosen = stop->target;
 	report_stop(&session->out, stop->json, has_ranks(&session->run));
+	if (stop_is_present(stop) && !stop_is_pause(stop) && !session->config.first_only && !stop->target->unheld)
+		session_describe_job(session);
 	if ((session->front == FRONT_GDB || session->front == FRONT_REPL) && stop_is_present(stop))
 		report_suggestions(&session->out, stop->json);
 }

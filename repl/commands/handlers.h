@@ -36,6 +36,8 @@ handler do_source;
 /** The tensor and slice that `word` names. If the command has nothing to do, `stop` is left null. */
 struct tcgd_error *select_tensor(struct session *session, const struct call *call, const char *word, bool reference,
 				 struct selection *selection);
+/** What a dump keeps of the session: the report and the rules. */
+json_t *dump_state(struct session *session);
 /** Write the run to a bundle. */
 struct tcgd_error *dump_run(struct session *session, const char *path, bool force);
 /** The rules, with their counters. */

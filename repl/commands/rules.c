@@ -3,6 +3,7 @@
 
 #include "repl/analysis/tensor/verdict.h"
 #include "repl/commands/memory.h"
+#include "repl/commands/ranks.h"
 #include "runtime/base/text.h"
 
 /** The line with its command's full name, and without blanks at the ends. */
@@ -65,7 +66,7 @@ static struct tcgd_error *add_rule(struct session *session, const struct call *c
 		return error;
 	}
 	session->last_rule_id++;
-	session->has_chosen |= rule.kind < TCGD_RULE_PROBE || rule.kind >= TCGD_RULE_GRAPH;
+	session->has_chosen |= rule.kind < TCGD_RULE_PROBE || rule.kind >= TCGD_RULE_RANK_DRIFT;
 	session_apply(session);
 	confirm(session, "Rule %u: %s", entry->rule.id, entry->text);
 	warn_if_unmatched(session, entry->pattern);
@@ -86,6 +87,16 @@ struct tcgd_error *do_break_nonfinite(struct session *session, const struct call
 struct tcgd_error *do_break_divergence(struct session *session, const struct call *call)
 {
 	return add_simple(session, call, TCGD_RULE_DIVERGENCE);
+}
+
+struct tcgd_error *do_break_rank_drift(struct session *session, const struct call *call)
+{
+	size_t length;
+	enum tcgd_role role = tcgd_name_role(call_word(call, 0), &length);
+	if (role != TCGD_ROLE_PARAM && role != TCGD_ROLE_COUNT)
+		return tcgd_error_new("only parameters are compared between ranks, not the role %s",
+				      tcgd_role_names[role]);
+	return add_simple(session, call, TCGD_RULE_RANK_DRIFT);
 }
 
 struct tcgd_error *do_break_check(struct session *session, const struct call *call)
@@ -126,14 +137,10 @@ struct tcgd_error *do_break_memory(struct session *session, const struct call *c
 /** A mistyped keyword would otherwise be a pattern that quietly matches nothing. */
 static struct tcgd_error *refuse_keyword(const char *word)
 {
-	static const char *const reserved[] = { "rank-drift" };
 	struct tcgd_near near = { .word = strcmp(word, "nan") == 0 || strcmp(word, "inf") == 0 ? "nonfinite" : word };
-	for (size_t i = 0; i < TCGD_LENGTH(reserved); i++)
-		if (strcmp(word, reserved[i]) == 0)
-			return tcgd_error_new(
-				"this version cannot stop on '%s' (for a module of that name, write %s:*)", word, word);
 	tcgd_near_offer(&near, "nonfinite");
 	tcgd_near_offer(&near, "divergence");
+	tcgd_near_offer(&near, "rank-drift");
 	if (!near.count || strpbrk(word, ".:*?["))
 		return NULL;
 	return tcgd_error_new("unknown kind '%s'%s (for a module of that name, write %s:*)", word,

@@ -6,6 +6,7 @@
 #include "repl/analysis/tensor/values.h"
 #include "repl/analysis/tensor/verdict.h"
 #include "repl/commands/compare.h"
+#include "repl/commands/ranks.h"
 #include "runtime/base/text.h"
 
 struct session *session_create(enum front front, FILE *out)
@@ -91,6 +92,7 @@ static void renew_recording(struct session *session)
 		record->path[0] = '\0';
 	}
 	session->record_created = false;
+	session->record_stamp = tcgd_bundle_stamp(record->path);
 }
 
 struct tcgd_error *session_add_default_rule(struct session *session)
@@ -133,6 +135,8 @@ struct tcgd_error *session_begin_run(struct session *session, char **variables)
 	line_add(&lines, "\nTCGD_DETERMINISTIC");
 	if (session->deterministic)
 		line_add(&lines, getenv("CUBLAS_WORKSPACE_CONFIG") ? "=1" : "=1\nCUBLAS_WORKSPACE_CONFIG=:4096:8");
+	if (session->hold)
+		line_add(&lines, "\n" TCGD_HOLD_VARIABLES);
 	*variables = strdup(line_text(&lines));
 	return *variables ? NULL : tcgd_error_memory();
 }
@@ -157,6 +161,7 @@ static void finish_parts(struct session *session)
 void session_end_run(struct session *session, int exit_status, int signal)
 {
 	session_poll(session, 0);
+	session_announce_hearsay(session);
 	session->run.state = RUN_ENDED;
 	session->run.exit_status = exit_status;
 	session->run.signal = signal;
@@ -168,12 +173,14 @@ void session_end_run(struct session *session, int exit_status, int signal)
 		finish_parts(session);
 }
 
-struct tcgd_error *session_start_recording(struct session *session)
+struct tcgd_error *session_start_recording(struct session *session, bool shared)
 {
 	struct tcgd_record_request *record = &session->config.record;
 	if (!record->path[0] || session->record_created)
 		return NULL;
-	struct tcgd_error *error = tcgd_bundle_create(record->path, TCGD_BUNDLE_RECORDING, session->record_force);
+	struct tcgd_error *error =
+		shared ? tcgd_bundle_share(record->path, session->record_force, session->record_stamp)
+		       : tcgd_bundle_create(record->path, TCGD_BUNDLE_RECORDING, session->record_force);
 	session->record_created = !error;
 	if (error)
 		record->path[0] = '\0';

@@ -36,10 +36,12 @@ struct session {
 	uint32_t last_rule_id;
 	bool has_chosen; /* a command has set a rule or recorded, so no default is wanted */
 	bool record_force, record_created;
-	json_t *offered;  /* the set of tensors' names, if the reference is another tool's */
-	json_t *profiles; /* for each part that has answered the last `profile`, its trace's path or null */
-	int64_t seed;     /* or -1 */
+	uint64_t record_stamp; /* of what was at the recording's path before the run */
+	json_t *offered;       /* the set of tensors' names, if the reference is another tool's */
+	json_t *profiles;      /* for each part that has answered the last `profile`, its trace's path or null */
+	int64_t seed;          /* or -1 */
 	bool deterministic;
+	bool hold; /* launch with long timeouts for collectives */
 
 	json_t *program; /* the arguments of the program to run, or null */
 	struct run run;
@@ -82,8 +84,8 @@ struct tcgd_error *session_reset_run(struct session *session, bool lasting);
 struct tcgd_error *session_begin_run(struct session *session, char **variables);
 /** The program has ended, with an exit status (-1 if unknown) or by a signal. */
 void session_end_run(struct session *session, int exit_status, int signal);
-/** Create the recording's bundle, if that is still to be done. */
-struct tcgd_error *session_start_recording(struct session *session);
+/** Create the recording's bundle, if that is still to be done. If it is `shared`, another launcher may have. */
+struct tcgd_error *session_start_recording(struct session *session, bool shared);
 /** Make `config.expected`, a folder for files that the program is to read. It goes with the session. */
 struct tcgd_error *session_make_scratch(struct session *session);
 /** Send the configuration to every live process. */

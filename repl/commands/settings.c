@@ -2,7 +2,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "repl/commands/handlers.h"
+#include "repl/commands/ranks.h"
 #include "repl/report/format.h"
 
 #define MAX_EVIDENCE ((double)((int64_t)1 << 40))
@@ -96,6 +96,16 @@ struct tcgd_error *do_set_deterministic(struct session *session, const struct ca
 	return error;
 }
 
+struct tcgd_error *do_set_hold(struct session *session, const struct call *call)
+{
+	struct tcgd_error *error = check_switch(call->words[0]);
+	if (!error) {
+		session->hold = strcmp(call->words[0], "on") == 0;
+		note_next_run(session);
+	}
+	return error;
+}
+
 struct tcgd_error *do_set_sync(struct session *session, const struct call *call)
 {
 	struct tcgd_error *error = check_switch(call->words[0]);
@@ -131,6 +141,7 @@ struct tcgd_error *do_info_settings(struct session *session, const struct call *
 		"graph-probes", !config->no_graph_probes, "record", path_json(config->record.path), "reference",
 		path_json(config->reference.path), "noise", path_json(config->reference.noise));
 	json_object_set_new(settings, "memory-history", json_string(tcgd_history_name(config->memory.history)));
+	json_object_set_new(settings, "hold", json_boolean(session->hold));
 	if (call_option(call, "--json")) {
 		say_json(&session->out, settings);
 		return NULL;

@@ -4,6 +4,7 @@
 #include "repl/commands/handlers.h"
 #include "repl/commands/history.h"
 #include "repl/commands/memory.h"
+#include "repl/commands/ranks.h"
 #include "repl/commands/trace.h"
 
 #define JSON_OPTION                                                                                                    \
@@ -296,6 +297,8 @@ const struct command commands[] = {
 	{ .name = "set deterministic", .usage = "on|off", .run = do_set_deterministic,
 	  .summary = "Start the program with PyTorch's deterministic algorithms",
 	  .example = "set deterministic on", .least = 1, .most = 1, .flags = ORDER },
+
+#include "repl/commands/table_ranks.inc"
 
 	{ .name = "source", .usage = "FILE", .run = do_source,
 	  .summary = "Execute a file of commands, one to a line",

@@ -146,6 +146,9 @@ static const char *obstacle_of(const struct session *session, const json_t *stop
 	if (tcgd_json_is(stop, "reason", "divergence"))
 		return "The reference has no digests of the operations inside the culprit, so running that again would "
 		       "show nothing.";
+	if (json_object_get(stop, "drift"))
+		return "Only parameters are compared between ranks. `trend` of this one's gradient and state, on each "
+		       "rank, may show what differed first.";
 	if (tcgd_json_is(json_object_get(stop, "blame"), "inputs", "bad"))
 		return "The module's inputs were already bad, so the cause lies before it.";
 	if (is_update(stop))
@@ -236,7 +239,8 @@ struct tcgd_error *do_why(struct session *session, const struct call *call)
 	else
 		why = json_pack("{ss ss}", "outcome", "impossible", "explanation",
 				obstacle ? obstacle : "The program gave no answer.");
-	bool settled = origin || op || tcgd_json_is(answer, "outcome", "confirmed");
+	bool settled =
+		origin || op || json_object_get(stop->json, "drift") || tcgd_json_is(answer, "outcome", "confirmed");
 	json_object_set_new(why, "commands", settled ? json_array() : second_run(session, stop->json));
 	return show(session, call, why, report_why);
 }

@@ -6,6 +6,7 @@
 #include "repl/driver.h"
 #include "repl/gdb/gdb.h"
 #include "repl/report/report.h"
+#include "repl/target/ranks.h"
 #include "repl/target/system.h"
 
 #define LONGEST_NAP_MILLISECONDS 20
@@ -36,13 +37,16 @@ static void announce_stops(struct session *session, bool only_passed)
 {
 	for (size_t i = 0; i < session->run.stop_count; i++) {
 		struct stop *stop = session->run.stops[i];
-		bool waiting = target_is_waiting(stop->target) && i + 1 == session->run.stop_count;
+		bool waiting =
+			!stop->target->unheld && target_is_waiting(stop->target) && i + 1 == session->run.stop_count;
 		if (stop->reported || (only_passed && waiting) || !session->gdb_holds)
 			continue;
 		session_announce(session, stop);
 		if (!waiting && !stop_is_pause(stop))
 			say(&session->out,
 			    "  gdb did not hold this process there; `tcgd print` and `tcgd dump` have the evidence.");
+		if (stop->target->unheld)
+			run_choose_earliest(&session->run);
 	}
 }
 

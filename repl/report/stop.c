@@ -3,6 +3,7 @@
 
 #include "repl/report/format.h"
 #include "repl/report/memory.h"
+#include "repl/report/ranks.h"
 #include "repl/report/report.h"
 
 static void add_divergence(struct line *line, const json_t *reference)
@@ -38,6 +39,8 @@ static void add_headline(struct line *line, const json_t *stop)
 		const json_t *sliced = json_object_get(stop, "slice_stats");
 		add_nonfinite(line, sliced ? sliced : json_object_get(stop, "stats"));
 		line_add(line, sliced ? " in the slice" : "");
+	} else if (json_object_get(stop, "drift")) {
+		add_drift(line, stop);
 	} else if (strcmp(reason, "divergence") == 0) {
 		add_divergence(line, json_object_get(stop, "reference"));
 	} else {
@@ -180,8 +183,10 @@ static void say_measurements(const struct output *output, const json_t *stop)
 		return;
 	}
 	const json_t *sliced = json_object_get(stop, "slice_stats");
-	line_add(&line, sliced ? ", in the slice: " : ", ");
-	add_stats(&line, sliced ? sliced : stats);
+	if (!json_object_get(stop, "drift") || json_object_get(stats, "min")) {
+		line_add(&line, sliced ? ", in the slice: " : ", ");
+		add_stats(&line, sliced ? sliced : stats);
+	}
 	line_say(&line, output, STYLE_PLAIN);
 	bool judged = tcgd_json_is(stop, "reason", "watch") || tcgd_json_is(stop, "reason", "check");
 	if (judged && json_object_get(json_object_get(previous, "stats"), "min")) {
@@ -240,6 +245,7 @@ void report_stop(const struct output *output, const json_t *stop, bool show_rank
 		    json_integer_value(json_array_get(also, i)));
 	report_memory_stop(output, stop);
 	report_blame(output, stop);
+	report_drift(output, stop);
 	report_operation(output, stop);
 	say_scaler(output, stop);
 	say_settings(output, stop);

@@ -152,6 +152,8 @@ static struct tcgd_error *write_part(const struct run *run, const struct target 
 {
 	struct tcgd_writer *writer = NULL;
 	json_auto_t *manifest = json_pack("{si}", "rank", target->snapshot.rank);
+	if (target->snapshot.world.size > 1)
+		json_object_set_new(manifest, "world_size", json_integer(target->snapshot.world.size));
 	struct tcgd_error *error = tcgd_writer_create(path, target->part, manifest, &writer);
 	if (!error)
 		error = write_samples(writer, &target->snapshot);
@@ -172,10 +174,16 @@ static struct tcgd_error *write_part(const struct run *run, const struct target 
 	return error;
 }
 
-struct tcgd_error *run_dump(const struct run *run, const char *path, bool force, json_t *session)
+struct tcgd_error *run_dump_parts(const struct run *run, const char *path, json_t *session)
 {
-	struct tcgd_error *error = tcgd_bundle_create(path, TCGD_BUNDLE_DUMP, force);
+	struct tcgd_error *error = NULL;
 	for (size_t i = 0; !error && i < run->target_count; i++)
 		error = write_part(run, run->targets[i], path, session);
 	return error;
+}
+
+struct tcgd_error *run_dump(const struct run *run, const char *path, bool force, json_t *session)
+{
+	struct tcgd_error *error = tcgd_bundle_create(path, TCGD_BUNDLE_DUMP, force);
+	return error ? error : run_dump_parts(run, path, session);
 }

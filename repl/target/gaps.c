@@ -49,6 +49,8 @@ const struct gap_kind gap_kinds[TCGD_GAP_COUNT] = {
 				     "replay" },
 	[TCGD_GAP_WARM_UP] = { "warm-up", "not compared, being of a warm-up that the reference does not have", false,
 			       "tensor" },
+	[TCGD_GAP_NO_REPLICA] = { "no-replica", "not compared between ranks, since a replica sent no fingerprints",
+				  true, "step" },
 	[TCGD_GAP_UNPAIRED] = { "unpaired", "not compared, since the reference has no call with those inputs", true,
 				"tensor" },
 };

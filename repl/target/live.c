@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "repl/target/run.h"
+#include "repl/target/ranks.h"
 #include "runtime/base/text.h"
 
 /** The same process gets the same name in every run, so that it meets its own part of a reference. */
@@ -66,9 +66,14 @@ void run_detach(struct run *run)
 
 void run_configure(struct run *run, const struct tcgd_config *config)
 {
-	for (size_t i = 0; i < run->target_count; i++)
-		if (is_ours(run->targets[i]))
-			tcgd_board_write_config(&run->targets[i]->board, config);
+	static struct tcgd_config own;
+	for (size_t i = 0; i < run->target_count; i++) {
+		if (!is_ours(run->targets[i]))
+			continue;
+		own = *config;
+		own.first_only |= run->targets[i]->unheld;
+		tcgd_board_write_config(&run->targets[i]->board, &own);
+	}
 }
 
 void run_request_pause(struct run *run, enum tcgd_pause pause)
@@ -134,6 +139,12 @@ struct stop *target_take_stop(struct run *run, struct target *target)
 	if (target->looking && (error || !target_is_waiting(target))) {
 		tcgd_error_free(error);
 		stop_free(stop);
+		return NULL;
+	}
+	if (stop && json_object_get(stop->json, "seen_by")) {
+		run_add_hearsay(run, stop->json);
+		stop_free(stop);
+		target_release(target);
 		return NULL;
 	}
 	if (!check(run, target, error) || !check(run, target, run_add_stop(run, target, stop)))

@@ -21,6 +21,7 @@ void run_clear(struct run *run)
 	free(run->targets);
 	free(run->stops);
 	json_decref(run->failures);
+	json_decref(run->hearsay);
 	json_decref(run->stored);
 	*run = (struct run){ 0 };
 }
@@ -59,7 +60,8 @@ static void make_room(struct run *run)
 	size_t kept = 0;
 	for (size_t i = 0; i < run->stop_count; i++) {
 		struct stop *stop = run->stops[i];
-		bool done = stop->reported && stop->target->held != stop && stop != run->current;
+		bool done =
+			(stop->reported || stop_is_pause(stop)) && stop->target->held != stop && stop != run->current;
 		if (done && (stop_is_pause(stop) || kept + 1 >= MAX_STOPS)) {
 			stop->target->latest = stop->target->latest == stop ? NULL : stop->target->latest;
 			stop_free(stop);
@@ -75,7 +77,8 @@ static void make_room(struct run *run)
 struct tcgd_error *run_add_stop(struct run *run, struct target *target, struct stop *stop)
 {
 	/* Another process's stop does not take the place of the one at which the user is. */
-	if (run->current && (run->current->target == target || !stop_is_present(run->current)))
+	bool aside = stop_is_pause(stop) && run->chosen && run->chosen != target;
+	if (run->current && !aside && (run->current->target == target || !stop_is_present(run->current)))
 		run->current = NULL;
 	make_room(run);
 	struct stop **stops = reallocarray(run->stops, run->stop_count + 1, sizeof(struct stop *));
@@ -85,7 +88,7 @@ struct tcgd_error *run_add_stop(struct run *run, struct target *target, struct s
 	}
 	run->stops = stops;
 	stops[run->stop_count++] = stop;
-	run->current = run->current ? run->current : stop;
+	run->current = run->current || aside ? run->current : stop;
 	stop->target = target;
 	target->latest = stop;
 	if (!stop_is_pause(stop) && !json_object_get(stop->json, "number"))
@@ -111,6 +114,8 @@ struct target *run_focus(const struct run *run)
 {
 	if (run->current)
 		return run->current->target;
+	if (run->chosen)
+		return run->chosen;
 	for (size_t i = 0; i < run->target_count; i++)
 		if (run->targets[i]->snapshot.observations)
 			return run->targets[i];

@@ -6,6 +6,13 @@
 #include "repl/target/snapshot.h"
 #include "repl/target/stop.h"
 
+/** How a process has moved while it is waited for. */
+struct headway {
+	uint64_t observations;
+	double moved, ran; /* when it last made one, and when it was last seen awake */
+	bool asked;        /* to pause */
+};
+
 /** One process. Its board is open while it lives; the snapshot is all that is left afterwards. */
 struct target {
 	char part[TCGD_PART_NAME_SIZE];
@@ -16,6 +23,9 @@ struct target {
 	uint64_t ring_read;
 	bool failure_shown;
 	bool looking; /* another debugger controls it, so nothing is written to its board */
+	bool unheld;  /* gdb lets it run past its stops, so each rule stops it only once */
+	bool cut_off; /* its part of a file is incomplete */
+	struct headway headway;
 	struct stop *latest;
 	struct stop *held; /* the stop at which it waits */
 };
@@ -35,12 +45,14 @@ struct run {
 	size_t target_count;
 	struct stop **stops; /* in the order in which they came */
 	size_t stop_count;
-	uint64_t stops_seen;  /* of which only so many are kept */
-	struct stop *current; /* what `print` and `where` look at */
-	json_t *failures;     /* texts: tcgd's own faults that no snapshot holds */
-	json_t *stored;       /* a dump's "rules" and "report" */
-	bool incomplete;      /* the file was cut short */
-	bool detached;        /* it ended for us, but the program may go on */
+	uint64_t stops_seen;   /* of which only so many are kept */
+	struct stop *current;  /* what `print` and `where` look at */
+	struct target *chosen; /* by `rank` */
+	json_t *hearsay;       /* see run_add_hearsay() */
+	json_t *failures;      /* texts: tcgd's own faults that no snapshot holds */
+	json_t *stored;        /* a dump's "rules" and "report" */
+	bool incomplete;       /* the file was cut short */
+	bool detached;         /* it ended for us, but the program may go on */
 };
 
 void run_clear(struct run *run);
@@ -56,7 +68,7 @@ struct tcgd_error *run_add_stop(struct run *run, struct target *target, struct s
 bool stop_is_present(const struct stop *stop);
 /** Bring every snapshot up to date. */
 void run_refresh(struct run *run);
-/** The process that queries are about: the current stop's, else the first that has seen anything. May be NULL. */
+/** The process that queries are about: the current stop's, the chosen one, or the first that has seen anything. */
 struct target *run_focus(const struct run *run);
 
 /* live.c */
@@ -99,5 +111,7 @@ struct tcgd_error *run_load_core(struct run *run, const char *path, struct tcgd_
 
 /** Write the run to a new bundle. `session` is stored too, and comes back as `stored`. */
 struct tcgd_error *run_dump(const struct run *run, const char *path, bool force, json_t *session);
+/** Add it to a bundle that is there. */
+struct tcgd_error *run_dump_parts(const struct run *run, const char *path, json_t *session);
 
 #endif

@@ -143,6 +143,8 @@ struct tcgd_error *snapshot_read_board(struct snapshot *snapshot, const struct t
 				       .graph_count = graph_count,
 				       .pid = header->pid,
 				       .rank = header->rank,
+				       .world = header->world,
+				       .replicas = header->replicas,
 				       .awake = header->awake,
 				       .late = header->late,
 				       .clock = header->clock,

@@ -29,6 +29,8 @@ struct graph_state {
 /** Start from all zeros. */
 struct snapshot {
 	int pid, rank;
+	struct tcgd_world world;
+	struct tcgd_replicas replicas;
 	int64_t step, steps;
 	uint64_t observations, skipped_updates;
 	uint64_t gaps[TCGD_GAP_COUNT];

@@ -47,10 +47,11 @@ bool stop_is_pause(const struct stop *stop)
 int stop_compare(const void *a, const void *b)
 {
 	const json_t *first = (*(struct stop *const *)a)->json, *second = (*(struct stop *const *)b)->json;
-	int64_t steps[2] = { tcgd_json_get_int(first, "step"), tcgd_json_get_int(second, "step") };
 	double clocks[2] = { tcgd_json_get_real(first, "clock"), tcgd_json_get_real(second, "clock") };
-	if (steps[0] != steps[1])
-		return steps[0] < steps[1] ? -1 : 1;
+	static const char *const keys[] = { "step", "order", "rank" };
+	for (size_t i = 0; i < TCGD_LENGTH(keys); i++)
+		if (tcgd_json_get_int(first, keys[i]) != tcgd_json_get_int(second, keys[i]))
+			return tcgd_json_get_int(first, keys[i]) < tcgd_json_get_int(second, keys[i]) ? -1 : 1;
 	return (clocks[0] > clocks[1]) - (clocks[0] < clocks[1]);
 }
 

@@ -29,7 +29,7 @@ void stop_free(struct stop *stop);
 void stop_drop_values(struct stop *stop);
 /** Whether it only answers `next`, `step` or `interrupt`, and so has no say in the verdict. */
 bool stop_is_pause(const struct stop *stop);
-/** For qsort() over pointers to stops: by step, then by time. */
+/** For qsort() over pointers to stops: by step, then by the place within it, then by rank. */
 int stop_compare(const void *a, const void *b);
 
 size_t stop_evidence_count(const struct stop *stop);

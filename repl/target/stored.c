@@ -161,13 +161,15 @@ static struct tcgd_error *load_part(struct run *run, const char *path, const cha
 	if (error || !target)
 		return error;
 	target->snapshot.rank = (int)tcgd_json_get_int(tcgd_reader_manifest(reader), "rank");
+	target->snapshot.world.size = (int32_t)tcgd_json_get_int(tcgd_reader_manifest(reader), "world_size");
 	struct tcgd_record record;
 	while (!error && !(error = tcgd_reader_next(reader, &record)) && record.kind != TCGD_RECORD_NONE) {
 		const json_t *memory = record.kind == TCGD_RECORD_STATE ? json_object_get(record.json, "memory") : NULL;
 		error = memory ? stored_points_add(&target->memory, path, part, memory)
 			       : load_record(run, target, reader, &record);
 	}
-	run->incomplete |= !tcgd_reader_is_complete(reader);
+	target->cut_off = !tcgd_reader_is_complete(reader);
+	run->incomplete |= target->cut_off;
 	tcgd_reader_close(reader);
 	return error;
 }

@@ -29,6 +29,9 @@
 #define TCGD_MARK_QUEUE 8
 #define TCGD_LABEL_SIZE 128
 #define TCGD_PAIRING_RUNS 16
+#define TCGD_HOLD_SECONDS "86400"
+/* The environment that lengthens the timeouts of collectives, and of the thread that watches NCCL's watchdog. */
+#define TCGD_HOLD_VARIABLES "TCGD_HOLD=" TCGD_HOLD_SECONDS "\nTORCH_NCCL_HEARTBEAT_TIMEOUT_SEC=" TCGD_HOLD_SECONDS
 #define TCGD_NO_GRAPH_PROBES_VARIABLE "TCGD_NO_GRAPH_PROBES"
 
 struct tcgd_board_rule {
@@ -162,6 +165,7 @@ enum tcgd_gap {
 	TCGD_GAP_UNSEEN_REPLAY,
 	TCGD_GAP_WARM_UP,
 	TCGD_GAP_UNPAIRED,
+	TCGD_GAP_NO_REPLICA,
 	TCGD_GAP_COUNT
 };
 
@@ -264,6 +268,18 @@ struct tcgd_memory_slot {
 	uint64_t offset, size;
 };
 
+/** The distributed job that a process is part of. What is not known is 0. */
+struct tcgd_world {
+	int32_t size, local_size; /* ranks in all, and under this process's launcher */
+	int64_t timeout;          /* the shortest of its process groups', in seconds */
+	uint64_t token;           /* the same on all its ranks, and in no other job */
+};
+
+/** How far `break rank-drift` has come: one more than the last step that was sent, and that was compared. */
+struct tcgd_replicas {
+	int64_t sent, judged;
+};
+
 struct tcgd_board_header {
 	char magic[8];
 	uint32_t version, header_size;
@@ -277,6 +293,9 @@ struct tcgd_board_header {
 	uint32_t late;    /* tcgd came into the process after it had begun, so steps count from then */
 	double clock;     /* of the last observation */
 	int64_t step;
+	int64_t observed_step, order; /* that of the last observation, and how many that step has had */
+	struct tcgd_world world;
+	struct tcgd_replicas replicas;
 	int64_t steps; /* how many steps had an observation */
 	uint64_t observations;
 	uint64_t skipped_updates; /* by a loss scaler */

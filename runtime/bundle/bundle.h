@@ -56,6 +56,18 @@ bool tcgd_remove_tree(const char *path);
  */
 struct tcgd_error *tcgd_bundle_inspect(const char *path, json_t **manifest);
 
+/* A bundle that several launchers write. */
+
+/** Keep out others who lock the same path, on any machine. A lock that is never released is ignored after a while. */
+void tcgd_bundle_lock(const char *path);
+void tcgd_bundle_unlock(const char *path);
+/** A number that changes whenever the bundle is made anew, or 0 if there is none. */
+uint64_t tcgd_bundle_stamp(const char *path);
+/** Create a recording, unless another launcher has done so since `stamp` was taken. */
+struct tcgd_error *tcgd_bundle_share(const char *path, bool force, uint64_t stamp);
+/** Add a key to the bundle's manifest. */
+struct tcgd_error *tcgd_bundle_annotate(const char *path, const char *key, json_t *value);
+
 /* Writing a part. Each record goes to the file at once, so all of them outlive the process. */
 
 struct tcgd_writer;

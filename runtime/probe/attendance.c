@@ -1,10 +1,12 @@
 /* Debuggers come and go. Without one the runtime is dormant: it names modules and counts steps, and no more. */
+#include "runtime/probe/drift.h"
 #include "runtime/probe/graphs.h"
 
 void tcgd_session_end(struct runtime *runtime)
 {
 	tcgd_recording_end(runtime, false);
 	tcgd_journal_clear(runtime);
+	tcgd_drift_clear(runtime);
 	tcgd_reference_close(runtime->reference);
 	runtime->reference = NULL;
 	tcgd_hit_free(runtime->scaler.overflow);
@@ -35,7 +37,8 @@ void tcgd_session_begin(struct runtime *runtime, uint64_t session)
 	/* Whatever was wrong before now has gone unchecked. */
 	if (runtime->begun_step >= 0)
 		runtime->blind_step = runtime->steps.step;
-	header->steps = 0;
+	header->steps = header->order = 0;
+	header->replicas = (struct tcgd_replicas){ 0 };
 	header->observations = header->skipped_updates = header->reference_left = header->realigned = 0;
 	memset(header->gaps, 0, sizeof(header->gaps));
 	if (runtime->session)
@@ -57,6 +60,7 @@ static unsigned wants_of(const struct runtime *runtime)
 	wants |= tcgd_rules_of_kind(runtime, TCGD_RULE_OPS) ? TCGD_WANT_OPS : 0;
 	wants |= tcgd_rules_of_kind(runtime, TCGD_RULE_GRAPH) ? TCGD_WANT_HAZARDS : 0;
 	wants |= tcgd_memory_is_wanted(runtime) ? TCGD_WANT_MEMORY : 0;
+	wants |= tcgd_rules_of_kind(runtime, TCGD_RULE_RANK_DRIFT) ? TCGD_WANT_REPLICAS : 0;
 	/* Probes stay in compiled code for good, so a debugger that has only come by puts none there. */
 	if (runtime->config.lasting && !tcgd_rules_of_kind(runtime, TCGD_RULE_OUTSIDE_COMPILED))
 		wants |= TCGD_WANT_INSIDE_COMPILED;

@@ -4,6 +4,7 @@
 #include "runtime/base/text.h"
 #include "runtime/include/tcgd.h"
 #include "runtime/probe/align.h"
+#include "runtime/probe/drift.h"
 #include "runtime/probe/graphs.h"
 
 struct requester_name tcgd_requester_name(const char *kind, int number)
@@ -23,6 +24,7 @@ bool tcgd_clock_end_step(struct runtime *runtime)
 {
 	tcgd_recording_end_step(runtime, runtime->step);
 	tcgd_align_end_step(runtime);
+	tcgd_drift_end_step(runtime);
 	bool hit = tcgd_reference_end_step(runtime);
 	tcgd_makers_clear(&runtime->makers);
 	return hit;

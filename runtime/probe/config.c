@@ -110,6 +110,11 @@ struct plan tcgd_plan_make(const struct runtime *runtime, const char *name)
 		if (rule->enabled && rule->kind == TCGD_RULE_GRAPH && rule->number &&
 		    tcgd_pattern_matches(entry->pattern, name))
 			plan.stale |= RULE_BIT(i);
+		if (rule->enabled && rule->kind == TCGD_RULE_RANK_DRIFT &&
+		    tcgd_pattern_names_role(name, TCGD_ROLE_PARAM) && tcgd_pattern_matches(entry->pattern, name)) {
+			plan.drift |= RULE_BIT(i);
+			plan.parts |= TCGD_PART_FINGERPRINT;
+		}
 		if (!rule->enabled || rule->kind == TCGD_RULE_BREAK_CHECK || rule->kind > TCGD_RULE_LOG ||
 		    !tcgd_pattern_matches(entry->pattern, name))
 			continue;

@@ -34,7 +34,7 @@ static const char *const reasons[] = { [TCGD_RULE_NONFINITE] = "nonfinite", [TCG
 				       [TCGD_RULE_CHECK] = "check",         [TCGD_RULE_WATCH] = "watch",
 				       [TCGD_RULE_BREAK_PROBE] = "probe",   [TCGD_RULE_BREAK_STEP] = "step",
 				       [TCGD_RULE_GRAPH] = "graph",         [TCGD_RULE_OOM] = "oom",
-				       [TCGD_RULE_MEMORY] = "memory" };
+				       [TCGD_RULE_MEMORY] = "memory",       [TCGD_RULE_RANK_DRIFT] = "rank-drift" };
 
 /** The place of the rule that gives the reason, or -1. */
 static int leading_rule(const struct runtime *runtime, uint64_t rules)
@@ -91,6 +91,9 @@ static struct hit *create(struct runtime *runtime, const char *name, const struc
 			     .step = runtime->step,
 			     .call = observation->call,
 			     .evidence_limit = (size_t)runtime->config.evidence_bytes };
+	json_object_set_new(
+		stop, "order",
+		json_integer(runtime->observed_step == runtime->step ? runtime->board.header->order + 1 : 1));
 	name_rules(runtime, hit, rules);
 	return open_hit = hit;
 }
@@ -255,6 +258,25 @@ bool tcgd_hit_open_hazard(struct runtime *runtime, const char *name, uint64_t ru
 	if (!*name)
 		json_object_set_new(hit->stop, "probe", json_null());
 	return true;
+}
+
+struct hit *tcgd_hit_open_past(struct runtime *runtime, const struct probe *probe, const struct tcgd_sample *sample,
+			       uint64_t rules)
+{
+	struct tcgd_observation observation = {
+		.call = sample->call, .phase = sample->phase, .dtype = sample->dtype, .ndim = sample->ndim
+	};
+	memcpy(observation.shape, sample->shape, sizeof(sample->shape));
+	struct hit *hit = create(runtime, probe->name, &observation, rules);
+	if (!hit)
+		return NULL;
+	hit->step = sample->step;
+	hit->role = probe->role;
+	hit->culprit = probe->site;
+	json_object_set_new(hit->stop, "step", json_integer(sample->step));
+	if (sample->replay)
+		json_object_set_new(hit->stop, "replay", json_integer(sample->replay));
+	return hit;
 }
 
 bool tcgd_hit_open_missing(struct runtime *runtime, const char *name, const struct pairing *pairing, uint64_t rules)

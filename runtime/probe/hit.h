@@ -100,6 +100,9 @@ void tcgd_check_note_failure(struct runtime *runtime, const struct hit *hit);
 bool tcgd_hit_open(struct runtime *runtime, struct sighting *sighting);
 bool tcgd_hit_open_missing(struct runtime *runtime, const char *name, const struct pairing *pairing, uint64_t rules);
 bool tcgd_hit_open_hazard(struct runtime *runtime, const char *name, uint64_t rules);
+/** Open one at an observation that has been judged before. @return NULL if it could not. */
+struct hit *tcgd_hit_open_past(struct runtime *runtime, const struct probe *probe, const struct tcgd_sample *sample,
+			       uint64_t rules);
 /** This thread's open hit, or NULL. */
 struct hit *tcgd_hit_current(void);
 struct hit *tcgd_hit_take(void);

@@ -43,7 +43,8 @@ enum tcgd_want {
 	TCGD_WANT_INSIDE_COMPILED = 16,
 	TCGD_WANT_HAZARDS = 32, /* `break graph` */
 	TCGD_WANT_PROFILE = 64, /* call tcgd_hook_profile(), and poll again; by itself it leaves the runtime dormant */
-	TCGD_WANT_MEMORY = 128
+	TCGD_WANT_MEMORY = 128,
+	TCGD_WANT_REPLICAS = 256 /* `break rank-drift` */
 };
 
 /**
@@ -94,6 +95,8 @@ enum tcgd_evidence_kind {
  * @return Whether there is a board.
  */
 bool tcgd_hook_start(int rank, int worker, const char *environment, int late);
+/** Describe the distributed job, as struct tcgd_world does, before the start or later. `rank` is -1 if not known. */
+void tcgd_hook_job(int rank, int size, int local_size, int timeout, uint64_t token);
 /** Wake for a debugger, or go dormant without one. Call it where observing may begin. @return enum tcgd_want */
 unsigned tcgd_hook_poll(void);
 /** Close the board, if a debugger has come and gone, or none came. @return Whether it did. */
@@ -245,6 +248,40 @@ void tcgd_hook_memory_point(int kind, const void *bytes, int64_t size);
 bool tcgd_hook_memory_judge(int kind, const char *label, const int64_t *table, int devices);
 /** A request has failed. */
 bool tcgd_hook_memory_oom(int device);
+
+/* Replicas. */
+
+enum tcgd_store_op {
+	TCGD_STORE_OFFER, /* set the key, unless it is set */
+	TCGD_STORE_APPEND,
+	TCGD_STORE_READ,  /* as much as fits; the answer is the value's size, or 0 if there is none */
+	TCGD_STORE_COUNT, /* add 1; the answer is the sum */
+	TCGD_STORE_REMOVE
+};
+
+enum tcgd_drift_due {
+	TCGD_DRIFT_NOTHING,
+	TCGD_DRIFT_TO_READ,
+	TCGD_DRIFT_TO_SEND
+};
+
+/** The job's key-value store. @return -1 if it has failed. */
+typedef int64_t tcgd_store(int op, const char *key, void *data, size_t size);
+
+/**
+ * Name a group of ranks, in rising order, at each update.
+ * @param collectives How many they have made together so far, or -1.
+ * @return Its number, or 0 for one that has nothing to compare.
+ */
+int tcgd_hook_replicas(const int *ranks, int count, int64_t collectives);
+/** A parameter is the same on those ranks, or is `assumed` to be if a pattern asks for it. */
+void tcgd_hook_replica(int probe, int group, int assumed);
+/** @return enum tcgd_drift_due */
+int tcgd_hook_drift_due(void);
+/** Talk to the store. One thread at a time may, and other hooks can be called meanwhile. */
+void tcgd_hook_drift_exchange(tcgd_store *store);
+/** Judge what that has brought, up to a hit. @return enum tcgd_outcome, or 1 more than the probe of an open hit. */
+int tcgd_hook_drift_judge(void);
 
 /* The open hit. */
 

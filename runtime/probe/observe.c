@@ -1,5 +1,6 @@
 /* One observation: digest it, record it, compare it, and put it to the rules. */
 #include "runtime/probe/align.h"
+#include "runtime/probe/drift.h"
 #include "runtime/probe/graphs.h"
 
 /* Up to this size statistics cost less than the hook that brought the tensor, so they are always kept. */
@@ -202,6 +203,8 @@ static void count_observation(struct runtime *runtime, struct sighting *sighting
 	struct probe *probe = sighting->probe;
 	header->observations++;
 	header->steps += runtime->observed_step != sample->step;
+	header->order = runtime->observed_step == sample->step ? header->order + 1 : 1;
+	header->observed_step = sample->step;
 	header->clock = tcgd_now();
 	runtime->observed_step = sample->step;
 	if (sample->flags & TCGD_SAMPLE_SUSPECT) {
@@ -216,6 +219,8 @@ static void count_observation(struct runtime *runtime, struct sighting *sighting
 	runtime->last_probe = probe;
 	tcgd_probe_publish(runtime, probe);
 	tcgd_board_push(&runtime->board, sample);
+	if (probe->plan.drift && sample->phase == TCGD_PHASE_OPTIMIZER)
+		tcgd_drift_note(runtime, probe, sample);
 }
 
 static uint16_t compare(struct runtime *runtime, struct sighting *sighting)

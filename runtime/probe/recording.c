@@ -64,6 +64,8 @@ static struct tcgd_error *begin(struct runtime *runtime)
 	json_auto_t *manifest = json_pack("{si sI so sb sO?}", "rank", runtime->rank, "first_step", (json_int_t)first,
 					  "pattern", tcgd_json_text(request->pattern), "full", request->full != 0,
 					  "environment", runtime->environment);
+	if (runtime->world.size > 1)
+		json_object_set_new(manifest, "world_size", json_integer(runtime->world.size));
 	return manifest ? tcgd_writer_create(request->path, runtime->part, manifest, &runtime->recording.writer)
 			: tcgd_error_memory();
 }

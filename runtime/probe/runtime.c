@@ -7,6 +7,7 @@
 
 #include "runtime/base/text.h"
 #include "runtime/board/link.h"
+#include "runtime/probe/drift.h"
 #include "runtime/probe/graphs.h"
 
 #define DEBUGGER_PATIENCE_SECONDS 60
@@ -79,6 +80,7 @@ static void drop_board(struct runtime *runtime)
 {
 	tcgd_board_close(&runtime->board);
 	tcgd_journal_clear(runtime);
+	tcgd_drift_clear(runtime);
 	tcgd_writer_close(runtime->recording.writer);
 	tcgd_reference_close(runtime->reference);
 	tcgd_hit_free(runtime->scaler.overflow);
@@ -97,6 +99,7 @@ static void drop_board(struct runtime *runtime)
 				     .steps = old->steps,
 				     .step = old->step,
 				     .has_optimizer = old->has_optimizer,
+				     .drift = old->drift,
 				     .graphs = old->graphs,
 				     .last_place = old->last_place };
 }
@@ -146,6 +149,7 @@ bool tcgd_hook_start(int rank, int worker, const char *environment, int late)
 	}
 	runtime->board.header->step = runtime->steps.step;
 	runtime->board.header->late = late;
+	runtime->board.header->world = runtime->world;
 	tcgd_graphs_publish(runtime);
 	if (getenv(TCGD_LINK_VARIABLE))
 		error = tell_debugger(&(struct tcgd_message){
@@ -155,6 +159,19 @@ bool tcgd_hook_start(int rank, int worker, const char *environment, int late)
 	tcgd_error_free(error);
 	tcgd_config_refresh(runtime);
 	return true;
+}
+
+void tcgd_hook_job(int rank, int size, int local_size, int timeout, uint64_t token)
+{
+	LOCK_RUNTIME(runtime);
+	struct tcgd_board_header *header = runtime->board.header;
+	runtime->world = (struct tcgd_world){ size, local_size, timeout, token };
+	if (!header)
+		return;
+	header->world = runtime->world;
+	/* A process that calls a module before it joins its job learns its rank late. Its part keeps its name. */
+	if (rank >= 0)
+		header->rank = runtime->rank = rank;
 }
 
 bool tcgd_hook_retire(void)

@@ -31,6 +31,7 @@ struct plan {
 	uint64_t generation;
 	uint64_t rules, named, specific; /* those that match; by a pattern; by one that singles it out */
 	uint64_t stale;                  /* those that ask whether it stays the same over replays */
+	uint64_t drift;                  /* those that compare it with its replicas */
 	unsigned parts;
 	bool ignored, recorded, compared;
 	bool opted_in; /* an attribute that `probe` or `record` asks for by its role */
@@ -42,6 +43,14 @@ struct sliced {
 	struct tcgd_sample last, before;
 };
 
+/** Which other ranks have the same parameter. */
+struct replica {
+	int group;    /* from 1, or 0 for none */
+	bool assumed; /* nothing says so, but nothing says otherwise */
+	int64_t step; /* in which it has had so many updates: */
+	uint64_t updates;
+};
+
 struct probe {
 	UT_hash_handle hh;
 	uint32_t id;
@@ -51,6 +60,7 @@ struct probe {
 	double noise;      /* the relative distance that a second healthy run last allowed it */
 	uint64_t last_job; /* that left the probe's past on a device: 0 for no observation, UINT64_MAX for no past */
 	struct plan plan;
+	struct replica replica;
 	struct tcgd_counters counters;
 	struct tcgd_sample last;
 	struct sliced *slices;
@@ -112,6 +122,18 @@ struct graphs {
 	size_t call_count;
 };
 
+struct group;
+struct round;
+
+struct drift {
+	uint64_t epoch; /* changes when all this is dropped */
+	struct group *groups;
+	size_t group_count;
+	struct round *waiting, *settled;
+	uint64_t lost; /* rounds that some rank never sent */
+	bool has_told; /* of another rank's drift */
+};
+
 struct runtime {
 	struct tcgd_board board;
 	uint64_t session; /* of the last debugger to come */
@@ -120,6 +142,7 @@ struct runtime {
 	bool awake;    /* otherwise it only counts steps */
 	bool orphaned; /* the debugger has gone */
 	bool has_optimizer, rehearsing, probes_ops;
+	struct tcgd_world world;
 	char part[TCGD_PART_NAME_SIZE];
 	json_t *environment;
 
@@ -154,6 +177,7 @@ struct runtime {
 	struct reference *reference;
 	struct scaler scaler;
 	struct memory_watch memory;
+	struct drift drift;
 	struct maker *makers; /* of what this step's probed operations have made */
 	json_t *failed_check; /* the first */
 	uint32_t stop_count;

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "repl/analysis/ranks/ranks.h"
+
 #define REPORT_VERSION 1
 
 static const char *const verdict_names[VERDICT_COUNT] = { "clean", "stopped", "error", "inconclusive",
@@ -26,7 +28,8 @@ json_t *verdict_public_stop(const struct stop *stop)
 		"reason", "rank",  "step",  "phase",       "culprit",         "probe",     "call",
 		"replay", "dtype", "shape", "first_index", "bad_count",       "stack",     "number",
 		"rule",   "value", "stats", "suspects",    "culprit_certain", "reference", "op",
-		"origin", "graph", "late",  "hazard",      "device",          "oom",       "memory"
+		"origin", "graph", "late",  "hazard",      "device",          "oom",       "memory",
+		"drift"
 	};
 	json_t *json = json_object();
 	for (size_t i = 0; i < TCGD_LENGTH(keys); i++)
@@ -37,8 +40,14 @@ json_t *verdict_public_stop(const struct stop *stop)
 static json_t *list_stops(const struct run *run)
 {
 	json_t *list = json_array();
-	TCGD_AUTO_FREE struct stop **stops = calloc(run->stop_count + 1, sizeof(struct stop *));
-	size_t count = 0;
+	json_auto_t *hearsay = run_hearsay(run);
+	size_t count = 0, heard = json_array_size(hearsay);
+	TCGD_AUTO_FREE struct stop **stops = calloc(run->stop_count + heard + 1, sizeof(struct stop *));
+	TCGD_AUTO_FREE struct stop *others = calloc(heard + 1, sizeof(*others));
+	for (; stops && others && count < heard; count++) {
+		others[count].json = json_array_get(hearsay, count);
+		stops[count] = &others[count];
+	}
 	for (size_t i = 0; stops && i < run->stop_count; i++)
 		if (!stop_is_pause(run->stops[i]))
 			stops[count++] = run->stops[i];
@@ -243,10 +252,11 @@ json_t *verdict_report(const struct run *run, const struct tcgd_config *config, 
 		json_array_append_new(findings.doubts, explain_silence(run));
 	examine_processes(run, &findings);
 	json_array_extend(findings.doubts, doubts);
+	ranks_examine(run, config, findings.doubts, findings.notes);
 	json_t *pairings = list_pairings(run, &findings);
 
 	enum verdict verdict = VERDICT_CLEAN;
-	if (run->stops_seen && !json_array_size(mistakes))
+	if ((run->stops_seen || json_array_size(run->hearsay)) && !json_array_size(mistakes))
 		verdict = VERDICT_STOPPED;
 	else if (json_array_size(findings.errors))
 		verdict = VERDICT_ERROR;

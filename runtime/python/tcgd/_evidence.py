@@ -60,7 +60,7 @@ def keep_inputs(site: Site, is_culprit: bool) -> None:
         keep(site.name(role), _native.EVIDENCE_INPUT, tensor, site.probe(role) if is_culprit else -1)
 
 
-def keep_members(site: Site) -> None:
+def keep_members(site: Site, but: torch.Tensor | None = None) -> None:
     module = site.module
     if module is None:
         return
@@ -71,4 +71,5 @@ def keep_members(site: Site) -> None:
     ):
         for name, value in list(members.items()):
             for path, tensor in _tensors.find(value, role, []) if name not in _sites.BOOKKEEPING else ():
-                keep(site.name(path, name), kind, tensor)
+                if tensor is not but:
+                    keep(site.name(path, name), kind, tensor)

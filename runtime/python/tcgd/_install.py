@@ -12,6 +12,7 @@ from tcgd import (
     _gradients,
     _guest,
     _hazards,
+    _job,
     _journal,
     _memory,
     _modules,
@@ -21,6 +22,7 @@ from tcgd import (
     _process,
     _profile,
     _replays,
+    _replicas,
     _scalers,
     _sites,
     _start,
@@ -61,6 +63,11 @@ def install(injected: bool) -> None:
     _memory.install()
     _guest.wrap(torch.cuda.graphs, "make_graphed_callables", _replays.wrap_graphing)
     _guest.wrap(torch.cuda, "make_graphed_callables", lambda _: torch.cuda.graphs.make_graphed_callables)
+    if _job.c10d:
+        _guest.wrap(_job.c10d, "destroy_process_group", _replicas.wrap_destroy)
+        _guest.wrap(torch.distributed, "destroy_process_group", lambda _: _job.c10d.destroy_process_group)
+    if not injected and os.environ.get("TCGD_HOLD", "").isdecimal():
+        _job.hold(int(os.environ["TCGD_HOLD"]))
     # If torch._dynamo is imported after this, it takes the wrapper for PyTorch's own and traces past it.
     _guest.wrap(torch.nn.Module, "_call_impl", _modules.wrap_call)
     _start.after_import("torch._dynamo", _install_in_compiler)
@@ -104,6 +111,7 @@ def _after_fork() -> None:
     _stops.reset_lock()
     _journal.forget()
     _memory.after_fork()
+    _job.forget()
 
 
 @_guest.shielded
@@ -111,6 +119,7 @@ def _finish() -> None:
     _profile.finish_early()
     _ops.leave_script()
     _journal.finish()
+    _replicas.finish()
     _hazards.finish()
     _memory.finish()
     if _native.finish():

@@ -17,6 +17,10 @@ PROFILER_STAY, PROFILER_BEGIN, PROFILER_STEP, PROFILER_END = range(4)
 WANT_MEMORY = 128
 HISTORY_OFF, HISTORY_STATE, HISTORY_FULL = range(1, 4)
 POINT_STEP, POINT_MARK, POINT_CAPTURE, POINT_EXIT, POINT_STOP, POINT_QUERY = range(6)
+WANT_REPLICAS = 256
+STORE_OFFER, STORE_APPEND, STORE_READ, STORE_COUNT, STORE_REMOVE = range(5)
+DRIFT_TO_READ, DRIFT_TO_SEND = 1, 2
+EVIDENCE_VALUE = 0
 HIT_COMPLETE, WAIT_AND_RETRY = -2, -3
 PLACE_URGENT, PLACE_CAPTURED, PLACE_UNIT = 1, 2, 4
 REPLAY_FREE, REPLAY_QUEUED, REPLAY_URGENT, REPLAY_WAIT_FIRST = range(4)
@@ -53,6 +57,7 @@ def encode(text: str) -> bytes:
 
 
 start = _bind("start", ctypes.c_bool)
+job = _bind("job")
 poll = _bind("poll", ctypes.c_int)
 retire = _bind("retire", ctypes.c_bool)
 finish = _bind("finish", ctypes.c_bool)
@@ -112,6 +117,11 @@ memory_due = _bind("memory_due", ctypes.c_int)
 memory_point = _bind("memory_point")
 memory_judge = _bind("memory_judge", ctypes.c_bool)
 memory_oom = _bind("memory_oom", ctypes.c_bool)
+replicas = _bind("replicas", ctypes.c_int)
+replica = _bind("replica")
+drift_due = _bind("drift_due", ctypes.c_int)
+drift_exchange = _bind("drift_exchange")
+drift_judge = _bind("drift_judge", ctypes.c_int)
 culprit = _bind("culprit", ctypes.c_int)
 candidates = _bind("candidates")
 late = _bind("late")

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from tcgd import _calls, _guest, _journal, _native, _parameters, _process, _stops
+from tcgd import _calls, _guest, _journal, _native, _parameters, _process, _replicas, _stops
 
 _is_compiling = torch.compiler.is_compiling
 
@@ -97,6 +97,8 @@ def _wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
 def _before_update(optimizer: Optimizer, has_closure: bool) -> None:
     if _guest.is_tracing() or not _process.is_observed():
         return
+    # Every replica has sent the last step's fingerprints by now, and the parameters are still those.
+    _replicas.compare()
     _parameters.observe_baseline(optimizer)
     if not has_closure:  # which makes the gradients inside the update
         _parameters.observe_gradients(_parameters.parameters_of(optimizer))
@@ -120,6 +122,7 @@ def after_update(optimizers: list[Optimizer]) -> None:
             _stops.stop()
         _process.poll()
         _journal.drain()
+        _replicas.compare()
 
 
 def wrap_clipping(clip: Callable[..., Any]) -> Callable[..., Any]:

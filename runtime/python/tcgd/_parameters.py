@@ -8,7 +8,7 @@ import torch
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tcgd import _calls, _captures, _journal, _native, _process, _sites, _tensors, _trail
+from tcgd import _calls, _captures, _journal, _native, _process, _replicas, _sites, _tensors, _trail
 from tcgd._calls import Frame
 from tcgd._sites import Site
 
@@ -165,6 +165,8 @@ def observe_update(optimizers: list[Optimizer], ends_step: bool) -> None:
     _gradients_seen.difference_update(updated)
     _note_gradients_seen()
     members, trained = _all_parameters()
+    if _replicas.is_wanted():
+        _replicas.declare(members.values())
     for identity, member in members.items():
         parameter = member[2]
         if identity not in mid_step and (identity in updated or (ends_step and identity not in trained)):

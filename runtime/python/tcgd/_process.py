@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import torch
 
-from tcgd import _native, _profile
+from tcgd import _job, _native, _profile
 
 #: What the debugger needs, as of the last poll(); 0 while the runtime is dormant.
 wants = 0
@@ -27,6 +27,8 @@ def has_board() -> bool:
     if _has_board is None:
         in_worker = torch.utils.data.get_worker_info() is not None
         environment = json.dumps(_environment()).encode()
+        if not in_worker:
+            _job.announce(first=True)
         _has_board = not in_worker and _native.start(*_identity(), environment, uninstall is not None)
         poll()
     return bool(_has_board)
@@ -41,6 +43,8 @@ def poll() -> int:
         wants = _native.poll() & ~_native.WANT_PROFILE
     if (wanted | wants) & _native.WANT_MEMORY:
         attend()
+    if wants:
+        _job.announce()
     if not wants and not profiling and uninstall is not None and _native.retire():
         _has_board = False
         uninstall()

@@ -21,6 +21,7 @@ from tcgd import (
     _parameters,
     _places,
     _process,
+    _replicas,
     _scalers,
     _scratch,
     _sites,
@@ -184,6 +185,7 @@ def _before_replay(graph: Any) -> tuple[Capture, int, bool] | None:
     _scalers.reopen(capture.scalers)
     if _process.wants:
         _journal.drain()
+        _replicas.compare()
         _captures.retire_lost(capture)
         if _process.wants & _native.WANT_HAZARDS:
             _hazards.before_replay(capture)

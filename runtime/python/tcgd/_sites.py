@@ -5,11 +5,14 @@ import itertools
 import threading
 import weakref
 from collections.abc import Iterator
+from typing import TypeVar
 
 from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tcgd import _native
+
+_M = TypeVar("_M", bound=nn.Module)
 
 #: The attribute that holds the real module, in each of PyTorch's wrappers.
 _WRAPPERS = {
@@ -90,6 +93,11 @@ def modules() -> Iterator[tuple[Site, nn.Module]]:
             module = site.module
             if module is not None:
                 yield site, module
+
+
+def wrappers(kind: type[_M]) -> list[_M]:
+    """The live modules of a kind that have been called."""
+    return [module for module in list(_by_module.keys()) if isinstance(module, kind)]  # type: ignore[no-untyped-call]
 
 
 def adopt(module: nn.Module, caller: Site | None) -> Site | None:

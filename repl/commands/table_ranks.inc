@@ -1,0 +1,18 @@
+/* The rows of table.c for distributed jobs. */
+	{ .name = "break rank-drift", .usage = "[PATTERN]", .run = do_break_rank_drift,
+	  .summary = "Stop when the replicas of a parameter disagree after an update",
+	  .details = "It needs no reference, and stops the rank that the others outvote. It compares what DDP or a DTensor "
+		     "replicates. With a pattern, it also compares the plain parameters that match, over all ranks.",
+	  .example = "break rank-drift", .most = 1, .flags = ORDER, .kinds = { ARGUMENT_PROBE } },
+	{ .name = "info ranks", .usage = "[--json]", .run = do_info_ranks,
+	  .summary = "List the job's ranks, with how far each has come",
+	  .details = "A missing rank has no process here: it is another launcher's, or has probed nothing.",
+	  .example = "info ranks", .flags = COMMAND_ON_FILES, .options = { JSON_OPTION } },
+	{ .name = "rank", .usage = "N", .run = do_rank,
+	  .summary = "Look at another rank",
+	  .details = "Queries are then about that rank, until the next stop. Rules always go to all ranks.",
+	  .example = "rank 0", .least = 1, .most = 1, .flags = COMMAND_DRY },
+	{ .name = "set hold", .usage = "on|off", .run = do_set_hold,
+	  .summary = "Start the program with a timeout of a day for its collectives (off)",
+	  .details = "The other ranks then outwait a stop. A job that hangs by itself waits as long.",
+	  .example = "set hold on", .least = 1, .most = 1, .flags = ORDER },

@@ -1,0 +1,16 @@
+/* Ranks as text. */
+#ifndef TCGD_REPORT_RANKS_H
+#define TCGD_REPORT_RANKS_H
+
+#include "repl/report/output.h"
+
+/** "rank 1" or "ranks 0, 2 to 7", from a rising array. */
+void add_ranks(struct line *line, const json_t *ranks);
+/** What follows the probe's name in the headline of a `rank-drift` stop. */
+void add_drift(struct line *line, const json_t *stop);
+/** What can be said of its cause. */
+void report_drift(const struct output *output, const json_t *stop);
+/** What the other ranks do during a stop, from the rows of `info ranks`. `timeout` is in seconds, or 0. */
+void report_other_ranks(const struct output *output, const json_t *rows, int64_t timeout, const char *remedy);
+
+#endif
