@@ -15,6 +15,8 @@ static const char usage[] =
 	"       tcgd compare REFERENCE CANDIDATE    find where two recordings, or files of tensors, first differ\n"
 	"       tcgd doctor                         check the CUDA driver, the kernels, the debuggers and ptrace\n"
 	"       tcgd trace summary TRACE...         analyse torch.profiler's traces; `tcgd help trace` has more\n"
+	"       tcgd memory summary FILE            analyse the CUDA allocator's snapshots; also pools, blocks, leaks\n"
+	"       tcgd history archive | render       keep the reports of runs and benchmarks, and draw their trends\n"
 	"       tcgd help [COMMAND]                 list the commands, or explain one\n"
 	"       tcgd --version\n"
 	"\n"
