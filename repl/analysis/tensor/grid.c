@@ -143,7 +143,7 @@ struct band {
 
 static struct band band_of(const struct grid *grid, const struct grid_row *first, size_t count, int before, int after)
 {
-	struct band band = { .first = first, .count = count, .depths = { before, after } };
+	struct band band = { .first = first, .last = first, .count = count, .depths = { before, after } };
 	for (const struct grid_row *row = first; count--; row = row->next) {
 		band.has_start |= row == grid->start;
 		band.mixed |= row->key[0] != first->key[0];
