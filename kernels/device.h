@@ -67,12 +67,12 @@ enum tcgd_order_flag {
 
 /** What to do with one tensor, once. */
 struct tcgd_order {
-	uint64_t sequence;             /* 0: nothing */
-	uint64_t round_start, previous; /* the sequence numbers of the step's or replay's first, and of this probe's last */
+	uint64_t sequence;              /* 0: nothing */
+	uint64_t round_start, previous; /* those of the step's or replay's first, and of this probe's last */
 	int64_t step;
 	int32_t call, rank;
 	uint8_t parts, flags, hint_count, reserved;
-	uint32_t pass; /* counts the model's calls, from 1; or 0 to take the first hint */
+	uint32_t pass;          /* counts the model's calls, from 1; or 0 to take the first hint */
 	uint64_t rules, sliced; /* masks over `table`: those to judge, and those whose slices to digest */
 	uint64_t leniency[2];   /* the low and the high bit of each rule's */
 	const struct tcgd_rule *table;
