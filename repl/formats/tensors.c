@@ -84,7 +84,7 @@ static struct tcgd_error *read_bytes(const unsigned char *bytes, size_t size, st
 			"it is a bare pickle, as torch.save wrote before PyTorch 1.6; load it, and save it "
 			"again");
 	if (!is_archive(bytes, size))
-		return tcgd_error_new("it is not an npy, npz, safetensors or torch.save file");
+		return tcgd_error_new("it is not a tcgd bundle, and not an npy, npz, safetensors or torch.save file");
 	TCGD_CLEANUP(zip_clear) struct zip zip = { 0 };
 	struct tcgd_error *error = zip_open(bytes, size, &zip);
 	return error ? error : torch_file_recognises(&zip) ? torch_file_read(&zip, list) : npz_read(&zip, list);

@@ -159,7 +159,8 @@ class Workspace:
 
     def start(self, *argv, env=None, **streams):
         """Start a process in a session of its own. The caller must see that it ends."""
-        variables = {**os.environ, "OMP_NUM_THREADS": "1", **(env or {})}
+        # The profiler logs in pieces, which could land inside one of tcgd's lines.
+        variables = {**os.environ, "OMP_NUM_THREADS": "1", "KINETO_LOG_LEVEL": "5", **(env or {})}
         variables = {name: str(value) for name, value in variables.items() if value is not None}
         return subprocess.Popen(
             list(map(str, (*self.before, *argv))), cwd=self.path, env=variables, start_new_session=True, **streams
