@@ -69,7 +69,7 @@ ERRORS = [
     f"compare-points {ONE} {TWO} {AD} --pool-map 0:1,0=0:1,0 --device-map 0=1",
     f"compare-points {ONE} {TWO} {AD} --pool-map 1,0=1,0",
     f"compare-phases {ONE} {ONE} {PHASES}",
-    "group-summary .",
+    "group-summary empty",
     "group-summary old/0",
     f"compare-run-group-phases old new {PHASES} --device-map 0=1",
     f"compare-run-group-phases old new {PHASES} --device-map 2@0=1",
@@ -94,6 +94,7 @@ def results(module_work):
             work, run.removesuffix(".tcgd-memory"), seed, expandable=seed in (1, 2), pools_in_trace=seed == 3
         )
         join_group(bundle, run[:3], int(run[4]))
+    (work / "empty").mkdir()
     shutil.copytree(work / ONE, work / "gap.tcgd-memory")
     edit_manifest(work / "gap.tcgd-memory", lambda manifest: manifest["points"][2].update(history=[]))
     if not SNAPSHOTS.is_dir():
