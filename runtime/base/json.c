@@ -13,17 +13,22 @@ json_t *tcgd_json_text(const char *text)
 	return json;
 }
 
-json_t *tcgd_json_format(const char *format, ...)
+json_t *tcgd_json_vformat(const char *format, va_list arguments)
 {
 	char *text;
-	va_list arguments;
-	va_start(arguments, format);
-	int length = vasprintf(&text, format, arguments);
-	va_end(arguments);
-	if (length < 0)
+	if (vasprintf(&text, format, arguments) < 0)
 		return NULL;
 	json_t *json = tcgd_json_text(text);
 	free(text);
+	return json;
+}
+
+json_t *tcgd_json_format(const char *format, ...)
+{
+	va_list arguments;
+	va_start(arguments, format);
+	json_t *json = tcgd_json_vformat(format, arguments);
+	va_end(arguments);
 	return json;
 }
 

@@ -3,12 +3,14 @@
 #define TCGD_BASE_JSON_H
 
 #include <jansson.h>
+#include <stdarg.h>
 
 #include "runtime/base/base.h"
 
 /** A string from any bytes. */
 json_t *tcgd_json_text(const char *text);
 TCGD_PRINTF(1) json_t *tcgd_json_format(const char *format, ...);
+__attribute__((format(printf, 1, 0))) json_t *tcgd_json_vformat(const char *format, va_list arguments);
 /** A number, or the string "nan", "inf" or "-inf". */
 json_t *tcgd_json_real(double value);
 /** An integer, or null for a negative one, which stands for "none". */

@@ -94,11 +94,6 @@ struct tcgd_station *tcgd_station_find(int ordinal)
 	return ordinal >= 0 && ordinal < limit ? stations[ordinal] : NULL;
 }
 
-int tcgd_station_limit(void)
-{
-	return limit;
-}
-
 void tcgd_stations_disown(void)
 {
 	disowned |= tcgd_cu.Init != NULL;

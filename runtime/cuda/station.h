@@ -74,8 +74,6 @@ struct tcgd_station {
 struct tcgd_error *tcgd_station_get(int ordinal, struct tcgd_station **station);
 /** The station of a device, if it has one. */
 struct tcgd_station *tcgd_station_find(int ordinal);
-/** One more than the highest ordinal that has a station. */
-int tcgd_station_limit(void);
 /** In a forked child: the parent's devices are out of reach. */
 void tcgd_stations_disown(void);
 

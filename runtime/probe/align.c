@@ -146,7 +146,6 @@ static bool jump(struct runtime *runtime, struct sighting *sighting, size_t pass
 	const struct tcgd_position *start = &alignment->passes.items[pass].start;
 	alignment->jumps++;
 	alignment->position = *start;
-	alignment->jump_step = runtime->step;
 	if (!tcgd_reference_go_to(runtime, start, alignment->inputs - 1))
 		return false;
 	tcgd_pairing_clear(&sighting->pairing);

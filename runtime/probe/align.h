@@ -39,7 +39,6 @@ struct alignment {
 
 	uint64_t jumps;
 	struct tcgd_position position; /* of the last */
-	int64_t jump_step;
 
 	struct scout scouts[SCOUT_COUNT];
 	int scout_count;

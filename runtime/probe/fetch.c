@@ -8,10 +8,7 @@ static bool run(struct runtime *runtime, const struct event *where, unsigned par
 	tcgd_job_release(fetched->job);
 	struct tcgd_error *error =
 		tcgd_job_run(station, where->stream, &where->view, parts, start, count, &fetched->job);
-	if (error && tcgd_station_has_failed(station))
-		tcgd_error_free(error);
-	else
-		tcgd_runtime_fail(runtime, error);
+	tcgd_device_fail(runtime, station, error);
 	if (fetched->job)
 		fetched->digest = fetched->job->digest;
 	return fetched->job;

@@ -98,6 +98,8 @@ struct requester_name tcgd_requester_name(const char *kind, int number);
 
 /** A device's station. If there can be none, that is reported. */
 struct tcgd_station *tcgd_device_station(struct runtime *runtime, int device);
+/** Report a failed call, unless the program's own fault has killed the context. NULL is fine. */
+void tcgd_device_fail(struct runtime *runtime, struct tcgd_station *station, struct tcgd_error *error);
 /** Give an event on a device a draft job if it needs one, or else a gap if it cannot have one. */
 void tcgd_order_draft(struct runtime *runtime, struct tcgd_station *station, struct event *event);
 /** The same, and launch it. */

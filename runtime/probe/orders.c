@@ -10,6 +10,14 @@ struct tcgd_station *tcgd_device_station(struct runtime *runtime, int device)
 	return station;
 }
 
+void tcgd_device_fail(struct runtime *runtime, struct tcgd_station *station, struct tcgd_error *error)
+{
+	if (error && tcgd_station_has_failed(station))
+		tcgd_error_free(error);
+	else
+		tcgd_runtime_fail(runtime, error);
+}
+
 static uint64_t rules_of(const struct event *event)
 {
 	return event->flags & TCGD_HOOK_ON_REQUEST ? event->probe->plan.named : event->probe->plan.rules;
@@ -69,14 +77,12 @@ static void describe_tensor(struct runtime *runtime, struct event *event, struct
 static void note_failure(struct runtime *runtime, struct tcgd_station *station, struct event *event,
 			 struct tcgd_error *error)
 {
-	/* The program's own fault kills the context for us too. */
 	event->gap = tcgd_station_has_failed(station) ? TCGD_GAP_DEVICE_FAULT
 		     : error                          ? TCGD_GAP_LAUNCH
 						      : TCGD_GAP_OVERFLOW;
-	if (error && !station->fault)
-		tcgd_runtime_fail(runtime, tcgd_error_wrap(error, "cannot probe on CUDA device %d", station->ordinal));
-	else
-		tcgd_error_free(error);
+	if (error)
+		tcgd_device_fail(runtime, station,
+				 tcgd_error_wrap(error, "cannot probe on CUDA device %d", station->ordinal));
 }
 
 void tcgd_order_draft(struct runtime *runtime, struct tcgd_station *station, struct event *event)

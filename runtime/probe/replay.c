@@ -29,11 +29,9 @@ static void order_node(struct runtime *runtime, struct performance *performance,
 	if (!performance->posting_begun) {
 		performance->posting_begun = true;
 		struct tcgd_error *error = tcgd_posting_begin(capture, posting);
-		if (error && !tcgd_station_has_failed(capture->station))
-			tcgd_runtime_fail(runtime,
-					  tcgd_error_wrap(error, "cannot probe graph %u", event->graph->number));
-		else
-			tcgd_error_free(error);
+		if (error)
+			tcgd_device_fail(runtime, capture->station,
+					 tcgd_error_wrap(error, "cannot probe graph %u", event->graph->number));
 	}
 	if (!posting->orders) {
 		event->gap = capture->station->fault ? TCGD_GAP_DEVICE_FAULT : TCGD_GAP_OVERFLOW;

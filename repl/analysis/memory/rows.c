@@ -118,15 +118,10 @@ json_t *merged(json_t *object, json_t *more)
 
 void warn(json_t *report, const char *format, ...)
 {
-	char *text;
 	va_list arguments;
 	va_start(arguments, format);
-	int length = vasprintf(&text, format, arguments);
+	json_auto_t *warning = tcgd_json_vformat(format, arguments);
 	va_end(arguments);
-	if (length < 0)
-		return;
-	json_auto_t *warning = tcgd_json_text(text);
-	free(text);
 	json_t *warnings = json_object_get(report, "warnings");
 	for (size_t i = 0; i < json_array_size(warnings); i++)
 		if (json_equal(json_array_get(warnings, i), warning))

@@ -1,7 +1,6 @@
 """Handing tensors to libtcgd, and taking up the hits that come later because a device works behind the host."""
 
 import _thread
-import os
 import time
 from collections.abc import Sequence
 
@@ -17,7 +16,7 @@ _DRAIN_PERIOD = 64
 
 #: Something may be waiting to be judged.
 busy = False
-_watched_in = 0  # the process that has the watching thread
+_watching = False
 
 
 def observe(
@@ -104,33 +103,33 @@ def drain(patience: int = 0, present: int = 0, ending: bool = False) -> bool:
 
 def expect() -> None:
     """From now on, look for what has become ready."""
-    global busy, _watched_in
+    global busy, _watching
     busy = True
-    if not _watched_in:
-        _watched_in = os.getpid()
+    if not _watching:
+        _watching = True
         _thread.start_new_thread(_watch, ())
 
 
 def _watch() -> None:
     """A program that has gone idle, or hangs, reaches no hook at which a hit could be taken up."""
-    global _watched_in
+    global _watching
     last = 0
-    while _process.wants and _watched_in:
+    while _process.wants and _watching:
         time.sleep(_WATCH_PERIOD)
         oldest, last = last, _native.oldest()
-        if oldest == last and _watched_in:
+        if oldest == last and _watching:
             _guest.shielded(drain)()
-    _watched_in = 0
+    _watching = False
 
 
 def finish() -> None:
-    global _watched_in
-    _watched_in = 0
+    global _watching
+    _watching = False
     drain(PATIENCE_AT_EXIT, ending=True)
 
 
 def forget() -> None:
     """A forked child has no device."""
-    global busy, _watched_in
-    busy, _watched_in = False, 0
+    global busy, _watching
+    busy = _watching = False
     _places.waiting.clear()
