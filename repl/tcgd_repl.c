@@ -12,12 +12,16 @@ static const char usage[] =
 	"       tcgd-repl [OPTION]... open FILE          look into a bundle or a core file\n"
 	"The interactive debugger for tensors. `help` lists its commands.\n"
 	"\n"
-	"  -ex COMMAND  execute a command: before an implied `run`, or after `attach` or `open`\n"
-	"  -x FILE      execute a file of commands\n"
-	"  --batch      then leave, as `quit` does\n"
-	"  --hold       let the other ranks' collectives wait a day for a rank that has stopped\n"
-	"  --json FILE  write the report as JSON\n"
-	"  --json       print each query's answer and the report as a line of JSON, and all else on standard error\n"
+	"  -ex COMMAND        execute a command: before an implied `run`, or after `attach` or `open`\n"
+	"  -x FILE            execute a file of commands\n"
+	"  --batch            then leave, as `quit` does\n"
+	"  --json FILE        write the report as JSON\n"
+	"  --json             print each query's answer and the report as a line of JSON, and all else on standard "
+	"error\n"
+	"  --seed N           seed Python, NumPy and PyTorch\n"
+	"  --deterministic    use PyTorch's deterministic algorithms\n"
+	"  --hold             let the other ranks' collectives wait a day for a rank that has stopped\n"
+	"  --no-graph-probes  leave CUDA graphs as they are, so that no rule sees their replays\n"
 	"\n"
 	"Exit status: 0 clean, 1 stopped, 2 error, 3 inconclusive, 4 the program failed by itself.\n";
 
@@ -46,6 +50,10 @@ static struct tcgd_error *take_option(struct repl *repl, const char *word, const
 		repl->batch = true;
 	} else if (is_option(word, "hold")) {
 		session->hold = true;
+	} else if (is_option(word, "deterministic")) {
+		session->deterministic = true;
+	} else if (is_option(word, "no-graph-probes")) {
+		session->config.no_graph_probes = true;
 	} else if (strncmp(word, "--json=", 7) == 0) {
 		repl->report_path = word + 7;
 	} else if (is_option(word, "json")) {
@@ -53,10 +61,12 @@ static struct tcgd_error *take_option(struct repl *repl, const char *word, const
 			(repl->mode ? repl->subject || strcmp(repl->mode, "run") == 0 : !is_mode(next));
 		repl->report_path = *used ? next : repl->report_path;
 		session->all_json |= !*used;
-	} else if (!is_option(word, "ex") && !is_option(word, "x")) {
+	} else if (!is_option(word, "ex") && !is_option(word, "x") && !is_option(word, "seed")) {
 		return tcgd_error_new("unknown option '%s'; see `tcgd-repl --help`", word);
 	} else if (!(*used = next)) {
 		return tcgd_error_new("%s needs a value; see `tcgd-repl --help`", word);
+	} else if (is_option(word, "seed")) {
+		return parse_integer(next, "--seed", 0, UINT32_MAX, &session->seed);
 	} else if (is_option(word, "x")) {
 		return queue_add_file(session, next, false);
 	} else {

@@ -118,7 +118,7 @@ struct tcgd_error *do_trend(struct session *session, const struct call *call)
 	struct tcgd_error *error;
 	if ((error = parse_pattern(call_word(call, 0), pattern, NULL)) ||
 	    (error = parse_field(call_option(call, "--field"), &field)) ||
-	    (error = number_option(call, "--steps", TCGD_RING_SIZE, &steps)) || session->dry)
+	    (error = number_option(call, "--last", TCGD_RING_SIZE, &steps)) || session->dry)
 		return error;
 	run_refresh(&session->run);
 	const struct target *target = run_focus(&session->run);

@@ -134,25 +134,35 @@ static json_t *path_json(const char *path)
 struct tcgd_error *do_info_settings(struct session *session, const struct call *call)
 {
 	const struct tcgd_config *config = &session->config;
-	json_auto_t *settings = json_pack(
-		"{sI sI sI so sb sb sb so so so}", "evidence", (json_int_t)config->evidence_bytes, "statistics",
-		(json_int_t)config->statistics, "step", (json_int_t)config->step, "seed",
-		tcgd_json_optional(session->seed), "deterministic", session->deterministic, "sync", config->sync != 0,
-		"graph-probes", !config->no_graph_probes, "record", path_json(config->record.path), "reference",
-		path_json(config->reference.path), "noise", path_json(config->reference.noise));
-	json_object_set_new(settings, "memory-history", json_string(tcgd_history_name(config->memory.history)));
-	json_object_set_new(settings, "hold", json_boolean(session->hold));
-	if (call_option(call, "--json")) {
-		say_json(&session->out, settings);
-		return NULL;
-	}
-	const char *name;
-	json_t *value;
-	json_object_foreach(settings, name, value) {
+	const struct {
+		const char *name, *key;
+		json_t *value;
+	} rows[] = {
+		{ "evidence", "evidence_bytes", json_integer(config->evidence_bytes) },
+		{ "statistics", "statistics", json_integer(config->statistics) },
+		{ "step", "step", json_integer(config->step) },
+		{ "seed", "seed", tcgd_json_optional(session->seed) },
+		{ "deterministic", "deterministic", json_boolean(session->deterministic) },
+		{ "sync", "sync", json_boolean(config->sync) },
+		{ "graph-probes", "graph_probes", json_boolean(!config->no_graph_probes) },
+		{ "memory-history", "memory_history", json_string(tcgd_history_name(config->memory.history)) },
+		{ "hold", "hold", json_boolean(session->hold) },
+		{ "record", "record", path_json(config->record.path) },
+		{ "reference", "reference", path_json(config->reference.path) },
+		{ "noise", "noise", path_json(config->reference.noise) },
+	};
+	bool as_json = call_option(call, "--json");
+	json_auto_t *settings = json_object();
+	for (size_t i = 0; i < TCGD_LENGTH(rows); i++) {
 		AUTO_LINE line = { 0 };
+		json_t *value = rows[i].value;
 		add_value(&line, value, 6);
-		say(&session->out, "%-14s %s", name,
-		    json_is_boolean(value) ? json_is_true(value) ? "on" : "off" : line_text(&line));
+		if (!as_json)
+			say(&session->out, "%-14s %s", rows[i].name,
+			    json_is_boolean(value) ? json_is_true(value) ? "on" : "off" : line_text(&line));
+		json_object_set_new(settings, rows[i].key, value);
 	}
+	if (as_json)
+		say_json(&session->out, settings);
 	return NULL;
 }

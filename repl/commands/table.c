@@ -214,7 +214,7 @@ const struct command commands[] = {
 		     "large tensors on the steps that `set statistics` chooses.",
 	  .example = "trend *:grad --field l2", .most = 1, .flags = QUERY, .kinds = { ARGUMENT_PROBE },
 	  .options = { { "--field", "NAME", "absmax (the default), l2, mean, std, min, max or zeros" },
-		       { "--steps", "N", "draw at most N steps (32)" },
+		       { "--last", "N", "draw the last N steps (32)" },
 		       JSON_OPTION } },
 	{ .name = "why", .usage = "[--json]", .run = do_why,
 	  .summary = "Name the operation and the line that first made the bad value",

@@ -212,7 +212,7 @@ def test_evidence_is_a_window_around_the_first_bad_element(work):
     assert_fields(near, values=[777_776, "nan", 777_778], partial=True)
     assert far["values"] is None
     assert_fields(stats["stats"][0], numel=10**6, nan=1, max=999_999)
-    assert settings["evidence"] == 4096
+    assert_fields(settings, evidence_bytes=4096, graph_probes=True, memory_history="auto")
     assert sum(path.stat().st_size for path in work.path.glob("tcgd-stop-1.tcgd/*/blobs/*")) <= 4096
 
 

@@ -133,7 +133,7 @@ def test_trend_shows_growth(images):
     assert columns(points("stop.tcgd"), "step", "nonfinite") == [(0, False), (4, False), (8, True)]
     largest = float(np.abs(images.good).max()) / 1e8
     assert [point["value"] for point in points("small.tcgd")[:8]] == pytest.approx([largest * 10**n for n in range(8)])
-    assert columns(points("digests.tcgd", "--steps", 2, "--field", "zeros"), "step", "value") == [(7, 0), (8, 0)]
+    assert columns(points("digests.tcgd", "--last", 2, "--field", "zeros"), "step", "value") == [(7, 0), (8, 0)]
     text = images.tcgd("trend", "small.tcgd", env=UTF8).stdout
     assert "▁▁▂▃▄▅▆▇!" in text and "grew" in text and "layer:in" in text
     assert "--field takes one of" in images.tcgd("trend", "stop.tcgd", "--field", "size").expect("error").stderr

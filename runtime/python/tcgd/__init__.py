@@ -59,5 +59,9 @@ def __getattr__(name: str) -> object:
     return globals().setdefault(name, getattr(importlib.import_module(f"tcgd.{home}"), name))
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 if "_injected" not in globals():
     _start.start(injected=False)
