@@ -1,13 +1,6 @@
-/* Joining a program that is already running, leaving it, and opening what a dead one left. */
-#include <string.h>
-#include <sys/stat.h>
-
-#include "repl/analysis/tensor/verdict.h"
-#include "repl/commands/memory.h"
-#include "repl/commands/ranks.h"
-#include "repl/report/format.h"
+/* Joining a program that is already running, and leaving it. */
+#include "repl/commands/handlers.h"
 #include "repl/report/report.h"
-#include "repl/report/table.h"
 #include "repl/target/process.h"
 #include "repl/target/system.h"
 
@@ -154,20 +147,9 @@ static bool has_settled(const struct session *session)
 	return true;
 }
 
-static json_t *command_of(pid_t pid)
-{
-	TCGD_AUTO_FREE char *text = NULL;
-	size_t size = 0;
-	if (!system_command_line(pid, &text, &size))
-		return json_string("");
-	for (size_t i = 0; i + 1 < size; i++)
-		text[i] = text[i] ? text[i] : ' ';
-	return tcgd_json_text(text);
-}
-
 static void describe_attachment(struct session *session, pid_t pid)
 {
-	json_auto_t *command = command_of(pid), *last = session_last_probe(session);
+	json_auto_t *command = command_line_of(pid), *last = session_last_probe(session);
 	const struct target *target = run_focus(&session->run);
 	say(&session->out, "Attached to process %d: %s", pid, json_string_value(command));
 	if (!target) {
@@ -189,7 +171,7 @@ static void describe_attachment(struct session *session, pid_t pid)
 		report_last_probe(&session->out, last);
 }
 
-static struct tcgd_error *refuse_if_active(const struct session *session)
+struct tcgd_error *refuse_if_active(const struct session *session)
 {
 	return session->run.state == RUN_ACTIVE ? tcgd_error_new("a program is being debugged: `detach` from it first")
 						: NULL;
@@ -227,125 +209,4 @@ struct tcgd_error *do_detach(struct session *session, const struct call *call)
 	session->request = REQUEST_DETACH;
 	confirm(session, was_looking ? "Detached." : "Detached. The program goes on, without probes.");
 	return NULL;
-}
-
-/** A core has no verdict or counters of rules, but has all that they are made from. */
-static struct tcgd_error *open_core(struct run *run, const char *path)
-{
-	TCGD_AUTO_FREE struct tcgd_config *config = calloc(1, sizeof(*config));
-	struct tcgd_error *error = config ? run_load_core(run, path, config) : tcgd_error_memory();
-	if (!error)
-		memory_explain_stop(run, run->current);
-	if (!error)
-		run->stored = json_pack("{so so}", "report", verdict_report(run, config, NULL, NULL), "rules",
-					rules_json(run, config));
-	return error;
-}
-
-struct tcgd_error *run_load_file(struct run *run, const char *path)
-{
-	struct stat status;
-	return stat(path, &status) == 0 && S_ISREG(status.st_mode) ? open_core(run, path) : run_load_bundle(run, path);
-}
-
-struct tcgd_error *session_open(struct session *session, const char *path)
-{
-	struct run run = { 0 };
-	struct tcgd_error *error = run_load_file(&run, path);
-	run_clear(error ? &run : &session->run);
-	if (error)
-		return error;
-	launchers_merge(&run, path);
-	session_note_missing(session, &run, path);
-	session->run = run;
-	if (run.incomplete)
-		say(&session->err, "tcgd: %s is incomplete: its writer was cut off", short_path(path));
-	return NULL;
-}
-
-struct tcgd_error *do_open(struct session *session, const struct call *call)
-{
-	char path[PATH_MAX];
-	struct tcgd_error *error = parse_path(call->words[0], path);
-	if (error || (error = refuse_if_active(session)) || (!session->dry && (error = session_open(session, path))))
-		return error;
-	session->run.state = RUN_STORED;
-	if (session->dry)
-		return NULL;
-	json_auto_t *last = session_last_probe(session);
-	if (session->run.current)
-		report_stop(&session->out, session->run.current->json, session->run.target_count > 1);
-	if (!session_is_at_stop(session))
-		report_last_probe(&session->out, last);
-	return NULL;
-}
-
-static json_t *process_row(pid_t pid, const struct tcgd_board *board, bool is_ours)
-{
-	json_t *row = json_pack("{si ss sn sn sn so}", "pid", pid, "state", "starting", "rank", "step", "debugger",
-				"command", command_of(pid));
-	const struct tcgd_board_header *header = board->header;
-	if (!header)
-		return row;
-	pid_t debugger = is_ours ? getpid() : tcgd_board_holder(board, TCGD_LOCK_CONTROLLER);
-	const char *state = header->stop.waiting ? "stopped" : header->awake ? "probed" : "dormant";
-	json_object_update_new(row, json_pack("{ss si sI so}", "state", state, "rank", header->rank, "step",
-					      (json_int_t)header->step, "debugger",
-					      tcgd_json_optional(debugger ? debugger : -1)));
-	return row;
-}
-
-/** Helpers such as DataLoader workers have tcgd in them too, but only the process that was started is listed. */
-static bool is_starting(pid_t pid)
-{
-	struct process_facts facts;
-	if (!process_is_resident(pid) || !system_process_facts(pid, &facts))
-		return false;
-	if (process_is_launched(pid))
-		return !process_is_launched(facts.parent);
-	json_auto_t *own = command_of(pid), *parents = command_of(facts.parent);
-	return !json_equal(own, parents);
-}
-
-/** A process without a board that has one with a board below it, as torchrun has, is not starting. */
-static void name_launchers(json_t *rows)
-{
-	size_t i, j;
-	json_t *row, *other;
-	json_array_foreach(rows, i, row) {
-		TCGD_AUTO_FREE pid_t *family = tcgd_json_is(row, "state", "starting")
-						       ? process_family((pid_t)tcgd_json_get_int(row, "pid"))
-						       : NULL;
-		for (const pid_t *pid = family; pid && *pid; pid++)
-			json_array_foreach(rows, j, other)
-				if (tcgd_json_get_int(other, "pid") == *pid && tcgd_json_get_int(other, "step") >= 0)
-					json_object_set_new(row, "state", json_string("launcher"));
-	}
-}
-
-struct tcgd_error *do_ps(struct session *session, const struct call *call)
-{
-	static const struct column columns[] = { { "pid", false },
-						 { "state", true },
-						 { "rank", false },
-						 { "step", false },
-						 { "debugger", false },
-						 { "command", true },
-						 { 0 } };
-	TCGD_AUTO_FREE pid_t *all = system_processes();
-	json_auto_t *rows = json_array();
-	for (const pid_t *pid = all; pid && *pid; pid++) {
-		if (*pid == getpid() || system_process_status(*pid, "Uid") != (long)geteuid())
-			continue;
-		const struct target *target = process_target(&session->run, *pid);
-		struct tcgd_board board = { 0 };
-		tcgd_error_free(target ? NULL : process_open_board(*pid, &session->run, &board));
-		if (target || board.header || is_starting(*pid))
-			json_array_append_new(
-				rows, process_row(*pid, target ? &target->board : &board, target && !target->looking));
-		tcgd_board_close(&board);
-	}
-	name_launchers(rows);
-	show_rows(session, call, "processes", rows, columns);
-	return all ? NULL : tcgd_error_memory();
 }

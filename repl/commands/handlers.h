@@ -16,7 +16,11 @@ handler do_record, do_reference, do_dump;
 /* control.c */
 handler do_run, do_continue, do_next, do_step, do_interrupt, do_quit;
 /* attach.c */
-handler do_attach, do_detach, do_open, do_ps;
+handler do_attach, do_detach;
+/* open.c */
+handler do_open;
+/* ps.c */
+handler do_ps;
 /* settings.c */
 handler do_set_evidence, do_set_statistics, do_set_step, do_set_seed, do_set_deterministic, do_set_sync,
 	do_set_graph_probes, do_info_settings;
@@ -52,6 +56,10 @@ struct tcgd_error *show(const struct session *session, const struct call *call, 
 /** Print rows as a table, or as JSON under `key`. */
 void show_rows(const struct session *session, const struct call *call, const char *key, json_t *rows,
 	       const struct column *columns);
+/** A process's arguments, joined by blanks. */
+json_t *command_line_of(pid_t pid);
+/** Fail while a program is being debugged. */
+struct tcgd_error *refuse_if_active(const struct session *session);
 /** Fail, or give notice, that there is no stop to look at. */
 struct tcgd_error *no_stop(struct session *session, const struct call *call);
 

@@ -125,6 +125,9 @@ struct tcgd_error *session_attach(struct session *session, pid_t pid);
 /** Now and then, look for boards that the attached process or its children have opened since. */
 void session_search(struct session *session);
 void session_detach(struct session *session);
+
+/* open.c */
+
 /** Fill an empty run from a bundle or a core file. */
 struct tcgd_error *run_load_file(struct run *run, const char *path);
 /** Read a bundle or a core file. */

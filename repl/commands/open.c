@@ -1,0 +1,59 @@
+/* `open`: looking into a bundle or a core file. */
+#include <sys/stat.h>
+
+#include "repl/analysis/tensor/verdict.h"
+#include "repl/commands/memory.h"
+#include "repl/commands/ranks.h"
+#include "repl/report/format.h"
+#include "repl/report/report.h"
+
+/** A core has no verdict or counters of rules, but has all that they are made from. */
+static struct tcgd_error *open_core(struct run *run, const char *path)
+{
+	TCGD_AUTO_FREE struct tcgd_config *config = calloc(1, sizeof(*config));
+	struct tcgd_error *error = config ? run_load_core(run, path, config) : tcgd_error_memory();
+	if (!error)
+		memory_explain_stop(run, run->current);
+	if (!error)
+		run->stored = json_pack("{so so}", "report", verdict_report(run, config, NULL, NULL), "rules",
+					rules_json(run, config));
+	return error;
+}
+
+struct tcgd_error *run_load_file(struct run *run, const char *path)
+{
+	struct stat status;
+	return stat(path, &status) == 0 && S_ISREG(status.st_mode) ? open_core(run, path) : run_load_bundle(run, path);
+}
+
+struct tcgd_error *session_open(struct session *session, const char *path)
+{
+	struct run run = { 0 };
+	struct tcgd_error *error = run_load_file(&run, path);
+	run_clear(error ? &run : &session->run);
+	if (error)
+		return error;
+	launchers_merge(&run, path);
+	session_note_missing(session, &run, path);
+	session->run = run;
+	if (run.incomplete)
+		say(&session->err, "tcgd: %s is incomplete: its writer was cut off", short_path(path));
+	return NULL;
+}
+
+struct tcgd_error *do_open(struct session *session, const struct call *call)
+{
+	char path[PATH_MAX];
+	struct tcgd_error *error = parse_path(call->words[0], path);
+	if (error || (error = refuse_if_active(session)) || (!session->dry && (error = session_open(session, path))))
+		return error;
+	session->run.state = RUN_STORED;
+	if (session->dry)
+		return NULL;
+	json_auto_t *last = session_last_probe(session);
+	if (session->run.current)
+		report_stop(&session->out, session->run.current->json, session->run.target_count > 1);
+	if (!session_is_at_stop(session))
+		report_last_probe(&session->out, last);
+	return NULL;
+}
