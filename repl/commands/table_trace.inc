@@ -11,7 +11,7 @@
 	{ "--before", "SPAN", "only what comes before this span (the first)" }, \
 	{ "--hta", NULL, "load and classify as HolisticTraceAnalysis does" }, \
 	{ "--hta-keep", "WHAT", "the same, but keep the last-step, the ns, or last-step,ns" }, \
-	{ "--top", "N", "give at most N rows of a table for each rank" }, \
+	{ "--limit", "N", "give at most N rows of a table for each rank" }, \
 	{ "--table", "NAME", "give this table, with all columns and whole names" }, \
 	{ "--csv", NULL, "print the main table, or that one, as CSV" }, \
 	{ "--html", "FILE", "write a page with charts" }, \
@@ -75,7 +75,7 @@
 	{ .name = "trace queue", ON_A_JOB,
 	  .summary = "Follow each stream's queue of launches, and the time that it was full",
 	  .example = "trace queue trace.json --overlay queues.json",
-	  .options = { { "--full", "N", "a queue of N launches is full (1000)" },
+	  .options = { { "--capacity", "N", "a queue of N launches is full (1000)" },
 		       { "--overlay", "FILE", "write the trace with a counter for each queue" },
 		       TRACE_OPTIONS } },
 	{ .name = "trace bandwidth", ON_A_JOB,
@@ -125,8 +125,8 @@
 		       { "--save", "FILE", "write the graph, whose weights can be edited" },
 		       { "--restore", "FILE", "take the graph from such a file" },
 		       TRACE_OPTIONS } },
-	{ .name = "trace diff", .usage = "CONTROL TEST [OPTION]...", .least = 2, .most = 2, ON_TRACES,
+	{ .name = "trace diff", .usage = "REFERENCE CANDIDATE [OPTION]...", .least = 2, .most = 2, ON_TRACES,
 	  .summary = "Compare two runs by the count and the time of each name",
-	  .details = "CONTROL and TEST are each a trace or a folder.",
+	  .details = "Each side is a trace or a folder.",
 	  .example = "trace diff before.json after.json --side device --short",
 	  .options = { SHORT_OPTION, TRACE_OPTIONS } },

@@ -111,7 +111,7 @@ static struct tcgd_error *choose_table(struct task *task)
 static struct tcgd_error *choose_form(struct task *task)
 {
 	const struct call *call = task->call;
-	const char *top = call_option(call, "--top"), *folded = call_option(call, "--folded");
+	const char *limit = call_option(call, "--limit"), *folded = call_option(call, "--folded");
 	bool is_data = folded || call_option(call, "--csv") || call_option(call, "--json");
 	int64_t rows = is_data                                 ? INT64_MAX
 		       : task->page                            ? PAGE_ROWS
@@ -121,7 +121,7 @@ static struct tcgd_error *choose_form(struct task *task)
 		return tcgd_error_new("--folded takes host or device, not '%s'", folded);
 	if (!!folded + !!call_option(call, "--csv") + !!call_option(call, "--json") > 1)
 		return tcgd_error_new("give only one of --json, --csv%s", folded ? " and --folded" : "");
-	struct tcgd_error *error = top ? parse_integer(top, "--top", 1, INT32_MAX, &rows) : NULL;
+	struct tcgd_error *error = limit ? parse_integer(limit, "--limit", 1, INT32_MAX, &rows) : NULL;
 	task->question.limit = (size_t)rows;
 	task->question.wants_overlay = task->overlay;
 	return error;
@@ -132,7 +132,7 @@ static void compare(struct task *task)
 {
 	struct question question = task->question;
 	struct range first = { .is_place = true };
-	TCGD_CLEANUP(study_clear) struct study test = { 0 };
+	TCGD_CLEANUP(study_clear) struct study candidate = { 0 };
 	question.keep_everything = true;
 	if (question.hta && !question.filter.ranks.count)
 		question.filter.ranks = (struct choice){ &first, 1 };
@@ -140,11 +140,11 @@ static void compare(struct task *task)
 		question.filter.steps = (struct choice){ &first, 1 };
 	study_open(&task->study, &question, &task->files[0], 1);
 	if (!task->study.error)
-		study_open(&test, &question, &task->files[1], 1);
-	study_fail(&task->study, test.error);
-	test.error = NULL;
+		study_open(&candidate, &question, &task->files[1], 1);
+	study_fail(&task->study, candidate.error);
+	candidate.error = NULL;
 	if (!task->study.error)
-		analyse_diff(&task->study, &test);
+		analyse_diff(&task->study, &candidate);
 	task->study.question = &task->question;
 }
 

@@ -144,7 +144,7 @@ struct tcgd_error *question_parse(const struct call *call, struct question *ques
 	if ((error = parse_filter(call, &question->filter)) || (error = parse_hta(call, question)) ||
 	    (gap && (error = parse_micros(gap, "--gap", &question->gap))) ||
 	    (instances && (error = parse_instances(instances, question))) ||
-	    (error = parse_count(call, "--full", &question->queue_limit)) ||
+	    (error = parse_count(call, "--capacity", &question->queue_limit)) ||
 	    (error = parse_count(call, "--length", &question->length)))
 		return error;
 	if (call_option(call, "--candidates") && !question->hta)

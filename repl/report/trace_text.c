@@ -20,7 +20,7 @@ void report_trace(const struct output *output, const json_t *answer, const struc
 		if (!is_first)
 			say(output, "%s", "");
 		if (shown < sheet.total)
-			say(output, "%s (%zu of %zu; --top N shows more):", table->title, shown, sheet.total);
+			say(output, "%s (%zu of %zu; --limit N shows more):", table->title, shown, sheet.total);
 		else
 			say(output, "%s:", table->title);
 		report_table(output, sheet.rows, sheet.columns);

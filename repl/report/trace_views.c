@@ -106,20 +106,21 @@ const struct trace_view collectives_view = { "Collectives", {
 
 const struct trace_view memory_timeline_view = { "Memory", {
 	{ "devices", "Bytes on each device",
-	  "device changes peak_allocated peak_reserved last_allocated peak_us peak_operator",
+	  "device changes peak_allocated_bytes peak_reserved_bytes last_allocated_bytes peak_us peak_operator",
 	  .flags = TABLE_WHOLE | TABLE_MAIN },
-	{ "categories", "Bytes by category", "category at_peak most last", .flags = TABLE_WHOLE },
+	{ "categories", "Bytes by category", "category at_peak_bytes max_bytes last_bytes", .flags = TABLE_WHOLE },
 	{ "points", "Memory",
-	  "device time_us allocated reserved parameter optimizer_state input temporary activation gradient autograd unknown",
-	  TABLE_ON_REQUEST, .label = "rank device", .lines = "allocated reserved", .unit = "bytes",
+	  "device time_us allocated_bytes reserved_bytes parameter optimizer_state input temporary activation "
+	  "gradient autograd unknown",
+	  TABLE_ON_REQUEST, .label = "rank device", .lines = "allocated_bytes reserved_bytes", .unit = "bytes",
 	  .layers = "parameter optimizer_state input temporary activation gradient autograd unknown" } } };
 
 const struct trace_view diff_view = { "Two runs", {
 	{ "runs", "What is compared", "run ranks steps spans", .flags = TABLE_WHOLE },
 	{ "names", "Names, by how much their time changed",
-	  "side change control_count test_count diff_count control_us test_us diff_us name", TABLE_MAIN,
-	  .brief = "side control_count test_count control_us test_us diff_us name", .label = "name",
-	  .bars = "control_us test_us" } } };
+	  "side change reference_count candidate_count diff_count reference_us candidate_us diff_us name", TABLE_MAIN,
+	  .brief = "side reference_count candidate_count reference_us candidate_us diff_us name", .label = "name",
+	  .bars = "reference_us candidate_us" } } };
 
 const struct trace_view critical_path_view = { "Critical path", {
 	{ "ranks", "The path", "length_us start_us end_us path_edges graph_edges", .flags = TABLE_WHOLE },

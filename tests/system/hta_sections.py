@@ -199,7 +199,7 @@ def queue_length(job, params, wanted):
 
 def blocked_on_full_queue(job, params, wanted):
     """HolisticTraceAnalysis gives only the last of a rank's streams that were full."""
-    rows = job.rows("queue", "streams", "--full", params["max_queue_length"])
+    rows = job.rows("queue", "streams", "--capacity", params["max_queue_length"])
     last = {row["rank"]: row for row in rows if row["max"] >= params["max_queue_length"]}
     return [
         pick(row, {"rank": "rank", "stream": "stream", "duration_at_max_queue_length": "blocked_us"})
@@ -245,7 +245,7 @@ def kernels_by_gpu_annotation(job, params, wanted):
 
 def filter_counts(job, params, wanted):
     def count(*options):
-        return job.rank(params, "events", "--top", 1, *options)["count"]
+        return job.rank(params, "events", "--limit", 1, *options)["count"]
 
     events = next(rank["events"] for rank in job.ranks("events") if rank["rank"] == params["rank"])
     has_steps = any(event["step"] is not None for event in events)
@@ -363,8 +363,8 @@ def triton_fields(job, params, wanted):
 def diffs(job, params, wanted):
     options = {"ALL": [], "CPU": ["--side", "host"], "GPU": ["--side", "device"]}[params["device_type"]]
     names = job.ask("diff", "--step", params["iteration"], *options, *["--short"] * params["use_short_name"])["names"]
-    totals = {"control_counts": "control_count", "control_total_duration": "control_us"}
-    totals |= {"test_counts": "test_count", "test_total_duration": "test_us"}
+    totals = {"control_counts": "reference_count", "control_total_duration": "reference_us"}
+    totals |= {"test_counts": "candidate_count", "test_total_duration": "candidate_us"}
     rows = [
         pick(row, totals | {"name": "name", "diff_counts": "diff_count", "diff_duration": "diff_us"})
         | {"counts_change_categories": "=+-"[(row["diff_count"] > 0) - (row["diff_count"] < 0)]}
@@ -375,7 +375,7 @@ def diffs(job, params, wanted):
         "names": len(rows),
         "totals": {key: total(rows, key) for key in totals},
         "top_by_abs_diff_duration": top(rows, wanted["top_by_abs_diff_duration"], "diff_duration"),
-        "ops_diff_counts": changes | Counter(row["change"] for row in names),
+        "ops_diff_counts": changes | Counter(row["change"].replace("removed", "deleted") for row in names),
     }
     return {key: result[key] for key in wanted}
 
@@ -383,15 +383,15 @@ def diffs(job, params, wanted):
 def memory_timeline(job, params, wanted):
     (rank,) = job.ranks("memory", "--table", "points")
     points = [[point[row["category"]] for row in rank["categories"]] for point in rank["points"]]
-    peak = [row["at_peak"] for row in rank["categories"]]
+    peak = [row["at_peak_bytes"] for row in rank["categories"]]
     return {
         "points": len(points),
         "first": points[0],
         "point_744": points[744],
         "last": points[-1],
         "peak_point": points.index(peak),
-        "peak_total": rank["devices"][0]["peak_allocated"],
+        "peak_total": rank["devices"][0]["peak_allocated_bytes"],
         "peak": peak,
-        "max_per_category": [row["most"] for row in rank["categories"]],
+        "max_per_category": [row["max_bytes"] for row in rank["categories"]],
         "span_ns": round(1000 * rank["points"][-1]["time_us"]),
     }

@@ -54,7 +54,9 @@ def test_kernels(ask):
         (COPY, "memory", 2, 60, 30, 30),
         (RELU, "compute", 4, 31, 5.5, 10),
     ]
-    assert columns(ask("kernels", "--short", "--top", 1)["kernels"], "name", "count", "total_us") == [("gemm", 6, 500)]
+    assert columns(ask("kernels", "--short", "--limit", 1)["kernels"], "name", "count", "total_us") == [
+        ("gemm", 6, 500)
+    ]
 
 
 def test_annotations(ask):
@@ -100,7 +102,7 @@ def test_launches(ask):
 
 def test_queue(ask):
     # Two wait on stream 7 during 445-450 and 460-600, and the queue is followed from 40 to 785.
-    stream = ask("queue", "--step", 5, "--full", 2)["streams"][0]
+    stream = ask("queue", "--step", 5, "--capacity", 2)["streams"][0]
     assert_fields(stream, stream=7, launches=7, max=2, blocked_us=145)
     assert stream["mean"] == pytest.approx((60 + 70 + 40 + 20 + 105 + 140 + 235) / 745)
 
@@ -180,18 +182,24 @@ def test_memory_from_events(ask):
         return {"ph": "i", "name": "[memory]", "pid": 100, "tid": 100, "ts": time, "args": args}
 
     events = [*steps(), change(1135, 100), change(35, 900), change(135, 300), change(50, 7, (0, -1))]
-    keys = "device", "peak_allocated", "peak_reserved", "last_allocated", "peak_operator"
+    keys = "device", "peak_allocated_bytes", "peak_reserved_bytes", "last_allocated_bytes", "peak_operator"
     assert columns(ask("memory", events=events)["devices"], *keys) == [
         ("cpu", 7, 14, 7, "aten::linear"),
         ("cuda:0", 900, 1800, 100, "aten::linear"),
     ]
-    assert columns(ask("memory", "--operator", "aten::relu", events=events)["devices"], "peak_allocated") == [(300,)]
+    assert columns(ask("memory", "--operator", "aten::relu", events=events)["devices"], "peak_allocated_bytes") == [
+        (300,)
+    ]
 
 
 def test_memory_from_a_timeline(work):
     work.write("[[-1, 1, 100, 0], [5000, 2, 40, 4], [5000, 2, 2, 5], [7000, 4, -40, 4]]", name="timeline.raw.json")
     (rank,) = work.query("trace", "memory", "timeline.raw.json", "--table", "points")["ranks"]
-    assert columns(rank["points"], "time_us", "allocated", "activation") == [(0, 100, 0), (0, 142, 40), (2, 102, 0)]
+    assert columns(rank["points"], "time_us", "allocated_bytes", "activation") == [
+        (0, 100, 0),
+        (0, 142, 40),
+        (2, 102, 0),
+    ]
     assert "`trace memory` reads it" in work.tcgd("trace", "kernels", "timeline.raw.json").expect("error").stderr
 
 
@@ -202,7 +210,7 @@ def test_diff(work):
     rows = work.query("trace", "diff", "control.json", "test.json")["names"]
     assert columns(rows[:2], "name", "change", "diff_count", "diff_us") == [
         (RELU, "increased", 1, 40),
-        (COPY, "deleted", -1, -30),
+        (COPY, "removed", -1, -30),
     ]
     assert {row["change"] for row in rows[2:]} == {"unchanged"}
 

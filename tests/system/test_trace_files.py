@@ -291,8 +291,8 @@ def test_what_pytorch_records_now_loads_and_validates(work):
     assert addmm["count"] == 6 and addmm["self_us"] == pytest.approx(own_time, rel=1e-3)
     rows = ask("events", "--name", "^aten::addmm$", "--args", "shapes", "--execution-trace", "nodes.json")["events"]
     assert [row["input_shapes"] for row in rows] == [row["args"]["Input Dims"] for row in rows] and len(rows) == 6
-    assert ask("memory")["devices"][0]["peak_allocated"] >= 32 * 256 * 4
+    assert ask("memory")["devices"][0]["peak_allocated_bytes"] >= 32 * 256 * 4
     (timeline,) = work.query("trace", "memory", "timeline.raw.json.gz")["ranks"]
     assert timeline["categories"][0] == {"category": "parameter"} | dict.fromkeys(
-        ("at_peak", "most", "last"), 4 * 16897
+        ("at_peak_bytes", "max_bytes", "last_bytes"), 4 * 16897
     )

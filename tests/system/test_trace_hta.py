@@ -117,5 +117,5 @@ def test_the_default_gives_true_values(work, folder, key, value):
 def test_every_real_trace_is_valid_and_its_critical_path_is_as_long_as_the_time_that_passed(work):
     for path in sorted({section.job.files[0] for section in SECTIONS if section.function == "load"}):
         assert work.tcgd("trace", "validate", path).status == 0
-        (rank,) = work.query("trace", "critical-path", path, "--top", 1)["ranks"]
+        (rank,) = work.query("trace", "critical-path", path, "--limit", 1)["ranks"]
         assert rank["length_us"] == pytest.approx(rank["end_us"] - rank["start_us"], rel=1e-2), path

@@ -12,8 +12,8 @@ rank_analysis analyse_annotations, analyse_bandwidth, analyse_collectives, analy
 /* Of the ranks together. */
 void analyse_summary(struct study *study);
 void analyse_stragglers(struct study *study);
-/** The answer is put in `control`. */
-void analyse_diff(struct study *control, struct study *test);
+/** The answer is put in `reference`. */
+void analyse_diff(struct study *reference, struct study *candidate);
 
 /** Time on the host by name, of operators and calls alone. */
 void list_operators(struct study *study, const struct trace *trace, json_t *table);

@@ -5,8 +5,8 @@
 #include "runtime/base/text.h"
 
 enum run {
-	CONTROL,
-	TEST,
+	REFERENCE,
+	CANDIDATE,
 	RUNS
 };
 
@@ -54,47 +54,48 @@ static void add_run(struct comparison *comparison, const struct trace_set *set, 
 		}
 	}
 	row_add(study, comparison->runs,
-		json_pack("{ss sI sI sI}", "run", run == CONTROL ? "control" : "test", "ranks", (json_int_t)set->count,
-			  "steps", (json_int_t)steps.count, "spans", (json_int_t)count));
+		json_pack("{ss sI sI sI}", "run", run == REFERENCE ? "reference" : "candidate", "ranks",
+			  (json_int_t)set->count, "steps", (json_int_t)steps.count, "spans", (json_int_t)count));
 }
 
 static const char *change_of(int64_t before, int64_t after)
 {
 	if (before == after)
 		return "unchanged";
-	return !before ? "added" : !after ? "deleted" : after > before ? "increased" : "decreased";
+	return !before ? "added" : !after ? "removed" : after > before ? "increased" : "decreased";
 }
 
 static void warn_if_unequal(struct study *study, const json_t *runs, const char *key)
 {
-	intmax_t control = tcgd_json_get_int(json_array_get(runs, CONTROL), key);
-	intmax_t test = tcgd_json_get_int(json_array_get(runs, TEST), key);
-	if (control != test)
+	intmax_t reference = tcgd_json_get_int(json_array_get(runs, REFERENCE), key);
+	intmax_t candidate = tcgd_json_get_int(json_array_get(runs, CANDIDATE), key);
+	if (reference != candidate)
 		study_warn(study, "the runs have %jd and %jd %s, so their totals cover different amounts of work",
-			   control, test, key);
+			   reference, candidate, key);
 }
 
-void analyse_diff(struct study *control, struct study *test)
+void analyse_diff(struct study *reference, struct study *candidate)
 {
-	struct comparison comparison = { .study = control, .runs = table_add(control, control->answer, "runs") };
-	json_array_extend(control->set.warnings, test->set.warnings);
-	json_object_del(control->answer, "origin_ns");
-	add_run(&comparison, &control->set, CONTROL);
-	add_run(&comparison, &test->set, TEST);
-	warn_if_unequal(control, comparison.runs, "ranks");
-	warn_if_unequal(control, comparison.runs, "steps");
-	json_t *table = table_add(control, control->answer, "names");
-	for (size_t i = 0; !control->error && i < comparison.names.count; i++) {
+	struct comparison comparison = { .study = reference, .runs = table_add(reference, reference->answer, "runs") };
+	json_array_extend(reference->set.warnings, candidate->set.warnings);
+	json_object_del(reference->answer, "origin_ns");
+	add_run(&comparison, &reference->set, REFERENCE);
+	add_run(&comparison, &candidate->set, CANDIDATE);
+	warn_if_unequal(reference, comparison.runs, "ranks");
+	warn_if_unequal(reference, comparison.runs, "steps");
+	json_t *table = table_add(reference, reference->answer, "names");
+	for (size_t i = 0; !reference->error && i < comparison.names.count; i++) {
 		const char *key = comparison.names.keys.items[i].text;
 		const int64_t *sums = comparison.names.items[i].sums;
-		row_add(control, table,
+		row_add(reference, table,
 			json_pack("{so ss ss sI sI sI so so so}", "name", tcgd_json_text(key + 1), "side",
-				  *key == 'd' ? "device" : "host", "change", change_of(sums[CONTROL], sums[TEST]),
-				  "control_count", (json_int_t)sums[CONTROL], "test_count", (json_int_t)sums[TEST],
-				  "diff_count", (json_int_t)(sums[TEST] - sums[CONTROL]), "control_us",
-				  micros(sums[TIME_OF(CONTROL)]), "test_us", micros(sums[TIME_OF(TEST)]), "diff_us",
-				  micros(sums[TIME_OF(TEST)] - sums[TIME_OF(CONTROL)])));
+				  *key == 'd' ? "device" : "host", "change",
+				  change_of(sums[REFERENCE], sums[CANDIDATE]), "reference_count",
+				  (json_int_t)sums[REFERENCE], "candidate_count", (json_int_t)sums[CANDIDATE],
+				  "diff_count", (json_int_t)(sums[CANDIDATE] - sums[REFERENCE]), "reference_us",
+				  micros(sums[TIME_OF(REFERENCE)]), "candidate_us", micros(sums[TIME_OF(CANDIDATE)]),
+				  "diff_us", micros(sums[TIME_OF(CANDIDATE)] - sums[TIME_OF(REFERENCE)])));
 	}
-	table_sort(control, table, "diff_us");
+	table_sort(reference, table, "diff_us");
 	tallies_clear(&comparison.names);
 }

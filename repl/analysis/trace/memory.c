@@ -21,7 +21,8 @@ struct usage {
 
 static json_t *usage_json(const struct usage *usage)
 {
-	json_t *row = json_pack("{so so}", "time_us", micros(usage->time), "allocated", amount_json(usage->total));
+	json_t *row =
+		json_pack("{so so}", "time_us", micros(usage->time), "allocated_bytes", amount_json(usage->total));
 	for (int i = 0; i < MEMORY_CATEGORIES; i++)
 		json_object_set_new(row, category_names[i], amount_json(usage->bytes[i]));
 	return row;
@@ -46,12 +47,14 @@ static void follow_timeline(struct study *study, const struct trace *trace, json
 			row_add(study, json_object_get(rank, "points"), usage_json(&now));
 	}
 	row_add(study, json_object_get(rank, "devices"),
-		json_pack("{sn sI so so so}", "device", "changes", count, "peak_allocated", amount_json(peak.total),
-			  "peak_us", micros(peak.time), "last_allocated", amount_json(last.total)));
+		json_pack("{sn sI so so so}", "device", "changes", count, "peak_allocated_bytes",
+			  amount_json(peak.total), "peak_us", micros(peak.time), "last_allocated_bytes",
+			  amount_json(last.total)));
 	for (int i = 0; i < MEMORY_CATEGORIES; i++)
 		row_add(study, json_object_get(rank, "categories"),
-			json_pack("{ss so so so}", "category", category_names[i], "at_peak", amount_json(peak.bytes[i]),
-				  "most", amount_json(most.bytes[i]), "last", amount_json(last.bytes[i])));
+			json_pack("{ss so so so}", "category", category_names[i], "at_peak_bytes",
+				  amount_json(peak.bytes[i]), "max_bytes", amount_json(most.bytes[i]), "last_bytes",
+				  amount_json(last.bytes[i])));
 }
 
 /** The numbers are those of c10::DeviceType. */
@@ -90,14 +93,14 @@ static void add_device(struct study *study, const struct trace *trace, const str
 		if (study_wants(study, "points"))
 			row_add(study, json_object_get(rank, "points"),
 				json_pack("{sO so sI sI}", "device", device, "time_us", micros(change->time),
-					  "allocated", (json_int_t)change->allocated, "reserved",
+					  "allocated_bytes", (json_int_t)change->allocated, "reserved_bytes",
 					  (json_int_t)change->reserved));
 	}
 	row_add(study, json_object_get(rank, "devices"),
-		json_pack("{sO sI sI so sI sI so}", "device", device, "changes", (json_int_t)count, "peak_allocated",
-			  (json_int_t)peak->allocated, "peak_us", micros(peak->time), "last_allocated",
-			  (json_int_t)changes[count - 1].allocated, "peak_reserved", (json_int_t)reserved,
-			  "peak_operator", operator_at(trace, peak)));
+		json_pack("{sO sI sI so sI sI so}", "device", device, "changes", (json_int_t)count,
+			  "peak_allocated_bytes", (json_int_t)peak->allocated, "peak_us", micros(peak->time),
+			  "last_allocated_bytes", (json_int_t)changes[count - 1].allocated, "peak_reserved_bytes",
+			  (json_int_t)reserved, "peak_operator", operator_at(trace, peak)));
 }
 
 static int by_device(const struct trace_allocation *first, const struct trace_allocation *second)
