@@ -128,6 +128,7 @@ enum tcgd_status {
 	TCGD_MISMATCH
 };
 
+/** The library makes these, and a later version may add members at the end. */
 struct tcgd_compared {
 	const char *name;
 	int64_t call;
@@ -137,7 +138,7 @@ struct tcgd_compared {
 	bool estimated;         /* `rel_l2` is from sketches, and the fields after it are -1 or NaN */
 	double rel_l2;
 	double max_abs_error;
-	int64_t mismatches, first_index;
+	int64_t bad_count, first_index;
 };
 
 /**
@@ -145,7 +146,7 @@ struct tcgd_compared {
  * NULL.
  * @return The worst enum tcgd_status. Two empty points are inconclusive.
  */
-int tcgd_point_compare(const struct tcgd_point *actual, const struct tcgd_point *reference,
+int tcgd_point_compare(const struct tcgd_point *reference, const struct tcgd_point *candidate,
 		       const struct tcgd_compare_options *options, void (*each)(const struct tcgd_compared *, void *),
 		       void *context);
 

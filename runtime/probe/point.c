@@ -126,28 +126,28 @@ int tcgd_point_read(const struct tcgd_point *point, size_t index, void *buffer, 
 }
 
 struct comparing {
-	const struct tcgd_point *actual, *reference;
+	const struct tcgd_point *candidate, *reference;
 	struct tcgd_limits limits;
 	void (*each)(const struct tcgd_compared *, void *);
 	void *context;
 	enum tcgd_status worst;
 };
 
-static struct tcgd_error *judge(const struct comparing *comparing, const struct held *actual,
+static struct tcgd_error *judge(const struct comparing *comparing, const struct held *candidate,
 				const struct held *reference, struct tcgd_compared *row)
 {
 	const void *values = NULL, *recorded = NULL;
 	TCGD_AUTO_FREE void *loaded = NULL;
 	TCGD_AUTO_FREE void *loaded_too = NULL;
 	struct tcgd_error *error = NULL;
-	if (has_values(actual) && has_values(reference) &&
-	    !tcgd_is_identical(&actual->observation, &reference->observation) &&
-	    ((error = values_of(comparing->actual, actual, &values, &loaded)) ||
+	if (has_values(candidate) && has_values(reference) &&
+	    !tcgd_is_identical(&candidate->observation, &reference->observation) &&
+	    ((error = values_of(comparing->candidate, candidate, &values, &loaded)) ||
 	     (error = values_of(comparing->reference, reference, &recorded, &loaded_too))))
 		return error;
-	struct tcgd_view view = tcgd_observation_view(&actual->observation, values);
-	struct tcgd_difference difference = tcgd_difference_judge(&actual->observation, &view, &reference->observation,
-								  recorded, &comparing->limits);
+	struct tcgd_view view = tcgd_observation_view(&candidate->observation, values);
+	struct tcgd_difference difference = tcgd_difference_judge(
+		&candidate->observation, &view, &reference->observation, recorded, &comparing->limits);
 	enum tcgd_agreement agreement = difference.agreement;
 	row->status = agreement < TCGD_UNDECIDED    ? TCGD_MATCH
 		      : agreement == TCGD_UNDECIDED ? TCGD_INCONCLUSIVE
@@ -157,39 +157,39 @@ static struct tcgd_error *judge(const struct comparing *comparing, const struct 
 	row->estimated = !difference.measured && agreement != TCGD_IDENTICAL && agreement <= TCGD_OTHER_VALUES;
 	if (difference.measured || agreement == TCGD_IDENTICAL) {
 		row->max_abs_error = difference.comparison.max_abs_error;
-		row->mismatches = difference.comparison.mismatches;
-		row->first_index = row->mismatches ? difference.comparison.first : -1;
+		row->bad_count = difference.comparison.mismatches;
+		row->first_index = row->bad_count ? difference.comparison.first : -1;
 	}
 	return NULL;
 }
 
 /** Either side may be null. */
-static struct tcgd_error *compare_pair(struct comparing *comparing, const struct held *actual,
+static struct tcgd_error *compare_pair(struct comparing *comparing, const struct held *candidate,
 				       const struct held *reference)
 {
-	const struct held *either = reference ? reference : actual;
+	const struct held *either = reference ? reference : candidate;
 	struct tcgd_compared row = { either->name,
 				     either->observation.call,
 				     TCGD_MISMATCH,
-				     actual ? "extra" : "missing",
+				     candidate ? "extra" : "missing",
 				     false,
 				     NAN,
 				     NAN,
 				     -1,
 				     -1 };
-	struct tcgd_error *error = actual && reference ? judge(comparing, actual, reference, &row) : NULL;
+	struct tcgd_error *error = candidate && reference ? judge(comparing, candidate, reference, &row) : NULL;
 	comparing->worst = row.status > comparing->worst ? row.status : comparing->worst;
 	if (!error && comparing->each)
 		comparing->each(&row, comparing->context);
 	return error;
 }
 
-/** The first item of `actual`, from place `start` on, that is like `held` and not yet paired. */
-static const struct held *take_counterpart(const struct tcgd_point *actual, const struct held *held, size_t start,
+/** The first item of `candidate`, from place `start` on, that is like `held` and not yet paired. */
+static const struct held *take_counterpart(const struct tcgd_point *candidate, const struct held *held, size_t start,
 					   bool *paired)
 {
-	for (size_t place = start; place < actual->count; place++) {
-		const struct held *other = &actual->items[place];
+	for (size_t place = start; place < candidate->count; place++) {
+		const struct held *other = &candidate->items[place];
 		if (!paired[place] && other->observation.call == held->observation.call &&
 		    strcmp(other->name, held->name) == 0) {
 			paired[place] = true;
@@ -199,7 +199,7 @@ static const struct held *take_counterpart(const struct tcgd_point *actual, cons
 	return NULL;
 }
 
-int tcgd_point_compare(const struct tcgd_point *actual, const struct tcgd_point *reference,
+int tcgd_point_compare(const struct tcgd_point *reference, const struct tcgd_point *candidate,
 		       const struct tcgd_compare_options *options, void (*each)(const struct tcgd_compared *, void *),
 		       void *context)
 {
@@ -208,25 +208,25 @@ int tcgd_point_compare(const struct tcgd_point *actual, const struct tcgd_point 
 		tcgd_api_copy(&own, options);
 	if (!(own.rel_l2 >= 0 && own.rtol >= 0 && own.atol >= 0 && isfinite(own.rel_l2 + own.rtol + own.atol)))
 		return tcgd_api_result(tcgd_error_new("a tolerance must be finite, and not negative"));
-	struct comparing comparing = { actual,
+	struct comparing comparing = { candidate,
 				       reference,
 				       { own.rel_l2 > 0 ? own.rel_l2 : -1, own.rtol > 0 ? own.rtol : -1,
 					 own.atol > 0 ? own.atol : -1, false },
 				       each,
 				       context,
-				       actual->count ? TCGD_MATCH : TCGD_INCONCLUSIVE };
-	TCGD_AUTO_FREE bool *paired = calloc(actual->count + 1, sizeof(*paired));
+				       candidate->count ? TCGD_MATCH : TCGD_INCONCLUSIVE };
+	TCGD_AUTO_FREE bool *paired = calloc(candidate->count + 1, sizeof(*paired));
 	if (!paired)
 		return tcgd_api_result(tcgd_error_memory());
 	struct tcgd_error *error = NULL;
 	for (size_t i = 0, first_unpaired = 0; !error && i < reference->count; i++) {
 		const struct held *held = &reference->items[i];
-		error = compare_pair(&comparing, take_counterpart(actual, held, first_unpaired, paired), held);
+		error = compare_pair(&comparing, take_counterpart(candidate, held, first_unpaired, paired), held);
 		while (paired[first_unpaired])
 			first_unpaired++;
 	}
-	for (size_t i = 0; !error && i < actual->count; i++)
+	for (size_t i = 0; !error && i < candidate->count; i++)
 		if (!paired[i])
-			error = compare_pair(&comparing, &actual->items[i], NULL);
+			error = compare_pair(&comparing, &candidate->items[i], NULL);
 	return error ? tcgd_api_result(error) : (int)comparing.worst;
 }

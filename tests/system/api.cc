@@ -74,7 +74,7 @@ static void points()
 	int64_t first = -1;
 	auto note = [](const tcgd_compared *row, void *index) { *static_cast<int64_t *>(index) = row->first_index; };
 	REQUIRE(tcgd_point_compare(kept, loaded, nullptr, nullptr, nullptr) == TCGD_MATCH);
-	REQUIRE(tcgd_point_compare(second, kept, nullptr, note, &first) == TCGD_MISMATCH && first == 2);
+	REQUIRE(tcgd_point_compare(kept, second, nullptr, note, &first) == TCGD_MISMATCH && first == 2);
 	for (tcgd_point *point : { kept, loaded, second })
 		tcgd_point_free(point);
 }

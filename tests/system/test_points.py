@@ -129,23 +129,23 @@ def test_a_snapshot_keeps_the_values_of_its_moment():
     before, summary = snapshot(x=x), snapshot("summary", x=x)
     x[7] += 0.5
     after = snapshot(x=x)
-    result = tcgd.compare(after, before)
+    result = tcgd.compare(before, after)
     assert not result and result.status == "mismatch"
-    assert_fields(vars(result.first), name="x:out", kind="values", first_index=7, mismatches=1, max_abs_error=0.5)
+    assert_fields(vars(result.first), name="x:out", difference="values", first_index=7, bad_count=1, max_abs_error=0.5)
     assert (
-        tcgd.compare(before, summary)
-        and tcgd.compare(after, before, atol=0.5)
-        and tcgd.compare(after, before, rtol=0.1)
+        tcgd.compare(summary, before)
+        and tcgd.compare(before, after, atol=0.5)
+        and tcgd.compare(before, after, rtol=0.1)
     )
-    assert not tcgd.compare(after, before, rtol=0.01)
-    assert_fields(vars(tcgd.compare(after, summary).first), status="mismatch", estimated=True, first_index=None)
-    assert tcgd.compare(after, summary, rel_l2=1e-3) and tcgd.compare(after, summary, rtol=0.1).status == "inconclusive"
+    assert not tcgd.compare(before, after, rtol=0.01)
+    assert_fields(vars(tcgd.compare(summary, after).first), status="mismatch", estimated=True, first_index=None)
+    assert tcgd.compare(summary, after, rel_l2=1e-3) and tcgd.compare(summary, after, rtol=0.1).status == "inconclusive"
 
 
 def test_what_differs_besides_values():
     one = torch.ones(2)
-    result = tcgd.compare(snapshot(extra=one, b=one.double(), a=one[:1], c=one), snapshot(a=one, b=one, c=one, d=one))
-    kinds = [(row.name, row.kind) for row in result.rows]
+    result = tcgd.compare(snapshot(a=one, b=one, c=one, d=one), snapshot(extra=one, b=one.double(), a=one[:1], c=one))
+    kinds = [(row.name, row.difference) for row in result.rows]
     assert kinds == [
         ("a:out", "shape"),
         ("b:out", "dtype"),
@@ -162,7 +162,7 @@ def test_a_debuggers_recording_is_read_step_by_step(work):
     bundle = tcgd.load(work / "run.tcgd")
     assert [point.label for point in bundle] == [f"step {step}" for step in range(5)]
     assert bundle[3]["gate"].tensor().equal(torch.arange(18.0).view(3, 6) * 4)
-    assert tcgd.compare(bundle[1], bundle[0]).first.name == ":in"
+    assert tcgd.compare(bundle[0], bundle[1]).first.name == ":in"
 
 
 def test_a_recorders_bundle_is_a_reference(work):

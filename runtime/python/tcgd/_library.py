@@ -51,7 +51,7 @@ class CompareOptions(_Sized):
 
 class Compared(ctypes.Structure):
     _fields_ = _fields(name=c_char_p, call=c_int64, status=c_int, difference=c_char_p, estimated=c_bool) + _fields(
-        rel_l2=c_double, max_abs_error=c_double, mismatches=c_int64, first_index=c_int64
+        rel_l2=c_double, max_abs_error=c_double, bad_count=c_int64, first_index=c_int64
     )
 
 

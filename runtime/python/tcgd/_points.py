@@ -168,11 +168,11 @@ class Difference:
     name: str
     call: int
     status: Status
-    kind: str
+    difference: str
     estimated: bool
     rel_l2: float | None
     max_abs_error: float | None
-    mismatches: int | None
+    bad_count: int | None
     first_index: int | None
 
 
@@ -192,7 +192,7 @@ class Comparison:
         return self.status == "match"
 
 
-def compare(actual: Point, reference: Point, *, rtol: float = 0, atol: float = 0, rel_l2: float = 0) -> Comparison:
+def compare(reference: Point, candidate: Point, *, rtol: float = 0, atol: float = 0, rel_l2: float = 0) -> Comparison:
     """Pair observations by name and call. With no tolerance, every bit must agree."""
     rows: list[Difference] = []
 
@@ -200,11 +200,11 @@ def compare(actual: Point, reference: Point, *, rtol: float = 0, atol: float = 0
         row = pointer.contents
         head = _library.text(row.name), row.call, _STATUSES[row.status], row.difference.decode(), row.estimated
         distance, error = (None if math.isnan(value) else value for value in (row.rel_l2, row.max_abs_error))
-        count, first = (None if value < 0 else value for value in (row.mismatches, row.first_index))
+        count, first = (None if value < 0 else value for value in (row.bad_count, row.first_index))
         rows.append(Difference(*head, distance, error, count, first))
 
     options = _library.CompareOptions(rel_l2, rtol, atol)
     status = _library.point_compare(
-        actual._ended().pointer, reference._ended().pointer, options, _library.Each(add), None
+        reference._ended().pointer, candidate._ended().pointer, options, _library.Each(add), None
     )
     return Comparison(_STATUSES[status], tuple(rows))
