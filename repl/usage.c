@@ -14,6 +14,8 @@ static void on_broken_pipe(int number)
 void survive_broken_pipes(void)
 {
 	signal(SIGPIPE, on_broken_pipe);
+	/* So that a write beyond `ulimit -f` is an error with a message too. */
+	signal(SIGXFSZ, on_broken_pipe);
 }
 
 int exit_with(struct tcgd_error *error)

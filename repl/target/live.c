@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "repl/target/process.h"
 #include "repl/target/ranks.h"
 #include "runtime/base/text.h"
 
@@ -27,6 +28,7 @@ struct tcgd_error *run_admit(struct run *run, struct tcgd_board *board, const st
 		return tcgd_error_memory();
 	}
 	target->board = *board;
+	target->holder = tcgd_board_holder(board, TCGD_LOCK_RUNTIME);
 	target->snapshot.rank = header->rank;
 	target->ring_read = atomic_load(&header->ring_written);
 	target->stops_taken = atomic_load(&header->stop.number);
@@ -187,6 +189,11 @@ void target_retire(struct run *run, struct target *target)
 {
 	bool was_open = target->board.header;
 	target_refresh(run, target);
+	if (target->board.header && !target->snapshot.finished && !target_is_alive(target) &&
+	    process_maps_board(target->holder, &target->board))
+		check(run, target,
+		      tcgd_error_new("the program closed the descriptor of tcgd's shared memory, so the rest of it "
+				     "went unwatched"));
 	/* What was queued behind a stop is no loss. */
 	if (was_open && !run->stops_seen)
 		target->snapshot.gaps[TCGD_GAP_UNJUDGED] += target->snapshot.unjudged;

@@ -10,7 +10,6 @@
 #include "repl/target/system.h"
 #include "runtime/board/link.h"
 
-#define BOARD_LINK "/memfd:" TCGD_BOARD_NAME " (deleted)"
 #define RESIDENT_LINK "/memfd:tcgd-resident (deleted)"
 
 bool process_is_alive(pid_t pid)
@@ -104,7 +103,7 @@ struct tcgd_error *process_open_board(pid_t pid, const struct run *run, struct t
 		return errno == EACCES ? tcgd_error_os("cannot look into process %d, which is not dumpable", pid)
 				       : NULL;
 	struct tcgd_error *error = NULL;
-	for (const char *name; !error && !board->header && (name = next_descriptor(descriptors, BOARD_LINK));) {
+	for (const char *name; !error && !board->header && (name = next_descriptor(descriptors, TCGD_BOARD_FILE));) {
 		int fd = is_open_here(run, dirfd(descriptors), name)
 				 ? -1
 				 : openat(dirfd(descriptors), name, O_RDWR | O_CLOEXEC);
@@ -116,6 +115,22 @@ struct tcgd_error *process_open_board(pid_t pid, const struct run *run, struct t
 	}
 	closedir(descriptors);
 	return error ? tcgd_error_wrap(error, "process %d", pid) : NULL;
+}
+
+bool process_maps_board(pid_t pid, const struct tcgd_board *board)
+{
+	TCGD_AUTO_FREE char *maps = NULL;
+	size_t size = 0;
+	struct stat status;
+	if (!pid || fstat(board->fd, &status))
+		return false;
+	system_read_proc(pid, "maps", &maps, &size);
+	char inode[32];
+	snprintf(inode, sizeof(inode), " %ju ", (uintmax_t)status.st_ino);
+	for (char *rest = maps, *line; (line = strsep(&rest, "\n"));)
+		if (strstr(line, TCGD_BOARD_FILE) && strstr(line, inode))
+			return true;
+	return false;
 }
 
 bool process_is_python(pid_t pid)

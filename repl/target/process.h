@@ -18,6 +18,8 @@ const struct target *process_target(const struct run *run, pid_t pid);
  * @param run Its boards are passed over, since closing a second descriptor would drop our lock on them.
  */
 struct tcgd_error *process_open_board(pid_t pid, const struct run *run, struct tcgd_board *board);
+/** Whether it still uses that board. A process that ends, or execs, unmaps it before its lock is dropped. */
+bool process_maps_board(pid_t pid, const struct tcgd_board *board);
 bool process_is_python(pid_t pid);
 /** Whether its environment, as it was at its start, has this variable. */
 bool process_has_variable(pid_t pid, const char *name);

@@ -19,6 +19,7 @@ struct target {
 	struct tcgd_board board;
 	struct snapshot snapshot;
 	struct stored_points memory;
+	pid_t holder; /* of the runtime's lock, when it came */
 	uint32_t stops_taken;
 	uint64_t ring_read;
 	bool failure_shown;

@@ -4,15 +4,18 @@
 #include "repl/target/run.h"
 
 #define ALIGNMENT 16
+/* Several times what tcgd writes. Each tensor is loaded, and any number of them could name one large blob. */
+#define MAX_TENSORS 1024
+#define MAX_STOPS 4096
 
 static struct tcgd_error *load_observation(struct snapshot *snapshot, const struct tcgd_observation *observation)
 {
-	if (!snapshot->recent && !(snapshot->recent = calloc(2 * (size_t)TCGD_RING_SIZE, sizeof(*snapshot->recent))))
-		return tcgd_error_memory();
 	if (snapshot->recent_count == 2 * (size_t)TCGD_RING_SIZE) {
 		snapshot->recent_count = TCGD_RING_SIZE;
 		memcpy(snapshot->recent, snapshot->recent + TCGD_RING_SIZE, TCGD_RING_SIZE * sizeof(*snapshot->recent));
 	}
+	if (!tcgd_array_extend(&snapshot->recent, snapshot->recent_count, sizeof(*snapshot->recent)))
+		return tcgd_error_memory();
 	struct probe_state *probe = &snapshot->probes[observation->probe];
 	probe->last = tcgd_observation_sample(observation, observation->probe);
 	probe->counters.observations++;
@@ -50,6 +53,8 @@ static struct tcgd_error *load_values(const struct tcgd_reader *reader, struct s
 static struct tcgd_error *load_stop(struct run *run, struct target *target, const struct tcgd_reader *reader,
 				    json_t *json)
 {
+	if (json_array_size(json_object_get(json, "tensors")) > MAX_TENSORS)
+		return tcgd_error_new("%s has a stop with over %d tensors", target->part, MAX_TENSORS);
 	struct stop *stop = calloc(1, sizeof(*stop));
 	if (!stop)
 		return tcgd_error_memory();
@@ -163,7 +168,12 @@ static struct tcgd_error *load_part(struct run *run, const char *path, const cha
 	target->snapshot.rank = (int)tcgd_json_get_int(tcgd_reader_manifest(reader), "rank");
 	target->snapshot.world.size = (int32_t)tcgd_json_get_int(tcgd_reader_manifest(reader), "world_size");
 	struct tcgd_record record;
-	while (!error && !(error = tcgd_reader_next(reader, &record)) && record.kind != TCGD_RECORD_NONE) {
+	for (int stops = 0;
+	     !error && !(error = tcgd_reader_next(reader, &record)) && record.kind != TCGD_RECORD_NONE;) {
+		if (record.kind == TCGD_RECORD_STOP && ++stops > MAX_STOPS) {
+			error = tcgd_error_new("%s/%s has over %d stops", path, part, MAX_STOPS);
+			break;
+		}
 		const json_t *memory = record.kind == TCGD_RECORD_STATE ? json_object_get(record.json, "memory") : NULL;
 		error = memory ? stored_points_add(&target->memory, path, part, memory)
 			       : load_record(run, target, reader, &record);
@@ -180,6 +190,8 @@ struct tcgd_error *run_load_bundle(struct run *run, const char *path)
 	struct tcgd_error *error = tcgd_bundle_inspect(path, &manifest);
 	const json_t *parts = json_object_get(manifest, "parts");
 	run->state = RUN_STORED;
+	/* A bundle is made when a process arrives, so one with no part has lost it. */
+	run->incomplete = !json_array_size(parts);
 	for (size_t i = 0; !error && i < json_array_size(parts); i++)
 		error = load_part(run, path, json_string_value(json_array_get(parts, i)));
 	run->current = NULL;

@@ -8,11 +8,12 @@
 
 struct tcgd_error {
 	char *message;
+	int number; /* errno, or 0 */
 };
 
-static struct tcgd_error out_of_memory = { "out of memory" };
+static struct tcgd_error out_of_memory = { "out of memory", ENOMEM };
 
-static struct tcgd_error *compose(const char *cause, const char *format, va_list arguments)
+static struct tcgd_error *compose(int number, const char *cause, const char *format, va_list arguments)
 {
 	char *text = NULL;
 	if (vasprintf(&text, format, arguments) < 0)
@@ -21,6 +22,8 @@ static struct tcgd_error *compose(const char *cause, const char *format, va_list
 	if (!error || asprintf(&error->message, "%s%s%s", text, cause ? ": " : "", cause ? cause : "") < 0) {
 		free(error);
 		error = &out_of_memory;
+	} else {
+		error->number = number;
 	}
 	free(text);
 	return error;
@@ -30,7 +33,7 @@ struct tcgd_error *tcgd_error_new(const char *format, ...)
 {
 	va_list arguments;
 	va_start(arguments, format);
-	struct tcgd_error *error = compose(NULL, format, arguments);
+	struct tcgd_error *error = compose(0, NULL, format, arguments);
 	va_end(arguments);
 	return error;
 }
@@ -38,10 +41,11 @@ struct tcgd_error *tcgd_error_new(const char *format, ...)
 struct tcgd_error *tcgd_error_os(const char *format, ...)
 {
 	char buffer[128];
-	const char *cause = strerror_r(errno, buffer, sizeof(buffer));
+	int number = errno;
+	const char *cause = strerror_r(number, buffer, sizeof(buffer));
 	va_list arguments;
 	va_start(arguments, format);
-	struct tcgd_error *error = compose(cause, format, arguments);
+	struct tcgd_error *error = compose(number, cause, format, arguments);
 	va_end(arguments);
 	return error;
 }
@@ -50,7 +54,7 @@ struct tcgd_error *tcgd_error_wrap(struct tcgd_error *error, const char *format,
 {
 	va_list arguments;
 	va_start(arguments, format);
-	struct tcgd_error *wrapped = compose(error->message, format, arguments);
+	struct tcgd_error *wrapped = compose(error->number, error->message, format, arguments);
 	va_end(arguments);
 	tcgd_error_free(error);
 	return wrapped;
@@ -64,6 +68,11 @@ struct tcgd_error *tcgd_error_memory(void)
 const char *tcgd_error_message(const struct tcgd_error *error)
 {
 	return error->message;
+}
+
+int tcgd_error_number(const struct tcgd_error *error)
+{
+	return error->number;
 }
 
 void tcgd_error_free(struct tcgd_error *error)

@@ -16,6 +16,8 @@ TCGD_ERROR_RESULT TCGD_PRINTF(2) struct tcgd_error *tcgd_error_wrap(struct tcgd_
 TCGD_ERROR_RESULT struct tcgd_error *tcgd_error_memory(void);
 
 const char *tcgd_error_message(const struct tcgd_error *error);
+/** The errno that it began with, or 0. */
+int tcgd_error_number(const struct tcgd_error *error);
 /** NULL is fine. */
 void tcgd_error_free(struct tcgd_error *error);
 

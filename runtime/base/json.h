@@ -5,7 +5,7 @@
 #include <jansson.h>
 #include <stdarg.h>
 
-#include "runtime/base/base.h"
+#include "runtime/base/error.h"
 
 /** A string from any bytes. */
 json_t *tcgd_json_text(const char *text);
@@ -15,6 +15,14 @@ __attribute__((format(printf, 1, 0))) json_t *tcgd_json_vformat(const char *form
 json_t *tcgd_json_real(double value);
 /** An integer, or null for a negative one, which stands for "none". */
 json_t *tcgd_json_optional(int64_t value);
+
+/* For a probed process. When memory runs out, json_dumps() and json_loads() may lose bytes or crash; these fail. */
+
+/** @return NULL if out of memory. The caller frees it. */
+char *tcgd_json_dump(const json_t *json, size_t flags);
+struct tcgd_error *tcgd_json_parse(const char *text, size_t size, json_t **json);
+/** @return NULL on any failure. */
+json_t *tcgd_json_load(const char *text);
 
 /* The getters accept a null or mistyped object, and then give "", -1, NaN and false. */
 const char *tcgd_json_get_text(const json_t *object, const char *key);

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <xxhash.h>
 
 void tcgd_board_close(struct tcgd_board *board)
 {
@@ -39,6 +40,11 @@ pid_t tcgd_board_holder(const struct tcgd_board *board, int side)
 bool tcgd_board_has_answered(const struct tcgd_board *board)
 {
 	return atomic_load(&board->header->stop.answered) == atomic_load(&board->header->control.asked);
+}
+
+uint64_t tcgd_config_checksum(const char *part, const struct tcgd_config *config)
+{
+	return XXH3_64bits_withSeed(config, sizeof(*config), XXH3_64bits(part, TCGD_PART_NAME_SIZE));
 }
 
 enum tcgd_history tcgd_config_history(const struct tcgd_config *config)

@@ -24,6 +24,8 @@ bool tcgd_board_is_held(const struct tcgd_board *board, int side);
 /** The other process that holds that side's lock, or 0. */
 pid_t tcgd_board_holder(const struct tcgd_board *board, int side);
 
+/** A stray write that left the rules well-formed would otherwise switch them off unnoticed. */
+uint64_t tcgd_config_checksum(const char *part, const struct tcgd_config *config);
 /** The history that is set, or else the least that the rules and the recording need. */
 enum tcgd_history tcgd_config_history(const struct tcgd_config *config);
 const char *tcgd_history_name(enum tcgd_history history);

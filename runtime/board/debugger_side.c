@@ -132,7 +132,8 @@ void tcgd_board_write_config(struct tcgd_board *board, const struct tcgd_config 
 	uint64_t writing = atomic_load(&control->generation) | 1;
 	atomic_store(&control->generation, writing);
 	atomic_thread_fence(memory_order_release);
-	control->config = *config;
+	memcpy(&control->config, config, sizeof(*config));
+	control->checksum = tcgd_config_checksum(control->part, config);
 	atomic_store(&control->generation, writing + 1);
 }
 

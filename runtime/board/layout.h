@@ -17,6 +17,8 @@
 #define TCGD_BOARD_MAGIC "tcgdbrd"
 #define TCGD_BOARD_VERSION 1
 #define TCGD_BOARD_NAME "tcgd"
+/* As /proc and core files give it. */
+#define TCGD_BOARD_FILE "/memfd:" TCGD_BOARD_NAME " (deleted)"
 
 #define TCGD_RING_SIZE 32768
 #define TCGD_RULE_TEXT_SIZE 1024
@@ -121,6 +123,7 @@ struct tcgd_control {
 	_Atomic uint32_t released;      /* the last stop that may go on; a futex */
 	_Atomic uint32_t asked;         /* raised to ask why the current stop came about */
 	char part[TCGD_PART_NAME_SIZE]; /* this process's part of a bundle */
+	uint64_t checksum;              /* of `part` and `config` */
 	struct tcgd_config config;
 };
 

@@ -23,8 +23,8 @@ struct tcgd_error *tcgd_board_create(struct tcgd_board *board, int rank, int wor
 	size_t size = round_up(sizeof(struct tcgd_board_header), GROWTH);
 	TCGD_AUTO_CLOSE int fd = tcgd_fd_move_up(memfd_create(TCGD_BOARD_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING));
 	/* Allocated pages and the seal mean that neither side can get SIGBUS from the mapping. */
-	if (fd < 0 || fchmod(fd, 0600) || fallocate(fd, 0, 0, (off_t)size) || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK))
-		return tcgd_error_os("cannot create shared memory");
+	if (fd < 0 || fchmod(fd, 0600) || !tcgd_allocate(fd, 0, size) || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK))
+		return tcgd_error_os("cannot create %zu MiB of shared memory", size >> 20);
 	struct tcgd_board_header *header = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (header == MAP_FAILED)
 		return tcgd_error_os("cannot map shared memory");
@@ -34,6 +34,7 @@ struct tcgd_error *tcgd_board_create(struct tcgd_board *board, int rank, int wor
 	header->pid = getpid();
 	header->rank = rank;
 	header->worker = worker;
+	header->control.checksum = tcgd_config_checksum(header->control.part, &header->control.config);
 	*board = (struct tcgd_board){ header, size, sizeof(*header), tcgd_take_fd(&fd) };
 	tcgd_board_publish(board);
 	tcgd_board_lock(board, TCGD_LOCK_RUNTIME);
@@ -48,7 +49,7 @@ struct tcgd_error *tcgd_board_append(struct tcgd_board *board, enum tcgd_entry_k
 		/* A program that closed our descriptor may have one of its own files under that number. */
 		if (fcntl(board->fd, F_GET_SEALS) != F_SEAL_SHRINK)
 			return tcgd_error_new("the program closed the descriptor of tcgd's shared memory");
-		if (fallocate(board->fd, 0, (off_t)board->size, (off_t)(grown - board->size)))
+		if (!tcgd_allocate(board->fd, board->size, grown - board->size))
 			return tcgd_error_os("cannot grow shared memory to %zu bytes", grown);
 		void *moved = mremap(board->header, board->size, grown, MREMAP_MAYMOVE);
 		if (moved == MAP_FAILED)
@@ -141,12 +142,15 @@ struct tcgd_error *tcgd_board_read_config(const struct tcgd_board *board, struct
 {
 	const struct tcgd_control *control = &board->header->control;
 	uint64_t before = atomic_load_explicit(&control->generation, memory_order_acquire);
-	*config = control->config;
+	if (before & 1)
+		return NULL;
+	memcpy(config, &control->config, sizeof(*config));
+	bool intact = control->checksum == tcgd_config_checksum(control->part, config);
 	atomic_thread_fence(memory_order_acquire);
-	if ((before & 1) || atomic_load_explicit(&control->generation, memory_order_relaxed) != before)
+	if (atomic_load_explicit(&control->generation, memory_order_relaxed) != before)
 		return NULL;
 	*generation = before;
-	return is_sound(config) ? NULL : tcgd_error_new("the rules in shared memory are damaged");
+	return intact && is_sound(config) ? NULL : tcgd_error_new("the rules in shared memory are damaged");
 }
 
 enum tcgd_wake tcgd_board_await_release(const struct tcgd_board *board, uint32_t number)

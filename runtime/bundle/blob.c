@@ -77,7 +77,7 @@ struct tcgd_error *tcgd_blob_write(int part, const struct tcgd_view *view, struc
 	TCGD_AUTO_CLOSE int folder = open_blobs(part);
 	if (folder < 0)
 		return tcgd_error_os("cannot open " BLOB_FOLDER);
-	if (faccessat(folder, name, F_OK, 0) == 0)
+	if (faccessat(folder, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
 		return NULL;
 	int fd = tcgd_bundle_open_file(folder, TEMPORARY, O_WRONLY | O_CREAT | O_TRUNC);
 	bool written = fd >= 0 && pour(view, NULL, fd);
@@ -93,15 +93,19 @@ struct tcgd_error *tcgd_blob_read(int part, const struct tcgd_blob_id *id, size_
 	char name[TCGD_BLOB_NAME_SIZE];
 	tcgd_blob_name(id, name);
 	TCGD_AUTO_CLOSE int folder = open_blobs(part);
-	TCGD_AUTO_CLOSE int fd = folder < 0 ? -1 : tcgd_bundle_open_file(folder, name, O_RDONLY);
+	if (folder < 0)
+		return tcgd_bundle_open_error(part, BLOB_FOLDER, BLOB_FOLDER);
+	char shown[sizeof(BLOB_FOLDER) + TCGD_BLOB_NAME_SIZE];
+	snprintf(shown, sizeof(shown), BLOB_FOLDER "/%s", name);
+	TCGD_AUTO_CLOSE int fd = tcgd_bundle_open_file(folder, name, O_RDONLY);
 	struct stat status;
 	if (fd < 0 || fstat(fd, &status))
-		return tcgd_error_os("cannot open " BLOB_FOLDER "/%s", name);
+		return tcgd_bundle_open_error(folder, name, shown);
 	if ((uintmax_t)status.st_size != size)
 		return tcgd_error_new(BLOB_FOLDER "/%s has %jd bytes, not %zu", name, (intmax_t)status.st_size, size);
 	void *bytes = malloc(size ? size : 1);
 	if (!bytes)
-		return tcgd_error_memory();
+		return tcgd_error_wrap(tcgd_error_memory(), "cannot load the %zu bytes of %s", size, shown);
 	struct tcgd_error *error = NULL;
 	ssize_t got = tcgd_read_full(fd, bytes, size);
 	struct tcgd_blob_id found = id_of(XXH3_128bits(bytes, got < 0 ? 0 : (size_t)got));

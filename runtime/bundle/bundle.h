@@ -130,7 +130,7 @@ bool tcgd_reader_is_complete(const struct tcgd_reader *reader);
 /** The offset in the log that follows the last record read. */
 uint64_t tcgd_reader_offset(const struct tcgd_reader *reader);
 /** Read on from an offset that it has given before. */
-struct tcgd_error *tcgd_reader_go_back(struct tcgd_reader *reader, uint64_t offset);
+void tcgd_reader_go_back(struct tcgd_reader *reader, uint64_t offset);
 /** Load and verify a blob of `size` bytes. The caller frees `*data`. */
 struct tcgd_error *tcgd_reader_blob(const struct tcgd_reader *reader, const struct tcgd_blob_id *id, size_t size,
 				    void **data);

@@ -15,31 +15,6 @@ uint64_t tcgd_payload_check(const void *payload, size_t size, uint64_t offset)
 	return XXH3_64bits_withSeed(payload, size, offset);
 }
 
-/** Tools that reformat JSON differ on whether 1.0 is a real, so numbers count by their values. */
-static uint64_t hash_json(json_t *json)
-{
-	uint64_t sum = 0;
-	const char *key;
-	size_t index;
-	json_t *member;
-	json_object_foreach(json, key, member)
-		sum += XXH3_64bits_withSeed(key, strlen(key), hash_json(member));
-	json_array_foreach(json, index, member)
-		sum += XXH3_64bits_withSeed(&(uint64_t){ index }, sizeof(uint64_t), hash_json(member));
-	if (json_is_string(json))
-		return XXH3_64bits(json_string_value(json), json_string_length(json));
-	if (json_is_number(json))
-		return XXH3_64bits(&(double){ json_number_value(json) }, sizeof(double));
-	return json_is_true(json) ? 1 : json_is_false(json) ? 2 : sum;
-}
-
-json_t *tcgd_manifest_checksum(const json_t *manifest)
-{
-	json_auto_t *rest = json_copy((json_t *)manifest);
-	json_object_del(rest, CHECKSUM_KEY);
-	return tcgd_json_format("%016jx", (uintmax_t)hash_json(rest));
-}
-
 int64_t tcgd_shape_numel(const int64_t *shape, int ndim)
 {
 	int64_t product = 1;

@@ -1,4 +1,4 @@
-/* A bundle's folders and manifests. */
+/* A bundle's folders. */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -15,15 +15,39 @@
 
 int tcgd_bundle_open_file(int folder, const char *name, int flags)
 {
-	/* O_NONBLOCK keeps a named pipe from hanging us before we can refuse it. */
-	TCGD_AUTO_CLOSE int fd = openat(folder, name, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+	/* Merely opening a device can set it going, so look first. O_NONBLOCK is for a pipe that comes in between. */
 	struct stat status;
-	if (fd < 0 || fstat(fd, &status))
-		return -1;
-	if (S_ISREG(status.st_mode))
-		return tcgd_fd_move_up(tcgd_take_fd(&fd));
+	if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) || S_ISREG(status.st_mode)) {
+		TCGD_AUTO_CLOSE int fd = openat(folder, name, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+		if (fd < 0 || fstat(fd, &status))
+			return -1;
+		if (S_ISREG(status.st_mode))
+			return tcgd_fd_move_up(tcgd_take_fd(&fd));
+	}
 	errno = EINVAL;
 	return -1;
+}
+
+struct tcgd_error *tcgd_bundle_open_error(int folder, const char *name, const char *shown)
+{
+	struct stat status;
+	int cause = errno;
+	if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISLNK(status.st_mode))
+		return tcgd_error_new("cannot open %s: it is a symbolic link, and none in a bundle is followed", shown);
+	errno = cause;
+	return cause == EINVAL ? tcgd_error_new("cannot open %s: it is not a regular file", shown)
+			       : tcgd_error_os("cannot open %s", shown);
+}
+
+static bool is_damage(const struct tcgd_error *error)
+{
+	int number = tcgd_error_number(error);
+	return !number || number == ENOENT || number == ENOTDIR;
+}
+
+struct tcgd_error *tcgd_bundle_blame(struct tcgd_error *error, const char *path)
+{
+	return tcgd_error_wrap(error, "%s%s", path, is_damage(error) ? " is damaged" : "");
 }
 
 struct tcgd_error *tcgd_bundle_open_folder(const char *bundle, const char *part, int *fd)
@@ -33,32 +57,7 @@ struct tcgd_error *tcgd_bundle_open_folder(const char *bundle, const char *part,
 		return errno == ENOTDIR ? tcgd_error_new("%s is not a tcgd bundle: it is not a folder", bundle)
 					: tcgd_error_os("cannot open %s", bundle);
 	*fd = tcgd_fd_move_up(part ? openat(top, part, FOLDER_FLAGS | O_NOFOLLOW) : tcgd_take_fd(&top));
-	return *fd < 0 ? tcgd_error_os("cannot open %s/%s", bundle, part ? part : "") : NULL;
-}
-
-struct tcgd_error *tcgd_manifest_write(int folder, const json_t *manifest)
-{
-	TCGD_AUTO_FREE char *text = json_dumps(manifest, JSON_INDENT(1));
-	if (!text)
-		return tcgd_error_memory();
-	TCGD_AUTO_CLOSE int fd = tcgd_bundle_open_file(folder, MANIFEST_FILE ".tmp", O_WRONLY | O_CREAT | O_TRUNC);
-	if (fd < 0 || !tcgd_write_all(fd, text, strlen(text)) || !tcgd_write_all(fd, "\n", 1) ||
-	    renameat(folder, MANIFEST_FILE ".tmp", folder, MANIFEST_FILE))
-		return tcgd_error_os("cannot write " MANIFEST_FILE);
-	return NULL;
-}
-
-struct tcgd_error *tcgd_manifest_read(int folder, json_t **manifest)
-{
-	TCGD_AUTO_CLOSE int fd = tcgd_bundle_open_file(folder, MANIFEST_FILE, O_RDONLY);
-	TCGD_AUTO_FREE char *text = NULL;
-	size_t size;
-	if (fd < 0 || !tcgd_read_text(fd, MAX_MANIFEST, &text, &size))
-		return tcgd_error_os("cannot read " MANIFEST_FILE);
-	size_t mark = strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-	json_error_t problem;
-	*manifest = json_loadb(text + mark, size - mark, 0, &problem);
-	return *manifest ? NULL : tcgd_error_new(MANIFEST_FILE ", line %d: %s", problem.line, problem.text);
+	return *fd < 0 && part ? tcgd_bundle_blame(tcgd_bundle_open_error(top, part, part), bundle) : NULL;
 }
 
 static int is_part(const struct dirent *entry)
@@ -67,9 +66,16 @@ static int is_part(const struct dirent *entry)
 	       strspn(entry->d_name + 5, "0123456789.") == strlen(entry->d_name + 5);
 }
 
+static int is_part_or_draft(const struct dirent *entry)
+{
+	return is_part(entry) || strncmp(entry->d_name, PART_DRAFT, strlen(PART_DRAFT)) == 0;
+}
+
+/** A writer that was killed may have left a draft. */
 static int is_entry(const struct dirent *entry)
 {
-	return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
+	const char *name = entry->d_name;
+	return strcmp(name, ".") != 0 && strcmp(name, "..") != 0 && strcmp(name, MANIFEST_DRAFT) != 0;
 }
 
 /** The sorted names in a folder, or NULL with errno set. */
@@ -85,7 +91,11 @@ static json_t *list(const char *path, int (*filter)(const struct dirent *))
 		free(entries[i]);
 	}
 	free(entries);
-	return names;
+	if (json_array_size(names) == (size_t)count)
+		return names;
+	json_decref(names);
+	errno = ENOMEM;
+	return NULL;
 }
 
 /** Read the top manifest, of any format version. */
@@ -95,11 +105,12 @@ static struct tcgd_error *identify(const char *path, json_t **manifest)
 	struct tcgd_error *error = tcgd_bundle_open_folder(path, NULL, &folder);
 	if (error)
 		return error;
-	if (faccessat(folder, MANIFEST_FILE, F_OK, 0) && errno == ENOENT)
+	if (faccessat(folder, MANIFEST_FILE, F_OK, AT_SYMLINK_NOFOLLOW) && errno == ENOENT)
 		return tcgd_error_new("%s is not a tcgd bundle: it has no " MANIFEST_FILE, path);
 	json_auto_t *read = NULL;
 	if ((error = tcgd_manifest_read(folder, &read)))
-		return tcgd_error_wrap(error, "%s is damaged, or is not a tcgd bundle", path);
+		return tcgd_error_wrap(error, "%s%s", path,
+				       is_damage(error) ? " is damaged, or is not a tcgd bundle" : "");
 	if (!tcgd_json_is(read, "format", FORMAT_NAME))
 		return tcgd_error_new("%s is not a tcgd bundle: its " MANIFEST_FILE " is of another format", path);
 	*manifest = json_incref(read);
@@ -118,6 +129,8 @@ struct tcgd_error *tcgd_bundle_inspect(const char *path, json_t **manifest)
 				      (intmax_t)version, FORMAT_VERSION);
 	if (version < 1)
 		return tcgd_error_new("%s is damaged: its " MANIFEST_FILE " has no valid format_version", path);
+	if ((error = tcgd_manifest_verify(read)))
+		return tcgd_bundle_blame(error, path);
 	if (json_object_set_new(read, "parts", list(path, is_part)))
 		return tcgd_error_os("cannot list %s", path);
 	*manifest = json_incref(read);
@@ -144,7 +157,10 @@ struct tcgd_error *tcgd_bundle_check_free(const char *path, bool force)
 	}
 	if (!is_empty_folder(path)) {
 		json_auto_t *manifest = NULL;
-		tcgd_error_free(identify(path, &manifest));
+		struct tcgd_error *error = identify(path, &manifest);
+		if (error && !is_damage(error))
+			return error;
+		tcgd_error_free(error);
 		if (!manifest)
 			return tcgd_error_new("%s exists and is not a tcgd bundle, so it is left alone", path);
 		if (!force)
@@ -169,7 +185,7 @@ bool tcgd_remove_tree(const char *path)
 /** Files that the user put beside the parts stay. */
 static struct tcgd_error *remove_parts(const char *path)
 {
-	json_auto_t *parts = list(path, is_part);
+	json_auto_t *parts = list(path, is_part_or_draft);
 	if (!parts)
 		return tcgd_error_os("cannot list %s", path);
 	for (size_t i = 0; i < json_array_size(parts); i++) {

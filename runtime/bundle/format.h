@@ -12,6 +12,8 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "bundles are little-end
 #define FORMAT_VERSION 1
 #define MANIFEST_FILE "manifest.json"
 #define CHECKSUM_KEY "checksum"
+#define MANIFEST_DRAFT MANIFEST_FILE ".tmp"
+#define PART_DRAFT ".new-"
 #define LOG_FILE "log"
 #define BLOB_FOLDER "blobs"
 #define MAX_PAYLOAD (16 << 20)
@@ -57,11 +59,18 @@ bool tcgd_observation_decode(const unsigned char *payload, size_t size, struct t
 
 /** Open a regular file of a bundle without following a link. @return -1 with errno set on failure. */
 int tcgd_bundle_open_file(int folder, const char *name, int flags);
+/** Why a member of a bundle has just failed to open. `shown` is its name for people. */
+struct tcgd_error *tcgd_bundle_open_error(int folder, const char *name, const char *shown);
+/** Put a bundle's or a part's path in front of an error, and call that damaged unless the machine is at fault. */
+struct tcgd_error *tcgd_bundle_blame(struct tcgd_error *error, const char *path);
 struct tcgd_error *tcgd_bundle_open_folder(const char *bundle, const char *part, int *fd);
+/** Write a manifest with its checksum, all at once. */
 struct tcgd_error *tcgd_manifest_write(int folder, const json_t *manifest);
 struct tcgd_error *tcgd_manifest_read(int folder, json_t **manifest);
-/** The checksum of a part's manifest, which no reformatting changes. It leaves out the key that holds it. */
+/** A checksum that no reformatting changes. It leaves out the key that holds it. */
 json_t *tcgd_manifest_checksum(const json_t *manifest);
+/** Check the checksum of a manifest that has been read, and take it out. */
+struct tcgd_error *tcgd_manifest_verify(json_t *manifest);
 /** Store a tensor's elements in logical order, unless an equal blob is there. */
 struct tcgd_error *tcgd_blob_write(int part, const struct tcgd_view *view, struct tcgd_blob_id *id);
 struct tcgd_error *tcgd_blob_read(int part, const struct tcgd_blob_id *id, size_t size, void **data);

@@ -1,13 +1,13 @@
 /* Reading a part, one record at a time. */
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 
-#include "runtime/base/io.h"
 #include "runtime/bundle/format.h"
 
 #define READ_AHEAD (64 << 10)
 
-/* It buffers for itself: at exit, a forked child's copy of a FILE would move the parent's file position. */
+/* It buffers for itself, and never uses the file's position, which a forked child shares. */
 struct tcgd_reader {
 	char *path; /* for messages */
 	int folder, log;
@@ -37,18 +37,6 @@ void tcgd_reader_close(struct tcgd_reader *reader)
 	free(reader);
 }
 
-static struct tcgd_error *read_manifest(struct tcgd_reader *reader)
-{
-	struct tcgd_error *error = tcgd_manifest_read(reader->folder, &reader->manifest);
-	if (error)
-		return error;
-	json_auto_t *checksum = tcgd_manifest_checksum(reader->manifest);
-	if (!json_equal(checksum, json_object_get(reader->manifest, CHECKSUM_KEY)))
-		return tcgd_error_new(MANIFEST_FILE " does not match its checksum");
-	json_object_del(reader->manifest, CHECKSUM_KEY);
-	return NULL;
-}
-
 struct tcgd_error *tcgd_reader_open(const char *bundle, const char *part, struct tcgd_reader **reader)
 {
 	struct tcgd_reader *opened = malloc(sizeof(*opened));
@@ -60,11 +48,11 @@ struct tcgd_error *tcgd_reader_open(const char *bundle, const char *part, struct
 	*opened = (struct tcgd_reader){ .path = path, .folder = -1, .log = -1 };
 	struct tcgd_error *error = tcgd_bundle_open_folder(bundle, part, &opened->folder);
 	if (!error) {
-		error = read_manifest(opened);
+		error = tcgd_manifest_read(opened->folder, &opened->manifest) ?: tcgd_manifest_verify(opened->manifest);
 		if (!error && (opened->log = tcgd_bundle_open_file(opened->folder, LOG_FILE, O_RDONLY)) < 0)
-			error = tcgd_error_os("cannot open " LOG_FILE);
+			error = tcgd_bundle_open_error(opened->folder, LOG_FILE, LOG_FILE);
 		if (error)
-			error = tcgd_error_wrap(error, "%s is damaged", path);
+			error = tcgd_bundle_blame(error, path);
 	}
 	if (error)
 		tcgd_reader_close(opened);
@@ -88,10 +76,12 @@ static struct tcgd_error *fill(struct tcgd_reader *reader, size_t size, bool *en
 		memmove(reader->buffer, reader->buffer + reader->start, held);
 		reader->start = 0;
 		reader->end = held;
-		ssize_t got = tcgd_read_full(reader->log, reader->buffer + held, reader->capacity - held);
+	}
+	for (ssize_t got = 1; got && reader->end - reader->start < size; reader->end += (size_t)got) {
+		got = TEMP_FAILURE_RETRY(pread(reader->log, reader->buffer + reader->end,
+					       reader->capacity - reader->end, (off_t)(reader->offset + reader->end)));
 		if (got < 0)
 			return tcgd_error_os("cannot read %s/" LOG_FILE, reader->path);
-		reader->end += (size_t)got;
 	}
 	*enough = reader->end - reader->start >= size;
 	return NULL;
@@ -141,7 +131,8 @@ static bool parse(struct tcgd_reader *reader, const unsigned char *payload, size
 	case TCGD_RECORD_STOP:
 	case TCGD_RECORD_STATE:
 		json_decref(reader->json);
-		record->json = reader->json = json_loadb((const char *)payload, size, 0, NULL);
+		tcgd_error_free(tcgd_json_parse((const char *)payload, size, &reader->json));
+		record->json = reader->json;
 		return json_is_object(record->json);
 	case TCGD_RECORD_END:
 		reader->complete = true;
@@ -167,8 +158,10 @@ struct tcgd_error *tcgd_reader_next(struct tcgd_reader *reader, struct tcgd_reco
 		if (error || !enough)
 			return error;
 		memcpy(&frame, reader->buffer + reader->start, sizeof(frame));
-		if (frame.check != tcgd_frame_check(&frame, reader->offset) || frame.size > MAX_PAYLOAD)
+		if (frame.check != tcgd_frame_check(&frame, reader->offset))
 			return damage(reader, "does not match its checksum");
+		if (frame.size > MAX_PAYLOAD)
+			return damage(reader, "is over 16 MiB");
 		uint64_t check;
 		size_t total = sizeof(frame) + frame.size + sizeof(check);
 		if ((error = fill(reader, total, &enough)) || !enough)
@@ -178,8 +171,10 @@ struct tcgd_error *tcgd_reader_next(struct tcgd_reader *reader, struct tcgd_reco
 		if (check != tcgd_payload_check(payload, frame.size, reader->offset))
 			return damage(reader, "does not match its checksum");
 		record->kind = frame.kind <= TCGD_RECORD_END ? frame.kind : TCGD_RECORD_NONE;
+		errno = 0;
 		if (!parse(reader, payload, frame.size, record))
-			return damage(reader, "makes no sense");
+			return errno == ENOMEM ? tcgd_error_os("cannot read %s/" LOG_FILE, reader->path)
+					       : damage(reader, "makes no sense");
 		reader->start += total;
 		reader->offset += total;
 	}
@@ -206,20 +201,17 @@ uint64_t tcgd_reader_offset(const struct tcgd_reader *reader)
 	return reader->offset;
 }
 
-struct tcgd_error *tcgd_reader_go_back(struct tcgd_reader *reader, uint64_t offset)
+void tcgd_reader_go_back(struct tcgd_reader *reader, uint64_t offset)
 {
-	if (lseek(reader->log, (off_t)offset, SEEK_SET) < 0)
-		return tcgd_error_os("cannot read %s/" LOG_FILE, reader->path);
 	reader->offset = offset;
 	reader->start = reader->end = 0;
 	reader->step = 0;
 	reader->complete = false;
-	return NULL;
 }
 
 struct tcgd_error *tcgd_reader_blob(const struct tcgd_reader *reader, const struct tcgd_blob_id *id, size_t size,
 				    void **data)
 {
 	struct tcgd_error *error = tcgd_blob_read(reader->folder, id, size, data);
-	return error ? tcgd_error_wrap(error, "%s is damaged", reader->path) : NULL;
+	return error ? tcgd_bundle_blame(error, reader->path) : NULL;
 }

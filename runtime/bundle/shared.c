@@ -62,7 +62,7 @@ struct tcgd_error *tcgd_bundle_annotate(const char *path, const char *key, json_
 	json_auto_t *manifest = NULL;
 	TCGD_AUTO_CLOSE int folder = -1;
 	struct tcgd_error *error = tcgd_bundle_open_folder(path, NULL, &folder);
-	if (error || (error = tcgd_manifest_read(folder, &manifest)))
+	if (error || (error = tcgd_manifest_read(folder, &manifest)) || (error = tcgd_manifest_verify(manifest)))
 		return error;
 	return json_object_set(manifest, key, value) ? tcgd_error_memory() : tcgd_manifest_write(folder, manifest);
 }

@@ -1,15 +1,18 @@
 /* Appending to a part. */
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "runtime/base/io.h"
+#include "runtime/base/text.h"
 #include "runtime/bundle/format.h"
 
 struct tcgd_writer {
 	char *path; /* for messages */
 	int folder, log;
 	uint64_t offset;
+	pid_t owner;
 };
 
 void tcgd_writer_close(struct tcgd_writer *writer)
@@ -22,21 +25,16 @@ void tcgd_writer_close(struct tcgd_writer *writer)
 	free(writer);
 }
 
-static struct tcgd_error *open_part(const char *bundle, const char *part, int flags, struct tcgd_writer **out)
+/** Open the log in the folder `name`, which is the part's or its draft's. */
+static struct tcgd_error *open_part(const char *bundle, const char *part, const char *name, int flags,
+				    struct tcgd_writer **out)
 {
 	struct tcgd_writer *writer = malloc(sizeof(*writer));
 	if (!writer)
 		return tcgd_error_memory();
-	*writer = (struct tcgd_writer){ .folder = -1, .log = -1 };
-	struct tcgd_error *error = NULL;
-	if (asprintf(&writer->path, "%s/%s", bundle, part) < 0) {
-		writer->path = NULL;
-		error = tcgd_error_memory();
-	}
-	if (!error && (flags & O_CREAT) && mkdir(writer->path, 0700))
-		error = tcgd_error_os("cannot create %s", writer->path);
-	if (!error)
-		error = tcgd_bundle_open_folder(bundle, part, &writer->folder);
+	*writer = (struct tcgd_writer){ tcgd_text_format("%s/%s", bundle, part), -1, -1, 0, getpid() };
+	struct tcgd_error *error =
+		writer->path ? tcgd_bundle_open_folder(bundle, name, &writer->folder) : tcgd_error_memory();
 	if (!error && (writer->log = tcgd_bundle_open_file(writer->folder, LOG_FILE, O_WRONLY | O_APPEND | flags)) < 0)
 		error = tcgd_error_os("cannot open %s/" LOG_FILE, writer->path);
 	if (error)
@@ -46,27 +44,43 @@ static struct tcgd_error *open_part(const char *bundle, const char *part, int fl
 	return error;
 }
 
+static struct tcgd_error *furnish(const struct tcgd_writer *writer, const char *draft, const json_t *manifest)
+{
+	if (mkdirat(writer->folder, BLOB_FOLDER, 0700))
+		return tcgd_error_os("cannot create %s/" BLOB_FOLDER, writer->path);
+	struct tcgd_error *error = tcgd_manifest_write(writer->folder, manifest);
+	if (error)
+		return tcgd_error_wrap(error, "%s", writer->path);
+	if (rename(draft, writer->path) == 0)
+		return NULL;
+	errno = errno == ENOTEMPTY ? EEXIST : errno;
+	return tcgd_error_os("cannot create %s", writer->path);
+}
+
+/* A part gets its name only once it can be read, so that no kill and no full disk leaves a damaged bundle. */
 struct tcgd_error *tcgd_writer_create(const char *bundle, const char *part, const json_t *manifest,
 				      struct tcgd_writer **writer)
 {
+	TCGD_AUTO_FREE char *draft = tcgd_text_format("%s/" PART_DRAFT "XXXXXX", bundle);
+	if (!draft || !mkdtemp(draft))
+		return tcgd_error_os("cannot create %s/%s", bundle, part);
 	struct tcgd_writer *created = NULL;
-	struct tcgd_error *error = open_part(bundle, part, O_CREAT | O_EXCL, &created);
-	if (error)
-		return error;
-	json_auto_t *sealed = json_copy((json_t *)manifest);
-	if (json_object_set_new(sealed, CHECKSUM_KEY, tcgd_manifest_checksum(manifest)))
-		error = tcgd_error_memory();
-	else if (mkdirat(created->folder, BLOB_FOLDER, 0700))
-		error = tcgd_error_os("cannot create " BLOB_FOLDER);
-	else
-		error = tcgd_manifest_write(created->folder, sealed);
+	struct tcgd_error *error = open_part(bundle, part, draft + strlen(bundle) + 1, O_CREAT | O_EXCL, &created)
+					   ?: furnish(created, draft, manifest);
 	if (error) {
-		error = tcgd_error_wrap(error, "%s", created->path);
 		tcgd_writer_close(created);
-		return error;
+		tcgd_remove_tree(draft);
+	} else {
+		*writer = created;
 	}
-	*writer = created;
-	return NULL;
+	return error;
+}
+
+static struct tcgd_error *check_owner(const struct tcgd_writer *writer)
+{
+	return writer->owner == getpid() ? NULL
+					 : tcgd_error_new("%s is written by process %d, and not by its forked child",
+							  writer->path, writer->owner);
 }
 
 /** Write a record whose payload is `head` followed by `tail`, in one system call. */
@@ -74,6 +88,9 @@ static struct tcgd_error *append(struct tcgd_writer *writer, enum tcgd_record_ki
 				 size_t head_size, const char *tail)
 {
 	size_t size = head_size + strlen(tail);
+	struct tcgd_error *error = check_owner(writer);
+	if (error)
+		return error;
 	if (size > MAX_PAYLOAD)
 		return tcgd_error_new("%s: a record of %zu bytes is too long", writer->path, size);
 	size_t total = sizeof(struct frame) + size + sizeof(uint64_t);
@@ -100,8 +117,10 @@ struct tcgd_error *tcgd_writer_probe(struct tcgd_writer *writer, uint32_t id, co
 
 struct tcgd_error *tcgd_writer_blob(struct tcgd_writer *writer, const struct tcgd_view *view, struct tcgd_blob_id *id)
 {
-	struct tcgd_error *error = tcgd_blob_write(writer->folder, view, id);
-	return error ? tcgd_error_wrap(error, "%s", writer->path) : NULL;
+	struct tcgd_error *error = check_owner(writer);
+	if (!error && (error = tcgd_blob_write(writer->folder, view, id)))
+		return tcgd_error_wrap(error, "%s", writer->path);
+	return error;
 }
 
 struct tcgd_error *tcgd_writer_observation(struct tcgd_writer *writer, const struct tcgd_observation *observation)
@@ -125,7 +144,7 @@ struct tcgd_error *tcgd_writer_step_end(struct tcgd_writer *writer, int64_t step
 
 static struct tcgd_error *append_json(struct tcgd_writer *writer, enum tcgd_record_kind kind, const json_t *json)
 {
-	TCGD_AUTO_FREE char *text = json_dumps(json, JSON_COMPACT);
+	TCGD_AUTO_FREE char *text = tcgd_json_dump(json, JSON_COMPACT);
 	return text ? append(writer, kind, "", 0, text) : tcgd_error_memory();
 }
 
@@ -154,7 +173,11 @@ struct tcgd_error *tcgd_writer_memory(struct tcgd_writer *writer, const void *by
 
 struct tcgd_error *tcgd_writer_end(struct tcgd_writer *writer)
 {
-	return append(writer, TCGD_RECORD_END, "", 0, "");
+	struct tcgd_error *error = append(writer, TCGD_RECORD_END, "", 0, "");
+	/* A network file system tells of a full disk only when a descriptor is closed. */
+	int copy = error ? -1 : fcntl(writer->log, F_DUPFD_CLOEXEC, 0);
+	return copy >= 0 && close(copy) && errno != EINTR ? tcgd_error_os("cannot write %s/" LOG_FILE, writer->path)
+							  : error;
 }
 
 struct tcgd_error *tcgd_bundle_finish_part(const char *bundle, const char *part)
@@ -172,7 +195,7 @@ struct tcgd_error *tcgd_bundle_finish_part(const char *bundle, const char *part)
 	tcgd_reader_close(reader);
 
 	struct tcgd_writer *writer = NULL;
-	if (error || complete || (error = open_part(bundle, part, 0, &writer)))
+	if (error || complete || (error = open_part(bundle, part, part, 0, &writer)))
 		return error;
 	/* A torn record means that the writer was cut off, so the part stays incomplete. */
 	if (lseek(writer->log, 0, SEEK_END) == (off_t)offset) {

@@ -66,7 +66,8 @@ struct tcgd_error *tcgd_api_probe_name(const char *name, unsigned flags, char **
 
 static void finish(void)
 {
-	if (tcgd_hook_finish())
+	/* A signal handler may call exit() while this very thread has the lock. */
+	if (!tcgd_runtime_is_interrupted() && tcgd_hook_finish())
 		tcgd_stop_without_replay();
 }
 
@@ -112,6 +113,13 @@ int tcgd_probe(const char *name, const struct tcgd_tensor *tensor, unsigned flag
 		tcgd_api_start();
 		if (tcgd_hook_poll())
 			observe(name, probe_name, &view, flags & TCGD_PROBE_GRADIENT);
+	}
+	/* The program is told of its own mistakes, but that tcgd missed a tensor is for the verdict too. */
+	if (error && tcgd_error_number(error) == ENOMEM) {
+		tcgd_api_start();
+		tcgd_hook_poll();
+		LOCK_RUNTIME(runtime);
+		tcgd_runtime_fail(runtime, tcgd_error_memory());
 	}
 	errno = saved_errno;
 	return tcgd_api_result(error);

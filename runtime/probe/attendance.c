@@ -33,7 +33,7 @@ void tcgd_session_begin(struct runtime *runtime, uint64_t session)
 	runtime->scaler.skips_in_a_row = 0;
 	runtime->observed_step = runtime->hidden_step = -1;
 	runtime->pause_step = runtime->begun_step;
-	runtime->orphaned = false;
+	runtime->orphaned = runtime->starved = false;
 	/* Whatever was wrong before now has gone unchecked. */
 	if (runtime->begun_step >= 0)
 		runtime->blind_step = runtime->steps.step;

@@ -12,7 +12,7 @@ static json_t *explain(const json_t *stop, const char *rule, bool is_leading)
 			  : json_pack("{sO* sO* sO* sO*}", "difference", json_object_get(expected, "difference"),
 				      "first_index", json_object_get(stop, "first_index"), "value",
 				      json_object_get(stop, "value"), "expected", json_object_get(expected, "value"));
-	TCGD_AUTO_FREE char *text = json_dumps(facts, JSON_REAL_PRECISION(9));
+	TCGD_AUTO_FREE char *text = tcgd_json_dump(facts, JSON_REAL_PRECISION(9));
 	return tcgd_json_format("%s fails `%s` in step %jd, call %jd: %s", tcgd_json_get_text(stop, "probe"), rule,
 				(intmax_t)tcgd_json_get_int(stop, "step"), (intmax_t)tcgd_json_get_int(stop, "call"),
 				text ? text : "");

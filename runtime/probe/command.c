@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
-#include <pthread.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -40,15 +39,17 @@ static struct tcgd_error *start_debugger(void)
 
 static struct tcgd_error *connect_to_debugger(int *link)
 {
-	static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
+	/* A mutex would stay locked in a child that another thread forks meanwhile. */
+	static _Atomic pid_t starting;
 	char address[TCGD_ADDRESS_SIZE];
 	struct tcgd_error *error = NULL;
 	tcgd_api_start();
 	if (!find_debugger(address)) {
-		pthread_mutex_lock(&starting);
+		while (atomic_exchange(&starting, getpid()) == getpid())
+			usleep(1000);
 		if (!find_debugger(address) && !(error = start_debugger()) && !find_debugger(address))
 			error = tcgd_error_new("tcgd could not attach to this process");
-		pthread_mutex_unlock(&starting);
+		starting = 0;
 	}
 	return error ? error : tcgd_link_connect(address, 0, link);
 }

@@ -80,15 +80,17 @@ static const struct expected *find(const struct expectation *expectation, const 
 }
 
 /** NumPy has no bfloat16 or fp8, so float32 stands in for them. @return The widened elements, or NULL. */
-static float *widen(struct tcgd_view *view, int expected_dtype)
+static float *widen(struct runtime *runtime, struct tcgd_view *view, int expected_dtype)
 {
 	if (expected_dtype != TCGD_FLOAT32 ||
 	    (view->dtype != TCGD_BFLOAT16 && view->dtype != TCGD_FLOAT8_E4M3FN && view->dtype != TCGD_FLOAT8_E5M2))
 		return NULL;
 	int64_t numel = tcgd_view_numel(view);
 	float *wide = calloc((size_t)numel + 1, sizeof(*wide));
-	if (!wide)
+	if (!wide) {
+		tcgd_runtime_fail(runtime, tcgd_error_wrap(tcgd_error_memory(), "cannot compare with float32 values"));
 		return NULL;
+	}
 	for (int64_t i = 0; i < numel; i++)
 		wide[i] = (float)tcgd_view_get(view, i).real;
 	view->data = wide;
@@ -107,7 +109,7 @@ bool tcgd_expectation_judge(struct runtime *runtime, int index, const struct sig
 	if (!item)
 		return true;
 	struct tcgd_view view = sighting->view;
-	TCGD_AUTO_FREE float *wide = widen(&view, item->observation.dtype);
+	TCGD_AUTO_FREE float *wide = widen(runtime, &view, item->observation.dtype);
 	struct tcgd_observation actual = sighting->observation;
 	actual.dtype = view.dtype;
 	if (wide || !(actual.digest.summary.parts & TCGD_PART_FINGERPRINT))

@@ -197,7 +197,7 @@ void tcgd_hook_capture_describe(int number)
 static void close_capture(struct runtime *runtime, struct graph *graph, const char *facts)
 {
 	static char nothing[] = "{}";
-	json_auto_t *json = json_loads(facts, 0, NULL);
+	json_auto_t *json = tcgd_json_load(facts);
 	json_auto_t *probes = json_array(), *structure = graph->structure;
 	for (size_t i = 0; i < graph->cue_count; i++) {
 		const struct event *event = &graph->cues[i].event;
@@ -209,7 +209,7 @@ static void close_capture(struct runtime *runtime, struct graph *graph, const ch
 	json_object_set(json, "probes", probes);
 	json_object_set(json, "structure", structure);
 	graph->structure = NULL;
-	if (!(graph->text = json_dumps(json, JSON_COMPACT)))
+	if (!(graph->text = tcgd_json_dump(json, JSON_COMPACT)))
 		graph->text = nothing;
 	runtime->graphs.text_size += strlen(graph->text);
 	runtime->graphs.open--;

@@ -52,7 +52,7 @@ bool tcgd_hook_graph_fault(int number, const char *hazard)
 	uint64_t fired = 0;
 	if (runtime->board.header)
 		tcgd_config_refresh(runtime);
-	json_auto_t *json = runtime->awake ? json_loads(hazard, 0, NULL) : NULL;
+	json_auto_t *json = runtime->awake ? tcgd_json_load(hazard) : NULL;
 	FOR_EACH_RULE(i, json ? tcgd_rules_of_kind(runtime, TCGD_RULE_GRAPH) : 0) {
 		runtime->rules[i].counters.hits++;
 		tcgd_rule_publish(runtime, (int)i);

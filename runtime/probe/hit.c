@@ -1,4 +1,6 @@
 /* Opening a hit: what happened, to which tensor, and how far off it is. */
+#include <errno.h>
+
 #include "runtime/probe/graphs.h"
 
 static _Thread_local struct hit *open_hit;
@@ -28,6 +30,12 @@ void tcgd_hit_free(struct hit *hit)
 	json_decref(hit->stop);
 	free(hit->evidence);
 	free(hit);
+}
+
+void tcgd_hit_note_losses(void)
+{
+	if (errno == ENOMEM && open_hit)
+		open_hit->evidence_lost = true;
 }
 
 static const char *const reasons[] = { [TCGD_RULE_NONFINITE] = "nonfinite", [TCGD_RULE_DIVERGENCE] = "divergence",
@@ -62,7 +70,6 @@ static void name_rules(const struct runtime *runtime, struct hit *hit, uint64_t 
 		hit->rule = entry->rule;
 		hit->all_checked =
 			!entry->pattern[0] && !entry->rule.slice.count && runtime->blind_step < runtime->step;
-		json_object_set_new(hit->stop, "reason", json_string(reasons[hit->kind]));
 		json_object_set_new(hit->stop, "rule", json_integer(entry->rule.id));
 		json_object_set_new(hit->stop, "rule_text", tcgd_json_text(entry->text));
 	}
@@ -74,12 +81,13 @@ static struct hit *create(struct runtime *runtime, const char *name, const struc
 {
 	tcgd_hit_free(tcgd_hit_take());
 	struct hit *hit = calloc(1, sizeof(*hit));
-	json_t *stop = json_pack("{ss si sI ss sn so si sn ss so sn sn s[] s[] sf}", "reason", "pause", "rank",
+	const char *reason = rules ? reasons[runtime->config.rules[leading_rule(runtime, rules)].rule.kind] : "pause";
+	json_t *stop = json_pack("{ss si sI ss sn so si sn ss so sn sn s[] s[] sf sb}", "reason", reason, "rank",
 				 runtime->rank, "step", (json_int_t)runtime->step, "phase",
 				 tcgd_phase_names[observation->phase], "culprit", "probe", tcgd_json_text(name), "call",
 				 observation->call, "replay", "dtype", tcgd_dtype_name(observation->dtype), "shape",
 				 tcgd_shape_json(observation->shape, observation->ndim), "first_index", "bad_count",
-				 "stack", "tensors", "clock", tcgd_now());
+				 "stack", "tensors", "clock", tcgd_now(), "halts", true);
 	if (!hit || !stop) {
 		free(hit);
 		json_decref(stop);

@@ -47,7 +47,7 @@ struct hit {
 
 	char *evidence;
 	size_t evidence_size, evidence_limit;
-	bool evidence_lost;
+	bool evidence_lost; /* or some key of `stop` */
 
 	bool halts, provisional;
 	bool late;        /* the program has gone on since */
@@ -108,6 +108,8 @@ struct hit *tcgd_hit_current(void);
 struct hit *tcgd_hit_take(void);
 void tcgd_hit_reopen(struct hit *hit);
 void tcgd_hit_free(struct hit *hit);
+/** A stop is made of hundreds of small allocations. If errno says that one has failed, mark the open hit. */
+void tcgd_hit_note_losses(void);
 
 /* evidence.c */
 

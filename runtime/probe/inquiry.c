@@ -111,7 +111,7 @@ json_t *tcgd_inquiry_await(const struct runtime *runtime, pid_t child, int fd, c
 	if (child <= 0 || (obstacle = await_child(runtime, child)))
 		return impossible(tcgd_json_text(obstacle));
 	json_t *finding = lseek(fd, 0, SEEK_SET) == 0 && tcgd_read_text(fd, MAX_FINDING, &text, &size)
-				  ? json_loads(text, 0, NULL)
+				  ? tcgd_json_load(text)
 				  : NULL;
 	return finding ? finding : impossible(json_string("its second run crashed"));
 }

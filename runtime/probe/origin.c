@@ -141,7 +141,7 @@ static void trace(struct maker *makers, struct maker *made, const struct tcgd_vi
 								  : find_accident(makers);
 	made->deliberate = badness != BAD_WORST &&
 			   (source ? source->deliberate : current.deliberate || current.has_input[badness]);
-	json_t *op = source && !worsened ? NULL : json_loads(current.op, 0, NULL);
+	json_t *op = source && !worsened ? NULL : tcgd_json_load(current.op);
 	made->order = source ? source->order : ++order;
 	if (!source) {
 		made->origin = json_pack("{so? so sO? sb sb}", "op", op, "result", describe(view, digest), "inputs",

@@ -39,7 +39,7 @@ static struct tcgd_error *open_part(struct tcgd_points *points, const char *path
 	if ((error = tcgd_reader_open(path, rank < 0 ? first : part, &points->shelf->reader)))
 		return error;
 	const json_t *metadata = json_object_get(tcgd_reader_manifest(points->shelf->reader), "metadata");
-	points->metadata = json_is_object(metadata) ? json_dumps(metadata, 0) : strdup("{}");
+	points->metadata = json_is_object(metadata) ? tcgd_json_dump(metadata, 0) : strdup("{}");
 	return points->metadata ? NULL : tcgd_error_memory();
 }
 

@@ -54,7 +54,10 @@ int tcgd_hook_profile(char *path, size_t size)
 	bool is_wanted = runtime->awake && request->serial == state->serial,
 	     is_new = runtime->steps.step != state->step;
 	state->step = runtime->steps.step;
-	tcgd_text_copy(path, size, state->path);
+	/* The file will be truncated, so its name is not taken from where the program may have scribbled. */
+	char named[PATH_MAX];
+	name_file(runtime, named);
+	tcgd_text_copy(path, size, named);
 	if (state->phase == TCGD_PROFILE_RUNNING) {
 		state->steps += is_new;
 		return !is_wanted || state->steps >= request->steps ? TCGD_PROFILER_END

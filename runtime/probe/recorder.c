@@ -16,16 +16,19 @@ struct tcgd_recorder {
 
 static struct tcgd_error *start_part(const struct tcgd_recorder_options *options, struct tcgd_writer **writer)
 {
-	json_auto_t *metadata = json_loads(options->metadata ? options->metadata : "{}", 0, NULL);
+	const char *text = options->metadata ? options->metadata : "{}";
+	json_auto_t *metadata = NULL;
+	struct tcgd_error *error = tcgd_json_parse(text, strlen(text), &metadata);
+	if (error)
+		return tcgd_error_wrap(error, "cannot read the metadata as a JSON object");
 	if (!json_is_object(metadata))
 		return tcgd_error_new("the metadata is not a JSON object");
 	if (options->rank < 0)
 		return tcgd_error_new("the rank is negative");
 	char part[32];
 	snprintf(part, sizeof(part), "rank-%d", options->rank);
-	struct tcgd_error *error = options->shared
-					   ? tcgd_bundle_join(options->path, part, options->force)
-					   : tcgd_bundle_create(options->path, TCGD_BUNDLE_RECORDING, options->force);
+	error = options->shared ? tcgd_bundle_join(options->path, part, options->force)
+				: tcgd_bundle_create(options->path, TCGD_BUNDLE_RECORDING, options->force);
 	json_auto_t *manifest =
 		json_pack("{si si ss sO}", "rank", options->rank, "first_step", 0, "pattern", "", "metadata", metadata);
 	return error ? error : tcgd_writer_create(options->path, part, manifest, writer);

@@ -27,10 +27,16 @@ static bool note_hidden(struct runtime *runtime)
 	return runtime->recording.writer;
 }
 
+/** A step in which tcgd has missed something must not be called whole. */
+static bool may_end_step(struct runtime *runtime)
+{
+	return note_hidden(runtime) && check(runtime, runtime->starved ? tcgd_error_memory() : NULL);
+}
+
 void tcgd_recording_end(struct runtime *runtime, bool at_exit)
 {
 	struct recording *recording = &runtime->recording;
-	if (note_hidden(runtime) && (at_exit || !recording->in_step))
+	if (may_end_step(runtime) && (at_exit || !recording->in_step))
 		check(runtime, tcgd_writer_end(recording->writer));
 	tcgd_writer_close(recording->writer);
 	*recording = (struct recording){ .serial = recording->serial };
@@ -64,8 +70,8 @@ static struct tcgd_error *begin(struct runtime *runtime)
 	json_auto_t *manifest = json_pack("{si sI so sb sO?}", "rank", runtime->rank, "first_step", (json_int_t)first,
 					  "pattern", tcgd_json_text(request->pattern), "full", request->full != 0,
 					  "environment", runtime->environment);
-	if (runtime->world.size > 1)
-		json_object_set_new(manifest, "world_size", json_integer(runtime->world.size));
+	if (runtime->world.size > 1 && json_object_set_new(manifest, "world_size", json_integer(runtime->world.size)))
+		return tcgd_error_memory();
 	return manifest ? tcgd_writer_create(request->path, runtime->part, manifest, &runtime->recording.writer)
 			: tcgd_error_memory();
 }
@@ -86,7 +92,8 @@ void tcgd_recording_add(struct runtime *runtime, struct probe *probe, struct tcg
 			const struct tcgd_view *view)
 {
 	struct recording *recording = &runtime->recording;
-	if ((!recording->writer && !check(runtime, begin(runtime))) ||
+	if (!check(runtime, runtime->starved ? tcgd_error_memory() : NULL) ||
+	    (!recording->writer && !check(runtime, begin(runtime))) ||
 	    !check(runtime, name_probe(recording, probe, !observation)) || !observation)
 		return;
 	recording->in_step = true;
@@ -105,7 +112,7 @@ void tcgd_recording_add_memory(struct runtime *runtime, const void *bytes, size_
 void tcgd_recording_end_step(struct runtime *runtime, int64_t step)
 {
 	runtime->recording.in_step = false;
-	if (note_hidden(runtime) && check(runtime, tcgd_writer_step_end(runtime->recording.writer, step)) &&
+	if (may_end_step(runtime) && check(runtime, tcgd_writer_step_end(runtime->recording.writer, step)) &&
 	    step + 1 >= runtime->config.record.end_step)
 		tcgd_recording_end(runtime, false);
 }

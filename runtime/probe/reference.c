@@ -66,12 +66,13 @@ bool tcgd_reference_go_to(struct runtime *runtime, const struct tcgd_position *p
 	reference->offset = position->step - runtime->step;
 	reference->jump = ++jumps;
 	reference->jump_step = runtime->step;
-	struct tcgd_error *error = tcgd_stream_go_to(reference->stream, position);
+	tcgd_stream_go_to(reference->stream, position);
+	struct tcgd_error *error = NULL;
 	struct tcgd_observation observation;
 	for (const char *name; !error && skipped > 0; skipped--)
 		error = tcgd_stream_take_any(reference->stream, position->step, &name, &observation);
 	if (!error && backward && reference->noise_stream)
-		error = tcgd_stream_go_to(reference->noise_stream, &(struct tcgd_position){ 0 });
+		tcgd_stream_go_to(reference->noise_stream, &(struct tcgd_position){ 0 });
 	return tcgd_reference_check(runtime, error);
 }
 
@@ -131,13 +132,19 @@ static struct tcgd_error *allow_for_noise(const struct runtime *runtime, struct 
 	return NULL;
 }
 
+/** What tcgd itself has missed must not pass for a difference. */
+static bool is_comparing(struct runtime *runtime)
+{
+	return runtime->reference && runtime->reference->stream &&
+	       tcgd_reference_check(runtime, runtime->starved ? tcgd_error_memory() : NULL);
+}
+
 void tcgd_reference_pair(struct runtime *runtime, struct probe *probe, int call, struct pairing *pairing)
 {
 	const struct tcgd_reference_request *request = &runtime->config.reference;
-	struct reference *reference = runtime->reference;
 	pairing->lookup = TCGD_LOOKUP_AFTER;
 	pairing->limits = (struct tcgd_limits){ request->rel_l2, request->rtol, request->atol, false };
-	if (!reference || !reference->stream)
+	if (!is_comparing(runtime))
 		return;
 	struct tcgd_error *error = take(runtime, probe, call, pairing);
 	if (!error && pairing->lookup == TCGD_LOOKUP_FOUND && request->noise[0])
@@ -277,8 +284,8 @@ static bool is_further_output(const struct runtime *runtime, const char *name, c
 static bool find_missing(struct runtime *runtime, enum absence absence)
 {
 	struct reference *reference = runtime->reference;
-	if (!reference || !reference->stream || runtime->step < reference->first_step ||
-	    runtime->step == runtime->hidden_step || tcgd_align_is_astray(runtime))
+	if (!is_comparing(runtime) || runtime->step < reference->first_step || runtime->step == runtime->hidden_step ||
+	    tcgd_align_is_astray(runtime))
 		return false;
 	for (uint64_t divergence = tcgd_rules_of_kind(runtime, TCGD_RULE_DIVERGENCE); divergence;) {
 		bool due = absence == ABSENT_ALL || tcgd_stream_passed_over(reference->stream);

@@ -3,8 +3,9 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <stdio.h>
+#include <signal.h>
 
+#include "runtime/base/io.h"
 #include "runtime/base/text.h"
 #include "runtime/board/link.h"
 #include "runtime/probe/drift.h"
@@ -14,18 +15,32 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct runtime process;
+/* More than 1 only in a signal handler. */
+static _Thread_local volatile sig_atomic_t depth;
 
 struct guard tcgd_runtime_lock(void)
 {
-	struct guard guard = { &process, errno };
+	struct guard guard = { &process, errno, 0 };
+	/* A thread that was cancelled in one of our system calls would keep the lock for good. */
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &guard.cancel_state);
+	depth++;
 	pthread_mutex_lock(&lock);
+	errno = 0;
 	return guard;
 }
 
 void tcgd_runtime_unlock(const struct guard *guard)
 {
+	tcgd_hit_note_losses();
 	pthread_mutex_unlock(&lock);
+	depth--;
+	pthread_setcancelstate(guard->cancel_state, NULL);
 	errno = guard->saved_errno;
+}
+
+bool tcgd_runtime_is_interrupted(void)
+{
+	return depth;
 }
 
 static struct tcgd_error *tell_debugger(const struct tcgd_message *message)
@@ -47,7 +62,7 @@ static void tell_failure(const char *message)
 	struct tcgd_error *unheard =
 		tell_debugger(&(struct tcgd_message){ .kind = TCGD_MESSAGE_FAILURE, .text = (char *)message });
 	if (unheard)
-		dprintf(STDERR_FILENO, "tcgd: process %d is not probed: %s\n", getpid(), message);
+		tcgd_warn("process %d is not probed: %s", getpid(), message);
 	tcgd_error_free(unheard);
 }
 
@@ -57,6 +72,7 @@ bool tcgd_runtime_fail(struct runtime *runtime, struct tcgd_error *error)
 		return false;
 	struct tcgd_board_header *header = runtime->board.header;
 	const char *message = tcgd_error_message(error);
+	runtime->starved |= tcgd_error_number(error) == ENOMEM;
 	if (!header) {
 		tell_failure(message);
 	} else {
@@ -104,23 +120,29 @@ static void drop_board(struct runtime *runtime)
 				     .last_place = old->last_place };
 }
 
+/* A handler that forks in the middle of our work can only go on to exec or exit, so its child is left as it is. */
 static void before_fork(void)
 {
-	pthread_mutex_lock(&lock);
+	if (!depth++)
+		pthread_mutex_lock(&lock);
 }
 
 static void in_parent(void)
 {
-	pthread_mutex_unlock(&lock);
+	if (depth == 1)
+		pthread_mutex_unlock(&lock);
+	depth--;
 }
 
 static void in_child(void)
 {
-	if (process.board.header)
-		drop_board(&process);
-	tcgd_stations_disown();
-	process.graphs.count = process.graphs.open = 0;
-	pthread_mutex_unlock(&lock);
+	if (depth == 1) {
+		if (process.board.header)
+			drop_board(&process);
+		tcgd_stations_disown();
+		process.graphs.count = process.graphs.open = 0;
+	}
+	in_parent();
 }
 
 __attribute__((constructor)) static void watch_forks(void)
@@ -139,10 +161,8 @@ bool tcgd_hook_start(int rank, int worker, const char *environment, int late)
 	runtime->begun_step = late ? runtime->steps.step : -1;
 	runtime->generation = 1;
 	runtime->started = tcgd_now();
-	runtime->environment = json_loads(environment, 0, NULL);
-	struct tcgd_error *error = tcgd_board_create(&runtime->board, rank, worker);
-	if (!error)
-		error = tcgd_tables_publish(runtime);
+	struct tcgd_error *error = tcgd_json_parse(environment, strlen(environment), &runtime->environment)
+		?: tcgd_board_create(&runtime->board, rank, worker) ?: tcgd_tables_publish(runtime);
 	if (error) {
 		drop_board(runtime);
 		return !tcgd_runtime_fail(runtime, error);

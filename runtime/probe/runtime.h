@@ -141,6 +141,7 @@ struct runtime {
 	int rank;
 	bool awake;    /* otherwise it only counts steps */
 	bool orphaned; /* the debugger has gone */
+	bool starved;  /* for lack of memory a tensor or a step may have gone uncounted, so later ones are misplaced */
 	bool has_optimizer, rehearsing, probes_ops;
 	struct tcgd_world world;
 	char part[TCGD_PART_NAME_SIZE];
@@ -188,7 +189,7 @@ struct runtime {
 
 struct guard {
 	struct runtime *runtime;
-	int saved_errno;
+	int saved_errno, cancel_state;
 };
 
 struct guard tcgd_runtime_lock(void);
@@ -198,6 +199,8 @@ void tcgd_runtime_unlock(const struct guard *guard);
 	TCGD_CLEANUP(tcgd_runtime_unlock) struct guard guard_ = tcgd_runtime_lock();                                   \
 	struct runtime *const runtime = guard_.runtime // NOLINT(bugprone-macro-parentheses): it is a declarator
 
+/** Whether this thread is using the runtime, so that the caller is a signal handler which has interrupted that. */
+bool tcgd_runtime_is_interrupted(void);
 /** Put an error on the board and free it. @return Whether there was one. */
 bool tcgd_runtime_fail(struct runtime *runtime, struct tcgd_error *error);
 

@@ -24,7 +24,8 @@ static struct tcgd_error *follow_jump(const struct runtime *runtime, struct alig
 	position.sequence = taken < position.sequence ? position.sequence : taken + 1;
 	alignment->scouted_jumps = alignment->jumps;
 	scout->offset = runtime->reference->offset;
-	return tcgd_stream_go_to(scout->stream, &position);
+	tcgd_stream_go_to(scout->stream, &position);
+	return NULL;
 }
 
 /** Add scouts for the pass after the last that was paired, and for the first that no replay has had. */
@@ -40,7 +41,7 @@ static struct tcgd_error *fan_out(const struct runtime *runtime, struct alignmen
 		if (pass == passes->count || (error = open_scout(runtime, scout)))
 			continue;
 		scout->offset = passes->items[pass].start.step - step;
-		error = tcgd_stream_go_to(scout->stream, &passes->items[pass].start);
+		tcgd_stream_go_to(scout->stream, &passes->items[pass].start);
 		alignment->scout_count++;
 	}
 	return error;

@@ -1,6 +1,8 @@
 /* Handing a hit to the debugger, and waiting to go on. */
-#include <stdio.h>
+#include <errno.h>
+#include <fcntl.h>
 
+#include "runtime/base/io.h"
 #include "runtime/base/text.h"
 #include "runtime/probe/align.h"
 
@@ -28,7 +30,7 @@ static struct tcgd_error *make_room(struct runtime *runtime, size_t size)
 
 static struct tcgd_error *publish(struct runtime *runtime, const struct hit *hit)
 {
-	TCGD_AUTO_FREE char *text = json_dumps(hit->stop, JSON_COMPACT);
+	TCGD_AUTO_FREE char *text = tcgd_json_dump(hit->stop, JSON_COMPACT);
 	if (!text)
 		return tcgd_error_memory();
 	size_t text_size = strlen(text);
@@ -72,8 +74,16 @@ static void tell_nobody(struct runtime *runtime, const struct hit *hit)
 	tcgd_session_abandon(runtime);
 	TCGD_AUTO_FREE char *probe = tcgd_text_clean(tcgd_json_get_text(hit->stop, "probe"), true);
 	if (runtime->awake && hit->rule_count && probe)
-		dprintf(STDERR_FILENO, "tcgd: %s at %s in step %jd; the debugger has gone, so the program goes on\n",
-			tcgd_json_get_text(hit->stop, "reason"), probe, (intmax_t)hit->step);
+		tcgd_warn("%s at %s in step %jd; the debugger has gone, so the program goes on",
+			  tcgd_json_get_text(hit->stop, "reason"), probe, (intmax_t)hit->step);
+}
+
+/** A gdb that is killed leaves its breakpoint in the code, and with no tracer that would kill the program. */
+static bool may_be_traced(void)
+{
+	char status[1024] = "";
+	TCGD_AUTO_CLOSE int fd = open("/proc/thread-self/status", O_RDONLY | O_CLOEXEC);
+	return fd < 0 || tcgd_read_full(fd, status, sizeof(status) - 1) < 0 || !strstr(status, "\nTracerPid:\t0\n");
 }
 
 /** Put the hit on the board and wait. @return Whether the debugger asks why. Otherwise the hit is freed. */
@@ -90,7 +100,7 @@ static bool hand_over(struct runtime *runtime, struct hit *hit)
 		atomic_store(&header->stop.waiting, 1);
 		atomic_store(&header->stop.number, ++runtime->stop_count);
 	}
-	if (!error && hit->halts)
+	if (!error && hit->halts && may_be_traced())
 		tcgd_stop_hook();
 	enum tcgd_wake wake =
 		error ? TCGD_WAKE_RELEASED : tcgd_board_await_release(&runtime->board, runtime->stop_count);
@@ -126,10 +136,11 @@ bool tcgd_hook_commit(const char *context)
 		return false;
 	}
 	if (!hit->concluded) {
-		json_auto_t *stacks = json_loads(context, 0, NULL);
+		json_auto_t *stacks = tcgd_json_load(context);
 		json_object_update(hit->stop, stacks);
 		tcgd_culprit_conclude(runtime, hit);
 		hit->concluded = true;
+		hit->evidence_lost |= errno == ENOMEM;
 		if (hit->provisional) {
 			defer(runtime, hit);
 			return false;
@@ -138,8 +149,8 @@ bool tcgd_hook_commit(const char *context)
 	settle(runtime, hit);
 	tcgd_check_note_failure(runtime, hit);
 	json_object_set_new(hit->stop, "halts", json_boolean(hit->halts));
-	if (hit->evidence_lost)
-		tcgd_runtime_fail(runtime, tcgd_error_wrap(tcgd_error_memory(), "cannot keep all the evidence"));
+	if (hit->evidence_lost || errno == ENOMEM)
+		tcgd_runtime_fail(runtime, tcgd_error_new("cannot keep all the evidence: out of memory"));
 	return hand_over(runtime, hit);
 }
 

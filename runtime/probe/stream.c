@@ -218,7 +218,7 @@ struct tcgd_error *tcgd_stream_take_any(struct tcgd_stream *stream, int64_t step
 	return error;
 }
 
-struct tcgd_error *tcgd_stream_go_to(struct tcgd_stream *stream, const struct tcgd_position *position)
+void tcgd_stream_go_to(struct tcgd_stream *stream, const struct tcgd_position *position)
 {
 	while (stream->queue)
 		discard(stream, stream->queue);
@@ -226,10 +226,10 @@ struct tcgd_error *tcgd_stream_go_to(struct tcgd_stream *stream, const struct tc
 	stream->last_taken = 0;
 	/* Going forward means reading on, since probes are named on the way. */
 	if (position->offset >= tcgd_reader_offset(stream->reader))
-		return NULL;
+		return;
 	stream->whole_through = position->step - 1;
 	stream->ended = false;
-	return tcgd_reader_go_back(stream->reader, position->offset);
+	tcgd_reader_go_back(stream->reader, position->offset);
 }
 
 uint64_t tcgd_stream_last_taken(const struct tcgd_stream *stream)

@@ -35,7 +35,7 @@ struct tcgd_error *tcgd_stream_take(struct tcgd_stream *stream, const char *name
 struct tcgd_error *tcgd_stream_take_any(struct tcgd_stream *stream, int64_t step, const char **name,
 					struct tcgd_observation *observation);
 /** Go on from a position, earlier or later. All zeros is the start. */
-struct tcgd_error *tcgd_stream_go_to(struct tcgd_stream *stream, const struct tcgd_position *position);
+void tcgd_stream_go_to(struct tcgd_stream *stream, const struct tcgd_position *position);
 /** The highest sequence number that has been taken. */
 uint64_t tcgd_stream_last_taken(const struct tcgd_stream *stream);
 /** The probe of the earliest observation that was passed over to take a later one, or NULL. */

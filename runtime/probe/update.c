@@ -13,7 +13,7 @@ static json_t *facts_of(int number, bool updated)
 	LOCK_RUNTIME(runtime);
 	const struct graph *graph = tcgd_graph_get(runtime, number);
 	graph = graph && updated && graph->source ? graph->source : graph;
-	return graph && graph->text ? json_loads(graph->text, 0, NULL) : NULL;
+	return graph && graph->text ? tcgd_json_load(graph->text) : NULL;
 }
 
 static json_t *explain(const struct tcgd_update *update, void *original, int target, int source)
@@ -35,7 +35,7 @@ static struct tcgd_error *attempt(struct tcgd_update *update, void *original, in
 	if (!json)
 		return error;
 	tcgd_error_free(error);
-	*hazard = json_dumps(json, JSON_COMPACT);
+	*hazard = tcgd_json_dump(json, JSON_COMPACT);
 	return tcgd_error_new("%s", tcgd_json_get_text(json, "text"));
 }
 

@@ -380,7 +380,7 @@ START_TEST(any_change_to_a_blob_is_caught)
 }
 END_TEST
 
-START_TEST(a_flipped_bit_in_the_manifest_is_caught_or_spares_the_format_and_the_parts)
+START_TEST(any_flipped_bit_in_the_manifest_is_caught)
 {
 	write_example();
 	size_t size;
@@ -388,14 +388,7 @@ START_TEST(a_flipped_bit_in_the_manifest_is_caught_or_spares_the_format_and_the_
 	for (size_t bit = 0; bit < 8 * size; bit++) {
 		file_write_flipped(BUNDLE "/manifest.json", text, size, bit / 8, 1 << bit % 8);
 		json_auto_t *manifest = NULL;
-		struct tcgd_error *error = tcgd_bundle_inspect(BUNDLE, &manifest);
-		if (error) {
-			ASSERT_ERROR(error, BUNDLE);
-			continue;
-		}
-		ASSERT_JSON(json_object_get(manifest, "format"), "'tcgd-bundle'");
-		ASSERT_JSON(json_object_get(manifest, "format_version"), "1");
-		ASSERT_JSON(json_object_get(manifest, "parts"), "['rank-0']");
+		ASSERT_ERROR(tcgd_bundle_inspect(BUNDLE, &manifest), BUNDLE);
 	}
 }
 END_TEST
@@ -623,7 +616,7 @@ int main(void)
 	tcase_add_test(tests, any_flipped_byte_of_a_log_is_caught_at_its_record);
 	tcase_add_test(tests, a_missing_record_is_caught);
 	tcase_add_test(tests, any_change_to_a_blob_is_caught);
-	tcase_add_test(tests, a_flipped_bit_in_the_manifest_is_caught_or_spares_the_format_and_the_parts);
+	tcase_add_test(tests, any_flipped_bit_in_the_manifest_is_caught);
 	tcase_add_test(tests, a_flipped_bit_in_a_parts_manifest_is_caught_or_changes_nothing);
 	tcase_add_test(tests, what_a_later_version_adds_is_passed_over);
 	tcase_add_loop_test(tests, nonsense_with_good_checksums_is_refused, 0, LENGTH(nonsense));

@@ -229,7 +229,7 @@ START_TEST(damage_is_an_error_and_never_an_absence)
 	TCGD_AUTO_FREE char *log = file_read(BUNDLE "/rank-0/log", &size);
 	file_write_flipped(BUNDLE "/rank-0/log", log, size, size - 1, 1);
 	AUTO_STREAM missing = NULL;
-	ASSERT_ERROR(tcgd_stream_open(BUNDLE, "rank-1", &missing), "cannot open " BUNDLE "/rank-1");
+	ASSERT_ERROR(tcgd_stream_open(BUNDLE, "rank-1", &missing), "cannot open rank-1");
 
 	AUTO_STREAM stream = open_stream();
 	enum tcgd_lookup lookup;
