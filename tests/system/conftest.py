@@ -1,10 +1,12 @@
+import functools
 import shutil
+from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("allocators", "harness", "histories", "scenarios")
 
-from harness import CUDA, ON_GPU, Workspace  # noqa: E402
+from harness import CUDA, ON_GPU, ROOT, Workspace  # noqa: E402
 
 
 def pytest_configure(config):
@@ -49,6 +51,22 @@ def work(tmp_path):
 def module_work(tmp_path_factory):
     """A folder for runs that several tests of a file look at."""
     return Workspace(tmp_path_factory.mktemp("module"))
+
+
+@pytest.fixture(scope="session")
+def faulty(tmp_path_factory):
+    """`faulty(NAME)` compiles tests/faults/NAME.c against the installed library, and gives its command line."""
+    work, prefix = Workspace(tmp_path_factory.mktemp("faulty")), Path(shutil.which("tcgd")).parents[1]
+
+    @functools.cache
+    def build(name):
+        flags = "-Wall -Wextra -Werror -D_GNU_SOURCE -pthread"
+        script = f'cc {flags} -I"$0" "$0/tests/faults/$1.c" $(pkg-config --cflags --libs tcgd) -o "$1"'
+        result = work.execute("sh", "-c", script, ROOT, name, env={"PKG_CONFIG_PATH": prefix / "lib/pkgconfig"})
+        assert result.status == 0, result.stderr
+        return (work / name,)
+
+    return build
 
 
 @pytest.fixture(scope="module", params=["gdb", "cuda-gdb"])

@@ -22,6 +22,8 @@ STATUS = {"clean": 0, "stopped": 1, "error": 2, "inconclusive": 3, "program-fail
 GDB_OPTIONS = ("-q", "-batch", "-readnever", "-iex", "set auto-load off", "-iex", "set print thread-events off")
 DTYPES = ["bool", *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)), "complex64", "complex128"]
 DTYPES += ["float8_e4m3fn", "float8_e5m2", "float16", "bfloat16", "float32", "float64"]
+#: In front of a command, this makes the modes of files hold for root too.
+UNPRIVILEGED = () if os.geteuid() else ("setpriv", "--bounding-set=-dac_override,-dac_read_search", "--inh-caps=-all")
 
 #: The start of most programs.
 PRELUDE = """\
@@ -133,6 +135,11 @@ def wait_until(condition):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
     return value
+
+
+def files_of(folder):
+    """The contents of each file, by its path inside the folder."""
+    return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
 
 
 def as_options(commands):

@@ -1,0 +1,82 @@
+"""Each allocation of the probed process fails in turn; and its shared memory is scribbled on."""
+
+import shutil
+
+import pytest
+
+from harness import files_of
+
+ALL = 1 << 30
+LENGTHS = pytest.mark.parametrize("length", [1, ALL], ids=["one", "all that follow"])
+
+
+def starve(work, faulty, commands, length, **env):
+    """Give the healthy run, and then one for each allocation. The program must never notice."""
+
+    def run(**fault):
+        shutil.rmtree(work / "new.tcgd", ignore_errors=True)
+        options = ["--keep-going", "--no-dump"]
+        return work.run(*commands, options=options, program=faulty("starved"), env={"STEPS": 2} | env | fault)
+
+    healthy = run()
+    assert healthy.report["errors"] == []
+    yield healthy
+    count = int(next(line for line in healthy.stderr.splitlines() if line.endswith(" calls")).split()[0])
+    assert count > 30
+    for fault in range(0, count, 1 if length == 1 else 5):
+        result = run(FAULT=fault, LENGTH=length)
+        assert (result.stdout, result.report["program"]["exit_status"]) == (healthy.stdout, 0), (fault, result)
+        if result.report["errors"]:
+            assert result.report["verdict"] in ("error", "stopped")
+            assert "memory" in result.report["errors"][0] and "damaged" not in result.stderr, (fault, result)
+        else:
+            assert result.report == healthy.report, (fault, result)
+        yield result
+
+
+@LENGTHS
+def test_recording(work, faulty, length):
+    runs = starve(work, faulty, ["record new.tcgd --full"], length)
+    next(runs).expect("clean")
+    whole = files_of(work / "new.tcgd")
+    for result in runs:
+        if result.report["verdict"] == "clean":
+            assert files_of(work / "new.tcgd") == whole
+        elif (work / "new.tcgd").exists():
+            log = files_of(work / "new.tcgd").get("rank-0/log", b"")
+            assert whole["rank-0/log"].startswith(log), "it ends early, and has no hole"
+            assert work.query("verify", "new.tcgd")["complete"] == (log == whole["rank-0/log"])
+
+
+@LENGTHS
+def test_stopping(work, faulty, length):
+    runs = starve(work, faulty, ["break nonfinite", "watch c[1] if max > 1000", "log a"], length, NAN_STEP=1)
+    assert next(runs).stop["first_index"] == 5
+    assert {result.report["verdict"] for result in runs} == {"stopped", "error"}
+
+
+@LENGTHS
+def test_comparing(work, faulty, length):
+    work.run("record good.tcgd --full", program=faulty("plain")).expect("clean")
+    runs = starve(work, faulty, ["reference good.tcgd"], length, DRIFT_STEP=1)
+    assert next(runs).stop["first_index"] == 5
+    for result in runs:
+        assert result.report["verdict"] != "clean"
+        assert [(stop["probe"], stop["step"]) for stop in result.stops] in ([], [("b:out", 1)])
+
+
+@pytest.mark.parametrize("fill", [0, 1, 255, 1234])
+def test_a_scribbled_board_harms_nobody_and_hides_no_nan(work, faulty, fill):
+    env, options = {"NAN_STEP": 3}, ["--keep-going"]
+    expected = work.execute(*faulty("plain"), env=env).stdout
+    regions = work.execute(*faulty("scribbler")).stdout.splitlines()
+    assert len(regions) > 30
+    for region in regions:
+        commands = "break nonfinite", "record new.tcgd --force"
+        result = work.run(*commands, options=options, program=[*faulty("scribbler"), region, fill], env=env)
+        assert (result.stdout, result.report["program"]["exit_status"]) == (expected, 0), (region, result)
+        if result.stops:
+            assert (result.stop["probe"], result.stop["step"]) == ("b:out", 3), (region, result)
+        else:
+            assert "damaged" in " ".join(result.expect("error").report["errors"]), (region, result)
+        assert work.query("verify", "new.tcgd")["observations"] == 15, region
