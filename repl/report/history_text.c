@@ -55,6 +55,12 @@ static void add_benchmark(struct line *line, const json_t *record, const json_t 
 		  tcgd_json_is(result, "device", "gpu") ? "GPU figure" : "CPU figure");
 	if (missing)
 		line_add(line, ", %zu missing", missing);
+	const json_t *failed = json_object_get(result, "failed");
+	for (size_t i = 0; i < json_array_size(failed); i++) {
+		line_add(line, ", ");
+		add_value(line, json_array_get(failed, i), 6);
+		line_add(line, " failed");
+	}
 	if (!tcgd_json_is(record, "outcome", "passed") || !tcgd_json_get_bool(record, "performance_valid"))
 		line_add(line, ", not compared");
 	else if (short_of_target)

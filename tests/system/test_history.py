@@ -109,10 +109,12 @@ def test_a_failed_write_leaves_nothing(work):
 
 
 def test_a_changed_record_is_noticed_but_a_reformatted_one_is_not(work):
-    add(work, "a", benchmark())
+    add(work, "a", benchmark(figure(1.0, 2.0, 3.0)))
     path, original = work / "runs/records/a.json", record(work, "a")
     path.unlink()
-    path.write_text(json.dumps(original, indent=2, sort_keys=True), newline="\r\n")
+    # jq and JavaScript write a whole number without its point.
+    reformatted = re.sub(r"\.0\b(?!\")", "", json.dumps(original, indent=2, sort_keys=True))
+    path.write_text(reformatted, encoding="utf-8-sig", newline="\r\n")
     assert len(Page(work).index["runs"]) == 1
     for text, complaint in [
         (json.dumps(original | {"performance_valid": True}), "its checksum is wrong"),
@@ -141,6 +143,7 @@ BAD_REPORTS = {
     "its 'better' must be": benchmark(figure(1, better="faster")),
     "needs a name": benchmark(figure(1, name="")),
     "'scan' against 'read bandwidth' is given twice": benchmark(figure(1), figure(2)),
+    "its 'failed' must be a list of names": benchmark(failed=[1]),
     "its device must be": benchmark(device="tpu"),
     "needs its hardware": benchmark(hardware=None),
     "the version of 'torch' must be a string": benchmark(versions={"torch": 2}),
@@ -162,6 +165,13 @@ BAD_REPORTS = {
 def test_an_unsound_report_is_refused(work, complaint):
     assert complaint in archive(work, "a", BAD_REPORTS[complaint]).expect("error").stderr
     assert not (work / "runs").exists()
+
+
+def test_a_benchmark_that_crashed_fails_the_run(work):
+    assert "passed (1 CPU figure)" in add(work, "a", benchmark(figure(1), failed=[]), VALID).stdout
+    result = add(work, "b", benchmark(figure(2), failed=["memory"]), VALID)
+    assert "failed (1 CPU figure, memory failed, not compared)" in result.stdout
+    assert columns(Page(work).index["trends"][0]["figures"][0]["points"], "excluded") == [(None,), ("failed",)]
 
 
 def test_a_comparison_keeps_its_first_difference(work):

@@ -123,6 +123,21 @@ static struct tcgd_error *add_versions(json_t *versions, json_t *given)
 	return NULL;
 }
 
+static struct tcgd_error *add_failed(json_t *result, const json_t *failed)
+{
+	if (!is_absent(failed) && !json_is_array(failed))
+		return tcgd_error_new("its 'failed' must be a list of names");
+	for (size_t i = 0; i < json_array_size(failed); i++) {
+		const char *name = json_string_value(json_array_get(failed, i));
+		if (!name)
+			return tcgd_error_new("its 'failed' must be a list of names");
+		if (json_array_append_new(json_object_get(result, "failed"), public_text(name)) ||
+		    json_object_set_new(result, "outcome", json_string("failed")))
+			return tcgd_error_memory();
+	}
+	return NULL;
+}
+
 struct tcgd_error *result_of_benchmark(const json_t *report, json_t **result)
 {
 	const json_t *figures = json_object_get(report, "figures");
@@ -132,8 +147,10 @@ struct tcgd_error *result_of_benchmark(const json_t *report, json_t **result)
 		return tcgd_error_new("its device must be \"cpu\" or \"gpu\"");
 	if (!*hardware || !json_is_object(versions) || !json_is_array(figures))
 		return tcgd_error_new("a benchmark needs its hardware, its versions and a list of figures");
-	*result = json_pack("{ss ss ss so s{} s[]}", "kind", "benchmark", "outcome", "inconclusive", "device", device,
-			    "hardware", public_text(hardware), "versions", "figures");
+	if (json_array_size(figures) > MAX_ITEMS)
+		return tcgd_error_new("it has more than %d figures", MAX_ITEMS);
+	*result = json_pack("{ss ss ss so s{} s[] s[]}", "kind", "benchmark", "outcome", "inconclusive", "device",
+			    device, "hardware", public_text(hardware), "versions", "figures", "failed");
 	struct tcgd_error *error =
 		*result ? add_versions(json_object_get(*result, "versions"), versions) : tcgd_error_memory();
 	for (size_t i = 0; !error && i < json_array_size(figures); i++) {
@@ -143,5 +160,5 @@ struct tcgd_error *result_of_benchmark(const json_t *report, json_t **result)
 		if (tcgd_json_get_int(figure, "trials") > 0)
 			json_object_set_new(*result, "outcome", json_string("passed"));
 	}
-	return error;
+	return error ? error : add_failed(*result, json_object_get(report, "failed"));
 }

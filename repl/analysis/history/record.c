@@ -111,10 +111,10 @@ struct tcgd_error *record_make(const char *report, const struct run_identity *ru
 
 struct tcgd_error *record_parse(const char *text, size_t size, const char *name, json_t **record)
 {
-	json_error_t problem;
-	json_auto_t *json = json_loadb(text, size, JSON_REJECT_DUPLICATES, &problem);
-	if (!json)
-		return tcgd_error_new("it is not JSON: line %d: %s", problem.line, problem.text);
+	json_auto_t *json = NULL;
+	struct tcgd_error *error = history_parse(text, size, &json);
+	if (error)
+		return error;
 	if (!json_object_get(json, CHECKSUM_KEY) || !json_is_array(json_object_get(json, "results")))
 		return tcgd_error_new("it is not a record of `history archive`");
 	if (tcgd_json_get_int(json, "format_version") != HISTORY_VERSION)
@@ -123,8 +123,7 @@ struct tcgd_error *record_parse(const char *text, size_t size, const char *name,
 	if (!json_equal(checksum, json_object_get(json, CHECKSUM_KEY)))
 		return tcgd_error_new("its checksum is wrong: it has been changed or damaged");
 	const char *run_id = tcgd_json_get_text(json, "run_id");
-	struct tcgd_error *error = check_names(run_id, json_string_value(json_object_get(json, "run_url")));
-	if (error)
+	if ((error = check_names(run_id, json_string_value(json_object_get(json, "run_url")))))
 		return error;
 	char expected[NAME_MAX + 1];
 	if (strcmp(name, record_name(json, expected)) != 0)

@@ -1,6 +1,7 @@
 /* Reading a report, and the reports that a status file lists. */
 #include "repl/analysis/history/reports.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <math.h>
@@ -12,8 +13,7 @@
 #include "runtime/base/io.h"
 #include "runtime/base/text.h"
 
-#define MAX_REPORT (256 << 20)
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define MAX_REPORT (64 << 20)
 
 struct report {
 	json_t *json;
@@ -57,7 +57,38 @@ json_t *short_number(double value)
 {
 	char text[32];
 	snprintf(text, sizeof(text), "%.6g", value);
-	return isnan(value) ? json_null() : tcgd_json_real(strtod(text, NULL) + 0.0);
+	value = strtod(text, NULL);
+	/* Other programs write 2.0 back as 2, which would change a record's checksum. */
+	if (fabs(value) < 0x1p62 && value == trunc(value))
+		return json_integer((json_int_t)value);
+	return isnan(value) ? json_null() : tcgd_json_real(value);
+}
+
+struct tcgd_error *history_parse(const char *text, size_t size, json_t **json)
+{
+	static const char mark[] = "\xef\xbb\xbf";
+	json_error_t problem;
+	if (strlen(text) != size)
+		return tcgd_error_new("it has NUL bytes: it is not text, or is UTF-16 and not UTF-8");
+	*json = json_loads(text + (strncmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0), JSON_REJECT_DUPLICATES,
+			   &problem);
+	if (*json)
+		return NULL;
+	/* Where an allocation fails, jansson may say nothing. */
+	return !*problem.text || json_error_code(&problem) == json_error_out_of_memory
+		       ? tcgd_error_memory()
+		       : tcgd_error_new("it is not JSON: line %d: %s", problem.line, problem.text);
+}
+
+struct tcgd_error *history_read(int fd, size_t limit, char **text, size_t *size)
+{
+	struct stat status;
+	if (fd >= 0 && fstat(fd, &status) == 0 && (size_t)status.st_size > limit)
+		errno = EFBIG;
+	else if (fd >= 0 && tcgd_read_text(fd, limit, text, size))
+		return NULL;
+	return errno == EFBIG ? tcgd_error_new("it is larger than the limit of %zu MiB", limit >> 20)
+			      : tcgd_error_os("cannot read it");
 }
 
 /** `sha256` is what the file must have, or null. */
@@ -66,9 +97,10 @@ static struct tcgd_error *report_load(const char *path, const char *sha256, stru
 	TCGD_AUTO_FREE char *text = NULL;
 	TCGD_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
 	struct stat status;
-	size_t size;
-	if (fd < 0 || !tcgd_read_text(fd, MAX_REPORT, &text, &size) || fstat(fd, &status))
-		return tcgd_error_os("cannot read it");
+	size_t size = 0;
+	struct tcgd_error *error = history_read(fd, MAX_REPORT, &text, &size);
+	if (error || fstat(fd, &status))
+		return error ? error : tcgd_error_os("cannot read it");
 	report->written = status.st_mtime;
 	sha256_text(text, size, report->sha256);
 	if (sha256 && strcasecmp(sha256, report->sha256) != 0)
@@ -76,12 +108,7 @@ static struct tcgd_error *report_load(const char *path, const char *sha256, stru
 	if (!size)
 		return tcgd_error_new("it is empty; archive a run that left no report by a status file, such as "
 				      "{\"phase\": \"train\", \"exit_code\": 137}");
-	if (strlen(text) != size)
-		return tcgd_error_new("it has NUL bytes: it is not text, or is UTF-16 and not UTF-8");
-	json_error_t problem;
-	report->json =
-		json_loads(text + (strncmp(text, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0), JSON_REJECT_DUPLICATES, &problem);
-	return report->json ? NULL : tcgd_error_new("it is not JSON: line %d: %s", problem.line, problem.text);
+	return history_parse(text, size, &report->json);
 }
 
 /** A report need not say which run it is from, but what it says must be true. */
@@ -138,6 +165,9 @@ static struct tcgd_error *add_listed(json_t *results, const char *folder, const 
 	size_t length = folder[1] ? strlen(folder) : 0;
 	if (strncmp(real, folder, length) != 0 || real[length] != '/')
 		return tcgd_error_new("it is outside the status file's folder");
+	struct stat status;
+	if (stat(real, &status) == 0 && !S_ISREG(status.st_mode))
+		return tcgd_error_new("it is not a regular file");
 	TCGD_CLEANUP(report_clear) struct report report = { 0 };
 	struct tcgd_error *error = report_load(real, tcgd_json_get_text(entry, "sha256"), &report);
 	return error || (error = check_identity(report.json, run)) ? error : add_result(results, &report);
@@ -152,6 +182,8 @@ static struct tcgd_error *add_all_listed(json_t *results, const char *path, cons
 		return tcgd_error_os("cannot find its folder");
 	if (!json_is_array(listed))
 		return tcgd_error_new("its reports must be a list");
+	if (json_array_size(listed) > MAX_ITEMS)
+		return tcgd_error_new("it lists more than %d reports", MAX_ITEMS);
 	for (size_t i = 0; i < json_array_size(listed); i++) {
 		const json_t *entry = json_array_get(listed, i);
 		if (!*tcgd_json_get_text(entry, "path") ||

@@ -7,7 +7,7 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 
-#include "repl/analysis/history/history.h"
+#include "repl/analysis/history/reports.h"
 #include "runtime/base/io.h"
 #include "runtime/base/text.h"
 
@@ -80,10 +80,8 @@ static struct tcgd_error *read_record(const char *history, int folder, const cha
 {
 	TCGD_AUTO_FREE char *text = NULL;
 	TCGD_AUTO_CLOSE int fd = openat(folder, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-	size_t size;
-	struct tcgd_error *error = fd < 0 || !tcgd_read_text(fd, MAX_RECORD, &text, &size)
-					   ? tcgd_error_os("cannot read it")
-					   : record_parse(text, size, name, record);
+	size_t size = 0;
+	struct tcgd_error *error = history_read(fd, MAX_RECORD, &text, &size) ?: record_parse(text, size, name, record);
 	return error ? tcgd_error_wrap(error, "%s/" RECORDS "/%s", history, name) : NULL;
 }
 

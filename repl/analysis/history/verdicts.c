@@ -78,6 +78,8 @@ struct tcgd_error *result_of_comparison(const json_t *report, json_t **result)
 	bool mismatch = tcgd_json_is(report, "result", "mismatch");
 	if (!text_has_form(verdict, "match|mismatch|inconclusive"))
 		return tcgd_error_new("its result is not match, mismatch or inconclusive");
+	if (json_object_size(json_object_get(report, "counts")) > MAX_ITEMS)
+		return tcgd_error_new("it has more than %d counts", MAX_ITEMS);
 	if (mismatch != json_is_object(first))
 		return tcgd_error_new("its result is %s, yet it has %s first difference", verdict,
 				      mismatch ? "no" : "a");
