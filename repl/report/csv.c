@@ -5,9 +5,24 @@
 
 #include "runtime/base/text.h"
 
+static bool looks_like_formula(const char *text)
+{
+	const char *first = text + strspn(text, " ");
+	return (*first && strchr("=+-@", *first)) || (*text && strchr("\t\r\n", *text));
+}
+
+/** A spreadsheet may also start a cell at a semicolon or a tab, unless that is in quotes. */
+static bool hides_formula(const char *text)
+{
+	while ((text = strpbrk(text, ";\t")))
+		if (looks_like_formula(++text))
+			return true;
+	return false;
+}
+
 static void put_field(struct csv *csv, const char *guard, const char *text)
 {
-	bool quoted = strpbrk(text, ",\"\r\n");
+	bool quoted = strpbrk(text, ",\"\r\n") || hides_formula(text);
 	fprintf(csv->file, "%s%s%s", csv->fields++ ? "," : "", quoted ? "\"" : "", guard);
 	csv->blank = !*text;
 	for (; *text; text++) {
@@ -29,7 +44,7 @@ static bool has_controls(const char *text)
 
 void csv_text(struct csv *csv, const char *text)
 {
-	const char *guard = *text && strchr("=+-@\t\r", *text) ? "'" : "";
+	const char *guard = looks_like_formula(text) ? "'" : "";
 	if (!has_controls(text)) {
 		put_field(csv, guard, text);
 		return;

@@ -13,8 +13,8 @@ struct csv {
 };
 
 /**
- * Text that starts with = + - @, a tab or a carriage return gets an apostrophe in front. Stray bytes become \xNN, and
- * so do control characters if the file is a terminal.
+ * Text that starts with = + - @ (even after blanks), a tab or a line break gets an apostrophe in front. Stray bytes
+ * become \xNN, and so do control characters if the file is a terminal.
  */
 void csv_text(struct csv *csv, const char *text);
 void csv_integer(struct csv *csv, int64_t value);

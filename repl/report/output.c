@@ -74,12 +74,25 @@ void say_in(const struct output *output, enum style style, const char *format, .
 	va_end(arguments);
 }
 
+void say_json_with(const struct output *output, const json_t *json, size_t flags)
+{
+	TCGD_AUTO_FREE char *text = json_dumps(json, JSON_ENSURE_ASCII | flags);
+	FILE *file = output->json_file ? output->json_file : output->file;
+	const char *rest = text ? text : "null";
+	if (output->before)
+		output->before();
+	/* Of the control characters, jansson leaves DEL as it is. */
+	for (const char *del; (del = strchr(rest, '\x7f')); rest = del + 1) {
+		fwrite(rest, 1, (size_t)(del - rest), file);
+		fputs("\\u007f", file);
+	}
+	fprintf(file, "%s\n", rest);
+	fflush(file);
+}
+
 void say_json(const struct output *output, const json_t *json)
 {
-	TCGD_AUTO_FREE char *text = json_dumps(json, JSON_ENSURE_ASCII);
-	struct output data = *output;
-	data.file = output->json_file ? output->json_file : output->file;
-	say(&data, "%s", text ? text : "null");
+	say_json_with(output, json, 0);
 }
 
 void line_add(struct line *line, const char *format, ...)

@@ -31,6 +31,8 @@ TCGD_PRINTF(3) void say_in(const struct output *output, enum style style, const 
 void say_picture(const struct output *output, const char *label, const char *picture, const char *alarms,
 		 const char *tail);
 void say_json(const struct output *output, const json_t *json);
+/** With more of the flags of json_dumps(). */
+void say_json_with(const struct output *output, const json_t *json, size_t flags);
 
 /** A line that is built in pieces. Start from all zeros. */
 struct line {

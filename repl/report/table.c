@@ -7,15 +7,16 @@
 #include "repl/report/format.h"
 #include "runtime/base/text.h"
 
-static bool is_type(const struct column *column)
+static bool is_type(const json_t *row, const struct column *column)
 {
-	return strcmp(column->key, "tensor") == 0;
+	return strcmp(column->key, "tensor") == 0 && json_object_get(row, "dtype") &&
+	       !json_is_string(json_object_get(row, "tensor"));
 }
 
 static bool is_used(const json_t *rows, const struct column *column)
 {
 	for (size_t i = 0; i < json_array_size(rows); i++)
-		if (json_object_get(json_array_get(rows, i), is_type(column) ? "dtype" : column->key))
+		if (json_object_get(json_array_get(rows, i), column->key) || is_type(json_array_get(rows, i), column))
 			return true;
 	return false;
 }
@@ -23,7 +24,8 @@ static bool is_used(const json_t *rows, const struct column *column)
 static bool add_column(struct libscols_table *table, const json_t *rows, const struct column *column)
 {
 	size_t place = scols_table_get_ncols(table);
-	if (!scols_table_new_column(table, column->key, 0, column->is_text ? 0 : SCOLS_FL_RIGHT))
+	TCGD_AUTO_FREE char *title = tcgd_text_clean(column->key, true);
+	if (!title || !scols_table_new_column(table, title, 0, column->is_text ? 0 : SCOLS_FL_RIGHT))
 		return false;
 	struct libscols_iter *lines = scols_new_iter(SCOLS_ITER_FORWARD);
 	struct libscols_line *line;
@@ -31,7 +33,7 @@ static bool add_column(struct libscols_table *table, const json_t *rows, const s
 	for (size_t i = 0; filled && scols_table_next_line(table, lines, &line) == 0; i++) {
 		const json_t *row = json_array_get(rows, i);
 		AUTO_LINE cell = { 0 };
-		if (is_type(column) && json_object_get(row, "dtype"))
+		if (is_type(row, column))
 			add_tensor_type(&cell, row);
 		else
 			add_value(&cell, json_object_get(row, column->key), 5);
