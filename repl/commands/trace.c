@@ -39,11 +39,13 @@ static const struct analysis {
 	{ "trace diff", &diff_view, NULL, NULL },
 };
 
-/** A call, understood. Start from `{ .call = CALL }`. */
+/** A call, understood. */
 struct task {
 	const struct call *call;
 	const struct analysis *analysis;
+	const struct output *output;
 	const struct trace_table *table; /* the one that --table names */
+	json_t *csv_keys;                /* once they have been written */
 	struct question question;
 	struct study study;
 	json_t *paths; /* owns the texts of the paths below */
@@ -56,6 +58,7 @@ static void task_clear(struct task *task)
 	study_clear(&task->study);
 	question_clear(&task->question);
 	json_decref(task->paths);
+	json_decref(task->csv_keys);
 }
 
 /** A relative path stays so, since messages show it. */
@@ -163,10 +166,41 @@ static struct tcgd_error *check_traces(const struct task *task)
 	return NULL;
 }
 
+static const struct trace_table *csv_table_of(const struct task *task)
+{
+	const struct trace_table *table = task->analysis->view->tables;
+	while (!(table->flags & TABLE_MAIN))
+		table++;
+	return task->table ? task->table : table;
+}
+
+/** Write an answer's rows, which may be only a batch of them. */
+static void write_csv(void *context, const json_t *answer, size_t limit)
+{
+	struct task *task = context;
+	if (!task->csv_keys) {
+		json_auto_t *specimen = task->analysis->view == &events_view ? events_specimen(&task->study) : NULL;
+		task->csv_keys =
+			report_trace_csv_head(task->output, specimen ? specimen : answer, csv_table_of(task), limit);
+	}
+	report_trace_csv_rows(task->output, answer, csv_table_of(task), limit, task->csv_keys);
+}
+
+/** A table with a row for each event would take many times the trace's memory. Only a page needs it whole. */
+static struct outlet outlet_of(struct task *task)
+{
+	const struct trace_table *table = csv_table_of(task);
+	bool is_long = table->flags & TABLE_ON_REQUEST || task->analysis->view == &events_view;
+	return is_long && call_option(task->call, "--csv") && !task->page
+		       ? (struct outlet){ table->key, write_csv, task }
+		       : (struct outlet){ 0 };
+}
+
 static void analyse(struct task *task)
 {
 	struct study *study = &task->study;
 	study_open(study, &task->question, task->files, (size_t)task->call->count);
+	study->outlet = outlet_of(task);
 	if (!study->error)
 		study_fail(study, check_traces(task));
 	if (!study->error && task->analysis->of_rank)
@@ -196,18 +230,15 @@ static struct tcgd_error *write_files(const struct session *session, struct task
 	return NULL;
 }
 
-static void print(const struct session *session, const struct task *task)
+static void print(const struct session *session, struct task *task)
 {
 	const struct trace_view *view = task->analysis->view;
-	const struct trace_table *main_table = view->tables;
 	const char *folded = call_option(task->call, "--folded");
 	json_t *answer = task->study.answer;
-	while (!(main_table->flags & TABLE_MAIN))
-		main_table++;
 	if (folded)
 		report_folded_stacks(&session->out, answer, *folded == 'd');
 	else if (call_option(task->call, "--csv"))
-		report_trace_csv(&session->out, answer, task->table ? task->table : main_table, task->question.limit);
+		write_csv(task, answer, task->question.limit);
 	else if (call_option(task->call, "--json"))
 		report_trace_json(&session->out, answer, view, task->question.limit);
 	else if (!task->page)
@@ -232,7 +263,8 @@ static struct tcgd_error *answer(struct session *session, struct task *task)
 
 struct tcgd_error *do_trace(struct session *session, const struct call *call)
 {
-	TCGD_CLEANUP(task_clear) struct task task = { .call = call, .analysis = analyses, .paths = json_array() };
+	TCGD_CLEANUP(task_clear)
+	struct task task = { .call = call, .analysis = analyses, .output = &session->out, .paths = json_array() };
 	while (strcmp(task.analysis->command, call->command->name) != 0)
 		task.analysis++;
 	struct tcgd_error *error;

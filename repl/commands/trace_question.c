@@ -139,7 +139,7 @@ struct tcgd_error *question_parse(const struct call *call, struct question *ques
 				       .gap = 30 * MICROSECOND,
 				       .length = 3,
 				       .candidates = 2,
-				       .instances = { 0, 1 } };
+				       .instances = { .end = 1 } };
 	struct tcgd_error *error;
 	if ((error = parse_filter(call, &question->filter)) || (error = parse_hta(call, question)) ||
 	    (gap && (error = parse_micros(gap, "--gap", &question->gap))) ||

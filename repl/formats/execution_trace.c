@@ -50,7 +50,7 @@ static struct tcgd_error *take_node(json_t *nodes, const struct token *node)
 	return json_object_setn_new_nocheck(nodes, (const char *)&key, sizeof(key), json) ? tcgd_error_memory() : NULL;
 }
 
-struct tcgd_error *execution_trace_read(const char *path, json_t **nodes)
+struct tcgd_error *execution_trace_read(const char *path, json_t **nodes, bool *is_cut)
 {
 	TCGD_CLEANUP(trace_file_drop) struct trace_file *file = NULL;
 	json_auto_t *found = json_object();
@@ -58,6 +58,8 @@ struct tcgd_error *execution_trace_read(const char *path, json_t **nodes)
 	struct tcgd_error *error = trace_file_open(path, "nodes", &file);
 	while (!error && !(error = trace_file_next(file, &piece)) && piece->kind != PIECE_END)
 		error = piece->kind == PIECE_ITEM ? take_node(found, &piece->value) : NULL;
+	if (!error)
+		*is_cut = trace_file_is_cut(file);
 	if (!error && !json_object_size(found))
 		error = tcgd_error_new("it is not an execution trace: it has no nodes with an rf_id");
 	if (error)

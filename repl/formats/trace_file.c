@@ -4,7 +4,10 @@
 #include <zlib.h>
 
 #define FIRST_BUFFER (1U << 18)
-#define MAX_PIECE (1U << 28)
+#define MAX_PIECE (1U << 26)
+#define MAX_ARGS 65536
+/* Traces shrink to a tenth or a thirtieth. What is no larger than a piece may have shrunk by any factor. */
+#define MAX_INFLATION 200
 
 enum place {
 	AT_START,
@@ -20,12 +23,19 @@ struct trace_file {
 	char *buffer;
 	size_t capacity, filled, used;
 	uint64_t offset; /* of the buffer, in the uncompressed file */
-	bool exhausted, cut, has_list, bare, out_of_memory;
+	bool exhausted, cut, has_list, bare, out_of_room;
 	enum place place;
 	bool after_item;
 	size_t items, arg_capacity;
 	struct piece piece;
 };
+
+/** Of a pipe, zlib does not tell how much it has read. */
+static bool is_too_dense(const struct trace_file *file)
+{
+	z_off_t packed = file->offset > MAX_PIECE ? gzoffset(file->source) : -1;
+	return packed > 0 && file->offset / MAX_INFLATION > (uint64_t)packed;
+}
 
 /** Drop what has been used, and read more. The buffer grows if one piece fills it. */
 static struct tcgd_error *refill(struct trace_file *file)
@@ -34,6 +44,9 @@ static struct tcgd_error *refill(struct trace_file *file)
 	file->offset += file->used;
 	file->filled -= file->used;
 	file->used = 0;
+	if (is_too_dense(file))
+		return tcgd_error_new("it unpacks to more than %d times its size; if that is right, gunzip it first",
+				      MAX_INFLATION);
 	if (file->filled == file->capacity) {
 		if (file->capacity >= MAX_PIECE)
 			return tcgd_error_new("the value at byte %ju is longer than %u MiB", (uintmax_t)file->offset,
@@ -56,6 +69,35 @@ static struct tcgd_error *refill(struct trace_file *file)
 	return NULL;
 }
 
+/** The program that made a file which starts with these bytes, or NULL. */
+static const char *packing_of(const char *start, size_t size)
+{
+	static const struct {
+		const char *program, *magic;
+	} packings[] = { { "gzip", "\x1f\x8b" },
+			 { "zstd", "\x28\xb5\x2f\xfd" },
+			 { "lz4", "\x04\x22\x4d\x18" },
+			 { "xz", "\xfd\x37\x7a\x58" },
+			 { "bzip2", "BZh" },
+			 { "zip", "PK\x03\x04" } };
+	for (size_t i = 0; i < TCGD_LENGTH(packings); i++)
+		if (size >= strlen(packings[i].magic) &&
+		    memcmp(start, packings[i].magic, strlen(packings[i].magic)) == 0)
+			return packings[i].program;
+	return NULL;
+}
+
+static struct tcgd_error *check_start(const char *start, size_t size)
+{
+	if (!size)
+		return tcgd_error_new("it is empty");
+	if (strncmp(start, "\xff\xfe", 2) == 0 || strncmp(start, "\xfe\xff", 2) == 0 ||
+	    (size >= 4 && !start[0] != !start[1] && !start[0] == !start[2] && !start[1] == !start[3]))
+		return tcgd_error_new("it is UTF-16, and JSON must be UTF-8");
+	const char *packing = packing_of(start, size);
+	return packing ? tcgd_error_new("it is packed with %s: unpack it first", packing) : NULL;
+}
+
 struct tcgd_error *trace_file_open(const char *path, const char *list, struct trace_file **file)
 {
 	struct trace_file *opened = *file = calloc(1, sizeof(**file));
@@ -67,12 +109,8 @@ struct tcgd_error *trace_file_open(const char *path, const char *list, struct tr
 		return tcgd_error_os("cannot open it");
 	gzbuffer(opened->source, FIRST_BUFFER / 4);
 	struct tcgd_error *error = refill(opened);
-	if (error)
+	if (error || (error = check_start(opened->buffer, opened->filled)))
 		return error;
-	if (!opened->filled)
-		return tcgd_error_new("it is empty");
-	if (strncmp(opened->buffer, "\xff\xfe", 2) == 0 || strncmp(opened->buffer, "\xfe\xff", 2) == 0)
-		return tcgd_error_new("it is UTF-16, and JSON must be UTF-8");
 	opened->used = strncmp(opened->buffer, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 	return NULL;
 }
@@ -84,8 +122,9 @@ static bool scan_args(struct trace_file *file, struct scan *scan, struct token *
 	const char *start = scan->at++;
 	while (scan_key(scan, &arg.key) && scan_value(scan, &arg.value) && scan_comma(scan, '}')) {
 		if (piece->arg_count == file->arg_capacity) {
-			if (!tcgd_array_extend(&piece->args, file->arg_capacity, sizeof(arg))) {
-				scan->failed = file->out_of_memory = true;
+			if (piece->arg_count == MAX_ARGS ||
+			    !tcgd_array_extend(&piece->args, file->arg_capacity, sizeof(arg))) {
+				scan->failed = file->out_of_room = true;
 				break;
 			}
 			file->arg_capacity++;
@@ -168,15 +207,22 @@ static enum place advance(struct trace_file *file, struct scan *scan)
 	}
 }
 
-static struct tcgd_error *explain(const struct trace_file *file, const char *at)
+static struct tcgd_error *explain(const struct trace_file *file, const struct scan *scan)
 {
+	const char *at = scan->at;
 	uintmax_t offset = file->offset + (uintmax_t)(at - file->buffer);
-	if (file->out_of_memory)
-		return tcgd_error_memory();
+	if (file->out_of_room)
+		return file->piece.arg_count == MAX_ARGS
+			       ? tcgd_error_new("event %zu has more than %d arguments", file->items, MAX_ARGS)
+			       : tcgd_error_memory();
+	if (scan->too_deep)
+		return tcgd_error_new("the value at byte %ju is nested more than %d deep", offset, SCAN_MAX_DEPTH);
 	if (file->place == AT_START)
 		return tcgd_error_new("it is not JSON: it starts with neither { nor [");
 	if (file->place == AT_END)
 		return tcgd_error_new("more follows the end of the JSON, at byte %ju: were two files joined?", offset);
+	if (!*at)
+		return tcgd_error_new("it has a NUL at byte %ju, so it is not text", offset);
 	int shown = (int)strcspn(at, "\r\n");
 	return tcgd_error_new("bad JSON at byte %ju, after %zu events, near '%.*s'", offset, file->items,
 			      shown < 24 ? shown : 24, at);
@@ -202,9 +248,9 @@ struct tcgd_error *trace_file_next(struct trace_file *file, const struct piece *
 			struct tcgd_error *error = refill(file);
 			if (error)
 				return error;
-		} else if (file->out_of_memory || file->place == AT_START || scan.at[0] ||
+		} else if (file->out_of_room || file->place == AT_START || scan.at[0] ||
 			   (scan.at < scan.end && scan.at[1])) {
-			return explain(file, scan.at);
+			return explain(file, &scan);
 		} else {
 			/* A crash leaves a file short, or filled up with NULs. */
 			file->cut = file->place != AT_END;

@@ -7,8 +7,6 @@
 #include <emmintrin.h>
 #endif
 
-#define MAX_DEPTH 200
-
 static bool fail(struct scan *scan, const char *at)
 {
 	scan->at = at;
@@ -103,7 +101,7 @@ static bool scan_nested(struct scan *scan, struct token *value, int depth)
 		return scan_string(scan, value);
 	if (first != '{' && first != '[')
 		return scan_number(scan, value);
-	if (depth == MAX_DEPTH)
+	if ((scan->too_deep = depth == SCAN_MAX_DEPTH))
 		return fail(scan, scan->at);
 	const char *start = scan->at++;
 	struct token inner;

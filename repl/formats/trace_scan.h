@@ -9,6 +9,8 @@
 
 #include "runtime/base/base.h"
 
+#define SCAN_MAX_DEPTH 200
+
 enum token_kind {
 	TOKEN_NONE,
 	TOKEN_STRING,
@@ -30,7 +32,7 @@ struct token {
 /** The text must go on to a NUL at or after `end`. After a failure `at` is the byte at fault, or `end`. */
 struct scan {
 	const char *at, *end;
-	bool failed;
+	bool failed, too_deep;
 };
 
 /** Move to the next byte that is not white space, and return it. */

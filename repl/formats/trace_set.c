@@ -46,7 +46,7 @@ static struct tcgd_error *add_source(struct sources *sources, char *path, bool n
 
 static int looks_like_trace(const struct dirent *entry)
 {
-	return entry->d_type != DT_DIR &&
+	return (entry->d_type == DT_REG || entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN) &&
 	       (fnmatch("*.json", entry->d_name, FNM_PERIOD) == 0 || fnmatch("*.gz", entry->d_name, FNM_PERIOD) == 0);
 }
 

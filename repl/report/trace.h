@@ -72,7 +72,11 @@ void report_trace(const struct output *output, const json_t *answer, const struc
 		  const struct trace_table *only, size_t limit);
 /** It cuts the answer's tables to `limit` rows. */
 void report_trace_json(const struct output *output, json_t *answer, const struct trace_view *view, size_t limit);
-void report_trace_csv(const struct output *output, const json_t *answer, const struct trace_table *table, size_t limit);
+/** Write the names of the columns. @return Them, for report_trace_csv_rows(). The caller releases them. */
+json_t *report_trace_csv_head(const struct output *output, const json_t *answer, const struct trace_table *table,
+			      size_t limit);
+void report_trace_csv_rows(const struct output *output, const json_t *answer, const struct trace_table *table,
+			   size_t limit, const json_t *keys);
 /** The stacks of `trace stacks` as flame graph tools read them, with nanoseconds on the host or on devices. */
 void report_folded_stacks(const struct output *output, const json_t *answer, bool of_devices);
 

@@ -47,27 +47,37 @@ static void take_rows(struct sheet *sheet, const json_t *owner, const struct tra
 	}
 }
 
-/** Give each member of an object a column. One that has the name of another column gets the object's in front. */
-static void spread_object(struct sheet *sheet, const char *key, size_t length)
+/** Whether a member of the object `key` cannot have a column of its own name. */
+static bool is_taken(const json_t *columns, const char *key, size_t length, const char *name)
 {
-	json_auto_t *seen = json_object();
+	for (size_t i = 0; i < json_array_size(columns); i++)
+		if (strcmp(json_string_value(json_array_get(columns, i)), name) == 0)
+			return true;
+	return !*name || strcmp(name, "rank") == 0 || (strncmp(name, key, length) == 0 && strchr(".", name[length]));
+}
+
+/** Give each member of an object a column. One that has the name of another column gets the object's in front. */
+static void spread_object(struct sheet *sheet, const struct trace_table *table, const char *key, size_t length)
+{
+	json_auto_t *seen = json_object(), *columns = split_keys(table->columns);
 	const char *name;
 	json_t *row, *value;
 	size_t i;
 	json_array_foreach(sheet->rows, i, row) {
 		json_object_foreach(json_object_getn(row, key, length), name, value) {
-			json_auto_t *column = json_object_get(row, name)
-						      ? tcgd_json_format("%.*s.%s", (int)length, key, name)
-						      : json_string(name);
-			json_object_set(row, json_string_value(column), value);
-			if (column && !json_object_get(seen, json_string_value(column)))
-				json_array_append(sheet->keys, column);
-			json_object_set_new(seen, json_string_value(column), json_true());
+			if (!json_object_get(seen, name)) {
+				json_object_set_new(seen, name,
+						    is_taken(columns, key, length, name)
+							    ? tcgd_json_format("%.*s.%s", (int)length, key, name)
+							    : json_string(name));
+				json_array_append(sheet->keys, json_object_get(seen, name));
+			}
+			json_object_set(row, json_string_value(json_object_get(seen, name)), value);
 		}
 	}
 }
 
-static void choose_keys(struct sheet *sheet, const char *columns, bool with_rank)
+static void choose_keys(struct sheet *sheet, const struct trace_table *table, const char *columns, bool with_rank)
 {
 	json_auto_t *keys = split_keys(columns);
 	json_t *key;
@@ -77,7 +87,7 @@ static void choose_keys(struct sheet *sheet, const char *columns, bool with_rank
 	json_array_foreach(keys, i, key) {
 		size_t length = json_string_length(key);
 		if (json_string_value(key)[length - 1] == '*')
-			spread_object(sheet, json_string_value(key), length - 1);
+			spread_object(sheet, table, json_string_value(key), length - 1);
 		else
 			json_array_append(sheet->keys, key);
 	}
@@ -172,7 +182,7 @@ void sheet_fill(struct sheet *sheet, const json_t *answer, const struct trace_ta
 	for (size_t i = 0; table->flags & TABLE_TREE && i < json_array_size(sheet->rows); i++)
 		json_object_set(json_array_get(sheet->rows, i), "indent",
 				json_object_get(json_array_get(sheet->rows, i), "depth"));
-	choose_keys(sheet, form == SHEET_BRIEF && table->brief ? table->brief : table->columns,
+	choose_keys(sheet, table, form == SHEET_BRIEF && table->brief ? table->brief : table->columns,
 		    is_ranks || (!is_shared && (form == SHEET_DATA || json_array_size(ranks) > 1)));
 	size_t count = json_array_size(sheet->keys);
 	sheet->columns = calloc(count + 1, sizeof(*sheet->columns));

@@ -47,28 +47,33 @@ void report_trace_json(const struct output *output, json_t *answer, const struct
 			cut(json_object_get(json_array_get(ranks, i), table->key), limit);
 	}
 	/* With 15 digits a time in microseconds keeps its three decimals, and gains no others. */
-	TCGD_AUTO_FREE char *text = json_dumps(answer, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
-	struct output data = *output;
-	data.file = output->json_file ? output->json_file : output->file;
-	say(&data, "%s", text ? text : "null");
+	say_json_with(output, answer, JSON_REAL_PRECISION(15));
 }
 
-void report_trace_csv(const struct output *output, const json_t *answer, const struct trace_table *table, size_t limit)
+json_t *report_trace_csv_head(const struct output *output, const json_t *answer, const struct trace_table *table,
+			      size_t limit)
 {
 	AUTO_SHEET sheet = { 0 };
-	json_t *row, *value;
-	const char *key;
-	void *next;
-	size_t i;
 	sheet_fill(&sheet, answer, table, limit, SHEET_DATA);
-	json_array_foreach(sheet.rows, i, row)
-		json_object_foreach_safe(row, next, key, value)
-			if (json_is_null(value))
-				json_object_del(row, key);
 	if (output->before)
 		output->before();
 	if (sheet.columns)
-		csv_table(&(struct csv){ .file = output->file }, sheet.rows, sheet.columns);
+		csv_table(&(struct csv){ .file = output->file }, NULL, sheet.columns);
+	return json_incref(sheet.keys);
+}
+
+void report_trace_csv_rows(const struct output *output, const json_t *answer, const struct trace_table *table,
+			   size_t limit, const json_t *keys)
+{
+	AUTO_SHEET sheet = { 0 };
+	struct csv csv = { .file = output->file };
+	sheet_fill(&sheet, answer, table, limit, SHEET_DATA);
+	for (size_t i = 0; i < json_array_size(sheet.rows); i++) {
+		for (size_t j = 0; j < json_array_size(keys); j++)
+			csv_value(&csv, json_object_get(json_array_get(sheet.rows, i),
+							json_string_value(json_array_get(keys, j))));
+		csv_end_row(&csv);
+	}
 	fflush(output->file);
 }
 

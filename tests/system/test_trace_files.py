@@ -1,5 +1,6 @@
 """What `tcgd trace` reads and writes: odd files, bad files, fresh ones from PyTorch, and its own output."""
 
+import bz2
 import csv
 import gzip
 import json
@@ -33,6 +34,7 @@ def replaced(source, changes):
 FORMS = {
     "gzipped under any name": gzip.compress(PLAIN.encode()),
     "minified": text(steps(), 3, indent=None, separators=(",", ":")).encode(),
+    "sorted keys and tabs": text(steps(), 3, indent="\t", sort_keys=True).replace("/", "\\/").encode(),
     "metadata last": f'{{"traceEvents": {EVENTS}, "distributedInfo": {{"rank": 3}}}}'.encode(),
     "a bare array": EVENTS.encode(),
     "a byte-order mark and CRLF": b"\xef\xbb\xbf" + PLAIN.replace("\n", "\r\n").encode(),
@@ -92,7 +94,10 @@ def test_a_cut_trace_is_analysed_as_far_as_it_goes(work, data):
         (PLAIN.replace('"name": "aten::relu"', '"name" "aten::relu"').encode(), 'after 7 events, near \'"aten::relu"'),
         (PLAIN.replace('"rank": 3', '"rank": "three"').encode(), "rank must be a number from 0 up, not 'three'"),
         (gzip.compress(PLAIN.encode())[:-8] + bytes(8), "its gzip data is damaged"),
-        (b'{"traceEvents": [{"args": {"a": ' + b"[" * 100000, "bad JSON"),
+        (b'{"traceEvents": [{"args": {"a": ' + b"[" * 100000, "nested more than 200 deep"),
+        (PLAIN.encode("utf-16-le"), "is UTF-16, and"),
+        (PLAIN.replace('"dur"', '\0"dur"').encode(), "it has a NUL at byte"),
+        (bz2.compress(PLAIN.encode()), "it is packed with bzip2"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -195,6 +200,70 @@ def test_names_stay_text_in_every_form(work):
     work.tcgd("trace", "kernels", "trace.json", "--html", "page.html", "--force")
     page = Page((work / "page.html").read_text())
     assert '=1+1,"<script>' in page.text and {"svg", "rect", "table"} <= page.tags
+
+
+def test_arguments_names_stay_text_and_keep_their_own_columns(work):
+    keys = ["a\nb\x1b\x7f\u202e", "=A1", " +1", "x;@y", "name", "node", "rank", "args.name", "tensor", "dtype", ""]
+    args = {key: f"{key} value {i}." for i, key in enumerate(keys)}
+    work.write(text([span("cpu_op", "op", 0, 1) | {"args": args}]), name="my tracé.json")
+    command = "trace", "events", "my tracé.json", "--args", "all"
+    assert work.query(*command)["ranks"][0]["events"][0]["args"] == args
+    shown = work.tcgd(*command, "--table", "events").expect("clean").stdout
+    assert len(shown.splitlines()) == 3 and shown.replace("\n", "").isprintable()
+    assert all(f"value {i}." in shown for i in range(len(keys)))
+    written = work.tcgd(*command, "--csv").stdout
+    head, row = csv.reader(written.splitlines(True))
+    cells = dict(zip(head, row, strict=True))
+    assert len(cells) == len(head) and (cells["name"], cells["args.name"]) == ("op", args["name"])
+    assert (cells["'=A1"], cells["' +1"]) == ("'=A1 value 1.", "' +1 value 2.") and '"x;@y"' in written
+
+
+def test_csv_in_batches_has_the_rows_of_the_whole(work):
+    for rank in 0, 1:
+        events = [span("cpu_op", "op", 2 * i, 2 * i + 1, **{f"key{rank}": i}) for i in range(700)]
+        work.write(text(events, rank), name=f"job/{rank}.json")
+    for question in "events job --args all", "events job --limit 300", "stacks job --table nodes --limit 300":
+        command = "trace", *question.split(), "--csv"
+        written = work.tcgd(*command).expect("clean").stdout
+        assert written == work.tcgd(*command, "--html", "page.html", "--force").stdout
+        assert len(written.splitlines()) == 1 + 2 * (300 if "limit" in question else 700)
+
+
+def test_a_saved_graph_survives_a_program_that_holds_numbers_as_doubles(work):
+    work.write(PLAIN, name="trace.json")
+    first = work.query("trace", "critical-path", "trace.json", "--save", "graph.json")
+    graph = json.loads((work / "graph.json").read_text())
+    work.write(
+        json.dumps(graph | {"origin_ns": float(graph["origin_ns"])}, indent=2, sort_keys=True), name="graph.json"
+    )
+    assert work.query("trace", "critical-path", "trace.json", "--restore", "graph.json") == first
+
+
+def test_a_cut_execution_trace_is_reported(work):
+    work.write(text([span("cpu_op", "op", 0, 1, **{"Record function id": 1})]), name="trace.json")
+    work.write('{"nodes": [{"id": 4, "name": "op", "rf_id": 1}, {"id": 5, "na', name="nodes.json")
+    answer = work.query("trace", "events", "trace.json", "--execution-trace", "nodes.json")
+    assert answer["ranks"][0]["events"][0]["node"] == 4 and "nodes.json is cut off" in answer["warnings"][0]
+
+
+def test_where_steps_overlap_the_last_in_the_file_holds(work):
+    chance = random.Random(2)
+    starts = [chance.randrange(100) for _ in range(30)]
+    ranges = [range(start, start + chance.randrange(12)) for start in starts]
+    events = [span("user_annotation", f"ProfilerStep#{i}", r.start, r.stop) for i, r in enumerate(ranges)]
+    work.write(text(events + [span("cpu_op", "op", time, time) for time in range(120)]), name="trace.json")
+    rows = work.query("trace", "events", "trace.json", "--name", "^op")["ranks"][0]["events"]
+    expected = [max((i for i, r in enumerate(ranges) if time in r), default=None) for time in range(120)]
+    assert [row["step"] for row in rows] == expected
+
+
+def test_delays_of_centuries_do_not_overflow(work):
+    events = []
+    for i in range(4):
+        events += [span("cpu_op", "aten::mm", 9 * i, 9 * i + 5), call("cudaLaunchKernel", 9 * i, 9 * i + 1, i)]
+        events.append(kernel("gemm", 3 * 10**15 + 9 * i, 3 * 10**15 + 9 * i + 1, i))
+    work.write(json.dumps(events), name="trace.json")
+    assert work.query("trace", "launches", "trace.json")["ranks"][0]["operators"][0]["to_start_us"] == 3e15
 
 
 @pytest.mark.parametrize("events", [[], [event for event in steps() if event["pid"]]], ids=["empty", "host"])

@@ -15,6 +15,8 @@ void analyse_stragglers(struct study *study);
 /** The answer is put in `reference`. */
 void analyse_diff(struct study *reference, struct study *candidate);
 
+/** An answer of analyse_events() whose one row has every argument that a row of the real one will have. */
+json_t *events_specimen(struct study *study);
 /** Time on the host by name, of operators and calls alone. */
 void list_operators(struct study *study, const struct trace *trace, json_t *table);
 /** The length of its stream's queue just after each call and each start of work, or NONE. The caller frees it. */

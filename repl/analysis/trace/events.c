@@ -45,6 +45,18 @@ static json_t *args_json(const struct study *study, const struct trace *trace, c
 	return args;
 }
 
+json_t *events_specimen(struct study *study)
+{
+	json_t *args = json_object();
+	FOR_EACH_TRACE(trace, &study->set) {
+		size_t count = 0;
+		FOR_EACH_EVENT(event, trace)
+			if (study->question->args && event->selected && count++ < study->question->limit)
+				row_extend(study, args, args_json(study, trace, event));
+	}
+	return json_pack("{s[{s[{so}]}]}", "ranks", "events", "args", args);
+}
+
 static json_t *event_json(const struct trace *trace, const struct trace_event *event)
 {
 	const struct trace_event *partner = event_partner(trace, event);
@@ -71,8 +83,11 @@ void analyse_events(struct study *study, const struct trace *trace, json_t *rank
 	const struct question *question = study->question;
 	json_auto_t *nodes = NULL;
 	size_t count = 0;
+	bool is_cut = false;
 	if (question->execution_trace)
-		study_fail(study, execution_trace_read(question->execution_trace, &nodes));
+		study_fail(study, execution_trace_read(question->execution_trace, &nodes, &is_cut));
+	if (is_cut)
+		study_warn(study, "%s is cut off (truncated), so later spans have no node", question->execution_trace);
 	if (nodes)
 		check_nodes(study, trace, nodes);
 	if (question->args)

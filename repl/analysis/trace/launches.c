@@ -73,12 +73,19 @@ static void describe_launches(struct study *study, const struct trace *trace, js
 	}
 }
 
-static const struct trace_event *aten_operator_of(const struct trace *trace, const struct tree *tree,
-						  const struct trace_event *event)
+/** For each span of the tree, the innermost ATen operator that is it or holds it, or NULL. The caller frees it. */
+static const struct trace_event **find_aten_operators(struct study *study, const struct trace *trace,
+						      const struct tree *tree)
 {
-	while (event && !starts_with(event_name(trace, event), "aten::"))
-		event = tree_parent(trace, tree, event);
-	return event;
+	const struct trace_event **owners = study_array(study, trace->count, sizeof(const struct trace_event *));
+	for (size_t i = 0; owners && i < tree->order.count; i++) {
+		const struct trace_event *event = tree->order.entries[i].event;
+		int32_t place = event_place(trace, event), parent = tree->nodes[place].parent;
+		owners[place] = starts_with(event_name(trace, event), "aten::") ? event
+				: parent == NONE                                ? NULL
+										: owners[parent];
+	}
+	return owners;
 }
 
 /** Operators, by their names and those of their own kernels. */
@@ -87,12 +94,14 @@ static void describe_operators(struct study *study, const struct trace *trace, j
 	AUTO_TREE tree = { 0 };
 	AUTO_ORDER kernels = { 0 };
 	AUTO_TALLIES kinds = { 0 };
-	if (!tree_build(study, trace, &tree))
+	TCGD_AUTO_FREE const struct trace_event **owners =
+		tree_build(study, trace, &tree) ? find_aten_operators(study, trace, &tree) : NULL;
+	if (!owners)
 		return;
 	FOR_EACH_EVENT(event, trace) {
 		const struct trace_event *call = event->is_work && event->selected ? event_launch(trace, event) : NULL;
 		const struct trace_event *owner =
-			call && is_kernel_launch(event_name(trace, call)) ? aten_operator_of(trace, &tree, call) : NULL;
+			call && is_kernel_launch(event_name(trace, call)) ? owners[event->partner] : NULL;
 		if (owner)
 			order_add(study, &kernels, (struct entry){ event_place(trace, owner), call->start, 0, event });
 	}
@@ -107,7 +116,7 @@ static void describe_operators(struct study *study, const struct trace *trace, j
 			long_key_add(study, &key, kernels.entries[i].event->name);
 		struct tally *tally = tally_of(study, &kinds, key.parts, key.count * sizeof(*key.parts), owner);
 		tally_add(tally, entry->time - owner->start);
-		tally->sums[0] += entry->event->start - entry->time;
+		tally->extra += (double)(entry->event->start - entry->time);
 		free(key.parts);
 	}
 	for (size_t i = 0; i < kinds.count; i++) {
@@ -116,7 +125,7 @@ static void describe_operators(struct study *study, const struct trace *trace, j
 			json_pack("{so so sI sf sf}", "name", name_json(trace, tally->event), "kernels",
 				  long_key_texts(trace, &kinds, i, 1), "count", (json_int_t)tally->count,
 				  "to_launch_us", tally->mean / MICROSECOND, "to_start_us",
-				  (double)tally->sums[0] / (double)tally->count / MICROSECOND));
+				  tally->extra / (double)tally->count / MICROSECOND));
 	}
 	table_sort(study, table, "count");
 }

@@ -109,7 +109,9 @@ static struct tcgd_error *read_member(json_t *heading, const struct piece *piece
 		json_is_string(wanted) ? strdup(json_string_value(wanted)) : json_dumps(wanted, JSON_ENCODE_ANY);
 	if (!text || !value)
 		return NULL;
-	if (strcmp(text, value) != 0)
+	/* jq and JavaScript keep only a double's digits of the origin. */
+	if (json_is_integer(wanted) && token_is_number(&piece->value) ? strtod(value, NULL) != json_number_value(wanted)
+								      : strcmp(text, value) != 0)
 		return tcgd_error_new("its '%s' is %.40s, not %s: give the traces and the --hta that it was saved with",
 				      key, value, text);
 	json_object_del(heading, key);

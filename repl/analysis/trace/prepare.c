@@ -37,11 +37,16 @@ static void link_events(struct study *study, struct trace *trace)
 	}
 }
 
+static bool is_step(const struct trace *trace, const struct trace_event *event)
+{
+	return !event->on_device && step_named(event_name(trace, event)) != NONE;
+}
+
 /** The spans of steps by their starts. Each `tie` is the latest end so far, since they may overlap. */
 static void find_steps(struct study *study, const struct trace *trace, struct order *steps)
 {
 	FOR_EACH_EVENT(event, trace)
-		if (!event->on_device && step_named(event_name(trace, event)) != NONE)
+		if (is_step(trace, event))
 			order_add_span(study, steps, 0, event);
 	order_sort(steps);
 	for (size_t i = 0; i < steps->count; i++)
@@ -49,19 +54,51 @@ static void find_steps(struct study *study, const struct trace *trace, struct or
 			later(event_end(steps->entries[i].event), i ? steps->entries[i - 1].tie : INT64_MIN);
 }
 
-static int32_t step_at(const struct trace *trace, const struct order *steps, int64_t time)
+/** The first moment from `place` on that has no step yet. Each entry of `ahead` leads some way towards it. */
+static size_t first_free(size_t *ahead, size_t place)
 {
-	const struct trace_event *found = NULL;
-	for (size_t i = order_search(steps, 0, time + 1); i-- && steps->entries[i].tie > time;)
-		if (event_end(steps->entries[i].event) > time && (!found || steps->entries[i].event > found))
-			found = steps->entries[i].event;
-	return found ? step_named(event_name(trace, found)) : NONE;
+	while (ahead[place]) {
+		ahead[place] += ahead[place + ahead[place]];
+		place += ahead[place];
+	}
+	return place;
+}
+
+/** The moments at which a step starts or ends. Each `tie` is the step from then on: of several, the file's last. */
+static void find_moments(struct study *study, const struct trace *trace, struct order *moments)
+{
+	FOR_EACH_EVENT(event, trace) {
+		if (!is_step(trace, event))
+			continue;
+		order_add(study, moments, (struct entry){ 0, event->start, NONE, event });
+		order_add(study, moments, (struct entry){ 0, event_end(event), NONE, event });
+	}
+	order_sort(moments);
+	TCGD_AUTO_FREE size_t *ahead = study_array(study, moments->count, sizeof(*ahead));
+	for (size_t i = trace->count; ahead && moments->count && i--;) {
+		const struct trace_event *span = &trace->events[i];
+		if (!is_step(trace, span))
+			continue;
+		size_t place = order_search(moments, 0, span->start), end = order_search(moments, 0, event_end(span));
+		while ((place = first_free(ahead, place)) < end) {
+			moments->entries[place].tie = step_named(event_name(trace, span));
+			ahead[place] = 1;
+		}
+	}
+}
+
+static int32_t step_at(const struct order *moments, int64_t time)
+{
+	size_t after = order_search(moments, 0, time + 1);
+	return after ? (int32_t)moments->entries[after - 1].tie : NONE;
 }
 
 /** A device runs behind its host, so its events belong to the step that asked for them. */
-static void number_steps(struct study *study, struct trace *trace, const struct order *steps)
+static void number_steps(struct study *study, struct trace *trace)
 {
 	AUTO_ORDER annotations = { 0 };
+	AUTO_ORDER moments = { 0 };
+	find_moments(study, trace, &moments);
 	FOR_EACH_EVENT(event, trace)
 		if (event->category == CATEGORY_ANNOTATION && event->external > 0)
 			order_add(study, &annotations, (struct entry){ .group = event->external, .event = event });
@@ -72,7 +109,7 @@ static void number_steps(struct study *study, struct trace *trace, const struct 
 			cause = order_last(&annotations, event->external);
 		bool is_orphan = !cause && (study->question->hta ? event->stream > 0
 								 : event->correlation >= 0 && event->on_device);
-		event->step = is_orphan ? NONE : step_at(trace, steps, (cause ? cause : event)->start);
+		event->step = is_orphan ? NONE : step_at(&moments, (cause ? cause : event)->start);
 	}
 }
 
@@ -125,7 +162,7 @@ static void prepare(struct study *study, struct trace *trace, bool drops)
 	link_events(study, trace);
 	find_steps(study, trace, &steps);
 	if (steps.count)
-		number_steps(study, trace, &steps);
+		number_steps(study, trace);
 	if (steps.count && drops)
 		drop_as_hta(study, trace, &steps);
 }

@@ -7,6 +7,8 @@
 
 #include "runtime/base/text.h"
 
+#define BATCH_ROWS 256
+
 void study_open(struct study *study, const struct question *question, char *const *paths, size_t count)
 {
 	*study = (struct study){ .question = question, .answer = json_object() };
@@ -32,6 +34,16 @@ void study_clear(struct study *study)
 	*study = (struct study){ 0 };
 }
 
+static void drain(struct study *study)
+{
+	size_t limit = study->question->limit;
+	json_auto_t *answer = json_pack("{s[O]}", "ranks", study->flowing_rank);
+	if (study_check(study, answer) && !study->error && study->flowed < limit)
+		study->outlet.take(study->outlet.context, answer, limit - study->flowed);
+	study->flowed += json_array_size(study->flowing);
+	json_array_clear(study->flowing);
+}
+
 void study_each_rank(struct study *study, rank_analysis *analysis)
 {
 	json_t *ranks = table_add(study, study->answer, "ranks");
@@ -39,6 +51,10 @@ void study_each_rank(struct study *study, rank_analysis *analysis)
 		json_t *rank = row_add(study, ranks, json_pack("{sI}", "rank", (json_int_t)trace->rank));
 		if (!study->error)
 			analysis(study, trace, rank);
+		if (study->flowing)
+			drain(study);
+		study->flowing = NULL;
+		study->flowed = 0;
 	}
 }
 
@@ -102,11 +118,17 @@ bool study_wants(const struct study *study, const char *table)
 json_t *table_add(struct study *study, json_t *owner, const char *key)
 {
 	study_check(study, json_object_set_new(owner, key, json_array()) == 0);
+	if (study->outlet.table && strcmp(study->outlet.table, key) == 0) {
+		study->flowing = json_object_get(owner, key);
+		study->flowing_rank = owner;
+	}
 	return json_object_get(owner, key);
 }
 
 json_t *row_add(struct study *study, json_t *table, json_t *row)
 {
+	if (table == study->flowing && json_array_size(table) >= BATCH_ROWS)
+		drain(study);
 	return study_check(study, json_array_append_new(table, row) == 0) ? row : NULL;
 }
 

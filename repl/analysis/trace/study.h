@@ -55,6 +55,14 @@ struct question {
 	struct range instances;
 };
 
+/** Where the rows of one long table go, a batch at a time, instead of staying in the answer. */
+struct outlet {
+	const char *table; /* or null */
+	/** It gets an answer with one rank, of whose rows it is to take at most `limit`. */
+	void (*take)(void *context, const json_t *answer, size_t limit);
+	void *context;
+};
+
 /**
  * The first failure is kept in `error`, and later work is harmless, so an analysis checks only what it needs in order
  * to go on. The answer is {"ranks": [{"rank": N, ...}], ...}. Its times are microseconds from the job's first event.
@@ -64,6 +72,9 @@ struct study {
 	struct trace_set set;
 	json_t *answer;
 	struct trace_overlay overlay;
+	struct outlet outlet;
+	json_t *flowing, *flowing_rank; /* the outlet's table in the present rank, and that rank */
+	size_t flowed;                  /* its rows so far */
 	struct tcgd_error *error;
 };
 
@@ -116,7 +127,7 @@ bool study_wants(const struct study *study, const char *table);
 
 /** A new, empty table in an object of the answer. */
 json_t *table_add(struct study *study, json_t *owner, const char *key);
-/** It takes over `row`, and returns it for more members. */
+/** It takes over `row`, and returns it for more members, which must come before the table's next row. */
 json_t *row_add(struct study *study, json_t *table, json_t *row);
 /** Move the members of one object into another. */
 void row_extend(struct study *study, json_t *row, json_t *members);

@@ -10,6 +10,7 @@ struct tally {
 	double mean, squares;
 	const struct trace_event *event; /* the first that had the key */
 	int64_t sums[4];                 /* for the caller to use */
+	double extra;                    /* likewise, for a sum that no limit on durations bounds */
 };
 
 /** Start from all zeros. Tally i has the key `keys.items[i]`, and they are in the order of first sight. */
