@@ -146,6 +146,13 @@ static char *read_from_pipe(struct driver *driver)
 				return is_running(driver->session) ? strdup("interrupt") : NULL;
 		} else if (TEMP_FAILURE_RETRY(read(STDIN_FILENO, &byte, 1)) != 1) {
 			return line.length ? strdup(line_text(&line)) : NULL;
+		} else if (!byte) {
+			session_complain(
+				driver->session,
+				tcgd_error_new(
+					"standard input has NUL bytes: it is not text, or is UTF-16 and not UTF-8"),
+				true);
+			return NULL;
 		} else {
 			line_add(&line, "%c", byte);
 		}
@@ -156,7 +163,6 @@ static char *read_from_pipe(struct driver *driver)
 /** A paste can bring several lines at once. */
 static void enqueue(struct session *session, char *text)
 {
-	text += strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 	for (char *line; (line = strsep(&text, "\r\n"));)
 		queue_add(session, line);
 }

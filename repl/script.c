@@ -99,13 +99,18 @@ static struct tcgd_error *dump_to_first_free(struct script *script)
 {
 	struct session *session = script->driver.session;
 	struct tcgd_error *error = launchers_dump(session, script->dump);
-	if (!error && session->run.current && is_about_memory(session->run.current->json))
+	const json_t *stop = session->run.current ? session->run.current->json : NULL;
+	if (error)
+		return error;
+	if (stop && is_about_memory(stop))
 		say(&session->out, "  Dumped to %s. Try: tcgd pools %s, or blocks, leaks, where.", script->dump,
 		    script->dump);
-	else if (!error)
+	else if (stop && json_is_null(json_object_get(stop, "dtype")))
+		say(&session->out, "  Dumped to %s. Try: tcgd where %s, or graph show.", script->dump, script->dump);
+	else
 		say(&session->out, "  Dumped to %s. Try: tcgd heatmap %s, or why, trend, print, where.", script->dump,
 		    script->dump);
-	return error;
+	return NULL;
 }
 
 static void wind_up(struct script *script)

@@ -1,11 +1,13 @@
 /* Executing lines: one by one, or from the queue that -ex, -x and `source` fill. */
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 
 #include "repl/commands/handlers.h"
 #include "runtime/base/io.h"
 
-#define MAX_SCRIPT (16 << 20)
+#define MAX_SCRIPT (1 << 20)
+#define MAX_QUEUE 20000
 #define MAX_SOURCE_DEPTH 16
 
 struct tcgd_error *command_execute(struct session *session, const char *line)
@@ -81,7 +83,9 @@ static struct tcgd_error *read_script(const char *path, char **text)
 	size_t size;
 	TCGD_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
 	if (fd < 0 || !tcgd_read_text(fd, MAX_SCRIPT, text, &size))
-		return tcgd_error_os("cannot read %s", path);
+		return errno == EFBIG ? tcgd_error_new("%s is larger than %d MiB, the limit for a file of commands",
+						       path, MAX_SCRIPT >> 20)
+				      : tcgd_error_os("cannot read %s", path);
 	if (strlen(*text) != size)
 		return tcgd_error_new("%s has NUL bytes: it is not text, or is UTF-16 and not UTF-8", path);
 	return NULL;
@@ -94,10 +98,13 @@ struct tcgd_error *queue_add_file(struct session *session, const char *path, boo
 	if (error)
 		return error;
 	size_t place = next ? 0 : json_array_size(session->queue), number = 1;
-	for (char *line = text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0); *line; number++) {
+	for (char *line = text; *line; number++) {
 		char *end = line + strcspn(line, "\r\n");
 		char *following = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
 		*end = '\0';
+		if (json_array_size(session->queue) >= MAX_QUEUE)
+			return tcgd_error_new("%s:%zu: more than %d lines are waiting to be executed", path, number,
+					      MAX_QUEUE);
 		json_t *entry = entry_of(line, tcgd_json_format("%s:%zu", path, number), next ? session->depth + 1 : 0);
 		if (json_array_insert_new(session->queue, place++, entry))
 			return tcgd_error_memory();

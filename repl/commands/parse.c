@@ -5,6 +5,8 @@
 #include "repl/commands/command.h"
 #include "runtime/base/text.h"
 
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
 static const char *skip_blanks(const char *text)
 {
 	while (isspace((unsigned char)*text))
@@ -35,6 +37,7 @@ struct tcgd_error *word_next(const char *line, const char **cursor, char **word)
 	char *text = malloc(strlen(at) + 1), *out = text, quote = 0;
 	if (!text)
 		return tcgd_error_memory();
+	const char *last_bracket = strrchr(at, ']');
 	/* Blanks inside brackets belong to the word, as in x:out[0, 1]. */
 	for (bool bracketed = false; *at && (quote || bracketed || !isspace((unsigned char)*at)); at++) {
 		if (is_escape(at, quote)) {
@@ -43,7 +46,7 @@ struct tcgd_error *word_next(const char *line, const char **cursor, char **word)
 			quote = quote ? 0 : *(opened = at);
 		} else {
 			if (!quote && (*at == '[' || *at == ']'))
-				bracketed = *at == '[' && strchr(at, ']');
+				bracketed = *at == '[' && last_bracket && last_bracket > at;
 			*out++ = *at;
 		}
 	}
@@ -193,6 +196,8 @@ static struct tcgd_error *take_arguments(struct call *call, const char *cursor)
 
 struct tcgd_error *call_parse(const char *line, struct call *call)
 {
+	/* Files that were joined have one in the middle, and "$(cat FILE)" keeps its own. */
+	line += strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0 ? strlen(BYTE_ORDER_MARK) : 0;
 	const char *cursor = line;
 	*call = (struct call){ .line = line };
 	struct tcgd_error *error = command_find(line, &cursor, &call->command);

@@ -8,7 +8,11 @@
 #include "repl/target/run.h"
 #include "runtime/base/io.h"
 
-#define BOARD_FILE "/memfd:" TCGD_BOARD_NAME " (deleted)"
+/* A thread takes about 12 KiB, and a mapping its path. */
+#define MAX_NOTES (256 << 20)
+/* As systemd-coredump keeps core files. */
+#define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
+#define LZ4_MAGIC "\x04\x22\x4d\x18"
 
 struct core {
 	int fd;
@@ -30,7 +34,7 @@ static void search_mappings(struct core *core, const char *note, size_t size)
 		return;
 	const char *name = note + head + count * row, *end;
 	for (uint64_t i = 0; i < count && (end = memchr(name, '\0', (size_t)(note + size - name))); i++, name = end + 1)
-		if (strcmp(name, BOARD_FILE) == 0 && !core->address)
+		if (strcmp(name, TCGD_BOARD_FILE) == 0 && !core->address)
 			memcpy(&core->address, note + head + i * row, sizeof(core->address));
 }
 
@@ -53,15 +57,27 @@ static struct tcgd_error *find_board(struct core *core, const char *path, GElf_P
 {
 	GElf_Ehdr header;
 	char magic[SELFMAG] = "";
-	if (core->size < sizeof(header) && pread(core->fd, magic, SELFMAG, 0) == SELFMAG &&
-	    memcmp(magic, ELFMAG, SELFMAG) == 0)
+	uint64_t notes = 0;
+	if (pread(core->fd, magic, SELFMAG, 0) < 0)
+		return tcgd_error_os("cannot read %s", path);
+	if (core->size < sizeof(header) && memcmp(magic, ELFMAG, SELFMAG) == 0)
 		return tcgd_error_new("%s is truncated, inside its header", path);
+	if (memcmp(magic, ZSTD_MAGIC, SELFMAG) == 0 || memcmp(magic, LZ4_MAGIC, SELFMAG) == 0)
+		return tcgd_error_new("%s is compressed: unpack it first, as `coredumpctl dump --output FILE` does",
+				      path);
 	if (!gelf_getehdr(core->elf, &header) || header.e_type != ET_CORE || gelf_getclass(core->elf) != ELFCLASS64)
 		return tcgd_error_new("%s is not a tcgd bundle, which is a folder, nor a 64-bit core file", path);
 	core->cut = elf_getphdrnum(core->elf, &core->segment_count) || core->segment_count < header.e_phnum;
 	for (size_t i = 0; i < core->segment_count; i++) {
-		if (!gelf_getphdr(core->elf, (int)i, segment) || !is_whole(core, segment))
+		/* libelf reads the whole table at once, and would try that again for each segment. */
+		if (!gelf_getphdr(core->elf, (int)i, segment)) {
 			core->cut = true;
+			break;
+		}
+		if (!is_whole(core, segment))
+			core->cut = true;
+		else if (segment->p_type == PT_NOTE && (notes += segment->p_filesz) > MAX_NOTES)
+			return tcgd_error_new("%s has more than %d MiB of notes", path, MAX_NOTES >> 20);
 		else if (segment->p_type == PT_NOTE)
 			search_notes(core, segment);
 	}
