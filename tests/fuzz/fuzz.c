@@ -12,6 +12,7 @@
 #define MOST_FILES 64
 
 const struct fuzz_target *fuzz_targets;
+bool fuzz_is_thorough;
 
 void fuzz_fail(const char *format, ...)
 {
@@ -39,6 +40,11 @@ bool fuzz_run(const struct fuzz_target *target, const uint8_t *data, size_t size
 	fflush(fuzz_terminal());
 	empty_folder();
 	return accepted;
+}
+
+bool fuzz_picks(size_t size, size_t index, size_t count)
+{
+	return fuzz_is_thorough || size % count == index;
 }
 
 bool fuzz_ok(struct tcgd_error *error)
@@ -83,8 +89,9 @@ const char *fuzz_folder(const char *path, const uint8_t *data, size_t size)
 	FUZZ_EXPECT(mkdir(path, 0700) == 0);
 	for (int count = 0; mark && count < MOST_FILES; count++) {
 		const char *name = mark + strlen(MARK), *content = memchr(name, '\n', (size_t)(end - name));
-		if (!content++)
+		if (!content)
 			break;
+		content++;
 		mark = memmem(content, (size_t)(end - content), MARK, strlen(MARK));
 		char file[NAME_MAX];
 		snprintf(file, sizeof(file), "%s/%.*s", path, (int)(content - 1 - name), name);

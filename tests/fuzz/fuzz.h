@@ -31,6 +31,11 @@ __attribute__((noreturn)) TCGD_PRINTF(1) void fuzz_fail(const char *format, ...)
 /** Run a target on one input, and empty the working folder. That must be one that the caller has made for this. */
 bool fuzz_run(const struct fuzz_target *target, const uint8_t *data, size_t size);
 
+/** Set by the replay. */
+extern bool fuzz_is_thorough;
+/** Whether to try use `index` of `count` on an input. Fuzzing goes faster with one for each; the replay tries all. */
+bool fuzz_picks(size_t size, size_t index, size_t count);
+
 /** Free an error, which must have a message. @return Whether there was none. */
 bool fuzz_ok(struct tcgd_error *error);
 /** The input with a NUL after it. The caller frees it. */
@@ -48,5 +53,15 @@ FILE *fuzz_terminal(void);
 struct session *fuzz_session(void);
 /** Execute a line in a new session and, if it succeeds, the others up to a null one. @return Whether it did. */
 __attribute__((sentinel)) bool fuzz_commands(const char *line, ...);
+
+/* core.c */
+
+/** The path of a core file of a stopped process. If `head` is not null, it replaces the ELF headers and notes. */
+const char *fuzz_core(const uint8_t *head, size_t size);
+
+/* json_mutator.c */
+
+/** Replace, repeat or remove one JSON value somewhere in the input. @return The new size, or 0 if it found none. */
+size_t fuzz_mutate_json(uint8_t *data, size_t size, size_t most, uint64_t seed);
 
 #endif

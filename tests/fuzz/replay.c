@@ -50,6 +50,7 @@ int main(void)
 		return EXIT_FAILURE;
 	}
 	int count = 0;
+	fuzz_is_thorough = true;
 	for (const struct fuzz_target *target = fuzz_targets; target; target = target->next)
 		count++;
 	TCase *tests = tcase_create("replay");
