@@ -46,7 +46,7 @@ static const struct flag {
 	unsigned family;
 } flags[] = {
 	{ "output", "--output", true, OUTPUT },
-	{ "overwrite", "--overwrite", false, OUTPUT },
+	{ "overwrite", "--force", false, OUTPUT },
 	{ "stack-depth", "--stack-depth", true, LISTS },
 	{ "limit", "--limit", true, LISTS },
 	{ "stacks", "--stacks", false, CHANGES },
@@ -134,7 +134,8 @@ static struct tcgd_error *execute(int argc, char **argv)
 	if (subcommand->ask == ask_lifetimes)
 		request.view.stack_depth = request.options.stack_depth = LIFETIME_STACK_DEPTH;
 	struct tcgd_error *error = parse_flags(subcommand, argc, argv, &request);
-	if (error || (request.output && (error = report_folder_check(request.output, request.overwrite))) ||
+	if (error ||
+	    (request.output && (error = report_folder_check(request.output, request.overwrite, "--overwrite"))) ||
 	    (error = subcommand->ask(&request, &report)))
 		return error;
 	struct output output = output_to(stdout, "");

@@ -202,7 +202,7 @@ static struct tcgd_error *execute(int argc, char **argv, struct errand *errand)
 	if ((error = read_flags(subcommand, argc, argv, errand)) ||
 	    (error = read_options(errand->given, &errand->options)) ||
 	    (errand->given[FLAG_OUTPUT] &&
-	     (error = report_folder_check(errand->given[FLAG_OUTPUT], errand->given[FLAG_OVERWRITE]))) ||
+	     (error = report_folder_check(errand->given[FLAG_OUTPUT], errand->given[FLAG_OVERWRITE], "--overwrite"))) ||
 	    (error = subcommand->open(argv[optind], &errand->sets[0])) ||
 	    (subcommand->most > 1 && (error = subcommand->open(argv[argc - 1], &errand->sets[1]))))
 		return error;

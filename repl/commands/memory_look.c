@@ -106,10 +106,10 @@ struct tcgd_error *do_leaks(struct session *session, const struct call *call)
 	AUTO_REQUEST(request);
 	struct memory_run *run = NULL;
 	json_auto_t *report = NULL;
-	const char *given = call_option(call, "--steps");
+	const char *given = call_option(call, "--interval");
 	int64_t steps = 0;
 	struct tcgd_error *error = request_from_call(&request, session, call)
-					   ?: given ? parse_integer(given, "--steps", 1, INT32_MAX, &steps)
+					   ?: given ? parse_integer(given, "--interval", 1, INT32_MAX, &steps)
 						    : NULL;
 	if (error || session->dry || (error = request_open(&request, 0, request.file_count, &run)) || !run ||
 	    (error = memory_leaks(run, steps, &report)))

@@ -192,7 +192,7 @@ static struct tcgd_error *answer(struct session *session, const struct call *cal
 	char path[PATH_MAX];
 	struct tcgd_error *error = request_from_call(&request, session, call);
 	if (!error && request.output)
-		error = parse_path(request.output, path) ?: report_folder_check(path, request.overwrite);
+		error = parse_path(request.output, path) ?: report_folder_check(path, request.overwrite, "--force");
 	if (error || session->dry || (error = ask(&request, &report)) || !report)
 		return error;
 	/* Streams never pair across runs, so their rows say little. */

@@ -6,8 +6,8 @@
 #define LIST_OPTIONS { "--limit", "N", "show N rows of each list (20)" }, \
 	{ "--stack-depth", "N", "show N frames of each stack (2)" }, JSON_OPTION
 #define DEPTH_OPTION { "--depth", "LEVEL", "go down to device, pool or stream (the default)" }
-#define OUTPUT_OPTIONS { "--output", "FOLDER", "also write text, JSON, CSV and an HTML page" }, \
-	{ "--overwrite", NULL, "replace the report in that folder" }
+#define OUTPUT_OPTIONS { "--output", "DIR", "also write text, JSON, CSV and an HTML page" }, \
+	{ "--force", NULL, "replace the report in that folder" }
 #define FAIL_OPTION { "--fail-if", "COND", "exit with 1 if COND holds on some device" }
 #define CHANGE_OPTIONS { "--stacks", NULL, "list the stacks whose blocks changed" }, \
 	{ "--events", NULL, "sum the events by stack" }, \
@@ -62,7 +62,7 @@
 	  .details = "It takes a run, snapshots in the order of their taking, or one snapshot whose trace covers several "
 		     "steps. Its --fail-if is tried on each line that grows, and knows requested_bytes and block_count.",
 	  .example = "leaks step3.pickle step8.pickle", .most = MAX_WORDS, MEMORY_QUERY,
-	  .options = { { "--steps", "N", "N steps lie between one point and the next" },
+	  .options = { { "--interval", "N", "N steps lie between one point and the next" },
 		       FAIL_OPTION, WHERE_OPTIONS, LIST_OPTIONS } },
 	{ .name = "memory summary", .usage = "[FILE]... [OPTION]...", .run = do_memory_summary,
 	  .summary = "Show a run's points, its peak, who holds its memory and its pools",

@@ -40,7 +40,7 @@ void make_folders(const char *path)
 	mkdir(path, 0777);
 }
 
-struct tcgd_error *report_folder_check(const char *path, bool replace)
+struct tcgd_error *report_folder_check(const char *path, bool replace, const char *option)
 {
 	DIR *folder = opendir(path);
 	if (!folder)
@@ -48,7 +48,9 @@ struct tcgd_error *report_folder_check(const char *path, bool replace)
 	struct tcgd_error *error = NULL;
 	for (const struct dirent *entry; !replace && !error && (entry = readdir(folder));)
 		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-			error = tcgd_error_new("%s is not empty; --overwrite replaces the report in it", path);
+			error = tcgd_error_new(option ? "%s is not empty; %s replaces the report in it"
+						      : "%s is not empty",
+					       path, option);
 	for (size_t i = 0; !error && i < TCGD_LENGTH(kinds); i++) {
 		char buffer[NAME_SIZE];
 		const char *name = name_of(kinds[i], buffer);
@@ -62,7 +64,7 @@ struct tcgd_error *report_folder_check(const char *path, bool replace)
 
 struct tcgd_error *report_folder_prepare(const char *path, bool replace)
 {
-	struct tcgd_error *error = report_folder_check(path, replace);
+	struct tcgd_error *error = report_folder_check(path, replace, NULL);
 	if (error)
 		return error;
 	make_folders(path);

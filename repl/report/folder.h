@@ -7,8 +7,8 @@
 
 /** Make a folder and its parents, as far as that can be done. */
 void make_folders(const char *path);
-/** Fail if report_folder_prepare() would refuse the folder. */
-struct tcgd_error *report_folder_check(const char *path, bool replace);
+/** Fail if report_folder_prepare() would refuse the folder. `option` is the one that sets `replace`. */
+struct tcgd_error *report_folder_check(const char *path, bool replace, const char *option);
 /** Make the folder. With `replace` it need not be empty, and loses the files of any earlier report. */
 struct tcgd_error *report_folder_prepare(const char *path, bool replace);
 /** Write one file and, unless `output` is null, say where it is. `kind` is text, json, html or a table's name. */

@@ -217,7 +217,7 @@ static void say_digests(const struct output *output, const json_t *diff)
 
 void report_diff(const struct output *output, const json_t *diff)
 {
-	int64_t count = tcgd_json_get_int(diff, "mismatches");
+	int64_t count = tcgd_json_get_int(diff, "bad_count");
 	say_title(output, diff, ", against the reference");
 	if (tcgd_json_get_bool(diff, "estimated")) {
 		say_digests(output, diff);

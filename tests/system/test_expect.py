@@ -107,7 +107,7 @@ def test_failures_are_explained(files, checked):
 
 def test_diff_shows_the_expected_values(files):
     result = files.run("check :in --expect off.npy", "break check", "run", "diff --json", options=["--no-dump"])
-    assert_fields(result.answers[0], mismatches=1, first_index=6)
+    assert_fields(result.answers[0], bad_count=1, first_index=6)
 
 
 def bad_files(work):

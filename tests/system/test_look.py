@@ -104,7 +104,7 @@ def test_odd_tensors_are_drawn(images, command, probe):
 def test_diff_lists_the_worst_elements(images):
     answer = images.query("diff", "stop.tcgd")
     places = np.flatnonzero(images.bad.view("uint32") != images.good.view("uint32")).tolist()
-    assert_fields(answer, mismatches=4, first_index=places[0], estimated=False)
+    assert_fields(answer, bad_count=4, first_index=places[0], estimated=False)
     assert [entry["error"] for entry in answer["worst"][:2]] == ["nan", "inf"]
     assert sorted(entry["index"] for entry in answer["worst"]) == places
     finite = np.isfinite(images.bad)
@@ -112,7 +112,7 @@ def test_diff_lists_the_worst_elements(images):
     assert answer["rel_l2"] == pytest.approx(
         np.linalg.norm(errors) / np.linalg.norm(images.good[finite].astype("float64"))
     )
-    assert_fields(images.query("diff", "stop.tcgd", "[0]"), mismatches=0, seen=21000)
+    assert_fields(images.query("diff", "stop.tcgd", "[0]"), bad_count=0, seen=21000)
     assert images.query("heatmap", "stop.tcgd", "--diff")["axes"] == answer["axes"]
     assert "dimension 0: 1, 3 (2 of 4)" in images.tcgd("diff", "stop.tcgd").stdout
     assert "only the stop's own tensor" in images.tcgd("diff", "stop.tcgd", "layer:in").expect("error").stderr

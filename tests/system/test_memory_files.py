@@ -118,7 +118,7 @@ def test_leaks_are_told_from_noise_and_ranked(work):
     found = columns(report["leaks"], "site", "bytes_per_step", "blocks_per_step")
     assert found == [("train.py:40", 5000, 0), ("util.py:1", 100, 1)]
     assert report["leaks"][1]["stack"][1]["line"] == 30
-    assert work.query("leaks", *files, "--steps", "4")["leaks"][0]["bytes_per_step"] == 2500
+    assert work.query("leaks", *files, "--interval", "4")["leaks"][0]["bytes_per_step"] == 2500
     for limit, status in (("4K", 1), ("5K", 0)):
         assert work.tcgd("leaks", *files, "--fail-if", f"growth.requested_bytes > {limit}").status == status
     alone = work.query("leaks", files[-1])["leaks"]
@@ -358,8 +358,8 @@ def test_nothing_is_overwritten_unasked(work):
     fails(work.tcgd("export", source, "out.txt"), ".tcgd-memory or .pickle")
     assert [work.tcgd("export", source, "b.tcgd-memory", "--force").status for _ in "12"] == [0, 0]
     report = ["memory", "timeline", source, "--output", "notes.tcgd-memory"]
-    fails(work.tcgd(*report), "--overwrite")
-    assert work.tcgd(*report, "--overwrite", "--events").status == work.tcgd(*report, "--overwrite").status == 0
+    fails(work.tcgd(*report), "--force")
+    assert work.tcgd(*report, "--force", "--events").status == work.tcgd(*report, "--force").status == 0
     names = {path.name for path in (work / "notes.tcgd-memory").iterdir()}
     assert "events.csv" not in names and {"notes.txt", "pools.csv", "report.html"} <= names
 

@@ -125,7 +125,7 @@ struct tcgd_error *memory_leaks(struct memory_run *run, int64_t steps, json_t **
 	for (size_t i = 0; i < run->point_count; i++)
 		warn_as(made, "", run->points[i]->entry);
 	if (!steps)
-		warn(made, "nothing tells how many steps lie between the points; --steps gives that");
+		warn(made, "nothing tells how many steps lie between the points; --interval gives that");
 	choose_stacks(&trends, (const struct memory_state *const[]){ first->state, last->state });
 	rowset_sort(&trends, compare_trends);
 	FOR_EACH_ROW(struct trend, trend, &trends) {

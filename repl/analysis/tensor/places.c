@@ -215,7 +215,7 @@ json_t *diff_make(const struct selection *selection, const struct evidence *refe
 						"error", tcgd_json_real(list[i].pair.error)));
 	json_object_update_new(
 		json,
-		json_pack("{sb sI so so so so so sI sI}", "estimated", false, "mismatches", (json_int_t)axes.count,
+		json_pack("{sb sI so so so so so sI sI}", "estimated", false, "bad_count", (json_int_t)axes.count,
 			  "first_index", tcgd_json_optional(first), "max_abs_error", tcgd_json_real(largest), "rel_l2",
 			  tcgd_json_real(squared_errors > 0 ? (double)sqrtl(squared_errors / squares) : 0), "worst",
 			  worst, "axes", axes_json(&axes), "seen", (json_int_t)seen, "selected",
