@@ -128,6 +128,9 @@ static struct tcgd_error *add_evidence(struct session *session, const char *patt
 		const struct probe_state *probe = snapshot_find_probe(&stop->target->snapshot, evidence.name);
 		if (*pattern && probe && probe->last.step > tcgd_json_get_int(stop->json, "step"))
 			continue;
+		/* At a stop on one of a module's inputs, that tensor is kept both as the value and as an input. */
+		if (strcmp(evidence.kind, "input") == 0 && json_object_get(names, evidence.name))
+			continue;
 		json_object_set_new(names, evidence.name, json_null());
 		if (!(error = selection_make(stop, &evidence, &(struct tcgd_slice){ 0 }, &selection)))
 			error = add_stats_of(rows, &selection);

@@ -32,6 +32,10 @@ static void say_gap(const struct output *output, const json_t *gap, bool all)
 
 static void add_extent(struct line *line, const json_t *coverage)
 {
+	if (!tcgd_json_get_int(coverage, "observations")) {
+		line_add(line, "no tensor was scanned");
+		return;
+	}
 	add_count(line, tcgd_json_get_int(coverage, "observations"), "observation");
 	line_add(line, " of ");
 	add_count(line, tcgd_json_get_int(coverage, "probes"), "probe");

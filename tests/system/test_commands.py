@@ -1,5 +1,7 @@
 """Rules and control, under `tcgd run`."""
 
+import sys
+
 import pytest
 
 from harness import PRELUDE, TRAIN, assert_fields, columns
@@ -224,3 +226,15 @@ def test_every_command_has_help_with_an_example(work):
         assert result.status == 0
         assert command["example"].startswith(command["name"])
         assert command["example"] in result.stdout
+
+
+def test_stats_at_an_input_list_it_once_and_the_repl_takes_the_options_of_run(work):
+    options = "--seed", "7", "--deterministic", "--no-graph-probes"
+    commands = "break gate:in", "run", "stats --json", "info settings --json"
+    stats, settings, _ = work.repl(*options, "run", "--", sys.executable, "train.py", commands=commands).answers
+    assert columns(stats["stats"], "probe", "kind") == [("gate:in", "value"), (":in", "input")]
+    assert_fields(settings, seed=7, deterministic=True, graph_probes=False)
+
+
+def test_a_verdict_without_tensors_says_so(work):
+    assert "tcgd: inconclusive (no tensor was scanned)" in work.run(program=["true"]).expect("inconclusive").stderr
