@@ -22,9 +22,15 @@ def prose(text: str) -> str:
     return textwrap.fill("`".join(parts), 120, break_on_hyphens=False)
 
 
+def link(command: dict[str, Any]) -> str:
+    """A NUL stands for the blank in a name, so that no line ends there."""
+    name = command["name"]
+    return f"[{name}](#{name.replace(' ', '-')})".replace(" ", "\0")
+
+
 def section(command: dict[str, Any], commands: list[dict[str, Any]]) -> list[str]:
     name = command["name"]
-    blocks = [f"## {name}", f"```\n{name} {command['usage']}".rstrip() + "\n```", prose(command["summary"] + ".")]
+    blocks = [f"## {name}", f"`{name} {command['usage']}".rstrip() + "`", prose(command["summary"] + ".")]
     blocks += map(prose, (command["details"] or "").splitlines())
     first = next(other for other in commands if other["name"].split()[0] == name.split()[0])
     options, notes = command["options"], []
@@ -44,4 +50,5 @@ def section(command: dict[str, Any], commands: list[dict[str, Any]]) -> list[str
 
 if __name__ == "__main__":
     commands = json.loads(subprocess.check_output(["tcgd", "help", "--json"]))["commands"]
-    print("\n\n".join([INTRODUCTION, *(block for command in commands for block in section(command, commands))]))
+    index = textwrap.fill(", ".join(map(link, commands)) + ".", 120, break_on_hyphens=False).replace("\0", " ")
+    print("\n\n".join([INTRODUCTION, index, *(block for command in commands for block in section(command, commands))]))

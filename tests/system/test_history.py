@@ -243,7 +243,7 @@ def test_the_workflows_status_file(work):
 
 
 def test_the_manuals_examples_are_sound(work):
-    examples = re.findall(r"```json\n(.*?)```", (ROOT / "docs/history.md").read_text(), re.DOTALL)
+    examples = re.findall(r"```json file=\S+\n(.*?)```", (ROOT / "docs/history.md").read_text(), re.DOTALL)
     said = [add(work, i, json.loads(example)).stdout.split()[2] for i, example in enumerate(examples)]
     assert said == ["passed", "failed"]
 

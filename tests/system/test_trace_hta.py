@@ -18,7 +18,7 @@ MODES = {
 }
 
 STATISTICS = {"/count", "/mean", "/std", "/min", "/25%", "/50%", "/75%"}
-#: Where the values differ: the row of the table in docs/traces.md that says why, and the only keys that may differ.
+#: Where the values differ: the row of the table in docs/from-hta.md that says why, and the only keys that may differ.
 DIFFERENCES = {
     "amd_trace/*load": ("Steps on stream 0", {"/ranks/0/events_by_iteration/1"}),
     "amd_trace/filter_counts": ("Steps on stream 0", {"/first_iteration"}),
@@ -97,7 +97,7 @@ def test_a_section_matches_or_its_difference_is_explained(section):
 
 
 def test_each_difference_has_its_row():
-    manual = (ROOT / "docs/traces.md").read_text()
+    manual = (ROOT / "docs/from-hta.md").read_text()
     for pattern, (row, _) in DIFFERENCES.items():
         assert f"\n| {row} |" in manual and any(fnmatch(section.name, pattern) for section in SECTIONS)
 
