@@ -91,7 +91,10 @@ static struct tcgd_error *parse_arguments(struct repl *repl, int argc, char **ar
 		else if (repl->mode && !repl->subject && !dashes)
 			repl->subject = argv[i];
 		else
-			error = tcgd_error_new("unexpected '%s'; see `tcgd-repl --help`", argv[i]);
+			error = tcgd_error_new(
+				"unexpected '%s'; %s", argv[i],
+				repl->mode ? "see `tcgd-repl --help`"
+					   : "try `tcgd-repl run -- python train.py`, or `attach` or `open`");
 		if (error)
 			return error;
 		i += used;
