@@ -54,11 +54,11 @@ def main():
             argv = *before, sys.executable, HERE / f"{name}.py", *after
             if subprocess.run(argv, env=os.environ | {figures.VARIABLE: kept.name}).returncode:
                 failed.append(name)
-        found = [json.loads(line) for line in kept] + [figures.figure(name, "failed", []) for name in failed]
+        found = [json.loads(line) for line in kept]
     if options.json:
         versions = {"tcgd": figures.run_quietly("tcgd", "--version").split()[1], "torch": version("torch")}
         report = {"format_version": 1, "kind": "benchmark", "device": "gpu" if "cuda" in names else "cpu"}
-        report |= {"hardware": hardware("cuda" in names), "versions": versions, "figures": found}
+        report |= {"hardware": hardware("cuda" in names), "versions": versions, "figures": found, "failed": failed}
         options.json.write_text(json.dumps(report, indent=1) + "\n")
     if failed:
         sys.exit(f"These benchmarks failed: {', '.join(failed)}")

@@ -1,5 +1,6 @@
 """The calls of modules that each thread is inside."""
 
+import functools
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,11 +11,15 @@ import torch
 from tcgd._sites import Site, script
 from tcgd._tensors import Named
 
-#: An autograd edge: the consumer node and its slot, then the producer node and its output's number.
-Edge = tuple[Any, int, Any, int]
+#: An autograd edge: the consumer node and its slot; the producer node, its output's number and its sequence number;
+#: and the leaf whose gradient that node accumulates, or None.
+Edge = tuple[Any, int, Any, int, int, Any]
+#: Where an input comes from: a node and its output's number, or a leaf; and the input's role. With a shape, the input
+#: is a view of the whole of that output.
+Source = tuple[Any, int, str, torch.Size | None]
 
 
-@dataclass(slots=True, frozen=True)
+@dataclass(slots=True, eq=False)
 class Call:
     """Gradient hooks keep this for as long as the graph lives, so it holds no tensor."""
 
@@ -47,7 +52,8 @@ class Frame:
     start: tuple[tuple[Any, ...], dict[str, Any], torch.Tensor] | None = None
     ops: Ops | None = None
     first_node: int = -1  # the autograd sequence number at its start, if it builds a graph
-    input_edges: dict[object, tuple[str, Any]] = field(default_factory=dict)
+    sources: list[Source] = field(default_factory=list)
+    fed_by: tuple[int, ...] = ()  # the sequence numbers of the sources' nodes
     #: For each output node of a finished child, the edges that leave the child.
     shortcuts: dict[Any, list[Edge]] = field(default_factory=dict)
 
@@ -66,6 +72,7 @@ class _Thread(threading.local):
 thread = _Thread()
 
 
+@functools.cache
 def outside(site: Site = script) -> Call:
     """Stands in for a call where there is none: for the loss, parameters and state."""
     return Call(site, 0, script.number)

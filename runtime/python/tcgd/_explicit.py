@@ -22,7 +22,7 @@ def _begin(name: str) -> Call | None:
 def _observe(call: Call, name: str, tensor: torch.Tensor, gradient: bool) -> None:
     probe = _sites.explicit(name).probe("grad_out" if gradient else "out")
     phase = _native.BACKWARD if gradient or _guest.in_backward() else _native.FORWARD
-    _journal.observe(call, probe, phase, tensor, _native.EXPLICIT, replayable=not gradient)
+    _journal.observe(call, probe, phase, tensor, _native.EXPLICIT, _journal.Notes(replayable=not gradient))
 
 
 @_guest.never_compiled

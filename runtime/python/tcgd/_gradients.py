@@ -3,12 +3,12 @@
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from tcgd import (
+    _bridge,
     _calls,
     _captures,
     _evidence,
@@ -33,32 +33,6 @@ Gradients = Sequence[torch.Tensor | None]
 _C: Any = torch._C
 
 
-@dataclass(slots=True)
-class _Listener:
-    """A grad_out probe on the node that made the output."""
-
-    call: Call
-    probe: int
-    number: int
-    #: On the node of a view's base: the view's own listener, which an in-place operation cuts out of the graph.
-    stands_in_for: "_Listener | None" = None
-    shape: torch.Size | None = None  # the view's, if the base's gradient is the view's too
-    heard: bool = False
-
-
-@dataclass(slots=True, eq=False)
-class _Share:
-    """A grad_in probe: the sum of what one call sends back to one of its inputs."""
-
-    call: Call
-    probe: int
-    first_node: int
-    edges: int = 0
-    arrived: int = 0
-    total: torch.Tensor | None = None
-    keys: list[int] = field(default_factory=list)  # of where it goes, under `probe --ops`
-
-
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.unscaled_loss: torch.Tensor | None = None
@@ -74,21 +48,11 @@ def _node_of(tensor: torch.Tensor) -> Any:
         return None
 
 
-def _is_whole(view: torch.Tensor, base: torch.Tensor) -> bool:
-    return view.numel() == base.numel() and view.dtype == base.dtype and view.is_contiguous() and base.is_contiguous()
-
-
 def begin(frame: Frame) -> None:
     """Note where the inputs come from, before the module can overwrite them."""
     if not torch.is_grad_enabled() or _C._functorch.peek_interpreter_stack() is not None:
         return
-    for role, tensor in frame.inputs:
-        if not tensor.requires_grad:
-            continue
-        node, base = _node_of(tensor), tensor._base
-        frame.input_edges.setdefault(id(tensor) if node is None else (node, tensor.output_nr), (role, None))
-        if base is not None and not tensor.is_nested and base.grad_fn is not None and _is_whole(tensor, base):
-            frame.input_edges.setdefault((base.grad_fn, base.output_nr, "base"), (role, tensor.shape))
+    frame.fed_by = _bridge.sources(frame.inputs, frame.sources)
     frame.first_node = _C._autograd._get_sequence_nr()
 
 
@@ -96,70 +60,23 @@ def end(frame: Frame, outputs: _tensors.Named, caller: Frame | None) -> None:
     """Hook the part of the graph that the call has built."""
     if frame.first_node < 0:
         return
-    end_node = _C._autograd._get_sequence_nr()
-    nodes = []
-    # Each listener goes in front of those on its node, so that outer calls and earlier outputs come first.
-    for role, tensor in reversed(outputs):
-        node = _node_of(tensor) if tensor.requires_grad else None
-        # An input that is handed straight back has no gradient of this call's own.
-        if node is not None and frame.first_node <= node._sequence_nr() < end_node:
-            nodes.append(node)
-            _listen_to_output(frame, "grad_" + role, tensor, node)
-    fed_by = tuple(key[0]._sequence_nr() for key in frame.input_edges if isinstance(key, tuple))
-    if frame.call.emit is None:
-        _graph.thread.state.spans.append(_graph.Span(frame.first_node, end_node, frame.call.site.number, fed_by))
+    call, state, first, end = frame.call, _graph.thread.state, frame.first_node, _C._autograd._get_sequence_nr()
+    nodes = _bridge.listen(call, state, outputs, first, end)
+    if call.emit is None:
+        state.spans.append((first, end, call.site.number, frame.fed_by))
     # Before the hooks on its inputs, so that a stop there finds the operations already traced.
-    _ops.hook_nodes(frame, nodes)
+    if frame.ops is not None:
+        _ops.hook_nodes(frame, nodes)
     if nodes:
-        exits, own = _graph.exits(frame, nodes, end_node)
-        _hook_inputs(frame, exits if frame.input_edges else [])
-        _hook_borrowed_parameters(frame, own if frame.call.emit is None else [])
-        if caller is not None:
-            caller.shortcuts.update(dict.fromkeys(nodes, exits))
+        outer, owned = caller and caller.shortcuts, _parameters.owned_by(call.site)
+        if leaves := _bridge.hook_inputs(call, state, nodes, first, end, frame.sources, frame.shortcuts, outer, owned):
+            _hook_borrowed_parameters(call.site, leaves)
 
 
-def _listen(node: Any, listener: _Listener) -> None:
-    listeners = node.metadata.setdefault(_graph.LISTENERS, [])
-    if not listeners:
-        node.register_prehook(
-            functools.partial(_on_output_gradients, _graph.thread.state, listeners, node._sequence_nr())
-        )
-    listeners.insert(0, listener)
-
-
-def _listen_to_output(frame: Frame, role: str, tensor: torch.Tensor, node: Any) -> None:
-    listener = _Listener(frame.call, frame.call.site.probe(role), tensor.output_nr)
-    _listen(node, listener)
-    base = tensor._base
-    base_node: Any = None if base is None or tensor.is_nested else base.grad_fn
-    if base is not None and base_node is not None:
-        shape = tensor.shape if base_node._sequence_nr() >= frame.first_node and _is_whole(tensor, base) else None
-        _listen(base_node, _Listener(frame.call, listener.probe, base.output_nr, listener, shape))
-
-
-def _hook_inputs(frame: Frame, exits: list[_calls.Edge]) -> None:
-    shares: dict[str, _Share] = {}
-    for node, slot, to, number in exits:
-        source = frame.input_edges.get((to, number)) or frame.input_edges.get(id(getattr(to, "variable", None)))
-        if source is None and _graph.writes_through_view(node):
-            source = frame.input_edges.get((to, number, "base"))
-        if source is None:
-            continue
-        role, shape = source
-        if role not in shares:
-            shares[role] = _Share(frame.call, frame.call.site.probe("grad_" + role), frame.first_node)
-        shares[role].edges += 1
-        if _process.wants & _native.WANT_OPS:
-            shares[role].keys.append(_trail.key_of_slot((to, number)))
-        node.register_hook(functools.partial(_on_input_gradients, _graph.thread.state, shares[role], slot, shape))
-
-
-def _hook_borrowed_parameters(frame: Frame, exits: list[_calls.Edge]) -> None:
+def _hook_borrowed_parameters(site: _sites.Site, leaves: list[_calls.Edge]) -> None:
     """A parameter's gradient is a sum over its users, so a user that is not its owner is watched apart."""
-    site = frame.call.site
-    for node, slot, to, _ in exits:
-        parameter = getattr(to, "variable", None)
-        if isinstance(parameter, torch.nn.Parameter) and _parameters.is_borrowed(parameter, site):
+    for node, slot, _, _, _, parameter in leaves:
+        if isinstance(parameter, torch.nn.Parameter):
             node.register_hook(functools.partial(_on_borrowed_gradient, id(parameter), site.number, slot))
 
 
@@ -183,76 +100,58 @@ def _reshaped(call: Call, gradient: torch.Tensor, shape: torch.Size | None) -> t
         return gradient.reshape(shape) if gradient.is_cpu or gradient.is_contiguous() else _scratch.NO_ROOM
 
 
-@_guest.shielded
-def _on_output_gradients(state: _graph.State, listeners: list[_Listener], sequence: int, gradients: Gradients) -> None:
-    if not _process.is_observed():
-        return
-    _graph.serve(state)
-    if _graph.thread.state.waiting:
-        _flush_after(sequence)
-    scanned = None
-    for listener in listeners:
-        gradient, own = gradients[listener.number], listener.stands_in_for
-        listener.heard = True
-        if own is not None and own.heard:
-            own.heard = False
-        elif gradient is not None and (
-            own is None or _graph.was_overwritten(_C._current_autograd_node(), listener.number)
-        ):
-            if own is not None:
-                gradient = None if listener.shape is None else _reshaped(listener.call, gradient, listener.shape)
-            _observe_output(listener, gradient, _native.SAME if gradient is scanned else 0)
-            scanned = gradient
+def _stand_in(call: Call, probe: int, number: int, gradient: torch.Tensor, shape: torch.Size | None) -> None:
+    """An output was a view, whose own hook has heard nothing. This is its base's gradient."""
+    if _graph.was_overwritten(_C._current_autograd_node(), number):
+        _on_output(None, call, probe, number, None if shape is None else _reshaped(call, gradient, shape), 0)
 
 
-def _observe_output(listener: _Listener, gradient: torch.Tensor | None, flags: int) -> None:
-    call = listener.call
+def _on_output(
+    outcome: int | None, call: Call, probe: int, number: int, gradient: torch.Tensor | None, flags: int
+) -> None:
     if call.emit is not None:
         if gradient is not None:
-            call.emit(listener.probe, gradient)
-        return
-    description = _tensors.gap(_native.GAP_HOOK_LOST) if gradient is None else _tensors.describe(gradient)
-    if _journal.show(call, listener.probe, _native.BACKWARD, description, flags):
-        slot = _C._current_autograd_node(), listener.number
+            call.emit(probe, gradient)
+    elif _journal.is_hit(outcome, call, probe, _native.BACKWARD, gradient, flags, _journal.NO_NOTES):
+        slot = _C._current_autograd_node(), number
         try:
             _evidence.name_makers(_graph.makers_of_gradient(*slot))
         finally:
             _stops.stop(call, gradient, keys=[_trail.key_of_slot(slot)])
 
 
-@_guest.shielded
-def _on_input_gradients(
-    state: _graph.State, share: _Share, slot: int, shape: torch.Size | None, gradients: Gradients, _: Gradients
-) -> None:
-    gradient = gradients[slot]
-    _graph.serve(state)
-    if gradient is not None:
-        gradient = _reshaped(share.call, gradient, shape)
-        if share.call.emit is None and share.edges > 1:
-            share.total = _tensors.add(share.total, gradient)
-        else:
-            share.total = gradient if share.total is None else torch.add(share.total, gradient)
-    share.arrived += 1
-    if share.arrived < share.edges:
-        _graph.thread.state.waiting[share] = None
+def _add_term(
+    call: Call, total: torch.Tensor | None, gradient: torch.Tensor, shape: torch.Size | None, terms: int
+) -> torch.Tensor:
+    """A grad_in probe sees the sum of what one call sends back to one of its inputs."""
+    gradient = _reshaped(call, gradient, shape)
+    if call.emit is None and terms > 1:
+        return _tensors.add(total, gradient)
+    return gradient if total is None else torch.add(total, gradient)
+
+
+def _on_input(outcome: int | None, call: Call, probe: int, total: torch.Tensor, keys: list[int] | None) -> None:
+    if call.emit is not None:
+        call.emit(probe, total)
     else:
-        _flush(share)
+        _journal.settle(outcome, call, probe, _native.BACKWARD, total, 0, _journal.Notes(keys=keys or ()))
 
 
-def _flush(share: _Share) -> None:
-    total, share.total, share.arrived = share.total, None, 0
-    _graph.thread.state.waiting.pop(share, None)
-    if total is not None and share.call.emit is not None:
-        share.call.emit(share.probe, total)
-    elif total is not None and _process.is_observed():
-        _journal.observe(share.call, share.probe, _native.BACKWARD, total, keys=share.keys)
-
-
-def _flush_after(sequence: int) -> None:
-    """Autograd runs later nodes first, so a call that began after this node has sent all that it will."""
-    for share in sorted(_graph.thread.state.waiting, key=lambda share: -share.first_node):
-        if share.first_node > sequence:
-            _flush(share)
+# Autograd calls the C hooks directly, so each way from them back to Python is shielded.
+_bridge.meet(
+    is_observed=_guest.shielded(_process.is_observed),
+    serve=_guest.shielded(_graph.serve),
+    stand_in=_guest.shielded(_stand_in),
+    on_output=_guest.shielded(_on_output),
+    add_term=_guest.shielded(_add_term),
+    on_input=_guest.shielded(_on_input),
+)
+_bridge.meet(
+    process=vars(_process),
+    thread=_graph.thread,
+    key_of_slot=_trail.key_of_slot,
+    writes_through_view=_graph.writes_through_view,
+)
 
 
 def note_unscaled_loss(loss: torch.Tensor) -> None:
@@ -287,7 +186,7 @@ def _after_backward(outer: list[Any] | None, outputs: Sequence[Any], accumulates
     _graph.thread.depth -= 1
     if _guest.in_backward():
         return
-    _flush_after(-1)
+    _bridge.flush(state.waiting)
     loss, _thread.unscaled_loss = _thread.unscaled_loss, None
     if not accumulates or _calls.thread.frames or _guest.is_tracing() or not _process.is_observed():
         return

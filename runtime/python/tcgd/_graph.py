@@ -1,24 +1,19 @@
-"""Reading the autograd graph: which edges leave a call, and whose code lies behind a gradient."""
+"""Reading the autograd graph: whose code lies behind a gradient."""
 
 import threading
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from tcgd import _native, _places
-from tcgd._calls import Edge, Frame
 
-#: The key under which a node's metadata lists the probes that see its incoming gradients.
+#: The key under which a node's metadata holds the probes that see its incoming gradients.
 LISTENERS = "tcgd"
 
 
-class Span(NamedTuple):
-    """The sequence numbers of the nodes that one call made, and of those that feed its probed inputs."""
-
-    first: int
-    end: int
-    site: int
-    inputs: tuple[int, ...]
+#: The range of sequence numbers in which one call made nodes; its site; and the numbers that feed its probed inputs.
+Span = tuple[int, int, int, tuple[int, ...]]
+_SCRIPT: Span = 0, 0, _native.SITE_SCRIPT, ()
 
 
 @dataclass(eq=False)
@@ -31,7 +26,7 @@ class State:
     stack: _places.Stack = field(default_factory=list)  # that started it
     consumers: dict[tuple[Any, int], list[Any]] | None = None
     #: The grad_in probes that have had some of their terms.
-    waiting: dict[Any, None] = field(default_factory=dict)
+    waiting: list[Any] = field(default_factory=list)
 
 
 class _Thread(threading.local):
@@ -56,42 +51,16 @@ def stack() -> _places.Stack:
     return _places.stack() + thread.state.stack if thread.is_worker else _places.stack()
 
 
-def _edges_of(node: Any) -> list[Edge]:
-    return [(node, slot, to, number) for slot, (to, number) in enumerate(node.next_functions) if to is not None]
-
-
-def exits(frame: Frame, outputs: list[Any], end: int) -> tuple[list[Edge], list[Edge]]:
-    """The edges from nodes that this call made, and that its outputs depend on, to nodes that it did not make.
-
-    The second list has those that are from the call's own code, and not from a child's.
-    """
-    found: dict[tuple[Any, int], Edge] = {}
-    own = []
-    seen, unvisited = set(outputs), list(outputs)
-    while unvisited:
-        node = unvisited.pop()
-        shortcut = frame.shortcuts.get(node)
-        for edge in shortcut or _edges_of(node):
-            to = edge[2]
-            if edge[2:] in frame.input_edges or not frame.first_node <= to._sequence_nr() < end:
-                found[edge[:2]] = edge
-                if not shortcut:
-                    own.append(edge)
-            elif to not in seen:
-                seen.add(to)
-                unvisited.append(to)
-    return list(found.values()), own
-
-
 def _consumers() -> dict[tuple[Any, int], list[Any]]:
     state = thread.state
     if state.consumers is None:
         state.consumers = consumers = defaultdict(list)
         seen, unvisited = set(state.roots), list(state.roots)
         while unvisited:
-            for node, _, to, number in _edges_of(unvisited.pop()):
+            node = unvisited.pop()
+            for to, number in node.next_functions:
                 consumers[to, number].append(node)
-                if to not in seen:
+                if to is not None and to not in seen:
                     seen.add(to)
                     unvisited.append(to)
     return state.consumers
@@ -106,9 +75,9 @@ def was_overwritten(node: Any, number: int) -> bool:
     return any(writes_through_view(consumer) for consumer in _consumers().get((node, number), ()))
 
 
-def _span_of(node: Any) -> Span | None:
+def _span_of(node: Any) -> Span:
     sequence = node._sequence_nr()
-    return next((span for span in thread.state.spans if span.first <= sequence < span.end), None)
+    return next((span for span in thread.state.spans if span[0] <= sequence < span[1]), _SCRIPT)
 
 
 def makers_of_gradient(node: Any, number: int) -> list[int]:
@@ -120,11 +89,11 @@ def makers_of_gradient(node: Any, number: int) -> list[int]:
     seen, edges = set(), deque((consumer, node) for consumer in _consumers().get((node, number), ()))
     while edges:
         consumer, to = edges.popleft()
-        span = _span_of(consumer)
-        if consumer in seen or (span and to._sequence_nr() in span.inputs):
+        _, _, site, inputs = _span_of(consumer)
+        if consumer in seen or to._sequence_nr() in inputs:
             continue
         seen.add(consumer)
-        sites[span.site if span else _native.SITE_SCRIPT] = None
+        sites[site] = None
         if LISTENERS not in consumer.metadata:
             edges += ((higher, consumer) for higher in above[consumer])
     return list(sites)

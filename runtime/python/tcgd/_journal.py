@@ -3,10 +3,11 @@
 import _thread
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
-from tcgd import _captures, _evidence, _graph, _guest, _native, _places, _process, _stops, _tensors
+from tcgd import _bridge, _captures, _evidence, _graph, _guest, _native, _places, _process, _stops, _tensors
 from tcgd._calls import Call
 
 #: Seconds for which a device may finish nothing before the program goes on without it.
@@ -19,49 +20,56 @@ busy = False
 _watching = False
 
 
-def observe(
-    call: Call,
-    probe: int,
-    phase: int,
-    tensor: torch.Tensor,
-    flags: int = 0,
-    replayable: bool = False,
-    keys: Sequence[int] = (),
-    op: dict[str, object] | None = None,
-    makers: Sequence[int] = (),
+class Notes(NamedTuple):
+    """What a stop at a tensor needs to know."""
+
+    replayable: bool = False  # running the culprit again would make it
+    keys: Sequence[int] = ()  # of where a gradient goes
+    op: dict[str, object] | None = None
+    makers: Sequence[int] = ()  # the sites that can have spoiled a gradient
+
+
+NO_NOTES, REPLAYABLE = Notes(), Notes(replayable=True)
+
+
+def observe(call: Call, probe: int, phase: int, tensor: torch.Tensor, flags: int = 0, notes: Notes = NO_NOTES) -> None:
+    """Show a tensor to the rules."""
+    outcome = _bridge.show(call, probe, phase, tensor, flags)
+    if outcome != 0:
+        settle(outcome, call, probe, phase, tensor, flags, notes)
+
+
+def settle(
+    outcome: int | None, call: Call, probe: int, phase: int, tensor: torch.Tensor, flags: int, notes: Notes
 ) -> None:
-    """Show a tensor to the rules.
-
-    `replayable`: running the culprit again would make it. For a gradient, `keys` say where it goes, and `makers` are
-    the sites that can have spoiled it.
-    """
-    if show(call, probe, phase, _tensors.describe(tensor), flags, op, makers):
-        _evidence.name_makers(makers)
-        _stops.stop(call, tensor, replayable and tensor.is_cpu, keys, op)
+    if is_hit(outcome, call, probe, phase, tensor, flags, notes):
+        _evidence.name_makers(notes.makers)
+        _stops.stop(call, tensor, notes.replayable and tensor.is_cpu, notes.keys, notes.op)
 
 
-def show(
-    call: Call,
-    probe: int,
-    phase: int,
-    description: _tensors.Description,
-    flags: int,
-    op: dict[str, object] | None = None,
-    makers: Sequence[int] = (),
+_bridge.meet(settle=settle, captures=vars(_captures))
+
+
+def is_hit(
+    outcome: int | None, call: Call, probe: int, phase: int, tensor: torch.Tensor | None, flags: int, notes: Notes
 ) -> bool:
-    """It gives whether a hit on this very tensor is open."""
-    if _captures.open_count and _captures.is_live_on_host(description[1]):
-        description = _tensors.gap(_native.GAP_PINNED)
-    outcome = _native.observe(probe, call.index, phase, call.caller, flags, description[0])
+    """Finish showing a tensor, and give whether a hit on it is open. None stands for a gradient whose hook is lost."""
+    plain = tensor
+    if outcome in (None, _native.WAIT_AND_RETRY):
+        description, plain = _tensors.gap(_native.GAP_HOOK_LOST) if tensor is None else _tensors.describe(tensor)
+        if _captures.open_count and _captures.is_live_on_host(plain):
+            description, plain = _tensors.gap(_native.GAP_PINNED)
+    if outcome is None:
+        outcome = _native.observe(probe, call.index, phase, call.caller, flags, description)
     if outcome == _native.WAIT_AND_RETRY:
         drain(PATIENCE)
         flags = flags & ~_native.SAME | _native.RETRY
-        outcome = _native.observe(probe, call.index, phase, call.caller, flags, description[0])
+        outcome = _native.observe(probe, call.index, phase, call.caller, flags, description)
     if outcome <= 0:
         return bool(outcome)
-    number, place = outcome // _native.PLACE_UNIT, _places.Place(call, _graph.stack(), op, makers)
+    number, place = outcome // _native.PLACE_UNIT, _places.Place(call, _graph.stack(), notes.op, notes.makers)
     if outcome & _native.PLACE_CAPTURED:
-        _captures.add_place(number, place, description[1], probe)
+        _captures.add_place(number, place, plain, probe)
         return False
     _places.waiting.append((number, place))
     expect()

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from tcgd import (
+    _bridge,
     _calls,
     _captures,
     _gradients,
@@ -125,8 +126,7 @@ def open_frame(frames: list[Frame], module: nn.Module) -> Frame | None:
 
 
 def observe_inputs(frame: Frame) -> None:
-    for role, tensor in frame.inputs:
-        _journal.observe(frame.call, frame.call.site.probe(role), frame.phase, tensor, replayable=True)
+    _bridge.observe(frame.call, "", frame.phase, frame.inputs, 0, _journal.REPLAYABLE)
     if _process.wants & _native.WANT_HAZARDS and not _captures.open_count:
         _hazards.check_inputs(frame)
     _gradients.begin(frame)
@@ -135,8 +135,7 @@ def observe_inputs(frame: Frame) -> None:
 def observe_outputs(frames: list[Frame], outputs: _tensors.Named) -> None:
     """End the innermost frame's call."""
     frame = frames[-1]
-    for role, tensor in outputs:
-        _journal.observe(frame.call, frame.call.site.probe(role), frame.phase, tensor, replayable=True)
+    _bridge.observe(frame.call, "", frame.phase, outputs, 0, _journal.REPLAYABLE)
     if (capture := _captures.current()) and (module := frame.call.site.module) is not None:
         _hazards.note_call(capture, frame, module, outputs, outermost=len(frames) == 1)
     _gradients.end(frame, outputs, frames[-2] if len(frames) > 1 else None)

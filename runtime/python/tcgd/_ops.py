@@ -120,7 +120,7 @@ def _end(frame: Frame, operation: _trail.Operation, op: dict[str, object], resul
     frame.ops.count += 1
     for number, tensor in enumerate(results):
         probe = frame.call.site.probe(f"{role}.{number}" if len(results) > 1 else role)
-        _journal.observe(frame.call, probe, frame.phase, tensor, op=op)
+        _journal.observe(frame.call, probe, frame.phase, tensor, notes=_journal.Notes(op=op))
 
 
 def hook_nodes(frame: Frame | None, outputs: Sequence[Any]) -> None:
@@ -159,4 +159,6 @@ def _on_node(call: Call, role: str, op: dict[str, object], results: Sequence[Any
         _trail.add_result(_trail.key_of_slot(slot), tensor)
     for number, slot, tensor in given:
         probe = call.site.probe(f"{role}.{number}" if len(results) > 1 else role)
-        _journal.observe(call, probe, _native.BACKWARD, tensor, keys=[_trail.key_of_slot(slot)], op=op)
+        _journal.observe(
+            call, probe, _native.BACKWARD, tensor, notes=_journal.Notes(keys=[_trail.key_of_slot(slot)], op=op)
+        )

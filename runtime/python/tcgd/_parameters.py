@@ -1,14 +1,14 @@
 """Probing parameters, their gradients and optimizer state, and buffers."""
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tcgd import _calls, _captures, _journal, _native, _process, _replicas, _sites, _tensors, _trail
+from tcgd import _bridge, _calls, _captures, _journal, _native, _process, _replicas, _sites, _tensors, _trail
 from tcgd._calls import Frame
 from tcgd._sites import Site
 
@@ -36,7 +36,9 @@ mid_step: set[int] = set()
 spoiled_by: dict[int, int] = {}
 #: On a device, where that cannot be seen at once: every such site that has sent it a gradient.
 borrowers: dict[int, dict[int, None]] = {}
-_second_owners: set[tuple[int, Site]] = set()
+#: By site, the identities of its parameters that bear another owner's name; as of a count of surveys.
+_tied: dict[Site, set[int]] = {}
+_tied_as_of = -1
 _called: set[Site] = set()
 
 
@@ -58,19 +60,26 @@ def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
 
 def _members(table: str) -> dict[int, Member]:
     """By identity, in the order of named_parameters() or named_buffers()."""
-    members: dict[int, Member] = {}
-    for site, module in _sites.modules():
-        for name, tensor in getattr(module, table).items():
-            if tensor is not None and members.setdefault(id(tensor), (site, name, tensor))[0] is not site:
-                _second_owners.add((id(tensor), site))
+    global _tied, _tied_as_of
+    members, further_owners = _bridge.members(_sites.every(), table)
+    if table == "_parameters":
+        _tied, _tied_as_of = {}, _sites.surveys
+        for site, identity in further_owners:
+            _tied.setdefault(site, set()).add(identity)
     return members
 
 
-def is_borrowed(parameter: torch.Tensor, site: Site) -> bool:
-    """Whether the parameter's probes bear another site's name."""
+def owned_by(site: Site) -> Mapping[str, torch.Tensor | None]:
+    """The parameters whose probes bear this site's name."""
+    if _tied_as_of != _sites.surveys:
+        _members("_parameters")
     module = site.module
-    owned = module is not None and any(own is parameter for own in module._parameters.values())
-    return not owned or (id(parameter), site) in _second_owners
+    if module is None:
+        return {}
+    own = module._parameters
+    if type(own) is dict and site not in _tied:
+        return own
+    return {name: parameter for name, parameter in own.items() if id(parameter) not in _tied.get(site, ())}
 
 
 def _all_parameters() -> tuple[dict[int, Member], set[int]]:
@@ -80,7 +89,7 @@ def _all_parameters() -> tuple[dict[int, Member], set[int]]:
     for optimizer, trainer in list(_trainers.items()):  # type: ignore[no-untyped-call]
         parameters = parameters_of(optimizer)
         trained.update(map(id, parameters))
-        strays = {id(parameter) for parameter in parameters} - members.keys()
+        strays = set(map(id, parameters)) - members.keys()
         if strays - trainer.bare:
             _sites.survey_all()
             members = _members("_parameters") | members
@@ -112,11 +121,20 @@ def _makers_of(owner: Site, parameter: int) -> list[int]:
     return [owner.number, *others] if others and module is not None and owner.has_been_called else others
 
 
-def _observe(member: Member, role: str, phase: int, tensor: torch.Tensor, flags: int = 0) -> None:
+def _observe(member: Member, phase: int, tensors: _tensors.Named, flags: int = 0, makers: Sequence[int] = ()) -> None:
     site, name, parameter = member
-    makers = _makers_of(site, id(parameter)) if role == "grad" and (spoiled_by or borrowers) else []
-    keys = [_trail.key_of_object(parameter)] if _process.wants & _native.WANT_OPS else ()
-    _journal.observe(_calls.outside(site), site.probe(role, name), phase, tensor, flags, keys=keys, makers=makers)
+    notes = _journal.NO_NOTES
+    if makers or _process.wants & _native.WANT_OPS:
+        keys = [_trail.key_of_object(parameter)] if _process.wants & _native.WANT_OPS else ()
+        notes = _journal.Notes(keys=keys, makers=makers)
+    _bridge.observe(_calls.outside(site), name, phase, tensors, flags, notes)
+
+
+def _observe_gradient(member: Member, flags: int = 0) -> None:
+    site, _, parameter = member
+    if (gradient := parameter.grad) is not None:
+        makers = _makers_of(site, id(parameter)) if spoiled_by or borrowers else ()
+        _observe(member, _native.BACKWARD, [("grad", gradient)], flags, makers)
 
 
 def _chosen(identities: Collection[int]) -> Iterator[Member]:
@@ -146,8 +164,7 @@ def observe_gradients(parameters: list[torch.Tensor]) -> None:
     _gradients_seen.update(identities)
     _note_gradients_seen()
     for member in _chosen(identities) if identities else ():
-        if member[2].grad is not None:
-            _observe(member, "grad", _native.BACKWARD, member[2].grad)
+        _observe_gradient(member)
 
 
 def observe_baseline(optimizer: Optimizer) -> None:
@@ -156,7 +173,14 @@ def observe_baseline(optimizer: Optimizer) -> None:
     if not trainer.has_baseline and not mid_step.intersection(map(id, parameters_of(optimizer))):
         trainer.has_baseline = True
         for member in _chosen(set(map(id, parameters_of(optimizer)))):
-            _observe(member, "param", _native.OPTIMIZER, member[2], _native.BASELINE)
+            _observe(member, _native.OPTIMIZER, [("param", member[2])], _native.BASELINE)
+
+
+def _state_of(parameter: torch.Tensor, optimizers: list[Optimizer]) -> object:
+    for optimizer in optimizers:
+        if state := optimizer.state.get(parameter):
+            return state
+    return None
 
 
 def observe_update(optimizers: list[Optimizer], ends_step: bool) -> None:
@@ -171,12 +195,10 @@ def observe_update(optimizers: list[Optimizer], ends_step: bool) -> None:
         parameter = member[2]
         if identity not in mid_step and (identity in updated or (ends_step and identity not in trained)):
             frozen = identity not in updated or not parameter.requires_grad
-            _observe(member, "param", _native.OPTIMIZER, parameter, frozen * _native.FROZEN)
-            states = (optimizer.state.get(parameter) for optimizer in optimizers)
-            for role, tensor in _tensors.find(next(filter(None, states), None), "state", []):
-                _observe(member, role, _native.OPTIMIZER, tensor)
+            tensors = _tensors.find(_state_of(parameter, optimizers), "state", [("param", parameter)])
+            _observe(member, _native.OPTIMIZER, tensors, frozen * _native.FROZEN)
     for member in _members("_buffers").values() if ends_step else ():
-        _observe(member, "buffer", _native.OPTIMIZER, member[2])
+        _observe(member, _native.OPTIMIZER, [("buffer", member[2])])
 
 
 def observe_on_request(gradients: bool) -> None:
@@ -184,12 +206,12 @@ def observe_on_request(gradients: bool) -> None:
     if _kinds or not _process.wants & _native.WANT_REQUESTS:
         return
     for member in _members("_parameters").values():
-        if not gradients:
-            _observe(member, "param", _native.FORWARD, member[2], _native.ON_REQUEST | _native.FROZEN)
-        elif member[2].grad is not None:
-            _observe(member, "grad", _native.BACKWARD, member[2].grad, _native.ON_REQUEST)
+        if gradients:
+            _observe_gradient(member, _native.ON_REQUEST)
+        else:
+            _observe(member, _native.FORWARD, [("param", member[2])], _native.ON_REQUEST | _native.FROZEN)
     for member in () if gradients else _members("_buffers").values():
-        _observe(member, "buffer", _native.FORWARD, member[2], _native.ON_REQUEST)
+        _observe(member, _native.FORWARD, [("buffer", member[2])], _native.ON_REQUEST)
 
 
 def observe_attributes(frame: Frame, outermost: bool) -> None:
@@ -212,5 +234,5 @@ def observe_attributes_of(roots: Collection[Site]) -> None:
 def _observe_attributes(call: _calls.Call, phase: int) -> None:
     module = call.site.module
     for name, value in list(vars(module).items()) if module is not None else ():
-        for role, tensor in _tensors.find(value, "attr", []) if name not in _sites.BOOKKEEPING else ():
-            _journal.observe(call, call.site.probe(role, name), phase, tensor)
+        if name not in _sites.BOOKKEEPING:
+            _bridge.observe(call, name, phase, _tensors.find(value, "attr", []), 0, _journal.NO_NOTES)

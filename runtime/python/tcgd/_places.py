@@ -3,13 +3,12 @@
 import itertools
 import linecache
 import os
-import sys
 from collections import deque
 from collections.abc import Iterable, Sequence
 from types import CodeType
 from typing import NamedTuple
 
-from tcgd import _trail
+from tcgd import _bridge, _trail
 from tcgd._calls import Call
 from tcgd._trail import text as _text
 
@@ -34,12 +33,7 @@ waiting: deque[tuple[int, Place]] = deque()
 captured: dict[int, Place] = {}
 
 
-def stack() -> Stack:
-    frames, frame = [], sys._getframe().f_back
-    while frame is not None:
-        frames.append((frame.f_code, frame.f_lasti))
-        frame = frame.f_back
-    return frames
+stack = _bridge.stack
 
 
 def find(number: int) -> Place | None:

@@ -1,14 +1,13 @@
 """Naming modules. A site is a module's place in a model; it holds no module alive."""
 
+import functools
 import inspect
 import itertools
 import threading
 import weakref
-from collections.abc import Iterator
 from typing import TypeVar
 
 from torch import nn
-from torch.utils.weak import WeakIdKeyDictionary
 
 from tcgd import _native
 
@@ -55,7 +54,7 @@ class Site:
             number = _native.probe(_native.encode(self.name(role, member)), self.number, kind)
             if number >= 0:
                 self._probes[role, member] = number
-        return int(number)
+        return number
 
     def name_of(self, probe: int) -> str:
         return next((self.name(*key) for key, number in self._probes.items() if number == probe), "")
@@ -64,12 +63,15 @@ class Site:
 #: Stands for code outside every module.
 script = Site("<script>", _native.SITE_SCRIPT)
 
-_by_module = WeakIdKeyDictionary()
+#: By identity, since a module may define equality.
+_by_module: dict[int, tuple["weakref.ref[nn.Module]", Site]] = {}
 _by_path: dict[str, Site] = {}
 _by_number = {script.number: script}
 _roots: dict[str, Site] = {}
 _explicit: dict[str, Site] = {}
 _lock = threading.RLock()
+#: How many times a model has been looked through.
+surveys = 0
 
 
 def reset_lock() -> None:
@@ -82,22 +84,23 @@ def by_number(number: int) -> Site | None:
 
 
 def known(module: nn.Module) -> Site | None:
-    site: Site | None = _by_module.get(module)  # type: ignore[no-untyped-call]
-    return site
+    entry = _by_module.get(id(module))
+    return entry[1] if entry else None
 
 
-def modules() -> Iterator[tuple[Site, nn.Module]]:
-    """Every live module, root by root."""
-    for root in list(_roots.values()):
-        for site in root.members:
-            module = site.module
-            if module is not None:
-                yield site, module
+def _assign(layers: list[nn.Module], site: Site) -> None:
+    for layer in layers:
+        _by_module[id(layer)] = weakref.ref(layer, functools.partial(_by_module.pop, id(layer))), site
+
+
+def every() -> list[Site]:
+    """Root by root."""
+    return [site for root in list(_roots.values()) for site in root.members]
 
 
 def wrappers(kind: type[_M]) -> list[_M]:
     """The live modules of a kind that have been called."""
-    return [module for module in list(_by_module.keys()) if isinstance(module, kind)]  # type: ignore[no-untyped-call]
+    return [module for reference, _ in list(_by_module.values()) if isinstance(module := reference(), kind)]
 
 
 def adopt(module: nn.Module, caller: Site | None) -> Site | None:
@@ -112,8 +115,8 @@ def adopt(module: nn.Module, caller: Site | None) -> Site | None:
         if site is not None and compiled:
             site.compiled = True
             _native.mark(site.number, _native.SITE_COMPILED)
-        for layer in layers if site else ():
-            _by_module[layer] = site
+        if site is not None:
+            _assign(layers, site)
         return site
 
 
@@ -205,15 +208,16 @@ def _place(module: nn.Module, path: str, parent: Site | None) -> Site | None:
     for part in _parts(ousted) if ousted is not None and ousted is not layers[-1] else ():
         if (old := known(part)) is not None and f"{old.path}.".startswith(f"{path}."):
             old.reference = None
-            del _by_module[part]
+            del _by_module[id(part)]
     site.reference, site.compiled = weakref.ref(layers[-1]), compiled
-    for layer in layers:
-        _by_module[layer] = site
+    _assign(layers, site)
     return site
 
 
 def _survey(root: Site) -> None:
     """Give a site to each module of a model. One that has a name keeps it."""
+    global surveys
+    surveys += 1
     members: dict[Site, None] = {}
 
     def visit(site: Site, module: nn.Module) -> None:

@@ -1,7 +1,6 @@
 """Finding the tensors in a value, and describing one as a struct tcgd_hook_tensor."""
 
 import dataclasses
-import functools
 import struct
 from collections import UserDict
 from collections.abc import Iterable
@@ -10,29 +9,21 @@ from typing import Any
 
 import torch
 
-from tcgd import _guest, _native, _scratch
+from tcgd import _bridge, _guest, _native, _scratch
 
 Named = list[tuple[str, torch.Tensor]]
 #: The struct, and the plain tensor that it points into, which must outlive it.
 Description = tuple[bytes, torch.Tensor | None]
 
-_MAX_DEPTH = 8
-_SCALARS = (type(None), bool, int, float, str)
+_VALUES = frozenset([bool, int, float, str])
+_SEQUENCES, _MAPPINGS, _KEYS = (tuple, list), (dict, UserDict), (str, int)
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _ANY_SIZE = 2**63
 _graph_task = torch._C._current_graph_task_id
 _functorch: Any = torch._C._functorch
 
 
-def find(value: object, path: str, found: Named, holders: tuple[int, ...] = ()) -> Named:
-    """Append each tensor in `value` to `found`, with `path` followed by its own."""
-    if isinstance(value, torch.Tensor):
-        found.append((path, value))
-    elif type(value) not in _SCALARS and len(holders) < _MAX_DEPTH and id(value) not in holders:
-        for key, item in _members(value):
-            if type(item) not in _SCALARS:
-                find(item, f"{path}.{key}", found, (*holders, id(value)))
-    return found
+find = _bridge.find
 
 
 def find_inputs(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Named:
@@ -41,29 +32,27 @@ def find_inputs(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Named:
 
 
 def _members(value: Any) -> Iterable[tuple[object, object]]:
-    if isinstance(value, tuple | list):
-        if len(value) > 64 and type(value[0]) in _SCALARS[1:] and type(value[-1]) in _SCALARS[1:]:
+    if isinstance(value, _SEQUENCES):
+        if len(value) > 64 and type(value[0]) in _VALUES and type(value[-1]) in _VALUES:
             return ()
         fields = getattr(type(value), "_fields", None)
         return zip(fields, value, strict=False) if fields else enumerate(value)
     if isinstance(value, MappingProxyType):
         value = dict(value)
-    if isinstance(value, dict | UserDict):
+    if isinstance(value, _MAPPINGS):
         # Other keys may print with their address, which differs from run to run.
         items = dict.items(value if isinstance(value, dict) else value.data)
-        return [(key if isinstance(key, str | int) else place, item) for place, (key, item) in enumerate(items)]
+        return [(key if isinstance(key, _KEYS) else place, item) for place, (key, item) in enumerate(items)]
     if dataclasses.is_dataclass(type(value)):
         return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
     return ()
 
 
+_bridge.meet(members_of=_members)
+
+
 def gap(reason: int) -> Description:
     return struct.pack("7q", -1 - reason, 0, 0, 0, 0, 0, 0), None
-
-
-@functools.cache
-def _dtype_number(dtype: torch.dtype) -> int:
-    return int(_native.dtype(str(dtype).removeprefix("torch.").encode()))
 
 
 def describe(tensor: torch.Tensor) -> Description:
@@ -81,7 +70,7 @@ def describe(tensor: torch.Tensor) -> Description:
         stream = _scratch.stream_of(device - 1)
     if tensor.layout is not torch.strided:
         return gap(_native.GAP_SPARSE)
-    dtype = _dtype_number(tensor.dtype)
+    dtype = _bridge.DTYPES.get(tensor.dtype, -1)
     if dtype < 0:
         return gap(_native.GAP_DTYPE)
     if _functorch.is_functorch_wrapped_tensor(tensor) or _functorch.is_legacy_batchedtensor(tensor):
@@ -117,14 +106,18 @@ def readable(tensor: torch.Tensor) -> torch.Tensor | None:
     return plain if _native.is_readable(description) else None
 
 
+def _plain(tensor: torch.Tensor) -> torch.Tensor | None:
+    return tensor if _bridge.is_ordinary(tensor) else describe(tensor)[1]
+
+
 def add(total: torch.Tensor | None, term: torch.Tensor) -> torch.Tensor:
     """A sum that autograd and the program's modes do not see. If a term cannot be scanned, it is the result."""
-    plain = describe(term)[1]
+    plain = _plain(term)
     if plain is None or (total is None and plain.is_cpu):
         return term
     if total is None:
         return _scratch.copy(plain)
-    so_far = describe(total)[1]
+    so_far = _plain(total)
     if so_far is None:
         return total
     if plain.is_cuda:

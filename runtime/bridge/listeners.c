@@ -1,0 +1,131 @@
+/* grad_out probes: one hook before each node that has made some call's output. */
+#include "runtime/bridge/autograd.h"
+#include "runtime/probe/hooks.h"
+
+/** An in-place operation cuts a view's node out of the graph. So a second listener stands in for it on the base's. */
+struct pair {
+	int users;
+	bool heard; /* by the view's own */
+};
+
+struct listener {
+	struct outlet outlet;
+	int number;
+	struct pair *pair;
+	object *shape; /* null unless it stands in */
+};
+
+/** A capsule in the node's metadata. */
+struct audience {
+	int64_t sequence;
+	struct listener *listeners; /* the last hears first */
+	size_t count;
+};
+
+static void destroy(object *capsule)
+{
+	struct audience *audience = PY.PyCapsule_GetPointer(capsule, NULL);
+	for (size_t i = 0; i < audience->count; i++) {
+		struct listener *listener = &audience->listeners[i];
+		tcgd_outlet_clear(&listener->outlet);
+		PY.Py_DecRef(listener->shape);
+		if (listener->pair && !--listener->pair->users)
+			free(listener->pair);
+	}
+	free(audience->listeners);
+	free(audience);
+}
+
+/** `*scanned` is the gradient of the last observation, if no code has run since. */
+static bool hear(const struct listener *listener, object *gradient, object **scanned)
+{
+	const struct outlet *outlet = &listener->outlet;
+	bool is_heard = listener->shape && listener->pair->heard;
+	if (listener->pair)
+		listener->pair->heard = !listener->shape;
+	if (is_heard || gradient == PY.none)
+		return true;
+	if (listener->shape) {
+		*scanned = NULL;
+		return succeeded(PY.PyObject_CallFunction(tcgd_known.stand_in, "OiiOO", outlet->call.whole,
+							  outlet->probe, listener->number, gradient, listener->shape));
+	}
+	unsigned flags = gradient == *scanned ? TCGD_HOOK_SAME : 0;
+	int64_t outcome = tcgd_outlet_try(outlet, flags, gradient);
+	*scanned = gradient;
+	return !outcome || succeeded(PY.PyObject_CallFunction(tcgd_known.on_output, "NOiiOI",
+							      tcgd_bridge_outcome(outcome), outlet->call.whole,
+							      outlet->probe, listener->number, gradient, flags));
+}
+
+static bool tell(const struct audience *audience, object *given)
+{
+	int is_observed = audience->count ? tcgd_outlet_is_observed() : 0;
+	if (is_observed <= 0)
+		return !is_observed;
+	OWNED *gradients = PY.PySequence_Tuple(given);
+	OWNED *waiting = gradients ? tcgd_outlet_serve(audience->listeners[0].outlet.state) : NULL;
+	bool fine = waiting && tcgd_shares_flush_after(waiting, audience->sequence);
+	object *scanned = NULL;
+	for (size_t i = audience->count; fine && i--;) {
+		struct listener listener = audience->listeners[i];
+		object *gradient = item(gradients, listener.number);
+		fine = gradient && hear(&listener, gradient, &scanned);
+	}
+	return fine;
+}
+
+static object *on_output_gradients(object *capsule, object *const *arguments, ssize_t count)
+{
+	return tcgd_outlet_finish(count == 1 && tell(PY.PyCapsule_GetPointer(capsule, NULL), arguments[0]));
+}
+
+static const struct method hook = { "tcgd_grad_out", on_output_gradients, METH_FASTCALL, NULL };
+
+static struct audience *audience_of(object *node)
+{
+	OWNED *metadata = ATTRIBUTE(node, metadata);
+	object *known = metadata ? PY.PyDict_GetItem(metadata, PY.names.tcgd) : NULL;
+	if (known || !metadata)
+		return known ? PY.PyCapsule_GetPointer(known, NULL) : NULL;
+	struct audience *audience = calloc(1, sizeof(*audience));
+	OWNED *capsule = audience ? PY.PyCapsule_New(audience, NULL, destroy) : PY.PyErr_NoMemory();
+	if (!capsule) {
+		free(audience);
+		return NULL;
+	}
+	audience->sequence = take_number(METHOD(node, _sequence_nr));
+	if (PY.PyErr_Occurred() || !tcgd_outlet_register(node, PY.names.register_prehook, &hook, capsule) ||
+	    PY.PyDict_SetItem(metadata, PY.names.tcgd, capsule))
+		return NULL;
+	return audience;
+}
+
+static bool add(const struct outlet *outlet, object *node, object *number, struct pair *pair, object *shape)
+{
+	struct audience *audience = audience_of(node);
+	if (!audience)
+		return false;
+	struct listener *listener = tcgd_array_extend(&audience->listeners, audience->count, sizeof(*listener));
+	if (!listener)
+		return PY.PyErr_NoMemory();
+	*listener = (struct listener){ tcgd_outlet_copy(outlet), (int)number_of(number), pair, hold(shape) };
+	audience->count++;
+	if (pair)
+		pair->users++;
+	return true;
+}
+
+bool tcgd_listen(const struct outlet *outlet, object *node, object *number, const struct view_base *base)
+{
+	if (!base)
+		return add(outlet, node, number, NULL, NULL);
+	struct pair *pair = calloc(1, sizeof(*pair));
+	if (!pair)
+		return PY.PyErr_NoMemory();
+	if (!add(outlet, node, number, pair, NULL)) {
+		free(pair);
+		return false;
+	}
+	return add(outlet, base->node, base->number, pair, base->shape);
+}

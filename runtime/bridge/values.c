@@ -1,0 +1,135 @@
+/* Finding the tensors in a value, and in a model. */
+#include "runtime/bridge/bridge.h"
+
+#define MAX_DEPTH 8
+/* _tensors._members() does not look into a longer sequence of numbers. */
+#define SHORT_TUPLE 64
+
+struct search {
+	object *found;
+	object *holders[MAX_DEPTH];
+	int depth;
+};
+
+static bool search_in(struct search *search, object *value, object *path);
+
+static bool is_scalar(object *value)
+{
+	OWNED *type = PY.PyObject_Type(value);
+	return value == PY.none || type == PY.bool_type || type == PY.int_type || type == PY.float_type ||
+	       type == PY.str_type;
+}
+
+static bool search_member(struct search *search, object *value, object *prefix, object *key)
+{
+	if (is_scalar(value))
+		return true;
+	OWNED *kept = hold(value);
+	OWNED *text = key ? PY.PyObject_Format(key, NULL) : NULL;
+	OWNED *path = text ? PY.PyUnicode_Concat(prefix, text) : NULL;
+	return path && search_in(search, kept, path);
+}
+
+static bool has_text_keys(object *dict)
+{
+	object *key;
+	for (ssize_t place = 0; PY.PyDict_Next(dict, &place, &key, NULL);)
+		if (!has_type(key, PY.str_type))
+			return false;
+	return true;
+}
+
+static bool search_members(struct search *search, object *holder, object *prefix)
+{
+	bool fine = true;
+	if (has_type(holder, PY.dict_type) && has_text_keys(holder)) {
+		object *key, *value;
+		for (ssize_t place = 0; fine && PY.PyDict_Next(holder, &place, &key, &value);)
+			fine = search_member(search, value, prefix, key);
+		return fine;
+	}
+	if (has_type(holder, PY.tuple_type) && PY.PyTuple_Size(holder) <= SHORT_TUPLE) {
+		for (ssize_t i = 0; fine && i < PY.PyTuple_Size(holder); i++) {
+			OWNED *key = PY.PyLong_FromLongLong(i);
+			fine = search_member(search, item(holder, i), prefix, key);
+		}
+		return fine;
+	}
+	OWNED *members = CALL(tcgd_known.members_of, holder);
+	OWNED *pairs = members ? PY.PySequence_Tuple(members) : NULL;
+	for (ssize_t i = 0; pairs && fine && i < PY.PyTuple_Size(pairs); i++)
+		fine = search_member(search, item(item(pairs, i), 1), prefix, item(item(pairs, i), 0));
+	return pairs && fine;
+}
+
+static bool search_in(struct search *search, object *value, object *path)
+{
+	int is_tensor = PY.PyObject_IsInstance(value, tcgd_known.Tensor);
+	if (is_tensor)
+		return is_tensor > 0 && append(search->found, PY.PyTuple_Pack(2, path, value));
+	bool is_passed_over = search->depth == MAX_DEPTH || is_scalar(value);
+	for (int i = 0; i < search->depth; i++)
+		is_passed_over |= search->holders[i] == value;
+	if (is_passed_over)
+		return true;
+	OWNED *prefix = PY.PyUnicode_Concat(path, PY.dot);
+	search->holders[search->depth++] = value;
+	bool fine = prefix && search_members(search, value, prefix);
+	search->depth--;
+	return fine;
+}
+
+bool tcgd_bridge_collect(object *value, object *path, object *found)
+{
+	return search_in(&(struct search){ .found = found }, value, path);
+}
+
+object *tcgd_bridge_find(object *self, object *const *arguments, ssize_t count)
+{
+	(void)self;
+	if (count != 3)
+		return misused();
+	return tcgd_bridge_collect(arguments[0], arguments[1], arguments[2]) ? hold(arguments[2]) : NULL;
+}
+
+static bool add_member(object *members, object *seconds, object *site, object *name, object *tensor)
+{
+	OWNED *identity = PY.PyLong_FromLongLong((intptr_t)tensor);
+	if (!identity)
+		return false;
+	object *first = PY.PyDict_GetItem(members, identity);
+	if (first)
+		return item(first, 0) == site || append(seconds, PY.PyTuple_Pack(2, site, identity));
+	OWNED *member = PY.PyTuple_Pack(3, site, name, tensor);
+	return member && !PY.PyDict_SetItem(members, identity, member);
+}
+
+static bool add_members(object *members, object *seconds, object *site, object *table_name)
+{
+	OWNED *reference = ATTRIBUTE(site, reference);
+	OWNED *module = reference && reference != PY.none ? CALL(reference) : hold(reference);
+	if (!module || module == PY.none)
+		return module;
+	OWNED *table = PY.PyObject_GetAttr(module, table_name);
+	OWNED *pairs = table ? PY.PyMapping_Items(table) : NULL;
+	for (ssize_t i = 0; pairs && i < PY.PyList_Size(pairs); i++) {
+		object *pair = PY.PyList_GetItem(pairs, i), *tensor = item(pair, 1);
+		if (!tensor || (tensor != PY.none && !add_member(members, seconds, site, item(pair, 0), tensor)))
+			return false;
+	}
+	return pairs;
+}
+
+object *tcgd_bridge_members(object *self, object *const *arguments, ssize_t count)
+{
+	(void)self;
+	if (count != 2)
+		return misused();
+	OWNED *sites = PY.PySequence_Tuple(arguments[0]);
+	OWNED *members = sites ? PY.PyDict_New() : NULL;
+	OWNED *seconds = members ? PY.PyList_New(0) : NULL;
+	for (ssize_t i = 0; seconds && i < PY.PyTuple_Size(sites); i++)
+		if (!add_members(members, seconds, item(sites, i), arguments[1]))
+			return NULL;
+	return seconds ? PY.PyTuple_Pack(2, members, seconds) : NULL;
+}

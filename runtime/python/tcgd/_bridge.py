@@ -1,0 +1,62 @@
+"""The work for each tensor and each autograd node, which runtime/bridge does in C.
+
+A `call` is a _calls.Call, and a `state` a _graph.State. An outcome is what _native.observe() gives, or None for a
+tensor that is not ordinary, and has not been shown.
+"""
+
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+import torch
+
+from tcgd import _native
+
+_Named = list[tuple[str, torch.Tensor]]
+_functions = _native.bridge()
+
+#: The number of each of PyTorch's dtypes, or -1 for one that cannot be scanned.
+DTYPES: dict[torch.dtype, int] = {
+    dtype: _native.dtype(str(dtype).removeprefix("torch.").encode())
+    for dtype in vars(torch).values()
+    if type(dtype) is torch.dtype
+}
+
+#: (value, path, found) appends each tensor in the value to `found`, with the path followed by its own, and gives that.
+find: Callable[[object, str, _Named], _Named] = _functions["find"]
+#: (sites, table) gives the site, name and tensor of each parameter or buffer by its identity; and its further owners.
+members: Callable[[list[Any], str], tuple[dict[int, Any], list[tuple[Any, int]]]] = _functions["members"]
+#: Innermost first, each frame's code and the offset of its instruction.
+stack: Callable[[], list[tuple[CodeType, int]]] = _functions["stack"]
+
+#: Whether it is a plain, dense tensor whose elements can be read where they lie.
+is_ordinary: Callable[[torch.Tensor], bool] = _functions["is_ordinary"]
+#: (call, probe, phase, tensor, flags) gives an outcome.
+show: Callable[[Any, int, int, torch.Tensor, int], int | None] = _functions["show"]
+#: (call, member, phase, tensors by role, flags, notes) shows each, and leaves any outcome but 0 to _journal.settle().
+observe: Callable[[Any, str, int, _Named, int, Any], None] = _functions["observe"]
+
+#: (inputs, sources) appends where each input comes from, and gives the sequence numbers of those nodes.
+sources: Callable[[_Named, list[Any]], tuple[int, ...]] = _functions["sources"]
+#: (call, state, outputs, first, end) puts grad_out probes on the outputs' nodes numbered in that range, and gives them.
+listen: Callable[[Any, Any, _Named, int, int], list[Any]] = _functions["listen"]
+#: (call, state, nodes, first, end, sources, shortcuts, the caller's shortcuts, parameters) walks back from those nodes
+#: and puts grad_in probes where it reaches a source. It gives the call's own edges to leaves other than the parameters.
+hook_inputs: Callable[[Any, Any, list[Any], int, int, list[Any], Any, Any, Any], list[Any]] = _functions["hook_inputs"]
+#: (state.waiting) shows the sums of the grad_in probes that have had only some of their terms.
+flush: Callable[[list[Any]], None] = _functions["flush"]
+
+
+def meet(**known: object) -> None:
+    """Hand over what the C code reads or calls back, as TCGD_BRIDGE_KNOWN names it."""
+    _functions["meet"](known)
+
+
+meet(
+    Tensor=torch.Tensor,
+    Parameter=torch.nn.Parameter,
+    strided=torch.strided,
+    dtypes=DTYPES,
+    stream_of=None if torch.version.hip else getattr(torch._C, "_cuda_getCurrentRawStream", None),
+    has_function_mode=torch._C._is_torch_function_mode_enabled,
+)
