@@ -167,7 +167,7 @@ static void describe_attachment(struct session *session, pid_t pid)
 	say(&session->out, "It is in step %jd%s%s.", (intmax_t)target->snapshot.step,
 	    target->snapshot.late ? ", counting only steps that had tcgd in them" : "",
 	    target->held ? ", at a stop" : ", and goes on running");
-	if (!json_is_object(last) || tcgd_json_get_real(last, "age") > 1)
+	if (!json_is_object(last) || tcgd_json_get_real(last, "age_seconds") > 1)
 		report_last_probe(&session->out, last);
 }
 

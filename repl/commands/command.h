@@ -36,7 +36,8 @@ enum command_flag {
 struct call;
 
 struct command {
-	const char *name; /* one word or two */
+	const char *topic; /* the heading of this command and of those that follow without one */
+	const char *name;  /* one word or two */
 	const char *alias;
 	const char *usage, *summary, *details, *example;
 	struct tcgd_error *(*run)(struct session *session, const struct call *call);

@@ -34,49 +34,54 @@ void describe_command(const struct output *output, const struct command *command
 	say(output, "  Example: %s%s", output->prefix, command->example);
 }
 
-static json_t *command_json(const struct command *command)
+static json_t *command_json(const struct command *command, const char *topic)
 {
 	json_t *options = json_array();
 	for (const struct command_option *option = command->options;
 	     option < command->options + MAX_OPTIONS && option->name; option++)
 		json_array_append_new(options, json_pack("{ss ss? ss}", "name", option->name, "value", option->value,
 							 "help", option->help));
-	return json_pack("{ss ss? ss ss ss? ss so sb}", "name", command->name, "alias", command->alias, "usage",
-			 command->usage, "summary", command->summary, "details", command->details, "example",
-			 command->example, "options", options, "on_files", (command->flags & COMMAND_ON_FILES) != 0);
+	return json_pack("{ss ss? ss ss ss ss? ss so sb}", "name", command->name, "alias", command->alias, "topic",
+			 topic, "usage", command->usage, "summary", command->summary, "details", command->details,
+			 "example", command->example, "options", options, "on_files",
+			 (command->flags & COMMAND_ON_FILES) != 0);
 }
 
-static bool is_topic(const struct command *command, const char *topic)
+static bool is_asked_for(const struct command *command, const char *words)
 {
-	size_t length = strlen(topic);
-	return !length || (command->alias && strcmp(command->alias, topic) == 0) ||
-	       (strncmp(command->name, topic, length) == 0 && (!command->name[length] || command->name[length] == ' '));
+	size_t length = strlen(words);
+	return !length || (command->alias && strcmp(command->alias, words) == 0) ||
+	       (strncmp(command->name, words, length) == 0 && (!command->name[length] || command->name[length] == ' '));
 }
 
 struct tcgd_error *do_help(struct session *session, const struct call *call)
 {
-	AUTO_LINE topic = { 0 };
+	AUTO_LINE words = { 0 };
 	for (int i = 0; i < call->count; i++)
-		word_add(&topic, call->words[i]);
+		word_add(&words, call->words[i]);
 	json_auto_t *json = json_pack("{s[]}", "commands");
 	json_t *list = json_object_get(json, "commands");
 	bool as_text = !call_option(call, "--json");
+	const char *topic = NULL;
 	for (const struct command *command = commands; command->name; command++) {
-		if (!is_topic(command, line_text(&topic)))
+		topic = command->topic ?: topic;
+		if (!is_asked_for(command, line_text(&words)))
 			continue;
-		if (as_text && call->count && json_array_size(list))
+		if (as_text && (call->count || command->topic) && json_array_size(list))
 			say(&session->out, "%s", "");
-		json_array_append_new(list, command_json(command));
+		if (as_text && !call->count && command->topic)
+			say_in(&session->out, STYLE_STRONG, "%s:", topic);
+		json_array_append_new(list, command_json(command, topic));
 		if (as_text && call->count)
 			describe_command(&session->out, command);
 		else if (as_text)
 			say(&session->out, "  %-18s %s", command->name, command->summary);
 	}
 	if (!json_array_size(list)) {
-		const char *cursor = line_text(&topic);
+		const char *cursor = line_text(&words);
 		const struct command *command;
 		struct tcgd_error *error = command_find(cursor, &cursor, &command);
-		return error ? error : tcgd_error_new("there is no command '%s'", line_text(&topic));
+		return error ? error : tcgd_error_new("there is no command '%s'", line_text(&words));
 	}
 	if (!as_text)
 		say_json(&session->out, json);

@@ -84,7 +84,7 @@ struct tcgd_error *do_export_memory(struct session *session, const struct call *
 static void report_verified(const struct page *page, const json_t *report)
 {
 	AUTO_LINE line = { 0 };
-	line_add(&line, "%s is sound: ", tcgd_json_get_text(report, "file"));
+	line_add(&line, "%s is sound: ", tcgd_json_get_text(report, "path"));
 	int64_t observations = tcgd_json_get_int(report, "observations"), points = tcgd_json_get_int(report, "points");
 	if (observations) {
 		add_count(&line, observations, "observation");
@@ -156,7 +156,7 @@ struct tcgd_error *do_verify(struct session *session, const struct call *call)
 		tally.complete = tcgd_json_get_bool(run->header, "complete");
 		error = verify_points(run, &tally);
 	}
-	json_auto_t *report = json_pack("{so sI sI sI sI sb}", "file", tcgd_json_text(call->words[0]), "observations",
+	json_auto_t *report = json_pack("{so sI sI sI sI sb}", "path", tcgd_json_text(call->words[0]), "observations",
 					json_integer_value(json_object_get(tensors, "observations")), "with_values",
 					json_integer_value(json_object_get(tensors, "with_values")), "points",
 					tally.points, "events", tally.events, "complete", tally.complete);

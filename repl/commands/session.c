@@ -214,7 +214,7 @@ json_t *session_last_probe(struct session *session)
 		return json_null();
 	json_t *json = sample_json(&probe->last, probe->name);
 	if (target_is_alive(target))
-		json_object_set_new(json, "age", tcgd_json_real(tcgd_now() - target->snapshot.clock));
+		json_object_set_new(json, "age_seconds", tcgd_json_real(tcgd_now() - target->snapshot.clock));
 	return json;
 }
 

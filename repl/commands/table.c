@@ -36,7 +36,8 @@
 #define NAMES_OPTION { "--names", "A=B,...", "rename the reference's tensors; a * carries the rest over, as in model.*=*" }
 
 const struct command commands[] = {
-	{ .name = "break nonfinite", .usage = "[PATTERN][SLICE] [OPTION]...", .run = do_break_nonfinite,
+	{ .topic = "Rules",
+	  .name = "break nonfinite", .usage = "[PATTERN][SLICE] [OPTION]...", .run = do_break_nonfinite,
 	  .summary = "Stop at the first NaN or Inf",
 	  .details = "It lets pass what healthy programs hold: -Inf alone in an activation, overflows that a loss scaler "
 		     "then skips, and buffers or frozen parameters that the pattern does not single out. These are named "
@@ -117,7 +118,8 @@ const struct command commands[] = {
 	  .summary = "Disable rules by number, or all",
 	  .example = "disable 1", .most = MAX_WORDS, .flags = ORDER },
 
-	{ .name = "record", .usage = "BUNDLE [PATTERN] [OPTION]...", .run = do_record,
+	{ .topic = "Recordings",
+	  .name = "record", .usage = "BUNDLE [PATTERN] [OPTION]...", .run = do_record,
 	  .summary = "Write each probe's digests to a bundle",
 	  .details = "A recording covers one run. At a stop, it starts with the next step.",
 	  .example = "record new.tcgd --full --steps 0:3", .least = 1, .most = 2, .flags = ORDER,
@@ -140,7 +142,8 @@ const struct command commands[] = {
 		       { "--align", "inputs|steps", "pair every call by its inputs, in any order; or by number alone" },
 		       { "--from-step", "N", "pair the program's current or first step with the reference's step N" } } },
 
-	{ .name = "run", .alias = "r", .usage = "[-- PROGRAM [ARGUMENT]...]", .run = do_run,
+	{ .topic = "Running a program",
+	  .name = "run", .alias = "r", .usage = "[-- PROGRAM [ARGUMENT]...]", .run = do_run,
 	  .summary = "Start the program from the beginning",
 	  .details = "If no command has set a rule or recorded, it adds `break divergence` given a reference, and else "
 		     "`break nonfinite`.",
@@ -180,7 +183,8 @@ const struct command commands[] = {
 	  .details = "It ends a program that it started, and detaches from one that it joined.",
 	  .example = "quit", .flags = COMMAND_DRY | COMMAND_DRIVES },
 
-	{ .name = "print", .alias = "p", .usage = "[PROBE][SLICE] [OPTION]...", .run = do_print,
+	{ .topic = "Looking at a stop",
+	  .name = "print", .alias = "p", .usage = "[PROBE][SLICE] [OPTION]...", .run = do_print,
 	  .summary = "Show a tensor's values at a stop",
 	  .details = "A stop keeps its own tensor, which is the default, and the module's inputs, parameters, buffers and "
 		     "tensor attributes. Of a large tensor it shows the patch around the first bad element.",
@@ -263,13 +267,15 @@ const struct command commands[] = {
 	  .options = { REFERENCE_OPTION, { "--force", NULL, "replace an existing file" } } },
 
 #include "repl/commands/table_graph.inc"
-#include "repl/commands/table_history.inc"
+#include "repl/commands/table_ranks.inc"
 #include "repl/commands/table_memory.inc"
 /* It uses the options of the last. */
 #include "repl/commands/table_compare.inc"
 #include "repl/commands/table_trace.inc"
+#include "repl/commands/table_history.inc"
 
-	{ .name = "set evidence", .usage = "SIZE", .run = do_set_evidence,
+	{ .topic = "Settings",
+	  .name = "set evidence", .usage = "SIZE", .run = do_set_evidence,
 	  .summary = "Limit the bytes of tensors that a stop keeps (64M)",
 	  .details = "Of a tensor that does not fit, it keeps the window around the first bad element. K, M and G are "
 		     "powers of 1024.",
@@ -298,9 +304,8 @@ const struct command commands[] = {
 	  .summary = "Start the program with PyTorch's deterministic algorithms",
 	  .example = "set deterministic on", .least = 1, .most = 1, .flags = ORDER },
 
-#include "repl/commands/table_ranks.inc"
-
-	{ .name = "source", .usage = "FILE", .run = do_source,
+	{ .topic = "Scripts and help",
+	  .name = "source", .usage = "FILE", .run = do_source,
 	  .summary = "Execute a file of commands, one to a line",
 	  .details = "A line that starts with # is a comment. The first error ends it.",
 	  .example = "source rules.txt", .least = 1, .most = 1, .flags = COMMAND_DRY, .kinds = { ARGUMENT_FILE } },

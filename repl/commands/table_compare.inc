@@ -5,7 +5,8 @@
 	{ "--force", NULL, "replace an existing file" }, \
 	JSON_OPTION
 
-	{ .name = "compare", .usage = "REFERENCE CANDIDATE [PATTERN] [OPTION]...", .run = do_compare,
+	{ .topic = "Comparing and converting files",
+	  .name = "compare", .usage = "REFERENCE CANDIDATE [PATTERN] [OPTION]...", .run = do_compare,
 	  .summary = "Find where two runs first differ, and how far apart they grow",
 	  .details = "Each side is a recording, a dump, a .tcgd-tensor bundle or a folder of those, or an npy, npz, "
 		     "safetensors or torch.save file. With no tolerance, every bit must agree. From the shell, the exit "

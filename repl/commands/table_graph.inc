@@ -5,7 +5,8 @@
 	{ "--force", NULL, "replace an existing file" }, \
 	JSON_OPTION
 
-	{ .name = "info graphs", .usage = "[--json]", .run = do_graph_list,
+	{ .topic = "CUDA graphs and devices",
+	  .name = "info graphs", .usage = "[--json]", .run = do_graph_list,
 	  .summary = "The same as `graph list`",
 	  .example = "info graphs", .flags = COMMAND_ON_FILES, .options = { JSON_OPTION } },
 	{ .name = "graph list", .usage = "[--json]", .run = do_graph_list,

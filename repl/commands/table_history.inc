@@ -1,5 +1,6 @@
 /* The rows of table.c for the history of runs. */
-	{ .name = "history archive",
+	{ .topic = "A history of runs",
+	  .name = "history archive",
 	  .usage = "--report FILE --history DIR --run-id ID --revision HASH --profile TEXT [OPTION]...",
 	  .run = do_history_archive,
 	  .summary = "Verify a run's report, and add a record of it to a history",

@@ -19,7 +19,8 @@
 #define MAP_OPTIONS { "--pool-map", "MAP", "pair pools: DEVICE:POOL=DEVICE:POOL, as in 0:1,0=0:2,0; + joins several" }, \
 	{ "--device-map", "MAP", "pair devices, as in 0=1" }
 
-	{ .name = "break oom", .usage = "", .run = do_break_oom,
+	{ .topic = "GPU memory",
+	  .name = "break oom", .usage = "", .run = do_break_oom,
 	  .summary = "Stop when the CUDA allocator fails a request, and explain why",
 	  .details = "It stops before the exception is raised, even where the program would catch it.",
 	  .example = "break oom", .flags = ORDER },

@@ -1,5 +1,6 @@
 /* The rows of table.c for distributed jobs. */
-	{ .name = "break rank-drift", .usage = "[PATTERN]", .run = do_break_rank_drift,
+	{ .topic = "Many ranks",
+	  .name = "break rank-drift", .usage = "[PATTERN]", .run = do_break_rank_drift,
 	  .summary = "Stop when the replicas of a parameter disagree after an update",
 	  .details = "It needs no reference, and stops the rank that the others outvote. It compares what DDP or a DTensor "
 		     "replicates. With a pattern, it also compares the plain parameters that match, over all ranks.",

@@ -20,7 +20,8 @@
 #define ON_TRACES .run = do_trace, .flags = COMMAND_DRY | COMMAND_ALONE, .kinds = { ARGUMENT_FILE, ARGUMENT_FILE }
 #define ON_A_JOB .usage = "TRACE... [OPTION]...", .least = 1, .most = MAX_WORDS, ON_TRACES
 
-	{ .name = "profile", .usage = "N [FILE] [--force]", .run = do_profile,
+	{ .topic = "Profiler traces",
+	  .name = "profile", .usage = "N [FILE] [--force]", .run = do_profile,
 	  .summary = "Record the next N whole steps with torch.profiler, and summarise them",
 	  .details = "A running program goes on afterwards. One at a stop is resumed, and halts again after those steps. "
 		     "Before the start, it takes steps 1 to N. Unless a rule or a recording needs them, the probes rest "

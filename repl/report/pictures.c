@@ -179,7 +179,7 @@ static void say_worst(const struct output *output, const json_t *diff)
 		say(output, "  The largest errors:");
 	for (size_t i = 0; i < json_array_size(worst); i++) {
 		const json_t *entry = json_array_get(worst, i);
-		const json_t *now = json_object_get(entry, "value"), *was = json_object_get(entry, "reference");
+		const json_t *now = json_object_get(entry, "value"), *was = json_object_get(entry, "reference_value");
 		AUTO_LINE line = { 0 };
 		line_add(&line, "    ");
 		add_index(&line, json_object_get(diff, "shape"), tcgd_json_get_int(entry, "index"));

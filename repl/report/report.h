@@ -31,7 +31,7 @@ void report_trends(const struct output *output, const json_t *trends);
 /* stack.c */
 
 void report_where(const struct output *output, const json_t *stop);
-/** A sample from sample_json(), with "age" in seconds if that is known; or null. */
+/** A sample from sample_json(), with "age_seconds" if that is known; or null. */
 void report_last_probe(const struct output *output, const json_t *sample);
 /** The innermost line outside PyTorch. */
 void report_if_later(const struct output *output, const json_t *tensor);

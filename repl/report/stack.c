@@ -79,8 +79,8 @@ void report_last_probe(const struct output *output, const json_t *sample)
 	line_add(&line, "The last probe reached was %s (step %jd, %s, call %jd)", tcgd_json_get_text(sample, "probe"),
 		 (intmax_t)tcgd_json_get_int(sample, "step"), tcgd_json_get_text(sample, "phase"),
 		 (intmax_t)tcgd_json_get_int(sample, "call"));
-	if (json_object_get(sample, "age"))
-		line_add(&line, ", %.1f s ago", tcgd_json_get_real(sample, "age"));
+	if (json_object_get(sample, "age_seconds"))
+		line_add(&line, ", %.1f s ago", tcgd_json_get_real(sample, "age_seconds"));
 	say(output, "%s.", line_text(&line));
 }
 

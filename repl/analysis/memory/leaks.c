@@ -96,11 +96,11 @@ static json_t *rate_json(int64_t amount, int64_t steps)
 static json_t *leak_json(const struct trend *trend, int64_t steps)
 {
 	int64_t blocks = trend->last.count - trend->first.count;
-	return merged(json_pack("{sI so so sI sI sI sI sI}", "device", (json_int_t)trend->key.device, "bytes_per_step",
+	return merged(json_pack("{sI so so sI sI sI sI}", "device", (json_int_t)trend->key.device, "bytes_per_step",
 				rate_json(growth_of(trend), steps), "blocks_per_step", rate_json(blocks, steps),
 				"growth_bytes", (json_int_t)growth_of(trend), "growth_blocks", (json_int_t)blocks,
 				"requested_bytes", (json_int_t)trend->last.requested, "block_count",
-				(json_int_t)trend->last.count, "rises", (json_int_t)trend->bytes.rises),
+				(json_int_t)trend->last.count),
 		      origin_json(trend->last.stack));
 }
 

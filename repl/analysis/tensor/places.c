@@ -208,11 +208,11 @@ json_t *diff_make(const struct selection *selection, const struct evidence *refe
 	}
 	json_t *worst = json_array(), *json = selection_describe(selection);
 	for (int64_t i = 0; i < axes.count && i < WORST_LISTED; i++)
-		json_array_append_new(worst,
-				      json_pack("{sI so so so}", "index", (json_int_t)list[i].index, "value",
-						tcgd_value_json(list[i].pair.now, selection->evidence.view.dtype),
-						"reference", tcgd_value_json(list[i].pair.was, reference->view.dtype),
-						"error", tcgd_json_real(list[i].pair.error)));
+		json_array_append_new(
+			worst, json_pack("{sI so so so}", "index", (json_int_t)list[i].index, "value",
+					 tcgd_value_json(list[i].pair.now, selection->evidence.view.dtype),
+					 "reference_value", tcgd_value_json(list[i].pair.was, reference->view.dtype),
+					 "error", tcgd_json_real(list[i].pair.error)));
 	json_object_update_new(
 		json,
 		json_pack("{sb sI so so so so so sI sI}", "estimated", false, "bad_count", (json_int_t)axes.count,
