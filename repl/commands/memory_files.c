@@ -1,6 +1,5 @@
 /* export and verify. */
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -8,8 +7,9 @@
 #include "repl/commands/memory_request.h"
 #include "repl/formats/memory_bundle.h"
 #include "repl/formats/snapshot.h"
+#include "repl/formats/whole_file.h"
+#include "repl/formats/whole_folder.h"
 #include "repl/report/format.h"
-#include "runtime/base/text.h"
 
 static bool ends_with(const char *text, const char *end)
 {
@@ -24,38 +24,20 @@ static struct tcgd_error *check_free(const char *path, bool is_bundle, bool forc
 		return errno == ENOENT ? NULL : tcgd_error_os("cannot write %s", short_path(path));
 	if (!force)
 		return tcgd_error_new("%s exists; --force replaces it", short_path(path));
-	TCGD_AUTO_FREE char *file = tcgd_text_format("%s/manifest.json", path);
-	json_auto_t *manifest = file && S_ISDIR(status.st_mode) ? json_load_file(file, 0, NULL) : NULL;
-	if (is_bundle ? tcgd_json_is(manifest, "schema", MEMORY_BUNDLE_SCHEMA) : S_ISREG(status.st_mode))
+	if (is_bundle ? S_ISDIR(status.st_mode) && memory_bundle_is(path) : S_ISREG(status.st_mode))
 		return NULL;
 	return tcgd_error_new("%s is not a %s, so it is not replaced", short_path(path),
 			      is_bundle ? ".tcgd-memory bundle" : "regular file");
 }
 
-static struct tcgd_error *write_pickle(struct memory_point *point, const char *path)
+static struct tcgd_error *fill_pickle(FILE *file, const void *point)
 {
-	FILE *file = fopen(path, "wxe");
-	if (!file)
-		return tcgd_error_os("cannot make it");
-	struct tcgd_error *error = snapshot_write(point, file);
-	return (ferror(file) | fclose(file)) && !error ? tcgd_error_os("cannot write it") : error;
+	return snapshot_write((struct memory_point *)point, file);
 }
 
-/** It is made beside its place and then moved there, so a failure leaves nothing and destroys nothing. */
-static struct tcgd_error *write_export(struct memory_point *point, const char *path, bool is_bundle)
+static struct tcgd_error *fill_bundle(const char *folder, const void *run)
 {
-	TCGD_AUTO_FREE char *scratch = tcgd_text_format("%s.XXXXXX", path);
-	if (!scratch || !mkdtemp(scratch))
-		return tcgd_error_os("cannot write %s", short_path(path));
-	TCGD_AUTO_FREE char *made = tcgd_text_format("%s/new", scratch);
-	struct tcgd_error *error = !made               ? tcgd_error_memory()
-				   : !is_bundle        ? write_pickle(point, made)
-				   : mkdir(made, 0777) ? tcgd_error_os("cannot make it")
-						       : memory_bundle_write(point->run, made);
-	if (!error && ((is_bundle && access(path, F_OK) == 0 && !tcgd_remove_tree(path)) || rename(made, path)))
-		error = tcgd_error_os("cannot put it in place");
-	tcgd_remove_tree(scratch);
-	return error ? tcgd_error_wrap(error, "%s", short_path(path)) : NULL;
+	return memory_bundle_write(run, folder);
 }
 
 struct tcgd_error *do_export_memory(struct session *session, const struct call *call)
@@ -76,7 +58,11 @@ struct tcgd_error *do_export_memory(struct session *session, const struct call *
 	if ((error = check_free(path, is_bundle, call_option(call, "--force"))) || session->dry ||
 	    (error = request_open_point(&request, &point)) || !point)
 		return error;
-	if (!(error = (is_bundle ? memory_add_start(point->run) : NULL) ?: write_export(point, path, is_bundle)))
+	if (is_bundle)
+		error = memory_add_start(point->run) ?: whole_folder_write(path, fill_bundle, point->run);
+	else
+		error = whole_file_write_private(path, fill_pickle, point);
+	if (!error)
 		say(&session->out, "Exported to %s", name);
 	return error;
 }

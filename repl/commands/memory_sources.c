@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "repl/commands/memory_request.h"
+#include "repl/formats/legacy_files.h"
 #include "repl/formats/snapshot.h"
 #include "runtime/base/text.h"
 
@@ -110,6 +111,9 @@ struct tcgd_error *request_open(struct memory_request *request, size_t first, si
 	*run = NULL;
 	for (size_t i = 0; !error && i < count; i++)
 		error = path_of(request->files[first + i], &paths[i]);
+	const struct session *session = request->session;
+	if (!count && session && *session->memory_file && session->run.state == RUN_NOT_STARTED)
+		error = path_of(session->memory_file, &paths[count++]);
 	if (error || (count < 2 && (error = source_open(request, paths[0], &source))))
 		return error;
 	if (source.run)
@@ -138,15 +142,14 @@ struct tcgd_error *request_open_point(struct memory_request *request, struct mem
 
 static struct tcgd_error *add_member(struct memory_request *request, struct memory_group *group, const char *name)
 {
-	TCGD_AUTO_FREE char *manifest = tcgd_text_format("%s/%s/manifest.json", group->path, name);
-	if (!manifest)
+	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/%s", group->path, name);
+	if (!path)
 		return tcgd_error_memory();
-	if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0 || access(manifest, F_OK))
+	if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0 || !legacy_has_manifest(path))
 		return NULL;
-	*strrchr(manifest, '/') = '\0';
 	struct memory_run **slot = tcgd_array_extend(&group->runs, group->count, sizeof(void *));
 	struct tcgd_error *error =
-		slot ? memory_open(&request->store, &manifest, 1, slot) ?: narrow(request, *slot) : tcgd_error_memory();
+		slot ? memory_open(&request->store, &path, 1, slot) ?: narrow(request, *slot) : tcgd_error_memory();
 	group->count += !error;
 	return error;
 }

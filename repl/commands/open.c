@@ -1,11 +1,14 @@
-/* `open`: looking into a bundle or a core file. */
+/* `open`: looking into a bundle, a core file or an allocator snapshot. */
 #include <sys/stat.h>
 
 #include "repl/analysis/tensor/verdict.h"
 #include "repl/commands/memory.h"
 #include "repl/commands/ranks.h"
+#include "repl/formats/memory_bundle.h"
+#include "repl/formats/tensor_set.h"
 #include "repl/report/format.h"
 #include "repl/report/report.h"
+#include "runtime/base/text.h"
 
 /** A core has no verdict or counters of rules, but has all that they are made from. */
 static struct tcgd_error *open_core(struct run *run, const char *path)
@@ -41,11 +44,47 @@ struct tcgd_error *session_open(struct session *session, const char *path)
 	return NULL;
 }
 
+static bool holds_memory_alone(const char *path)
+{
+	enum memory_file_kind kind = MEMORY_FILE_OTHER;
+	const char *what;
+	struct stat status;
+	tcgd_error_free(memory_file_kind(path, &kind, &what));
+	if (kind == MEMORY_FILE_BUNDLE)
+		return folder_is_named(path, ".tcgd-memory") || memory_bundle_is(path);
+	/* Each command reads it again, which a pipe does not allow. */
+	return kind == MEMORY_FILE_SNAPSHOT && stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+/** No process is in such a file, so the session has no run, and the commands for memory take it as their file. */
+static struct tcgd_error *open_memory(struct session *session, char *path)
+{
+	AUTO_STORE store = memory_store_make();
+	struct memory_run *run;
+	struct tcgd_error *error = memory_open(&store, &path, 1, &run);
+	if (error)
+		return error;
+	run_clear(&session->run);
+	tcgd_text_copy(session->memory_file, sizeof(session->memory_file), path);
+	AUTO_LINE points = { 0 };
+	add_count(&points, (int64_t)run->point_count, "point");
+	say(&session->out, "%s has %s of GPU memory, for `pools`, `blocks`, `whatis`, `leaks` and `memory`.",
+	    short_path(path), line_text(&points));
+	return NULL;
+}
+
 struct tcgd_error *do_open(struct session *session, const struct call *call)
 {
 	char path[PATH_MAX];
 	struct tcgd_error *error = parse_path(call->words[0], path);
-	if (error || (error = refuse_if_active(session)) || (!session->dry && (error = session_open(session, path))))
+	if (error || (error = refuse_if_active(session)))
+		return error;
+	if (tensor_file_is(path) || tensor_source_of(path) == SOURCE_LEGACY)
+		return tcgd_error_new("%s holds tensors but no process: `report` and `compare` read it",
+				      short_path(path));
+	if (!session->dry && holds_memory_alone(path))
+		return open_memory(session, path);
+	if (!session->dry && (error = session_open(session, path)))
 		return error;
 	session->run.state = RUN_STORED;
 	if (session->dry)

@@ -45,9 +45,10 @@ struct session {
 
 	json_t *program; /* the arguments of the program to run, or null */
 	struct run run;
-	pid_t attached;     /* the process that `attach` named, while the run is active; else 0 */
-	bool looking;       /* another debugger controls it */
-	double next_search; /* for more of its family's boards */
+	char memory_file[PATH_MAX]; /* a snapshot that `open` named, which counts until there is a run */
+	pid_t attached;             /* the process that `attach` named, while the run is active; else 0 */
+	bool looking;               /* another debugger controls it */
+	double next_search;         /* for more of its family's boards */
 	int listener;
 	char address[TCGD_ADDRESS_SIZE];
 	enum tcgd_pause pause; /* how far the program may go when it is resumed */

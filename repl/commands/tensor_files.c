@@ -1,6 +1,5 @@
 /* `export` and `verify`, for tensors. */
 #include <errno.h>
-#include <fnmatch.h>
 #include <math.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -21,8 +20,7 @@
 static bool exports_tensors(const struct call *call)
 {
 	const char *output = call->words[call->count - 1];
-	return call_option(call, "--tensorboard") || fnmatch("*.tcgd-tensor", output, 0) == 0 ||
-	       fnmatch("*.tcgd-tensor/", output, 0) == 0;
+	return call_option(call, "--tensorboard") || folder_is_named(output, ".tcgd-tensor");
 }
 
 struct events {
@@ -158,7 +156,7 @@ static bool holds_tensors(const char *path)
 		return source == SOURCE_LEGACY || tensor_file_is(path);
 	json_auto_t *manifest = NULL;
 	tcgd_error_free(tcgd_bundle_inspect(path, &manifest));
-	return manifest || fnmatch("*.tcgd", path, 0) == 0 || fnmatch("*.tcgd-tensor", path, 0) == 0;
+	return manifest || folder_is_named(path, ".tcgd") || folder_is_named(path, ".tcgd-tensor");
 }
 
 struct tcgd_error *verify_tensors(const struct session *session, const char *path, json_t **answer)

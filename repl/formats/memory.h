@@ -11,6 +11,8 @@
 #define MEMORY_UNKNOWN (-1)
 /** Files with higher device indices are taken for damaged. */
 #define MEMORY_MAX_DEVICE 1023
+/** The most streams, over all devices and pools, in one state. Analyses take the square of it. */
+#define MEMORY_MAX_KEYS 10000
 /** All the sizes in a store add up to no more. */
 #define MEMORY_MAX_BYTES ((int64_t)1 << 61)
 /** In a key, a pool or a stream that stands for all of them. */
@@ -42,11 +44,14 @@ struct memory_frame {
 	const char *text[FRAME_TEXT_COUNT]; /* null where absent */
 	int64_t line;
 	json_t *json;
+	int64_t size; /* of its text in a report */
+	int interest; /* how much it tells the user */
 };
 
 /** No frames is a null stack. */
 struct memory_stack {
 	json_t *description; /* made at first use */
+	const struct memory_frame *site;
 	size_t count;
 	const struct memory_frame *frames[]; /* innermost first */
 };
@@ -160,6 +165,7 @@ struct memory_store {
 	struct rowset texts, frames, stacks, kinds;
 	struct memory_run *runs;
 	int64_t bytes_seen; /* bounded, so that no sum of sizes overflows */
+	int64_t text_owed;  /* by how much the text of its frames and stacks exceeds what their number allows */
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): these are declarators
@@ -223,7 +229,11 @@ struct tcgd_error *memory_state_check(const struct memory_state *state);
 /* memory_stacks.c */
 
 const struct memory_frame *memory_frame_intern(struct memory_store *store, const struct memory_frame *frame);
-struct memory_stack *memory_stack_intern(struct memory_store *store, const struct memory_frame **frames, size_t count);
+/** Fail if the frames and stacks so far would take far more text to spell out than any program's. */
+struct tcgd_error *memory_check_text(const struct memory_store *store);
+/** `count` is not 0. */
+struct tcgd_error *memory_stack_intern(struct memory_store *store, const struct memory_frame **frames, size_t count,
+				       struct memory_stack **kept);
 /** The keys "stack_key", "stack_fingerprint" and "stack_frames". The caller releases it, and does not change it. */
 json_t *memory_stack_describe(struct memory_stack *stack);
 /** The text of one of those keys. It lives as long as the stack. */
@@ -231,7 +241,11 @@ const char *memory_stack_text(struct memory_stack *stack, const char *key);
 /** A new reference to the array of frames. */
 json_t *memory_stack_json(struct memory_stack *stack);
 /** The innermost frame of the user's own code, or else the most telling one. NULL for no stack. */
-const struct memory_frame *memory_stack_site(const struct memory_stack *stack);
+static inline const struct memory_frame *memory_stack_site(const struct memory_stack *stack)
+{
+	return stack ? stack->site : NULL;
+}
+
 bool memory_frame_is_users(const struct memory_frame *frame);
 
 /* memory_rewind.c */

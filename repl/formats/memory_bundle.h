@@ -2,12 +2,15 @@
 #ifndef TCGD_FORMATS_MEMORY_BUNDLE_H
 #define TCGD_FORMATS_MEMORY_BUNDLE_H
 
+#include "repl/formats/legacy_files.h"
 #include "repl/formats/memory.h"
 
 #define MEMORY_BUNDLE_SCHEMA "torch-cudagraph-debug/memory-run"
 
 /* memory_bundle_manifest.c */
 
+/** Whether a folder's manifest has the schema. */
+bool memory_bundle_is(const char *path);
 /** Read and check the manifest. A state or an event file is read, and its digest checked, when it is first needed. */
 struct tcgd_error *memory_bundle_open(struct memory_store *store, const char *path, struct memory_run **run);
 
@@ -16,8 +19,6 @@ struct tcgd_error *memory_bundle_open(struct memory_store *store, const char *pa
 /** The names of a point's files within the bundle. */
 struct label memory_bundle_state_name(size_t index);
 struct label memory_bundle_events_name(size_t index);
-/** Fail unless a name leads to a regular file inside the bundle. */
-struct tcgd_error *memory_bundle_check_file(const char *bundle, const char *name);
 struct tcgd_error *memory_bundle_read_state(struct memory_point *point);
 struct tcgd_error *memory_bundle_read_events(struct memory_point *point);
 

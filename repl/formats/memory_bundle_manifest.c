@@ -112,6 +112,8 @@ static struct tcgd_error *read_observation(struct memory_point *point, const jso
 	if (error)
 		return error;
 	size_t order = point->observations.count;
+	if (order == MEMORY_MAX_KEYS)
+		return tcgd_error_new("there are more than %d pools and streams", MEMORY_MAX_KEYS);
 	if ((size_t)tcgd_json_get_int(json, "order") != order)
 		return tcgd_error_new("\"order\" is not its position");
 	const json_t *pool = json_object_get(json, "pool_id");
@@ -192,8 +194,8 @@ static struct tcgd_error *check_files(const struct memory_point *point)
 		return tcgd_error_new("\"state_file\" is not %s", state.text);
 	if (point->index && !tcgd_json_is(point->entry, "event_file", events.text))
 		return tcgd_error_new("\"event_file\" is not %s", events.text);
-	struct tcgd_error *error = memory_bundle_check_file(point->run->path, state.text);
-	return error || !point->index ? error : memory_bundle_check_file(point->run->path, events.text);
+	struct tcgd_error *error = legacy_file_check(point->run->path, state.text, NULL);
+	return error || !point->index ? error : legacy_file_check(point->run->path, events.text, NULL);
 }
 
 static struct tcgd_error *read_point(struct memory_run *run, json_t *entry, struct rowset *labels)
@@ -261,20 +263,24 @@ static struct tcgd_error *read_header(struct memory_run *run, json_t *manifest)
 	return NULL;
 }
 
+bool memory_bundle_is(const char *path)
+{
+	json_auto_t *manifest = NULL;
+	tcgd_error_free(legacy_manifest_read(path, &manifest));
+	return tcgd_json_is(manifest, "schema", MEMORY_BUNDLE_SCHEMA);
+}
+
 struct tcgd_error *memory_bundle_open(struct memory_store *store, const char *path, struct memory_run **run)
 {
-	TCGD_AUTO_FREE char *file = tcgd_text_format("%s/manifest.json", path);
+	TCGD_AUTO_FREE char *file = tcgd_text_format("%s/" LEGACY_MANIFEST, path);
 	if (!file || !(*run = memory_run_add(store, path)))
 		return tcgd_error_memory();
 	(*run)->read_state = memory_bundle_read_state;
 	(*run)->read_events = memory_bundle_read_events;
-	struct tcgd_error *error = memory_bundle_check_file(path, "manifest.json");
+	json_auto_t *manifest = NULL;
+	struct tcgd_error *error = legacy_manifest_read(path, &manifest);
 	if (error)
 		return error;
-	json_error_t failure;
-	json_auto_t *manifest = json_load_file(file, JSON_REJECT_DUPLICATES, &failure);
-	if (!manifest)
-		return tcgd_error_new("%s: line %d: %s", file, failure.line, failure.text);
 	if ((error = read_header(*run, manifest)))
 		return tcgd_error_wrap(error, "%s", file);
 	AUTO_ROWSET labels = { 0 };

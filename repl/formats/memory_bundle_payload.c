@@ -1,12 +1,8 @@
 /* The state and event files of a .tcgd-memory bundle. */
-#include <fcntl.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "repl/formats/memory_bundle.h"
 #include "repl/formats/snapshot.h"
-#include "runtime/base/io.h"
-#include "runtime/base/text.h"
 
 struct label memory_bundle_state_name(size_t index)
 {
@@ -18,36 +14,17 @@ struct label memory_bundle_events_name(size_t index)
 	return label_of("events/%04zu-%04zu.json.gz", index - 1, index);
 }
 
-struct tcgd_error *memory_bundle_check_file(const char *bundle, const char *name)
+static struct tcgd_error *read_payload(const struct memory_point *point, const struct legacy_file *file,
+				       const char *digest_key, const struct json_fold *fold, struct data *data,
+				       uint32_t *root)
 {
-	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/%s", bundle, name);
-	TCGD_AUTO_FREE char *root = realpath(bundle, NULL);
-	TCGD_AUTO_FREE char *real = path && root ? realpath(path, NULL) : NULL;
-	struct stat status;
-	if (!real || stat(real, &status))
-		return tcgd_error_os("cannot open %s/%s", bundle, name);
-	size_t length = strlen(root);
-	if (length > 1 && (strncmp(real, root, length) != 0 || real[length] != '/'))
-		return tcgd_error_new("%s leads out of the bundle", path);
-	return S_ISREG(status.st_mode) ? NULL : tcgd_error_new("%s is not a regular file", path);
-}
-
-static struct tcgd_error *read_payload(const struct memory_point *point, const char *name, const char *digest_key,
-				       const struct json_fold *fold, struct data *data, uint32_t *root)
-{
-	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/%s", point->run->path, name);
-	TCGD_AUTO_CLOSE int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-	TCGD_AUTO_FREE char *bytes = NULL;
-	size_t size;
-	if (fd < 0 || !tcgd_read_text(fd, UINT32_MAX, &bytes, &size))
-		return tcgd_error_os("cannot read it");
 	char digest[SHA256_TEXT_SIZE];
-	sha256_text(bytes, size, digest);
+	sha256_text(file->bytes ?: "", file->size, digest);
 	if (!tcgd_json_is(point->entry, digest_key, digest))
 		return tcgd_error_new("its SHA-256 is not the manifest's: it is damaged or truncated");
-	if (size < 2 || memcmp(bytes, "\x1f\x8b", 2) != 0)
+	if (!file->bytes || file->size < 2 || memcmp(file->bytes, "\x1f\x8b", 2) != 0)
 		return tcgd_error_new("it is not compressed with gzip");
-	struct tcgd_error *error = snapshot_parse_json(bytes, size, fold, data, root);
+	struct tcgd_error *error = snapshot_parse_json(file->bytes, file->size, fold, data, root);
 	return error || data->nodes[*root].kind == DATUM_DICT ? error : tcgd_error_new("it is not a JSON object");
 }
 
@@ -80,7 +57,11 @@ struct tcgd_error *memory_bundle_read_state(struct memory_point *point)
 	struct label name = memory_bundle_state_name(point->index);
 	struct memory_state *state = NULL;
 	uint32_t root = 0, traces = 0;
-	struct tcgd_error *error = read_payload(point, name.text, "state_sha256", NULL, &data, &root);
+	AUTO_LEGACY_FILE file = { 0 };
+	struct tcgd_error *error = legacy_file_map(point->run->path, name.text, &file);
+	if (error)
+		return error;
+	error = read_payload(point, &file, "state_sha256", NULL, &data, &root);
 	if (!error && !(error = snapshot_read_state(point->run->store, &data, root, &state, &traces)))
 		error = traces ? tcgd_error_new("a state must not have \"device_traces\"")
 			       : check_against_manifest(point, state);
@@ -152,8 +133,10 @@ struct tcgd_error *memory_bundle_read_events(struct memory_point *point)
 	uint32_t root = 0;
 	for (size_t i = 0; i < point->window_count; i++)
 		point->windows[i].count = 0;
-	struct tcgd_error *error = read_payload(point, name.text, "event_sha256", &fold, &data, &root);
-	if (!error)
-		error = check_windows(point, &data, root);
+	AUTO_LEGACY_FILE file = { 0 };
+	struct tcgd_error *error = legacy_file_map(point->run->path, name.text, &file);
+	if (error)
+		return error;
+	error = read_payload(point, &file, "event_sha256", &fold, &data, &root) ?: check_windows(point, &data, root);
 	return error ? tcgd_error_wrap(error, "%s/%s", point->run->path, name.text) : NULL;
 }

@@ -51,7 +51,7 @@ static bool put_events(gzFile file, const struct memory_point *point)
 static struct tcgd_error *write_payload(int folder, const char *name, payload_writer *write,
 					const struct memory_point *point, char digest[SHA256_TEXT_SIZE])
 {
-	TCGD_AUTO_CLOSE int fd = openat(folder, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+	TCGD_AUTO_CLOSE int fd = openat(folder, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	gzFile file = fd < 0 ? NULL : gzdopen(fcntl(fd, F_DUPFD_CLOEXEC, 0), "wb1");
 	bool written = file && write(file, point);
 	TCGD_AUTO_FREE char *bytes = NULL;
@@ -132,7 +132,7 @@ static struct tcgd_error *write_point(int folder, struct memory_point *point, js
 struct tcgd_error *memory_bundle_write(const struct memory_run *run, const char *folder)
 {
 	TCGD_AUTO_CLOSE int fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	if (fd < 0 || mkdirat(fd, "states", 0777) || mkdirat(fd, "events", 0777))
+	if (fd < 0 || mkdirat(fd, "states", 0700) || mkdirat(fd, "events", 0700))
 		return tcgd_error_os("cannot make its folders");
 	json_auto_t *manifest = json_pack("{ss si}", "schema", MEMORY_BUNDLE_SCHEMA, "format_version", 1);
 	json_auto_t *points = json_array();
@@ -145,7 +145,7 @@ struct tcgd_error *memory_bundle_write(const struct memory_run *run, const char 
 	}
 	TCGD_AUTO_FREE char *text = json_dumps(manifest, JSON_INDENT(2));
 	TCGD_AUTO_CLOSE int file =
-		text ? openat(fd, "manifest.json", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666) : -1;
+		text ? openat(fd, LEGACY_MANIFEST, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600) : -1;
 	if (file < 0 || !tcgd_write_all(file, text, strlen(text)) || !tcgd_write_all(file, "\n", 1))
 		return tcgd_error_os("cannot write manifest.json");
 	return NULL;

@@ -1,16 +1,20 @@
 /* Telling what a file is, and opening it as a run. */
-#include <fcntl.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <zlib.h>
 
+#include "repl/formats/growth.h"
 #include "repl/formats/memory_bundle.h"
 #include "repl/formats/snapshot.h"
+#include "repl/formats/stray_file.h"
+#include "repl/formats/tensor_legacy.h"
 #include "runtime/base/text.h"
 #include "runtime/bundle/bundle.h"
 
-#define MAX_SNAPSHOT ((size_t)1 << 32)
+#define MAX_SNAPSHOT_GIB 4
+#define MAX_SNAPSHOT ((size_t)MAX_SNAPSHOT_GIB << 30)
+#define PIECE (1U << 16)
 
 static const char tcgd_bundle[] = "a .tcgd bundle", core_file[] = "a core file or a program";
 
@@ -19,30 +23,24 @@ static const char *describe_folder(const char *path)
 	json_t *inspected = NULL;
 	tcgd_error_free(tcgd_bundle_inspect(path, &inspected));
 	json_decref(inspected);
-	if (inspected)
+	if (inspected || folder_is_named(path, ".tcgd"))
 		return tcgd_bundle;
-	TCGD_AUTO_FREE char *file = tcgd_text_format("%s/manifest.json", path);
-	if (file && access(file, F_OK))
-		return "a folder with no manifest.json";
-	const char *extension = strrchr(path, '.');
-	return extension && strncmp(extension, ".tcgd-tensor", 12) == 0 ? "a .tcgd-tensor bundle" : NULL;
+	if (tensor_source_of(path) == SOURCE_LEGACY)
+		return "a .tcgd-tensor bundle (for `tcgd report` and `compare`)";
+	return legacy_has_manifest(path) || access(path, X_OK) ? NULL : "a folder with no " LEGACY_MANIFEST;
 }
 
+/** A gzipped file is told by what it holds. If it cannot be read, opening it will say why. */
 static const char *describe_file(const char *path)
 {
-	static const struct {
-		const char *start, *what;
-	} others[] = { { "PK\3\4", "a zip archive, such as torch.save writes" },
-		       { "\x93NUMPY", "an npy file" },
-		       { "\177ELF", core_file } };
-	char start[8] = "";
-	TCGD_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-	if (fd >= 0 && read(fd, start, sizeof(start)) == 0)
-		return "empty";
-	for (size_t i = 0; i < TCGD_LENGTH(others); i++)
-		if (strncmp(start, others[i].start, strlen(others[i].start)) == 0)
-			return others[i].what;
-	return NULL;
+	char start[STRAY_FILE_HEAD] = "";
+	gzFile file = gzopen(path, "rbe");
+	int size = gzread(file, start, sizeof(start));
+	if (gzclose(file) != Z_OK || size < 0)
+		return NULL;
+	if (memcmp(start, "\177ELF", 4) == 0)
+		return core_file;
+	return size ? snapshot_describe_other(start, (size_t)size) : "empty";
 }
 
 struct tcgd_error *memory_file_kind(const char *path, enum memory_file_kind *kind, const char **what)
@@ -50,31 +48,43 @@ struct tcgd_error *memory_file_kind(const char *path, enum memory_file_kind *kin
 	struct stat status;
 	if (stat(path, &status))
 		return tcgd_error_os("cannot open %s", path);
-	*what = S_ISDIR(status.st_mode) ? describe_folder(path) : S_ISREG(status.st_mode) ? describe_file(path) : NULL;
+	*what = S_ISDIR(status.st_mode)    ? describe_folder(path)
+		: S_ISREG(status.st_mode)  ? describe_file(path)
+		: S_ISFIFO(status.st_mode) ? NULL
+					   : "a device or a socket";
 	*kind = *what ? MEMORY_FILE_OTHER : S_ISDIR(status.st_mode) ? MEMORY_FILE_BUNDLE : MEMORY_FILE_SNAPSHOT;
 	if (*what == tcgd_bundle || *what == core_file)
 		*kind = MEMORY_FILE_RUN;
 	return NULL;
 }
 
+static struct tcgd_error *too_large(void)
+{
+	return tcgd_error_new("it is larger than the limit, %d GiB", MAX_SNAPSHOT_GIB);
+}
+
 /** zlib passes a file that is not compressed through as it is. */
 static struct tcgd_error *read_whole(gzFile file, char **bytes, size_t *size)
 {
-	for (size_t room = 1 << 16; room <= MAX_SNAPSHOT; room *= 2) {
-		char *grown = realloc(*bytes, room);
+	for (size_t room = 0; *size <= MAX_SNAPSHOT;) {
+		char *grown = *size < room ? *bytes : realloc(*bytes, room += room / PIECE / 2 * PIECE + PIECE);
 		if (!grown)
 			return tcgd_error_memory();
 		*bytes = grown;
-		*size += gzfread(grown + *size, 1, room - *size, file);
+		size_t got = gzfread(grown + *size, 1, PIECE, file);
+		*size += got;
 		int status;
 		const char *message = gzerror(file, &status);
 		if (status != Z_OK)
 			return tcgd_error_new("cannot read it: %s",
 					      strrchr(message, ':') ? strrchr(message, ':') + 2 : message);
-		if (*size < room)
-			return NULL;
+		z_off_t stored = gzoffset(file); /* unknown in a pipe */
+		struct tcgd_error *error =
+			stored < 0 ? NULL : growth_check((uint64_t)stored, *size, GROWTH_PARSED, "it inflates");
+		if (error || got < PIECE)
+			return error;
 	}
-	return tcgd_error_new("it is larger than 4 GiB");
+	return too_large();
 }
 
 /** A file's name without its folder and extensions. */
@@ -100,7 +110,10 @@ static struct tcgd_error *add_snapshot(struct memory_store *store, const char *p
 		return tcgd_error_os("cannot open %s", path);
 	TCGD_AUTO_FREE char *bytes = NULL;
 	size_t size = 0;
-	struct tcgd_error *error = read_whole(file, &bytes, &size);
+	struct stat status;
+	struct tcgd_error *error = stat(path, &status) == 0 && (uintmax_t)status.st_size > MAX_SNAPSHOT
+					   ? too_large()
+					   : read_whole(file, &bytes, &size);
 	gzclose(file);
 	if (error || (error = snapshot_run_add(*run, stem, &bytes, size)))
 		return tcgd_error_wrap(error, "%s", path);

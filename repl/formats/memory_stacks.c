@@ -4,6 +4,33 @@
 
 #include "repl/formats/memory.h"
 
+/* A pickle names a frame again in two bytes, however long its text, and reports spell it out. */
+#define FRAME_OVERHEAD 64
+#define MAX_STACK_MIB 4
+#define MAX_MEAN_FRAME 2048
+#define SPARE_TEXT ((int64_t)64 << 20)
+
+/** 3 for the user's Python, 2 for a package's, 1 for PyTorch's or Python's own, 0 for native code and tcgd's hooks. */
+static int interest(const struct memory_frame *frame)
+{
+	const char *file = frame->text[FRAME_FILE] ?: "", *extension = strrchr(file, '.');
+	if (*file == '<')
+		return strncmp(file, "<frozen", 7) == 0 || strcmp(file, "<invalid>") == 0 ||
+				       strcmp(file, "<unknown>") == 0
+			       ? 0
+			       : 3;
+	if (!extension || strcmp(extension, ".py") != 0 || strstr(file, "/tcgd/tcgd/"))
+		return 0;
+	if (strstr(file, "/torch/") || strncmp(file, "torch/", 6) == 0)
+		return 1;
+	return strstr(file, "-packages/") ? 2 : strstr(file, "/lib/python3") ? 1 : 3;
+}
+
+bool memory_frame_is_users(const struct memory_frame *frame)
+{
+	return frame->interest == 3;
+}
+
 const struct memory_frame *memory_frame_intern(struct memory_store *store, const struct memory_frame *frame)
 {
 	static const char *const keys[FRAME_TEXT_COUNT] = { "filename", "name", "fx_node_op", "fx_node_name",
@@ -12,21 +39,54 @@ const struct memory_frame *memory_frame_intern(struct memory_store *store, const
 	if (!kept || kept->json)
 		return kept;
 	kept->json = json_object();
+	kept->size = FRAME_OVERHEAD;
+	kept->interest = interest(frame);
 	for (int i = 0; i < FRAME_TEXT_COUNT; i++) {
 		if (i == FRAME_NAME && frame->line >= 0)
 			json_object_set_new(kept->json, "line", json_integer(frame->line));
-		if (frame->text[i])
-			json_object_set_new(kept->json, keys[i], tcgd_json_text(frame->text[i]));
+		if (!frame->text[i])
+			continue;
+		json_object_set_new(kept->json, keys[i], tcgd_json_text(frame->text[i]));
+		kept->size += (int64_t)strlen(frame->text[i]);
 	}
+	store->text_owed += kept->size - MAX_MEAN_FRAME;
 	return kept->json ? kept : NULL;
 }
 
-struct memory_stack *memory_stack_intern(struct memory_store *store, const struct memory_frame **frames, size_t count)
+struct tcgd_error *memory_check_text(const struct memory_store *store)
 {
-	struct memory_stack *stack = rowset_get(&store->stacks, frames, count * sizeof(void *));
-	if (stack)
-		stack->count = count;
-	return stack;
+	return store->text_owed > SPARE_TEXT
+		       ? tcgd_error_new("the text of its frames is longer than the limit, %d bytes on average",
+					MAX_MEAN_FRAME)
+		       : NULL;
+}
+
+static const struct memory_frame *find_site(const struct memory_stack *stack)
+{
+	const struct memory_frame *site = stack->frames[0];
+	for (size_t i = 1; i < stack->count; i++)
+		site = stack->frames[i]->interest > site->interest ? stack->frames[i] : site;
+	return site;
+}
+
+struct tcgd_error *memory_stack_intern(struct memory_store *store, const struct memory_frame **frames, size_t count,
+				       struct memory_stack **kept)
+{
+	struct memory_stack *stack = rowset_find(&store->stacks, frames, count * sizeof(void *));
+	if ((*kept = stack))
+		return NULL;
+	int64_t size = 0;
+	for (size_t i = 0; i < count; i++)
+		size += frames[i]->size;
+	if (size > MAX_STACK_MIB << 20)
+		return tcgd_error_new("its stack is longer than the limit, %d MiB of text", MAX_STACK_MIB);
+	store->text_owed += size - (int64_t)count * MAX_MEAN_FRAME;
+	struct tcgd_error *error = memory_check_text(store);
+	if (error || !(*kept = stack = rowset_get(&store->stacks, frames, count * sizeof(void *))))
+		return error ?: tcgd_error_memory();
+	stack->count = count;
+	stack->site = find_site(stack);
+	return NULL;
 }
 
 static json_t *describe(const struct memory_stack *stack)
@@ -74,38 +134,4 @@ json_t *memory_stack_json(struct memory_stack *stack)
 {
 	json_auto_t *description = memory_stack_describe(stack);
 	return json_incref(json_object_get(description, "stack_frames"));
-}
-
-/** 3 for the user's Python, 2 for a package's, 1 for PyTorch's or Python's own, and 0 for native code and tcgd's hooks.
- */
-static int interest(const struct memory_frame *frame)
-{
-	const char *file = frame->text[FRAME_FILE] ?: "", *extension = strrchr(file, '.');
-	if (*file == '<')
-		return strncmp(file, "<frozen", 7) == 0 || strcmp(file, "<invalid>") == 0 ||
-				       strcmp(file, "<unknown>") == 0
-			       ? 0
-			       : 3;
-	if (!extension || strcmp(extension, ".py") != 0 || strstr(file, "/tcgd/tcgd/"))
-		return 0;
-	if (strstr(file, "/torch/") || strncmp(file, "torch/", 6) == 0)
-		return 1;
-	return strstr(file, "-packages/") ? 2 : strstr(file, "/lib/python3") ? 1 : 3;
-}
-
-bool memory_frame_is_users(const struct memory_frame *frame)
-{
-	return interest(frame) == 3;
-}
-
-const struct memory_frame *memory_stack_site(const struct memory_stack *stack)
-{
-	const struct memory_frame *site = NULL;
-	int best = -1;
-	for (size_t i = 0; stack && i < stack->count && best < 3; i++) {
-		int level = interest(stack->frames[i]);
-		site = level > best ? stack->frames[i] : site;
-		best = level > best ? level : best;
-	}
-	return site;
 }

@@ -59,6 +59,8 @@ struct tcgd_error *memory_state_observe(const struct memory_state *state, struct
 		struct memory_observation *observation = rowset_get(observations, &segment->key, sizeof(segment->key));
 		if (!observation)
 			return tcgd_error_memory();
+		if (observations->count > MEMORY_MAX_KEYS)
+			return tcgd_error_new("it has more than %d pools and streams", MEMORY_MAX_KEYS);
 		metrics_add_segment(&observation->metrics, segment->size, segment->allocated, segment->active,
 				    segment->expandable);
 		FOR_EACH_BLOCK(block, segment)

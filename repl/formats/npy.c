@@ -43,22 +43,48 @@ static bool parse_shape(const char *at, struct tcgd_view *view)
 	return tcgd_shape_numel(view->sizes, view->ndim) >= 0;
 }
 
-static struct tcgd_error *parse_header(const char *header, struct tcgd_view *view, bool *big_endian)
+static const char *type_code(const char *type)
 {
-	const char *type = value_of(header, "descr"), *order = value_of(header, "fortran_order");
-	char name[16];
-	*big_endian = *type == '>';
-	const char *code = type + (*type && strchr("<>|=", *type));
-	snprintf(name, sizeof(name), "%.*s", (int)strcspn(code, "'\""), code);
-	if (*type == '[' || (*type && (view->dtype = tensor_format_dtype(&npy_format, name)) < 0))
-		return tcgd_error_new("its dtype, %s, is not a plain number or bool", *type == '[' ? "a record" : name);
-	bool fortran = strncmp(order, "True", 4) == 0;
-	if (!*type || (!fortran && strncmp(order, "False", 5) != 0) || !parse_shape(value_of(header, "shape"), view))
-		return tcgd_error_new("its header is damaged, or has more than %d dimensions", TCGD_MAX_DIMS);
+	return type + (*type && strchr("<>|=", *type));
+}
+
+bool npy_type_is_text(const char *type)
+{
+	return *type_code(type) == 'U' || *type_code(type) == 'S';
+}
+
+struct tcgd_error *npy_lay_out(const char *type, bool fortran, struct tcgd_view *view)
+{
+	const char *code = type_code(type);
+	if (*code == 'V')
+		return tcgd_error_new(
+			"its dtype, %s, is raw bytes, as NumPy saves bfloat16 and float8; use safetensors "
+			"or torch.save for those",
+			code);
+	if ((view->dtype = tensor_format_dtype(&npy_format, code)) < 0)
+		return tcgd_error_new("its dtype, %s, is not a plain number or bool", *code == '['   ? "a record"
+										      : *code == 'O' ? "Python objects"
+												     : code);
 	tcgd_view_make_contiguous(view);
 	for (int i = 0; fortran && i < view->ndim; i++)
 		view->strides[i] = i ? view->strides[i - 1] * view->sizes[i - 1] : 1;
 	return NULL;
+}
+
+static struct tcgd_error *parse_header(const char *header, char type[NPY_TYPE_SIZE], struct tcgd_view *view)
+{
+	const char *description = value_of(header, "descr"), *order = value_of(header, "fortran_order");
+	snprintf(type, NPY_TYPE_SIZE, "%.*s", (int)strcspn(description, "'\""), description);
+	bool fortran = strncmp(order, "True", 4) == 0;
+	/* A record's fields may have the names of the header's keys. */
+	if (*type == '[')
+		return npy_lay_out(type, false, view);
+	if (!*type || (!fortran && strncmp(order, "False", 5) != 0))
+		return tcgd_error_new("its header is damaged");
+	if (!parse_shape(value_of(header, "shape"), view))
+		return tcgd_error_new("its shape is damaged, or has more than %d dimensions or 2^59 elements",
+				      TCGD_MAX_DIMS);
+	return npy_lay_out(type, fortran, view);
 }
 
 static void swap_bytes(const struct tcgd_view *view)
@@ -74,7 +100,17 @@ static void swap_bytes(const struct tcgd_view *view)
 	}
 }
 
-struct tcgd_error *npy_read(const char *name, const unsigned char *bytes, size_t size, struct tensor_list *list)
+struct tcgd_error *npy_add_copy(struct tensor_list *list, const char *name, const char *type,
+				const struct tcgd_view *view)
+{
+	struct tcgd_error *error = tensor_list_add(list, name, view);
+	if (!error && *type == '>')
+		swap_bytes(&list->items[list->count - 1].view);
+	return error;
+}
+
+static struct tcgd_error *read_array(const char *name, const unsigned char *bytes, size_t size,
+				     struct tensor_list *list, char type[NPY_TYPE_SIZE])
 {
 	if (size < MAGIC_SIZE + 6)
 		return tcgd_error_new("it is cut short");
@@ -88,26 +124,25 @@ struct tcgd_error *npy_read(const char *name, const unsigned char *bytes, size_t
 		return tcgd_error_new("it is cut short");
 	TCGD_AUTO_FREE char *header = strndup((const char *)bytes + start, length);
 	struct tcgd_view view = { .data = bytes + start + length };
-	bool big_endian = false;
-	struct tcgd_error *error = header ? parse_header(header, &view, &big_endian) : tcgd_error_memory();
+	struct tcgd_error *error = header ? parse_header(header, type, &view) : tcgd_error_memory();
 	if (error)
 		return error;
 	size_t needed = (size_t)tcgd_view_numel(&view) * tcgd_dtype_size(view.dtype);
 	if (needed > size - start - length)
 		return tcgd_error_new("it is cut short: it has %zu of %zu bytes of values", size - start - length,
 				      needed);
-	if (!big_endian)
-		return tensor_list_lend(list, name, &view);
-	if (!(error = tensor_list_add(list, name, &view)))
-		swap_bytes(&list->items[list->count - 1].view);
-	return error;
+	if (recognises(bytes + start + length + needed, size - start - length - needed))
+		return tcgd_error_new("it holds several arrays, one after another; save them with numpy.savez");
+	return *type == '>' ? npy_add_copy(list, name, type, &view) : tensor_list_lend(list, name, &view);
 }
 
 static struct tcgd_error *read_npy(const unsigned char *bytes, size_t size, struct tensor_list *list)
 {
-	return npy_read("", bytes, size, list);
+	char type[NPY_TYPE_SIZE];
+	return read_array("", bytes, size, list, type);
 }
 
+/** An array of text, such as the names of the others, is passed over. */
 static struct tcgd_error *read_member(const struct zip_member *member, struct tensor_list *list)
 {
 	const unsigned char *bytes;
@@ -115,18 +150,22 @@ static struct tcgd_error *read_member(const struct zip_member *member, struct te
 	struct tcgd_error *error = zip_extract(member, &bytes, &inflated);
 	if (error)
 		return error;
-	size_t length = strlen(member->name), suffix = strlen(npy_format.extension);
-	if (length < suffix || !recognises(bytes, member->size))
+	if (!recognises(bytes, member->size))
 		return tcgd_error_new("it is no npy file, so the archive is neither an npz nor torch.save's");
-	TCGD_AUTO_FREE char *name = strndup(member->name, length - suffix);
-	if ((error = name ? npy_read(name, bytes, member->size, list) : tcgd_error_memory()))
-		return error;
-	struct named_tensor *item = &list->items[list->count - 1];
-	if (!item->owned) {
-		item->owned = inflated;
+	const char *dot = strrchr(member->name, '.');
+	size_t suffix = dot && strcmp(dot, npy_format.extension) == 0 ? strlen(dot) : 0;
+	TCGD_AUTO_FREE char *name = strndup(member->name, strlen(member->name) - suffix);
+	char type[NPY_TYPE_SIZE] = "";
+	error = name ? read_array(name, bytes, member->size, list, type) : tcgd_error_memory();
+	if (npy_type_is_text(type)) {
+		tcgd_error_free(error);
+		return NULL;
+	}
+	if (!error && !list->items[list->count - 1].owned) {
+		list->items[list->count - 1].owned = inflated;
 		inflated = NULL;
 	}
-	return NULL;
+	return error;
 }
 
 struct tcgd_error *npz_read(const struct zip *zip, struct tensor_list *list)

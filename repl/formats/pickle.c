@@ -175,6 +175,9 @@ static struct tcgd_error *import(struct machine *m)
 		if (newline)
 			*newline = '.';
 	}
+	/* Before protocol 3, the module has Python 2's name. */
+	if (strncmp(name, "__builtin__.", 12) == 0)
+		memmove(mempcpy(name, "builtins.", 9), name + 12, strlen(name + 12) + 1);
 	for (size_t i = 0; m->names && m->names[i] && m->opcode != PICKLE_INST; i++)
 		if (strcmp(m->names[i], name) == 0)
 			return push(m, data_add_text(m->data, DATUM_NAME, name, strlen(name)));
@@ -184,6 +187,16 @@ static struct tcgd_error *import(struct machine *m)
 static struct tcgd_error *refuse_call(void)
 {
 	return tcgd_error_new("it asks for a call, which is refused: only plain data is read");
+}
+
+/** These containers are pickled as a call that makes an empty one, and then their items. */
+static enum datum_kind container_made(const struct data *data, uint32_t function, uint32_t arguments)
+{
+	const char *name = data_text(data, function);
+	if (strcmp(name, "collections.defaultdict") == 0 ||
+	    (strcmp(name, "collections.OrderedDict") == 0 && !data->nodes[arguments].count))
+		return DATUM_DICT;
+	return strcmp(name, "collections.deque") == 0 ? DATUM_LIST : DATUM_CALL;
 }
 
 static struct tcgd_error *call(struct machine *m)
@@ -204,10 +217,11 @@ static struct tcgd_error *call(struct machine *m)
 		return extend(m, DATUM_CALL, 1);
 	if (kind != DATUM_NAME || m->data->nodes[pair[1]].kind != DATUM_LIST)
 		return refuse_call();
-	if (strcmp(data_text(m->data, pair[0]), "collections.OrderedDict") != 0 || m->data->nodes[pair[1]].count)
+	enum datum_kind made = container_made(m->data, pair[0], pair[1]);
+	if (made == DATUM_CALL)
 		return collect(m, DATUM_CALL, 2);
 	m->stack.count -= 2;
-	return collect(m, DATUM_DICT, 0);
+	return collect(m, made, 0);
 }
 
 static struct tcgd_error *execute(struct machine *m)
@@ -298,6 +312,9 @@ static struct tcgd_error *execute(struct machine *m)
 	case PICKLE_EXT2:
 	case PICKLE_EXT4:
 		return refuse_call();
+	case PICKLE_DICT:
+	case PICKLE_LIST:
+		return tcgd_error_new("it has protocol 0, and tcgd reads 1 to 5");
 	default:
 		return tcgd_error_new("0x%02x is no instruction of protocols 1 to 5", m->opcode);
 	}

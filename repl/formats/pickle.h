@@ -10,7 +10,7 @@
 /**
  * Read the pickle, of protocol 1 to 5, that starts at `bytes`. Time and memory are linear in its size.
  * @param names The "module.name" that it may mention, ending with NULL. These, their calls and persistent ids become
- *   inert values, and a call of collections.OrderedDict a dict. With a null list, all of that is refused.
+ *   inert values, and the containers of `collections` plain ones. With a null list, all of that is refused.
  * @param[in,out] size How many bytes there are; then, how many the pickle took.
  */
 struct tcgd_error *pickle_read(const void *bytes, size_t *size, const char *const *names, struct data *data,

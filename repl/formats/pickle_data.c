@@ -4,7 +4,6 @@
 
 #define MAX_COUNT ((size_t)1 << 30)
 #define MAX_JSON_DEPTH 32
-#define MAX_JSON_PARTS 1000000
 
 static bool make_room(void *array, size_t *room, size_t needed, size_t item_size)
 {
@@ -108,7 +107,7 @@ struct tcgd_error *data_members(const struct data *data, uint32_t dict, const ch
 static json_t *copy(const struct data *data, uint32_t value, int depth, int64_t *parts)
 {
 	const struct datum *node = &data->nodes[value];
-	*parts -= 1 + (node->kind == DATUM_TEXT ? node->count / 64 : 0);
+	*parts -= 1 + (node->kind == DATUM_TEXT ? node->count / DATA_BYTES_PER_PART : 0);
 	if (depth > MAX_JSON_DEPTH || *parts < 0)
 		return NULL;
 	switch (node->kind) {
@@ -140,10 +139,14 @@ static json_t *copy(const struct data *data, uint32_t value, int depth, int64_t 
 	return json_incref(json);
 }
 
-json_t *data_json(const struct data *data, uint32_t value)
+json_t *data_json(const struct data *data, uint32_t value, int64_t *parts)
 {
-	int64_t parts = MAX_JSON_PARTS;
-	return copy(data, value, 0, &parts);
+	return copy(data, value, 0, parts);
+}
+
+int64_t data_weight(const struct data *data)
+{
+	return (int64_t)(data->used.nodes + data->used.items + data->used.text / DATA_BYTES_PER_PART);
 }
 
 bool data_push(struct data_stack *stack, uint32_t value)

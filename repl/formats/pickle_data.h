@@ -67,8 +67,14 @@ static inline uint32_t data_item(const struct data *data, uint32_t container, si
 
 /** Look up the `names`, which end with NULL, in a dict. Fail if it is no dict or has one of them twice. */
 struct tcgd_error *data_members(const struct data *data, uint32_t dict, const char *const *names, uint32_t *values);
-/** A copy as JSON, or NULL if JSON cannot say it or it has more than a million parts. */
-json_t *data_json(const struct data *data, uint32_t value);
+
+/* A value may be in many others, so a walk counts down parts, of which it gets some multiple of the data's weight. */
+
+#define DATA_BYTES_PER_PART 64
+/** A part for each value, each item, and each so many bytes of text. */
+int64_t data_weight(const struct data *data);
+/** A copy as JSON, or NULL if JSON cannot say it or the `parts` run out. */
+json_t *data_json(const struct data *data, uint32_t value, int64_t *parts);
 
 /** The values that a parser has made but not yet put into a container. */
 struct data_stack {

@@ -53,7 +53,8 @@ static struct tcgd_error *read_safetensors(const unsigned char *bytes, size_t si
 	if (start > size)
 		return tcgd_error_new("it is cut short, inside its header");
 	json_error_t problem;
-	json_auto_t *header = json_loadb((const char *)bytes + sizeof(uint64_t), length, 0, &problem);
+	json_auto_t *header = json_loadb((const char *)bytes + sizeof(uint64_t), length,
+					 JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &problem);
 	if (!header)
 		return tcgd_error_new("its header is damaged: %s", problem.text);
 	const char *name;

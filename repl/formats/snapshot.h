@@ -7,6 +7,8 @@
 
 /* snapshot_run.c */
 
+/** What a file is instead, if no snapshot starts with these bytes; else NULL. */
+const char *snapshot_describe_other(const char *bytes, size_t size);
 /** An empty run, for snapshots to be added to. `path` names it in errors. */
 struct memory_run *snapshot_run_start(struct memory_store *store, const char *path, const char *name);
 /**

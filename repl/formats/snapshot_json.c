@@ -5,10 +5,13 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
+#include "repl/formats/growth.h"
 #include "repl/formats/snapshot.h"
 
 #define MAX_DEPTH 128
 #define CHUNK (1 << 16)
+/* yajl scans an unfinished token again with each chunk. */
+#define MAX_TOKEN_MIB 1
 
 struct builder {
 	struct data *data;
@@ -18,12 +21,14 @@ struct builder {
 	bool folding;
 	size_t lists_folded;
 	struct data_extent before_item;
+	size_t idle; /* bytes that have been inflated since the last value */
 	struct tcgd_error *error;
 };
 
 static int add(struct builder *builder, uint32_t value)
 {
 	const struct json_fold *fold = builder->fold;
+	builder->idle = 0;
 	if (value && builder->folding && builder->depth == fold->depth + 1) {
 		builder->error = fold->take(fold->context, builder->data, value, builder->lists_folded);
 		builder->data->used = builder->before_item;
@@ -137,19 +142,34 @@ static struct tcgd_error *feed_inflated(yajl_handle parser, struct builder *buil
 	if (!chunk || inflateInit2(&stream, 16 + MAX_WBITS) != Z_OK)
 		return tcgd_error_memory();
 	struct tcgd_error *error = NULL;
+	uint64_t total = 0;
 	for (int status = Z_OK; !error && (status != Z_STREAM_END || stream.avail_in);) {
 		if (status == Z_STREAM_END) /* another member follows */
 			inflateReset(&stream);
 		stream.next_out = chunk;
 		stream.avail_out = CHUNK;
 		status = inflate(&stream, Z_NO_FLUSH);
-		if (status == Z_OK || status == Z_STREAM_END)
-			error = feed(parser, builder, chunk, CHUNK - stream.avail_out);
-		else
+		size_t made = CHUNK - stream.avail_out;
+		if (status != Z_OK && status != Z_STREAM_END)
 			error = tcgd_error_new("bad gzip: %s", stream.msg ?: "it is truncated");
+		else if ((builder->idle += made) > (MAX_TOKEN_MIB << 20) + CHUNK)
+			error = tcgd_error_new("a string or a gap in the JSON is longer than %d MiB", MAX_TOKEN_MIB);
+		else
+			error = growth_check(size - stream.avail_in, total += made, GROWTH_PARSED, "it inflates")
+					?: feed(parser, builder, chunk, made);
 	}
 	inflateEnd(&stream);
 	return error;
+}
+
+static struct tcgd_error *feed_plain(yajl_handle parser, struct builder *builder, const unsigned char *text,
+				     size_t size)
+{
+	struct tcgd_error *error = feed(parser, builder, text, size);
+	size_t line = 1;
+	for (size_t i = 0, end = error ? yajl_get_bytes_consumed(parser) : 0; i + 1 < end && i < size; i++)
+		line += text[i] == '\n';
+	return error ? tcgd_error_wrap(error, "line %zu", line) : NULL;
 }
 
 struct tcgd_error *snapshot_parse_json(const void *bytes, size_t size, const struct json_fold *fold, struct data *data,
@@ -172,7 +192,7 @@ struct tcgd_error *snapshot_parse_json(const void *bytes, size_t size, const str
 	yajl_config(parser, yajl_dont_validate_strings, 1);
 	bool compressed = size >= 2 && memcmp(bytes, "\x1f\x8b", 2) == 0;
 	struct tcgd_error *error =
-		compressed ? feed_inflated(parser, &builder, bytes, size) : feed(parser, &builder, bytes, size);
+		compressed ? feed_inflated(parser, &builder, bytes, size) : feed_plain(parser, &builder, bytes, size);
 	if (!error)
 		error = feed(parser, &builder, NULL, 0);
 	*root = !error && builder.stack.count ? builder.stack.values[0] : 0;

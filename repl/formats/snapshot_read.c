@@ -5,6 +5,10 @@
 
 #define MAX_ADDRESS (INT64_MAX / 4 * 3) /* so that adding a size cannot overflow */
 #define MAX_MEMBERS 12
+/* A pickle can use one dict again and again, and each use goes through its keys. */
+#define MAX_KEYS 256
+#define MAX_WORD 256
+#define SPARE_PARTS 100000
 
 /** A dict being read. After an error, the getters give their defaults. */
 struct record {
@@ -19,6 +23,8 @@ static struct record record_of(struct memory_store *store, struct data *data, ui
 {
 	struct record record = { .store = store, .data = data, .names = names };
 	record.error = data_members(data, dict, names, record.values);
+	if (!record.error && data->nodes[dict].count / 2 > MAX_KEYS)
+		record.error = tcgd_error_new("it has more than %d keys", MAX_KEYS);
 	return record;
 }
 
@@ -75,6 +81,15 @@ static const char *get_text(struct record *record, int field, const char *otherw
 	return kept ?: otherwise;
 }
 
+/** One of PyTorch's own words, which reports repeat for each thing that has it. */
+static const char *get_word(struct record *record, int field)
+{
+	const struct datum *value = member(record, field, DATUM_TEXT, false, "a string");
+	if (value && value->count > MAX_WORD)
+		record->error = tcgd_error_new("\"%s\" is longer than %d bytes", record->names[field], MAX_WORD);
+	return get_text(record, field, "unknown");
+}
+
 static void get_pool(struct record *record, int field, int64_t otherwise, int64_t pool[2])
 {
 	const struct datum *pair = member(record, field, DATUM_LIST, true, "a pair of whole numbers");
@@ -111,7 +126,7 @@ static struct tcgd_error *read_frame(struct memory_store *store, struct data *da
 	if (record.error || !(*kept = memory_frame_intern(store, &frame)))
 		return record.error ?: tcgd_error_memory();
 	node->note = rowset_place(*kept) + 1;
-	return NULL;
+	return memory_check_text(store);
 }
 
 static struct memory_stack *get_stack(struct record *record, int field)
@@ -130,11 +145,10 @@ static struct memory_stack *get_stack(struct record *record, int field)
 			return NULL;
 		}
 	}
-	struct memory_stack *stack = frames ? memory_stack_intern(record->store, frames, list->count) : NULL;
+	struct memory_stack *stack = NULL;
+	record->error = frames ? memory_stack_intern(record->store, frames, list->count, &stack) : tcgd_error_memory();
 	if (stack)
 		list->note = rowset_place(stack) + 1;
-	else
-		record->error = tcgd_error_memory();
 	return stack;
 }
 
@@ -163,7 +177,7 @@ static struct tcgd_error *read_block(struct memory_store *store, struct data *da
 	block->address = address < 0 ? next : address;
 	block->size = get_size(&record, SIZE, -1);
 	block->requested = get_size(&record, REQUESTED, block->size);
-	block->state_name = get_text(&record, STATE, "unknown");
+	block->state_name = get_word(&record, STATE);
 	block->state = state_named(block->state_name);
 	block->stack = get_stack(&record, FRAMES);
 	return record.error;
@@ -199,7 +213,7 @@ static struct tcgd_error *read_segment(struct memory_store *store, struct data *
 	segment->size = get_size(&record, TOTAL, -1);
 	segment->allocated = get_size(&record, ALLOCATED, -1);
 	segment->active = get_size(&record, ACTIVE, -1);
-	segment->type = get_text(&record, TYPE, "unknown");
+	segment->type = get_word(&record, TYPE);
 	segment->stack = get_stack(&record, FRAMES);
 	const struct datum *expandable = member(&record, EXPANDABLE, DATUM_BOOL, false, "true or false");
 	segment->expandable = expandable && expandable->integer;
@@ -225,12 +239,12 @@ static struct tcgd_error *read_segment(struct memory_store *store, struct data *
 static json_t *read_extras(const struct data *data, uint32_t root)
 {
 	json_t *extras = json_object();
-	/* Each costs a bounded effort, so their number is bounded too. */
-	for (size_t i = 0; data->nodes[root].kind == DATUM_DICT && i + 1 < data->nodes[root].count && i < 64; i += 2) {
+	int64_t parts = 2 * data_weight(data) + SPARE_PARTS;
+	for (size_t i = 0; data->nodes[root].kind == DATUM_DICT && i + 1 < data->nodes[root].count; i += 2) {
 		uint32_t key = data_item(data, root, i);
 		const char *name = data->nodes[key].kind == DATUM_TEXT ? data_text(data, key) : NULL;
 		if (name && strcmp(name, "segments") != 0 && strcmp(name, "device_traces") != 0)
-			json_object_set_new(extras, name, data_json(data, data_item(data, root, i + 1)));
+			json_object_set_new(extras, name, data_json(data, data_item(data, root, i + 1), &parts));
 	}
 	return extras;
 }
@@ -296,7 +310,7 @@ struct tcgd_error *snapshot_read_event(struct memory_store *store, struct data *
 	};
 	struct record record = record_of(store, data, entry, names);
 	struct memory_event_kind kind;
-	kind.name = get_text(&record, ACTION, "unknown");
+	kind.name = get_word(&record, ACTION);
 	kind.metadata = get_text(&record, METADATA, "");
 	kind.compile_context =
 		data->nodes[record.values[CONTEXT]].kind == DATUM_TEXT ? get_text(&record, CONTEXT, NULL) : NULL;

@@ -3,7 +3,9 @@
 #include <limits.h>
 #include <string.h>
 
+#include "repl/formats/pickle_opcodes.h"
 #include "repl/formats/snapshot.h"
+#include "repl/formats/stray_file.h"
 
 #define RUN_ID_LENGTH 32
 
@@ -23,8 +25,6 @@ static struct tcgd_error *read_traces(struct memory_point *point, struct data *d
 	size_t devices = data->nodes[traces].count, budget = data->used.items;
 	if (devices > MEMORY_MAX_DEVICE + 1)
 		return tcgd_error_new("it has traces of %zu devices", devices);
-	if (!(point->traces = calloc(devices + 1, sizeof(*point->traces))))
-		return tcgd_error_memory();
 	for (size_t device = 0; device < devices; device++) {
 		uint32_t list = data_item(data, traces, device);
 		size_t count = data->nodes[list].count;
@@ -33,7 +33,10 @@ static struct tcgd_error *read_traces(struct memory_point *point, struct data *d
 		if (!count)
 			continue;
 		budget -= count;
-		struct memory_window *trace = &point->traces[point->trace_count++];
+		struct memory_window *trace = tcgd_array_extend(&point->traces, point->trace_count, sizeof(*trace));
+		if (!trace)
+			return tcgd_error_memory();
+		point->trace_count++;
 		*trace = (struct memory_window){ .device = device, .events = calloc(count, sizeof(*trace->events)) };
 		if (!trace->events)
 			return tcgd_error_memory();
@@ -155,21 +158,50 @@ static void stamp(struct memory_point *point)
 	json_object_set_new(header, "run_id", json_stringn(id, RUN_ID_LENGTH));
 }
 
-static struct tcgd_error *parse(const char *bytes, size_t size, struct data *data, uint32_t *root)
+/** The first byte that is neither a byte order mark nor blank, or a blank if there is none. */
+static int first_byte(const char *bytes, size_t size)
 {
-	static const char *const names[] = { "segments", NULL };
-	size_t start = 0;
+	size_t start = byte_order_mark_size(bytes, size);
 	while (start < size && isspace((unsigned char)bytes[start]))
 		start++;
-	/* No pickle starts with one of these. */
-	bool is_json = start < size && (bytes[start] == '{' || bytes[start] == '[');
-	struct tcgd_error *error = is_json ? snapshot_parse_json(bytes, size, NULL, data, root)
-					   : pickle_read(bytes, &size, NULL, data, root);
-	uint32_t segments = 0;
-	if (error || data->nodes[*root].kind == DATUM_LIST)
+	return start < size ? (unsigned char)bytes[start] : ' ';
+}
+
+const char *snapshot_describe_other(const char *bytes, size_t size)
+{
+	/* Before protocol 2, a pickle starts with its first value. */
+	static const unsigned char starts[] = {
+		'{', '[', ' ', PICKLE_PROTO, PICKLE_EMPTY_DICT, PICKLE_EMPTY_LIST, PICKLE_MARK
+	};
+	return stray_file_describe(bytes, size)
+		       ?: memchr(starts, first_byte(bytes, size), sizeof(starts)) ? NULL
+										  : "neither a pickle nor JSON";
+}
+
+static struct tcgd_error *parse_either(const char *bytes, size_t size, struct data *data, uint32_t *root)
+{
+	const char *what = snapshot_describe_other(bytes, size);
+	if (what)
+		return tcgd_error_new("it is not an allocator snapshot: it is %s", what);
+	size_t mark = byte_order_mark_size(bytes, size), taken = size;
+	if (strchr("{[ ", first_byte(bytes, size)))
+		return snapshot_parse_json(bytes + mark, size - mark, NULL, data, root);
+	struct tcgd_error *error = pickle_read(bytes, &taken, NULL, data, root);
+	if (!error && taken < size && (unsigned char)bytes[taken] == PICKLE_PROTO)
+		return tcgd_error_new("it holds several pickles, one after another; give each snapshot its own file");
+	return error;
+}
+
+static struct tcgd_error *parse(const char *bytes, size_t size, struct data *data, uint32_t *root)
+{
+	static const char *const names[] = { "segments", "traceEvents", NULL };
+	struct tcgd_error *error = parse_either(bytes, size, data, root);
+	uint32_t found[2] = { 0 };
+	if (error || data->nodes[*root].kind == DATUM_LIST ||
+	    (data->nodes[*root].kind == DATUM_DICT && (error = data_members(data, *root, names, found))) || found[0])
 		return error;
-	tcgd_error_free(data_members(data, *root, names, &segments));
-	return segments ? NULL : tcgd_error_new("it is not an allocator snapshot: it has no \"segments\"");
+	return tcgd_error_new("it is not an allocator snapshot: %s",
+			      found[1] ? "it is a profiler trace (for `tcgd trace`)" : "it has no \"segments\"");
 }
 
 /** The label that a probed process has noted, or "". It lives as long as `data`. */

@@ -2,37 +2,21 @@
 #include "repl/formats/tensor_legacy.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
-#include <sys/stat.h>
 
-#include "runtime/base/io.h"
 #include "runtime/base/text.h"
 
-#define MAX_MANIFEST ((size_t)1 << 32)
-
-static bool has_manifest(const char *folder)
-{
-	struct stat status;
-	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/" LEGACY_MANIFEST, folder);
-	return path && stat(path, &status) == 0 && S_ISREG(status.st_mode);
-}
-
-static bool read_text(const char *folder, char **text, size_t *size)
-{
-	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/" LEGACY_MANIFEST, folder);
-	TCGD_AUTO_CLOSE int fd = path && has_manifest(folder) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-	return fd >= 0 && tcgd_read_text(fd, MAX_MANIFEST, text, size);
-}
-
-/** By the text alone, so that a damaged bundle gets this format's errors. A writer may have escaped the slash. */
+/** Nothing is parsed, so that a damaged bundle gets this format's errors. A writer may have escaped the slash. */
 bool legacy_is_bundle(const char *path)
 {
-	TCGD_AUTO_FREE char *text = NULL;
-	size_t size;
-	return read_text(path, &text, &size) && strstr(text, "/tensor-run\"");
+	static const char schema[] = "/tensor-run\"";
+	AUTO_LEGACY_FILE file = { 0 };
+	if (legacy_has_manifest(path) && folder_is_named(path, ".tcgd-tensor"))
+		return true;
+	tcgd_error_free(legacy_file_map(path, LEGACY_MANIFEST, &file));
+	return file.bytes && memmem(file.bytes, file.size, schema, strlen(schema));
 }
 
 /** The paths of the bundles in a folder, in order, or NULL with errno set. */
@@ -44,7 +28,7 @@ static json_t *list_bundles(const char *folder)
 	for (int i = 0; i < count; i++) {
 		const char *name = entries[i]->d_name;
 		TCGD_AUTO_FREE char *path = tcgd_text_format("%s/%s", folder, name);
-		if (path && strcmp(name, ".") != 0 && strcmp(name, "..") != 0 && has_manifest(path))
+		if (path && strcmp(name, ".") != 0 && strcmp(name, "..") != 0 && legacy_has_manifest(path))
 			json_array_append_new(paths, json_string_nocheck(path));
 		free(entries[i]);
 	}
@@ -55,7 +39,7 @@ static json_t *list_bundles(const char *folder)
 
 bool legacy_is_group(const char *path)
 {
-	json_auto_t *paths = has_manifest(path) ? NULL : list_bundles(path);
+	json_auto_t *paths = legacy_has_manifest(path) ? NULL : list_bundles(path);
 	return json_array_size(paths) && legacy_is_bundle(json_string_value(json_array_get(paths, 0)));
 }
 
@@ -79,21 +63,14 @@ static bool is_numbered(const struct tensor_run *run)
 
 struct tcgd_error *legacy_open(const char *path, struct tensor_set *set)
 {
-	TCGD_AUTO_FREE char *text = NULL;
-	size_t size;
-	json_error_t problem;
 	set->source = SOURCE_LEGACY;
 	struct tensor_run *run = tensor_set_add(set, path);
 	if (!run)
 		return tcgd_error_memory();
-	if (!read_text(path, &text, &size))
-		return tcgd_error_os("cannot read %s/" LEGACY_MANIFEST, path);
-	if (!(run->manifest = json_loadb(text, size, JSON_REJECT_DUPLICATES, &problem)))
-		return tcgd_error_new("%s/" LEGACY_MANIFEST ", line %d: %s", path, problem.line,
-				      strncmp(text, "\xef\xbb\xbf", 3) == 0 ? "the format allows no byte order mark"
-									    : problem.text);
-	struct tcgd_error *error = legacy_check(run->manifest, path);
+	struct tcgd_error *error = legacy_manifest_read(path, &run->manifest);
 	if (error)
+		return error;
+	if ((error = legacy_check(run->manifest, path)))
 		return tcgd_error_wrap(error, "%s", path);
 	run->rank = json_integer_value(json_object_get(run->manifest, "rank"));
 	snprintf(run->part, sizeof(run->part), "rank-%" PRId64, run->rank);

@@ -2,11 +2,11 @@
 #ifndef TCGD_FORMATS_TENSOR_LEGACY_H
 #define TCGD_FORMATS_TENSOR_LEGACY_H
 
+#include "repl/formats/legacy_files.h"
 #include "repl/formats/tensor_set.h"
 #include "runtime/base/progress.h"
 
 #define LEGACY_SCHEMA "torch-cudagraph-debug/tensor-run"
-#define LEGACY_MANIFEST "manifest.json"
 
 /* tensor_legacy_manifest.c */
 
@@ -16,7 +16,7 @@ struct tcgd_error *legacy_check(const json_t *manifest, const char *folder);
 
 /* tensor_legacy.c */
 
-/** Whether a folder's manifest names the schema. */
+/** Whether a folder looks like one bundle. */
 bool legacy_is_bundle(const char *path);
 /** Whether a folder has no manifest, but holds a bundle. */
 bool legacy_is_group(const char *path);

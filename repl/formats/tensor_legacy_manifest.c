@@ -1,11 +1,9 @@
 /* The rules of a .tcgd-tensor manifest. Whatever has passed them can be read without further checks. */
 #include <math.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "repl/formats/sha256.h"
 #include "repl/formats/tensor_legacy.h"
-#include "runtime/base/text.h"
 
 enum type {
 	TEXT,
@@ -127,17 +125,11 @@ static struct tcgd_error *check_blob(const json_t *observation, const char *fold
 								     : NULL;
 	if (!tcgd_json_is(observation, "blob_file", name))
 		return tcgd_error_new("blob_file must be %s", name);
-	struct stat status;
-	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/%s", folder, name);
-	TCGD_AUTO_FREE char *real = path ? realpath(path, NULL) : NULL;
-	if (!real || stat(real, &status))
-		return tcgd_error_os("cannot open %s", name);
-	if (strncmp(real, path, strlen(folder) + 1) != 0)
-		return tcgd_error_new("%s is a link that leads out of the bundle", name);
-	if (!S_ISREG(status.st_mode) || status.st_size != tcgd_json_get_int(observation, "nbytes"))
-		return tcgd_error_new("%s is not a file of %jd bytes", name,
-				      (intmax_t)tcgd_json_get_int(observation, "nbytes"));
-	return NULL;
+	int64_t size = 0, needed = tcgd_json_get_int(observation, "nbytes");
+	struct tcgd_error *error = legacy_file_check(folder, name, &size);
+	return error || size == needed
+		       ? error
+		       : tcgd_error_new("%s has %jd bytes, not %jd", name, (intmax_t)size, (intmax_t)needed);
 }
 
 static struct tcgd_error *check_observation(const json_t *observation, size_t order, json_t *calls, const char *folder)
@@ -222,11 +214,8 @@ struct tcgd_error *legacy_check(const json_t *manifest, const char *folder)
 	    (isnan(end) && tcgd_json_get_bool(manifest, "complete")))
 		return tcgd_error_new("finished_at must not precede created_at, or be null in a complete run");
 	json_auto_t *labels = json_object();
-	TCGD_AUTO_FREE char *real = realpath(folder, NULL);
-	if (!real)
-		return tcgd_error_os("cannot find it");
 	for (size_t i = 0; i < json_array_size(json_object_get(manifest, "points")); i++)
-		if ((error = check_point(manifest, i, labels, real)))
+		if ((error = check_point(manifest, i, labels, folder)))
 			return tcgd_error_wrap(error, "point %zu", i);
 	return NULL;
 }

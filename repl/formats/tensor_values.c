@@ -51,7 +51,10 @@ static struct tcgd_error *values_open(struct values *values, const struct tensor
 		if (!(values->path =
 			      tcgd_text_format("%s/%s", run->path, tcgd_json_get_text(entry->legacy, "blob_file"))))
 			return tcgd_error_memory();
-		values->fd = open(values->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+		struct tcgd_error *error =
+			legacy_file_open(run->path, tcgd_json_get_text(entry->legacy, "blob_file"), &values->fd);
+		if (error)
+			return error;
 	} else {
 		tcgd_blob_name(&entry->observation.blob, name);
 		if (!(values->path = tcgd_text_format("%s/%s/blobs/%s", run->path, run->part, name)) ||

@@ -1,13 +1,13 @@
 #include "repl/formats/tensors.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "runtime/base/text.h"
+#include "repl/formats/growth.h"
+#include "repl/formats/stray_file.h"
+#include "repl/formats/whole_file.h"
 
 #define CHUNK 4096
 #define PICKLE_MARK 0x80
@@ -74,17 +74,34 @@ bool tensor_file_is(const char *path)
 	return size > 0 && is_archive(bytes, (size_t)size);
 }
 
+static struct tcgd_error *refuse(const unsigned char *bytes, size_t size)
+{
+	const char *what = stray_file_describe(bytes, size);
+	if (!what && bytes[0] == PICKLE_MARK)
+		what = "a bare pickle (if it is an allocator snapshot, `tcgd pools` and `tcgd memory` read it)";
+	return tcgd_error_new("it is %s%snot a tcgd bundle or an npy, npz, safetensors or torch.save file",
+			      what ? what : "", what ? ", " : "");
+}
+
+/** A stride of 0, or many names for the same bytes, can make a small file stand for more than could ever be read. */
+static struct tcgd_error *check_total(const struct tensor_list *list)
+{
+	uint64_t total = 0;
+	struct tcgd_error *error = NULL;
+	for (size_t i = 0; !error && i < list->count; i++) {
+		total += (uint64_t)tcgd_view_numel(&list->items[i].view) * tcgd_dtype_size(list->items[i].view.dtype);
+		error = growth_check(list->file_size, total, GROWTH_REPEATED, "its tensors expand");
+	}
+	return error;
+}
+
 static struct tcgd_error *read_bytes(const unsigned char *bytes, size_t size, struct tensor_list *list)
 {
 	for (size_t i = 0; i < TCGD_LENGTH(formats); i++)
 		if (formats[i]->recognises(bytes, size))
 			return formats[i]->read(bytes, size, list);
-	if (bytes[0] == PICKLE_MARK)
-		return tcgd_error_new(
-			"it is a bare pickle, as torch.save wrote before PyTorch 1.6; load it, and save it "
-			"again");
 	if (!is_archive(bytes, size))
-		return tcgd_error_new("it is not a tcgd bundle, and not an npy, npz, safetensors or torch.save file");
+		return refuse(bytes, size);
 	TCGD_CLEANUP(zip_clear) struct zip zip = { 0 };
 	struct tcgd_error *error = zip_open(bytes, size, &zip);
 	return error ? error : torch_file_recognises(&zip) ? torch_file_read(&zip, list) : npz_read(&zip, list);
@@ -104,7 +121,7 @@ struct tcgd_error *tensor_file_read(const char *path, struct tensor_list *list)
 		return tcgd_error_os("cannot read %s", path);
 	list->file = bytes;
 	list->file_size = size;
-	struct tcgd_error *error = read_bytes(bytes, size, list);
+	struct tcgd_error *error = read_bytes(bytes, size, list) ?: check_total(list);
 	return error ? tcgd_error_wrap(error, "%s", path) : NULL;
 }
 
@@ -119,19 +136,12 @@ static const struct tensor_format *format_of(const char *path)
 
 struct tcgd_error *tensor_file_check(const char *path, bool force)
 {
-	struct stat status;
-	TCGD_AUTO_FREE char *copy = strdup(path);
-	if (!copy)
-		return tcgd_error_memory();
-	if (!format_of(path))
-		return tcgd_error_new("%s must end in .npy or .safetensors", path);
-	if (!force && lstat(path, &status) == 0)
-		return tcgd_error_new("%s exists; add --force to replace it", path);
-	return access(dirname(copy), W_OK | X_OK) ? tcgd_error_os("cannot create %s", path) : NULL;
+	return format_of(path) ? whole_file_check(path, force)
+			       : tcgd_error_new("%s must end in .npy or .safetensors", path);
 }
 
 /** `dtype` is the view's own, or else float32 or complex64. */
-static bool write_elements(FILE *file, const struct tcgd_view *view, int dtype)
+static void write_elements(FILE *file, const struct tcgd_view *view, int dtype)
 {
 	int64_t numel = tcgd_view_numel(view);
 	size_t item = tcgd_dtype_size(dtype), halves = item / sizeof(float);
@@ -145,9 +155,23 @@ static bool write_elements(FILE *file, const struct tcgd_view *view, int dtype)
 			chunk[i] = (float)(i % halves ? value.imag : value.real);
 		}
 		if (fwrite(chunk, item, (size_t)count, file) != (size_t)count)
-			return false;
+			break;
 	}
-	return true;
+}
+
+struct saving {
+	const struct tensor_format *format;
+	const char *name;
+	const struct tcgd_view *view, *stored;
+};
+
+static struct tcgd_error *fill_file(FILE *file, const void *argument)
+{
+	const struct saving *saving = argument;
+	if (!saving->format->write_header(file, saving->name, saving->stored) && !ferror(file))
+		return tcgd_error_memory();
+	write_elements(file, saving->view, saving->stored->dtype);
+	return NULL;
 }
 
 struct tcgd_error *tensor_file_write(const char *path, bool force, const char *name, const struct tcgd_view *view,
@@ -163,18 +187,5 @@ struct tcgd_error *tensor_file_write(const char *path, bool force, const char *n
 	if (!format->dtype_names[view->dtype])
 		stored.dtype = tcgd_dtype_is_complex(view->dtype) ? TCGD_COMPLEX64 : TCGD_FLOAT32;
 	*dtype = stored.dtype;
-
-	/* It is renamed when it is whole, so that a full disk costs no earlier file. */
-	TCGD_AUTO_FREE char *temporary = tcgd_text_format("%s.XXXXXX", path);
-	int fd = temporary ? mkostemp(temporary, O_CLOEXEC) : -1;
-	if (fd < 0)
-		return tcgd_error_os("cannot create %s", path);
-	FILE *file = fdopen(fd, "wb");
-	bool written = file && format->write_header(file, name, &stored) && write_elements(file, view, stored.dtype);
-	written &= file ? fclose(file) == 0 : close(fd) == 0;
-	if (written && rename(temporary, path) == 0)
-		return NULL;
-	error = tcgd_error_os("cannot write %s", path);
-	unlink(temporary);
-	return error;
+	return whole_file_write_private(path, fill_file, &(struct saving){ format, name, view, &stored });
 }

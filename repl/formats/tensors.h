@@ -57,13 +57,21 @@ int tensor_format_dtype(const struct tensor_format *format, const char *name);
 
 /* npy.c */
 
-struct tcgd_error *npy_read(const char *name, const unsigned char *bytes, size_t size, struct tensor_list *list);
+/** Room for a type as NumPy spells it, such as "<f4". */
+#define NPY_TYPE_SIZE 16
+
+bool npy_type_is_text(const char *type);
+/** Give a view that has its sizes a dtype and strides. */
+struct tcgd_error *npy_lay_out(const char *type, bool fortran, struct tcgd_view *view);
+/** As tensor_list_add(), from the type's byte order. */
+struct tcgd_error *npy_add_copy(struct tensor_list *list, const char *name, const char *type,
+				const struct tcgd_view *view);
 struct tcgd_error *npz_read(const struct zip *zip, struct tensor_list *list);
 
 /* torch_file.c */
 
 bool torch_file_recognises(const struct zip *zip);
-/** Tensors inside dicts, lists and tuples are named by their path, such as "model.layers.0". */
+/** Tensors and arrays inside dicts, lists and tuples are named by their path, such as "model.layers.0". */
 struct tcgd_error *torch_file_read(const struct zip *zip, struct tensor_list *list);
 
 #endif

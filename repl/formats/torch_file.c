@@ -2,19 +2,21 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "repl/formats/pickle.h"
-#include "repl/formats/tensors.h"
+#include "repl/formats/growth.h"
+#include "repl/formats/torch_pickle.h"
 #include "runtime/base/text.h"
 
 #define PICKLE_NAME "data.pkl"
 #define MAX_DEPTH 64
 #define MAX_NAME 4096
-/* A container may be in many others, so a walk could otherwise be far longer than its file. */
-#define VISITS_PER_VALUE 16
+/* How often a container may recur, in a large file and in a small one. */
+#define REPEATS 16
+#define SPARE_PARTS 100000
 
 #define TYPED_TENSOR "torch._utils._rebuild_tensor_v2"
 #define UNTYPED_TENSOR "torch._utils._rebuild_tensor_v3"
 #define PARAMETER "torch._utils._rebuild_parameter"
+#define ON_DEVICE "torch._utils._rebuild_device_tensor_from_cpu_tensor"
 #define SUBCLASS "torch._tensor._rebuild_from_type_v2"
 
 /* The arguments of a tensor. An untyped one has its dtype before its flags. */
@@ -46,26 +48,21 @@ static const char *const storage_names[TCGD_DTYPE_COUNT] = {
 	[TCGD_COMPLEX128] = "torch.ComplexDoubleStorage",
 };
 
-/* With the storages and dtypes, all that a file may mention. The later ones hold no tensor, and are passed over. */
+/* With the storages and dtypes, all that a file may mention. */
+// clang-format off
 static const char *const other_names[] = {
-	TYPED_TENSOR,
-	UNTYPED_TENSOR,
-	PARAMETER,
-	"torch._utils._rebuild_parameter_with_state",
-	SUBCLASS,
-	"torch.Tensor",
-	"torch.storage.UntypedStorage",
-	"collections.OrderedDict",
-	"torch.Size",
-	"torch.device",
-	"argparse.Namespace",
-	"__builtin__.set",
-	"__builtin__.complex",
-	"_codecs.encode",
-	"numpy.dtype",
-	"numpy.core.multiarray.scalar",
-	"numpy._core.multiarray.scalar",
-};
+	TYPED_TENSOR, UNTYPED_TENSOR, PARAMETER, "torch._utils._rebuild_parameter_with_state", ON_DEVICE, SUBCLASS,
+	"torch.Tensor", "torch.storage.UntypedStorage", "torch.Size", "torch.device", "torch.torch_version.TorchVersion",
+	"numpy.ndarray", "numpy.dtype", "numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar",
+	"numpy.core.multiarray._reconstruct", "numpy._core.multiarray._reconstruct", "numpy.core.numeric._frombuffer",
+	"numpy._core.numeric._frombuffer",
+	"collections.OrderedDict", "collections.defaultdict", "collections.deque", "collections.Counter",
+	"argparse.Namespace", "types.SimpleNamespace", "pathlib.PosixPath", "pathlib._local.PosixPath",
+	"datetime.datetime", "datetime.timedelta", "datetime.timezone", "_codecs.encode",
+	"builtins.bytearray", "builtins.bytes", "builtins.complex", "builtins.dict", "builtins.float",
+	"builtins.frozenset", "builtins.int", "builtins.list", "builtins.long", "builtins.range", "builtins.set",
+	"builtins.slice", "builtins.xrange" };
+// clang-format on
 
 struct walk {
 	const struct zip *zip;
@@ -73,7 +70,7 @@ struct walk {
 	json_t *members;               /* their indices, by name within the archive's folder */
 	const unsigned char **checked; /* the bytes of the members that have been used */
 	struct tensor_list *list;
-	size_t visits_left;
+	int64_t parts_left;
 };
 
 static const char *inner_name(const struct zip_member *member)
@@ -95,24 +92,6 @@ static const struct datum *node(const struct walk *walk, uint32_t value)
 	return &walk->data.nodes[value];
 }
 
-/** A container's item, or the absent value. */
-static uint32_t item(const struct walk *walk, uint32_t container, size_t index)
-{
-	const struct datum *datum = node(walk, container);
-	bool holds = datum->kind >= DATUM_LIST && datum->kind != DATUM_NAME;
-	return holds && index < datum->count ? data_item(&walk->data, container, index) : 0;
-}
-
-static const char *text(const struct walk *walk, uint32_t value, enum datum_kind kind)
-{
-	return node(walk, value)->kind == kind ? data_text(&walk->data, value) : "";
-}
-
-static int64_t amount(const struct walk *walk, uint32_t value)
-{
-	return node(walk, value)->kind == DATUM_INTEGER ? node(walk, value)->integer : -1;
-}
-
 static int dtype_of(const char *name)
 {
 	for (int dtype = 0; dtype < TCGD_DTYPE_COUNT; dtype++)
@@ -124,19 +103,12 @@ static int dtype_of(const char *name)
 /** @return How many elements of its storage the view needs, or -1 if it makes no sense. */
 static int64_t read_layout(const struct walk *walk, uint32_t arguments, struct tcgd_view *view)
 {
-	uint32_t sizes = item(walk, arguments, SIZES), strides = item(walk, arguments, STRIDES);
-	int64_t last = amount(walk, item(walk, arguments, OFFSET)), span;
-	if (node(walk, sizes)->kind != DATUM_LIST || node(walk, sizes)->count > TCGD_MAX_DIMS || last < 0)
-		return -1;
-	view->ndim = (int32_t)node(walk, sizes)->count;
-	for (int i = 0; i < view->ndim; i++) {
-		view->sizes[i] = amount(walk, item(walk, sizes, (size_t)i));
-		view->strides[i] = amount(walk, item(walk, strides, (size_t)i));
-	}
-	int64_t numel = tcgd_shape_numel(view->sizes, view->ndim);
+	const struct data *data = &walk->data;
+	uint32_t strides = item_in(data, arguments, STRIDES);
+	int64_t last = amount_in(data, item_in(data, arguments, OFFSET)), span;
+	int64_t numel = last < 0 ? -1 : shape_in(data, item_in(data, arguments, SIZES), view);
 	for (int i = 0; numel > 0 && i < view->ndim; i++) {
-		if (view->sizes[i] == 1)
-			view->strides[i] = 1;
+		view->strides[i] = view->sizes[i] == 1 ? 1 : amount_in(data, item_in(data, strides, (size_t)i));
 		if (view->strides[i] < 0 || __builtin_mul_overflow(view->sizes[i] - 1, view->strides[i], &span) ||
 		    __builtin_add_overflow(last, span, &last))
 			return -1;
@@ -149,23 +121,25 @@ static int64_t read_layout(const struct walk *walk, uint32_t arguments, struct t
 /** The first tensor that uses a compressed storage owns its bytes. */
 static struct tcgd_error *add_tensor(struct walk *walk, const char *name, uint32_t arguments, bool typed)
 {
-	uint32_t id = item(walk, item(walk, arguments, STORAGE), 0);
-	uint32_t type = typed ? item(walk, id, STORAGE_TYPE) : item(walk, arguments, DTYPE);
-	struct tcgd_view view = { .dtype = dtype_of(text(walk, type, DATUM_NAME)) };
+	uint32_t id = item_in(&walk->data, item_in(&walk->data, arguments, STORAGE), 0);
+	uint32_t type = typed ? item_in(&walk->data, id, STORAGE_TYPE) : item_in(&walk->data, arguments, DTYPE);
+	struct tcgd_view view = { .dtype = dtype_of(text_in(&walk->data, type, DATUM_NAME)) };
 	char path[64];
-	snprintf(path, sizeof(path), "data/%.50s", text(walk, item(walk, id, STORAGE_KEY), DATUM_TEXT));
+	snprintf(path, sizeof(path), "data/%.50s",
+		 text_in(&walk->data, item_in(&walk->data, id, STORAGE_KEY), DATUM_TEXT));
 	int64_t index = tcgd_json_get_int(walk->members, path), needed = read_layout(walk, arguments, &view);
 	if (index < 0 || view.dtype < 0 || needed < 0 ||
 	    (uint64_t)needed > walk->zip->members[index].size / tcgd_dtype_size(view.dtype))
 		return tcgd_error_new("its dtype, shape and storage do not agree");
-	if (item(walk, item(walk, arguments, FLAGS + !typed), 0))
+	if (item_in(&walk->data, item_in(&walk->data, arguments, FLAGS + !typed), 0))
 		return tcgd_error_new("it is a lazy conjugate or negative; save its resolve_conj().resolve_neg()");
 	void *inflated = NULL;
 	struct tcgd_error *error =
 		walk->checked[index] ? NULL : zip_extract(&walk->zip->members[index], &walk->checked[index], &inflated);
 	if (!error && needed)
-		view.data = walk->checked[index] +
-			    (size_t)amount(walk, item(walk, arguments, OFFSET)) * tcgd_dtype_size(view.dtype);
+		view.data =
+			walk->checked[index] + (size_t)amount_in(&walk->data, item_in(&walk->data, arguments, OFFSET)) *
+						       tcgd_dtype_size(view.dtype);
 	if (error || (error = tensor_list_lend(walk->list, name, &view)))
 		free(inflated);
 	else
@@ -177,17 +151,24 @@ static struct tcgd_error *visit(struct walk *walk, const char *name, uint32_t va
 
 static struct tcgd_error *visit_call(struct walk *walk, const char *name, uint32_t call, int depth)
 {
-	const char *function = text(walk, item(walk, call, 0), DATUM_NAME);
-	uint32_t arguments = item(walk, call, 1);
-	if (strncmp(function, PARAMETER, strlen(PARAMETER)) == 0)
-		return visit(walk, name, item(walk, arguments, 0), depth + 1);
+	const struct data *data = &walk->data;
+	const char *function = text_in(data, item_in(data, call, CALL_FUNCTION), DATUM_NAME);
+	uint32_t arguments = item_in(data, call, CALL_ARGUMENTS);
 	if (strcmp(function, SUBCLASS) == 0) {
-		function = text(walk, item(walk, arguments, 0), DATUM_NAME);
-		arguments = item(walk, arguments, 2);
+		function = text_in(data, item_in(data, arguments, 0), DATUM_NAME);
+		arguments = item_in(data, arguments, 2);
 	}
-	bool typed = strcmp(function, TYPED_TENSOR) == 0;
-	struct tcgd_error *error =
-		typed || strcmp(function, UNTYPED_TENSOR) == 0 ? add_tensor(walk, name, arguments, typed) : NULL;
+	if (strncmp(function, PARAMETER, strlen(PARAMETER)) == 0 || strcmp(function, ON_DEVICE) == 0)
+		return visit(walk, name, item_in(data, arguments, 0), depth + 1);
+	bool typed = strcmp(function, TYPED_TENSOR) == 0, is_array = pickled_array_is(function);
+	/* A set has its items as its first argument, and a namespace as its state. */
+	if (!typed && !is_array && strcmp(function, UNTYPED_TENSOR) != 0)
+		return visit(walk, name, item_in(data, arguments, 0), depth + 1)
+			       ?: visit(walk, name, item_in(data, call, CALL_STATE), depth + 1);
+	size_t copied = 0;
+	struct tcgd_error *error = is_array ? pickled_array_add(data, call, name, walk->list, &copied)
+					    : add_tensor(walk, name, arguments, typed);
+	walk->parts_left -= (int64_t)((sizeof(struct named_tensor) + copied) / DATA_BYTES_PER_PART);
 	return error ? tcgd_error_wrap(error, "%s", *name ? name : "its tensor") : NULL;
 }
 
@@ -204,8 +185,14 @@ static char *child_name(const struct walk *walk, const char *name, uint32_t key,
 static struct tcgd_error *visit(struct walk *walk, const char *name, uint32_t value, int depth)
 {
 	enum datum_kind kind = node(walk, value)->kind;
-	if (depth > MAX_DEPTH || strlen(name) > MAX_NAME || !walk->visits_left--)
-		return tcgd_error_new("its containers hold themselves, are nested too deeply or have too long keys");
+	if (depth > MAX_DEPTH)
+		return tcgd_error_new("its containers hold themselves, or are nested more than %d deep", MAX_DEPTH);
+	if (strlen(name) > MAX_NAME)
+		return tcgd_error_new("the name %.60s... is longer than %d bytes", name, MAX_NAME);
+	if ((walk->parts_left -= 1 + (int64_t)strlen(name) / DATA_BYTES_PER_PART) < 0)
+		return tcgd_error_new("its containers recur so often that it grows more than %d times", REPEATS);
+	if (kind == DATUM_PERSISTENT)
+		return tcgd_error_new("%s is a storage, which has no shape", *name ? name : "its value");
 	if (kind == DATUM_CALL)
 		return visit_call(walk, name, value, depth);
 	size_t count = kind == DATUM_DICT   ? node(walk, value)->count / 2
@@ -213,10 +200,14 @@ static struct tcgd_error *visit(struct walk *walk, const char *name, uint32_t va
 					    : 0;
 	struct tcgd_error *error = NULL;
 	for (size_t i = 0; !error && i < count; i++) {
+		uint32_t child = item_in(&walk->data, value, kind == DATUM_DICT ? 2 * i + 1 : i);
+		if (node(walk, child)->kind < DATUM_LIST) {
+			walk->parts_left--;
+			continue;
+		}
 		TCGD_AUTO_FREE char *path =
-			child_name(walk, name, kind == DATUM_DICT ? item(walk, value, 2 * i) : 0, i);
-		error = path ? visit(walk, path, item(walk, value, kind == DATUM_DICT ? 2 * i + 1 : i), depth + 1)
-			     : tcgd_error_memory();
+			child_name(walk, name, kind == DATUM_DICT ? item_in(&walk->data, value, 2 * i) : 0, i);
+		error = path ? visit(walk, path, child, depth + 1) : tcgd_error_memory();
 	}
 	return error;
 }
@@ -237,9 +228,11 @@ static struct tcgd_error *read_pickle(struct walk *walk, uint32_t *root)
 	const unsigned char *bytes;
 	size_t size = member->size;
 	TCGD_AUTO_FREE void *inflated = NULL;
-	struct tcgd_error *error = zip_extract(member, &bytes, &inflated);
-	if (!error)
-		error = pickle_read(bytes, &size, names, &walk->data, root);
+	struct tcgd_error *error = growth_check(member->packed_size, size, GROWTH_PARSED, "it inflates")
+					   ?: zip_extract(member, &bytes, &inflated);
+	if (error)
+		return tcgd_error_wrap(error, "%s", member->name);
+	error = pickle_read(bytes, &size, names, &walk->data, root);
 	return error ? tcgd_error_wrap(error, "only dense tensors in dicts, lists and tuples can be read") : NULL;
 }
 
@@ -257,7 +250,7 @@ struct tcgd_error *torch_file_read(const struct zip *zip, struct tensor_list *li
 	struct walk walk = { .zip = zip, .members = members, .checked = checked, .list = list };
 	uint32_t root = 0;
 	struct tcgd_error *error = read_pickle(&walk, &root);
-	walk.visits_left = VISITS_PER_VALUE * (walk.data.used.nodes + walk.data.used.items);
+	walk.parts_left = REPEATS * data_weight(&walk.data) + SPARE_PARTS;
 	if (!error)
 		error = visit(&walk, "", root, 0);
 	data_clear(&walk.data);

@@ -5,6 +5,7 @@
 #include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <zlib.h>
 
 #include "runtime/base/text.h"
@@ -32,29 +33,51 @@ static int close_gzipped(void *cookie)
 	return gzclose(cookie) == Z_OK ? 0 : EOF;
 }
 
-/** Mode T makes zlib pass the bytes through as they are. */
-static FILE *create(const char *path, bool gzipped)
+static FILE *stream_to(int fd, bool gzipped)
 {
-	gzFile sink = gzopen(path, gzipped ? "wb3xe" : "wbTxe");
+	gzFile sink = gzipped ? gzdopen(fd, "wb3") : NULL;
 	FILE *file =
 		sink ? fopencookie(sink, "w", (cookie_io_functions_t){ .write = write_gzipped, .close = close_gzipped })
-		     : NULL;
-	if (sink && !file)
+		: gzipped ? NULL
+			  : fdopen(fd, "w");
+	if (!file && sink)
 		gzclose(sink);
+	else if (!file)
+		close(fd);
 	return file;
 }
 
-struct tcgd_error *whole_file_write(const char *path, file_filler *fill, const void *argument)
+/** A name that no other writer has, even one with the same process id on another machine. */
+static char *name_beside(const char *path)
 {
-	TCGD_AUTO_FREE char *temporary = tcgd_text_format("%s.%d.part", path, getpid());
-	FILE *file = temporary ? create(temporary, fnmatch("*.gz", path, 0) == 0) : NULL;
-	if (!file)
+	struct timespec now;
+	clock_gettime(CLOCK_REALTIME, &now);
+	return tcgd_text_format("%s.%x%lx.part", path, (unsigned)getpid(), (unsigned long)now.tv_nsec);
+}
+
+static struct tcgd_error *write_with_mode(const char *path, mode_t mode, file_filler *fill, const void *argument)
+{
+	TCGD_AUTO_FREE char *temporary = name_beside(path);
+	int fd = temporary ? open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode) : -1;
+	if (fd < 0)
 		return tcgd_error_os("cannot create %s", path);
-	struct tcgd_error *error = fill(file, argument);
-	bool failed = ferror(file);
-	if ((fclose(file) || failed || (!error && rename(temporary, path))) && !error)
+	FILE *file = stream_to(fd, fnmatch("*.gz", path, 0) == 0);
+	struct tcgd_error *error = file ? fill(file, argument) : tcgd_error_memory();
+	bool failed = file && ferror(file);
+	failed |= file && fclose(file);
+	if (!error && (failed || rename(temporary, path)))
 		error = tcgd_error_os("cannot write %s", path);
 	if (error)
 		unlink(temporary);
 	return error;
+}
+
+struct tcgd_error *whole_file_write(const char *path, file_filler *fill, const void *argument)
+{
+	return write_with_mode(path, 0666, fill, argument);
+}
+
+struct tcgd_error *whole_file_write_private(const char *path, file_filler *fill, const void *argument)
+{
+	return write_with_mode(path, 0600, fill, argument);
 }

@@ -13,5 +13,7 @@ typedef struct tcgd_error *file_filler(FILE *file, const void *argument);
 struct tcgd_error *whole_file_check(const char *path, bool force);
 /** It is gzipped if its name ends in .gz. */
 struct tcgd_error *whole_file_write(const char *path, file_filler *fill, const void *argument);
+/** The same, for a file that its user alone may read. */
+struct tcgd_error *whole_file_write_private(const char *path, file_filler *fill, const void *argument);
 
 #endif

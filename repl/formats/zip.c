@@ -3,6 +3,8 @@
 #include <string.h>
 #include <zlib.h>
 
+#include "repl/formats/growth.h"
+
 /* Each record's signature and fixed size. */
 #define END "PK\5\6"
 #define END_SIZE 22
@@ -100,18 +102,22 @@ static bool read_entry(struct bytes file, uint64_t *offset, struct zip_member *m
 struct tcgd_error *zip_open(const unsigned char *bytes, size_t size, struct zip *zip)
 {
 	struct bytes file = { bytes, size };
-	uint64_t offset, count, packed = 0;
+	uint64_t offset, count, packed = 0, inflated = 0;
 	if (!find_directory(file, &offset, &count))
 		return tcgd_error_new("it is a zip archive that is cut short");
-	for (; zip->count < count; zip->count++) {
+	while (zip->count < count) {
 		struct zip_member *member = tcgd_array_extend(&zip->members, zip->count, sizeof(*member));
 		if (!member)
 			return tcgd_error_memory();
 		if (!read_entry(file, &offset, member))
 			return tcgd_error_new("it is a zip archive whose directory is damaged");
-		packed += member->packed_size;
+		zip->count++;
+		if ((packed += member->packed_size) > size)
+			return tcgd_error_new("it is a zip archive whose members overlap");
+		if (__builtin_add_overflow(inflated, member->size, &inflated))
+			inflated = UINT64_MAX;
 	}
-	return packed > size ? tcgd_error_new("it is a zip archive whose members overlap") : NULL;
+	return growth_check(size, inflated, GROWTH_VALUES, "it inflates");
 }
 
 void zip_clear(struct zip *zip)

@@ -12,6 +12,7 @@
 #define MAX_NOTES (256 << 20)
 /* As systemd-coredump keeps core files. */
 #define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
+#define GZIP_MAGIC "\x1f\x8b"
 #define LZ4_MAGIC "\x04\x22\x4d\x18"
 
 struct core {
@@ -62,7 +63,8 @@ static struct tcgd_error *find_board(struct core *core, const char *path, GElf_P
 		return tcgd_error_os("cannot read %s", path);
 	if (core->size < sizeof(header) && memcmp(magic, ELFMAG, SELFMAG) == 0)
 		return tcgd_error_new("%s is truncated, inside its header", path);
-	if (memcmp(magic, ZSTD_MAGIC, SELFMAG) == 0 || memcmp(magic, LZ4_MAGIC, SELFMAG) == 0)
+	if (memcmp(magic, ZSTD_MAGIC, SELFMAG) == 0 || memcmp(magic, LZ4_MAGIC, SELFMAG) == 0 ||
+	    memcmp(magic, GZIP_MAGIC, strlen(GZIP_MAGIC)) == 0)
 		return tcgd_error_new("%s is compressed: unpack it first, as `coredumpctl dump --output FILE` does",
 				      path);
 	if (!gelf_getehdr(core->elf, &header) || header.e_type != ET_CORE || gelf_getclass(core->elf) != ELFCLASS64)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import sys
+import zipfile
 from dataclasses import dataclass
 
 import numpy as np
@@ -86,6 +87,20 @@ def write_legacy(folder, points, **members):
         manifest["points"].append(point | {"replay_index": replay, "observations": described})
     (folder / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
     return folder
+
+
+def pickled_tensor(count):
+    """The instructions for a float32 tensor that repeats the one element of storage 0."""
+    storage = b"(X\x07\0\0\0storagectorch\nFloatStorage\nX\x01\0\0\x000X\x03\0\0\0cpuK\x01tQ"
+    size = b"\x8a\x08" + count.to_bytes(8, "little")
+    return b"ctorch._utils\n_rebuild_tensor_v2\n(" + storage + b"K\0" + size + b"\x85K\0\x85tR"
+
+
+def write_torch(path, instructions):
+    """An archive as torch.save writes it, without the cost of importing PyTorch."""
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as file:
+        file.writestr("a/data.pkl", b"\x80\x02" + instructions + b".")
+        file.writestr("a/data/0", bytes(4))
 
 
 PEER_DRIVER = """

@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 from browser import needs_browser, show_page
 from harness import DTYPES, PRELUDE, assert_fields, columns
-from tensor_bundles import Seen, write_legacy
+from tensor_bundles import Seen, pickled_tensor, write_legacy, write_torch
 
 X = np.arange(1, 13, dtype=np.float32).reshape(3, 4)
 
@@ -30,7 +30,11 @@ model(torch.randn(2, 4))
 
 SAVE = """
 import argparse
+import collections
+import datetime
+import pathlib
 
+import numpy as np
 import safetensors.torch
 
 torch.save(outputs, "outputs.pt")
@@ -45,6 +49,24 @@ flat |= {f"model.{name}": tensor for name, tensor in model.state_dict().items()}
 flat |= {f"views.{name}": tensor for name, tensor in views.items()} | {"7.0": base, "7.1.0": base + 1}
 safetensors.torch.save_file({name: tensor.detach().contiguous().clone() for name, tensor in flat.items()}, "all.st")
 torch.save(base, "one.pt")
+optimizer = torch.optim.Adam(model.parameters())
+arrays = {"plain": base.numpy() - 9, "fortran": base.numpy().T, "swapped": base.numpy().astype(">f8")}
+arrays |= {"scalar": np.array(7), "empty": np.zeros((0, 2), "u1"), "rng.1": np.random.get_state()[1]}
+checkpoint = {name: array for name, array in arrays.items() if name != "rng.1"} | {
+    "rng": np.random.get_state(),
+    "optimizer": optimizer.state_dict(),
+    "scheduler": torch.optim.lr_scheduler.MultiStepLR(optimizer, [3]).state_dict(),
+    "outputs": collections.defaultdict(list, fc=[base]),
+    "recent": collections.deque([base], maxlen=3),
+    "options": argparse.Namespace(folder=pathlib.Path("a"), weight=base, frozen={"a"}, layers=range(2)),
+    "notes": [torch.__version__, datetime.datetime.now(), np.float32(1), np.array(["a"]), b"", 1j, 1 << 70],
+}
+np.savez("checkpoint.npz", **arrays, **dict.fromkeys(["outputs.fc.0", "recent.0", "options.weight"], base.numpy()))
+for protocol in 2, 3, 4, 5:
+    torch.save(checkpoint, f"checkpoint-{protocol}.pt", pickle_protocol=protocol)
+torch.save(base, "protocol-1.pt", pickle_protocol=1)
+torch.save({"a": base.untyped_storage()}, "storage.pt")
+torch.save({"a": np.array([None], object)}, "objects.pt")
 torch.save(nn.Linear(1, 1), "module.pt")
 torch.save(base, "old.pt", _use_new_zipfile_serialization=False)
 torch.save(flat["complex64"].conj(), "lazy.pt")
@@ -75,6 +97,16 @@ def test_torch_save_is_read_as_safetensors_is(saved):
     assert answer["result"] == "match" and answer["counts"]["none"] == len(DTYPES) - 1 + 6 + 6 + 2
 
 
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+def test_a_checkpoint_with_the_usual_things_beside_its_tensors(saved, protocol):
+    answer = saved.query("compare", "checkpoint.npz", f"checkpoint-{protocol}.pt")
+    assert answer["result"] == "match" and answer["counts"]["none"] == 9
+
+
+def test_torch_save_with_the_oldest_protocol(saved):
+    assert saved.query("compare", "one.pt", "protocol-1.pt")["result"] == "match"
+
+
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
@@ -83,6 +115,8 @@ def test_torch_save_is_read_as_safetensors_is(saved):
         ("old.pt", "before PyTorch 1.6"),
         ("lazy.pt", "resolve_conj"),
         ("loop.pt", "hold themselves"),
+        ("storage.pt", "a is a storage"),
+        ("objects.pt", "a: its dtype, Python objects,"),
     ],
 )
 def test_a_file_that_is_more_than_data_is_refused(saved, name, cause):
@@ -272,14 +306,8 @@ def test_names_stay_text_in_a_page(nasty):
 
 
 def test_long_work_shows_progress_on_a_terminal(work):
-    """Each side is 4 PB of zeros to read, from one element with a stride of 0, so it cannot end."""
-    storage = b"(X\x07\0\0\0storagectorch\nFloatStorage\nX\x01\0\0\x000X\x03\0\0\0cpuK\x01tQ"
-    size = b"\x8a\x07" + (10**15).to_bytes(7, "little")
-    with zipfile.ZipFile(work / "vast.pt", "w") as file:
-        file.writestr(
-            "a/data.pkl", b"\x80\x02ctorch._utils\n_rebuild_tensor_v2\n(" + storage + b"K\0" + size + b"\x85K\0\x85tR."
-        )
-        file.writestr("a/data/0", bytes(4))
+    """Each side is 64 GiB of zeros to read, from one element with a stride of 0."""
+    write_torch(work / "vast.pt", pickled_tensor(1 << 34))
     ours, theirs = pty.openpty()
     with work.start("tcgd", "compare", "vast.pt", "vast.pt", stderr=theirs) as process:
         os.close(theirs)

@@ -43,7 +43,7 @@ START_TEST(pickles_are_data_or_refused)
 		return;
 	}
 	ASSERT_OK(error);
-	json_auto_t *json = data_json(&data, root);
+	json_auto_t *json = data_json(&data, root, &(int64_t){ 1000 });
 	ASSERT_JSON(json, pickles[_i].json);
 }
 END_TEST
@@ -70,7 +70,7 @@ START_TEST(a_list_that_holds_itself_is_no_json)
 	size_t size = 6;
 	uint32_t root;
 	ASSERT_OK(pickle_read("]22a0.", &size, NULL, &data, &root));
-	ck_assert_ptr_null(data_json(&data, root));
+	ck_assert_ptr_null(data_json(&data, root, &(int64_t){ 1000 }));
 }
 END_TEST
 

@@ -1,0 +1,15 @@
+/* Saying what a file is, when it has been given to a command that reads something else. */
+#ifndef TCGD_FORMATS_STRAY_FILE_H
+#define TCGD_FORMATS_STRAY_FILE_H
+
+#include "runtime/base/base.h"
+
+/** As many of a file's first bytes as tell its kind. */
+#define STRAY_FILE_HEAD 32
+
+/** A phrase for what starts with these bytes, with what to do about it; or NULL if they are not known. */
+const char *stray_file_describe(const void *bytes, size_t size);
+/** The size of a UTF-8 byte order mark at the start, or 0. */
+size_t byte_order_mark_size(const void *bytes, size_t size);
+
+#endif
