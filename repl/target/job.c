@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -58,6 +59,11 @@ struct tcgd_error *job_exec(char *const *argv, const char *variables)
 			return tcgd_error_os("cannot set %s", name);
 	}
 	execvp(argv[0], argv);
+	int cause = errno;
+	if (fnmatch("*.py", argv[0], 0) == 0 && access(argv[0], F_OK) == 0)
+		return tcgd_error_new("cannot run %s by itself; put the interpreter in front: python %s", argv[0],
+				      argv[0]);
+	errno = cause;
 	return tcgd_error_os("cannot run %s", argv[0]);
 }
 

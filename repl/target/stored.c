@@ -32,7 +32,11 @@ static struct tcgd_error *load_values(const struct tcgd_reader *reader, struct s
 	int dtype = tcgd_dtype_from_name(tcgd_json_get_text(tensor, "dtype"));
 	int64_t count = tcgd_json_get_int(tensor, "count");
 	json_object_del(tensor, "offset");
-	if (!tcgd_blob_parse(tcgd_json_get_text(tensor, "blob"), &id) || dtype < 0 || tcgd_shape_numel(&count, 1) < 0)
+	if (!json_object_get(tensor, "blob"))
+		return NULL;
+	if (!tcgd_blob_parse(tcgd_json_get_text(tensor, "blob"), &id))
+		return tcgd_error_new("a tensor of a stop names no blob");
+	if (dtype < 0 || tcgd_shape_numel(&count, 1) < 0)
 		return NULL;
 	TCGD_AUTO_FREE void *values = NULL;
 	size_t size = (size_t)count * tcgd_dtype_size(dtype),

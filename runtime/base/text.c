@@ -23,7 +23,9 @@ static size_t decode(const unsigned char *text, uint32_t *code)
 static bool steers_terminal(uint32_t code)
 {
 	bool reorders = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-	return code < 0x20 || (code >= 0x7f && code < 0xa0) || reorders;
+	bool marks_direction = code == 0x61c || code == 0x200e || code == 0x200f;
+	return code < 0x20 || (code >= 0x7f && code < 0xa0) || code == 0x2028 || code == 0x2029 || reorders ||
+	       marks_direction;
 }
 
 char *tcgd_text_clean(const char *text, bool controls)

@@ -142,6 +142,11 @@ def files_of(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
 
 
+def count_calls(result):
+    """How many allocations or writes a program with tests/faults/starving.h has made."""
+    return int(next(line for line in result.stderr.splitlines() if line.endswith(" calls")).split()[0])
+
+
 def as_options(commands):
     return [word for command in commands for word in ("-ex", command)]
 

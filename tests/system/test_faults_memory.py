@@ -1,10 +1,10 @@
-"""Each allocation of the probed process fails in turn; and its shared memory is scribbled on."""
+"""Each allocation of the probed process, and of its debugger, fails in turn; and the board is scribbled on."""
 
 import shutil
 
 import pytest
 
-from harness import files_of
+from harness import ROOT, count_calls, files_of
 
 ALL = 1 << 30
 LENGTHS = pytest.mark.parametrize("length", [1, ALL], ids=["one", "all that follow"])
@@ -21,7 +21,7 @@ def starve(work, faulty, commands, length, **env):
     healthy = run()
     assert healthy.report["errors"] == []
     yield healthy
-    count = int(next(line for line in healthy.stderr.splitlines() if line.endswith(" calls")).split()[0])
+    count = count_calls(healthy)
     assert count > 30
     for fault in range(0, count, 1 if length == 1 else 5):
         result = run(FAULT=fault, LENGTH=length)

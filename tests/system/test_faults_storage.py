@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from harness import TRAIN, UNPRIVILEGED, Workspace, assert_fields, files_of
+from harness import TRAIN, UNPRIVILEGED, Workspace, assert_fields, count_calls, files_of
 
 #: What the programs of tests/faults print after five healthy steps.
 SUM = "sum 84780.0\n"
@@ -43,10 +43,6 @@ def test_sigkill_at_200_random_moments(work, faulty, whole):
         finished.append(steps)
     assert len(set(finished)) > 1
     assert len(list((work / "cut.tcgd").iterdir())) <= 2, "--force removes what a killed writer has left"
-
-
-def count_calls(result):
-    return int(next(line for line in result.stderr.splitlines() if line.endswith(" calls")).split()[0])
 
 
 def test_sigkill_at_each_write(work, faulty, whole):

@@ -97,6 +97,12 @@ def test_isolated_mode_is_named_as_a_reason(work):
     assert "-I" in work.run(program=[sys.executable, "-I", "-c", "pass"]).expect("inconclusive").stderr
 
 
+def test_a_script_without_its_interpreter(work):
+    work.write("")
+    assert "in front: python train.py" in work.run(program=["train.py"]).expect("error").stderr
+    assert "No such file" in work.run(program=["other.py"]).expect("error").stderr
+
+
 def test_a_failure_before_any_probe_is_the_programs(work):
     work.run(program=["sh", "-c", "exit 3"]).expect("program-failed")
 

@@ -120,6 +120,7 @@ static const struct {
 	{ "each length of sequence", "a \xc3\xa9 \xe2\x82\xac \xf4\x8f\xbf\xbf", NULL, NULL },
 	{ "escape, newline and delete", "\x1b[2J\n\x7f", NULL, "\\x1b[2J\\x0a\\x7f" },
 	{ "a C1 control", "\xc2\x9b", NULL, "\\xc2\\x9b" },
+	{ "a mark of direction, and a new line", "\xd8\x9c\xe2\x80\xa8", NULL, "\\xd8\\x9c\\xe2\\x80\\xa8" },
 	{ "an override of direction", "\xe2\x80\xae\xe2\x80\xac", NULL, "\\xe2\\x80\\xae\\xe2\\x80\\xac" },
 	{ "stray bytes", "\x80z\xff", "\\x80z\\xff", "\\x80z\\xff" },
 	{ "cut short", "z\xe2\x82", "z\\xe2\\x82", "z\\xe2\\x82" },

@@ -1,0 +1,140 @@
+/* A .tcgd bundle, packed as a folder. Its checksums are put right first, or hardly a change would reach the parsers. */
+#include <fcntl.h>
+#include <glob.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "runtime/base/io.h"
+#include "runtime/bundle/format.h"
+#include "runtime/include/tcgd.h"
+#include "runtime/probe/passes.h"
+#include "runtime/probe/stream.h"
+#include "tests/fuzz/fuzz.h"
+
+#define BUNDLE "b.tcgd"
+
+struct bytes {
+	char *data;
+	size_t size;
+};
+
+static bool load(const char *path, struct bytes *bytes)
+{
+	TCGD_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	return fd >= 0 && tcgd_read_text(fd, MAX_PAYLOAD, &bytes->data, &bytes->size);
+}
+
+static void replace(const struct bytes *log, const void *old, const void *new, size_t size)
+{
+	for (char *at = log->data; (at = memmem(at, (size_t)(log->data + log->size - at), old, size)); at += size)
+		memcpy(at, new, size);
+}
+
+/** Name a blob after its contents, in the log too. */
+static void seal_blob(char *path, const struct bytes *log)
+{
+	char *name = strrchr(path, '/') + 1, right[TCGD_BLOB_NAME_SIZE];
+	struct tcgd_blob_id old, new;
+	struct bytes blob;
+	if (!tcgd_blob_parse(name, &old) || !load(path, &blob))
+		return;
+	XXH128_canonicalFromHash((XXH128_canonical_t *)new.bytes, XXH3_128bits(blob.data, blob.size));
+	tcgd_blob_name(&new, right);
+	replace(log, &old, &new, sizeof(old));
+	replace(log, name, right, strlen(right));
+	TCGD_AUTO_FREE char *before = strdup(path);
+	memcpy(name, right, sizeof(right));
+	rename(before, path);
+	free(blob.data);
+}
+
+static void seal_log(const struct bytes *log)
+{
+	struct frame frame;
+	uint64_t check;
+	for (size_t at = 0; at + sizeof(frame) <= log->size; at += sizeof(frame) + frame.size + sizeof(check)) {
+		memcpy(&frame, log->data + at, sizeof(frame));
+		frame.check = tcgd_frame_check(&frame, at);
+		char *payload = mempcpy(log->data + at, &frame, sizeof(frame));
+		if (at + sizeof(frame) + frame.size + sizeof(check) > log->size)
+			return;
+		check = tcgd_payload_check(payload, frame.size, at);
+		memcpy(payload + frame.size, &check, sizeof(check));
+	}
+}
+
+static void seal_folder(const char *path)
+{
+	char name[PATH_MAX];
+	struct bytes log;
+	glob_t blobs = { 0 };
+	json_auto_t *manifest = NULL;
+	TCGD_AUTO_CLOSE int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (fuzz_ok(tcgd_manifest_read(folder, &manifest)))
+		fuzz_ok(tcgd_manifest_write(folder, manifest));
+	snprintf(name, sizeof(name), "%s/" LOG_FILE, path);
+	if (!load(name, &log))
+		return;
+	char pattern[PATH_MAX];
+	snprintf(pattern, sizeof(pattern), "%s/" BLOB_FOLDER "/*", path);
+	glob(pattern, 0, NULL, &blobs);
+	for (size_t i = 0; i < blobs.gl_pathc; i++)
+		seal_blob(blobs.gl_pathv[i], &log);
+	globfree(&blobs);
+	seal_log(&log);
+	unlink(name);
+	fuzz_file(name, log.data, log.size);
+	free(log.data);
+}
+
+static void read_as_points(void)
+{
+	struct tcgd_points *points = tcgd_points_open(BUNDLE, -1);
+	for (struct tcgd_point *point; points && !tcgd_points_next(points, &point) && point; tcgd_point_free(point)) {
+		struct tcgd_item item = { .size = sizeof(item) };
+		char values[256];
+		for (size_t i = 0; !tcgd_point_get(point, i, &item); i++)
+			tcgd_point_read(point, i, values, item.bytes < sizeof(values) ? item.bytes : 0);
+		tcgd_point_compare(point, point, NULL, NULL, NULL);
+	}
+	tcgd_points_close(points);
+}
+
+/** As a probed process does. */
+static void read_as_reference(void)
+{
+	struct tcgd_stream *stream = NULL;
+	struct tcgd_passes passes = { 0 };
+	struct tcgd_observation observation;
+	enum tcgd_lookup lookup;
+	const char *name;
+	TCGD_AUTO_FREE char *anchor = NULL;
+	if (fuzz_ok(tcgd_passes_find_anchor(BUNDLE, "rank-0", &anchor)) && anchor)
+		fuzz_ok(tcgd_passes_read(BUNDLE, "rank-0", anchor, &passes));
+	bool ok = fuzz_ok(tcgd_stream_open(BUNDLE, "rank-0", &stream));
+	for (int64_t step = 0; ok && step < 4; step++) {
+		ok = fuzz_ok(tcgd_stream_take(stream, "b:out", step, 0, &lookup, &observation)) &&
+		     fuzz_ok(tcgd_stream_take_any(stream, step, &name, &observation));
+		if (ok && step == 1 && passes.count)
+			tcgd_stream_go_to(stream, &passes.items[passes.count - 1].start);
+	}
+	tcgd_stream_close(stream);
+	tcgd_passes_clear(&passes);
+}
+
+FUZZ_TARGET(bundle)
+{
+	glob_t parts = { 0 };
+	seal_folder(fuzz_folder(BUNDLE, data, size));
+	glob(BUNDLE "/rank-[0-9]", 0, NULL, &parts);
+	for (size_t i = 0; i < parts.gl_pathc; i++)
+		seal_folder(parts.gl_pathv[i]);
+	globfree(&parts);
+	read_as_points();
+	read_as_reference();
+	bool opened = fuzz_commands("open " BUNDLE, "print", "stats", "stats * --json", "hist", "heatmap", "diff",
+				    "trend *", "where", "why", "info stop", "info probes", "info rules",
+				    "info counters", "info coverage", "info ranks", "graph list", "graph show 1",
+				    "pools", "verdict", "dump again.tcgd", NULL);
+	return fuzz_commands("verify " BUNDLE, "report " BUNDLE, "compare " BUNDLE " " BUNDLE, NULL) && opened;
+}
