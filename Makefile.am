@@ -34,8 +34,8 @@ pkgconfig_DATA = tcgd.pc
 privatedir = $(libdir)/tcgd
 bootdir = $(privatedir)/boot
 hooksdir = $(privatedir)/tcgd
-dist_private_DATA = gdbplugin/plugin.gdb
 
+# tcgd.gdb says where the program is, and loads plugin.gdb.
 install-data-hook: install-binPROGRAMS
 	'$(DESTDIR)$(bindir)/tcgd' gdb --internal-generate "$$(realpath -m '$(bindir)')/tcgd" >'$(DESTDIR)$(privatedir)/tcgd.gdb'
 
@@ -55,8 +55,8 @@ print-flags:
 	@echo -std=gnu11 -I. -Iruntime/include $(AM_CPPFLAGS) -DPACKAGE_VERSION='""' -DPRIVATE_FOLDER_FROM_BIN='""' \
 		-DBIN_FOLDER_FROM_LIB='""'
 
-EXTRA_DIST = runtime/probe/libtcgd.map LICENSE README.md CONTRIBUTING.md dev pyproject.toml .clang-format .clang-tidy \
-	docs tests/system tests/gpu tests/bench tests/requirements.txt
+EXTRA_DIST = runtime/probe/libtcgd.map LICENSE $(srcdir)/*.md dev pyproject.toml .clang-format .clang-tidy \
+	docs tests/system tests/gpu tests/bench tests/release tests/requirements.txt
 
 include $(srcdir)/kernels/files.am
 include $(srcdir)/runtime/files.am
@@ -70,10 +70,12 @@ include $(srcdir)/repl/analysis/ranks/files.am
 include $(srcdir)/repl/analysis/memory/files.am
 include $(srcdir)/repl/analysis/tensor/files.am
 include $(srcdir)/repl/analysis/trace/files.am
+include $(srcdir)/packaging/files.am
 include $(srcdir)/tests/faults/files.am
 include $(srcdir)/tests/fuzz/files.am
 include $(srcdir)/tests/sim/files.am
 include $(srcdir)/tests/unit/files.am
 
+# A folder in EXTRA_DIST comes with whatever was built in it.
 dist-hook:
-	find '$(distdir)' -name __pycache__ -prune -exec rm -rf {} +
+	find '$(distdir)' \( -name __pycache__ -o -name .deps -o -name .dirstamp -o -name '*.o' \) -prune -exec rm -rf {} +

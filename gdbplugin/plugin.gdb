@@ -1,20 +1,12 @@
 # The tcgd plugin for gdb and cuda-gdb. It needs no Python in the debugger.
 #
-# tcgd fills in its own path here and appends one definition for each command of its table. A command's words travel
+# The build appends one definition for each command of the table. A short loader, which `tcgd gdb --script` names, knows
+# where tcgd is installed: it defines _tcgd_pipe and _tcgd_wrap, and reads this file. A command's words travel
 # as variables of the program's environment, which `show environment` prints into a pipe: no shell ever reads them.
 # The exit status of the program at the other end says what to do next (enum action in repl/gdb/gdb.h).
 
-# Loading the plugin twice would otherwise ask before each definition.
-set $_tcgd_confirm = $_gdb_setting("confirm")
-set confirm off
 set $_tcgd_count = 0
 set $_tcgd_action = 0
-
-define _tcgd_loaded
-  if $_tcgd_confirm
-    set confirm on
-  end
-end
 
 define _tcgd_context
   echo @tcgd inferiors\n
@@ -48,17 +40,17 @@ end
 # The bare `echo` flushes gdb's output, which tcgd's would otherwise overtake.
 define _tcgd_call
   echo
-  pipe _tcgd_context | exec @TCGD@ gdb --internal-command
+  _tcgd_pipe --internal-command
   set $_tcgd_action = $_isvoid($_shell_exitcode) ? 0 : $_shell_exitcode
 end
 
 define _tcgd_report
   echo
-  pipe _tcgd_context | exec @TCGD@ gdb --internal-breakpoint
+  _tcgd_pipe --internal-breakpoint
 end
 
 define _tcgd_arm
-  set exec-wrapper @TCGD@ gdb --internal-exec
+  _tcgd_wrap
   if !$_isvoid($_tcgd_breakpoint)
     pipe delete $_tcgd_breakpoint | cat >/dev/null
   end

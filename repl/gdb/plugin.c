@@ -1,6 +1,7 @@
-/* Generating the gdb script from the command table, and telling gdb where it is. */
+/* The script that loads the plugin, and telling gdb where that is. */
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <xxhash.h>
@@ -20,76 +21,33 @@ static bool read_file(const char *path, char **text)
 	return fd >= 0 && tcgd_read_text(fd, MAX_FILE, text, &size);
 }
 
-/** gdb hands a command's words over one by one, as variables, so that no shell sees them. */
-static void write_definition(FILE *file, const char *word)
-{
-	fprintf(file,
-		"define tcgd%s%s\n"
-		"  dont-repeat\n"
-		"  set environment TCGD_ARG_0=%s\n"
-		"  with language c -- set $_tcgd_count = 1\n"
-		"  while $_tcgd_count <= $argc\n"
-		"    eval \"set environment TCGD_ARG_%%d=$arg%%d\", $_tcgd_count, $_tcgd_count - 1\n"
-		"    with language c -- set $_tcgd_count = $_tcgd_count + 1\n"
-		"  end\n"
-		"  with language c -- _tcgd_send\n"
-		"end\n",
-		*word ? " " : "", word, *word ? word : "@");
-}
-
-static bool starts_with_word(const struct command *command, const char *word)
-{
-	return command->name && strcspn(command->name, " ") == strlen(word) &&
-	       strncmp(command->name, word, strlen(word)) == 0;
-}
-
-static void write_commands(FILE *file)
-{
-	struct output output = { .file = file, .prefix = "tcgd " };
-	write_definition(file, "");
-	fputs("document tcgd\nA debugger for tensors. `tcgd help` lists its commands.\nend\ndefine-prefix tcgd\n",
-	      file);
-	for (const struct command *command = commands; command->name; command++) {
-		char word[32];
-		snprintf(word, sizeof(word), "%.*s", (int)strcspn(command->name, " "), command->name);
-		const struct command *first = commands;
-		while (!starts_with_word(first, word))
-			first++;
-		/* A short form is defined too, or gdb would take it for the start of several commands. */
-		if (command->alias)
-			write_definition(file, command->alias);
-		if (first != command)
-			continue;
-		write_definition(file, word);
-		fprintf(file, "document tcgd %s\n", word);
-		for (; first->name; first++)
-			if (starts_with_word(first, word))
-				describe_command(&output, first);
-		fputs("end\n", file);
-	}
-}
+/* A loader outlives upgrades of the installation that it names, so plugin.gdb must go on working with this one. */
+static const char loader[] = "# Loads the tcgd plugin. Doing that twice would otherwise ask before each definition.\n"
+			     "set $_tcgd_confirm = $_gdb_setting(\"confirm\")\n"
+			     "set confirm off\n"
+			     "define _tcgd_pipe\n"
+			     "  pipe _tcgd_context | exec '%s' gdb $arg0\n"
+			     "end\n"
+			     "define _tcgd_wrap\n"
+			     "  set exec-wrapper '%s' gdb --internal-exec\n"
+			     "end\n"
+			     "source %.*s/" PRIVATE_FOLDER_FROM_BIN "/plugin.gdb\n"
+			     "if $_tcgd_confirm\n"
+			     "  set confirm on\n"
+			     "end\n";
 
 struct tcgd_error *plugin_generate(const char *program, char **text)
 {
-	TCGD_AUTO_FREE char *path = NULL;
-	TCGD_AUTO_FREE char *template = NULL;
-	if (strpbrk(program, "'\n\r") || strstr(program, "$arg"))
-		return tcgd_error_new("gdb cannot run %s: the path has a quote, a line break or $arg", program);
-	struct tcgd_error *error = system_find_installed("plugin.gdb", &path);
-	if (error || !read_file(path, &template))
-		return error ? error : tcgd_error_os("cannot read %s", path);
-	size_t size;
-	FILE *file = open_memstream(text, &size);
-	if (!file)
+	if (*program != '/' || strpbrk(program, "\n\r") || strstr(program, "$arg"))
+		return tcgd_error_new("gdb cannot run %s: the path is relative, or has a line break or $arg", program);
+	TCGD_AUTO_FREE char *quoted = calloc(strlen(program) + 1, sizeof("'\\''"));
+	if (!quoted)
 		return tcgd_error_memory();
-	for (char *rest = template, *mark; rest; rest = mark ? mark + strlen("@TCGD@") : NULL) {
-		if ((mark = strstr(rest, "@TCGD@")))
-			*mark = '\0';
-		fprintf(file, mark ? "%s'%s'" : "%s", rest, program);
-	}
-	write_commands(file);
-	fputs("_tcgd_loaded\n", file);
-	return fclose(file) ? tcgd_error_memory() : NULL;
+	char *end = quoted;
+	for (const char *next = program; *next; next++)
+		end = *next == '\'' ? stpcpy(end, "'\\''") : mempcpy(end, next, 1);
+	*text = tcgd_text_format(loader, quoted, quoted, (int)(strrchr(program, '/') - program), program);
+	return *text ? NULL : tcgd_error_memory();
 }
 
 static bool holds(const char *path, const char *text)
@@ -117,26 +75,38 @@ static struct tcgd_error *replace_file(const char *path, const char *text)
 	return error;
 }
 
+/** Make the folders above a file. Writing the file reports what went wrong. */
+static void make_parents(char *path)
+{
+	for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+		*slash = '\0';
+		mkdir(path, 0700);
+		*slash = '/';
+	}
+}
+
 struct tcgd_error *plugin_locate(char **path)
 {
 	TCGD_AUTO_FREE char *program = system_own_path();
 	TCGD_AUTO_FREE char *text = NULL;
+	TCGD_AUTO_FREE char *plugin = NULL;
 	struct tcgd_error *error = program ? plugin_generate(program, &text) : tcgd_error_os("cannot find tcgd itself");
-	if (error || !program)
+	if (error || !text || (error = system_find_installed("plugin.gdb", &plugin)))
 		return error;
 	tcgd_error_free(system_find_installed("tcgd.gdb", path));
 	if (*path && holds(*path, text))
 		return NULL;
 	free(*path);
 
-	/* The installation has been moved, so the installed script names a program that is not there. */
-	TCGD_AUTO_FREE char *cache = system_user_folder("XDG_CACHE_HOME", ".cache");
-	*path = cache ? tcgd_text_format("%s/tcgd-%08x.gdb", cache, (unsigned)XXH3_64bits(program, strlen(program)))
-		      : NULL;
-	if (!*path || !cache)
-		return tcgd_error_new("HOME is not set, so there is nowhere to write the plugin");
-	mkdir(cache, 0700);
-	return holds(*path, text) ? NULL : replace_file(*path, text);
+	/* A wheel brings no loader, and that of an installation which has been moved names the old place. */
+	TCGD_AUTO_FREE char *data = system_user_folder("XDG_DATA_HOME", ".local/share");
+	*path = data ? tcgd_text_format("%s/tcgd/%016" PRIx64 ".gdb", data, XXH3_64bits(program, strlen(program)))
+		     : NULL;
+	if (!*path)
+		return tcgd_error_new("neither HOME nor XDG_DATA_HOME is set, so there is nowhere to write the plugin");
+	make_parents(*path);
+	error = holds(*path, text) ? NULL : replace_file(*path, text);
+	return error ? tcgd_error_wrap(error, "the plugin needs a folder, which XDG_DATA_HOME can name") : NULL;
 }
 
 /** Add the lines that load the plugin to an init file, or bring them up to date. */

@@ -178,7 +178,7 @@ def test_help_in_gdb(work, debugger):
 @pytest.fixture
 def home(work):
     (work / "home").mkdir()
-    return {"HOME": work / "home", "XDG_CONFIG_HOME": None, "XDG_CACHE_HOME": None}
+    return {"HOME": work / "home", "XDG_CONFIG_HOME": None, "XDG_DATA_HOME": None}
 
 
 @pytest.mark.parametrize("template", [".{}init", ".config/gdb/{}init"])
@@ -194,7 +194,7 @@ def test_install_edits_the_init_file_in_use_once(work, debugger, home, template)
 
 
 def test_a_relocated_installation(work, home):
-    prefix, moved = Path(shutil.which("tcgd")).resolve().parents[1], work / "moved here"
+    prefix, moved = Path(shutil.which("tcgd")).resolve().parents[1], work / "it's moved"
     for pattern in "bin/tcgd*", "lib*/libtcgd*", "lib*/tcgd", "share/tcgd":
         for path in prefix.glob(pattern):
             target = moved / path.relative_to(prefix)
@@ -213,4 +213,4 @@ def test_a_relocated_installation(work, home):
     result.expect("stopped")
     mentions = [line for line in result.stdout.splitlines() if "libtcgd" in line or "bin/tcgd" in line]
     assert len(mentions) > 1
-    assert all(str(moved) in line for line in mentions)
+    assert all(str(moved) in line.replace("'\\''", "'") for line in mentions)
