@@ -32,10 +32,11 @@ static bool inspect(const char *line)
 
 FUZZ_TARGET(command)
 {
-	/* With no slash, and no name for the parent, no path leads out of the working folder. */
+	/* With no slash, and no name for the parent or for home, no path leads out of the working folder. */
 	TCGD_AUTO_FREE char *text = fuzz_text(data, size);
 	for (char *at = text; at < text + size; at++)
-		if (*at == '/' || (at[0] == '.' && at[1] == '.' && at[2] != '.' && (at == text || at[-1] != '.')))
+		if (*at == '/' || *at == '~' ||
+		    (at[0] == '.' && at[1] == '.' && at[2] != '.' && (at == text || at[-1] != '.')))
 			*at = '_';
 	struct session *session = fuzz_session();
 	session->front = FRONT_SCRIPT;
