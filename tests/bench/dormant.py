@@ -1,56 +1,53 @@
-"""What a dormant runtime adds to the training step of a small transformer, where the hooks weigh most.
+"""What a dormant runtime adds to the training steps of training.py.
 
 Two processes differ by more than this cost, so one process takes its steps in pairs: one with tcgd's wrappers in
 PyTorch, and one with the originals put back. Run it under `tcgd exec`.
 """
 
-import random
+import functools
 import statistics
-import time
 
 import torch
-from torch import nn
 
 import figures
+import training
 from tcgd import _guest, _process
 
-PAIRS = 1000
+PAIRS = {"distilgpt2": 40, "resnet18": 40, "small-transformer": 1000}
 
 
-def put(members):
-    for owner, name, member in members:
-        setattr(owner, name, member)
+def prepare(name):
+    """A function that puts wrappers or originals in place, and times a step."""
+    model, compute_loss = training.build(name)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
+
+    def step():
+        loss = compute_loss()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+    def time_with(members):
+        for member in members:
+            setattr(*member)
+        return figures.seconds(step)
+
+    step()
+    return time_with
 
 
 def main():
     torch.set_num_threads(2)
-    layer = nn.TransformerEncoderLayer(128, 4, 512, batch_first=True)
-    model = nn.Sequential(nn.Embedding(1000, 128), nn.TransformerEncoder(layer, 4), nn.Linear(128, 1000))
-    optimizer = torch.optim.AdamW(model.parameters())
-    tokens = torch.randint(1000, (4, 32))
-
-    def step():
-        start = time.perf_counter()
-        loss = nn.functional.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten())
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        return time.perf_counter() - start
-
-    step()
+    timers = {name: prepare(name) for name in PAIRS}
     assert _process.has_board() and not _process.wants, "the runtime is not dormant"
     dormant = [(owner(), name, wrapper()) for owner, name, wrapper in _guest._wrapped]
     _guest.unwrap_all()
     sides = {"dormant": dormant, "bare": [(owner, name, getattr(owner, name)) for owner, name, _ in dormant]}
-    times, order = {name: [] for name in sides}, random.Random(0)
-    for _ in range(PAIRS):
-        for name in order.sample(list(sides), 2):
-            put(sides[name])
-            times[name].append(step())
-    print(f"{statistics.median(times['bare']) * 1000:.0f} ms bare, {PAIRS} pairs")
-    figures.report(
-        "transformer, dormant", "the bare step", figures.ratios(times["dormant"], times["bare"]), target=1.01
-    )
+    for name, timer in timers.items():
+        times = figures.in_turn({side: functools.partial(timer, sides[side]) for side in sides}, PAIRS[name])
+        print(f"{name}: {statistics.median(times['bare']) * 1000:.0f} ms bare, {PAIRS[name]} pairs")
+        samples = figures.ratios(times["dormant"], times["bare"])
+        figures.report(f"{name}, dormant", "the bare step", samples, target=1.01)
 
 
 if __name__ == "__main__":

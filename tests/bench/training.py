@@ -1,12 +1,12 @@
 """What tcgd and its peers add to a training step, with AdamW and 2 threads. Usage: training.py [MODEL]...
 
-One process runs bare and one under each setting. They take single steps in turn, in a shuffled order, and each
-figure is the median over the rounds of a step's time divided by that of the bare step of the same round. A second
-bare process shows how far such a figure is from 1 by chance.
+One process runs bare and one under each setting. They take single steps in turn, in a shuffled order. tcgd adds
+statistics in every fourth step, so a sample is the time of four steps over that of the same four bare steps. A second
+bare process shows how far the median is from 1 by chance.
 
 tcgd sees every module's inputs, outputs and their gradients, and every parameter, gradient, optimizer state and
 buffer. The `isfinite` hooks see modules' outputs alone, `detect_anomaly` the results of backward's nodes alone, and
-DebugMode takes a norm of every operation's result.
+DebugMode takes a norm of every operation's result. torch-cudagraph-debug takes only CUDA tensors.
 """
 
 import contextlib
@@ -21,8 +21,9 @@ import time
 import figures
 
 WARM_UP = 2
-#: The rounds, and the targets for `break nonfinite` and for the settings that take full digests.
-MODELS = {"distilgpt2": (24, 1.06, 1.12), "resnet18": (24, 1.06, 1.12), "small-transformer": (200, 1.25, None)}
+CYCLE = 4
+#: The steps, and the targets for `break nonfinite` and for the settings that take full digests.
+MODELS = {"distilgpt2": (48, 1.06, 1.12), "resnet18": (48, 1.06, 1.12), "small-transformer": (400, 1.25, None)}
 PEERS = "isfinite hooks", "detect_anomaly", "DebugMode"
 COMMANDS = {
     "break nonfinite": ["break nonfinite"],
@@ -116,6 +117,10 @@ def measure(model, settings, rounds, options):
     return {setting: [seconds for seconds, _ in taken] for setting, taken in steps.items()}
 
 
+def cycles(times):
+    return [sum(times[start : start + CYCLE]) for start in range(0, len(times), CYCLE)]
+
+
 def main(models):
     quiet = os.environ | {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     for model in models:
@@ -127,9 +132,9 @@ def main(models):
             figures.run_quietly(*recording, input="\n" * (WARM_UP + rounds), **options)
             for settings, count in (("bare again", *COMMANDS), rounds), (PEERS, rounds // 4):
                 times = measure(model, settings, count, options)
-                print(f"{model}: {statistics.median(times['bare']) * 1000:.0f} ms bare, {count} rounds")
+                print(f"{model}: {statistics.median(times['bare']) * 1000:.0f} ms bare, {count} steps")
                 for setting in settings:
-                    samples = figures.ratios(times[setting], times["bare"])
+                    samples = figures.ratios(cycles(times[setting]), cycles(times["bare"]))
                     figures.report(f"{model}, {setting}", "the bare step", samples, target=targets.get(setting))
 
 

@@ -382,3 +382,20 @@ def test_a_bad_input_in_a_recomputation_blames_the_caller(outcome):
 """)
 def test_a_parent_that_uses_the_parameter_of_a_child_is_blamed_for_its_gradient(outcome):
     assert_stop(outcome, "", "head.bias:grad", 1, "backward", 1)
+
+
+TIED = """
+    stem, head = nn.Linear(4, 4), Block(lambda m, x: x @ spoil_gradient(m.weight, 6, step == {}))
+    head.weight = stem.weight
+    train(chain(stem=stem, head=head))
+"""
+
+
+@scenarios.add(TIED.format(0))
+def test_the_second_user_of_a_tied_weight_is_blamed_in_the_first_step(outcome):
+    assert_stop(outcome, "head", "stem.weight:grad", 0, "backward", 6)
+
+
+@scenarios.add(TIED.format(2))
+def test_the_second_user_of_a_tied_weight_is_blamed_later(outcome):
+    assert_stop(outcome, "head", "stem.weight:grad", 2, "backward", 6)

@@ -375,3 +375,47 @@ def test_fake_and_meta_tensors(unharmed):
 """)
 def test_a_module_that_cannot_be_hashed(unharmed):
     assert unharmed.probes == [":out"]
+
+
+@scenarios.add("""
+    torch._dynamo.config.compiled_autograd = True
+    optimizer = sgd(model)
+    backward = torch.compile(lambda loss: loss.backward(), backend="eager")
+    for _ in range(3):
+        optimizer.zero_grad()
+        backward(model(x).square().sum())
+        optimizer.step()
+    show(*model.parameters())
+    print("captures:", torch._dynamo.utils.counters["compiled_autograd"]["captures"])
+""")
+def test_compiled_autograd(unharmed):
+    assert unharmed.stdout.endswith("captures: 1\n")
+    assert steps_seen(unharmed) == [0, 1, 2]
+
+
+@scenarios.add("""
+    def forward(m, x, scale):
+        y = m.fc(x).view(2, 6).relu_().view(3, 4)
+        return {"sum": m.act(y) + x * x + m.fc.bias * scale, "rest": (y, [x], None)}
+
+    model = Block(forward, fc=nn.Linear(4, 4), act=nn.Tanh())
+    optimizer = sgd(model, momentum=0.9)
+
+
+    def counts_after(steps):
+        for _ in range(steps):
+            optimizer.zero_grad()
+            model(x.clone().requires_grad_(), scale=2.0)["sum"].sum().backward()
+            optimizer.step()
+        gc.collect()
+        return sys.getallocatedblocks(), *map(sys.getrefcount, (torch.Tensor, nn.Parameter, torch.float32, None))
+
+
+    if "tcgd._graph" in sys.modules:  # that bounded queue would take thousands of steps to fill
+        state = sys.modules["tcgd._graph"].thread.state
+        state.spans = type(state.spans)(maxlen=10)
+    early, late = counts_after(100), counts_after(300)
+    print("drift:", [after - before for before, after in zip(early, late) if abs(after - before) > 100])
+""")
+def test_the_hooks_leak_no_object_and_no_reference(unharmed):
+    assert unharmed.stdout == "drift: []\n"
