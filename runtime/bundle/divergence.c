@@ -130,5 +130,7 @@ double tcgd_noise_allow(struct tcgd_noise *noise, const struct tcgd_observation 
 	/* One draw of a few numbers can be far below the next, so the margin starts wide and narrows to 4. */
 	noise->evidence += fmax(1, fmin((double)summary->numel, 8));
 	double margin = 4 * pow(256, 1 / noise->evidence);
-	return fmax(margin * noise->largest, 4 * tcgd_dtype_epsilon(reference->dtype));
+	/* An adaptive optimizer now and then magnifies rounding a hundredfold, which one healthy pair seldom shows. */
+	double epsilon = tcgd_dtype_epsilon(reference->dtype), kick = noise->largest > 0 ? sqrt(epsilon) / 4 : 0;
+	return fmax(margin * noise->largest + kick, 4 * epsilon);
 }

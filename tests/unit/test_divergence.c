@@ -188,6 +188,15 @@ START_TEST(without_noise_a_few_roundings_are_allowed)
 }
 END_TEST
 
+START_TEST(a_probe_that_has_shown_rounding_may_show_far_more)
+{
+	const float one = 1, next = 1 + FLT_EPSILON;
+	struct tcgd_noise noise = { .evidence = 1000 };
+	double allowed = allow(&noise, vector_view(TCGD_FLOAT32, &one, 1), vector_view(TCGD_FLOAT32, &next, 1));
+	ck_assert(allowed > 8e-5 && allowed < 9e-5);
+}
+END_TEST
+
 START_TEST(the_margin_narrows_to_four_times_the_largest_noise)
 {
 	const double one = 1, noisy = 1.001, calm = 1.000001;
@@ -258,6 +267,7 @@ int main(void)
 	tcase_add_test(tests, any_error_is_infinitely_far_from_zeros);
 	tcase_add_test(tests, digests_never_contradict_values);
 	tcase_add_test(tests, without_noise_a_few_roundings_are_allowed);
+	tcase_add_test(tests, a_probe_that_has_shown_rounding_may_show_far_more);
 	tcase_add_test(tests, the_margin_narrows_to_four_times_the_largest_noise);
 	tcase_add_test(tests, noise_excuses_its_like_but_not_a_fault);
 	tcase_add_test(tests, a_healthy_run_is_within_its_own_noise_about_zeros);
