@@ -74,7 +74,8 @@ static struct tcgd_error *write_part(struct adoption *adoption, struct tensor_ru
 	json_auto_t *manifest =
 		json_pack("{sI sI ss sb}", "rank", (json_int_t)run->rank, "first_step",
 			  (json_int_t)(run->head_count ? run->heads[0].step : 0), "pattern", "", "partial", true);
-	json_auto_t *numbers = adoption->numbers = json_object();
+	json_auto_t *numbers = json_object();
+	adoption->numbers = numbers;
 	AUTO_TENSOR_POINT point = { 0 };
 	adoption->writer = NULL;
 	struct tcgd_error *error = tcgd_writer_create(bundle, run->part, manifest, &adoption->writer);

@@ -1,5 +1,4 @@
 /* Reading an entry's values, and checking them against the hash that names their blob. */
-#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <xxhash.h>
@@ -8,6 +7,7 @@
 #include "repl/formats/tensor_legacy.h"
 #include "runtime/base/io.h"
 #include "runtime/base/text.h"
+#include "runtime/bundle/format.h"
 
 struct values {
 	const struct tensor_entry *entry;
@@ -28,46 +28,43 @@ static void values_close(struct values *values)
 
 #define AUTO_VALUES TCGD_CLEANUP(values_close) struct values
 
-/** As for every file of a .tcgd bundle, no link is followed. */
-static int open_blob(const struct tensor_run *run, const char *name)
+static struct tcgd_error *open_legacy_blob(struct values *values, const struct tensor_entry *entry)
 {
-	const int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW;
-	TCGD_AUTO_CLOSE int bundle = open(run->path, O_RDONLY | O_CLOEXEC | O_DIRECTORY);
-	TCGD_AUTO_CLOSE int part = bundle < 0 ? -1 : openat(bundle, run->part, flags | O_DIRECTORY);
-	TCGD_AUTO_CLOSE int blobs = part < 0 ? -1 : openat(part, "blobs", flags | O_DIRECTORY);
-	return blobs < 0 ? -1 : openat(blobs, name, flags);
+	const char *bundle = entry->run->path, *name = tcgd_json_get_text(entry->legacy, "blob_file");
+	struct stat status;
+	sha256_init(&values->sha256);
+	if (!(values->path = tcgd_text_format("%s/%s", bundle, name)))
+		return tcgd_error_memory();
+	struct tcgd_error *error = legacy_file_open(bundle, name, &values->fd);
+	if (error)
+		return error;
+	if (fstat(values->fd, &status))
+		return tcgd_error_os("cannot open %s, the values of %s", values->path, entry->name);
+	if ((uintmax_t)status.st_size != tensor_entry_size(entry))
+		return tcgd_error_new("%s is damaged: it has %jd bytes, and %s needs %zu", values->path,
+				      (intmax_t)status.st_size, entry->name, tensor_entry_size(entry));
+	return NULL;
+}
+
+static struct tcgd_error *open_blob(struct values *values, const struct tensor_entry *entry)
+{
+	const struct tensor_run *run = entry->run;
+	char name[TCGD_BLOB_NAME_SIZE];
+	tcgd_blob_name(&entry->observation.blob, name);
+	if (!(values->path = tcgd_text_format("%s/%s/" BLOB_FOLDER "/%s", run->path, run->part, name)) ||
+	    !(values->xxh3 = XXH3_createState()) || XXH3_128bits_reset(values->xxh3) != XXH_OK)
+		return tcgd_error_memory();
+	TCGD_AUTO_CLOSE int part = -1;
+	struct tcgd_error *error = tcgd_bundle_open_folder(run->path, run->part, &part);
+	if (error || !(error = tcgd_blob_open(part, &entry->observation.blob, tensor_entry_size(entry), &values->fd)))
+		return error;
+	return tcgd_bundle_blame(tcgd_error_wrap(error, "%s, the values of %s", run->part, entry->name), run->path);
 }
 
 static struct tcgd_error *values_open(struct values *values, const struct tensor_entry *entry)
 {
-	const struct tensor_run *run = entry->run;
-	char name[TCGD_BLOB_NAME_SIZE];
-	struct stat status;
 	values->entry = entry;
-	if (entry->view)
-		return NULL;
-	if (entry->legacy) {
-		sha256_init(&values->sha256);
-		if (!(values->path =
-			      tcgd_text_format("%s/%s", run->path, tcgd_json_get_text(entry->legacy, "blob_file"))))
-			return tcgd_error_memory();
-		struct tcgd_error *error =
-			legacy_file_open(run->path, tcgd_json_get_text(entry->legacy, "blob_file"), &values->fd);
-		if (error)
-			return error;
-	} else {
-		tcgd_blob_name(&entry->observation.blob, name);
-		if (!(values->path = tcgd_text_format("%s/%s/blobs/%s", run->path, run->part, name)) ||
-		    !(values->xxh3 = XXH3_createState()) || XXH3_128bits_reset(values->xxh3) != XXH_OK)
-			return tcgd_error_memory();
-		values->fd = open_blob(run, name);
-	}
-	if (values->fd < 0 || fstat(values->fd, &status))
-		return tcgd_error_os("cannot open %s, the values of %s", values->path, entry->name);
-	if (!S_ISREG(status.st_mode) || (uintmax_t)status.st_size != tensor_entry_size(entry))
-		return tcgd_error_new("%s is damaged: it has %jd bytes, and %s needs %zu", values->path,
-				      (intmax_t)status.st_size, entry->name, tensor_entry_size(entry));
-	return NULL;
+	return entry->view ? NULL : entry->legacy ? open_legacy_blob(values, entry) : open_blob(values, entry);
 }
 
 static size_t bytes_of(const struct values *values, int64_t count)

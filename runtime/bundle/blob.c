@@ -88,7 +88,7 @@ struct tcgd_error *tcgd_blob_write(int part, const struct tcgd_view *view, struc
 	return error;
 }
 
-struct tcgd_error *tcgd_blob_read(int part, const struct tcgd_blob_id *id, size_t size, void **data)
+struct tcgd_error *tcgd_blob_open(int part, const struct tcgd_blob_id *id, size_t size, int *file)
 {
 	char name[TCGD_BLOB_NAME_SIZE];
 	tcgd_blob_name(id, name);
@@ -103,10 +103,22 @@ struct tcgd_error *tcgd_blob_read(int part, const struct tcgd_blob_id *id, size_
 		return tcgd_bundle_open_error(folder, name, shown);
 	if ((uintmax_t)status.st_size != size)
 		return tcgd_error_new(BLOB_FOLDER "/%s has %jd bytes, not %zu", name, (intmax_t)status.st_size, size);
+	*file = tcgd_take_fd(&fd);
+	return NULL;
+}
+
+struct tcgd_error *tcgd_blob_read(int part, const struct tcgd_blob_id *id, size_t size, void **data)
+{
+	TCGD_AUTO_CLOSE int fd = -1;
+	struct tcgd_error *error = tcgd_blob_open(part, id, size, &fd);
+	if (error)
+		return error;
+	char name[TCGD_BLOB_NAME_SIZE];
+	tcgd_blob_name(id, name);
 	void *bytes = malloc(size ? size : 1);
 	if (!bytes)
-		return tcgd_error_wrap(tcgd_error_memory(), "cannot load the %zu bytes of %s", size, shown);
-	struct tcgd_error *error = NULL;
+		return tcgd_error_wrap(tcgd_error_memory(), "cannot load the %zu bytes of " BLOB_FOLDER "/%s", size,
+				       name);
 	ssize_t got = tcgd_read_full(fd, bytes, size);
 	struct tcgd_blob_id found = id_of(XXH3_128bits(bytes, got < 0 ? 0 : (size_t)got));
 	if (got < 0)

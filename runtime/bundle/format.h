@@ -73,6 +73,8 @@ json_t *tcgd_manifest_checksum(const json_t *manifest);
 struct tcgd_error *tcgd_manifest_verify(json_t *manifest);
 /** Store a tensor's elements in logical order, unless an equal blob is there. */
 struct tcgd_error *tcgd_blob_write(int part, const struct tcgd_view *view, struct tcgd_blob_id *id);
+/** Open a blob that must have this size. Its contents are not checked. */
+struct tcgd_error *tcgd_blob_open(int part, const struct tcgd_blob_id *id, size_t size, int *file);
 struct tcgd_error *tcgd_blob_read(int part, const struct tcgd_blob_id *id, size_t size, void **data);
 
 #endif

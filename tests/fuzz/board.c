@@ -45,7 +45,8 @@ static bool apply_rules(const struct tcgd_board *board)
 			FUZZ_EXPECT(tcgd_view_numel(&view) <= summary.numel);
 		}
 		tcgd_pattern_matches(config.rules[i].pattern, "b:out");
-		tcgd_rule_judge(rule, &(struct tcgd_situation){ .facts = { { &summary, 3, 0, 0, 0 }, { &summary } } });
+		tcgd_rule_judge(rule, &(struct tcgd_situation){
+					      .facts = { { &summary, 3, 0, 0, 0 }, { .summary = &summary } } });
 	}
 	return true;
 }

@@ -32,7 +32,7 @@ def bundle(work, original):
 def assert_as_new(work, faulty, path):
     """It can be looked into, compared, and used as a reference."""
     assert_fields(work.query("verify", path), observations=12, with_values=12, complete=True)
-    assert work.query("stats", path, "b")["stats"][0]["stats"]["max"] == 447
+    assert work.query("stats", path, "b")["stats"][0]["max"] == 447
     assert work.query("compare", path, path)["result"] == "match"
     result = work.run(f'reference "{path}"', options=["--no-dump"], program=faulty("plain"), env={"DRIFT_STEP": 3})
     assert_fields(result.stop, probe="b:out", step=3, first_index=5)

@@ -137,7 +137,7 @@ def bundle(request, bundles, work):
 
 def verified(work, path):
     result = work.execute(*UNPRIVILEGED, "tcgd", "verify", path, "--json").expect("clean")
-    return result.answers[0] | {"file": None}
+    return result.answers[0] | {"path": None}
 
 
 def test_a_reformatted_manifest(work, bundle):

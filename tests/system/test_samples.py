@@ -80,7 +80,7 @@ def test_digests(stored):
     assert columns(trend["points"], "step", "value") == [(0, 4), (1, 8)]
     (stats,) = stored.query("stats", "digests-1.tcgd", "gate:out")["stats"]
     assert_fields(stats, step=1, dtype="float32", shape=[1, 2])
-    assert_fields(stats["stats"], min=2, max=4, mean=3, l2=pytest.approx(20**0.5))
+    assert_fields(stats, min=2, max=4, mean=3, l2=pytest.approx(20**0.5))
 
 
 @pytest.mark.parametrize("name", ["digests-1.tcgd", "full-1.tcgd", "legacy-1.tcgd-tensor"])
@@ -115,7 +115,7 @@ def test_ranks(stored):
         (1, "complete"),
     ]
     result = stored.repl("open", "ranks-1.tcgd", commands=["rank 0", "stats gate:out", "rank 1", "stats gate:out"])
-    assert [answer["stats"][0]["stats"]["max"] for answer in result.answers if "stats" in answer] == [4, 2]
+    assert [answer["stats"][0]["max"] for answer in result.answers if "stats" in answer] == [4, 2]
     shutil.rmtree(stored / "ranks-1.tcgd/rank-1")
     assert stored.query("info", "ranks", "ranks-1.tcgd")["ranks"][1]["state"] == "missing"
 

@@ -34,8 +34,9 @@ static json_t *find_or_add(const struct walk *walk, const json_t *key, json_t *l
 	json_t *known = json_object_get(walk->by_key, json_string_value(key));
 	if (known)
 		return known;
-	return json_object_set(walk->by_key, json_string_value(key), fresh) || json_array_append(list, fresh) ? NULL
-													      : fresh;
+	bool failed =
+		json_object_set(walk->by_key, json_string_value(key), offered) || json_array_append(list, offered);
+	return failed ? NULL : fresh;
 }
 
 static json_t *series_of(const struct walk *walk, const json_t *run, const json_t *result, const json_t *figure)
