@@ -75,6 +75,8 @@ struct tcgd_error *do_profile(struct session *session, const struct call *call)
 
 void session_collect_profile(struct session *session, const struct target *target)
 {
+	if (!target->board.header)
+		return;
 	const struct tcgd_profile_state *state = &target->board.header->profile;
 	if (!session->config.profile.steps || state->phase != TCGD_PROFILE_DONE ||
 	    state->serial != session->config.profile.serial || json_object_get(session->profiles, target->part))

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "kernels/summary.h"
 #include "kernels/view.h"
 #include "runtime/board/board.h"
 
@@ -94,9 +95,10 @@ struct tcgd_error *tcgd_board_next_entry(const struct tcgd_board *board, uint64_
 	return NULL;
 }
 
-static bool is_sound(const struct tcgd_sample *sample)
+static bool admit(struct tcgd_sample *sample)
 {
-	return sample->phase < TCGD_PHASE_COUNT && sample->dtype < TCGD_DTYPE_COUNT && sample->ndim <= TCGD_SAMPLE_DIMS;
+	return sample->phase < TCGD_PHASE_COUNT && sample->dtype < TCGD_DTYPE_COUNT &&
+	       sample->ndim <= TCGD_SAMPLE_DIMS && tcgd_summary_admit(&sample->summary);
 }
 
 void tcgd_board_read_probe(const struct tcgd_probe_entry *entry, struct tcgd_counters *counters,
@@ -108,7 +110,7 @@ void tcgd_board_read_probe(const struct tcgd_probe_entry *entry, struct tcgd_cou
 		*last = entry->last;
 		atomic_thread_fence(memory_order_acquire);
 		if (!(before & 1) && atomic_load_explicit(&entry->version, memory_order_relaxed) == before &&
-		    is_sound(last))
+		    admit(last))
 			return;
 		sched_yield();
 	}
@@ -123,7 +125,7 @@ bool tcgd_board_read_ring(const struct tcgd_board *board, uint64_t index, struct
 	*sample = header->ring[index % TCGD_RING_SIZE];
 	atomic_thread_fence(memory_order_acquire);
 	return atomic_load_explicit(&header->ring_written, memory_order_relaxed) - index < TCGD_RING_SIZE &&
-	       is_sound(sample);
+	       admit(sample);
 }
 
 void tcgd_board_write_config(struct tcgd_board *board, const struct tcgd_config *config)

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "kernels/summary.h"
 #include "runtime/bundle/format.h"
 
 uint32_t tcgd_frame_check(const struct frame *frame, uint64_t offset)
@@ -125,5 +126,6 @@ bool tcgd_observation_decode(const unsigned char *payload, size_t size, struct t
 	double scale = ldexp(1, head.sketch_exponent);
 	for (int i = 0; i < TCGD_SKETCH_SIZE; i++)
 		out->digest.sketch[i] = sketch[i] * scale;
-	return head.summary.numel >= 0 && tcgd_shape_numel(out->shape, out->ndim) == head.summary.numel;
+	return tcgd_summary_admit(&out->digest.summary) &&
+	       tcgd_shape_numel(out->shape, out->ndim) == head.summary.numel;
 }

@@ -34,6 +34,7 @@ class Machine(Workspace):
             "HOME": self.home,
             "PATH": ":".join(map(str, (*folders, SYSTEM_PATH))),
             "LC_ALL": "C.UTF-8",
+            "OMP_NUM_THREADS": None,  # nproc goes by it
             "CCACHE_DIR": os.environ.get("CCACHE_DIR", ROOT / "build/ccache"),
             "CCACHE_NOHASHDIR": 1,
         }

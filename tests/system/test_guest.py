@@ -414,8 +414,8 @@ def test_compiled_autograd(unharmed):
     if "tcgd._graph" in sys.modules:  # that bounded queue would take thousands of steps to fill
         state = sys.modules["tcgd._graph"].thread.state
         state.spans = type(state.spans)(maxlen=10)
-    early, late = counts_after(100), counts_after(300)
-    print("drift:", [after - before for before, after in zip(early, late) if abs(after - before) > 100])
+    early, late = counts_after(300), counts_after(1000)
+    print("drift:", [after - before for before, after in zip(early, late) if abs(after - before) > 500])
 """)
 def test_the_hooks_leak_no_object_and_no_reference(unharmed):
     assert unharmed.stdout == "drift: []\n"

@@ -472,6 +472,7 @@ static const struct {
 	{ "no such dtype", SCALAR(.step = 6, .dtype = TCGD_DTYPE_COUNT) },
 	{ "missing sizes", SCALAR(.step = 6, .ndim = 1) },
 	{ "a missing sketch", SCALAR(.step = 6, .summary.parts = TCGD_PART_SKETCH) },
+	{ "more NaN than elements", SCALAR(.step = 6, .summary.parts = TCGD_PART_NONFINITE, .summary.nan = 2) },
 	{ "a missing hash", SCALAR(.step = 6, .has_blob = 1) },
 	{ "a scalar of two elements", TCGD_RECORD_OBSERVATION,
 	  &(const struct stored_observation){ .step = 6, .summary.numel = 2 }, sizeof(struct stored_observation) },
