@@ -78,7 +78,8 @@ def test_a_c_program_builds_against_it_and_stops(user, installation):
 
 def test_man_and_bash_find_their_files(user, installation, version):
     for program in PROGRAMS:
-        page = user.do("man", program)
+        is_uv = "/uv/tools/" in str(installation.prefix)  # it links the programs, but not their pages
+        page = user.do("man", *(["-M", installation.prefix / "share/man"] if is_uv else []), program)
         assert page.startswith(f"{program.upper()}(1)") and f"tcgd {version}" in page
         script = 'set +eu; . /usr/share/bash-completion/bash_completion; __load_completion "$1"; complete -p "$1"'
         loaded = user.shell(script, program, env={"XDG_DATA_DIRS": installation.prefix / "share"})
