@@ -145,15 +145,17 @@ bool arg_reader_take(struct arg_reader *reader, const struct piece *piece, struc
 		if (key == NO_STRING)
 			return false;
 		const struct arg_rule *rule = &reader->rules[key];
-		check_type(reader, rule, &arg->value, piece->index);
+		struct token value = arg->value;
+		if (rule->type == TOKEN_INTEGER && token_is_whole(&value))
+			value.kind = TOKEN_INTEGER;
+		check_type(reader, rule, &value, piece->index);
 		if (rule->use == USE_STREAM)
-			event->stream = token_integer(&arg->value, NONE);
+			event->stream = token_integer(&value, NONE);
 		else if (rule->use == USE_CORRELATION)
-			event->correlation = token_integer(&arg->value, NONE);
+			event->correlation = token_integer(&value, NONE);
 		else if (rule->use == USE_EXTERNAL)
-			event->external = token_integer(&arg->value, NONE);
-		else if ((rule->use == USE_KEEP || event->category == CATEGORY_COUNTERS) &&
-			 !keep(trace, key, &arg->value))
+			event->external = token_integer(&value, NONE);
+		else if ((rule->use == USE_KEEP || event->category == CATEGORY_COUNTERS) && !keep(trace, key, &value))
 			return false;
 	}
 	event->arg_count = (uint32_t)trace->arg_count - event->first_arg;

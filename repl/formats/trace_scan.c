@@ -201,10 +201,20 @@ bool token_scaled(const struct token *token, int decimals, int64_t *value)
 	return true;
 }
 
+bool token_is_whole(const struct token *token)
+{
+	if (token->kind != TOKEN_REAL)
+		return token->kind == TOKEN_INTEGER;
+	const char *point = skip_digits(token->at + (*token->at == '-')), *end = token->at + token->length;
+	while (end[-1] == '0')
+		end--;
+	return *point == '.' && end == point + 1;
+}
+
 int64_t token_integer(const struct token *token, int64_t otherwise)
 {
 	int64_t value;
-	return token->kind == TOKEN_INTEGER && token_scaled(token, 0, &value) ? value : otherwise;
+	return token_is_whole(token) && token_scaled(token, 0, &value) ? value : otherwise;
 }
 
 /** The code of a \uXXXX at `at`, or -1. */

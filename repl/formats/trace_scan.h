@@ -77,6 +77,8 @@ static inline bool token_is_number(const struct token *token)
 
 /** A number times 10 to the `decimals`, rounded to the nearest integer. @return False if it is none, or too large. */
 bool token_scaled(const struct token *token, int decimals, int64_t *value);
+/** Whether it is an integer, be it written as 7.0 by a program that holds numbers as doubles. */
+bool token_is_whole(const struct token *token);
 /** An integer, or `otherwise` for anything else. */
 int64_t token_integer(const struct token *token, int64_t otherwise);
 /** A string unescaped, or any other value as it was written. @return NULL if out of memory. The caller frees it. */

@@ -5,6 +5,7 @@ import csv
 import gzip
 import json
 import random
+import re
 from decimal import Decimal
 from html.parser import HTMLParser
 
@@ -227,6 +228,14 @@ def test_csv_in_batches_has_the_rows_of_the_whole(work):
         written = work.tcgd(*command).expect("clean").stdout
         assert written == work.tcgd(*command, "--html", "page.html", "--force").stdout
         assert len(written.splitlines()) == 1 + 2 * (300 if "limit" in question else 700)
+
+
+def test_whole_numbers_may_have_a_point(work):
+    (work / "trace.json").write_text(PLAIN)
+    plain = work.query("trace", "summary", "trace.json")
+    (work / "trace.json").write_text(re.sub(r'(": \d+)(?=[,}\s])', r"\1.0", PLAIN))
+    assert work.query("trace", "summary", "trace.json") == plain
+    assert work.tcgd("trace", "validate", "trace.json").status == 0
 
 
 def test_a_saved_graph_survives_a_program_that_holds_numbers_as_doubles(work):
