@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "repl/formats/snapshot.h"
+#include "runtime/base/text.h"
 
 #define MAX_ADDRESS (INT64_MAX / 4 * 3) /* so that adding a size cannot overflow */
 #define MAX_MEMBERS 12
@@ -84,10 +85,12 @@ static const char *get_text(struct record *record, int field, const char *otherw
 /** One of PyTorch's own words, which reports repeat for each thing that has it. */
 static const char *get_word(struct record *record, int field)
 {
-	const struct datum *value = member(record, field, DATUM_TEXT, false, "a string");
-	if (value && value->count > MAX_WORD)
+	const char *word = get_text(record, field, "unknown");
+	/* An export writes each byte of bad UTF-8 as four. */
+	TCGD_AUTO_FREE char *written = strlen(word) > MAX_WORD / 4 ? tcgd_text_clean(word, false) : NULL;
+	if (written && strlen(written) > MAX_WORD && !record->error)
 		record->error = tcgd_error_new("\"%s\" is longer than %d bytes", record->names[field], MAX_WORD);
-	return get_text(record, field, "unknown");
+	return word;
 }
 
 static void get_pool(struct record *record, int field, int64_t otherwise, int64_t pool[2])
