@@ -21,8 +21,8 @@ void generate_bash(FILE *file)
 		if (!(command->flags & (COMMAND_ON_FILES | COMMAND_ALONE)))
 			continue;
 		fprintf(file, "\t'%s') printf '%%s\\n' --help", command->name);
-		FOR_EACH_OPTION(option, command)
-			fprintf(file, option->value ? " '%s %s'" : " %s", option->name, option->value);
+		FOR_EACH_OPTION(command)
+			fprintf(file, " %s", option->name);
 		fputs(" ;;\n", file);
 	}
 	fputs("\tesac\n}\n", file);

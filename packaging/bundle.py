@@ -23,10 +23,11 @@ LIBRARIES = {
     "uthash": ("BSD-1-Clause", "uthash-dev"),
 }
 NOTICE = """\
-tcgd is under Apache-2.0. This wheel also holds Debian's builds of the libraries below, in lib/tcgd.libs, with only their
-names and search paths changed. uthash is compiled into tcgd. Each one's copyright file, and the licences that those
-refer to, are in this folder. tcgd-repl links readline, so that program, as a binary, is under the GPL, version 3 or
-later. Nothing else links it. The sources are published beside this wheel; `apt-get source NAME=VERSION` gives them too.
+tcgd is under Apache-2.0. This wheel also holds Debian's builds of the libraries below, in lib/tcgd.libs, with only
+their names and search paths changed. uthash is compiled into tcgd. Each one's copyright file, and the licences that
+those refer to, are in this folder. tcgd-repl links readline, so that program, as a binary, is under the GPL,
+version 3 or later. Nothing else links it. The sources are published beside this wheel, and
+`apt-get source NAME=VERSION` gives them too.
 
 """
 

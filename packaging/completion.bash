@@ -53,18 +53,6 @@ _tcgd_front() {
 	fi
 }
 
-# _tcgd_arguments COMMAND: its options, and the values of those that list some.
-_tcgd_arguments() {
-	local name value
-	while read -r name value; do
-		if [[ $current == -* ]]; then
-			_tcgd_offer "$current" <<<"$name"
-		elif [[ $name == "$previous" && $value == *'|'* ]]; then
-			_tcgd_offer "$current" <<<"${value//|/$'\n'}"
-		fi
-	done < <(_tcgd_options "$1")
-}
-
 _tcgd() {
 	local program=${1/#\~/$HOME} current=${COMP_WORDS[COMP_CWORD]} previous=$3 first=${COMP_WORDS[1]}
 	COMPREPLY=()
@@ -74,10 +62,10 @@ _tcgd() {
 		_tcgd_front "$program" "$first"
 	elif [[ $first == help && $current != -* ]]; then
 		_tcgd_offer "$current" < <(_tcgd_all_commands | _tcgd_next_words "${COMP_WORDS[@]:2:COMP_CWORD-2}")
-	else
-		((COMP_CWORD > 2)) || _tcgd_offer "$current" < <(_tcgd_shell_commands | _tcgd_next_words "$first")
-		_tcgd_arguments "$first"
-		_tcgd_arguments "$first ${COMP_WORDS[2]}"
+	elif [[ $current == -* ]]; then
+		_tcgd_offer "$current" < <(_tcgd_options "$first" && _tcgd_options "$first ${COMP_WORDS[2]}")
+	elif ((COMP_CWORD == 2)); then
+		_tcgd_offer "$current" < <(_tcgd_shell_commands | _tcgd_next_words "$first")
 	fi
 }
 

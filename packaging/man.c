@@ -87,7 +87,7 @@ static void write_command(FILE *file, const struct command *command)
 	if (command->details)
 		write_line(file, "", command->details, "");
 	fputs(".RS\n", file);
-	FOR_EACH_OPTION(option, command) {
+	FOR_EACH_OPTION(command) {
 		fputs(".TP\n\\fB", file);
 		write_text(file, option->name, SIZE_MAX);
 		write_line(file, "\\fR \\fI", option->value ? option->value : "", "\\fR");

@@ -1,5 +1,6 @@
 /* The end of a session: the verdict on the screen, in the --json file and as the exit status. */
 #include <fcntl.h>
+#include <string.h>
 
 #include "repl/analysis/tensor/verdict.h"
 #include "repl/driver.h"
@@ -22,7 +23,8 @@ int report_conclude(struct session *session, const char *dump, bool known, int f
 		report_verdict(&session->out, report);
 	if (session->all_json)
 		say_json(&session->out, report);
-	if (fd >= 0 && (json_dumpfd(report, fd, JSON_INDENT(1) | JSON_ENSURE_ASCII) || !tcgd_write_all(fd, "\n", 1))) {
+	TCGD_AUTO_FREE char *text = fd >= 0 ? json_dumps(report, JSON_INDENT(1) | JSON_ENSURE_ASCII) : NULL;
+	if (fd >= 0 && !(text && tcgd_write_all(fd, text, strlen(text)) && tcgd_write_all(fd, "\n", 1))) {
 		session_complain(session, tcgd_error_os("cannot write the report"), false);
 		return VERDICT_ERROR;
 	}

@@ -9,21 +9,14 @@
 #include <jansson.h>
 #include <stdarg.h>
 
-#include "repl/analysis/tensor/verdict.h"
-#include "runtime/base/io.h"
+#include "repl/report/output.h"
 
 #define LARGE ((size_t)1 << 20)
-
-static void give_up(void)
-{
-	tcgd_warn("out of memory");
-	_exit(VERDICT_ERROR);
-}
 
 static void *insist(void *block)
 {
 	if (!block)
-		give_up();
+		end_for_lack_of_memory();
 	return block;
 }
 
@@ -35,7 +28,7 @@ static void *insist_if_small(void *block, size_t count, size_t size)
 static int insist_on_text(int length)
 {
 	if (length < 0 && errno == ENOMEM)
-		give_up();
+		end_for_lack_of_memory();
 	return length;
 }
 

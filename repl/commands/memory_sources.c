@@ -112,7 +112,7 @@ struct tcgd_error *request_open(struct memory_request *request, size_t first, si
 	for (size_t i = 0; !error && i < count; i++)
 		error = path_of(request->files[first + i], &paths[i]);
 	const struct session *session = request->session;
-	if (!count && session && *session->memory_file && session->run.state == RUN_NOT_STARTED)
+	if (!count && *session->memory_file && session->run.state == RUN_NOT_STARTED)
 		error = path_of(session->memory_file, &paths[count++]);
 	if (error || (count < 2 && (error = source_open(request, paths[0], &source))))
 		return error;

@@ -266,12 +266,17 @@ const struct command commands[] = {
 	  .kinds = { ARGUMENT_PROBE, ARGUMENT_FILE },
 	  .options = { REFERENCE_OPTION, { "--force", NULL, "replace an existing file" } } },
 
+	/* Set apart, so that they stay in the order of the help. table_compare.inc uses table_memory.inc's options. */
 #include "repl/commands/table_graph.inc"
+
 #include "repl/commands/table_ranks.inc"
+
 #include "repl/commands/table_memory.inc"
-/* It uses the options of the last. */
+
 #include "repl/commands/table_compare.inc"
+
 #include "repl/commands/table_trace.inc"
+
 #include "repl/commands/table_history.inc"
 
 	{ .topic = "Settings",

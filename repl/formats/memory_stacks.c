@@ -92,18 +92,20 @@ struct tcgd_error *memory_stack_intern(struct memory_store *store, const struct 
 static json_t *describe(const struct memory_stack *stack)
 {
 	json_auto_t *frames = json_array();
-	TCGD_AUTO_FREE char *key = NULL;
-	size_t size;
-	FILE *file = open_memstream(&key, &size);
-	if (!file)
+	size_t size = 1, used = 0;
+	for (size_t i = 0; i < stack->count; i++)
+		size += (size_t)stack->frames[i]->size + sizeof(" <- <unknown>:9223372036854775807:<unknown>");
+	TCGD_AUTO_FREE char *key = calloc(size, 1);
+	if (!key)
 		return NULL;
 	for (size_t i = 0; i < stack->count; i++) {
 		const struct memory_frame *frame = stack->frames[i];
 		json_array_append(frames, frame->json);
-		fprintf(file, "%s%s:%jd:%s", i ? " <- " : "", frame->text[FRAME_FILE] ?: "<unknown>",
+		used += (size_t)snprintf(
+			key + used, size - used, "%s%s:%jd:%s", i ? " <- " : "", frame->text[FRAME_FILE] ?: "<unknown>",
 			(intmax_t)(frame->line < 0 ? 0 : frame->line), frame->text[FRAME_NAME] ?: "<unknown>");
 	}
-	TCGD_AUTO_FREE char *text = fclose(file) ? NULL : memory_frames_text(frames);
+	TCGD_AUTO_FREE char *text = memory_frames_text(frames);
 	if (!text)
 		return NULL;
 	char fingerprint[SHA256_TEXT_SIZE];

@@ -99,11 +99,13 @@ void html_said(FILE *file, void (*report)(const struct output *, const json_t *)
 	TCGD_AUTO_FREE char *text = NULL;
 	size_t size;
 	struct output output = { .file = open_memstream(&text, &size), .prefix = "" };
-	if (output.file) {
-		report(&output, json);
-		fclose(output.file);
-	}
-	fputs(text ? "<pre>" : "<pre>(out of memory)", file);
+	if (!output.file)
+		end_for_lack_of_memory();
+	report(&output, json);
+	bool failed = ferror(output.file);
+	if (fclose(output.file) || failed || !text)
+		end_for_lack_of_memory();
+	fputs("<pre>", file);
 	for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
 		html_text(file, line);
 		fputs(rest ? "\n" : "", file);

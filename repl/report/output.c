@@ -4,6 +4,7 @@
 #include <stdio_ext.h>
 #include <string.h>
 
+#include "runtime/base/io.h"
 #include "runtime/base/text.h"
 
 struct output output_to(FILE *file, const char *prefix)
@@ -127,4 +128,10 @@ void line_clear(struct line *line)
 {
 	free(line->text);
 	*line = (struct line){ 0 };
+}
+
+void end_for_lack_of_memory(void)
+{
+	tcgd_warn("out of memory");
+	_exit(2);
 }

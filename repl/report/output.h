@@ -48,4 +48,7 @@ void line_say(struct line *line, const struct output *output, enum style style);
 void line_clear(struct line *line);
 #define AUTO_LINE TCGD_CLEANUP(line_clear) struct line
 
+/** Say so and exit with the status of an error, rather than give part of an answer. */
+_Noreturn void end_for_lack_of_memory(void);
+
 #endif

@@ -71,7 +71,7 @@ void report_table(const struct output *output, const json_t *rows, const struct 
 	if (utf8)
 		freelocale(utf8);
 	if (!text)
-		say(output, "(out of memory)");
+		end_for_lack_of_memory();
 	for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
 		say_in(output, line == text ? STYLE_STRONG : STYLE_PLAIN, "%s", line);
 }

@@ -30,7 +30,8 @@ import pathlib
 
 pathlib.Path("/proc/self/coredump_filter").write_text("0x2")
 if "RANK" in os.environ:
-    torch.distributed.init_process_group("gloo", "file:///tmp/tcgd-samples/store", rank=int(os.environ["RANK"]), world_size=2)
+    store, rank = "file:///tmp/tcgd-samples/store", int(os.environ["RANK"])
+    torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
 
 
 class Gate(nn.Module):

@@ -123,7 +123,9 @@ def test_a_hung_job_shows_its_last_probe(job):
         job.advance()
         (job.work / "hang").touch()
         try:
-            last = wait_until(lambda: (last := job.attach("where").answers[0]["last_probe"])["age_seconds"] > 0.5 and last)
+            last = wait_until(
+                lambda: (last := job.attach("where").answers[0]["last_probe"])["age_seconds"] > 0.5 and last
+            )
         except BaseException:
             (job.work / "hang").unlink()
             raise

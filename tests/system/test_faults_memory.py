@@ -80,3 +80,48 @@ def test_a_scribbled_board_harms_nobody_and_hides_no_nan(work, faulty, fill):
         else:
             assert "damaged" in " ".join(result.expect("error").report["errors"]), (region, result)
         assert work.query("verify", "new.tcgd")["observations"] == 15, region
+
+
+@pytest.fixture(scope="module")
+def preload(module_work):
+    source = ROOT / "tests/faults/preload.c"
+    flags = "-shared", "-fPIC", "-D_GNU_SOURCE", f"-I{ROOT}", f"-I{ROOT}/runtime/include"
+    module_work.execute("cc", *flags, source, "-o", "preload.so").expect("clean")
+    return {"LD_PRELOAD": module_work / "preload.so", "LC_ALL": "C"}
+
+
+def spread_over(count):
+    """A command repeats its allocations thousands of times."""
+    assert count > 30
+    return range(0, count, count // 150 + 1)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "info stop samples/stop-1.tcgd --json",
+        "heatmap samples/stop-1.tcgd",
+        "compare samples/full-1.tcgd samples/legacy-1.tcgd-tensor --json",
+        "memory timeline samples/memory-1.tcgd --lifetimes --json",
+        "trace summary samples/trace-1.json",
+    ],
+    ids=lambda line: line.split()[0],
+)
+def test_a_starved_command_gives_its_whole_answer_or_an_error(work, preload, line):
+    (work / "samples").symlink_to(ROOT / "tests/samples")
+    healthy = work.tcgd(*line.split(), env=preload)
+    assert healthy.stdout and healthy.status != 2
+    for fault in spread_over(count_calls(healthy)):
+        result = work.tcgd(*line.split(), env=preload | {"FAULT": fault})
+        if (result.status, result.stdout) != (healthy.status, healthy.stdout):
+            assert result.status == 2 and "memory" in result.stderr, (fault, result)
+
+
+def test_a_starved_debugger_neither_harms_the_program_nor_calls_it_clean(work, faulty, preload):
+    env, options = {"NAN_STEP": 1, "STEPS": 3}, {"options": ["--keep-going", "--no-dump"], "program": faulty("plain")}
+    healthy = work.run(env=env | preload, **options).expect("stopped")
+    for fault in spread_over(count_calls(healthy)):
+        result = work.run(env=env | preload | {"FAULT": fault}, **options)
+        assert result.stdout in ("", healthy.stdout), (fault, result)
+        if result.report != healthy.report:
+            assert result.status in (1, 2) and "memory" in result.stderr, (fault, result)

@@ -86,8 +86,9 @@ def test_digests(stored):
 @pytest.mark.parametrize("name", ["digests-1.tcgd", "full-1.tcgd", "legacy-1.tcgd-tensor"])
 def test_stored_fingerprints_and_sketches_are_those_of_today(stored, name):
     """A change to either would make every stored reference differ from its own program."""
-    from tcgd import Recorder
     from torch import tensor
+
+    from tcgd import Recorder
 
     with Recorder(stored / "today.tcgd") as recorder:
         for values in [2.0, 4.0], [3.0, 6.0]:
