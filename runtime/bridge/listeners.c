@@ -90,7 +90,7 @@ static struct audience *audience_of(object *node)
 		return known ? PY.PyCapsule_GetPointer(known, NULL) : NULL;
 	struct audience *audience = calloc(1, sizeof(*audience));
 	OWNED *capsule = audience ? PY.PyCapsule_New(audience, NULL, destroy) : PY.PyErr_NoMemory();
-	if (!capsule) {
+	if (!audience || !capsule) {
 		free(audience);
 		return NULL;
 	}

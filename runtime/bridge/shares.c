@@ -29,7 +29,7 @@ object *tcgd_share_create(const struct outlet *outlet, int64_t first_node)
 {
 	struct share *share = calloc(1, sizeof(*share));
 	object *capsule = share ? PY.PyCapsule_New(share, NULL, destroy) : PY.PyErr_NoMemory();
-	if (!capsule) {
+	if (!share || !capsule) {
 		free(share);
 		return NULL;
 	}

@@ -158,10 +158,10 @@ FUZZ_TARGET(legacy_memory)
 	static const char *const names[CONTENTS] = { "states/0000", "states/0001", "events/0000-0001", "states/0002",
 						     "events/0001-0002" };
 	static const char *const lines[] = { "memory summary job/a",
-					     "memory timeline job/a --output out" ALL,
+					     ("memory timeline job/a --output out" ALL),
 					     "memory lifetimes job/b --device 0",
 					     "memory compare job/a job/b --stacks",
-					     "memory phases job/a job/b" ALL,
+					     ("memory phases job/a job/b" ALL),
 					     "memory group job --output out",
 					     "leaks job/a",
 					     "whatis job/a 0x700000000000",

@@ -13,13 +13,13 @@ FUZZ_TARGET(snapshot)
 					      "whatis in/a w:param --json",
 					      "leaks in/a --fail-if 'growth.requested_bytes > 0'",
 					      "memory summary in/a --output out",
-					      "memory timeline in/a --device 0" ALL,
+					      ("memory timeline in/a --device 0" ALL),
 					      "memory lifetimes in/a --output out",
-					      "memory compare in/a --json" ALL,
+					      ("memory compare in/a --json" ALL),
 					      "verify in/a" };
-	static const char *const of_two[] = { "leaks in/a in/b", "memory timeline in/a in/b --output out" ALL,
-					      "memory compare in/a in/b --fail-if 'growth.reserved_bytes > 0'" ALL,
-					      "memory phases in/a in/b --output out" ALL,
+	static const char *const of_two[] = { "leaks in/a in/b", ("memory timeline in/a in/b --output out" ALL),
+					      ("memory compare in/a in/b --fail-if 'growth.reserved_bytes > 0'" ALL),
+					      ("memory phases in/a in/b --output out" ALL),
 					      "memory summary in/a in/b --device 1" };
 	bool two = size > 4 && memcmp(data, "\n==>", 4) == 0;
 	if (two)
