@@ -37,6 +37,7 @@ def compare_with_pytorch(dtype):
 
 def main():
     for row in json.loads(figures.run_quietly(sys.argv[1])):
+        print(f"{row['speed']:5.1f} GB/s", end="  ")
         figures.report(row["name"], row["baseline"], row["samples"], "higher", row["target"])
     torch.set_num_threads(1)
     for dtype in torch.float32, torch.bfloat16, torch.float16:

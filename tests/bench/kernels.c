@@ -199,7 +199,8 @@ static double median(double values[PAIRS])
 	return values[PAIRS / 2];
 }
 
-static void measure(const struct row *row, const char *memory, int dtype, double *result)
+/* Gives the kernel's own speed in GB/s, which shows whether a ratio moved because its baseline did. */
+static double measure(const struct row *row, const char *memory, int dtype, double *result)
 {
 	double kernel[PAIRS], baselines[2][PAIRS], ratios[2][PAIRS];
 	int variants = row->baseline == READ ? 2 : 1;
@@ -214,19 +215,21 @@ static void measure(const struct row *row, const char *memory, int dtype, double
 	}
 	int best = variants == 2 && median(baselines[1]) < median(baselines[0]);
 	memcpy(result, ratios[best], sizeof(ratios[best]));
+	return row->bytes / median(kernel) * 1e-9;
 }
 
-static void print_row(const char *name, const struct row *row, const double *ratios)
+static void print_row(const char *name, const struct row *row, const double *ratios, double speed)
 {
 	static bool has_printed;
 	printf("%s\n {\"name\": \"%s\", \"baseline\": \"%s\", \"samples\": [", has_printed ? "," : "", name,
 	       row->baseline == READ ? "the speed of a plain read" : "the speed of a contiguous one");
 	for (int i = 0; i < PAIRS; i++)
 		printf("%s%.4f", i ? ", " : "", ratios[i]);
+	printf("], \"speed\": %.1f, ", speed);
 	if (row->target > 0)
-		printf("], \"target\": %.3f}", row->target);
+		printf("\"target\": %.3f}", row->target);
 	else
-		printf("], \"target\": null}");
+		printf("\"target\": null}");
 	has_printed = true;
 }
 
@@ -242,8 +245,8 @@ static void run_dtype(const char *filter, char *memory, int dtype)
 			if ((row->float32_only && dtype != TCGD_FLOAT32) || !strstr(name, filter))
 				continue;
 			tcgd_kernels_set_threads(threads);
-			measure(row, memory, dtype, ratios);
-			print_row(name, row, ratios);
+			double speed = measure(row, memory, dtype, ratios);
+			print_row(name, row, ratios, speed);
 		}
 	}
 }
