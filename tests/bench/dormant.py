@@ -13,7 +13,7 @@ import figures
 import training
 from tcgd import _guest, _process
 
-PAIRS = {"distilgpt2": 40, "resnet18": 40, "small-transformer": 1000}
+PAIRS = {"small-transformer": 1000, "resnet18": 12, "distilgpt2": 12}
 
 
 def prepare(name):

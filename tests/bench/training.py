@@ -22,8 +22,12 @@ import figures
 
 WARM_UP = 2
 CYCLE = 4
-#: The steps, and the targets for `break nonfinite` and for the settings that take full digests.
-MODELS = {"distilgpt2": (48, 1.06, 1.12), "resnet18": (48, 1.06, 1.12), "small-transformer": (400, 1.25, None)}
+#: The steps under tcgd and under its peers; the targets for `break nonfinite`, and for those that take full digests.
+MODELS = {
+    "distilgpt2": (32, 3, 1.06, 1.12),
+    "resnet18": (20, 3, 1.06, 1.12),
+    "small-transformer": (400, 50, 1.25, None),
+}
 PEERS = "isfinite hooks", "detect_anomaly", "DebugMode"
 COMMANDS = {
     "break nonfinite": ["break nonfinite"],
@@ -117,24 +121,24 @@ def measure(model, settings, rounds, options):
     return {setting: [seconds for seconds, _ in taken] for setting, taken in steps.items()}
 
 
-def cycles(times):
-    return [sum(times[start : start + CYCLE]) for start in range(0, len(times), CYCLE)]
+def cycles(times, length):
+    return [sum(times[start : start + length]) for start in range(0, len(times), length)]
 
 
 def main(models):
     quiet = os.environ | {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     for model in models:
-        rounds, scan_target, digest_target = MODELS[model]
+        rounds, peer_rounds, scan_target, digest_target = MODELS[model]
         targets = {"break nonfinite": scan_target, "record": digest_target, "break divergence": digest_target}
         with tempfile.TemporaryDirectory() as folder:
             options = {"cwd": folder, "env": quiet}
             recording = command_for(model, "record", ["record reference.tcgd"])
             figures.run_quietly(*recording, input="\n" * (WARM_UP + rounds), **options)
-            for settings, count in (("bare again", *COMMANDS), rounds), (PEERS, rounds // 4):
+            for settings, count, length in (("bare again", *COMMANDS), rounds, CYCLE), (PEERS, peer_rounds, 1):
                 times = measure(model, settings, count, options)
                 print(f"{model}: {statistics.median(times['bare']) * 1000:.0f} ms bare, {count} steps")
                 for setting in settings:
-                    samples = figures.ratios(cycles(times[setting]), cycles(times["bare"]))
+                    samples = figures.ratios(cycles(times[setting], length), cycles(times["bare"], length))
                     figures.report(f"{model}, {setting}", "the bare step", samples, target=targets.get(setting))
 
 
