@@ -120,17 +120,18 @@ static const char *find_hidden(const struct snapshot *snapshot, const char *patt
 
 json_t *coverage_unmatched(const struct run *run, const char *pattern)
 {
+	for (size_t i = 0; i < run->target_count; i++) {
+		const struct snapshot *snapshot = &run->targets[i]->snapshot;
+		for (size_t j = 0; j < snapshot->probe_count; j++)
+			if (tcgd_pattern_matches(pattern, snapshot->probes[j].name))
+				return NULL;
+	}
 	struct tcgd_near near = { .word = pattern };
 	for (size_t i = 0; i < run->target_count; i++) {
 		const struct snapshot *snapshot = &run->targets[i]->snapshot;
-		for (size_t j = 0; j < snapshot->probe_count; j++) {
-			if (tcgd_pattern_matches(pattern, snapshot->probes[j].name))
-				return NULL;
+		for (size_t j = 0; j < snapshot->probe_count; j++)
 			tcgd_near_offer(&near, snapshot->probes[j].name);
-		}
-	}
-	for (size_t i = 0; i < run->target_count; i++) {
-		const char *hidden = find_hidden(&run->targets[i]->snapshot, pattern);
+		const char *hidden = find_hidden(snapshot, pattern);
 		if (hidden)
 			return tcgd_json_format(
 				"no probe matches %s: %s is inside code that was compiled without probes", pattern,
