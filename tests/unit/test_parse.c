@@ -114,7 +114,7 @@ static const struct {
 	{ "braek fc", "unknown command 'braek'; did you mean break?" },
 	{ "xxxxxxxxxx", "unknown command 'xxxxxxxxxx'; `help` lists them" },
 	{ "info", "info: expected one of " },
-	{ "set colour on", "set colour: expected one of memory-history, evidence, statistics, sync" },
+	{ "set colour on", "set colour: expected one of hold, memory-history, evidence, statistics, sync" },
 	{ "dump", "usage: dump BUNDLE" },
 	{ "dump a b", "unexpected 'b' at column 8" },
 	{ "watch fc l2 > 1", "unexpected 'l2' at column 10" },
