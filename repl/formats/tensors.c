@@ -79,7 +79,7 @@ static struct tcgd_error *refuse(const unsigned char *bytes, size_t size)
 	const char *what = stray_file_describe(bytes, size);
 	if (!what && bytes[0] == PICKLE_MARK)
 		what = "a bare pickle (if it is an allocator snapshot, `tcgd pools` and `tcgd memory` read it)";
-	return tcgd_error_new("it is %s%snot an npy, npz, safetensors or torch.save file, nor a tcgd bundle",
+	return tcgd_error_new("it is %s%snot a tcgd bundle, and not an npy, npz, safetensors or torch.save file",
 			      what ? what : "", what ? ", " : "");
 }
 

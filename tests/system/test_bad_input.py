@@ -201,7 +201,7 @@ DAMAGE = {
     "manifest is a list": (lambda bundle: (bundle / "manifest.json").write_text("[]"), "not a tcgd bundle"),
     "other format": (lambda bundle: edit_manifest(bundle, format="zarr"), "not a tcgd bundle"),
     "newer version": (lambda bundle: edit_manifest(bundle, format_version=999), "newer"),
-    "plain file": (lambda bundle: (shutil.rmtree(bundle), bundle.write_text("Some notes.")), "a tcgd bundle"),
+    "plain file": (lambda bundle: (shutil.rmtree(bundle), bundle.write_text("Some notes.")), "not a tcgd bundle"),
     "no part manifest": (lambda bundle: (bundle / "rank-0/manifest.json").unlink(), "manifest.json"),
     "no log": (lambda bundle: (bundle / "rank-0/log").unlink(), "log"),
     "flipped frame": (lambda bundle: flip(bundle / "rank-0/log", 1), "damaged"),
