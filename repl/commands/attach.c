@@ -1,4 +1,6 @@
 /* Joining a program that is already running, and leaving it. */
+#include <math.h>
+
 #include "repl/commands/handlers.h"
 #include "repl/report/report.h"
 #include "repl/target/process.h"
@@ -7,6 +9,7 @@
 #define SEARCH_SECONDS 0.5
 #define IMPORT_SECONDS 20
 #define SETTLE_SECONDS 3
+#define START_SECONDS 2
 
 /** Take one process's board. The first that another debugger controls turns the whole session to looking. */
 static struct tcgd_error *join(struct session *session, pid_t pid)
@@ -76,29 +79,53 @@ static struct tcgd_error *inject(pid_t pid)
 	return has_ranks ? error : process_inject(pid);
 }
 
-/** Wait a little for a board, and put tcgd into a process that will never open one. */
-static struct tcgd_error *find_boards(struct session *session, bool may_inject)
+/**
+ * Wait a little for a board or for tcgd's sign. A shell's child takes a moment to become Python, and Python another to
+ * show the sign; until then it looks like a process without tcgd.
+ */
+static struct tcgd_error *await_start(struct session *session, bool *resident)
 {
-	bool resident = false, injected = false;
-	double deadline = tcgd_now() + (may_inject ? SETTLE_SECONDS : 0);
-	/* A Python that `tcgd exec` has only just started needs a moment to show its sign. */
-	double earliest = tcgd_now() + (may_inject && process_is_launched(session->attached));
+	pid_t pid = session->attached;
+	double began = tcgd_now(), started = process_is_launched(pid) ? began : began - fmax(process_age(pid), 0);
+	struct tcgd_error *error;
+	while (!(error = join_family(session, resident)) && !session->run.target_count) {
+		if (*resident)
+			started = tcgd_now();
+		if (!keep_waiting(session, *resident ? began + SETTLE_SECONDS : started + START_SECONDS))
+			break;
+	}
+	return error;
+}
+
+static struct tcgd_error *await_import(struct session *session)
+{
+	double deadline = tcgd_now() + IMPORT_SECONDS;
+	bool resident;
 	struct tcgd_error *error;
 	while (!(error = join_family(session, &resident)) && !session->run.target_count) {
-		if (!resident && !injected && tcgd_now() >= earliest) {
-			if ((error = may_inject ? inject(session->attached) : tcgd_error_new("tcgd is not in it")))
-				return tcgd_error_wrap(error, "cannot enter process %d", session->attached);
-			injected = true;
-			deadline = tcgd_now() + IMPORT_SECONDS;
-		}
-		if (resident && deadline > tcgd_now() + SETTLE_SECONDS)
-			deadline = tcgd_now() + SETTLE_SECONDS;
+		if (resident)
+			deadline = fmin(deadline, tcgd_now() + SETTLE_SECONDS);
 		if (!keep_waiting(session, deadline))
 			return resident ? NULL
 					: tcgd_error_new("process %d has not imported tcgd: it sleeps, waits or hangs",
 							 session->attached);
 	}
 	return error;
+}
+
+/** Take the boards that there are, and put tcgd into a process that will never open one. */
+static struct tcgd_error *find_boards(struct session *session, bool may_inject)
+{
+	pid_t pid = session->attached;
+	bool resident;
+	struct tcgd_error *error = may_inject ? await_start(session, &resident) : join_family(session, &resident);
+	if (error || resident || session->run.target_count || (error = process_check(pid)))
+		return error;
+	if (session_is_interrupted(session))
+		return tcgd_error_new("interrupted before entering process %d", pid);
+	if ((error = may_inject ? inject(pid) : tcgd_error_new("tcgd is not in it")))
+		return tcgd_error_wrap(error, "cannot enter process %d", pid);
+	return await_import(session);
 }
 
 static struct tcgd_error *attach(struct session *session, pid_t pid, bool may_inject)

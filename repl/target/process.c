@@ -3,9 +3,12 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 
 #include "repl/target/system.h"
 #include "runtime/board/link.h"
@@ -133,12 +136,35 @@ bool process_maps_board(pid_t pid, const struct tcgd_board *board)
 	return false;
 }
 
-bool process_is_python(pid_t pid)
+static bool program_matches(pid_t pid, const char *pattern)
 {
 	char link[64], program[PATH_MAX] = "";
 	snprintf(link, sizeof(link), "/proc/%d/exe", pid);
-	const char *name = readlink(link, program, sizeof(program) - 1) > 0 ? strrchr(program, '/') : NULL;
-	return name && strncmp(name, "/python", strlen("/python")) == 0;
+	const char *slash = readlink(link, program, sizeof(program) - 1) > 0 ? strrchr(program, '/') : NULL;
+	return slash && fnmatch(pattern, slash + 1, 0) == 0;
+}
+
+bool process_is_python(pid_t pid)
+{
+	return program_matches(pid, "python*");
+}
+
+/** Whether it is `tcgd exec`, which has yet to become its program. */
+static bool is_launcher(pid_t pid)
+{
+	TCGD_AUTO_FREE char *words = NULL;
+	size_t size = 0;
+	return program_matches(pid, "tcgd") && system_command_line(pid, &words, &size) && strlen(words) + 1 < size &&
+	       strcmp(words + strlen(words) + 1, "exec") == 0;
+}
+
+double process_age(pid_t pid)
+{
+	struct process_facts facts;
+	struct timespec now;
+	if (!system_process_facts(pid, &facts) || clock_gettime(CLOCK_BOOTTIME, &now))
+		return INFINITY;
+	return (double)now.tv_sec + (double)now.tv_nsec * 1e-9 - (double)facts.started / (double)sysconf(_SC_CLK_TCK);
 }
 
 bool process_has_variable(pid_t pid, const char *name)
@@ -160,7 +186,7 @@ bool process_is_launched(pid_t pid)
 bool process_is_resident(pid_t pid)
 {
 	/* A Python may have been kept from tcgd, as by -I, so it has to show the sign. */
-	if (!process_is_python(pid) && process_is_launched(pid))
+	if (is_launcher(pid) || (!process_is_python(pid) && process_is_launched(pid)))
 		return true;
 	DIR *descriptors = open_descriptors(pid);
 	bool resident = descriptors && next_descriptor(descriptors, RESIDENT_LINK);

@@ -21,6 +21,8 @@ struct tcgd_error *process_open_board(pid_t pid, const struct run *run, struct t
 /** Whether it still uses that board. A process that ends, or execs, unmaps it before its lock is dropped. */
 bool process_maps_board(pid_t pid, const struct tcgd_board *board);
 bool process_is_python(pid_t pid);
+/** Seconds since it was forked. */
+double process_age(pid_t pid);
 /** Whether its environment, as it was at its start, has this variable. */
 bool process_has_variable(pid_t pid, const char *name);
 /** Whether tcgd started it or one of its ancestors, going by its environment. */

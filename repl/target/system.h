@@ -7,7 +7,7 @@
 struct process_facts {
 	char state; /* as in /proc: 'Z' has ended, 't' is stopped by a debugger */
 	pid_t parent, session;
-	unsigned long long started; /* tells it from a later process with the same number */
+	unsigned long long started; /* in clock ticks since boot: it tells it from a later process with its number */
 };
 
 bool system_process_facts(pid_t pid, struct process_facts *facts);

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import signal
 import subprocess
 import sys
@@ -242,6 +243,28 @@ def test_a_traced_process_is_explained(work):
     with background(work, sys.executable, "-c", "import ctypes; ctypes.CDLL(None).ptrace(0, 0, 0, 0)\n" + IDLE) as job:
         job.advance(1 - len(job.lines))
         assert "is tracing it" in job.attach().expect("error").stderr
+
+
+def test_a_launcher_that_has_not_yet_started_its_program_is_waited_for(work):
+    """The loader holds `tcgd exec` for as long as it reads the pipe."""
+    work.write(PRELUDE, LOOP)
+    os.mkfifo(work / "gate")
+    argv = "env", "LD_PRELOAD=./gate", "tcgd", "exec", "--", sys.executable, "train.py"
+    with background(work, *argv) as job:
+        with open(work / "gate", "w"):
+            (work / "gate").unlink()
+            commands = as_options(["break head:out", "continue", "quit"])
+            repl = work.start("tcgd-repl", "attach", job.pid, *commands, stdout=subprocess.PIPE, text=True)
+            assert repl.stdout.readline().startswith("Attached to process")
+        assert re.search(r"^Stop 1, .*head:out", repl.communicate(timeout=TIMEOUT)[0], re.MULTILINE)
+
+
+@pytest.mark.parametrize("launcher", ["", "tcgd exec --"])
+def test_a_job_can_be_joined_as_soon_as_the_shell_has_forked(work, launcher):
+    work.write(PRELUDE, LOOP)
+    with background(work, "sh", "-c", f'sleep 0.2; exec {launcher} "$0" train.py', sys.executable) as job:
+        assert job.attach("break head:out", "continue").stop["probe"] == "head:out"
+        job.assert_unharmed()
 
 
 def test_what_cannot_be_joined(work):
