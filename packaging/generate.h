@@ -9,9 +9,4 @@ void generate_bash(FILE *file);
 /** A program's manual page. `help` gives the output of its --help. @return False for an unknown program. */
 bool generate_man(FILE *file, const char *program, FILE *help);
 
-/** Declares `option`. */
-#define FOR_EACH_OPTION(command)                                                                                       \
-	for (const struct command_option *option = (command)->options;                                                 \
-	     option < (command)->options + MAX_OPTIONS && option->name; option++)
-
 #endif

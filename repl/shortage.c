@@ -13,13 +13,6 @@
 
 #define LARGE ((size_t)1 << 20)
 
-static void *insist(void *block)
-{
-	if (!block)
-		end_for_lack_of_memory();
-	return block;
-}
-
 static void *insist_if_small(void *block, size_t count, size_t size)
 {
 	return count && size && count < LARGE / size ? insist(block) : block;

@@ -47,6 +47,11 @@ struct command {
 	struct command_option options[MAX_OPTIONS];
 };
 
+/** Declares `option`. */
+#define FOR_EACH_OPTION(command)                                                                                       \
+	for (const struct command_option *option = (command)->options;                                                 \
+	     option < (command)->options + MAX_OPTIONS && option->name; option++)
+
 /** It ends with a null name. */
 extern const struct command commands[];
 

@@ -23,8 +23,7 @@ void describe_command(const struct output *output, const struct command *command
 	       command->usage);
 	say(output, "  %s.", command->summary);
 	say_wrapped(output, command->details ? command->details : "");
-	for (const struct command_option *option = command->options;
-	     option < command->options + MAX_OPTIONS && option->name; option++) {
+	FOR_EACH_OPTION(command) {
 		AUTO_LINE name = { 0 };
 		line_add(&name, "%s %s", option->name, option->value ? option->value : "");
 		say(output, "    %-16s %s", line_text(&name), option->help);
@@ -37,8 +36,7 @@ void describe_command(const struct output *output, const struct command *command
 static json_t *command_json(const struct command *command, const char *topic)
 {
 	json_t *options = json_array();
-	for (const struct command_option *option = command->options;
-	     option < command->options + MAX_OPTIONS && option->name; option++)
+	FOR_EACH_OPTION(command)
 		json_array_append_new(options, json_pack("{ss ss? ss}", "name", option->name, "value", option->value,
 							 "help", option->help));
 	return json_pack("{ss ss? ss ss ss ss? ss so sb}", "name", command->name, "alias", command->alias, "topic",

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "repl/report/output.h"
 #include "runtime/base/text.h"
 
 static bool looks_like_formula(const char *text)
@@ -49,8 +50,8 @@ void csv_text(struct csv *csv, const char *text)
 		put_field(csv, guard, text);
 		return;
 	}
-	TCGD_AUTO_FREE char *clean = tcgd_text_clean(text, isatty(fileno(csv->file)));
-	put_field(csv, guard, clean ? clean : "(out of memory)");
+	TCGD_AUTO_FREE char *clean = insist(tcgd_text_clean(text, isatty(fileno(csv->file))));
+	put_field(csv, guard, clean);
 }
 
 void csv_integer(struct csv *csv, int64_t value)

@@ -8,10 +8,10 @@
 
 static void add_quoted(struct line *line, const char *text)
 {
-	TCGD_AUTO_FREE char *clean = tcgd_text_clean(text, true);
+	TCGD_AUTO_FREE char *clean = insist(tcgd_text_clean(text, true));
 	line_add(line, "\"");
 	size_t column = 0;
-	for (const char *at = clean ? clean : ""; *at; at++) {
+	for (const char *at = clean; *at; at++) {
 		size_t plain = strcspn(at, "\"\\& ");
 		line_add(line, "%.*s", (int)plain, at);
 		column += plain + 1;

@@ -204,14 +204,12 @@ static bool put_device(FILE *file, const json_t *trends, const char *device, con
 
 TCGD_PRINTF(3) static void put_cell(FILE *file, const char *class, const char *format, ...)
 {
-	TCGD_AUTO_FREE char *text = NULL;
 	va_list arguments;
 	va_start(arguments, format);
-	if (vasprintf(&text, format, arguments) < 0)
-		text = NULL;
+	TCGD_AUTO_FREE char *text = insist_on_format(format, arguments);
 	va_end(arguments);
 	fprintf(file, "<td class=\"text %s\">", class);
-	html_text(file, text ? text : "(out of memory)");
+	html_text(file, text);
 	fputs("</td>", file);
 }
 

@@ -42,8 +42,8 @@ static const char head[] =
 
 void html_text(FILE *file, const char *text)
 {
-	TCGD_AUTO_FREE char *clean = tcgd_text_clean(text, true);
-	for (const char *at = clean ? clean : "(out of memory)"; *at; at++) {
+	TCGD_AUTO_FREE char *clean = insist(tcgd_text_clean(text, true));
+	for (const char *at = clean; *at; at++) {
 		if (*at == '<' || *at == '>' || *at == '&' || *at == '"' || *at == '\'')
 			fprintf(file, "&#%d;", *at);
 		else
@@ -53,11 +53,8 @@ void html_text(FILE *file, const char *text)
 
 static void put_formatted(FILE *file, const char *format, va_list arguments)
 {
-	char *text;
-	if (vasprintf(&text, format, arguments) < 0)
-		text = NULL;
-	html_text(file, text ? text : "(out of memory)");
-	free(text);
+	TCGD_AUTO_FREE char *text = insist_on_format(format, arguments);
+	html_text(file, text);
 }
 
 void html_begin(FILE *file, const char *title)
@@ -138,9 +135,9 @@ void html_table(FILE *file, const json_t *rows, const struct column *columns, si
 	size_t count = json_array_size(rows), shown = count < limit ? count : limit, width = 0;
 	while (columns[width].key)
 		width++;
-	TCGD_AUTO_FREE bool *used = calloc(width + 1, sizeof(*used));
-	if (!count || !used) {
-		html_paragraph(file, STYLE_FAINT, used ? "None." : "(out of memory)");
+	TCGD_AUTO_FREE bool *used = insist(calloc(width + 1, sizeof(*used)));
+	if (!count) {
+		html_paragraph(file, STYLE_FAINT, "None.");
 		return;
 	}
 	fputs("<div class=\"scroll\"><table>\n<thead><tr>", file);

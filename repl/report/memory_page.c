@@ -9,10 +9,7 @@
 
 static void put_text(const struct page *page, bool heading, enum style style, const char *format, va_list arguments)
 {
-	char *made;
-	if (vasprintf(&made, format, arguments) < 0)
-		made = NULL;
-	const char *text = made ?: "(out of memory)";
+	TCGD_AUTO_FREE char *text = insist_on_format(format, arguments);
 	if (!page->html && heading)
 		say(page->output, "%s", "");
 	if (!page->html)
@@ -21,7 +18,6 @@ static void put_text(const struct page *page, bool heading, enum style style, co
 		html_heading(page->html, 2, "%s", text);
 	else
 		html_paragraph(page->html, style, "%s", text);
-	free(made);
 }
 
 void page_heading(const struct page *page, const char *format, ...)

@@ -23,9 +23,9 @@ static void put(const struct output *output, enum style style, const char *text)
 {
 	if (output->before)
 		output->before();
-	TCGD_AUTO_FREE char *clean = text ? tcgd_text_clean(text, true) : NULL;
+	TCGD_AUTO_FREE char *clean = insist(tcgd_text_clean(text, true));
 	bool styled = output->colour && style != STYLE_PLAIN;
-	fprintf(output->file, "%s%s%s", styled ? codes[style] : "", clean ? clean : "(out of memory)",
+	fprintf(output->file, "%s%s%s", styled ? codes[style] : "", clean,
 		styled ? codes[STYLE_PLAIN] : "");
 }
 
@@ -41,9 +41,9 @@ void say_picture(const struct output *output, const char *label, const char *pic
 	put(output, STYLE_PLAIN, label);
 	while (*picture) {
 		bool alarming = strchr(alarms, *picture);
-		TCGD_AUTO_FREE char *run = strndup(picture, (alarming ? strspn : strcspn)(picture, alarms));
+		TCGD_AUTO_FREE char *run = insist(strndup(picture, (alarming ? strspn : strcspn)(picture, alarms)));
 		put(output, alarming ? STYLE_BAD : STYLE_PLAIN, run);
-		picture += strlen(run ? run : picture);
+		picture += strlen(run);
 	}
 	put(output, STYLE_PLAIN, tail);
 	end_line(output);
@@ -51,11 +51,8 @@ void say_picture(const struct output *output, const char *label, const char *pic
 
 static void say_list(const struct output *output, enum style style, const char *format, va_list arguments)
 {
-	char *text;
-	if (vasprintf(&text, format, arguments) < 0)
-		text = NULL;
+	TCGD_AUTO_FREE char *text = insist_on_format(format, arguments);
 	put(output, style, text);
-	free(text);
 	end_line(output);
 }
 
@@ -98,19 +95,14 @@ void say_json(const struct output *output, const json_t *json)
 
 void line_add(struct line *line, const char *format, ...)
 {
-	char *piece;
 	va_list arguments;
 	va_start(arguments, format);
-	int length = vasprintf(&piece, format, arguments);
+	TCGD_AUTO_FREE char *piece = insist_on_format(format, arguments);
 	va_end(arguments);
-	if (length < 0)
-		return;
-	char *grown = realloc(line->text, line->length + (size_t)length + 1);
-	if (grown) {
-		memcpy(grown + line->length, piece, (size_t)length + 1);
-		*line = (struct line){ grown, line->length + (size_t)length };
-	}
-	free(piece);
+	size_t length = strlen(piece);
+	line->text = insist(realloc(line->text, line->length + length + 1));
+	memcpy(line->text + line->length, piece, length + 1);
+	line->length += length;
 }
 
 const char *line_text(const struct line *line)
@@ -134,4 +126,17 @@ void end_for_lack_of_memory(void)
 {
 	tcgd_warn("out of memory");
 	_exit(2);
+}
+
+void *insist(void *block)
+{
+	if (!block)
+		end_for_lack_of_memory();
+	return block;
+}
+
+char *insist_on_format(const char *format, va_list arguments)
+{
+	char *text;
+	return insist(vasprintf(&text, format, arguments) < 0 ? NULL : text);
 }

@@ -2,6 +2,7 @@
 #ifndef TCGD_REPORT_OUTPUT_H
 #define TCGD_REPORT_OUTPUT_H
 
+#include <stdarg.h>
 #include <stdio.h>
 
 #include "runtime/base/json.h"
@@ -50,5 +51,9 @@ void line_clear(struct line *line);
 
 /** Say so and exit with the status of an error, rather than give part of an answer. */
 _Noreturn void end_for_lack_of_memory(void);
+/** Give back what was just allocated; or end, if that has failed. */
+__attribute__((returns_nonnull)) void *insist(void *block);
+/** The same for formatted text, which the caller frees. */
+char *insist_on_format(const char *format, va_list arguments);
 
 #endif
