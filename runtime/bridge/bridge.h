@@ -9,7 +9,8 @@
 
 // clang-format off
 #define TCGD_BRIDGE_FUNCTIONS(X) \
-	X(meet) X(find) X(is_ordinary) X(show) X(observe) X(members) X(stack) X(sources) X(listen) X(hook_inputs) X(flush)
+	X(meet) X(find) X(is_ordinary) X(is_nonfinite) X(show) X(observe) X(members) X(stack) X(sources) X(listen) \
+	X(hook_inputs) X(flush)
 
 /** What the Python modules hand over with meet(). */
 #define TCGD_BRIDGE_KNOWN(X) \

@@ -93,6 +93,17 @@ object *tcgd_bridge_is_ordinary(object *self, object *const *arguments, ssize_t 
 	return count != 1 ? misused() : hold(describe(arguments[0], &description.head) ? PY.yes : PY.no);
 }
 
+object *tcgd_bridge_is_nonfinite(object *self, object *const *arguments, ssize_t count)
+{
+	(void)self;
+	union description description;
+	if (count != 1)
+		return misused();
+	if (!describe(arguments[0], &description.head))
+		return hold(PY.none);
+	return hold(tcgd_hook_is_nonfinite(&description.head) ? PY.yes : PY.no);
+}
+
 int64_t tcgd_bridge_try(const struct call *call, int probe, int phase, unsigned flags, object *tensor)
 {
 	union description description;

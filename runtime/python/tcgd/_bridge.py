@@ -31,6 +31,8 @@ stack: Callable[[], list[tuple[CodeType, int]]] = _functions["stack"]
 
 #: Whether it is a plain, dense tensor whose elements can be read where they lie.
 is_ordinary: Callable[[torch.Tensor], bool] = _functions["is_ordinary"]
+#: As _native.is_nonfinite(), or None for a tensor that is not ordinary.
+is_nonfinite: Callable[[torch.Tensor], bool | None] = _functions["is_nonfinite"]
 #: (call, probe, phase, tensor, flags) gives an outcome.
 show: Callable[[Any, int, int, torch.Tensor, int], int | None] = _functions["show"]
 #: (call, member, phase, tensors by role, flags, notes) shows each, and leaves any outcome but 0 to _journal.settle().

@@ -49,7 +49,7 @@ class Frame:
     phase: int
     inputs: Named
     #: The positional and keyword arguments and the RNG state, for running it again. None inside compiled code.
-    start: tuple[tuple[Any, ...], dict[str, Any], torch.Tensor] | None = None
+    start: tuple[tuple[Any, ...], dict[str, Any], torch.Generator] | None = None
     ops: Ops | None = None
     first_node: int = -1  # the autograd sequence number at its start, if it builds a graph
     sources: list[Source] = field(default_factory=list)

@@ -85,10 +85,8 @@ def _on_borrowed_gradient(parameter: int, site: int, slot: int, gradients: Gradi
     gradient = gradients[slot]
     if gradient is not None and gradient.is_cuda:
         _parameters.borrowers.setdefault(parameter, {})[site] = None
-    elif gradient is not None and _process.wants:
-        description = _tensors.describe(gradient)
-        if _native.is_nonfinite(description[0]):
-            _parameters.spoiled_by.setdefault(parameter, site)
+    elif gradient is not None and _process.wants and _tensors.is_nonfinite(gradient):
+        _parameters.spoiled_by.setdefault(parameter, site)
 
 
 def _reshaped(call: Call, gradient: torch.Tensor, shape: torch.Size | None) -> torch.Tensor:

@@ -117,7 +117,7 @@ def is_tracing() -> bool:
     if _C._len_torch_dispatch_stack() and any(_C._get_dispatch_mode(key) is not None for key in _TRACING_MODES):
         return True
     symbolic = sys.modules.get("torch.fx._symbolic_trace")
-    return bool(_C._get_tracing_state()) or getattr(symbolic, "_is_fx_tracing_flag", False)
+    return bool(_C._is_tracing() or getattr(symbolic, "_is_fx_tracing_flag", False))
 
 
 def in_backward() -> bool:

@@ -163,8 +163,7 @@ def _enter(frames: list[Frame], module: nn.Module, args: tuple[Any, ...], kwargs
     if frame is None:
         _calls.thread.idle = not _process.wants
         return None
-    with _guest.unseen():
-        frame.start = args, kwargs, torch.default_generator.get_state()
+    frame.start = args, kwargs, torch.default_generator.clone_state()
     frame.inputs = _tensors.find_inputs(args, kwargs)
     observe_inputs(frame)
     inside_covered = len(frames) > 1 and frames[-2].ops is not None

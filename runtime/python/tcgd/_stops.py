@@ -46,7 +46,7 @@ def stop(
                 _evidence.keep_inputs(site, site is culprit)
                 _evidence.keep_members(site)
         with _guest.unseen():
-            rng = frame.start[2] if frame and frame.start else torch.get_rng_state()
+            rng = frame.start[2].get_state() if frame and frame.start else torch.get_rng_state()
             _evidence.keep("rng", _native.EVIDENCE_RNG, rng)
     finally:
         commit(context, frame, call)

@@ -122,5 +122,14 @@ def add(total: torch.Tensor | None, term: torch.Tensor) -> torch.Tensor:
         return total
     if plain.is_cuda:
         return _scratch.add_to(so_far, plain)
-    with torch.no_grad(), _guest.unseen():
-        return so_far + plain
+    with _guest.unseen():
+        return so_far.detach() + plain.detach() if torch.is_grad_enabled() else so_far + plain
+
+
+def is_nonfinite(tensor: torch.Tensor) -> bool:
+    """Whether it is the host's, and holds a NaN or an Inf."""
+    answer = _bridge.is_nonfinite(tensor)
+    if answer is None:
+        description = describe(tensor)
+        return bool(_native.is_nonfinite(description[0]))
+    return answer

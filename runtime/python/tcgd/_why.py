@@ -95,7 +95,7 @@ def _replay(culprit: Frame, call: Call, apply_settings: Callable[[contextlib.Exi
 
     args, kwargs, rng = culprit.start
     try:
-        torch.default_generator.set_state(rng)
+        torch.default_generator.set_state(rng.get_state())
         if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
             torch.compiler.set_stance("force_eager")
         _calls.thread.idle, _calls.thread.witness = True, witness
