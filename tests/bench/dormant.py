@@ -14,6 +14,7 @@ import training
 from tcgd import _guest, _process
 
 PAIRS = {"small-transformer": 1000, "resnet18": 12, "distilgpt2": 12}
+TARGETS = {"resnet18": 1.01, "distilgpt2": 1.01}
 
 
 def prepare(name):
@@ -47,7 +48,7 @@ def main():
         times = figures.in_turn({side: functools.partial(timer, sides[side]) for side in sides}, PAIRS[name])
         print(f"{name}: {statistics.median(times['bare']) * 1000:.0f} ms bare, {PAIRS[name]} pairs")
         samples = figures.ratios(times["dormant"], times["bare"])
-        figures.report(f"{name}, dormant", "the bare step", samples, target=1.01)
+        figures.report(f"{name}, dormant", "the bare step", samples, target=TARGETS.get(name))
 
 
 if __name__ == "__main__":

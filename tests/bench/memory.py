@@ -74,7 +74,8 @@ def main(events=1_000_000, rounds=1):
             costs = {program: [] for program in programs}
             for _ in range(rounds):
                 for program, argv in programs.items():
-                    costs[program].append(measure([*argv, "--output", program, "--overwrite"]))
+                    replace = "--force" if argv[0] == "tcgd" else "--overwrite"
+                    costs[program].append(measure([*argv, "--output", program, replace]))
             key = "cohorts" if name == "lifetimes" else "events"
             answers = [json.loads(Path(program, "report.json").read_text())[key] for program in programs]
             assert answers[0] and answers[0] == answers[1] == answers[2], "the reports differ"
