@@ -6,8 +6,7 @@
 
 #include "kernels/digest.h"
 
-/** Clear the counts that it does not have. @return Whether the rest can be true.
- */
+/** Clear the counts that it does not have. @return Whether the rest can be true. */
 static inline bool tcgd_summary_admit(struct tcgd_summary *summary)
 {
 	if (!(summary->parts & (TCGD_PART_NONFINITE | TCGD_PART_STATS)))

@@ -25,8 +25,7 @@ static void put(const struct output *output, enum style style, const char *text)
 		output->before();
 	TCGD_AUTO_FREE char *clean = insist(tcgd_text_clean(text, true));
 	bool styled = output->colour && style != STYLE_PLAIN;
-	fprintf(output->file, "%s%s%s", styled ? codes[style] : "", clean,
-		styled ? codes[STYLE_PLAIN] : "");
+	fprintf(output->file, "%s%s%s", styled ? codes[style] : "", clean, styled ? codes[STYLE_PLAIN] : "");
 }
 
 static void end_line(const struct output *output)
