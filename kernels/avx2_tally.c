@@ -11,16 +11,27 @@ struct masks {
 	__m256i exponent, carry, sign;
 };
 
-TCGD_AVX2_INLINE bool all_finite(const char *block, const struct masks *masks)
+TCGD_AVX2_INLINE __m256i carries_of(const char *at, const struct masks *masks)
+{
+	return _mm256_add_epi64(_mm256_and_si256(tcgd_avx2_load(at), masks->exponent), masks->carry);
+}
+
+/* On AMD's processors, a loop as light as this loses a tenth of the bandwidth if it prefetches every line. */
+TCGD_AVX2_INLINE bool all_finite(const char *block, const struct masks *masks, bool on_amd)
 {
 	__m256i carries = _mm256_setzero_si256();
-	/* Unrolled further, the prefetches go out in bursts, which costs a tenth of the bandwidth. */
+	if (on_amd) {
+		tcgd_avx2_read_ahead(block);
+		TCGD_UNROLLED
+		for (int at = 0; at < BLOCK_BYTES; at += 32)
+			carries = _mm256_or_si256(carries, carries_of(block + at, masks));
+	} else {
 #pragma GCC unroll 2
-	for (int at = 0; at < BLOCK_BYTES; at += 32) {
-		if (at % 64 == 0)
-			tcgd_avx2_read_ahead(block + at);
-		__m256i exponents = _mm256_and_si256(tcgd_avx2_load(block + at), masks->exponent);
-		carries = _mm256_or_si256(carries, _mm256_add_epi64(exponents, masks->carry));
+		for (int at = 0; at < BLOCK_BYTES; at += 32) {
+			if (at % 64 == 0)
+				tcgd_avx2_read_ahead(block + at);
+			carries = _mm256_or_si256(carries, carries_of(block + at, masks));
+		}
 	}
 	return _mm256_testz_si256(carries, masks->sign);
 }
@@ -89,8 +100,9 @@ TCGD_AVX2 void tcgd_avx2_tally(const struct tcgd_strip *strip, struct tcgd_tally
 	const struct masks masks = { _mm256_set1_epi64x(words.exponent), _mm256_set1_epi64x(words.carry),
 				     _mm256_set1_epi64x(words.sign) };
 	int64_t bytes = strip->count * tcgd_element_size(strip->dtype), at = 0;
+	bool on_amd = __builtin_cpu_is("amd");
 	for (; at + BLOCK_BYTES <= bytes; at += BLOCK_BYTES)
-		if (!all_finite(strip->data + at, &masks) &&
+		if (!all_finite(strip->data + at, &masks, on_amd) &&
 		    !count_block(strip->dtype, strip->data + at, &masks, tally))
 			tally_slowly(strip, at, tally);
 	if (at < bytes)
