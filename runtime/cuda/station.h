@@ -85,7 +85,8 @@ struct tcgd_visit {
 struct tcgd_visit tcgd_visit_begin(const struct tcgd_station *station);
 void tcgd_visit_end(struct tcgd_visit *visit);
 /** Until the scope ends, the station's context is current, and no capture bars this thread from any call. */
-#define TCGD_VISIT(station) TCGD_CLEANUP(tcgd_visit_end) struct tcgd_visit visit_ = tcgd_visit_begin(station)
+#define TCGD_VISIT(station)                                                                                            \
+	TCGD_CLEANUP(tcgd_visit_end) __attribute__((unused)) struct tcgd_visit visit_ = tcgd_visit_begin(station)
 
 /** Launch the probe kernel, with a scratch from `lanes`. Outgrown ones may still be in use, and go to `outgrown`. */
 struct tcgd_error *tcgd_station_launch(struct tcgd_station *station, void *stream, struct tcgd_lanes *lanes,
