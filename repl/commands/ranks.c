@@ -16,6 +16,9 @@ struct tcgd_error *do_info_ranks(struct session *session, const struct call *cal
 	for (size_t i = 0; !call_option(call, "--json") && i < json_array_size(rows); i++) {
 		json_t *row = json_array_get(rows, i);
 		json_object_set_new(row, "", json_string(tcgd_json_get_bool(row, "current") ? "*" : " "));
+		intmax_t first = tcgd_json_get_int(row, "rank"), last = first + tcgd_json_get_int(row, "count") - 1;
+		if (last > first)
+			json_object_set_new(row, "rank", tcgd_json_format("%jd to %jd", first, last));
 	}
 	show_rows(session, call, "ranks", rows, columns);
 	return NULL;

@@ -54,8 +54,11 @@ static void add_state(struct line *line, const json_t *rows, const char *state, 
 	json_auto_t *ranks = json_array();
 	for (size_t i = 0; i < json_array_size(rows); i++) {
 		const json_t *row = json_array_get(rows, i);
-		if (tcgd_json_is(row, "state", state) && !tcgd_json_get_bool(row, "current"))
-			json_array_append(ranks, json_object_get(row, "rank"));
+		if (!tcgd_json_is(row, "state", state) || tcgd_json_get_bool(row, "current"))
+			continue;
+		int64_t first = tcgd_json_get_int(row, "rank"), end = first + tcgd_json_get_int(row, "count");
+		for (int64_t rank = first; rank < end; rank++)
+			json_array_append_new(ranks, json_integer(rank));
 	}
 	if (!json_array_size(ranks))
 		return;

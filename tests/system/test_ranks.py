@@ -85,6 +85,16 @@ class TestRace:
         assert "there is no rank 4" in dump.stderr
 
 
+def test_the_absent_ranks_of_a_huge_job_share_rows(work):
+    work.write("import torch; torch.nn.Identity()(torch.zeros(1) / 0)")
+    commands = "break nonfinite", "run", "info ranks --json", "info ranks"
+    result = work.run(*commands, env={"RANK": 5, "WORLD_SIZE": 200_000}).expect("stopped")
+    rows = [(0, 5, "missing"), (5, 1, "stopped"), (6, 199_994, "missing")]
+    assert columns(result.answers[0]["ranks"], "rank", "count", "state") == rows
+    assert "Others: ranks 0 to 4, 6 to 199999 not probed here" in result.stderr
+    assert re.search(r"6 to 199999 .* missing", result.stdout + result.stderr)
+
+
 def test_gdb_and_a_childs_stop(work):
     work.write(
         JOB,

@@ -21,11 +21,11 @@ static json_t *row_of(const struct run *run, const struct target *target)
 	const struct snapshot *snapshot = &target->snapshot;
 	const struct probe_state *last = snapshot_last_probe(snapshot);
 	const json_t *stop = target->latest ? target->latest->json : NULL;
-	return json_pack("{si so so ss so so sO? sb}", "rank", snapshot->rank, "part", tcgd_json_text(target->part),
-			 "pid", tcgd_json_optional(snapshot->pid ? snapshot->pid : -1), "state", state_of(run, target),
-			 "step", tcgd_json_optional(last ? last->last.step : -1), "probe",
-			 last ? tcgd_json_text(last->name) : json_null(), "stop", json_object_get(stop, "number"),
-			 "current", target == run_focus(run));
+	return json_pack("{si si so so ss so so sO? sb}", "rank", snapshot->rank, "count", 1, "part",
+			 tcgd_json_text(target->part), "pid", tcgd_json_optional(snapshot->pid ? snapshot->pid : -1),
+			 "state", state_of(run, target), "step", tcgd_json_optional(last ? last->last.step : -1),
+			 "probe", last ? tcgd_json_text(last->name) : json_null(), "stop",
+			 json_object_get(stop, "number"), "current", target == run_focus(run));
 }
 
 static void insert(json_t *rows, json_t *row)
@@ -36,13 +36,26 @@ static void insert(json_t *rows, json_t *row)
 	json_array_insert_new(rows, place, row);
 }
 
+static size_t count_consecutive(const json_t *ranks, size_t start)
+{
+	json_int_t first = json_integer_value(json_array_get(ranks, start));
+	size_t count = 1;
+	while (start + count < json_array_size(ranks) &&
+	       json_integer_value(json_array_get(ranks, start + count)) == first + (json_int_t)count)
+		count++;
+	return count;
+}
+
 json_t *ranks_table(const struct run *run)
 {
 	json_t *rows = json_array();
 	json_auto_t *missing = run_missing_ranks(run);
-	for (size_t i = 0; i < json_array_size(missing); i++)
-		insert(rows, json_pack("{sO sn sn ss sn sn sn sb}", "rank", json_array_get(missing, i), "part", "pid",
-				       "state", "missing", "step", "probe", "stop", "current", false));
+	for (size_t i = 0, count; i < json_array_size(missing); i += count) {
+		count = count_consecutive(missing, i);
+		insert(rows, json_pack("{sO sI sn sn ss sn sn sn sb}", "rank", json_array_get(missing, i), "count",
+				       (json_int_t)count, "part", "pid", "state", "missing", "step", "probe", "stop",
+				       "current", false));
+	}
 	for (size_t i = 0; i < run->target_count; i++)
 		insert(rows, row_of(run, run->targets[i]));
 	return rows;

@@ -4,7 +4,7 @@
 
 #include "repl/target/ranks.h"
 
-/** A row for each process and each missing rank, by rank. The snapshots must be up to date. */
+/** A row for each process and each stretch of missing ranks, by rank. The snapshots must be up to date. */
 json_t *ranks_table(const struct run *run);
 /** Add sentences about a job to a verdict's doubts and notes. */
 void ranks_examine(const struct run *run, const struct tcgd_config *config, json_t *doubts, json_t *notes);
