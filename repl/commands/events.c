@@ -80,6 +80,7 @@ void session_announce(struct session *session, struct stop *stop)
 	memory_explain_stop(&session->run, stop);
 	if (!stop_is_pause(stop) && run_world(&session->run).size)
 		session->run.chosen = stop->target;
+	output_find_margin(&session->out);
 	report_stop(&session->out, stop->json, has_ranks(&session->run));
 	if (stop_is_present(stop) && !stop_is_pause(stop) && !session->config.first_only && !stop->target->unheld)
 		session_describe_job(session);
@@ -94,6 +95,7 @@ static bool print_log(struct session *session, struct target *target)
 	for (const char *name; (name = target_next_log(&session->run, target, &sample)); any = true) {
 		json_auto_t *json = sample_json(&sample, name);
 		json_object_set_new(json, "rank", json_integer(target->snapshot.rank));
+		output_find_margin(&session->out);
 		report_log_line(&session->out, json, has_ranks(&session->run));
 	}
 	return any;
@@ -109,8 +111,10 @@ static void check_patterns(struct session *session, struct target *target)
 	for (uint32_t i = 0; i < session->config.rule_count; i++) {
 		const struct tcgd_board_rule *entry = &session->config.rules[i];
 		json_auto_t *problem = coverage_unmatched(&session->run, entry->pattern);
-		if (problem && entry->rule.enabled)
-			say(&session->err, "tcgd: rule %u: so far %s", entry->rule.id, json_string_value(problem));
+		if (!problem || !entry->rule.enabled)
+			continue;
+		output_find_margin(&session->err);
+		say(&session->err, "tcgd: rule %u: so far %s", entry->rule.id, json_string_value(problem));
 	}
 }
 
@@ -121,6 +125,7 @@ static void check_failure(struct session *session, struct target *target)
 		return;
 	target->failure_shown = true;
 	target_refresh(&session->run, target);
+	output_find_margin(&session->err);
 	say(&session->err, "tcgd: %s: %s", target->part, target->snapshot.failure);
 }
 

@@ -3,18 +3,36 @@
 #include <stdarg.h>
 #include <stdio_ext.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
 #include "runtime/base/io.h"
 #include "runtime/base/text.h"
 
+static bool is_screen(FILE *file)
+{
+	const char *terminal = getenv("TERM");
+	return isatty(fileno(file)) && terminal && strcmp(terminal, "dumb") != 0;
+}
+
 struct output output_to(FILE *file, const char *prefix)
 {
-	const char *refusal = getenv("NO_COLOR"), *terminal = getenv("TERM");
-	bool colour = isatty(fileno(file)) && !(refusal && *refusal) && terminal && strcmp(terminal, "dumb") != 0;
+	const char *refusal = getenv("NO_COLOR");
+	bool colour = is_screen(file) && !(refusal && *refusal);
 	/* Each line is then one write, so the program's own output does not land inside it. */
 	if (file == stderr && !__flbf(file))
 		setvbuf(file, NULL, _IOLBF, BUFSIZ);
 	return (struct output){ .file = file, .colour = colour, .prefix = prefix };
+}
+
+void output_find_margin(const struct output *output)
+{
+	struct winsize size;
+	if (!is_screen(output->file) || ioctl(fileno(output->file), TIOCGWINSZ, &size) != 0)
+		return;
+	if (output->before)
+		output->before();
+	/* A row's worth of blanks wraps onto the next row unless it began at the margin. */
+	fprintf(output->file, "%*s\r\033[K", size.ws_col, "");
 }
 
 static const char *const codes[] = { "\033[0m", "\033[1m", "\033[1;31m", "\033[1;32m", "\033[2m" };

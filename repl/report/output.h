@@ -25,6 +25,8 @@ enum style {
 
 /** Colour is used on a terminal, unless NO_COLOR is set. */
 struct output output_to(FILE *file, const char *prefix);
+/** On a terminal, go to a new line if the program has left one unfinished, as a progress bar does. */
+void output_find_margin(const struct output *output);
 /** One whole line. */
 TCGD_PRINTF(2) void say(const struct output *output, const char *format, ...);
 TCGD_PRINTF(3) void say_in(const struct output *output, enum style style, const char *format, ...);

@@ -6,6 +6,7 @@ import signal
 import sys
 
 import pexpect
+import pyte
 import pytest
 
 from harness import PRELUDE, TIMEOUT, TRAIN, assert_fields
@@ -120,6 +121,16 @@ def test_history_is_kept_between_runs(work):
         assert "Draw how a statistic has moved" in shown and not re.search("\x1b\\[[0-9;]*m", shown)
         assert second.leave("\x04") == 0
     assert (work / "state/tcgd/history").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("bar", ["", "40%|####", "#" * 200], ids=["none", "short", "whole-row"])
+def test_a_stop_starts_at_the_margin_whatever_a_progress_bar_has_left(work, bar):
+    work.write(PRELUDE, f'print("training\\n{bar}", end="", flush=True)\nnn.Tanh()(torch.tensor([torch.nan]))\n')
+    screen = pyte.Screen(200, 50)
+    with Terminal(work, "run", "--", sys.executable, "train.py", NO_COLOR="1") as terminal:
+        pyte.Stream(screen).feed(terminal.until())
+    rows = [row.partition(",")[0].rstrip() for row in screen.display]
+    assert rows[rows.index("training") + 1 : rows.index("Stop 1")] == ([bar] if bar else [])
 
 
 def test_ctrl_c_interrupts_a_launched_program_and_not_the_debugger(work):
