@@ -5,6 +5,8 @@
 #include "repl/report/report.h"
 #include "runtime/base/names.h"
 
+#define MAX_SUSPECTS 5
+
 static void add_module(struct line *line, const char *path)
 {
 	line_add(line, "%s",
@@ -76,9 +78,11 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 	} else {
 		line_add(&line, "  The cause is in %s", place(blame));
 		add_culprit(&line, stop);
-		line_add(&line, tcgd_json_get_bool(blame, "vague") && tcgd_json_get_bool(blame, "all_checked")
-					? ", or of other code that uses this output"
-					: ", or earlier: not every tensor before this one was checked");
+		if (tcgd_json_get_bool(blame, "vague") && tcgd_json_get_bool(blame, "all_checked"))
+			line_add(&line, ", or of other code that uses this %s",
+				 tcgd_json_is(blame, "role", "grad") ? "parameter" : "output");
+		else
+			line_add(&line, ", or earlier: not every tensor before this one was checked");
 	}
 	for (size_t i = 0; i < json_array_size(others); i++) {
 		line_add(&line, ", or in ");
@@ -95,10 +99,10 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 		    tcgd_json_get_text(reference, "skipped"));
 }
 
-static void say_suspect(const struct output *output, const char *name, const json_t *stats, json_t *named)
+static void say_suspect(const struct output *output, const char *name, const json_t *stats, json_t *named, int *count)
 {
 	AUTO_LINE counts = { 0 };
-	if (!json_object_get(named, name) && add_nonfinite(&counts, stats))
+	if (!json_object_get(named, name) && add_nonfinite(&counts, stats) && ++*count <= MAX_SUSPECTS)
 		say(output, "  Suspect: %s has %s.", name, line_text(&counts));
 	json_object_set_new(named, name, json_null());
 }
@@ -108,22 +112,35 @@ static void say_suspects(const struct output *output, const json_t *stop)
 {
 	const json_t *tensors = json_object_get(stop, "tensors"), *suspects = json_object_get(stop, "suspects");
 	json_auto_t *named = json_pack("{sn}", tcgd_json_get_text(stop, "probe"));
+	int count = 0;
 	for (size_t i = 0; i < json_array_size(tensors); i++) {
 		const json_t *tensor = json_array_get(tensors, i);
 		if (!tcgd_json_get_bool(tensor, "overwritten") && !tcgd_json_get_bool(tensor, "later"))
-			say_suspect(output, tcgd_json_get_text(tensor, "name"), json_object_get(tensor, "stats"),
-				    named);
+			say_suspect(output, tcgd_json_get_text(tensor, "name"), json_object_get(tensor, "stats"), named,
+				    &count);
 	}
 	for (size_t i = 0; i < json_array_size(suspects); i++) {
 		const json_t *suspect = json_array_get(suspects, i);
-		say_suspect(output, tcgd_json_get_text(suspect, "probe"), json_object_get(suspect, "stats"), named);
+		say_suspect(output, tcgd_json_get_text(suspect, "probe"), json_object_get(suspect, "stats"), named,
+			    &count);
 	}
+	if (count > MAX_SUSPECTS)
+		say(output, "  And %d more with NaN or Inf.", count - MAX_SUSPECTS);
 }
 
 void report_blame(const struct output *output, const json_t *stop)
 {
 	const json_t *blame = json_object_get(stop, "blame");
 	bool nonfinite = tcgd_json_is(stop, "reason", "nonfinite");
+	if (json_object_get(stop, "recomputation")) {
+		say(output,
+		    "  The two runs recompute differently (activation checkpointing), so their calls do not line up.");
+		say(output,
+		    "  Give both the same checkpointing, or compare only the parameters' gradients: `%sbreak "
+		    "divergence *:grad`.",
+		    output->prefix);
+		return;
+	}
 	if (tcgd_json_is(json_object_get(stop, "reference"), "difference", "missing") &&
 	    strstr(tcgd_json_get_text(stop, "probe"), ":grad"))
 		say(output, "  No gradient came, so the tensor was detached, frozen or left unused.");

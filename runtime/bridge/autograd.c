@@ -42,6 +42,7 @@ static bool find_base(object *tensor, int64_t first, struct view_base *out)
 {
 	OWNED *base = ATTRIBUTE(tensor, _base);
 	if (!base || base == PY.none || !is(ATTRIBUTE(tensor, is_nested), PY.no) ||
+	    !is(ATTRIBUTE(base, layout), tcgd_known.strided) || !is(ATTRIBUTE(tensor, layout), tcgd_known.strided) ||
 	    !(out->node = ATTRIBUTE(base, grad_fn)) || out->node == PY.none ||
 	    !(out->number = ATTRIBUTE(base, output_nr)))
 		return !PY.PyErr_Occurred();
@@ -80,12 +81,12 @@ object *tcgd_bridge_sources(object *self, object *const *arguments, ssize_t coun
 	return fed_by ? PY.PySequence_Tuple(fed_by) : NULL;
 }
 
-static bool listen_to(struct outlet *outlet, object *role, object *tensor, int64_t first, int64_t end, object *nodes)
+static bool listen_to(struct outlet *outlet, object *role, object *tensor, int64_t first, object *nodes)
 {
 	OWNED *node = is(ATTRIBUTE(tensor, requires_grad), PY.yes) ? node_of(tensor) : NULL;
 	int64_t sequence = node && node != PY.none ? take_number(METHOD(node, _sequence_nr)) : -1;
 	/* An input that is handed straight back has no gradient of this call's own. */
-	if (sequence < first || sequence >= end)
+	if (sequence < first || sequence >= take_number(CALL(tcgd_known.next_sequence)))
 		return !PY.PyErr_Occurred();
 	OWNED *number = ATTRIBUTE(tensor, output_nr);
 	TCGD_CLEANUP(clear_base) struct view_base base = { 0 };
@@ -97,15 +98,15 @@ object *tcgd_bridge_listen(object *self, object *const *arguments, ssize_t count
 {
 	(void)self;
 	struct outlet outlet;
-	if (count != 5)
+	if (count != 4)
 		return misused();
 	object *outputs = arguments[2];
-	int64_t first = number_of(arguments[3]), end = number_of(arguments[4]);
+	int64_t first = number_of(arguments[3]);
 	OWNED *nodes = tcgd_outlet_init(&outlet, arguments[0], arguments[1]) ? PY.PyList_New(0) : NULL;
 	/* Each listener goes in front of those on its node, so that outer calls and earlier outputs come first. */
 	for (ssize_t i = nodes ? PY.PyList_Size(outputs) : 0; i-- > 0;) {
 		OWNED *output = hold(PY.PyList_GetItem(outputs, i));
-		if (!listen_to(&outlet, item(output, 0), item(output, 1), first, end, nodes))
+		if (!listen_to(&outlet, item(output, 0), item(output, 1), first, nodes))
 			return NULL;
 	}
 	return hold(nodes);
@@ -153,8 +154,8 @@ object *tcgd_bridge_hook_inputs(object *self, object *const *arguments, ssize_t 
 		object *pair = PY.PyList_GetItem(walk.fed, i);
 		fine = hook_edge(&outlet, walk.first, shares, item(pair, 0), item(pair, 1));
 	}
-	for (ssize_t i = 0; fine && outer != PY.none && i < PY.PyList_Size(nodes); i++)
-		fine = !PY.PyDict_SetItem(outer, PY.PyList_GetItem(nodes, i), walk.exits);
+	if (fine && outer != PY.none && PY.PyList_Size(nodes) == 1)
+		fine = tcgd_walk_leave_shortcut(&walk, PY.PyList_GetItem(nodes, 0), outer);
 	for (ssize_t i = 0; fine && !outlet.traced && i < PY.PyList_Size(walk.leaves); i++) {
 		object *edge = PY.PyList_GetItem(walk.leaves, i);
 		fine = is_among(item(edge, EDGE_LEAF), owned) || !PY.PyList_Append(others, edge);

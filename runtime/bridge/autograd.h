@@ -31,15 +31,18 @@ struct outlet {
 /* exits.c */
 
 struct walk {
-	object *sources, *shortcuts;
+	object *sources;
+	object *shortcuts;  /* the sequence numbers of the nodes that keep a child's exits */
 	int64_t first, end; /* the sequence numbers of the nodes that the call has made */
-	/* Lists of the edges that leave the call: all; (edge, source) for its inputs'; its own code's to leaves. */
+	/* Lists of the edges that leave the call: all; (edge, source) for its inputs'; those walked to leaves. */
 	object *exits, *fed, *leaves;
 	object *unvisited, *seen;
 };
 
 /** Walk back from a list of nodes. The walk's lists are to be cleared whatever the result. */
 bool tcgd_walk_run(struct walk *walk, object *nodes);
+/** Leave the exits with the call's one output node, so that a walk with these shortcuts need not enter the call. */
+bool tcgd_walk_leave_shortcut(const struct walk *walk, object *node, object *shortcuts);
 void tcgd_walk_clear(const struct walk *walk);
 
 /* outlets.c */
@@ -73,6 +76,8 @@ struct view_base {
 
 /** Hear the gradient of a node's output, before those who listen there already. `base` may be null. */
 bool tcgd_listen(const struct outlet *outlet, object *node, object *number, const struct view_base *base);
+/** A reference that is given up when the node dies. @return Where it is kept, or null. */
+object **tcgd_node_keepsake(object *node);
 
 /* shares.c */
 

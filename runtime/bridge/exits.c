@@ -40,14 +40,14 @@ static object *source_of(const struct walk *walk, object *edge)
 	return base;
 }
 
-/** `own`: the call's own code has made the edge, and not a child's. */
-static bool follow(struct walk *walk, object *edge, bool own)
+/** `walked`: the edge does not come from a shortcut. */
+static bool follow(struct walk *walk, object *edge, bool walked)
 {
 	object *source = source_of(walk, edge);
 	int64_t sequence = number_of(item(edge, EDGE_SEQUENCE));
 	if (walk->first <= sequence && sequence < walk->end && (!source || is_base(source)))
 		return visit_later(walk, item(edge, EDGE_TO));
-	if (own && sequence == LEAF && PY.PyList_Append(walk->leaves, edge))
+	if (walked && sequence == LEAF && PY.PyList_Append(walk->leaves, edge))
 		return false;
 	OWNED *key = PY.PyTuple_Pack(2, item(edge, EDGE_NODE), item(edge, EDGE_SLOT));
 	int is_new = see(walk, key);
@@ -68,15 +68,56 @@ static object *make_edge(object *node, ssize_t index, object *to, object *number
 	return PY.PyTuple_Pack(6, node, slot, to, number, sequence, leaf ? leaf : PY.none);
 }
 
+/** The edge, with `to` as its node if that was `from`. */
+static object *moved(object *edge, const object *from, object *to)
+{
+	if (item(edge, EDGE_NODE) != from)
+		return hold(edge);
+	return PY.PyTuple_Pack(6, to, item(edge, EDGE_SLOT), item(edge, EDGE_TO), item(edge, EDGE_NUMBER),
+			       item(edge, EDGE_SEQUENCE), item(edge, EDGE_LEAF));
+}
+
+/*
+ * Only the output node keeps a shortcut, so a graph that the caller discards dies at once, with its activations. None
+ * stands there for the node itself, which would otherwise never die.
+ */
+bool tcgd_walk_leave_shortcut(const struct walk *walk, object *node, object *shortcuts)
+{
+	OWNED *sequence = METHOD(node, _sequence_nr);
+	OWNED *edges = sequence ? PY.PyList_New(0) : NULL;
+	for (ssize_t i = 0; edges && i < PY.PyList_Size(walk->exits); i++)
+		if (!append(edges, moved(PY.PyList_GetItem(walk->exits, i), node, PY.none)))
+			return false;
+	object **kept = edges ? tcgd_node_keepsake(node) : NULL;
+	if (!kept)
+		return false;
+	object *old = *kept;
+	*kept = hold(edges);
+	PY.Py_DecRef(old);
+	return !PY.PySet_Add(shortcuts, sequence);
+}
+
+static object *take_shortcut(const struct walk *walk, object *node)
+{
+	OWNED *sequence = METHOD(node, _sequence_nr);
+	object **kept = sequence && PY.PySet_Contains(walk->shortcuts, sequence) > 0 ? tcgd_node_keepsake(node) : NULL;
+	object *shortcut = kept ? *kept : NULL;
+	if (kept)
+		*kept = NULL;
+	return shortcut;
+}
+
 static bool visit(struct walk *walk, object *node)
 {
-	object *shortcut = PY.PyDict_GetItem(walk->shortcuts, node);
+	OWNED *shortcut = take_shortcut(walk, node);
 	ssize_t count = shortcut ? PY.PyList_Size(shortcut) : 0;
-	for (ssize_t i = 0; i < count; i++)
-		if (!follow(walk, PY.PyList_GetItem(shortcut, i), false))
+	for (ssize_t i = 0; i < count; i++) {
+		OWNED *edge = moved(PY.PyList_GetItem(shortcut, i), PY.none, node);
+		if (!edge || !follow(walk, edge, false))
 			return false;
-	if (count)
-		return count > 0;
+	}
+	if (shortcut || PY.PyErr_Occurred())
+		return shortcut;
 	OWNED *following = ATTRIBUTE(node, next_functions);
 	count = following ? PY.PyTuple_Size(following) : -1;
 	for (ssize_t slot = 0; slot < count; slot++) {

@@ -20,18 +20,23 @@ struct audience {
 	int64_t sequence;
 	struct listener *listeners; /* the last hears first */
 	size_t count;
+	object *keepsake;
 };
+
+static void clear_listener(const struct listener *listener)
+{
+	tcgd_outlet_clear(&listener->outlet);
+	PY.Py_DecRef(listener->shape);
+	if (listener->pair && !--listener->pair->users)
+		free(listener->pair);
+}
 
 static void destroy(object *capsule)
 {
 	struct audience *audience = PY.PyCapsule_GetPointer(capsule, NULL);
-	for (size_t i = 0; i < audience->count; i++) {
-		struct listener *listener = &audience->listeners[i];
-		tcgd_outlet_clear(&listener->outlet);
-		PY.Py_DecRef(listener->shape);
-		if (listener->pair && !--listener->pair->users)
-			free(listener->pair);
-	}
+	for (size_t i = 0; i < audience->count; i++)
+		clear_listener(&audience->listeners[i]);
+	PY.Py_DecRef(audience->keepsake);
 	free(audience->listeners);
 	free(audience);
 }
@@ -101,18 +106,41 @@ static struct audience *audience_of(object *node)
 	return audience;
 }
 
+object **tcgd_node_keepsake(object *node)
+{
+	struct audience *audience = audience_of(node);
+	return audience ? &audience->keepsake : NULL;
+}
+
+/** A stand-in without a shape only notes a gap in its probe, so a base that outlives its views needs just one. */
+static struct listener *superseded(const struct audience *audience, int probe, int number)
+{
+	for (size_t i = 0; i < audience->count; i++) {
+		struct listener *old = &audience->listeners[i];
+		if (old->shape == PY.none && old->pair->users == 1 && old->outlet.probe == probe &&
+		    old->number == number)
+			return old;
+	}
+	return NULL;
+}
+
 static bool add(const struct outlet *outlet, object *node, object *number, struct pair *pair, object *shape)
 {
 	struct audience *audience = audience_of(node);
 	if (!audience)
 		return false;
-	struct listener *listener = tcgd_array_extend(&audience->listeners, audience->count, sizeof(*listener));
-	if (!listener)
+	int slot = (int)number_of(number);
+	struct listener *listener = shape == PY.none ? superseded(audience, outlet->probe, slot) : NULL, old = { 0 };
+	if (listener)
+		old = *listener;
+	else if ((listener = tcgd_array_extend(&audience->listeners, audience->count, sizeof(*listener))))
+		audience->count++;
+	else
 		return PY.PyErr_NoMemory();
-	*listener = (struct listener){ tcgd_outlet_copy(outlet), (int)number_of(number), pair, hold(shape) };
-	audience->count++;
+	*listener = (struct listener){ tcgd_outlet_copy(outlet), slot, pair, hold(shape) };
 	if (pair)
 		pair->users++;
+	clear_listener(&old);
 	return true;
 }
 

@@ -7,8 +7,9 @@ struct share {
 	struct outlet outlet;
 	int64_t first_node;
 	int edges, arrived;
-	object *total; /* of what has arrived, or null */
-	object *keys;  /* a list of where it goes, under `probe --ops`; or null */
+	int64_t last_node, last_slot; /* the edge of the latest term */
+	object *total;                /* of what has arrived, or null */
+	object *keys;                 /* a list of where it goes, under `probe --ops`; or null */
 };
 
 static struct share *share_of(object *capsule)
@@ -61,9 +62,10 @@ static bool flush(object *waiting, object *capsule)
 	if (is_wanted <= 0)
 		return !is_wanted;
 	int64_t outcome = tcgd_outlet_try(outlet, 0, total);
-	return !outcome || succeeded(PY.PyObject_CallFunction(
-				   tcgd_known.on_input, "NOiOO", tcgd_bridge_outcome(outcome), outlet->call.whole,
-				   outlet->probe, total, share->keys ? share->keys : PY.none));
+	return !outcome ||
+	       succeeded(PY.PyObject_CallFunction(tcgd_known.on_input, "NOiOOL", tcgd_bridge_outcome(outcome),
+						  outlet->call.whole, outlet->probe, total,
+						  share->keys ? share->keys : PY.none, (long long)share->first_node));
 }
 
 bool tcgd_shares_flush_after(object *waiting, int64_t sequence)
@@ -102,7 +104,29 @@ static bool add_term(struct share *share, object *gradient, object *shape)
 	return share->total;
 }
 
-static bool receive(object *capsule, object *slot, object *shape, object *given)
+/** A child with an unused output waits for terms that never come. It is to be seen before the share that it feeds. */
+static bool flush_inner(object *waiting, const struct share *outer)
+{
+	if (!tcgd_shares_flush_after(waiting, outer->last_node))
+		return false;
+	for (;;) {
+		object *innermost = NULL;
+		for (ssize_t i = 0; i < PY.PyList_Size(waiting); i++) {
+			object *capsule = PY.PyList_GetItem(waiting, i);
+			const struct share *share = share_of(capsule);
+			if (share != outer && share->last_node == outer->last_node &&
+			    share->last_slot == outer->last_slot &&
+			    (!innermost || share->first_node > share_of(innermost)->first_node))
+				innermost = capsule;
+		}
+		if (!innermost)
+			return true;
+		if (!flush(waiting, innermost))
+			return false;
+	}
+}
+
+static bool receive(object *capsule, object *sequence, object *slot, object *shape, object *given)
 {
 	struct share *share = share_of(capsule);
 	OWNED *gradients = PY.PySequence_Tuple(given);
@@ -110,15 +134,18 @@ static bool receive(object *capsule, object *slot, object *shape, object *given)
 	object *gradient = waiting ? item(gradients, number_of(slot)) : NULL;
 	if (!gradient || (gradient != PY.none && !add_term(share, gradient, shape)))
 		return false;
+	share->last_node = number_of(sequence);
+	share->last_slot = number_of(slot);
 	if (++share->arrived >= share->edges)
-		return flush(waiting, capsule);
+		return flush_inner(waiting, share) && flush(waiting, capsule);
 	return place_in(waiting, capsule) >= 0 || !PY.PyList_Append(waiting, capsule);
 }
 
-/** `self` is the share, the slot and the shape to give its gradient. */
+/** `self` is the share, the node's sequence number, the slot and the shape to give its gradient. */
 static object *on_input_gradients(object *self, object *const *arguments, ssize_t count)
 {
-	return tcgd_outlet_finish(count == 2 && receive(item(self, 0), item(self, 1), item(self, 2), arguments[0]));
+	return tcgd_outlet_finish(count == 2 &&
+				  receive(item(self, 0), item(self, 1), item(self, 2), item(self, 3), arguments[0]));
 }
 
 static const struct method hook = { "tcgd_grad_in", on_input_gradients, METH_FASTCALL, NULL };
@@ -137,6 +164,7 @@ bool tcgd_share_add_edge(object *capsule, object *edge, object *shape)
 	share->edges++;
 	if ((number_of(PY.PyDict_GetItem(tcgd_known.process, PY.names.wants)) & TCGD_WANT_OPS) && !add_key(share, edge))
 		return false;
-	OWNED *self = PY.PyTuple_Pack(3, capsule, item(edge, EDGE_SLOT), shape);
+	OWNED *sequence = METHOD(item(edge, EDGE_NODE), _sequence_nr);
+	OWNED *self = sequence ? PY.PyTuple_Pack(4, capsule, sequence, item(edge, EDGE_SLOT), shape) : NULL;
 	return tcgd_outlet_register(item(edge, EDGE_NODE), PY.names.register_hook, &hook, self);
 }

@@ -56,8 +56,12 @@ void tcgd_hook_candidates(const int *sites, int count)
 {
 	LOCK_RUNTIME(runtime);
 	struct hit *hit = tcgd_hit_current();
-	if (!hit || count < 1)
+	if (!hit || count < 1 || json_object_get(hit->stop, "recomputation"))
 		return;
+	if (sites[0] == TCGD_SITE_UNKNOWN) {
+		hit->untraced = true;
+		return;
+	}
 	bool listed = false;
 	for (int i = 0; i < count; i++)
 		listed |= sites[i] == hit->culprit;
@@ -125,8 +129,11 @@ void tcgd_culprit_conclude(const struct runtime *runtime, struct hit *hit)
 	int culprit = hit->culprit;
 	bool compiled = has_hidden_child(runtime, culprit);
 	bool contained = hit->role == TCGD_ROLE_OUT && hit->inputs == INPUTS_GOOD;
-	/* Who else has used an output can be told only from the autograd graph, which is gone by then. */
-	bool vague = hit->late && hit->role == TCGD_ROLE_GRAD_OUT;
+	/* Who else has used an output can be told only from the autograd graph, which is gone at a late stop. */
+	bool vague = hit->role == TCGD_ROLE_GRAD_OUT && (hit->late || hit->untraced);
+	/* The script's own use of a parameter, as in a penalty, is not watched. */
+	vague |= hit->role == TCGD_ROLE_GRAD && culprit != TCGD_SITE_SCRIPT &&
+		 !json_object_get(hit->stop, "other_candidates");
 	bool certain = hit->kind <= TCGD_RULE_DIVERGENCE && !vague && hit->inputs < INPUTS_UNCHECKED &&
 		       (hit->all_checked || contained) && !compiled &&
 		       (contained || !json_object_get(json_object_get(hit->stop, "reference"), "skipped")) &&

@@ -50,6 +50,7 @@ struct hit {
 	bool evidence_lost; /* or some key of `stop` */
 
 	bool halts, provisional;
+	bool untraced;    /* the autograd graph does not tell whose code lies behind the gradient */
 	bool late;        /* the program has gone on since */
 	bool all_checked; /* every earlier tensor of the step was held to the same rule */
 	bool concluded;   /* the culprit is in the stop */

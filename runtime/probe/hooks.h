@@ -287,7 +287,10 @@ int tcgd_hook_drift_judge(void);
 
 /** The site that is to blame as far as the probes can tell. */
 int tcgd_hook_culprit(void);
-/** Replace the culprit of a gradient by the sites whose code lies between it and the last good gradients. */
+/**
+ * Replace the culprit of a gradient by the sites whose code lies between it and the last good gradients.
+ * TCGD_SITE_UNKNOWN alone says that they cannot be told.
+ */
 void tcgd_hook_candidates(const int *sites, int count);
 /** The program has gone on since the hit: tensors that are added from now on have later values. */
 void tcgd_hook_late(void);

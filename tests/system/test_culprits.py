@@ -399,3 +399,130 @@ def test_the_second_user_of_a_tied_weight_is_blamed_in_the_first_step(outcome):
 @scenarios.add(TIED.format(2))
 def test_the_second_user_of_a_tied_weight_is_blamed_later(outcome):
     assert_stop(outcome, "head", "stem.weight:grad", 2, "backward", 6)
+
+
+@scenarios.add("""
+    scale = nn.Parameter(torch.ones(4))
+    model = around(Block(lambda m, x: x * m.scale, scale=scale))
+    train(model, loss=lambda y: y.sum() + spoil_gradient(scale, 2, step == 1).sum())
+""")
+def test_the_owner_of_a_bad_gradient_is_not_certain_since_the_loss_may_have_a_penalty(outcome):
+    assert_fields(outcome.stop, probe="middle.scale:grad", step=1, culprit_certain=False)
+    assert "or of other code that uses this parameter" in outcome.text
+
+
+@scenarios.add("""
+    class Lookahead(torch.optim.Optimizer):
+        def step(self):
+            inner.step()
+            self.state[model.head.bias].update(slow=torch.ones(2), exp_avg=torch.ones(2))
+            inner.state[model.head.bias]["exp_avg"][1] = INF if step == 2 else 0
+
+    model = around(nn.Tanh())
+    inner = torch.optim.Adam(model.parameters())
+    train(model, Lookahead(model.parameters(), {}))
+""")
+def test_the_state_of_an_optimizer_that_another_wraps(outcome):
+    assert_stop(outcome, "head", "head.bias:state.Adam.exp_avg", 2, "optimizer", 1)
+
+
+@scenarios.add("""
+    class Terse(torch.optim.Optimizer):
+        def step(self):
+            self.state[model.head.bias] = spoil(torch.ones(2), 1, step == 2)
+
+    model = around(nn.Tanh())
+    train(model, Terse(model.parameters(), {}))
+""")
+def test_state_that_is_one_tensor(outcome):
+    assert_stop(outcome, "head", "head.bias:state", 2, "optimizer", 1)
+
+
+@scenarios.add("""
+    model = around(nn.Tanh())
+    optimizer = sgd(model)
+    for step in range(3):
+        model.requires_grad_(True)(torch.randn(3, 4)).sum().backward()
+        model.requires_grad_(False)
+        optimizer.param_groups[0]["lr"] = NAN if step == 1 else 0.1
+        optimizer.step()
+""")
+def test_a_parameter_that_is_frozen_only_after_backward(outcome):
+    assert_stop(outcome, "stem", "stem.weight:param", 1, "optimizer", 0)
+
+
+@scenarios.add("""
+    def loss(y):
+        y[..., :1] = y[..., :1].sigmoid()
+        return spoil_gradient(y, 1, step == 1).sum()
+
+    train(around(nn.Tanh()), loss=loss, batch=lambda: torch.randn(2, 3, 4))
+""")
+def test_an_output_view_that_is_read_and_then_written_is_not_pinned_on_its_module(outcome):
+    assert "or in the script" in outcome.text
+    assert_fields(outcome.stop, step=1, culprit_certain=False)
+
+
+@scenarios.add("""
+    two = Block(lambda m, x: (spoil_gradient(x, 6, step == 2), x * 2))
+    train(around(Block(lambda m, x: m.two(x)[0] * 1, two=two)))
+""")
+def test_a_child_with_an_unused_output_is_seen_before_its_parent(outcome):
+    assert_stop(outcome, "middle.two", "middle.two:grad_in", 2, "backward", 6)
+
+
+@scenarios.add("""
+    def forward(m, x):
+        y = m.fc(spoil_gradient(x, 6, step == 2))
+        y[..., 0] = 0
+        return y
+
+    train(around(Block(forward, fc=nn.Linear(4, 4))), batch=lambda: torch.randn(2, 3, 4))
+""")
+def test_an_output_view_that_its_module_has_written_to(outcome):
+    assert_stop(outcome, "middle", "middle:grad_in", 2, "backward", 6)
+
+
+@scenarios.add("""
+    def force(m, x):
+        with torch.enable_grad():
+            x = x.detach().requires_grad_()
+            return torch.autograd.grad(spoil_gradient(m.energy(x), 6).sum(), x)[0]
+
+    with torch.no_grad():
+        around(Block(force, energy=nn.Linear(4, 4)))(torch.randn(3, 4))
+""")
+def test_a_module_that_differentiates_its_own_work(outcome):
+    assert_stop(outcome, "middle", "middle.energy:grad_out", 0, "backward", 6)
+
+
+@scenarios.add("""
+    from concurrent.futures import ThreadPoolExecutor
+
+    model = around(Block(lambda m, x: spoil_gradient(m.fc(x), 6), fc=nn.Linear(4, 4)))
+    ThreadPoolExecutor().submit(model, torch.randn(3, 4)).result().sum().backward()
+""")
+def test_forward_on_another_thread(outcome):
+    assert_stop(outcome, "middle", "middle.fc:grad_out", 0, "backward", 6)
+    assert not outcome.stop["culprit_certain"]
+
+
+@scenarios.add("""
+    model = around(Block(lambda m, x: spoil_gradient(x, 6, step == 2)))
+    torch._dynamo.config.compiled_autograd = True
+    optimizer, backward = sgd(model), torch.compile(lambda loss: loss.backward(), backend="eager")
+    for step in range(3):
+        backward(model(torch.randn(3, 4)).sum())
+        optimizer.step()
+""")
+def test_compiled_autograd_is_not_taken_for_a_module(outcome):
+    assert_stop(outcome, "middle", "middle:grad_in", 2, "backward", 6)
+
+
+@scenarios.add("""
+    inputs = Block(lambda m, *inputs: spoil(torch.ones(4), 0))
+    inputs(*(torch.tensor([1, -INF]) for _ in range(8)))
+""")
+def test_a_long_list_of_suspects_is_cut_short(outcome):
+    assert outcome.text.count("Suspect: ") == 5
+    assert "And 3 more with NaN or Inf." in outcome.text

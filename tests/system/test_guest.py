@@ -36,6 +36,12 @@ def show_small_training(model, call=None):
     show_training(model, torch.optim.AdamW(model.parameters()), forward)
 
 
+def shorten_spans():
+    if "tcgd._graph" in sys.modules:  # that bounded queue would take thousands of steps to fill
+        state = sys.modules["tcgd._graph"].thread.state
+        state.spans = type(state.spans)(maxlen=10)
+
+
 model = chain(fc=nn.Linear(4, 8), act=nn.GELU(), head=nn.Linear(8, 2))
 x = torch.randn(3, 4)
 """)
@@ -411,11 +417,70 @@ def test_compiled_autograd(unharmed):
         return sys.getallocatedblocks(), *map(sys.getrefcount, (torch.Tensor, nn.Parameter, torch.float32, None))
 
 
-    if "tcgd._graph" in sys.modules:  # that bounded queue would take thousands of steps to fill
-        state = sys.modules["tcgd._graph"].thread.state
-        state.spans = type(state.spans)(maxlen=10)
+    shorten_spans()
     early, late = counts_after(300), counts_after(1000)
     print("drift:", [after - before for before, after in zip(early, late) if abs(after - before) > 500])
 """)
 def test_the_hooks_leak_no_object_and_no_reference(unharmed):
     assert unharmed.stdout == "drift: []\n"
+
+
+@scenarios.add("""
+    references = []
+
+    def discarded(m, x):
+        hidden = x.exp()
+        references.append(weakref.ref(hidden.untyped_storage()))
+        return hidden * hidden
+
+    def forward(m, x):
+        for _ in range(3):
+            m.teacher(m.fc(x)).detach()
+        print("alive:", sum(reference() is not None for reference in references))
+        return m.fc(x)
+
+    gc.disable()
+    Block(forward, fc=nn.Linear(4, 4), teacher=Block(discarded))(x).sum().backward()
+""")
+def test_a_graph_that_the_caller_discards_dies_at_once(unharmed):
+    assert unharmed.stdout == "alive: 0\n"
+
+
+@scenarios.add("""
+    def forward(m, x):
+        y = m.fc(x)
+        for _ in range(50_000):
+            y = m.cell(y)
+        return y.detach()
+
+    show(Block(forward, fc=nn.Linear(4, 4), cell=nn.Tanh())(x))
+""")
+def test_a_long_discarded_graph_does_not_overflow_the_stack(unharmed):
+    assert unharmed.probes == [":out"]
+
+
+@scenarios.add("""
+    weight = nn.Parameter(torch.eye(4).to_sparse_csr())
+    output = Block(lambda m, x: (m.weight * 2).values(), weight=weight)(x)
+    show(output)
+""")
+def test_the_values_of_a_sparse_tensor(unharmed):
+    assert unharmed.probes == [":out"]
+
+
+@scenarios.add("""
+    table = torch.ones(8, 4, requires_grad=True) * 2
+    model = Block(lambda m, x: table[:3])
+
+    def blocks_after(calls):
+        for _ in range(calls):
+            model(x)
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    shorten_spans()
+    early, late = blocks_after(100), blocks_after(3000)
+    print("grew:", late - early > 1000)
+""")
+def test_views_of_a_base_that_lives_on_leave_nothing_on_it(unharmed):
+    assert unharmed.stdout == "grew: False\n"

@@ -258,3 +258,9 @@ def test_a_part_that_is_called_before_its_model_has_each_parameter_probed_once(o
 """)
 def test_modules_that_are_not_registered_go_by_their_class(outcome):
     assert outcome.moments("Tanh:out") == outcome.moments("ReLU:out") == [(0, 0), (1, 0)]
+
+
+@scenarios.add("train(chain(fc=nn.utils.parametrizations.spectral_norm(nn.Linear(4, 4))), steps=1)")
+def test_a_parametrization_that_runs_before_its_model_is_not_the_root(outcome):
+    assert outcome.probes[:2] == [":in", "fc:in"]
+    assert "fc.parametrizations.weight:out" in outcome.probes

@@ -40,10 +40,10 @@ observe: Callable[[Any, str, int, _Named, int, Any], None] = _functions["observe
 
 #: (inputs, sources) appends where each input comes from, and gives the sequence numbers of those nodes.
 sources: Callable[[_Named, list[Any]], tuple[int, ...]] = _functions["sources"]
-#: (call, state, outputs, first, end) puts grad_out probes on the outputs' nodes numbered in that range, and gives them.
-listen: Callable[[Any, Any, _Named, int, int], list[Any]] = _functions["listen"]
+#: (call, state, outputs, first) puts grad_out probes on the outputs' nodes that have been made since, and gives them.
+listen: Callable[[Any, Any, _Named, int], list[Any]] = _functions["listen"]
 #: (call, state, nodes, first, end, sources, shortcuts, the caller's shortcuts, parameters) walks back from those nodes
-#: and puts grad_in probes where it reaches a source. It gives the call's own edges to leaves other than the parameters.
+#: and puts grad_in probes where it reaches a source. It gives the edges that it has walked to other leaves than those.
 hook_inputs: Callable[[Any, Any, list[Any], int, int, list[Any], Any, Any, Any], list[Any]] = _functions["hook_inputs"]
 #: (state.waiting) shows the sums of the grad_in probes that have had only some of their terms.
 flush: Callable[[list[Any]], None] = _functions["flush"]

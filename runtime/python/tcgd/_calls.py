@@ -51,11 +51,14 @@ class Frame:
     #: The positional and keyword arguments and the RNG state, for running it again. None inside compiled code.
     start: tuple[tuple[Any, ...], dict[str, Any], torch.Generator] | None = None
     ops: Ops | None = None
-    first_node: int = -1  # the autograd sequence number at its start, if it builds a graph
+    with_grad: bool = False  # it was called in grad mode
+    first_node: int = -1  # the autograd sequence number at its start; -1 inside a function transform
     sources: list[Source] = field(default_factory=list)
     fed_by: tuple[int, ...] = ()  # the sequence numbers of the sources' nodes
-    #: For each output node of a finished child, the edges that leave the child.
-    shortcuts: dict[Any, list[Edge]] = field(default_factory=dict)
+    #: The sequence numbers at which each finished child began and ended.
+    bounds: list[int] = field(default_factory=list)
+    #: Those of the children's output nodes that keep the edges which leave the child.
+    shortcuts: set[int] = field(default_factory=set)
 
 
 class _Thread(threading.local):

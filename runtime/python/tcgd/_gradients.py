@@ -1,5 +1,6 @@
 """Probing grad_out and grad_in with hooks on autograd nodes, and the loss where backward starts."""
 
+import bisect
 import functools
 import threading
 from collections.abc import Callable, Sequence
@@ -31,6 +32,7 @@ from tcgd._calls import Call, Frame
 Gradients = Sequence[torch.Tensor | None]
 
 _C: Any = torch._C
+_next_sequence: Callable[[], int] = _C._autograd._get_sequence_nr
 
 
 class _Thread(threading.local):
@@ -50,34 +52,41 @@ def _node_of(tensor: torch.Tensor) -> Any:
 
 def begin(frame: Frame) -> None:
     """Note where the inputs come from, before the module can overwrite them."""
-    if not torch.is_grad_enabled() or _C._functorch.peek_interpreter_stack() is not None:
+    if _C._functorch.peek_interpreter_stack() is not None:
         return
-    frame.fed_by = _bridge.sources(frame.inputs, frame.sources)
-    frame.first_node = _C._autograd._get_sequence_nr()
+    if torch.is_grad_enabled():
+        frame.with_grad = True
+        frame.fed_by = _bridge.sources(frame.inputs, frame.sources)
+    frame.first_node = _next_sequence()
 
 
 def end(frame: Frame, outputs: _tensors.Named, caller: Frame | None) -> None:
     """Hook the part of the graph that the call has built."""
-    if frame.first_node < 0:
+    call, state, first = frame.call, _graph.thread.state, frame.first_node
+    if first < 0 or not (frame.with_grad or _next_sequence() > first):
         return
-    call, state, first, end = frame.call, _graph.thread.state, frame.first_node, _C._autograd._get_sequence_nr()
-    nodes = _bridge.listen(call, state, outputs, first, end)
+    nodes = _bridge.listen(call, state, outputs, first)
+    # Only now: a view whose base has been written to gets a new node when it is asked for one.
+    end = _next_sequence()
     if call.emit is None:
         state.spans.append((first, end, call.site.number, frame.fed_by))
+    if caller is not None:
+        caller.bounds += first, end
     # Before the hooks on its inputs, so that a stop there finds the operations already traced.
     if frame.ops is not None:
         _ops.hook_nodes(frame, nodes)
     if nodes:
         outer, owned = caller and caller.shortcuts, _parameters.owned_by(call.site)
         if leaves := _bridge.hook_inputs(call, state, nodes, first, end, frame.sources, frame.shortcuts, outer, owned):
-            _hook_borrowed_parameters(call.site, leaves)
+            _hook_borrowed_parameters(frame, leaves)
 
 
-def _hook_borrowed_parameters(site: _sites.Site, leaves: list[_calls.Edge]) -> None:
+def _hook_borrowed_parameters(frame: Frame, leaves: list[_calls.Edge]) -> None:
     """A parameter's gradient is a sum over its users, so a user that is not its owner is watched apart."""
     for node, slot, _, _, _, parameter in leaves:
-        if isinstance(parameter, torch.nn.Parameter):
-            node.register_hook(functools.partial(_on_borrowed_gradient, id(parameter), site.number, slot))
+        in_child = bisect.bisect(frame.bounds, node._sequence_nr()) % 2
+        if not in_child and isinstance(parameter, torch.nn.Parameter):
+            node.register_hook(functools.partial(_on_borrowed_gradient, id(parameter), frame.call.site.number, slot))
 
 
 @_guest.shielded
@@ -128,11 +137,16 @@ def _add_term(
     return gradient if total is None else torch.add(total, gradient)
 
 
-def _on_input(outcome: int | None, call: Call, probe: int, total: torch.Tensor, keys: list[int] | None) -> None:
+def _on_input(
+    outcome: int | None, call: Call, probe: int, total: torch.Tensor, keys: list[int] | None, first_node: int
+) -> None:
     if call.emit is not None:
         call.emit(probe, total)
-    else:
-        _journal.settle(outcome, call, probe, _native.BACKWARD, total, 0, _journal.Notes(keys=keys or ()))
+    elif _journal.is_hit(outcome, call, probe, _native.BACKWARD, total, 0, _journal.Notes(keys=keys or ())):
+        try:
+            _evidence.name_makers(_graph.makers_of_share(call.site.number, first_node))
+        finally:
+            _stops.stop(call, total, keys=keys or ())
 
 
 # Autograd calls the C hooks directly, so each way from them back to Python is shielded.
@@ -149,6 +163,7 @@ _bridge.meet(
     thread=_graph.thread,
     key_of_slot=_trail.key_of_slot,
     writes_through_view=_graph.writes_through_view,
+    next_sequence=_next_sequence,
 )
 
 

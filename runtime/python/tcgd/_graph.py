@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from tcgd import _native, _places
+from tcgd import _calls, _native, _places
 
 #: The key under which a node's metadata holds the probes that see its incoming gradients.
 LISTENERS = "tcgd"
@@ -77,11 +77,20 @@ def was_overwritten(node: Any, number: int) -> bool:
 
 def _span_of(node: Any) -> Span:
     sequence = node._sequence_nr()
-    return next((span for span in thread.state.spans if span[0] <= sequence < span[1]), _SCRIPT)
+    finished = (span for span in thread.state.spans if span[0] <= sequence < span[1])
+    # A module may differentiate what it has computed so far.
+    unfinished = (
+        (frame.first_node, sequence + 1, frame.call.site.number, frame.fed_by)
+        for frame in reversed(_calls.thread.frames)
+        if 0 <= frame.first_node <= sequence
+    )
+    return next(finished, None) or next(unfinished, _SCRIPT)
 
 
 def makers_of_gradient(node: Any, number: int) -> list[int]:
     """The sites whose operations lie between this gradient and the probes that it has passed."""
+    if _span_of(node) is _SCRIPT:  # another thread has made it, or its span is forgotten
+        return [_native.SITE_UNKNOWN]
     above: dict[Any, list[Any]] = defaultdict(list)
     for (to, _), nodes in _consumers().items():
         above[to] += nodes
@@ -96,4 +105,20 @@ def makers_of_gradient(node: Any, number: int) -> list[int]:
         sites[site] = None
         if LISTENERS not in consumer.metadata:
             edges += ((higher, consumer) for higher in above[consumer])
+    return list(sites)
+
+
+def makers_of_share(site: int, first: int) -> list[int]:
+    """The sites behind a call's grad_in, if part of an output's gradient has got past the probe on that output.
+
+    That happens to a view that is read, and then written in place: the writer sends its part straight to the base.
+    """
+    end = next((span[1] for span in reversed(thread.state.spans) if span[0] == first and span[2] == site), first)
+    sites: dict[int, None] = {}
+    for (node, number), consumers in _consumers().items():
+        if node is None or not first <= node._sequence_nr() < end or LISTENERS not in node.metadata:
+            continue
+        is_written = any(writes_through_view(other) and other._sequence_nr() >= end for other in consumers)
+        if is_written and any(other._sequence_nr() < end and LISTENERS in other.metadata for other in consumers):
+            sites |= dict.fromkeys([site, *makers_of_gradient(node, number)])
     return list(sites)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.utils.parametrize import ParametrizationList
 
 from tcgd import (
     _bridge,
@@ -32,7 +33,14 @@ from tcgd._sites import Site
 
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 _COMPILER_FOLDERS = tuple(
-    _trail.TORCH + name for name in ("_functorch/_aot_autograd", "_dynamo/backends", "_inductor", "_higher_order_ops")
+    _trail.TORCH + name
+    for name in (
+        "_functorch/_aot_autograd",
+        "_dynamo/backends",
+        "_dynamo/compiled_autograd",
+        "_inductor",
+        "_higher_order_ops",
+    )
 )
 _MODULE_FILE = nn.Module._wrapped_call_impl.__code__.co_filename
 
@@ -89,6 +97,11 @@ def _is_inside_unseen_call(frames: list[Frame]) -> bool:
         return False
     places = [(frame.f_code.co_filename, frame.f_code.co_name) for frame, _ in traceback.walk_stack(sys._getframe())]
     return (_MODULE_FILE, "_call_impl") in places
+
+
+def _is_early_parametrization(module: nn.Module) -> bool:
+    """It runs while its layer is being built, and would become the root in place of the model."""
+    return isinstance(module, ParametrizationList) and _sites.known(module) is None
 
 
 def site_of(module: nn.Module, caller: Site | None) -> Site | None:
@@ -156,7 +169,7 @@ def _enter(frames: list[Frame], module: nn.Module, args: tuple[Any, ...], kwargs
     if torch.compiler.is_compiling() or _guest.is_tracing():
         return None
     drop_compiled_frames(frames)
-    if not _process.has_board() or _is_inside_unseen_call(frames):
+    if not _process.has_board() or _is_inside_unseen_call(frames) or (not frames and _is_early_parametrization(module)):
         _calls.thread.idle = True
         return None
     frame = open_frame(frames, module)

@@ -176,11 +176,17 @@ def observe_baseline(optimizer: Optimizer) -> None:
             _observe(member, _native.OPTIMIZER, [("param", member[2])], _native.BASELINE)
 
 
-def _state_of(parameter: torch.Tensor, optimizers: list[Optimizer]) -> object:
-    for optimizer in optimizers:
-        if state := optimizer.state.get(parameter):
-            return state
-    return None
+def _with_state(parameter: torch.Tensor, optimizers: list[Optimizer]) -> _tensors.Named:
+    """An optimizer that wraps another may share its state, or keep more, even under the same keys."""
+    found = _tensors.find(optimizers[0].state.get(parameter), "state", [("param", parameter)])
+    for optimizer in optimizers[1:]:
+        known = dict(found)
+        for role, tensor in _tensors.find(optimizer.state.get(parameter), "state", []):
+            if role not in known:
+                found.append((role, tensor))
+            elif known[role] is not tensor:
+                found.append((role.replace("state", f"state.{type(optimizer).__name__}", 1), tensor))
+    return found
 
 
 def observe_update(optimizers: list[Optimizer], ends_step: bool) -> None:
@@ -194,9 +200,8 @@ def observe_update(optimizers: list[Optimizer], ends_step: bool) -> None:
     for identity, member in members.items():
         parameter = member[2]
         if identity not in mid_step and (identity in updated or (ends_step and identity not in trained)):
-            frozen = identity not in updated or not parameter.requires_grad
-            tensors = _tensors.find(_state_of(parameter, optimizers), "state", [("param", parameter)])
-            _observe(member, _native.OPTIMIZER, tensors, frozen * _native.FROZEN)
+            frozen = identity not in updated or not (parameter.requires_grad or parameter.grad is not None)
+            _observe(member, _native.OPTIMIZER, _with_state(parameter, optimizers), frozen * _native.FROZEN)
     for member in _members("_buffers").values() if ends_step else ():
         _observe(member, _native.OPTIMIZER, [("buffer", member[2])])
 

@@ -6,6 +6,7 @@ import linecache
 import math
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -28,7 +29,11 @@ _OVERWRITING = {"copy_", "fill_", "zero_", "bernoulli_", "uniform_", "normal_", 
 _INTERNAL = ("_", "native_", "mkldnn_", "cudnn_", "miopen_")
 
 _keys = WeakIdKeyDictionary()
+#: By address, since PyTorch refuses to swap a tensor that has a weak reference.
+_leaf_keys: dict[int, int] = {}
 _serial = itertools.count()
+#: In a second run, which has a thread of its own, the place of the call that it repeats.
+outer_place: dict[str, object] = {}
 
 
 def _new_key() -> int:
@@ -36,7 +41,9 @@ def _new_key() -> int:
 
 
 def key_of_object(thing: object) -> int:
-    """Unlike an address, a key is not reused."""
+    """The key of a storage, which unlike its address is not reused; or that of a leaf's gradient."""
+    if isinstance(thing, torch.Tensor):
+        return _leaf_keys.setdefault(id(thing), _new_key())
     key: int | None = _keys.get(thing)  # type: ignore[no-untyped-call]
     if key is None:
         key = _keys[thing] = _new_key()
@@ -63,10 +70,10 @@ def place() -> dict[str, object]:
     """The innermost line outside PyTorch."""
     for frame, line in traceback.walk_stack(sys._getframe()):
         file = frame.f_code.co_filename
-        if not file.startswith((OURS, TORCH)):
+        if not file.startswith((OURS, TORCH, threading.__file__)):
             code = linecache.getline(file, line or 0).strip()[:_MAX_CODE]
             return {"file": text(file)[-_MAX_CODE * 2 :], "line": line, "code": text(code)}
-    return {}
+    return dict(outer_place)
 
 
 def begin(op: dict[str, object], inputs: Iterable[tuple[int, torch.Tensor]], deliberate: bool = False) -> None:

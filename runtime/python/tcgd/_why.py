@@ -65,7 +65,7 @@ def _settings(culprit: Frame) -> Callable[[contextlib.ExitStack], None]:
         torch.get_num_threads(),
         [_C._get_function_stack_at(i) for i in range(_C._len_torch_function_stack())],
     )
-    inference, with_grad = torch.is_inference_mode_enabled(), culprit.first_node >= 0
+    inference, with_grad = torch.is_inference_mode_enabled(), culprit.with_grad
     autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
 
     def apply(stack: contextlib.ExitStack) -> None:
@@ -113,6 +113,7 @@ def _in_child(culprit: Frame, call: Call, fd: int) -> NoReturn:
     try:
         _native.inquire(fd)
         _process.stay_out()
+        _trail.outer_place = _trail.place()
         # The OpenMP threads of the one that forked are gone, and it would wait for them. A new one starts its own.
         thread = threading.Thread(
             target=contextvars.copy_context().run, args=(_replay, culprit, call, _settings(culprit))
