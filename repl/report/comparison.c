@@ -130,12 +130,16 @@ static void add_cause(struct line *line, const json_t *row)
 		place = script ? "the data, or in " : "the code between the children of ";
 	else if (role == TCGD_ROLE_PARAM || role == TCGD_ROLE_STATE)
 		place = "the update of ";
+	else if (role == TCGD_ROLE_GRAD_OUT && script)
+		place = "the loss, or other code of ";
 	else if (tcgd_json_is(row, "phase", "backward") || role == TCGD_ROLE_GRAD)
 		place = script ? "" : "the backward of ";
-	line_add(line, "%s is in %s%s%s.", certain ? "Every earlier tensor matches, so the cause" : "The cause", place,
+	line_add(line, "%s is in %s%s%s%s.", certain ? "Every earlier tensor matches, so the cause" : "The cause",
+		 place,
 		 script     ? "the script, outside every module"
 		 : *culprit ? culprit
 			    : "the root module",
+		 role == TCGD_ROLE_GRAD ? ", or in other code that feeds this gradient" : "",
 		 certain ? "" : ", or in something earlier that was not compared");
 }
 

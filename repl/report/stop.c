@@ -210,7 +210,7 @@ static void say_scaler(const struct output *output, const json_t *stop)
 static void say_settings(const struct output *output, const json_t *stop)
 {
 	const json_t *changes = json_object_get(json_object_get(stop, "reference"), "changed_settings");
-	if (!changes || !tcgd_json_is(stop, "reason", "divergence"))
+	if (!changes || !tcgd_json_is(stop, "reason", "divergence") || json_object_get(stop, "recomputation"))
 		return;
 	bool seed = false;
 	for (size_t i = 0; i < json_array_size(changes); i++) {

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "runtime/base/names.h"
+
 /* The sketch's estimate over the true distance lies between these. */
 #define ESTIMATE_LOW 0.6
 #define ESTIMATE_HIGH 1.6
@@ -14,6 +16,15 @@ const char *const tcgd_agreement_names[] = {
 	[TCGD_IDENTICAL] = "none",      [TCGD_CLOSE] = "within-tolerance", [TCGD_UNDECIDED] = "undecided",
 	[TCGD_OTHER_VALUES] = "values", [TCGD_OTHER_SHAPE] = "shape",      [TCGD_OTHER_DTYPE] = "dtype"
 };
+
+bool tcgd_is_recomputed(const char *name, const struct tcgd_observation *observation)
+{
+	size_t length;
+	enum tcgd_role role = tcgd_name_role(name, &length);
+	/* The loss is seen after its backward pass. */
+	return observation->phase == TCGD_PHASE_BACKWARD && strcmp(name, TCGD_SCRIPT ":out") != 0 &&
+	       (role == TCGD_ROLE_IN || role == TCGD_ROLE_OUT || role == TCGD_ROLE_OP);
+}
 
 static enum tcgd_agreement compare_form(const struct tcgd_observation *a, const struct tcgd_observation *b)
 {

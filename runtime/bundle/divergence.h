@@ -29,6 +29,8 @@ struct tcgd_difference {
 	struct tcgd_comparison comparison; /* if measured */
 };
 
+/** Whether an observation of this probe is one of forward code that runs in backward, as under checkpointing. */
+bool tcgd_is_recomputed(const char *name, const struct tcgd_observation *observation);
 /** Whether dtype, shape and fingerprint all agree. */
 bool tcgd_is_identical(const struct tcgd_observation *a, const struct tcgd_observation *b);
 /**

@@ -214,6 +214,14 @@ static void note_statistics(struct hit *hit, const struct probe *probe)
 					      tcgd_summary_json(&before->summary, before->dtype)));
 }
 
+/** Calls that do not line up say nothing about any module. */
+static void blame_recomputation(struct hit *hit)
+{
+	hit->culprit = TCGD_SITE_UNKNOWN;
+	hit->all_checked = false;
+	json_object_set_new(hit->stop, "recomputation", json_true());
+}
+
 bool tcgd_hit_open(struct runtime *runtime, struct sighting *sighting)
 {
 	const struct probe *probe = sighting->probe;
@@ -233,6 +241,9 @@ bool tcgd_hit_open(struct runtime *runtime, struct sighting *sighting)
 		hit->role = TCGD_ROLE_IN;
 	hit->data = event->view.data;
 	hit->culprit = is_explicit ? event->caller : tcgd_culprit_of(runtime, probe, event->caller);
+	if (hit->kind == TCGD_RULE_DIVERGENCE &&
+	    tcgd_reference_recomputes_differently(runtime, probe->name, observation, &sighting->pairing))
+		blame_recomputation(hit);
 	if (event->graph) {
 		json_object_set_new(hit->stop, "graph", json_integer(event->graph->number));
 		json_object_set_new(hit->stop, "replay", json_integer(observation->replay));
@@ -294,6 +305,8 @@ bool tcgd_hit_open_missing(struct runtime *runtime, const char *name, const stru
 		return false;
 	hit->role = TCGD_ROLE_COUNT;
 	hit->culprit = tcgd_culprit_of_missing(runtime, name);
+	if (tcgd_reference_recomputes_differently(runtime, name, NULL, pairing))
+		blame_recomputation(hit);
 	json_t *reference = tcgd_reference_describe(runtime, pairing);
 	json_object_set_new(reference, "difference", json_string("missing"));
 	json_object_del(reference, "skipped");

@@ -264,6 +264,21 @@ json_t *tcgd_reference_describe(const struct runtime *runtime, const struct pair
 	return json;
 }
 
+bool tcgd_reference_recomputes_differently(const struct runtime *runtime, const char *name,
+					   const struct tcgd_observation *own, const struct pairing *pairing)
+{
+	const struct reference *reference = runtime->reference;
+	if (!reference || pairing->lookup > TCGD_LOOKUP_ABSENT ||
+	    tcgd_json_get_bool(tcgd_reader_manifest(tcgd_stream_reader(reference->stream)), "partial"))
+		return false;
+	bool ours = own && tcgd_is_recomputed(name, own);
+	if (pairing->lookup == TCGD_LOOKUP_FOUND)
+		return ours != tcgd_is_recomputed(name, &pairing->recorded);
+	/* Under reentrant checkpointing, a gradient has the number of the recomputation. */
+	return ours || (own && own->phase == TCGD_PHASE_BACKWARD &&
+			tcgd_stream_has_for_recomputation(reference->stream, name, runtime->step + reference->offset));
+}
+
 /** Which of the step's observations that this run has not made count as missing. */
 enum absence {
 	ABSENT_ALL,

@@ -55,6 +55,12 @@ void tcgd_reference_load(struct runtime *runtime, struct pairing *pairing);
 void tcgd_pairing_describe(const struct pairing *pairing, json_t *json);
 /** What a stop says of the reference. */
 json_t *tcgd_reference_describe(const struct runtime *runtime, const struct pairing *pairing);
+/**
+ * Whether a difference comes of one run recomputing what the other does not, which shifts the numbers of its calls.
+ * @param own NULL if only the reference has the observation.
+ */
+bool tcgd_reference_recomputes_differently(const struct runtime *runtime, const char *name,
+					   const struct tcgd_observation *own, const struct pairing *pairing);
 /** Look for observations that only the reference has. @return Whether a hit is open. */
 bool tcgd_reference_end_step(struct runtime *runtime);
 /** The same for those that this run has already gone past. */

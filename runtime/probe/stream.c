@@ -1,6 +1,7 @@
 #include "runtime/probe/stream.h"
 
 #include "runtime/base/hash.h"
+#include "runtime/bundle/divergence.h"
 
 #define LOOK_AHEAD 65536
 
@@ -242,6 +243,23 @@ const char *tcgd_stream_passed_over(const struct tcgd_stream *stream)
 	if (stream->partial || !stream->queue || stream->queue->observation.sequence > stream->last_taken)
 		return NULL;
 	return tcgd_reader_probe_name(stream->reader, stream->queue->observation.probe);
+}
+
+bool tcgd_stream_has_for_recomputation(const struct tcgd_stream *stream, const char *name, int64_t step)
+{
+	const struct channel *channel;
+	size_t length;
+	HASH_FIND_STR(stream->by_name, name, channel);
+	if (!channel || !channel->queue || channel->queue->observation.step != step)
+		return false;
+	tcgd_name_role(name, &length);
+	for (const struct waiting *waiting = stream->queue; waiting != channel->queue; waiting = waiting->next) {
+		const char *other = tcgd_reader_probe_name(stream->reader, waiting->observation.probe);
+		if (waiting->observation.call == channel->queue->observation.call &&
+		    strncmp(other, name, length + 1) == 0 && tcgd_is_recomputed(other, &waiting->observation))
+			return true;
+	}
+	return false;
 }
 
 struct tcgd_error *tcgd_stream_has_more(struct tcgd_stream *stream, bool *more)

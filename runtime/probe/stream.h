@@ -40,6 +40,8 @@ void tcgd_stream_go_to(struct tcgd_stream *stream, const struct tcgd_position *p
 uint64_t tcgd_stream_last_taken(const struct tcgd_stream *stream);
 /** The probe of the earliest observation that was passed over to take a later one, or NULL. */
 const char *tcgd_stream_passed_over(const struct tcgd_stream *stream);
+/** Whether this gradient has been read, and not yet taken, for a call in that step that was a recomputation. */
+bool tcgd_stream_has_for_recomputation(const struct tcgd_stream *stream, const char *name, int64_t step);
 /** Whether observations are left, in any step. */
 struct tcgd_error *tcgd_stream_has_more(struct tcgd_stream *stream, bool *more);
 

@@ -87,3 +87,24 @@ def test_a_call_that_the_run_lacks(first):
 def test_the_earliest_of_all_ranks_comes_first(first, answer):
     assert_fields(first, probe="block:out", step=1, difference="shape", shape=[2, 4], reference_shape=[3, 4])
     assert answer["first"] == first
+
+
+@scenarios.add("""
+    model = around(lambda m, x: m.inner(x))
+    train(model, loss=lambda y: y.sum() + spoil_gradient(model.head.bias, 1, due(), 1).sum())
+""")
+def test_a_parameters_gradient_may_come_from_a_penalty(first):
+    assert_fields(first, probe="head.bias:grad", culprit_certain=False)
+
+
+@scenarios.add("""
+    generator, critic = chain(fc=nn.Linear(4, 4)), chain(fc=nn.Linear(4, 1))
+    critic.__class__ = type("Critic", (nn.Sequential,), {})
+    optimizers = sgd(generator), sgd(critic)
+    for step in range(4):
+        (critic(generator(torch.randn(3, 4))).sum() * (1 + due())).backward()
+        for optimizer in optimizers:
+            optimizer.step()
+""")
+def test_the_loss_of_a_second_model(first):
+    assert_fields(first, probe="Critic:grad_out", culprit="<script>")

@@ -65,7 +65,13 @@ static bool to_caller(const struct pairs *pairs, size_t index, struct site *site
 			return true;
 		}
 	}
-	return to_called_ancestor(pairs, site);
+	/* A recomputation has no call around it, and a call shows only if both its ends were probed. */
+	bool forward = pairs->items[index].shown->observation.phase == TCGD_PHASE_FORWARD;
+	while (to_called_ancestor(pairs, site))
+		if (!forward || find(pairs, 0, pairs->count, site, TCGD_ROLE_IN) == NONE ||
+		    find(pairs, 0, pairs->count, site, TCGD_ROLE_OUT) == NONE)
+			return true;
+	return false;
 }
 
 /** Whether every tensor that could have carried a difference up to this pair was seen to match. */
@@ -79,17 +85,44 @@ static bool is_all_checked(const struct pairs *pairs, size_t index)
 	return checked;
 }
 
+static bool is_recomputed(const struct tensor_entry *entry)
+{
+	return entry && tcgd_is_recomputed(entry->name, &entry->observation);
+}
+
+bool culprit_is_recomputation(const struct pairs *pairs, size_t index)
+{
+	const struct pair *pair = &pairs->items[index];
+	if ((pair->reference && pair->reference->run->source != SOURCE_RECORDING) ||
+	    (pair->candidate && pair->candidate->run->source != SOURCE_RECORDING))
+		return false;
+	if (is_recomputed(pair->reference) != is_recomputed(pair->candidate))
+		return true;
+	if (pair->finding < FOUND_MISSING || pair->shown->observation.phase != TCGD_PHASE_BACKWARD)
+		return false;
+	/* Under reentrant checkpointing, a gradient has the number of the recomputation. */
+	int opposite = pair->finding == FOUND_MISSING ? FOUND_EXTRA : FOUND_MISSING;
+	bool renumbered = false, recomputed = false;
+	for (size_t i = 0; i < pairs->count; i++) {
+		const struct pair *other = &pairs->items[i];
+		renumbered |= other->finding == opposite && strcmp(other->shown->name, pair->shown->name) == 0;
+		recomputed |= is_recomputed(other->reference) || is_recomputed(other->candidate);
+	}
+	return renumbered && recomputed;
+}
+
 void culprit_describe(const struct pairs *pairs, size_t index, json_t *row)
 {
 	struct site site;
 	enum tcgd_role role = site_of(pairs, index, &site);
-	bool known = pairs->ordered && role != TCGD_ROLE_COUNT, inside = true;
+	bool known = pairs->ordered && role != TCGD_ROLE_COUNT && !culprit_is_recomputation(pairs, index),
+	     inside = true;
 	bool absent = pairs->items[index].finding >= FOUND_MISSING;
 	if (role == TCGD_ROLE_IN) {
 		inside = to_caller(pairs, index, &site);
 	} else if (role == TCGD_ROLE_GRAD_OUT) {
 		size_t forward = find(pairs, 0, index, &site, TCGD_ROLE_OUT);
-		inside = to_caller(pairs, forward == NONE ? 0 : forward, &site);
+		inside = forward == NONE ? to_called_ancestor(pairs, &site) : to_caller(pairs, forward, &site);
 	} else if (role == TCGD_ROLE_GRAD) {
 		struct site owner = site;
 		if (!to_called_ancestor(pairs, &site) && to_parent(&owner))
@@ -103,7 +136,8 @@ void culprit_describe(const struct pairs *pairs, size_t index, json_t *row)
 			    !known   ? json_null()
 			    : inside ? tcgd_json_format("%.*s", (int)site.length, site.path)
 				     : json_string(TCGD_SCRIPT));
-	/* Any module that used an output may have spoilt its gradient. */
+	/* Any code that used an output or a parameter may have spoilt its gradient. */
 	json_object_set_new(row, "culprit_certain",
-			    json_boolean(known && role != TCGD_ROLE_GRAD_OUT && is_all_checked(pairs, index)));
+			    json_boolean(known && role != TCGD_ROLE_GRAD_OUT && role != TCGD_ROLE_GRAD &&
+					 is_all_checked(pairs, index)));
 }

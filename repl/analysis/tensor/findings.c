@@ -105,6 +105,7 @@ bool findings_add(struct findings *findings, const struct plan *plan, size_t ind
 		if (pair_result(pair) == RESULT_MISMATCH && is_earlier(&findings->first_of_rank, place, i)) {
 			json_t *row = row_of_pair(plan, index, pair);
 			culprit_describe(pairs, i, row);
+			findings->recomputation |= culprit_is_recomputation(pairs, i);
 			add_first(findings, row, place, i);
 		}
 		add_worst(findings->worst, plan, index, pair);
@@ -145,6 +146,11 @@ static void add_doubts(const struct findings *findings, json_t *doubts)
 		   unpaired = findings->counts[FOUND_UNPAIRED];
 	for (int i = 0; i < FOUND_UNPAIRED; i++)
 		compared += findings->counts[i];
+	if (findings->recomputation)
+		json_array_append_new(
+			doubts,
+			json_string("the two runs recompute differently (activation checkpointing), so their calls do "
+				    "not line up; the pattern '*:grad' compares only the parameters' gradients"));
 	if (undecided)
 		json_array_append_new(
 			doubts, tcgd_json_format("%jd %s, such as %s: %s", (intmax_t)undecided,

@@ -21,7 +21,8 @@ struct findings {
 	json_t *worst, *ranks, *jump;
 	double jump_factor;
 	enum result rank_result;
-	bool unchecked; /* in this rank, so far, something was not seen to match */
+	bool unchecked;     /* in this rank, so far, something was not seen to match */
+	bool recomputation; /* some rank's first difference is that the runs recompute differently */
 	json_int_t rank_compared;
 };
 

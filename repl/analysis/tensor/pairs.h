@@ -89,6 +89,8 @@ struct tcgd_error *pair_judge(struct pair *pair, bool promote, struct progress *
 
 /* culprit.c */
 
+/** Whether the first pair that differs does so because one run recomputes what the other does not. */
+bool culprit_is_recomputation(const struct pairs *pairs, size_t index);
 /** Add "culprit" and "culprit_certain" to the row of the first pair that differs. */
 void culprit_describe(const struct pairs *pairs, size_t index, json_t *row);
 
