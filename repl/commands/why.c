@@ -19,6 +19,38 @@ static bool is_update(const json_t *stop)
 	return strcmp(role_of(stop), "param") == 0 || strcmp(role_of(stop), "state") == 0;
 }
 
+/** The script gave the tensor to a module, and may have had it from a file or a DataLoader's worker. */
+static bool may_be_data(const json_t *stop)
+{
+	return strcmp(role_of(stop), "in") == 0 && tcgd_json_is(stop, "culprit", TCGD_SCRIPT) &&
+	       !tcgd_json_is(stop, "reason", "divergence");
+}
+
+static bool has_probe(const struct snapshot *snapshot, const char *pattern)
+{
+	for (size_t i = 0; i < snapshot->probe_count; i++)
+		if (tcgd_pattern_matches(pattern, snapshot->probes[i].name))
+			return true;
+	return false;
+}
+
+/** Why no run would name an operation of the script for such a bad value; or NULL if one may. */
+static const char *explain_data(struct session *session, const struct stop *stop)
+{
+	if (!may_be_data(stop->json) || !tcgd_json_is(stop->json, "reason", "nonfinite") ||
+	    json_object_get(stop->json, "graph") || json_object_get(stop->json, "origin"))
+		return NULL;
+	run_refresh(&session->run);
+	const struct snapshot *snapshot = &stop->target->snapshot;
+	if (snapshot->step == 0 && !has_probe(snapshot, "*:out"))
+		return "It was made before the first call of a module, where operations cannot be probed: look at the "
+		       "data, and at the code that prepares it.";
+	if (has_probe(snapshot, TCGD_SCRIPT ":op"))
+		return "None of the script's operations in this step or the last was seen to make it: look at "
+		       "the data, and at the code that prepares it.";
+	return NULL;
+}
+
 static void add_command(struct line *line, const char *command)
 {
 	add_shell_word(line, "-ex");
@@ -43,9 +75,16 @@ static void begin_run(const struct session *session, const json_t *stop, struct 
 		line_add(line, " --seed %jd", (intmax_t)session->seed);
 	if (session->config.step_serial)
 		line_add(line, " -ex 'set step %jd'", (intmax_t)session->config.step);
-	add_ops(line, is_update(stop) ? script : json_object_get(stop, "culprit"));
-	for (size_t i = 0; i < json_array_size(others); i++)
+	const json_t *first = is_update(stop) ? script : json_object_get(stop, "culprit");
+	bool has_script = !json_string_length(first) || json_equal(first, script);
+	add_ops(line, first);
+	for (size_t i = 0; i < json_array_size(others); i++) {
 		add_ops(line, json_array_get(others, i));
+		has_script |= json_equal(json_array_get(others, i), script);
+	}
+	/* The script may have a term with this parameter in its loss, or write to the gradient. */
+	if (!has_script && strcmp(role_of(stop), "grad") == 0)
+		add_ops(line, script);
 }
 
 static json_t *end_run(const struct session *session, const json_t *stop, struct line *line)
@@ -121,7 +160,8 @@ static json_t *second_run(struct session *session, const json_t *stop)
 {
 	json_t *commands = json_array();
 	bool diverged = tcgd_json_is(stop, "reason", "divergence"), in_graph = json_object_get(stop, "graph");
-	if (json_object_get(stop, "hazard") || (in_graph && !diverged && !tcgd_json_is(stop, "reason", "nonfinite")))
+	if (json_object_get(stop, "hazard") || json_object_get(stop, "recomputation") ||
+	    (in_graph && !diverged && !tcgd_json_is(stop, "reason", "nonfinite")))
 		return commands;
 	if (diverged)
 		json_array_append_new(commands, recording_run(session, stop, OPS_BUNDLE));
@@ -143,6 +183,8 @@ static const char *obstacle_of(const struct session *session, const json_t *stop
 {
 	if (json_object_get(stop, "hazard"))
 		return "No operation is to blame for a hazard to a graph: `where` shows its stacks.";
+	if (json_object_get(stop, "recomputation"))
+		return "No operation is to blame: the two runs recompute differently.";
 	if (tcgd_json_is(stop, "reason", "divergence"))
 		return "The reference has no digests of the operations inside the culprit, so running that again would "
 		       "show nothing.";
@@ -220,7 +262,8 @@ struct tcgd_error *do_why(struct session *session, const struct call *call)
 	if (is_about_memory(stop->json))
 		return tcgd_error_new("this stop is about memory, not a value: `pools` and `leaks` explain it");
 	json_t *origin = json_object_get(stop->json, "origin"), *op = json_object_get(stop->json, "op");
-	const char *obstacle = obstacle_of(session, stop->json);
+	const char *from_data = explain_data(session, stop),
+		   *obstacle = from_data ? from_data : obstacle_of(session, stop->json);
 	bool pending = false;
 	struct tcgd_error *error = NULL;
 	if (!origin && !op && !obstacle && !json_object_get(stop->json, "why"))
@@ -239,8 +282,10 @@ struct tcgd_error *do_why(struct session *session, const struct call *call)
 	else
 		why = json_pack("{ss ss}", "outcome", "impossible", "explanation",
 				obstacle ? obstacle : "The program gave no answer.");
-	bool settled =
-		origin || op || json_object_get(stop->json, "drift") || tcgd_json_is(answer, "outcome", "confirmed");
+	bool settled = origin || op || from_data || json_object_get(stop->json, "drift") ||
+		       tcgd_json_is(answer, "outcome", "confirmed");
 	json_object_set_new(why, "commands", settled ? json_array() : second_run(session, stop->json));
+	if (may_be_data(stop->json) && !call_option(call, "--json"))
+		json_object_set_new(why, "may_be_data", json_true());
 	return show(session, call, why, report_why);
 }

@@ -40,14 +40,33 @@ static void say_operand(const struct output *output, const char *label, const js
 	line_say(&line, output, STYLE_PLAIN);
 }
 
+static bool has_count(const json_t *operand, const char *key)
+{
+	return tcgd_json_get_int(json_object_get(operand, "stats"), key) > 0;
+}
+
+static const char *describe_origin(const json_t *origin)
+{
+	const json_t *inputs = json_object_get(origin, "inputs"), *result = json_object_get(origin, "result");
+	if (!tcgd_json_get_bool(origin, "bad"))
+		return "  The tensor was made by ";
+	if (tcgd_json_get_bool(origin, "inherited"))
+		return "  An input was already bad when it reached ";
+	/* An infinity that may be a mask's is not held to be bad, but it is listed below. */
+	bool masked = false;
+	for (size_t i = 0; i < json_array_size(inputs); i++)
+		masked |= has_count(json_array_get(inputs, i), "neg_inf") ||
+			  has_count(json_array_get(inputs, i), "pos_inf");
+	return !masked                        ? "  The first bad value was made by "
+	       : has_count(result, "nan")     ? "  The first NaN was made by "
+	       : has_count(result, "pos_inf") ? "  The first +Inf was made by "
+					      : "  The first bad value was made by ";
+}
+
 static void say_origin(const struct output *output, const json_t *origin)
 {
 	const json_t *inputs = json_object_get(origin, "inputs");
-	say_op(output, STYLE_STRONG,
-	       !tcgd_json_get_bool(origin, "bad")        ? "  The tensor was made by "
-	       : tcgd_json_get_bool(origin, "inherited") ? "  An input was already bad when it reached "
-							 : "  The first bad value was made by ",
-	       json_object_get(origin, "op"));
+	say_op(output, STYLE_STRONG, describe_origin(origin), json_object_get(origin, "op"));
 	for (size_t i = 0; i < json_array_size(inputs); i++)
 		say_operand(output, "input ", json_array_get(inputs, i));
 	say_operand(output, "result", json_object_get(origin, "result"));
@@ -68,7 +87,10 @@ void report_why(const struct output *output, const json_t *why)
 	const json_t *commands = json_object_get(why, "commands");
 	say(output, "%s", tcgd_json_get_text(why, "explanation"));
 	report_operation(output, why);
-	if (json_array_size(commands))
+	if (json_array_size(commands) && tcgd_json_get_bool(why, "may_be_data"))
+		say(output, "No operation is to blame if it came from the data. If the script computed it, this run "
+			    "says where:");
+	else if (json_array_size(commands))
 		say(output,
 		    json_array_size(commands) == 1
 			    ? "This run names the operation:"

@@ -26,7 +26,7 @@ bool tcgd_clock_end_step(struct runtime *runtime)
 	tcgd_align_end_step(runtime);
 	tcgd_drift_end_step(runtime);
 	bool hit = tcgd_reference_end_step(runtime);
-	tcgd_makers_clear(&runtime->makers);
+	tcgd_makers_end_step(&runtime->makers);
 	return hit;
 }
 

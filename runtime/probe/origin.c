@@ -22,6 +22,7 @@ struct maker {
 	enum badness badness;
 	uint64_t order;  /* of the origin */
 	bool deliberate; /* its infinities are a mask's, or came from outside */
+	bool old;        /* it is from the step before */
 	json_t *origin;
 };
 
@@ -31,6 +32,7 @@ static _Thread_local struct {
 	bool deliberate;
 	json_t *inputs;
 	bool has_input[BAD_WORST + 1];
+	bool has_foreign_inf;        /* an input has +Inf that no operation here made */
 	int earliest[BAD_WORST + 1]; /* the key of the input with the earliest origin, or 0 */
 } current;
 
@@ -43,6 +45,23 @@ static void maker_free(struct maker *maker)
 void tcgd_makers_clear(struct maker **makers)
 {
 	TCGD_HASH_RELEASE(*makers, maker_free);
+}
+
+static void forget(struct maker **makers, struct maker *maker)
+{
+	HASH_DEL(*makers, maker);
+	maker_free(maker);
+}
+
+void tcgd_makers_end_step(struct maker **makers)
+{
+	for (struct maker *maker = *makers, *next; maker; maker = next) {
+		next = maker->hh.next;
+		if (maker->old)
+			forget(makers, maker);
+		else
+			maker->old = true;
+	}
 }
 
 static struct maker *find(struct maker *makers, int key)
@@ -88,6 +107,7 @@ void tcgd_hook_op_begin(const char *op, int deliberate)
 	memset(current.earliest, 0, sizeof(current.earliest));
 	current.inputs = json_array();
 	current.deliberate = deliberate;
+	current.has_foreign_inf = false;
 	tcgd_runtime_fail(runtime, tcgd_text_copy(current.op, sizeof(current.op), op)
 					   ? NULL
 					   : tcgd_error_new("an operation's description is too long"));
@@ -108,6 +128,7 @@ void tcgd_hook_op_input(int key, const struct tcgd_hook_tensor *tensor)
 	enum badness badness = weigh(&fetched.view, &fetched.digest);
 	const struct maker *maker = badness ? find(makers, key) : NULL;
 	current.has_input[badness] = true;
+	current.has_foreign_inf |= badness == BAD_POS_INF && (!maker || tcgd_json_get_bool(maker->origin, "inherited"));
 	if (maker && maker->badness >= badness) {
 		const struct maker *earliest = find(makers, current.earliest[badness]);
 		if (!earliest || comes_before(maker, earliest))
@@ -146,7 +167,7 @@ static void trace(struct maker *makers, struct maker *made, const struct tcgd_vi
 	if (!source) {
 		made->origin = json_pack("{so? so sO? sb sb}", "op", op, "result", describe(view, digest), "inputs",
 					 current.inputs, "bad", badness != GOOD, "inherited",
-					 badness && current.has_input[badness]);
+					 badness && (current.has_input[badness] || current.has_foreign_inf));
 	} else if (worsened) {
 		made->origin = json_copy(source->origin);
 		json_object_set_new(made->origin, "then", op);
@@ -163,6 +184,10 @@ void tcgd_hook_op_result(int key, const struct tcgd_hook_tensor *tensor)
 		return;
 	struct maker **makers = &runtime->makers;
 	struct maker made = { .badness = weigh(&fetched.view, &fetched.digest) }, *maker = find(*makers, key);
+	if (maker && maker->old && maker->badness > made.badness) {
+		forget(makers, maker);
+		maker = NULL;
+	}
 	/* A better result may have been written to only a part of the storage. */
 	if ((!made.badness && !tcgd_inquiry_hit()) || (maker && maker->badness > made.badness))
 		return;
@@ -182,6 +207,7 @@ void tcgd_hook_op_result(int key, const struct tcgd_hook_tensor *tensor)
 	maker->badness = made.badness;
 	maker->order = made.order;
 	maker->deliberate = made.deliberate;
+	maker->old = false;
 }
 
 json_t *tcgd_origin_describe(struct maker *makers, int key, bool only_bad)

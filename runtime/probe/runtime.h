@@ -285,6 +285,8 @@ void tcgd_stop_without_replay(void);
 /* origin.c */
 
 void tcgd_makers_clear(struct maker **makers);
+/** An origin outlives its step by one, since a step's input is often made before that step begins. */
+void tcgd_makers_end_step(struct maker **makers);
 
 /* scaler.c */
 

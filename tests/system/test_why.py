@@ -326,3 +326,72 @@ def test_a_rule_that_names_operations_stops_at_one(work):
     work.write(PRELUDE, MODULES)
     result = work.run("probe --ops masked", "break nonfinite masked:op", options=["--no-dump"])
     assert columns(result.stops, "probe") == [("masked:op.1.log",)]
+
+
+@scenarios.add("""
+    model = nn.Linear(4, 4)
+    for step in range(4):
+        model(torch.ones(4) / (step != 2))
+""")
+def test_the_input_of_a_step_of_inference(outcome):
+    assert (outcome.stop["step"], outcome.stop["origin"]["op"]["name"]) == (2, "aten.div.Tensor")
+
+
+@scenarios.add("""
+    batches = [torch.ones(4)]
+    train(nn.Linear(4, 4), batch=lambda: (batches.append(torch.ones(4) / (step != 2)), batches.pop(0))[1])
+""")
+def test_a_batch_that_was_made_a_step_ahead(outcome):
+    assert (outcome.stop["step"], outcome.stop["origin"]["op"]["name"]) == (3, "aten.div.Tensor")
+
+
+@scenarios.add("""
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    train(model := nn.Linear(4, 4), steps=1)
+    print(model.double().weight.dtype)
+""")
+def test_parameters_can_still_be_swapped(outcome):
+    assert outcome.stdout == "torch.float64\n"
+
+
+def test_in_a_stock_module_the_line_is_the_callers_and_an_infinite_input_is_admitted(work):
+    work.write(PRELUDE, "fc = nn.Linear(4, 4)\nfc(torch.full((3, 4), -float('inf')))\n")
+    result = work.run("run", "why --json", "why")
+    assert op_of(result.answers[0]) == ("aten.addmm.default", "fc(torch.full((3, 4), -float('inf')))")
+    assert "The first NaN was made by aten.addmm.default" in result.output
+
+
+def test_the_second_run_for_a_parameters_gradient_covers_a_penalty_in_the_loss(work):
+    work.write(
+        PRELUDE,
+        """
+        fc = nn.Linear(4, 4)
+        nn.init.zeros_(fc.bias)
+        optimizer = torch.optim.SGD(fc.parameters())
+        (fc(torch.ones(4)).sum() + fc.bias.square().sum().sqrt()).backward()
+        optimizer.step()
+        """,
+    )
+    answer = run_proposal(work, *work.run("run", "why --json").answers[0]["commands"]).answers[0]
+    assert answer["origin"]["op"]["name"] == "SqrtBackward0"
+
+
+BAD_DATA = """
+rows, fc = torch.eye(4), nn.Linear(4, 4)
+rows[int(sys.argv[1])] /= 0
+for row in rows:
+    fc(row * 2).sum()
+"""
+
+
+def test_no_operation_is_promised_for_bad_data(work):
+    work.write(PRELUDE, BAD_DATA)
+    answer = work.run("run", "why --json", args=["0"]).answers[0]
+    assert "before the first call" in answer["explanation"] and answer["commands"] == []
+    result = work.run("run", "why --json", "why", args=["2"])
+    assert "No operation is to blame if it came from the data" in result.output
+    answer = run_proposal(work, *result.answers[0]["commands"]).answers[0]
+    assert answer["origin"]["inherited"] and answer["commands"] == []
+    work.write(PRELUDE, BAD_DATA.replace("row * 2", "row"))
+    answer = work.run("probe --ops <script>", "break nonfinite", "run", "why --json", args=["2"]).answers[0]
+    assert "look at the data" in answer["explanation"] and answer["commands"] == []
