@@ -1,4 +1,5 @@
 /* `tcgd COMMAND FILE...`: one command on a bundle or a core file. */
+#include <fnmatch.h>
 #include <string.h>
 
 #include "repl/analysis/tensor/verdict.h"
@@ -6,8 +7,28 @@
 #include "repl/fronts.h"
 #include "repl/report/format.h"
 
+static bool looks_like_program(const char *word)
+{
+	static const char *const patterns[] = { "--", "python*", "*/python*", "torchrun", "*.py" };
+	for (size_t i = 0; i < TCGD_LENGTH(patterns); i++)
+		if (fnmatch(patterns[i], word, 0) == 0)
+			return true;
+	return false;
+}
+
+static struct tcgd_error *suggest_run(int argc, char **argv)
+{
+	AUTO_LINE line = { 0 };
+	line_add(&line, "tcgd run --%s", fnmatch("*.py", argv[0], 0) == 0 ? " python" : "");
+	for (int i = strcmp(argv[0], "--") == 0; i < argc; i++)
+		add_shell_word(&line, argv[i]);
+	return tcgd_error_new("unknown command '%s'; to debug a program: %s", argv[0], line_text(&line));
+}
+
 static struct tcgd_error *execute(struct session *session, int argc, char **argv, const struct command **command)
 {
+	if (looks_like_program(argv[0]))
+		return suggest_run(argc, argv);
 	AUTO_LINE name = { 0 };
 	for (int i = 0; i < argc && i < 2; i++)
 		word_add(&name, argv[i]);

@@ -13,6 +13,22 @@ static struct tcgd_error *check_writable(const struct session *session, const ch
 	return tcgd_bundle_check_free(path, force);
 }
 
+/** A recording begins with a whole step, so one that is under way is too late. */
+static struct tcgd_error *check_steps_ahead(struct session *session, int64_t end_step)
+{
+	run_refresh(&session->run);
+	int64_t least = INT64_MAX;
+	for (size_t i = 0; i < session->run.target_count; i++) {
+		const struct snapshot *snapshot = &session->run.targets[i]->snapshot;
+		const struct probe_state *last = snapshot_last_probe(snapshot);
+		if (snapshot->step < end_step - (last && last->last.step == snapshot->step))
+			return NULL;
+		least = snapshot->step < least ? snapshot->step : least;
+	}
+	return tcgd_error_new("the program is already in step %jd, so --steps leaves nothing to record",
+			      (intmax_t)least);
+}
+
 struct tcgd_error *do_record(struct session *session, const struct call *call)
 {
 	const char *steps = call_option(call, "--steps");
@@ -30,6 +46,8 @@ struct tcgd_error *do_record(struct session *session, const struct call *call)
 	bool live = session_has_live_process(session);
 	if (live && is_same_file(request.path, session->config.record.path))
 		return tcgd_error_new("%s is being recorded", call->words[0]);
+	if (live && steps && (error = check_steps_ahead(session, request.end_step)))
+		return error;
 	/* Otherwise it is made when the first process arrives, so that a run that fails to start destroys nothing. */
 	if (live && (error = tcgd_bundle_create(request.path, TCGD_BUNDLE_RECORDING, force)))
 		return error;

@@ -9,6 +9,8 @@
 
 struct tcgd_error *no_stop(struct session *session, const struct call *call)
 {
+	if (session->front == FRONT_SCRIPT && session->run.state == RUN_NOT_STARTED)
+		return tcgd_error_new("there has been no stop, since the program has not started: put `-ex run` first");
 	return nothing_to_do(session, call,
 			     session->run.state == RUN_ACTIVE ? "the program is not at a stop: `interrupt` halts it"
 							      : "there has been no stop");
@@ -34,9 +36,14 @@ static struct tcgd_error *explain_absence(struct session *session, const char *p
 	json_auto_t *problem = coverage_unmatched(&session->run, pattern);
 	AUTO_LINE kept = { 0 };
 	struct evidence evidence;
-	for (size_t i = 0; i < stop_evidence_count(stop) && kept.length < 200; i++)
-		if (stop_evidence(stop, i, &evidence) && strcmp(evidence.kind, "reference") != 0)
-			line_add(&kept, "%s%s", kept.length ? ", " : "", evidence.name);
+	json_auto_t *listed = json_object();
+	for (size_t i = 0; i < stop_evidence_count(stop) && kept.length < 200; i++) {
+		if (!stop_evidence(stop, i, &evidence) || strcmp(evidence.kind, "reference") == 0 ||
+		    json_object_get(listed, evidence.name))
+			continue;
+		json_object_set_new(listed, evidence.name, json_null());
+		line_add(&kept, "%s%s", kept.length ? ", " : "", evidence.name);
+	}
 	if (problem)
 		return tcgd_error_new("%s (this stop has %s)", json_string_value(problem), line_text(&kept));
 	return tcgd_error_new("the values of %s were not kept; `break %s` stops there (this stop has %s)", pattern,

@@ -1,5 +1,6 @@
 /* One run, or one stop, in words and tables. */
 #include <math.h>
+#include <string.h>
 
 #include "repl/report/format.h"
 #include "repl/report/report.h"
@@ -85,6 +86,13 @@ static json_t *probe_row(const json_t *probe)
 	return row;
 }
 
+/** An optimizer's or a batch norm's count of steps grows in every healthy run. */
+static bool is_counter(const json_t *probe)
+{
+	const char *name = tcgd_json_get_text(probe, "probe"), *role = strrchr(name, ':');
+	return (role && strcmp(role, ":state.step") == 0) || strstr(name, "num_batches_tracked:buffer");
+}
+
 static json_t *most_grown(const json_t *probes)
 {
 	json_t *rows = json_array();
@@ -93,7 +101,7 @@ static json_t *most_grown(const json_t *probes)
 		size_t place = json_array_size(rows);
 		while (place && tcgd_json_get_real(json_array_get(rows, place - 1), "growth") < growth)
 			place--;
-		if (growth > 1 && place < TEXT_PROBES)
+		if (growth > 1 && place < TEXT_PROBES && !is_counter(json_array_get(probes, i)))
 			json_array_insert_new(rows, place, probe_row(json_array_get(probes, i)));
 		json_array_remove(rows, TEXT_PROBES);
 	}

@@ -112,6 +112,13 @@ def test_a_report_names_the_first_nan_or_the_stop(runs, work):
     assert "the cause is in gate" in runs.tcgd("report", "stop.tcgd").expect("clean").stdout
 
 
+def test_a_count_of_steps_is_not_shown_as_growth(work):
+    work.write(TRAIN.replace("SGD(model.parameters(), lr=1e-5, momentum=0.9)", "Adam(model.parameters())"))
+    work.run("record adam.tcgd").expect("clean")
+    text = work.tcgd("report", "adam.tcgd").expect("clean").stdout
+    assert "state.exp_avg_sq" in text and "state.step" not in text
+
+
 @needs_browser
 @pytest.mark.parametrize("line", ["compare good.tcgd drift.tcgd", "report stop.tcgd"])
 def test_the_first_screen_shows_where_it_started(runs, work, line):

@@ -104,13 +104,29 @@ def test_a_script_without_its_interpreter(work):
 
 
 def test_a_failure_before_any_probe_is_the_programs(work):
-    work.run(program=["sh", "-c", "exit 3"]).expect("program-failed")
+    assert "PYTHONPATH" not in work.run(program=["sh", "-c", "exit 3"]).expect("program-failed").stderr
+
+
+@pytest.mark.parametrize("words", ["python train.py --lr 1", "-- python train.py --lr 1", "train.py --lr 1"])
+def test_a_forgotten_run_is_spelt_out(work, words):
+    assert "tcgd run -- python train.py --lr 1" in work.tcgd(*words.split()).expect("error").stderr
+
+
+def test_a_question_before_run_says_what_is_missing(work):
+    assert "put `-ex run` first" in work.run("why", program=["true"]).expect("error").stderr
+
+
+def test_steps_that_have_gone_by_cannot_be_recorded(work):
+    work.write(INFER)
+    result = work.run("break step 3", "run", "record late.tcgd --steps :2", options=["--no-dump"])
+    assert "already in step 3" in result.stderr and not (work / "late.tcgd").exists()
 
 
 @pytest.mark.parametrize(
     ("command", "text"),
     [
         ("watch 1:out if max > 1", "0:out"),
+        ("watch loss if max > 1", "the loss is <script>:out"),
         ("ignore *", "ignored"),
         ("record new.tcgd --steps 9:", "step 9"),
     ],

@@ -126,6 +126,8 @@ json_t *coverage_unmatched(const struct run *run, const char *pattern)
 			if (tcgd_pattern_matches(pattern, snapshot->probes[j].name))
 				return NULL;
 	}
+	if (strcmp(pattern, "loss") == 0 || strcmp(pattern, "loss:out") == 0)
+		return tcgd_json_format("no probe matches %s; the loss is " TCGD_SCRIPT ":out", pattern);
 	struct tcgd_near near = { .word = pattern };
 	for (size_t i = 0; i < run->target_count; i++) {
 		const struct snapshot *snapshot = &run->targets[i]->snapshot;

@@ -104,6 +104,13 @@ static bool has_memory_points(const struct run *run)
 	return false;
 }
 
+static bool has_no_part(const char *path)
+{
+	json_auto_t *manifest = NULL;
+	tcgd_error_free(tcgd_bundle_inspect(path, &manifest));
+	return manifest && !json_array_size(json_object_get(manifest, "parts"));
+}
+
 static void examine_recording(const struct run *run, const struct tcgd_record_request *record,
 			      const struct findings *findings)
 {
@@ -117,6 +124,8 @@ static void examine_recording(const struct run *run, const struct tcgd_record_re
 	json_auto_t *problem = coverage_unmatched(run, record->pattern);
 	if (!problem && !reached)
 		problem = tcgd_json_format("step %jd was not reached", (intmax_t)record->first_step);
+	if (!problem && record->end_step < INT64_MAX && has_no_part(record->path))
+		problem = json_string("no tensor came in the steps that --steps names");
 	if (problem)
 		json_array_append_new(findings->doubts,
 				      tcgd_json_format("nothing was recorded: %s", json_string_value(problem)));
@@ -228,6 +237,8 @@ static json_t *explain_silence(const struct run *run)
 		return json_string("nothing was probed before the detach");
 	if (run->target_count)
 		return json_string("nothing was probed: every tensor was ignored or could not be scanned");
+	if (run->exit_status > 0 || run->signal)
+		return json_string("nothing was probed before the program failed");
 	return json_string("nothing was probed: no process called a PyTorch module or optimizer, "
 			   "or tcgd was kept out, by a script that replaces PYTHONPATH or by Python's -I, -E or -S");
 }
