@@ -1,5 +1,6 @@
 import functools
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,10 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "simulator: it needs the simulator's faults or counts")
     if not shutil.which("tcgd"):
         raise pytest.UsageError("tcgd is not on the PATH: run the tests with ./dev test")
+    # A shell's `&` and nohup leave these ignored, which the tests' programs would inherit. A handler is not inherited.
+    for number in signal.SIGINT, signal.SIGQUIT, signal.SIGHUP:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_collection_modifyitems(config, items):
