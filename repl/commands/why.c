@@ -26,14 +26,6 @@ static bool may_be_data(const json_t *stop)
 	       !tcgd_json_is(stop, "reason", "divergence");
 }
 
-static bool has_probe(const struct snapshot *snapshot, const char *pattern)
-{
-	for (size_t i = 0; i < snapshot->probe_count; i++)
-		if (tcgd_pattern_matches(pattern, snapshot->probes[i].name))
-			return true;
-	return false;
-}
-
 /** Why no run would name an operation of the script for such a bad value; or NULL if one may. */
 static const char *explain_data(struct session *session, const struct stop *stop)
 {
@@ -42,10 +34,10 @@ static const char *explain_data(struct session *session, const struct stop *stop
 		return NULL;
 	run_refresh(&session->run);
 	const struct snapshot *snapshot = &stop->target->snapshot;
-	if (snapshot->step == 0 && !has_probe(snapshot, "*:out"))
+	if (snapshot->step == 0 && !snapshot_has_match(snapshot, "*:out"))
 		return "It was made before the first call of a module, where operations cannot be probed: look at the "
 		       "data, and at the code that prepares it.";
-	if (has_probe(snapshot, TCGD_SCRIPT ":op"))
+	if (snapshot_has_match(snapshot, TCGD_SCRIPT ":op"))
 		return "None of the script's operations in this step or the last was seen to make it: look at "
 		       "the data, and at the code that prepares it.";
 	return NULL;

@@ -57,10 +57,11 @@ static const char *describe_origin(const json_t *origin)
 	for (size_t i = 0; i < json_array_size(inputs); i++)
 		masked |= has_count(json_array_get(inputs, i), "neg_inf") ||
 			  has_count(json_array_get(inputs, i), "pos_inf");
-	return !masked                        ? "  The first bad value was made by "
-	       : has_count(result, "nan")     ? "  The first NaN was made by "
-	       : has_count(result, "pos_inf") ? "  The first +Inf was made by "
-					      : "  The first bad value was made by ";
+	if (masked && has_count(result, "nan"))
+		return "  The first NaN was made by ";
+	if (masked && has_count(result, "pos_inf"))
+		return "  The first +Inf was made by ";
+	return "  The first bad value was made by ";
 }
 
 static void say_origin(const struct output *output, const json_t *origin)

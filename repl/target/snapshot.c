@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "runtime/base/names.h"
+
 void snapshot_clear(struct snapshot *snapshot)
 {
 	for (size_t i = 0; i < snapshot->site_count; i++)
@@ -53,6 +55,14 @@ struct graph_state *snapshot_add_graph(struct snapshot *snapshot, uint32_t numbe
 		snapshot->graph_count++;
 	}
 	return graph;
+}
+
+bool snapshot_has_match(const struct snapshot *snapshot, const char *pattern)
+{
+	for (size_t i = 0; i < snapshot->probe_count; i++)
+		if (tcgd_pattern_matches(pattern, snapshot->probes[i].name))
+			return true;
+	return false;
 }
 
 const struct probe_state *snapshot_find_probe(const struct snapshot *snapshot, const char *name)

@@ -72,5 +72,7 @@ struct graph_state *snapshot_find_graph(const struct snapshot *snapshot, uint32_
 /** The probe that was observed last, or NULL. */
 const struct probe_state *snapshot_last_probe(const struct snapshot *snapshot);
 const struct probe_state *snapshot_find_probe(const struct snapshot *snapshot, const char *name);
+/** Whether the pattern matches some probe. */
+bool snapshot_has_match(const struct snapshot *snapshot, const char *pattern);
 
 #endif

@@ -120,12 +120,9 @@ static const char *find_hidden(const struct snapshot *snapshot, const char *patt
 
 json_t *coverage_unmatched(const struct run *run, const char *pattern)
 {
-	for (size_t i = 0; i < run->target_count; i++) {
-		const struct snapshot *snapshot = &run->targets[i]->snapshot;
-		for (size_t j = 0; j < snapshot->probe_count; j++)
-			if (tcgd_pattern_matches(pattern, snapshot->probes[j].name))
-				return NULL;
-	}
+	for (size_t i = 0; i < run->target_count; i++)
+		if (snapshot_has_match(&run->targets[i]->snapshot, pattern))
+			return NULL;
 	if (strcmp(pattern, "loss") == 0 || strcmp(pattern, "loss:out") == 0)
 		return tcgd_json_format("no probe matches %s; the loss is " TCGD_SCRIPT ":out", pattern);
 	struct tcgd_near near = { .word = pattern };
