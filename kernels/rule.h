@@ -65,6 +65,15 @@ struct tcgd_situation {
 	bool unexpected; /* by the rule's expected values */
 };
 
+/** Whether NaN and Inf fire it. Statistics leave them out, so they break any bound that does not speak of them. */
+TCGD_SHARED bool tcgd_rule_wants_finite(const struct tcgd_rule *rule)
+{
+	if (rule->kind != TCGD_RULE_CHECK)
+		return rule->kind == TCGD_RULE_NONFINITE;
+	const unsigned parts = tcgd_cond_parts(&rule->cond);
+	return (parts & TCGD_PART_STATS) && !(parts & TCGD_PART_NONFINITE);
+}
+
 /** The parts of the digest that it needs. A tolerance on the reference adds the sketch. */
 TCGD_SHARED unsigned tcgd_rule_parts(const struct tcgd_rule *rule)
 {
@@ -123,6 +132,16 @@ TCGD_SHARED bool tcgd_has_changed(const struct tcgd_situation *situation)
 	return situation->reshaped || ((prev->parts & TCGD_PART_FINGERPRINT) && prev->fingerprint != now->fingerprint);
 }
 
+/** What a rule makes of NaN and Inf alone. */
+TCGD_SHARED enum tcgd_judgement tcgd_rule_judge_nonfinite(const struct tcgd_rule *rule,
+							  const struct tcgd_situation *situation)
+{
+	const struct tcgd_summary *summary = situation->facts[TCGD_SOURCE_NOW].summary;
+	if (!summary || !tcgd_rule_wants_finite(rule))
+		return TCGD_MISS;
+	return tcgd_judge_nonfinite(summary, rule->strict ? (unsigned)TCGD_ALLOW_NOTHING : situation->leniency);
+}
+
 /** Whether its condition leaves the rule with no answer here. */
 TCGD_SHARED bool tcgd_rule_is_undecided(const struct tcgd_rule *rule, const struct tcgd_situation *situation)
 {
@@ -133,13 +152,13 @@ TCGD_SHARED enum tcgd_judgement tcgd_rule_judge(const struct tcgd_rule *rule, co
 {
 	const struct tcgd_facts *now = &situation->facts[TCGD_SOURCE_NOW];
 	const enum tcgd_truth truth = rule->cond.count ? tcgd_cond_evaluate(&rule->cond, situation->facts) : TCGD_TRUE;
+	const enum tcgd_judgement nonfinite = tcgd_rule_judge_nonfinite(rule, situation);
 	bool hit = false;
+	if (nonfinite >= TCGD_PROVISIONAL)
+		return nonfinite;
 	switch (rule->kind) {
 	case TCGD_RULE_NONFINITE:
-		if (!now->summary)
-			return TCGD_MISS;
-		return tcgd_judge_nonfinite(now->summary,
-					    rule->strict ? (unsigned)TCGD_ALLOW_NOTHING : situation->leniency);
+		return nonfinite;
 	case TCGD_RULE_DIVERGENCE:
 		hit = situation->diverged;
 		break;

@@ -102,11 +102,12 @@ static struct tcgd_error *parse_field(const char *name, int *field)
 }
 
 /** With no pattern, at a stop, the probes of the tensors that it kept. */
-static bool is_wanted(const struct stop *stop, const char *pattern, const struct probe_state *probe)
+static bool is_wanted(const struct snapshot *snapshot, const struct stop *stop, const char *pattern,
+		      const struct probe_state *probe)
 {
 	struct evidence evidence;
 	if (*pattern || !stop)
-		return tcgd_pattern_matches(pattern, probe->name);
+		return snapshot_matches(snapshot, pattern, probe->name);
 	return stop_find_evidence(stop, probe->name, false, &evidence) && strcmp(evidence.name, probe->name) == 0;
 }
 
@@ -130,7 +131,7 @@ struct tcgd_error *do_trend(struct session *session, const struct call *call)
 	const struct snapshot *snapshot = &target->snapshot;
 	TCGD_AUTO_FREE bool *chosen = calloc(snapshot->probe_count + 1, sizeof(*chosen));
 	for (size_t i = 0; chosen && i < snapshot->probe_count; i++)
-		chosen[i] = is_wanted(session->run.current, pattern, &snapshot->probes[i]);
+		chosen[i] = is_wanted(snapshot, session->run.current, pattern, &snapshot->probes[i]);
 	json_auto_t *json = chosen ? trend_make(snapshot, chosen, field, (size_t)steps) : NULL;
 	return show(session, call, json, report_trends);
 }

@@ -58,6 +58,8 @@ static void receive(struct session *session, int link)
 		if ((message.kind == TCGD_MESSAGE_BOARD && (error = admit(session, &message))) ||
 		    (message.kind == TCGD_MESSAGE_PROGRAM && (error = command_execute_for_program(session, &message))))
 			reply = (struct tcgd_message){ reply.kind, 1, .text = (char *)tcgd_error_message(error) };
+		if (message.kind == TCGD_MESSAGE_SCRIPT && message.number > 0 && session->run.state == RUN_ACTIVE)
+			session->run.operations += (uint64_t)message.number;
 		if (message.kind == TCGD_MESSAGE_FAILURE)
 			run_note_failure(&session->run, tcgd_error_new("a process is not probed: %s", message.text));
 		tcgd_error_free(tcgd_link_send(link, &reply));

@@ -51,7 +51,7 @@ static struct tcgd_error *list_probes(struct session *session, const struct call
 	const struct target *target = run_focus(&session->run);
 	json_auto_t *rows = json_array();
 	for (size_t i = 0; target && i < target->snapshot.probe_count; i++)
-		if (tcgd_pattern_matches(pattern, target->snapshot.probes[i].name))
+		if (snapshot_matches(&target->snapshot, pattern, target->snapshot.probes[i].name))
 			json_array_append_new(rows, describe(&target->snapshot.probes[i]));
 	json_auto_t *problem = target && *pattern ? coverage_unmatched(&session->run, pattern) : NULL;
 	if (problem)

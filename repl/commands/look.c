@@ -130,7 +130,7 @@ static struct tcgd_error *add_evidence(struct session *session, const char *patt
 		struct evidence evidence;
 		struct selection selection;
 		if (!stop_evidence(stop, i, &evidence) || strcmp(evidence.kind, "rng") == 0 ||
-		    !tcgd_pattern_matches(pattern, evidence.name))
+		    !snapshot_matches(&stop->target->snapshot, pattern, evidence.name))
 			continue;
 		const struct probe_state *probe = snapshot_find_probe(&stop->target->snapshot, evidence.name);
 		if (*pattern && probe && probe->last.step > tcgd_json_get_int(stop->json, "step"))
@@ -156,7 +156,7 @@ static struct tcgd_error *collect_stats(struct session *session, const struct ca
 	struct tcgd_error *error = add_evidence(session, pattern, rows, names);
 	for (size_t i = 0; (*pattern || !session->run.current) && i < target->snapshot.probe_count; i++) {
 		const struct probe_state *probe = &target->snapshot.probes[i];
-		if (probe->last.sequence && tcgd_pattern_matches(pattern, probe->name) &&
+		if (probe->last.sequence && snapshot_matches(&target->snapshot, pattern, probe->name) &&
 		    !json_object_get(names, probe->name))
 			json_array_append_new(rows, sample_json(&probe->last, probe->name));
 	}

@@ -63,7 +63,16 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 	const json_t *reference = json_object_get(stop, "reference"),
 		     *others = json_object_get(stop, "other_candidates");
 	bool diverged = tcgd_json_is(stop, "reason", "divergence");
-	if (tcgd_json_is(blame, "inputs", "bad")) {
+	const json_t *overflow = json_object_get(stop, "overflow");
+	if (overflow) {
+		line_add(&line, "  It comes of an overflow: %s has ", tcgd_json_get_text(overflow, "probe"));
+		add_nonfinite(&line, json_object_get(overflow, "stats"));
+		line_add(&line, ", so the cause is in ");
+		add_culprit(&line, stop);
+	} else if (json_object_get(stop, "brought_by") && !tcgd_json_is(blame, "inputs", "bad")) {
+		line_add(&line, "  %s was bad already, and is read by ", tcgd_json_get_text(stop, "brought_by"));
+		add_culprit(&line, stop);
+	} else if (tcgd_json_is(blame, "inputs", "bad")) {
 		line_add(&line, "  The inputs were already bad, so the cause lies before ");
 		add_culprit(&line, stop);
 	} else if (tcgd_json_is(reference, "difference", "missing") || tcgd_json_is(reference, "difference", "extra")) {
@@ -78,7 +87,9 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 	} else {
 		line_add(&line, "  The cause is in %s", place(blame));
 		add_culprit(&line, stop);
-		if (tcgd_json_get_bool(blame, "vague") && tcgd_json_get_bool(blame, "all_checked"))
+		if (tcgd_json_get_bool(blame, "vague") && tcgd_json_is(blame, "role", "out"))
+			line_add(&line, ", or in a module that it calls");
+		else if (tcgd_json_get_bool(blame, "vague") && tcgd_json_get_bool(blame, "all_checked"))
 			line_add(&line, ", or of other code that uses this %s",
 				 tcgd_json_is(blame, "role", "grad") ? "parameter" : "output");
 		else

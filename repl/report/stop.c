@@ -200,7 +200,11 @@ static void say_measurements(const struct output *output, const json_t *stop)
 static void say_scaler(const struct output *output, const json_t *stop)
 {
 	int64_t skips = tcgd_json_get_int(stop, "skipped_updates");
-	if (skips > 0)
+	const json_t *scale = json_object_get(stop, "scale");
+	if (scale)
+		say(output, "  The loss scale has fallen from %g to %g, so a smaller scale does not help.",
+		    tcgd_json_get_real(scale, "best"), tcgd_json_get_real(scale, "now"));
+	else if (skips > 0)
 		say(output, "  The loss scaler has skipped %jd updates in a row, so a smaller scale does not help.",
 		    (intmax_t)skips);
 	else if (skips == 0)
@@ -248,6 +252,8 @@ void report_stop(const struct output *output, const json_t *stop, bool show_rank
 	report_drift(output, stop);
 	report_operation(output, stop);
 	say_scaler(output, stop);
+	if (tcgd_json_get_bool(stop, "passing"))
+		say(output, "  It has reached only a number, text or a file, so the program goes on.");
 	say_settings(output, stop);
 	report_position(output, stop);
 }

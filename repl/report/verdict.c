@@ -22,7 +22,11 @@ static void say_gap(const struct output *output, const json_t *gap, bool all)
 		 tcgd_json_get_text(gap, "detail"));
 	for (size_t i = 0; !all && i < count && i < NAMES_SHOWN; i++) {
 		line_add(&line, i ? ", " : ": ");
-		add_value(&line, json_array_get(names, i), 0);
+		const json_t *name = json_array_get(names, i);
+		if (json_is_string(name) && !json_string_length(name))
+			line_add(&line, "the root module");
+		else
+			add_value(&line, name, 0);
 	}
 	if (!all && count > NAMES_SHOWN)
 		line_add(&line, " and %zu more", count - NAMES_SHOWN);
@@ -32,6 +36,11 @@ static void say_gap(const struct output *output, const json_t *gap, bool all)
 
 static void add_extent(struct line *line, const json_t *coverage)
 {
+	if (!tcgd_json_get_int(coverage, "observations") && tcgd_json_get_int(coverage, "operations") > 0) {
+		add_count(line, tcgd_json_get_int(coverage, "operations"), "operation");
+		line_add(line, " outside modules");
+		return;
+	}
 	if (!tcgd_json_get_int(coverage, "observations")) {
 		line_add(line, "no tensor was scanned");
 		return;

@@ -30,7 +30,7 @@ const struct gap_kind gap_kinds[TCGD_GAP_COUNT] = {
 				    "--full",
 				    true, "tensor" },
 	[TCGD_GAP_UNSETTLED_OVERFLOW] = { "unsettled-overflow",
-					  "overflowing gradients on which the loss scaler never decided", true,
+					  "overflowing gradients that the loss scaler was not seen to cure", true,
 					  "tensor" },
 	[TCGD_GAP_TOO_MANY_PROBES] = { "too-many-probes", "beyond the limit of 250000 names", true, "tensor" },
 	[TCGD_GAP_LOG_LOST] = { "log-lost", "log lines lost because the debugger did not keep up", false, "tensor" },

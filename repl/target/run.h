@@ -49,6 +49,7 @@ struct run {
 	uint64_t stops_seen;   /* of which only so many are kept */
 	struct stop *current;  /* what `print` and `where` look at */
 	struct target *chosen; /* by `rank` */
+	uint64_t operations;   /* that were followed in processes with no probe */
 	json_t *hearsay;       /* see run_add_hearsay() */
 	json_t *failures;      /* texts: tcgd's own faults that no snapshot holds */
 	json_t *stored;        /* a dump's "rules" and "report" */

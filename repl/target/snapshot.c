@@ -57,10 +57,23 @@ struct graph_state *snapshot_add_graph(struct snapshot *snapshot, uint32_t numbe
 	return graph;
 }
 
+bool snapshot_matches(const struct snapshot *snapshot, const char *pattern, const char *name)
+{
+	if (tcgd_pattern_matches(pattern, name))
+		return true;
+	const char *rest = name + strcspn(name, ".:");
+	if (!*rest || !tcgd_pattern_matches(pattern, rest + (*rest == '.')))
+		return false;
+	for (size_t i = 0; i < snapshot->site_count; i++)
+		if ((snapshot->sites[i].flags & TCGD_SITE_MODEL) && tcgd_name_within(name, snapshot->sites[i].path))
+			return true;
+	return false;
+}
+
 bool snapshot_has_match(const struct snapshot *snapshot, const char *pattern)
 {
 	for (size_t i = 0; i < snapshot->probe_count; i++)
-		if (tcgd_pattern_matches(pattern, snapshot->probes[i].name))
+		if (snapshot_matches(snapshot, pattern, snapshot->probes[i].name))
 			return true;
 	return false;
 }

@@ -72,6 +72,8 @@ struct graph_state *snapshot_find_graph(const struct snapshot *snapshot, uint32_
 /** The probe that was observed last, or NULL. */
 const struct probe_state *snapshot_last_probe(const struct snapshot *snapshot);
 const struct probe_state *snapshot_find_probe(const struct snapshot *snapshot, const char *name);
+/** Whether the pattern matches a name, with or without the prefix of its model. */
+bool snapshot_matches(const struct snapshot *snapshot, const char *pattern, const char *name);
 /** Whether the pattern matches some probe. */
 bool snapshot_has_match(const struct snapshot *snapshot, const char *pattern);
 

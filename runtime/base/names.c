@@ -24,6 +24,14 @@ bool tcgd_pattern_matches(const char *pattern, const char *name)
 	return fnmatch(longer, name, 0) == 0;
 }
 
+const char *tcgd_name_within(const char *name, const char *model)
+{
+	size_t length = strlen(model);
+	if (!length || strncmp(name, model, length) != 0 || (name[length] != '.' && name[length] != ':'))
+		return NULL;
+	return name + length + (name[length] == '.');
+}
+
 bool tcgd_pattern_is_specific(const char *pattern)
 {
 	size_t length = strlen(pattern);

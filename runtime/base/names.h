@@ -40,6 +40,8 @@ extern const char *const tcgd_phase_names[TCGD_PHASE_COUNT];
  * a probe's exact name selects it even if that has brackets. The empty pattern selects everything.
  */
 bool tcgd_pattern_matches(const char *pattern, const char *name);
+/** A name without its model's prefix, such as `fc:out` for `Critic.fc:out`; or NULL if it is not that model's. */
+const char *tcgd_name_within(const char *name, const char *model);
 /** Whether a pattern that matches a probe asks for it in particular: by its role, or by the end of its path. */
 bool tcgd_pattern_is_specific(const char *pattern);
 /** Whether a pattern spells out this role. */

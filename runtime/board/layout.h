@@ -31,6 +31,8 @@
 #define TCGD_MARK_QUEUE 8
 #define TCGD_LABEL_SIZE 128
 #define TCGD_PAIRING_RUNS 16
+/* The id of the `break nonfinite` that a runtime adds when the user has none. Reports call it rule 0. */
+#define TCGD_GUARD_ID UINT32_MAX
 #define TCGD_HOLD_SECONDS "86400"
 /* The environment that lengthens the timeouts of collectives, and of the thread that watches NCCL's watchdog. */
 #define TCGD_HOLD_VARIABLES "TCGD_HOLD=" TCGD_HOLD_SECONDS "\nTORCH_NCCL_HEARTBEAT_TIMEOUT_SEC=" TCGD_HOLD_SECONDS
@@ -100,6 +102,7 @@ struct tcgd_config {
 	uint32_t first_only; /* a rule that has stopped once only counts its hits */
 	uint32_t sync;       /* wait for the device at each probe and replay */
 	uint32_t no_graph_probes;
+	uint64_t unattended; /* a halt may end the program, with nobody there to resume it */
 	int64_t evidence_bytes;
 	uint64_t step_serial;
 	int64_t step;
@@ -188,7 +191,9 @@ enum tcgd_site_flag {
 	TCGD_SITE_CONTAINER = 1, /* it has no forward, so nobody calls it */
 	TCGD_SITE_COMPILED = 2,  /* it was called through torch.compile */
 	TCGD_SITE_HIDDEN = 4,    /* it runs in compiled code that has no probes for it */
-	TCGD_SITE_INSIDE = 8     /* it runs in compiled code that has */
+	TCGD_SITE_INSIDE = 8,    /* it runs in compiled code that has */
+	TCGD_SITE_MODEL = 16,    /* a root with parameters: patterns need not spell out its path */
+	TCGD_SITE_LAYER = 32     /* a matrix product or convolution of PyTorch's, which masks nothing */
 };
 
 /** A module. Sites and probes are each numbered from 0 in the order of their entries. */

@@ -45,6 +45,7 @@ object *tcgd_bridge_observe(object *self, object *const *arguments, ssize_t coun
 		return NULL;
 	object *member = arguments[1], *named = arguments[3], *notes = arguments[5], *scanned = NULL;
 	int phase = (int)number_of(arguments[2]), probe;
+	bool settled = false;
 	for (ssize_t i = 0; i < PY.PyList_Size(named); i++) {
 		OWNED *pair = hold(PY.PyList_GetItem(named, i));
 		object *tensor = item(pair, 1);
@@ -53,12 +54,13 @@ object *tcgd_bridge_observe(object *self, object *const *arguments, ssize_t coun
 		unsigned flags = (unsigned)number_of(arguments[4]) | (tensor == scanned ? TCGD_HOOK_SAME : 0);
 		int64_t outcome = tcgd_bridge_try(&call, probe, phase, flags, tensor);
 		scanned = outcome ? NULL : tensor;
+		settled |= outcome != 0;
 		if (outcome &&
 		    !succeeded(PY.PyObject_CallFunction(tcgd_known.settle, "NOiiOIO", tcgd_bridge_outcome(outcome),
 							call.whole, probe, phase, tensor, flags, notes)))
 			return NULL;
 	}
-	return PY.PyErr_Occurred() ? NULL : hold(PY.none);
+	return PY.PyErr_Occurred() ? NULL : hold(settled ? PY.yes : PY.no);
 }
 
 object *tcgd_bridge_stack(object *self, object *const *arguments, ssize_t count)

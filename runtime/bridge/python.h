@@ -44,6 +44,7 @@ struct method {
 	X(object *, PyErr_Occurred, void) \
 	X(void, PyErr_Restore, object *, object *, object *) \
 	X(object *, PyEval_GetFrame, void) \
+	X(double, PyFloat_AsDouble, object *) \
 	X(int, PyList_Append, object *, object *) \
 	X(object *, PyList_GetItem, object *, ssize_t) \
 	X(object *, PyList_New, ssize_t) \
@@ -52,6 +53,7 @@ struct method {
 	X(unsigned long long, PyLong_AsUnsignedLongLongMask, object *) \
 	X(object *, PyLong_FromLongLong, long long) \
 	X(object *, PyMapping_Items, object *) \
+	X(object *, PyObject_Call, object *, object *, object *) \
 	X(object *, PyObject_CallFunction, object *, const char *, ...) \
 	X(object *, PyObject_CallFunctionObjArgs, object *, ...) \
 	X(object *, PyObject_CallMethodObjArgs, object *, object *, ...) \
@@ -60,6 +62,7 @@ struct method {
 	X(int, PyObject_IsInstance, object *, object *) \
 	X(int, PyObject_RichCompareBool, object *, object *, int) \
 	X(object *, PyObject_Type, object *) \
+	X(int, PyType_IsSubtype, object *, object *) \
 	X(object *, PySequence_Tuple, object *) \
 	X(int, PySet_Add, object *, object *) \
 	X(int, PySet_Contains, object *, object *) \
@@ -68,19 +71,20 @@ struct method {
 	X(object *, PyTuple_Pack, ssize_t, ...) \
 	X(ssize_t, PyTuple_Size, object *) \
 	X(object *, PyUnicode_Concat, object *, object *) \
+	X(int, PyUnicode_Contains, object *, object *) \
 	X(object *, PyUnicode_InternFromString, const char *)
 
 #define TCGD_PYTHON_OBJECTS(X) \
 	X(none, _Py_NoneStruct) X(yes, _Py_TrueStruct) X(no, _Py_FalseStruct) X(bool_type, PyBool_Type) \
 	X(dict_type, PyDict_Type) X(float_type, PyFloat_Type) X(int_type, PyLong_Type) X(str_type, PyUnicode_Type) \
-	X(tuple_type, PyTuple_Type)
+	X(tuple_type, PyTuple_Type) X(list_type, PyList_Type)
 
 #define TCGD_PYTHON_NAMES(X) \
 	X(_base) X(_cdata) X(_probes) X(_sequence_nr) X(caller) X(data_ptr) X(dtype) X(emit) X(f_back) X(f_code) \
 	X(f_lasti) X(get_device) X(grad_) X(grad_fn) X(index) X(is_conj) X(is_contiguous) X(is_cpu) X(is_cuda) \
 	X(is_neg) X(is_nested) X(layout) X(metadata) X(next_functions) X(numel) X(open_count) X(output_nr) X(probe) \
 	X(reference) X(register_hook) X(register_prehook) X(requires_grad) X(shape) X(site) X(state) X(tcgd) \
-	X(variable) X(waiting) X(wants)
+	X(variable) X(waiting) X(wants) X(_version) X(is_inference) X(inplace) X(nan) X(out)
 // clang-format on
 
 // NOLINTBEGIN(bugprone-macro-parentheses): these are declarators

@@ -3,7 +3,6 @@
 
 #include "kernels/kernels.h"
 #include "runtime/bridge/bridge.h"
-#include "runtime/probe/hooks.h"
 
 /*
  * PyTorch's stable C interface, which gives a storage's size without making a Python object for it: that would keep
@@ -17,11 +16,6 @@ static struct {
 	int (*storage_offset)(const int64_t *, int64_t *);
 	int (*storage_size)(const int64_t *, int64_t *);
 } shim;
-
-union description {
-	struct tcgd_hook_tensor head;
-	char room[sizeof(struct tcgd_hook_tensor) + 2 * sizeof(int64_t[TCGD_MAX_DIMS])];
-};
 
 void tcgd_bridge_find_shim(void)
 {
@@ -77,7 +71,7 @@ static bool read_extent(object *tensor, struct tcgd_hook_tensor *out)
 	return out->storage != 0;
 }
 
-static bool describe(object *tensor, struct tcgd_hook_tensor *out)
+bool tcgd_bridge_describe(object *tensor, struct tcgd_hook_tensor *out)
 {
 	if (shim.found && is_plain(tensor) && read_dtype(tensor, out) && read_device(tensor, out) &&
 	    read_extent(tensor, out))
@@ -90,7 +84,7 @@ object *tcgd_bridge_is_ordinary(object *self, object *const *arguments, ssize_t 
 {
 	(void)self;
 	union description description;
-	return count != 1 ? misused() : hold(describe(arguments[0], &description.head) ? PY.yes : PY.no);
+	return count != 1 ? misused() : hold(tcgd_bridge_describe(arguments[0], &description.head) ? PY.yes : PY.no);
 }
 
 object *tcgd_bridge_is_nonfinite(object *self, object *const *arguments, ssize_t count)
@@ -99,16 +93,31 @@ object *tcgd_bridge_is_nonfinite(object *self, object *const *arguments, ssize_t
 	union description description;
 	if (count != 1)
 		return misused();
-	if (!describe(arguments[0], &description.head))
+	if (!tcgd_bridge_describe(arguments[0], &description.head))
 		return hold(PY.none);
 	return hold(tcgd_hook_is_nonfinite(&description.head) ? PY.yes : PY.no);
+}
+
+object *tcgd_bridge_versions(object *self, object *const *arguments, ssize_t count)
+{
+	(void)self;
+	OWNED *versions = count == 1 ? PY.PyList_New(0) : misused();
+	for (ssize_t i = 0; versions && i < PY.PyList_Size(arguments[0]); i++) {
+		OWNED *tensor = hold(item(PY.PyList_GetItem(arguments[0], i), 1));
+		object *version =
+			tensor && is(METHOD(tensor, is_inference), PY.no) ? ATTRIBUTE(tensor, _version) : NULL;
+		PY.PyErr_Clear();
+		if (!append(versions, version ? version : hold(PY.none)))
+			return NULL;
+	}
+	return hold(versions);
 }
 
 int64_t tcgd_bridge_try(const struct call *call, int probe, int phase, unsigned flags, object *tensor)
 {
 	union description description;
 	if (number_of(PY.PyDict_GetItem(tcgd_known.captures, PY.names.open_count)) ||
-	    !describe(tensor, &description.head))
+	    !tcgd_bridge_describe(tensor, &description.head))
 		return NOT_SHOWN;
 	return tcgd_hook_observe(probe, call->index, phase, call->caller, flags, &description.head);
 }

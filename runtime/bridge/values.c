@@ -7,6 +7,7 @@
 
 struct search {
 	object *found;
+	object *others; /* a list of the values that are neither tensors nor containers, or null */
 	object *holders[MAX_DEPTH];
 	int depth;
 };
@@ -39,9 +40,10 @@ static bool has_text_keys(object *dict)
 	return true;
 }
 
-static bool search_members(struct search *search, object *holder, object *prefix)
+static bool search_members(struct search *search, object *holder, object *path)
 {
-	bool fine = true;
+	OWNED *prefix = PY.PyUnicode_Concat(path, PY.dot);
+	bool fine = prefix;
 	if (has_type(holder, PY.dict_type) && has_text_keys(holder)) {
 		object *key, *value;
 		for (ssize_t place = 0; fine && PY.PyDict_Next(holder, &place, &key, &value);)
@@ -55,7 +57,9 @@ static bool search_members(struct search *search, object *holder, object *prefix
 		}
 		return fine;
 	}
-	OWNED *members = CALL(tcgd_known.members_of, holder);
+	OWNED *members = fine ? CALL(tcgd_known.members_of, holder) : NULL;
+	if (members == PY.none)
+		return !search->others || append(search->others, PY.PyTuple_Pack(2, path, holder));
 	OWNED *pairs = members ? PY.PySequence_Tuple(members) : NULL;
 	for (ssize_t i = 0; pairs && fine && i < PY.PyTuple_Size(pairs); i++)
 		fine = search_member(search, item(item(pairs, i), 1), prefix, item(item(pairs, i), 0));
@@ -72,24 +76,19 @@ static bool search_in(struct search *search, object *value, object *path)
 		is_passed_over |= search->holders[i] == value;
 	if (is_passed_over)
 		return true;
-	OWNED *prefix = PY.PyUnicode_Concat(path, PY.dot);
 	search->holders[search->depth++] = value;
-	bool fine = prefix && search_members(search, value, prefix);
+	bool fine = search_members(search, value, path);
 	search->depth--;
 	return fine;
-}
-
-bool tcgd_bridge_collect(object *value, object *path, object *found)
-{
-	return search_in(&(struct search){ .found = found }, value, path);
 }
 
 object *tcgd_bridge_find(object *self, object *const *arguments, ssize_t count)
 {
 	(void)self;
-	if (count != 3)
+	if (count != 3 && count != 4)
 		return misused();
-	return tcgd_bridge_collect(arguments[0], arguments[1], arguments[2]) ? hold(arguments[2]) : NULL;
+	struct search search = { .found = arguments[2], .others = count == 4 ? arguments[3] : NULL };
+	return search_in(&search, arguments[0], arguments[1]) ? hold(arguments[2]) : NULL;
 }
 
 static bool add_member(object *members, object *seconds, object *site, object *name, object *tensor)

@@ -1,4 +1,5 @@
 /* Debuggers come and go. Without one the runtime is dormant: it names modules and counts steps, and no more. */
+#include "runtime/probe/arguments.h"
 #include "runtime/probe/drift.h"
 #include "runtime/probe/graphs.h"
 
@@ -12,6 +13,7 @@ void tcgd_session_end(struct runtime *runtime)
 	tcgd_hit_free(runtime->scaler.overflow);
 	runtime->scaler.overflow = NULL;
 	runtime->scaler.open = runtime->scaler.armed;
+	tcgd_arguments_clear(runtime);
 	tcgd_makers_clear(&runtime->makers);
 	runtime->config.rule_count = 0;
 	runtime->config.address[0] = '\0';
@@ -100,8 +102,10 @@ bool tcgd_hook_wants_ops(int site)
 	do {
 		char name[TCGD_MESSAGE_SIZE];
 		snprintf(name, sizeof(name), "%s:op", site < 0 ? TCGD_SCRIPT : runtime->sites[site].path);
+		const char *within = tcgd_site_short_name(runtime, site, name);
 		FOR_EACH_RULE(i, rules)
-			if (tcgd_pattern_matches(runtime->config.rules[i].pattern, name))
+			if (tcgd_pattern_matches(runtime->config.rules[i].pattern, name) ||
+			    (within && tcgd_pattern_matches(runtime->config.rules[i].pattern, within)))
 				return true;
 	} while (site >= 0 && (site = runtime->sites[site].parent) >= 0);
 	return false;

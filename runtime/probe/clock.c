@@ -4,8 +4,22 @@
 #include "runtime/base/text.h"
 #include "runtime/include/tcgd.h"
 #include "runtime/probe/align.h"
+#include "runtime/probe/arguments.h"
 #include "runtime/probe/drift.h"
 #include "runtime/probe/graphs.h"
+
+static _Thread_local uint64_t turn;
+
+uint64_t tcgd_clock_turn(void)
+{
+	return turn;
+}
+
+static void next_turn(void)
+{
+	static uint64_t threads;
+	turn = turn ? turn + 1 : ++threads << 40;
+}
 
 struct requester_name tcgd_requester_name(const char *kind, int number)
 {
@@ -20,14 +34,14 @@ static void enrol(struct runtime *runtime, const char *name)
 		tcgd_runtime_fail(runtime, tcgd_error_memory());
 }
 
-bool tcgd_clock_end_step(struct runtime *runtime)
+bool tcgd_clock_end_step(struct runtime *runtime, uint64_t last_turn)
 {
 	tcgd_recording_end_step(runtime, runtime->step);
 	tcgd_align_end_step(runtime);
 	tcgd_drift_end_step(runtime);
 	bool hit = tcgd_reference_end_step(runtime);
 	tcgd_makers_end_step(&runtime->makers);
-	return hit;
+	return hit || tcgd_arguments_settle(runtime, last_turn) || tcgd_scaler_end_step(runtime);
 }
 
 bool tcgd_clock_count(struct runtime *runtime, const char *name)
@@ -43,6 +57,7 @@ bool tcgd_clock_count(struct runtime *runtime, const char *name)
 		runtime->step = runtime->steps.step;
 	if (observed)
 		runtime->board.header->step = runtime->steps.step;
+	next_turn();
 	return hit;
 }
 
@@ -56,6 +71,7 @@ bool tcgd_clock_count_call(struct runtime *runtime, const char *name)
 	runtime->journal.round_start = tcgd_job_next_sequence();
 	if (!runtime->awake)
 		runtime->begun_step = runtime->steps.step;
+	next_turn();
 	return hit;
 }
 
@@ -73,6 +89,12 @@ void tcgd_hook_optimizer_made(int optimizer)
 	LOCK_RUNTIME(runtime);
 	runtime->has_optimizer = true;
 	enrol(runtime, tcgd_requester_name("optimizer", optimizer).text);
+}
+
+void tcgd_hook_optimizer_gone(int optimizer)
+{
+	LOCK_RUNTIME(runtime);
+	tcgd_steps_erase(&runtime->steps, tcgd_requester_name("optimizer", optimizer).text);
 }
 
 bool tcgd_hook_optimizer_leads(int optimizer)

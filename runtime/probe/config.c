@@ -32,6 +32,24 @@ void tcgd_rules_adopt(struct runtime *runtime)
 		tcgd_expectation_free(old[j].expectation);
 }
 
+/** Whatever else is asked for, the first NaN is a stop, unless the user has a `break nonfinite` of their own. */
+static void add_guard(struct tcgd_config *config)
+{
+	for (uint32_t i = 0; i < config->rule_count; i++)
+		if (config->rules[i].rule.kind == TCGD_RULE_NONFINITE)
+			return;
+	if (config->rule_count < TCGD_MAX_RULES)
+		config->rules[config->rule_count++] = (struct tcgd_board_rule){
+			.rule = { .id = TCGD_GUARD_ID, .kind = TCGD_RULE_NONFINITE, .enabled = true },
+			.text = "break nonfinite"
+		};
+}
+
+bool tcgd_has_own_rules(const struct runtime *runtime)
+{
+	return runtime->config.rule_count && runtime->config.rules[0].rule.id != TCGD_GUARD_ID;
+}
+
 void tcgd_config_refresh(struct runtime *runtime)
 {
 	uint64_t generation = runtime->board_generation;
@@ -53,6 +71,7 @@ void tcgd_config_refresh(struct runtime *runtime)
 		tcgd_session_begin(runtime, config->session);
 	if (!runtime->awake)
 		return;
+	add_guard(config);
 	runtime->config = *config;
 	runtime->generation++;
 	tcgd_rules_adopt(runtime);
@@ -82,46 +101,57 @@ uint64_t tcgd_rules_of_kind(const struct runtime *runtime, enum tcgd_rule_kind k
 	return mask;
 }
 
+/** A probe's name, and that without its model's prefix or else null. */
+struct names {
+	const char *whole, *within;
+};
+
+static bool matches(const char *pattern, struct names names)
+{
+	return tcgd_pattern_matches(pattern, names.whole) ||
+	       (names.within && tcgd_pattern_matches(pattern, names.within));
+}
+
 /** The last `probe` or `ignore` that matches decides. A list that starts with `probe` leaves out all the rest. */
-static bool is_ignored(const struct runtime *runtime, const char *name)
+static bool is_ignored(const struct runtime *runtime, struct names names)
 {
 	uint64_t probes = tcgd_rules_of_kind(runtime, TCGD_RULE_PROBE);
 	uint64_t both = probes | tcgd_rules_of_kind(runtime, TCGD_RULE_IGNORE);
 	bool ignored = probes & both & -both;
 	FOR_EACH_RULE(i, both)
-		if (tcgd_pattern_matches(runtime->config.rules[i].pattern, name))
+		if (matches(runtime->config.rules[i].pattern, names))
 			ignored = !(probes & RULE_BIT(i));
 	return ignored;
 }
 
-struct plan tcgd_plan_make(const struct runtime *runtime, const char *name)
+static struct plan make_plan(const struct runtime *runtime, const char *name, int site)
 {
-	struct plan plan = { .generation = runtime->generation, .ignored = is_ignored(runtime, name) };
-	plan.recorded = !plan.ignored && tcgd_pattern_matches(runtime->config.record.pattern, name);
+	struct names names = { name, tcgd_site_short_name(runtime, site, name) };
+	struct plan plan = { .generation = runtime->generation, .ignored = is_ignored(runtime, names) };
+	plan.recorded = !plan.ignored && matches(runtime->config.record.pattern, names);
 	plan.opted_in = plan.recorded && tcgd_pattern_names_role(runtime->config.record.pattern, TCGD_ROLE_ATTR);
 	FOR_EACH_RULE(i, tcgd_rules_of_kind(runtime, TCGD_RULE_PROBE)) {
 		const char *pattern = runtime->config.rules[i].pattern;
-		plan.opted_in |=
-			tcgd_pattern_names_role(pattern, TCGD_ROLE_ATTR) && tcgd_pattern_matches(pattern, name);
+		plan.opted_in |= tcgd_pattern_names_role(pattern, TCGD_ROLE_ATTR) && matches(pattern, names);
 	}
 	for (uint32_t i = 0; !plan.ignored && i < runtime->config.rule_count; i++) {
 		const struct tcgd_board_rule *entry = &runtime->config.rules[i];
 		const struct tcgd_rule *rule = &entry->rule;
-		if (rule->enabled && rule->kind == TCGD_RULE_GRAPH && rule->number &&
-		    tcgd_pattern_matches(entry->pattern, name))
+		if (rule->enabled && rule->kind == TCGD_RULE_GRAPH && rule->number && matches(entry->pattern, names))
 			plan.stale |= RULE_BIT(i);
 		if (rule->enabled && rule->kind == TCGD_RULE_RANK_DRIFT &&
-		    tcgd_pattern_names_role(name, TCGD_ROLE_PARAM) && tcgd_pattern_matches(entry->pattern, name)) {
+		    tcgd_pattern_names_role(name, TCGD_ROLE_PARAM) && matches(entry->pattern, names)) {
 			plan.drift |= RULE_BIT(i);
 			plan.parts |= TCGD_PART_FINGERPRINT;
 		}
 		if (!rule->enabled || rule->kind == TCGD_RULE_BREAK_CHECK || rule->kind > TCGD_RULE_LOG ||
-		    !tcgd_pattern_matches(entry->pattern, name))
+		    !matches(entry->pattern, names))
 			continue;
 		if (tcgd_pattern_names_role(name, TCGD_ROLE_ATTR) && !plan.opted_in &&
 		    !tcgd_pattern_asks_for_attrs(entry->pattern))
 			continue;
 		plan.rules |= RULE_BIT(i);
+		plan.guards |= rule->kind == TCGD_RULE_NONFINITE ? RULE_BIT(i) : 0;
 		plan.named |= entry->pattern[0] ? RULE_BIT(i) : 0;
 		plan.specific |= tcgd_pattern_is_specific(entry->pattern) ? RULE_BIT(i) : 0;
 		plan.parts |= rule->slice.count ? 0 : tcgd_rule_parts(rule);
@@ -130,10 +160,15 @@ struct plan tcgd_plan_make(const struct runtime *runtime, const char *name)
 	return plan;
 }
 
+struct plan tcgd_plan_make(const struct runtime *runtime, const char *name)
+{
+	return make_plan(runtime, name, TCGD_SITE_UNKNOWN);
+}
+
 const struct plan *tcgd_plan_get(const struct runtime *runtime, struct probe *probe)
 {
 	if (probe->plan.generation != runtime->generation)
-		probe->plan = tcgd_plan_make(runtime, probe->name);
+		probe->plan = make_plan(runtime, probe->name, probe->site);
 	return &probe->plan;
 }
 
@@ -142,7 +177,7 @@ bool tcgd_rule_may_stop(const struct runtime *runtime, int index, int64_t step)
 	const struct rule_state *state = &runtime->rules[index];
 	if (!state->stopped)
 		return true;
-	if (runtime->config.first_only || runtime->orphaned)
+	if (runtime->config.first_only || runtime->orphaned || state->counters.id == TCGD_GUARD_ID)
 		return false;
 	switch (runtime->config.rules[index].rule.kind) {
 	case TCGD_RULE_NONFINITE:

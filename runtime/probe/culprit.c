@@ -94,12 +94,22 @@ static enum input_state state_of(const struct hit *hit, const struct tcgd_sample
 void tcgd_culprit_weigh_input(struct hit *hit, const struct probe *probe, const struct tcgd_view *view,
 			      const struct tcgd_summary *summary)
 {
-	if (hit->kind > TCGD_RULE_DIVERGENCE)
-		return;
 	bool seen = probe && probe->last.sequence && probe->last.step == hit->step;
+	if (hit->kind > TCGD_RULE_DIVERGENCE || (seen && probe->overwritten == probe->last.sequence))
+		return;
 	enum input_state state = state_of(hit, seen ? &probe->last : NULL, view, summary);
 	if (state > hit->inputs)
 		hit->inputs = state;
+}
+
+void tcgd_culprit_weigh_member(struct hit *hit, const char *name, const struct tcgd_view *view,
+			       const struct tcgd_summary *summary)
+{
+	/* At an update, and later, its bad values may be the result. A buffer's +Inf is most often a bound. */
+	bool is_read = hit->kind == TCGD_RULE_NONFINITE && hit->role <= TCGD_ROLE_GRAD_OUT && view->data != hit->data;
+	bool is_bad = summary->nan || (summary->pos_inf && tcgd_pattern_names_role(name, TCGD_ROLE_PARAM));
+	if (is_read && is_bad && !json_object_get(hit->stop, "brought_by"))
+		json_object_set_new(hit->stop, "brought_by", tcgd_json_text(name));
 }
 
 void tcgd_culprit_weigh_probes(const struct runtime *runtime, struct hit *hit)
@@ -130,10 +140,11 @@ void tcgd_culprit_conclude(const struct runtime *runtime, struct hit *hit)
 	bool compiled = has_hidden_child(runtime, culprit);
 	bool contained = hit->role == TCGD_ROLE_OUT && hit->inputs == INPUTS_GOOD;
 	/* Who else has used an output can be told only from the autograd graph, which is gone at a late stop. */
-	bool vague = hit->role == TCGD_ROLE_GRAD_OUT && (hit->late || hit->untraced);
+	bool vague = hit->untraced || (hit->role == TCGD_ROLE_GRAD_OUT && hit->late);
 	/* The script's own use of a parameter, as in a penalty, is not watched. */
 	vague |= hit->role == TCGD_ROLE_GRAD && culprit != TCGD_SITE_SCRIPT &&
 		 !json_object_get(hit->stop, "other_candidates");
+	vague |= json_object_get(hit->stop, "overflow") != NULL;
 	bool certain = hit->kind <= TCGD_RULE_DIVERGENCE && !vague && hit->inputs < INPUTS_UNCHECKED &&
 		       (hit->all_checked || contained) && !compiled &&
 		       (contained || !json_object_get(json_object_get(hit->stop, "reference"), "skipped")) &&

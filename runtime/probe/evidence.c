@@ -98,6 +98,8 @@ void tcgd_hook_evidence(const char *name, int kind, int probe, const struct tcgd
 		tcgd_evidence_add(hit, name, kind, &fetched.view, fetched.job ? &fetched.job->held : NULL, summary,
 				  first, 0.75);
 	}
+	if (kept && probe == TCGD_MEMBER_OF_CULPRIT)
+		tcgd_culprit_weigh_member(hit, name, &fetched.view, summary);
 	if (probe >= 0)
 		tcgd_culprit_weigh_input(hit, tcgd_probe_get(runtime, probe), &fetched.view, kept ? summary : NULL);
 }

@@ -47,6 +47,15 @@ void tcgd_fetched_clear(struct fetched *fetched)
 	fetched->job = NULL;
 }
 
+unsigned tcgd_hook_worst(const struct tcgd_hook_tensor *tensor)
+{
+	LOCK_RUNTIME(runtime);
+	TCGD_CLEANUP(tcgd_fetched_clear) struct fetched fetched = { .job = NULL };
+	if (!tcgd_tensor_fetch(runtime, tensor, TCGD_PART_NONFINITE, 0, &fetched))
+		return 0;
+	return fetched.digest.summary.nan ? TCGD_HAS_NAN : fetched.digest.summary.pos_inf ? TCGD_HAS_POS_INF : 0;
+}
+
 void *tcgd_hook_borrow(int device, void *stream, size_t size)
 {
 	LOCK_RUNTIME(runtime);

@@ -23,6 +23,11 @@ void tcgd_hit_reopen(struct hit *hit)
 	open_hit = hit;
 }
 
+bool tcgd_hook_is_complete(void)
+{
+	return open_hit && open_hit->concluded;
+}
+
 void tcgd_hit_free(struct hit *hit)
 {
 	if (!hit)
@@ -44,12 +49,19 @@ static const char *const reasons[] = { [TCGD_RULE_NONFINITE] = "nonfinite", [TCG
 				       [TCGD_RULE_GRAPH] = "graph",         [TCGD_RULE_OOM] = "oom",
 				       [TCGD_RULE_MEMORY] = "memory",       [TCGD_RULE_RANK_DRIFT] = "rank-drift" };
 
+/** The guard gives the reason only where none of the user's rules has fired. */
+static unsigned precedence_of(const struct tcgd_rule *rule)
+{
+	return rule->id == TCGD_GUARD_ID ? TCGD_RULE_KIND_COUNT : rule->kind;
+}
+
 /** The place of the rule that gives the reason, or -1. */
 static int leading_rule(const struct runtime *runtime, uint64_t rules)
 {
 	int leader = -1;
 	FOR_EACH_RULE(i, rules)
-		if (leader < 0 || runtime->config.rules[i].rule.kind < runtime->config.rules[leader].rule.kind)
+		if (leader < 0 ||
+		    precedence_of(&runtime->config.rules[i].rule) < precedence_of(&runtime->config.rules[leader].rule))
 			leader = (int)i;
 	return leader;
 }
@@ -61,16 +73,18 @@ static void name_rules(const struct runtime *runtime, struct hit *hit, uint64_t 
 	FOR_EACH_RULE(i, rules) {
 		const struct tcgd_board_rule *entry = &runtime->config.rules[i];
 		hit->rule_ids[hit->rule_count++] = entry->rule.id;
-		hit->halts |= entry->rule.kind != TCGD_RULE_CHECK || tcgd_rules_of_kind(runtime, TCGD_RULE_BREAK_CHECK);
-		if ((int)i != leader) {
+		bool is_guard = entry->rule.id == TCGD_GUARD_ID;
+		hit->halts |= !is_guard && (entry->rule.kind != TCGD_RULE_CHECK ||
+					    tcgd_rules_of_kind(runtime, TCGD_RULE_BREAK_CHECK));
+		if ((int)i != leader && !is_guard)
 			json_array_append_new(also, json_integer(entry->rule.id));
+		if ((int)i != leader)
 			continue;
-		}
 		hit->kind = (int)entry->rule.kind;
 		hit->rule = entry->rule;
 		hit->all_checked =
 			!entry->pattern[0] && !entry->rule.slice.count && runtime->blind_step < runtime->step;
-		json_object_set_new(hit->stop, "rule", json_integer(entry->rule.id));
+		json_object_set_new(hit->stop, "rule", json_integer(is_guard ? 0 : entry->rule.id));
 		json_object_set_new(hit->stop, "rule_text", tcgd_json_text(entry->text));
 	}
 	json_object_set_new(hit->stop, "also", also);
@@ -115,7 +129,8 @@ static json_t *suspects_of(const struct runtime *runtime)
 			break;
 		/* Buffers are seen after each update, so those of the step before are the current ones. */
 		const struct probe *probe = runtime->probes[sample->probe];
-		if (sample->step >= runtime->step - (probe->role >= TCGD_ROLE_PARAM))
+		if (sample->step >= runtime->step - (probe->role >= TCGD_ROLE_PARAM) &&
+		    sample->sequence != probe->overwritten)
 			json_array_append_new(suspects,
 					      json_pack("{so so}", "probe", tcgd_json_text(probe->name), "stats",
 							tcgd_summary_json(&sample->summary, sample->dtype)));
@@ -150,9 +165,9 @@ static int64_t locate(const struct runtime *runtime, struct hit *hit, const stru
 	const struct sliced *sliced = tcgd_slice_find(sighting->probe, hit->rule.id);
 	int64_t first = -1, count = -1;
 	struct part part;
-	if (hit->kind == TCGD_RULE_NONFINITE) {
-		enum tcgd_leniency leniency =
-			tcgd_leniency_of(runtime, sighting->event, rule, tcgd_scaler_excuses(runtime));
+	if (hit->kind == TCGD_RULE_NONFINITE || (rule >= 0 && (sighting->nonfinite & RULE_BIT(rule)))) {
+		enum tcgd_leniency leniency = tcgd_leniency_of(
+			runtime, sighting->event, rule, tcgd_scaler_excuses(runtime), &hit->observation.digest.summary);
 		count = tcgd_count_bad(sliced ? &sliced->last.summary : &hit->observation.digest.summary, leniency,
 				       &first);
 		if (sliced && tcgd_part_select(&hit->rule, &sighting->view, &part))
@@ -234,6 +249,11 @@ bool tcgd_hit_open(struct runtime *runtime, struct sighting *sighting)
 		return false;
 	hit->provisional = provisional;
 	hit->halts |= sighting->pause != TCGD_PAUSE_NONE;
+	hit->passing = (event->flags & TCGD_HOOK_PASSING) && runtime->config.unattended && hit->halts;
+	hit->halts &= !hit->passing;
+	if (hit->passing)
+		json_object_set_new(hit->stop, "passing", json_true());
+	hit->turn = event->turn;
 	hit->role = probe->role;
 	/* An explicit probe sits in its caller's code, as the input of a child does. */
 	bool is_explicit = event->flags & TCGD_HOOK_EXPLICIT;
@@ -244,6 +264,8 @@ bool tcgd_hit_open(struct runtime *runtime, struct sighting *sighting)
 	if (hit->kind == TCGD_RULE_DIVERGENCE &&
 	    tcgd_reference_recomputes_differently(runtime, probe->name, observation, &sighting->pairing))
 		blame_recomputation(hit);
+	if (hit->kind == TCGD_RULE_NONFINITE)
+		tcgd_overflow_blame(runtime, hit);
 	if (event->graph) {
 		json_object_set_new(hit->stop, "graph", json_integer(event->graph->number));
 		json_object_set_new(hit->stop, "replay", json_integer(observation->replay));

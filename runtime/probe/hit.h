@@ -14,6 +14,8 @@ struct sighting {
 	struct tcgd_observation observation;
 	struct pairing pairing;
 	uint64_t fired, provisional; /* masks of rules */
+	uint64_t nonfinite;          /* those that its NaN or Inf would fire */
+	bool excused;                /* it came into the call with those */
 	enum tcgd_pause pause;
 };
 
@@ -39,6 +41,7 @@ struct hit {
 	uint32_t rule_ids[TCGD_MAX_RULES];
 	int rule_count;
 	int64_t step;
+	uint64_t turn;
 
 	int role, call;
 	int culprit;
@@ -50,6 +53,7 @@ struct hit {
 	bool evidence_lost; /* or some key of `stop` */
 
 	bool halts, provisional;
+	bool passing;     /* the program goes on, and the same rule may halt it yet */
 	bool untraced;    /* the autograd graph does not tell whose code lies behind the gradient */
 	bool late;        /* the program has gone on since */
 	bool all_checked; /* every earlier tensor of the step was held to the same rule */
@@ -82,6 +86,13 @@ bool tcgd_expectation_judge(struct runtime *runtime, int rule, const struct sigh
 
 /** The operation that first made the bad values under a key, or NULL. The caller releases it. */
 json_t *tcgd_origin_describe(struct maker *makers, int key, bool only_bad);
+
+/* overflow.c */
+
+/** Follow the -Inf that a sighting has been allowed. */
+void tcgd_overflow_note(struct runtime *runtime, const struct sighting *sighting, const struct tcgd_sample *sample);
+/** If the culprit was handed an overflow, blame the maker of that. */
+void tcgd_overflow_blame(const struct runtime *runtime, struct hit *hit);
 
 /* inquiry.c */
 
@@ -133,6 +144,9 @@ void tcgd_culprit_weigh_input(struct hit *hit, const struct probe *probe, const 
 			      const struct tcgd_summary *summary);
 /** Weigh them by their probes alone. */
 void tcgd_culprit_weigh_probes(const struct runtime *runtime, struct hit *hit);
+/** Weigh one of the culprit's parameters or buffers. */
+void tcgd_culprit_weigh_member(struct hit *hit, const char *name, const struct tcgd_view *view,
+			       const struct tcgd_summary *summary);
 /** Write the conclusion into the stop. */
 void tcgd_culprit_conclude(const struct runtime *runtime, struct hit *hit);
 

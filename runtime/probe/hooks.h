@@ -26,12 +26,19 @@ struct tcgd_hook_tensor {
 };
 
 enum tcgd_hook_flag {
-	TCGD_HOOK_SAME = 1,       /* the tensor of this thread's last observation, and no code has run since */
-	TCGD_HOOK_FROZEN = 2,     /* a parameter that nothing trains */
-	TCGD_HOOK_ON_REQUEST = 4, /* only for rules that name it; never recorded or compared */
-	TCGD_HOOK_BASELINE = 8,   /* not an observation: note whether this parameter starts out as a mask */
-	TCGD_HOOK_EXPLICIT = 16,  /* the program asked for it, so whoever called is to blame */
-	TCGD_HOOK_RETRY = 32      /* it has been answered with TCGD_WAIT_AND_RETRY */
+	TCGD_HOOK_SAME = 1,          /* the tensor of this thread's last observation, and no code has run since */
+	TCGD_HOOK_FROZEN = 2,        /* a parameter that nothing trains */
+	TCGD_HOOK_ON_REQUEST = 4,    /* only for rules that name it; never recorded or compared */
+	TCGD_HOOK_BASELINE = 8,      /* not an observation: note whether this parameter starts out as a mask */
+	TCGD_HOOK_EXPLICIT = 16,     /* the program asked for it, so whoever called is to blame */
+	TCGD_HOOK_RETRY = 32,        /* it has been answered with TCGD_WAIT_AND_RETRY */
+	TCGD_HOOK_GUARDED = 64,      /* with ON_REQUEST: for `break nonfinite` too */
+	TCGD_HOOK_GUARD_ONLY = 128,  /* with both: for that alone, and no observation unless it stops */
+	TCGD_HOOK_EXCUSED = 256,     /* its NaN was put there on purpose, or is what new memory held */
+	TCGD_HOOK_WRITTEN = 512,     /* an argument after the call, as the probe `out.ROLE` */
+	TCGD_HOOK_IN_OBJECT = 1024,  /* an argument's member, such as a cache, of which a call may read nothing */
+	TCGD_HOOK_PASSING = 2048,    /* a stop here is not worth ending the program for */
+	TCGD_HOOK_FIRST_SIGHT = 4096 /* a buffer before its module's first call */
 };
 
 /** What the debugger's commands need from the hooks. */
@@ -102,6 +109,8 @@ unsigned tcgd_hook_poll(void);
 /** Close the board, if a debugger has come and gone, or none came. @return Whether it did. */
 bool tcgd_hook_retire(void);
 bool tcgd_hook_finish(void);
+/** At the exit, tell the debugger that launched the program how many operations outside modules were followed. */
+void tcgd_hook_followed(int operations);
 /** Report a fault in the hooks themselves. */
 void tcgd_hook_fail(const char *message);
 void tcgd_hook_set_threads(int threads);
@@ -122,6 +131,7 @@ bool tcgd_hook_wants_ops(int site);
 /* Steps. */
 
 void tcgd_hook_optimizer_made(int optimizer);
+void tcgd_hook_optimizer_gone(int optimizer);
 /** Whether this optimizer's next update ends the step. */
 bool tcgd_hook_optimizer_leads(int optimizer);
 bool tcgd_hook_optimizer_done(int optimizer);
@@ -132,6 +142,8 @@ int64_t tcgd_hook_current_step(void);
 bool tcgd_hook_step(const char *requester);
 /** A module's call begins. @return Its index within the step or, in a capture, a negative number in its place. */
 int tcgd_hook_enter(int site);
+/** While on, the program computes with uninitialised memory, as in a dry run, so NaN and Inf are let pass. */
+void tcgd_hook_dry_run(int on);
 /** While on, calls are PyTorch's own warm-up: they count no steps, and only rules that name a probe see them. */
 void tcgd_hook_rehearse(int on);
 
@@ -151,6 +163,14 @@ int64_t tcgd_hook_observe(int probe, int call, int phase, int caller, unsigned f
 bool tcgd_hook_is_readable(const struct tcgd_hook_tensor *tensor);
 /** Whether it is the host's, and holds a NaN or an Inf. */
 bool tcgd_hook_is_nonfinite(const struct tcgd_hook_tensor *tensor);
+#define TCGD_HAS_NAN 1
+#define TCGD_HAS_POS_INF 2
+/** The first of those two that it holds, or 0. On a device this waits for its stream. */
+unsigned tcgd_hook_worst(const struct tcgd_hook_tensor *tensor);
+/** Whether a NaN or Inf has been reported, excused or ignored in this step or the last, so that more may come of it. */
+bool tcgd_hook_expects_nonfinite(void);
+/** Whether a bad argument of a call in progress waits to be judged. */
+bool tcgd_hook_holds_arguments(void);
 /** Device memory of tcgd's own for use on one stream, or NULL. */
 void *tcgd_hook_borrow(int device, void *stream, size_t size);
 void tcgd_hook_give_back(int device, const void *address);
@@ -214,6 +234,10 @@ void tcgd_hook_op_blame(int key);
 /** A scaler has been given this loss: gradients may overflow until tcgd_hook_scaler_decide(). */
 int64_t tcgd_hook_scaler_open(const struct tcgd_hook_tensor *loss);
 bool tcgd_hook_scaler_is_open(void);
+/** Whether the next backward pass may be a scaled one: a scaler is open, or there has been a float16 activation. */
+bool tcgd_hook_scaler_is_possible(void);
+/** The factor by which a backward pass multiplies the loss's gradient. A hit that it opens is complete. */
+int64_t tcgd_hook_scaler_factor(const struct tcgd_hook_tensor *factor);
 /** One of the flags by which it skips an update, if any is not zero. */
 int64_t tcgd_hook_scaler_flag(const struct tcgd_hook_tensor *found_inf);
 /** A hit that it opens is complete. */
@@ -292,9 +316,12 @@ int tcgd_hook_culprit(void);
  * TCGD_SITE_UNKNOWN alone says that they cannot be told.
  */
 void tcgd_hook_candidates(const int *sites, int count);
+/** Whether it was opened earlier and put off, so that it has its evidence already. */
+bool tcgd_hook_is_complete(void);
 /** The program has gone on since the hit: tensors that are added from now on have later values. */
 void tcgd_hook_late(void);
-/** For an input of the culprit, `probe` is the one that observes it; otherwise it is negative. */
+#define TCGD_MEMBER_OF_CULPRIT (-3)
+/** `probe` is the one that observes an input of the culprit; that constant for its weights and buffers; or -1. */
 void tcgd_hook_evidence(const char *name, int kind, int probe, const struct tcgd_hook_tensor *tensor);
 /** Merge in a JSON object with the stacks, and stop. @return Whether the debugger asks why, so the stop goes on. */
 bool tcgd_hook_commit(const char *context);

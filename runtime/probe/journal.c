@@ -114,7 +114,7 @@ static bool judge(struct runtime *runtime, struct event *event)
 		event->probe->starts_masked = summarise(event).neg_inf > 0;
 		return false;
 	case EVENT_STEP_END:
-		return tcgd_clock_end_step(runtime);
+		return tcgd_clock_end_step(runtime, event->turn);
 	case EVENT_CAPTURE:
 		tcgd_align_note_capture(runtime);
 		return false;
@@ -135,6 +135,7 @@ int64_t tcgd_journal_submit(struct runtime *runtime, struct event *event)
 	if (graph)
 		return tcgd_script_add_tensor(runtime, graph, event);
 	event->step = runtime->steps.step;
+	event->turn = tcgd_clock_turn();
 	if (event->kind == EVENT_TENSOR && !tcgd_observe_prepare(runtime, event))
 		return TCGD_NOTHING;
 	if (event->on_device && event->gap == TCGD_GAP_COUNT && !event->skipped && runtime->awake)
@@ -172,9 +173,9 @@ int64_t tcgd_hook_drain(int ending)
 			break;
 		struct event *event = take_first(journal);
 		if (judge(runtime, event))
-			outcome = event->kind == EVENT_TENSOR     ? event->place
-				  : event->kind == EVENT_DECISION ? TCGD_HIT_COMPLETE
-								  : TCGD_HIT_OPEN;
+			outcome = tcgd_hook_is_complete()       ? TCGD_HIT_COMPLETE
+				  : event->kind == EVENT_TENSOR ? event->place
+								: TCGD_HIT_OPEN;
 		release(event);
 		free(event);
 	}

@@ -14,6 +14,7 @@ enum event_kind {
 	EVENT_TENSOR,
 	EVENT_BASELINE,  /* a parameter before its first update */
 	EVENT_LOSS,      /* given to a loss scaler */
+	EVENT_FACTOR,    /* by which a backward pass scales the loss */
 	EVENT_FOUND_INF, /* a loss scaler's flag; the last kind with a tensor */
 	EVENT_DECISION,  /* the loss scaler has shown all its flags; the last kind that a graph can hold */
 	EVENT_STEP_END,
@@ -29,6 +30,7 @@ struct event {
 	enum event_kind kind;
 	int64_t serial, place; /* a replay's events have the places of its capture */
 	int64_t step, replay;
+	uint64_t turn;       /* as tcgd_clock_turn() gives it */
 	struct graph *graph; /* that is replayed, or null */
 	struct cue *cue;
 
@@ -68,13 +70,25 @@ void tcgd_journal_finish_alone(void);
 
 /** Decide what the rules ask of a tensor's event, as the program makes it. @return False if they ask nothing. */
 bool tcgd_observe_prepare(struct runtime *runtime, struct event *event);
+/** The rules that are to judge it, as a mask. */
+uint64_t tcgd_observe_rules(const struct event *event);
 /** The parts of the digest that they need of it. */
 unsigned tcgd_observe_parts(const struct runtime *runtime, const struct event *event);
-/** @param scaled Whether a loss scaler may excuse an overflow. */
-enum tcgd_leniency tcgd_leniency_of(const struct runtime *runtime, const struct event *event, int rule, bool scaled);
 enum tcgd_pause tcgd_pause_due(const struct runtime *runtime, int64_t step);
 /** @return Whether a hit is open. */
 bool tcgd_observe_judge(struct runtime *runtime, struct event *event);
+
+/* leniency.c */
+
+/**
+ * Which non-finite values a rule lets pass in an event's tensor.
+ * @param scaled Whether a loss scaler may excuse an overflow.
+ * @param summary The tensor's, or NULL if that is not known yet.
+ */
+enum tcgd_leniency tcgd_leniency_of(const struct runtime *runtime, const struct event *event, int rule, bool scaled,
+				    const struct tcgd_summary *summary);
+/** Note what a buffer holds, if this is the first sight of it. */
+void tcgd_leniency_learn(const struct event *event, const struct tcgd_summary *summary);
 
 /* scaler.c */
 
@@ -86,7 +100,13 @@ bool tcgd_scaler_judge(struct runtime *runtime, const struct event *event, const
 /** Each counts for the program. @return Whether a hit is open. */
 bool tcgd_clock_count(struct runtime *runtime, const char *requester);
 bool tcgd_clock_count_call(struct runtime *runtime, const char *requester);
-bool tcgd_clock_end_step(struct runtime *runtime);
+bool tcgd_clock_end_step(struct runtime *runtime, uint64_t last_turn);
+/**
+ * What this thread has done since it last called a module from outside every other, or counted a step; or 0.
+ * Threads share the step, so this is what tells one request of a server from the next.
+ */
+uint64_t tcgd_clock_turn(void);
+#define THREAD_OF(turn) ((turn) >> 40)
 
 struct requester_name {
 	char text[32];

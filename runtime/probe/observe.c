@@ -1,5 +1,6 @@
 /* One observation: digest it, record it, compare it, and put it to the rules. */
 #include "runtime/probe/align.h"
+#include "runtime/probe/arguments.h"
 #include "runtime/probe/drift.h"
 #include "runtime/probe/graphs.h"
 
@@ -15,7 +16,7 @@ static _Thread_local struct {
 static bool are_statistics_due(const struct runtime *runtime, int64_t step)
 {
 	int64_t period = runtime->config.statistics;
-	return period > 0 && (step % period == 0 || !runtime->config.rule_count);
+	return period > 0 && (step % period == 0 || !tcgd_has_own_rules(runtime));
 }
 
 static bool is_recorded(const struct runtime *runtime, const struct event *event)
@@ -24,9 +25,20 @@ static bool is_recorded(const struct runtime *runtime, const struct event *event
 	       tcgd_recording_is_on(runtime, event->step);
 }
 
+uint64_t tcgd_observe_rules(const struct event *event)
+{
+	const struct plan *plan = &event->probe->plan;
+	if (!(event->flags & TCGD_HOOK_ON_REQUEST))
+		return plan->rules;
+	return (event->flags & TCGD_HOOK_GUARD_ONLY ? 0 : plan->named) |
+	       (event->flags & TCGD_HOOK_GUARDED ? plan->guards : 0);
+}
+
 unsigned tcgd_observe_parts(const struct runtime *runtime, const struct event *event)
 {
 	const struct plan *plan = &event->probe->plan;
+	if (event->flags & TCGD_HOOK_GUARD_ONLY)
+		return TCGD_PART_NONFINITE;
 	/* A device cannot be asked for more once a tensor has turned out to differ. */
 	if (is_recorded(runtime, event) || (event->on_device && plan->compared) || tcgd_align_needs(runtime, event))
 		return TCGD_PART_ALL;
@@ -69,39 +81,6 @@ static void take_digest(const struct runtime *runtime, struct sighting *sighting
 		tcgd_digest_compute(&sighting->view, TCGD_PART_ALL, digest);
 }
 
-enum tcgd_leniency tcgd_leniency_of(const struct runtime *runtime, const struct event *event, int rule, bool scaled)
-{
-	const struct probe *probe = event->probe;
-	bool singled_out = probe->plan.specific & RULE_BIT(rule);
-	if (runtime->config.rules[rule].rule.strict)
-		return TCGD_ALLOW_NOTHING;
-	switch (probe->role) {
-	case TCGD_ROLE_IN:
-	case TCGD_ROLE_OUT:
-		/* The one activation outside every module is the loss. */
-		return probe->site == TCGD_SITE_SCRIPT ? TCGD_ALLOW_NOTHING : TCGD_ALLOW_NEG_INF;
-	case TCGD_ROLE_GRAD_IN:
-	case TCGD_ROLE_GRAD_OUT:
-	case TCGD_ROLE_GRAD:
-		return scaled ? TCGD_ALLOW_SCALED : TCGD_ALLOW_NOTHING;
-	case TCGD_ROLE_PARAM:
-		if (singled_out)
-			return TCGD_ALLOW_NOTHING;
-		return event->flags & TCGD_HOOK_FROZEN ? TCGD_ALLOW_ALL
-		       : probe->starts_masked          ? TCGD_ALLOW_NEG_INF
-						       : TCGD_ALLOW_NOTHING;
-	case TCGD_ROLE_STATE:
-		return TCGD_ALLOW_NOTHING;
-	case TCGD_ROLE_OP:
-	case TCGD_ROLE_GRAD_OP:
-		/* Healthy code makes NaN on the way, and masks it. */
-		return tcgd_pattern_names_role(runtime->config.rules[rule].pattern, probe->role) ? TCGD_ALLOW_NEG_INF
-												 : TCGD_ALLOW_ALL;
-	default:
-		return singled_out ? TCGD_ALLOW_NOTHING : TCGD_ALLOW_ALL;
-	}
-}
-
 static struct tcgd_facts facts_of(const struct runtime *runtime, const struct tcgd_sample *sample)
 {
 	return (struct tcgd_facts){ sample->sequence ? &sample->summary : NULL, sample->step, sample->call,
@@ -133,10 +112,20 @@ static bool has_enough_for(const struct sighting *sighting, const struct tcgd_ru
 	return rule->slice.count || !(tcgd_rule_parts(rule) & ~sighting->observation.digest.summary.parts);
 }
 
-/** Put the sample to each rule, and note in the sighting those that stop. */
-static void judge(struct runtime *runtime, struct sighting *sighting, uint64_t rules, struct tcgd_sample *sample)
+/** Whether the tensor is downstream of one at which the rule has stopped, whatever step other threads have reached. */
+static bool is_downstream(const struct runtime *runtime, const struct event *event, int index)
 {
-	bool hit = false;
+	const struct rule_state *state = &runtime->rules[index];
+	if ((event->flags & TCGD_HOOK_PASSING) && state->has_passed)
+		return true;
+	return runtime->config.rules[index].rule.kind <= TCGD_RULE_DIVERGENCE && event->turn &&
+	       event->turn == state->stopped_turn && !(event->flags & TCGD_HOOK_EXPLICIT);
+}
+
+/** Put the sample to each rule, and note in the sighting those that stop. @return Those that it fires. */
+static uint64_t judge(struct runtime *runtime, struct sighting *sighting, uint64_t rules, struct tcgd_sample *sample)
+{
+	uint64_t hits = 0;
 	FOR_EACH_RULE(i, rules) {
 		const struct tcgd_rule *rule = &runtime->config.rules[i].rule;
 		if (!has_enough_for(sighting, rule)) {
@@ -151,31 +140,59 @@ static void judge(struct runtime *runtime, struct sighting *sighting, uint64_t r
 							       sliced ? &sliced->before : &sighting->probe->last);
 		struct pairing expected;
 		situation.unexpected = rule->expects && tcgd_expectation_judge(runtime, (int)i, sighting, &expected);
+		situation.leniency = sighting->excused
+					     ? TCGD_ALLOW_ALL
+					     : tcgd_leniency_of(runtime, sighting->event, (int)i,
+								tcgd_scaler_excuses(runtime), &sample->summary);
+		bool nonfinite = tcgd_rule_judge_nonfinite(rule, &situation) >= TCGD_PROVISIONAL;
 		if (rule->kind == TCGD_RULE_DIVERGENCE ? !sighting->pairing.judged
-						       : tcgd_rule_is_undecided(rule, &situation))
+						       : !nonfinite && tcgd_rule_is_undecided(rule, &situation))
 			continue;
 		runtime->rules[i].counters.judged++;
 		tcgd_rule_publish(runtime, (int)i);
-		situation.leniency = tcgd_leniency_of(runtime, sighting->event, (int)i, tcgd_scaler_excuses(runtime));
 		enum tcgd_judgement judgement = tcgd_rule_judge(rule, &situation);
+		bool may_stop = judgement >= TCGD_PROVISIONAL && !is_downstream(runtime, sighting->event, (int)i) &&
+				tcgd_rule_may_stop(runtime, (int)i, runtime->step);
 		if (judgement == TCGD_HIT && rule->kind == TCGD_RULE_LOG) {
 			tcgd_rule_count_hit(runtime, (int)i);
 			sample->flags |= TCGD_SAMPLE_LOGGED;
 		} else if (judgement == TCGD_HIT && rule->kind == TCGD_RULE_DIVERGENCE &&
 			   tcgd_align_is_astray(runtime)) {
-			if (!tcgd_align_holds(runtime) && tcgd_rule_may_stop(runtime, (int)i, runtime->step))
-				sighting->provisional |= RULE_BIT(i);
+			sighting->provisional |= may_stop && !tcgd_align_holds(runtime) ? RULE_BIT(i) : 0;
 		} else if (judgement == TCGD_HIT) {
-			sighting->fired |= tcgd_rule_count_hit(runtime, (int)i) ? RULE_BIT(i) : 0;
-			hit |= rule->kind != TCGD_RULE_BREAK_STEP;
+			hits |= RULE_BIT(i);
+			sighting->fired |= may_stop ? RULE_BIT(i) : 0;
+			sighting->nonfinite |= nonfinite ? RULE_BIT(i) : 0;
 		} else if (judgement != TCGD_MISS) {
 			sample->flags |= TCGD_SAMPLE_SUSPECT;
-			if (judgement == TCGD_PROVISIONAL && !runtime->scaler.overflow &&
-			    tcgd_rule_may_stop(runtime, (int)i, runtime->step))
-				sighting->provisional |= RULE_BIT(i);
+			sighting->provisional |= may_stop && !runtime->scaler.overflow ? RULE_BIT(i) : 0;
 		}
 	}
-	sighting->probe->counters.hits += hit;
+	return hits;
+}
+
+static void count_hits(struct runtime *runtime, const struct sighting *sighting, uint64_t hits)
+{
+	FOR_EACH_RULE(i, hits)
+		tcgd_rule_count_hit(runtime, (int)i);
+	sighting->probe->counters.hits += hits && (hits & ~tcgd_rules_of_kind(runtime, TCGD_RULE_BREAK_STEP));
+}
+
+/** NaN or Inf has fired rules here, but the stop may belong to an earlier tensor. @return Whether that hit is open. */
+static bool trace_back(struct runtime *runtime, struct sighting *sighting, struct tcgd_sample *sample, uint64_t *hits)
+{
+	runtime->nonfinite_step = runtime->step + 2;
+	sighting->nonfinite &= sighting->fired;
+	if (!sighting->nonfinite || sighting->fired != sighting->nonfinite || sighting->pause)
+		return false;
+	if (tcgd_arguments_hold(runtime, sighting)) {
+		*hits &= ~sighting->fired;
+		sighting->fired = 0;
+		sample->flags |= TCGD_SAMPLE_SUSPECT;
+		return false;
+	}
+	return tcgd_arguments_blame(runtime, sighting) ||
+	       (sighting->event->phase == TCGD_PHASE_OPTIMIZER && tcgd_scaler_give_up(runtime));
 }
 
 static void remember_suspect(struct runtime *runtime, const struct tcgd_sample *sample)
@@ -197,6 +214,17 @@ enum tcgd_pause tcgd_pause_due(const struct runtime *runtime, int64_t step)
 	return pause;
 }
 
+static void count_suspect(struct runtime *runtime, struct sighting *sighting, const struct tcgd_sample *sample)
+{
+	struct probe *probe = sighting->probe;
+	probe->counters.suspects++;
+	if (probe->role < TCGD_ROLE_OP && probe->role != TCGD_ROLE_GRAD && probe->role != TCGD_ROLE_GRAD_IN &&
+	    probe->role != TCGD_ROLE_GRAD_OUT)
+		remember_suspect(runtime, sample);
+	tcgd_overflow_note(runtime, sighting, sample);
+	tcgd_probe_publish(runtime, probe);
+}
+
 static void count_observation(struct runtime *runtime, struct sighting *sighting, const struct tcgd_sample *sample)
 {
 	struct tcgd_board_header *header = runtime->board.header;
@@ -207,12 +235,6 @@ static void count_observation(struct runtime *runtime, struct sighting *sighting
 	header->observed_step = sample->step;
 	header->clock = tcgd_now();
 	runtime->observed_step = sample->step;
-	if (sample->flags & TCGD_SAMPLE_SUSPECT) {
-		probe->counters.suspects++;
-		if (probe->role < TCGD_ROLE_OP && probe->role != TCGD_ROLE_GRAD && probe->role != TCGD_ROLE_GRAD_IN &&
-		    probe->role != TCGD_ROLE_GRAD_OUT)
-			remember_suspect(runtime, sample);
-	}
 	probe->counters.observations++;
 	probe->counters.replays += sample->replay != 0;
 	probe->last = *sample;
@@ -277,12 +299,26 @@ static bool examine(struct runtime *runtime, struct sighting *sighting)
 		count_observation(runtime, sighting, &sample);
 		return true;
 	}
-	judge(runtime, sighting, routine ? plan->rules : plan->named, &sample);
-	tcgd_stale_judge(runtime, sighting);
-	sighting->pause = tcgd_pause_due(runtime, event->step);
-	bool hit = (sighting->fired || sighting->provisional || sighting->pause) && tcgd_hit_open(runtime, sighting);
+	tcgd_leniency_learn(event, &sample.summary);
+	enum argument_fate fate = runtime->arguments && probe->role == TCGD_ROLE_OUT
+					  ? tcgd_arguments_see_output(runtime, sighting)
+					  : ARGUMENT_AS_USUAL;
+	bool guard_only = event->flags & TCGD_HOOK_GUARD_ONLY, hit = fate == ARGUMENT_STOPS;
+	sighting->excused = fate == ARGUMENT_EXCUSED;
+	uint64_t hits = judge(runtime, sighting, tcgd_observe_rules(event), &sample);
+	if (!guard_only) {
+		tcgd_stale_judge(runtime, sighting);
+		sighting->pause = tcgd_pause_due(runtime, event->step);
+	}
+	hit = hit || (sighting->nonfinite && trace_back(runtime, sighting, &sample, &hits));
+	count_hits(runtime, sighting, hits);
+	hit = hit ||
+	      ((sighting->fired || sighting->provisional || sighting->pause) && tcgd_hit_open(runtime, sighting));
 	sample.summary = observation->digest.summary;
-	count_observation(runtime, sighting, &sample);
+	if (sample.flags & TCGD_SAMPLE_SUSPECT)
+		count_suspect(runtime, sighting, &sample);
+	if (!guard_only || hits)
+		count_observation(runtime, sighting, &sample);
 	return hit;
 }
 
@@ -300,11 +336,14 @@ bool tcgd_observe_judge(struct runtime *runtime, struct event *event)
 			tcgd_recording_add(runtime, probe, NULL, NULL);
 	}
 	if (plan->ignored || event->skipped) {
+		runtime->nonfinite_step = event->step + 2;
 		tcgd_blind_note(runtime, event->step);
 		return false;
 	}
 	if (event->gap != TCGD_GAP_COUNT) {
-		tcgd_gap_note(runtime, probe, event->gap);
+		/* A weight that is kept elsewhere until its call, for one, is no gap in the coverage. */
+		if (!(event->flags & TCGD_HOOK_GUARD_ONLY) || event->gap >= TCGD_GAP_LAUNCH)
+			tcgd_gap_note(runtime, probe, event->gap);
 		return false;
 	}
 	bool hit = examine(runtime, &sighting);
@@ -319,8 +358,13 @@ bool tcgd_observe_prepare(struct runtime *runtime, struct event *event)
 	const struct plan *plan = tcgd_plan_get(runtime, event->probe);
 	if ((event->probe->role == TCGD_ROLE_ATTR && !plan->opted_in) || runtime->rehearsing)
 		event->flags |= TCGD_HOOK_ON_REQUEST;
-	if ((event->flags & TCGD_HOOK_ON_REQUEST) && !plan->named)
+	if (runtime->rehearsing)
+		event->flags &= ~(unsigned)TCGD_HOOK_GUARDED;
+	if ((event->flags & TCGD_HOOK_ON_REQUEST) && !tcgd_observe_rules(event))
 		return false;
+	bool is_lasting = event->probe->role >= TCGD_ROLE_PARAM && event->probe->role != TCGD_ROLE_GRAD;
+	if (runtime->dry_run && !is_lasting && !event->graph)
+		event->flags |= TCGD_HOOK_EXCUSED;
 	/* A call that was captured may have a gradient outside the graph. */
 	event->call = tcgd_script_call(runtime, event->call);
 	event->skipped = plan->ignored;
@@ -345,5 +389,6 @@ int64_t tcgd_hook_observe(int id, int call, int phase, int caller, unsigned flag
 		return TCGD_NOTHING;
 	tcgd_config_refresh(runtime);
 	tcgd_event_locate(&event, tensor);
+	runtime->scaler.seen_half |= tensor->dtype == TCGD_FLOAT16 && event.probe->role <= TCGD_ROLE_OUT;
 	return tcgd_journal_submit(runtime, &event);
 }

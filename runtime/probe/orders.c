@@ -18,11 +18,6 @@ void tcgd_device_fail(struct runtime *runtime, struct tcgd_station *station, str
 		tcgd_runtime_fail(runtime, error);
 }
 
-static uint64_t rules_of(const struct event *event)
-{
-	return event->flags & TCGD_HOOK_ON_REQUEST ? event->probe->plan.named : event->probe->plan.rules;
-}
-
 static bool looks_back(const struct tcgd_rule *rule)
 {
 	return tcgd_cond_uses(&rule->cond, TCGD_SOURCE_PREV) || (rule->kind == TCGD_RULE_WATCH && !rule->cond.count);
@@ -34,7 +29,7 @@ static bool add_rules(const struct runtime *runtime, struct event *event, struct
 	struct tcgd_order *order = &request->order;
 	bool needs_values = false;
 	int slices = 0;
-	FOR_EACH_RULE(i, rules_of(event)) {
+	FOR_EACH_RULE(i, tcgd_observe_rules(event)) {
 		const struct tcgd_rule *rule = &runtime->config.rules[i].rule;
 		if (rule->expects || (rule->slice.count && slices == TCGD_DEVICE_SLICES)) {
 			needs_values = true;
@@ -46,7 +41,7 @@ static bool add_rules(const struct runtime *runtime, struct event *event, struct
 		}
 		if (rule->kind == TCGD_RULE_LOG || !tcgd_rule_may_stop(runtime, (int)i, event->step))
 			continue;
-		uint64_t leniency = tcgd_leniency_of(runtime, event, (int)i, runtime->scaler.armed);
+		uint64_t leniency = tcgd_leniency_of(runtime, event, (int)i, runtime->scaler.armed, NULL);
 		order->rules |= RULE_BIT(i);
 		order->leniency[0] |= (leniency & 1) << i;
 		order->leniency[1] |= (leniency >> 1) << i;
@@ -103,7 +98,8 @@ void tcgd_order_draft(struct runtime *runtime, struct tcgd_station *station, str
 	const struct tcgd_order *order = &request.order;
 	if (event->kind == EVENT_TENSOR) {
 		describe_tensor(runtime, event, &request, hints);
-		event->probe->last_job = UINT64_MAX;
+		if (!(event->flags & TCGD_HOOK_GUARD_ONLY))
+			event->probe->last_job = UINT64_MAX;
 	}
 	if (!order->parts && !order->rules && !order->sliced && !order->flags && !order->copy_end)
 		return;
@@ -126,7 +122,7 @@ void tcgd_order_launch(struct runtime *runtime, struct tcgd_station *station, st
 /** Whether a `break` at a probe or a step may fire. */
 static bool may_break(const struct runtime *runtime, const struct event *event, bool surely)
 {
-	FOR_EACH_RULE(i, rules_of(event)) {
+	FOR_EACH_RULE(i, tcgd_observe_rules(event)) {
 		const struct tcgd_rule *rule = &runtime->config.rules[i].rule;
 		if (((rule->kind == TCGD_RULE_BREAK_PROBE && !(surely && rule->cond.count)) ||
 		     (rule->kind == TCGD_RULE_BREAK_STEP && event->step >= rule->number)) &&

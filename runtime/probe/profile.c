@@ -39,7 +39,7 @@ unsigned tcgd_profile_wants(const struct runtime *runtime, unsigned wants)
 	if (phase != TCGD_PROFILE_WAITING && phase != TCGD_PROFILE_RUNNING)
 		return wants;
 	/* Probes take time, so they rest during a profile unless something needs them. */
-	bool rests = phase == TCGD_PROFILE_RUNNING && !config->rule_count && !config->record.path[0] &&
+	bool rests = phase == TCGD_PROFILE_RUNNING && !tcgd_has_own_rules(runtime) && !config->record.path[0] &&
 		     !tcgd_pause_due(runtime, runtime->steps.step);
 	return (rests ? 0 : wants) | TCGD_WANT_PROFILE;
 }

@@ -8,6 +8,7 @@
 #include "runtime/base/io.h"
 #include "runtime/base/text.h"
 #include "runtime/board/link.h"
+#include "runtime/probe/arguments.h"
 #include "runtime/probe/drift.h"
 #include "runtime/probe/graphs.h"
 
@@ -100,6 +101,7 @@ static void drop_board(struct runtime *runtime)
 	tcgd_writer_close(runtime->recording.writer);
 	tcgd_reference_close(runtime->reference);
 	tcgd_hit_free(runtime->scaler.overflow);
+	tcgd_arguments_clear(runtime);
 	tcgd_makers_clear(&runtime->makers);
 	for (int i = 0; i < TCGD_MAX_RULES; i++)
 		tcgd_expectation_free(runtime->rules[i].expectation);
@@ -214,13 +216,20 @@ bool tcgd_hook_finish(void)
 	/* What a device has not answered for by now is lost. */
 	bool whole = !runtime->journal.first;
 	tcgd_recording_end(runtime, whole);
-	if (runtime->scaler.overflow)
-		tcgd_gap_note(runtime, NULL, TCGD_GAP_UNSETTLED_OVERFLOW);
+	bool hit = tcgd_arguments_settle(runtime, 0) || tcgd_scaler_finish(runtime);
 	for (size_t i = 0; i < runtime->graphs.count; i++)
 		tcgd_graph_catch_up(runtime, runtime->graphs.items[i]);
-	bool hit = whole && tcgd_reference_finish(runtime);
+	hit = hit || (whole && tcgd_reference_finish(runtime));
 	runtime->board.header->finished = 1;
 	return hit;
+}
+
+void tcgd_hook_followed(int operations)
+{
+	LOCK_RUNTIME(runtime);
+	if (!runtime->board.header || !runtime->board.header->observations)
+		tcgd_error_free(
+			tell_debugger(&(struct tcgd_message){ .kind = TCGD_MESSAGE_SCRIPT, .number = operations }));
 }
 
 void tcgd_hook_set_threads(int threads)

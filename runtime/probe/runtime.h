@@ -24,12 +24,15 @@ struct site {
 	uint64_t noted_in;   /* the recording that says that it is hidden */
 	uint64_t shifted_in; /* the jump in the reference since which its calls there are `shift` behind ours */
 	int32_t shift;
+	int32_t root;
+	int64_t given_neg_inf; /* one more than the last step in which its own code was handed -Inf */
 };
 
 /** What the configuration asks of one probe. Masks have a bit for each place in the list of rules. */
 struct plan {
 	uint64_t generation;
 	uint64_t rules, named, specific; /* those that match; by a pattern; by one that singles it out */
+	uint64_t guards;                 /* those that are `break nonfinite` */
 	uint64_t stale;                  /* those that ask whether it stays the same over replays */
 	uint64_t drift;                  /* those that compare it with its replicas */
 	unsigned parts;
@@ -51,13 +54,22 @@ struct replica {
 	uint64_t updates;
 };
 
+enum first_sight {
+	SIGHT_NONE,
+	SIGHT_FINITE, /* or a mask */
+	SIGHT_POS_INF,
+	SIGHT_NAN
+};
+
 struct probe {
 	UT_hash_handle hh;
 	uint32_t id;
 	int32_t site, role;
 	uint64_t offset;
 	bool starts_masked;
-	double noise;      /* the relative distance that a second healthy run last allowed it */
+	enum first_sight first_sight; /* of a buffer */
+	uint64_t overwritten;         /* the last observation of an input that its call then wrote over */
+	double noise;                 /* the relative distance that a second healthy run last allowed it */
 	uint64_t last_job; /* that left the probe's past on a device: 0 for no observation, UINT64_MAX for no past */
 	struct plan plan;
 	struct replica replica;
@@ -79,7 +91,9 @@ struct rule_state {
 	struct expectation *expectation;
 	struct tcgd_rule_counters counters;
 	bool stopped, halted;
+	bool has_passed; /* it has had a stop that let the program go on */
 	int64_t stopped_step;
+	uint64_t stopped_turn;
 };
 
 struct recording {
@@ -98,9 +112,24 @@ struct maker;
 struct scaler {
 	bool armed; /* as `open`, but for the program and not for what is being judged */
 	bool open, inexcusable, skipped;
+	bool by_hand;     /* what is open is a scaler that shows only in its factor */
+	bool seen_half;   /* the program has float16 activations */
+	bool has_skipped; /* so it does have a scaler */
 	int skips_in_a_row;
+	int stalled;             /* backward passes since the overflow, with no update and no lower scale */
+	double scale;            /* of this round, or 0 */
+	double best, last_tried; /* the highest that has had no overflow; that of the last skipped update */
 	struct hit *overflow;
 };
+
+/** The first -Inf of a step that came of an overflow and not of a mask. */
+struct overflow {
+	struct tcgd_sample sample;
+	int maker;
+	bool in_script; /* -Inf has come out of an outermost call since */
+};
+
+struct held_argument;
 
 struct event;
 struct graph;
@@ -143,6 +172,7 @@ struct runtime {
 	bool orphaned; /* the debugger has gone */
 	bool starved;  /* for lack of memory a tensor or a step may have gone uncounted, so later ones are misplaced */
 	bool has_optimizer, rehearsing, probes_ops;
+	bool dry_run; /* the program computes with uninitialised memory */
 	struct tcgd_world world;
 	char part[TCGD_PART_NAME_SIZE];
 	json_t *environment;
@@ -158,10 +188,11 @@ struct runtime {
 	struct journal journal;
 	struct graphs graphs;
 	int64_t last_place;
-	int64_t hidden_step;   /* the last in which a graph without probes was replayed, or -1 */
-	int64_t observed_step; /* the last with an observation, or -1 */
-	int64_t begun_step;    /* the last that is known to have begun, or -1 */
-	int64_t blind_step;    /* the last in which a tensor went unchecked, or -1 */
+	int64_t hidden_step;    /* the last in which a graph without probes was replayed, or -1 */
+	int64_t observed_step;  /* the last with an observation, or -1 */
+	int64_t begun_step;     /* the last that is known to have begun, or -1 */
+	int64_t blind_step;     /* the last in which a tensor went unchecked, or -1 */
+	int64_t nonfinite_step; /* two more than the last in which a NaN or Inf was reported, excused or ignored */
 	uint64_t sequence;
 	const struct probe *last_probe;
 	struct tcgd_sample suspects[SUSPECT_COUNT]; /* the latest first */
@@ -177,6 +208,8 @@ struct runtime {
 	struct recording recording;
 	struct reference *reference;
 	struct scaler scaler;
+	struct overflow overflow;
+	struct held_argument *arguments;
 	struct memory_watch memory;
 	struct drift drift;
 	struct maker *makers; /* of what this step's probed operations have made */
@@ -212,6 +245,8 @@ struct tcgd_error *tcgd_tables_publish(struct runtime *runtime);
 void tcgd_tables_reset(struct runtime *runtime);
 /** The site of a path of that length, or TCGD_SITE_UNKNOWN. */
 int tcgd_site_find(const struct runtime *runtime, const char *path, size_t length);
+/** A probe's name without its model's prefix, or NULL if it has none. `site` may be TCGD_SITE_UNKNOWN. */
+const char *tcgd_site_short_name(const struct runtime *runtime, int site, const char *name);
 /** Whether calls of a module may have gone unseen, in compiled code. */
 bool tcgd_site_is_hidden(const struct runtime *runtime, int site);
 struct probe *tcgd_probe_get(const struct runtime *runtime, int id);
@@ -243,6 +278,8 @@ void tcgd_session_abandon(struct runtime *runtime);
 void tcgd_rules_adopt(struct runtime *runtime);
 /** Take up whatever the debugger has changed. */
 void tcgd_config_refresh(struct runtime *runtime);
+/** Whether the user has set any rule. */
+bool tcgd_has_own_rules(const struct runtime *runtime);
 struct plan tcgd_plan_make(const struct runtime *runtime, const char *name);
 const struct plan *tcgd_plan_get(const struct runtime *runtime, struct probe *probe);
 /** The enabled rules of one kind, as a mask. */
@@ -291,5 +328,10 @@ void tcgd_makers_end_step(struct maker **makers);
 /* scaler.c */
 
 bool tcgd_scaler_excuses(const struct runtime *runtime);
+/** An overflow has reached a weight. @return Whether one was waiting, which is now the open hit. */
+bool tcgd_scaler_give_up(struct runtime *runtime);
+/** Each returns whether a hit is open. */
+bool tcgd_scaler_end_step(struct runtime *runtime);
+bool tcgd_scaler_finish(struct runtime *runtime);
 
 #endif

@@ -30,7 +30,8 @@ int64_t tcgd_script_add_tensor(struct runtime *runtime, struct graph *graph, str
 {
 	/* Parameters and attributes outlast a replay, so those that only some rules want are seen after it. */
 	bool on_request = event->kind == EVENT_TENSOR &&
-			  ((event->flags & TCGD_HOOK_ON_REQUEST) || event->probe->role == TCGD_ROLE_ATTR);
+			  ((event->flags & (TCGD_HOOK_ON_REQUEST | TCGD_HOOK_GUARDED)) == TCGD_HOOK_ON_REQUEST ||
+			   event->probe->role == TCGD_ROLE_ATTR);
 	struct cue *cue = on_request || (graph->flags & TCGD_GRAPH_BARE) ? NULL : add_cue(runtime, graph, CUE_TENSOR);
 	if (!cue)
 		return TCGD_NOTHING;

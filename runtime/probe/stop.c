@@ -5,6 +5,7 @@
 #include "runtime/base/io.h"
 #include "runtime/base/text.h"
 #include "runtime/probe/align.h"
+#include "runtime/probe/arguments.h"
 
 __attribute__((noinline, used)) void tcgd_stop_hook(void)
 {
@@ -57,10 +58,14 @@ static void settle(struct runtime *runtime, const struct hit *hit)
 			if (state->counters.id != hit->rule_ids[j])
 				continue;
 			state->counters.hits += hit->provisional;
+			tcgd_rule_publish(runtime, i);
+			state->has_passed |= hit->passing;
+			if (hit->passing)
+				continue;
 			state->stopped = true;
 			state->halted |= hit->halts;
 			state->stopped_step = hit->step;
-			tcgd_rule_publish(runtime, i);
+			state->stopped_turn = hit->turn;
 		}
 	}
 	if (hit->halts) {
@@ -116,15 +121,21 @@ static bool hand_over(struct runtime *runtime, struct hit *hit)
 	return false;
 }
 
-/** Keep an overflow until the loss scaler has decided, and a divergence until it is known to be no warm-up. */
-static void defer(struct runtime *runtime, struct hit *hit)
+/**
+ * Keep a divergence until it is known to be no warm-up, a bad argument until its call has run, and an overflow until
+ * the loss scaler has decided. @return The hit to stop at now, or NULL.
+ */
+static struct hit *defer(struct runtime *runtime, struct hit *hit)
 {
 	if (hit->kind == TCGD_RULE_DIVERGENCE)
 		tcgd_align_hold(runtime, hit);
+	else if (hit->role == TCGD_ROLE_IN)
+		return tcgd_arguments_defer(runtime, hit) ? NULL : tcgd_hit_take() ?: hit;
 	else if (runtime->scaler.overflow)
 		tcgd_hit_free(hit);
 	else
 		runtime->scaler.overflow = hit;
+	return NULL;
 }
 
 bool tcgd_hook_commit(const char *context)
@@ -141,10 +152,8 @@ bool tcgd_hook_commit(const char *context)
 		tcgd_culprit_conclude(runtime, hit);
 		hit->concluded = true;
 		hit->evidence_lost |= errno == ENOMEM;
-		if (hit->provisional) {
-			defer(runtime, hit);
+		if (hit->provisional && !(hit = defer(runtime, hit)))
 			return false;
-		}
 	}
 	settle(runtime, hit);
 	tcgd_check_note_failure(runtime, hit);

@@ -79,6 +79,7 @@ static int add_site(struct runtime *runtime, const char *path, int parent, unsig
 	if (copy) {
 		bool known = parent >= 0 && (size_t)parent < runtime->site_count;
 		*site = (struct site){ .path = copy, .parent = known ? parent : TCGD_SITE_SCRIPT, .flags = flags };
+		site->root = known ? runtime->sites[parent].root : (int)runtime->site_count;
 	}
 	if (tcgd_runtime_fail(runtime, copy ? publish_site(runtime, site) : tcgd_error_memory())) {
 		free(copy);
@@ -114,6 +115,14 @@ int tcgd_site_find(const struct runtime *runtime, const char *path, size_t lengt
 		if (strncmp(runtime->sites[i].path, path, length) == 0 && !runtime->sites[i].path[length])
 			return (int)i;
 	return TCGD_SITE_UNKNOWN;
+}
+
+const char *tcgd_site_short_name(const struct runtime *runtime, int site, const char *name)
+{
+	if (site == TCGD_SITE_UNKNOWN)
+		site = tcgd_site_find(runtime, name, strcspn(name, ".:"));
+	const struct site *root = site >= 0 ? &runtime->sites[runtime->sites[site].root] : NULL;
+	return root && (root->flags & TCGD_SITE_MODEL) ? tcgd_name_within(name, root->path) : NULL;
 }
 
 void tcgd_hook_mark(int id, unsigned flag)

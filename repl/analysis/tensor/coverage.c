@@ -101,8 +101,30 @@ json_t *coverage_report(const struct run *run)
 	json_t *entries = json_array();
 	add_gaps(entries, run);
 	add_uncalled(entries, run);
-	return json_pack("{sI sI sI so}", "steps", steps, "probes", (json_int_t)json_object_size(probed),
-			 "observations", observations, "not_covered", entries);
+	return json_pack("{sI sI sI sI so}", "operations", (json_int_t)run->operations, "steps", steps, "probes",
+			 (json_int_t)json_object_size(probed), "observations", observations, "not_covered", entries);
+}
+
+json_t *coverage_let_pass(const struct run *run)
+{
+	json_auto_t *names = json_object();
+	for (size_t i = 0; i < run->target_count; i++) {
+		const struct snapshot *snapshot = &run->targets[i]->snapshot;
+		for (size_t j = 0; j < snapshot->probe_count; j++) {
+			/* A loss scaler's overflows have a note of their own. */
+			const struct probe_state *probe = &snapshot->probes[j];
+			if (probe->counters.suspects && !(snapshot->skipped_updates && strstr(probe->name, ":grad")))
+				add_name(names, probe->name);
+		}
+	}
+	size_t count = json_object_size(names);
+	if (!count)
+		return NULL;
+	char more[32] = "";
+	if (count > 1)
+		snprintf(more, sizeof(more), " and %zu more", count - 1);
+	return tcgd_json_format("NaN or Inf was let pass, as a mask, a placeholder or unused memory, in %s%s",
+				json_object_iter_key(json_object_iter(names)), more);
 }
 
 /** The path of a module that the pattern may be meant for, and that no probe can see; or NULL. */

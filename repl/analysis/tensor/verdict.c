@@ -34,6 +34,8 @@ json_t *verdict_public_stop(const struct stop *stop)
 	json_t *json = json_object();
 	for (size_t i = 0; i < TCGD_LENGTH(keys); i++)
 		json_object_set(json, keys[i], json_object_get(stop->json, keys[i]));
+	/* In a stop as it is stored, `source` is where the culprit's code is. */
+	json_object_set(json, "source", json_object_get(stop->json, "brought_by") ?: json_null());
 	return json;
 }
 
@@ -193,6 +195,9 @@ static void examine_requests(const struct run *run, const struct tcgd_config *co
 		examine_rule(run, config, &config->rules[i], findings);
 		compares |= tcgd_cond_uses(&config->rules[i].rule.cond, TCGD_SOURCE_REF);
 	}
+	if (config->rule_count == TCGD_MAX_RULES && !has_rule(config, TCGD_RULE_NONFINITE))
+		json_array_append_new(findings->doubts,
+				      tcgd_json_format("%d rules leave no room for `break nonfinite`", TCGD_MAX_RULES));
 	if (config->record.path[0] && !(config->record.memory && has_memory_points(run)))
 		examine_recording(run, &config->record, findings);
 	if (config->reference.path[0] && compares && run->state == RUN_ENDED && !run->stops_seen)
@@ -229,12 +234,25 @@ static json_t *list_pairings(const struct run *run, const struct findings *findi
 	return list;
 }
 
+/** Whether nothing was asked that takes a probe to answer. */
+static bool only_guards(const struct tcgd_config *config)
+{
+	for (uint32_t i = 0; i < config->rule_count; i++)
+		if (config->rules[i].rule.enabled &&
+		    (config->rules[i].rule.kind != TCGD_RULE_NONFINITE || config->rules[i].pattern[0]))
+			return false;
+	return !config->record.path[0] && (!config->rule_count || has_rule(config, TCGD_RULE_NONFINITE));
+}
+
 static json_t *explain_silence(const struct run *run)
 {
 	if (run->state == RUN_NOT_STARTED)
 		return json_string("nothing was probed: the program has not been run");
 	if (run->detached)
 		return json_string("nothing was probed before the detach");
+	if (run->operations)
+		return json_string(
+			"nothing was probed: the program called no module, so only `break nonfinite` applies");
 	if (run->target_count)
 		return json_string("nothing was probed: every tensor was ignored or could not be scanned");
 	if (run->exit_status > 0 || run->signal)
@@ -259,9 +277,11 @@ json_t *verdict_report(const struct run *run, const struct tcgd_config *config, 
 	if (tcgd_json_get_int(coverage, "observations") > 0 ||
 	    (tcgd_config_history(config) > TCGD_HISTORY_OFF && has_memory_points(run)))
 		examine_requests(run, config, &findings);
-	else
+	else if (!run->operations || !only_guards(config))
 		json_array_append_new(findings.doubts, explain_silence(run));
 	examine_processes(run, &findings);
+	if (!run->stops_seen)
+		json_array_append_new(findings.notes, coverage_let_pass(run));
 	json_array_extend(findings.doubts, doubts);
 	ranks_examine(run, config, findings.doubts, findings.notes);
 	json_t *pairings = list_pairings(run, &findings);

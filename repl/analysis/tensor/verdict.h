@@ -27,6 +27,8 @@ json_t *verdict_public_stop(const struct stop *stop);
 
 /** How much was probed, and what was not. */
 json_t *coverage_report(const struct run *run);
+/** A sentence on the probes whose NaN or Inf was let pass, or NULL if there are none. */
+json_t *coverage_let_pass(const struct run *run);
 /** A sentence with near names if no probe matches the pattern, else NULL. */
 json_t *coverage_unmatched(const struct run *run, const char *pattern);
 /** A rule's counters over all processes. @return Whether any process has taken up the rule. */

@@ -22,8 +22,11 @@ DTYPES: dict[torch.dtype, int] = {
     if type(dtype) is torch.dtype
 }
 
-#: (value, path, found) appends each tensor in the value to `found`, with the path followed by its own, and gives that.
-find: Callable[[object, str, _Named], _Named] = _functions["find"]
+#: (value, path, found[, others]) appends each tensor in the value to `found`, with the path followed by its own, and
+#: gives that. The objects that it does not look into go to `others` likewise.
+find: Callable[..., _Named] = _functions["find"]
+#: Each tensor's count of writes, or None if it keeps none.
+versions: Callable[[_Named], list[int | None]] = _functions["versions"]
 #: (sites, table) gives the site, name and tensor of each parameter or buffer by its identity; and its further owners.
 members: Callable[[list[Any], str], tuple[dict[int, Any], list[tuple[Any, int]]]] = _functions["members"]
 #: Innermost first, each frame's code and the offset of its instruction.
@@ -36,7 +39,8 @@ is_nonfinite: Callable[[torch.Tensor], bool | None] = _functions["is_nonfinite"]
 #: (call, probe, phase, tensor, flags) gives an outcome.
 show: Callable[[Any, int, int, torch.Tensor, int], int | None] = _functions["show"]
 #: (call, member, phase, tensors by role, flags, notes) shows each, and leaves any outcome but 0 to _journal.settle().
-observe: Callable[[Any, str, int, _Named, int, Any], None] = _functions["observe"]
+#: It gives whether there was such an outcome.
+observe: Callable[[Any, str, int, _Named, int, Any], bool] = _functions["observe"]
 
 #: (inputs, sources) appends where each input comes from, and gives the sequence numbers of those nodes.
 sources: Callable[[_Named, list[Any]], tuple[int, ...]] = _functions["sources"]
@@ -47,6 +51,11 @@ listen: Callable[[Any, Any, _Named, int], list[Any]] = _functions["listen"]
 hook_inputs: Callable[[Any, Any, list[Any], int, int, list[Any], Any, Any, Any], list[Any]] = _functions["hook_inputs"]
 #: (state.waiting) shows the sums of the grad_in probes that have had only some of their terms.
 flush: Callable[[list[Any]], None] = _functions["flush"]
+
+#: (mode) gives its __torch_function__, which follows the script.
+follower: Callable[[object], Callable[..., Any]] = _functions["follower"]
+#: How many operations that has followed since the last call.
+followed: Callable[[], int] = _functions["followed"]
 
 
 def meet(**known: object) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -59,6 +59,13 @@ class Frame:
     bounds: list[int] = field(default_factory=list)
     #: Those of the children's output nodes that keep the edges which leave the child.
     shortcuts: set[int] = field(default_factory=set)
+    versions: Sequence[int | None] = ()  # of its inputs at the start, if it has several
+    names_output: bool = False  # it is given a buffer for its result by name
+    may_hold: bool = False  # the hit at one of its inputs may be waiting for its end
+    objects: Sequence[Any] = ()  # among its arguments, each as an _arguments.Held
+    #: In an outermost call, the identities of the objects that calls further in need not search.
+    large_objects: frozenset[int] = frozenset()
+    is_dry_run: bool = False
 
 
 class _Thread(threading.local):

@@ -60,7 +60,7 @@ def keep_inputs(site: Site, is_culprit: bool) -> None:
         keep(site.name(role), _native.EVIDENCE_INPUT, tensor, site.probe(role) if is_culprit else -1)
 
 
-def keep_members(site: Site, but: torch.Tensor | None = None) -> None:
+def keep_members(site: Site, is_culprit: bool = False, but: torch.Tensor | None = None) -> None:
     module = site.module
     if module is None:
         return
@@ -72,4 +72,9 @@ def keep_members(site: Site, but: torch.Tensor | None = None) -> None:
         for name, value in list(members.items()):
             for path, tensor in _tensors.find(value, role, []) if name not in _sites.BOOKKEEPING else ():
                 if tensor is not but:
-                    keep(site.name(path, name), kind, tensor)
+                    is_source = is_culprit and kind != _native.EVIDENCE_ATTRIBUTE
+                    keep(site.name(path, name), kind, tensor, _native.MEMBER_OF_CULPRIT if is_source else -1)
+    # A child that is never called has its weights used by this module, as attention does its output projection.
+    for child in module._modules.values() if is_culprit else ():
+        if child is not None and (part := _sites.known(child)) and not (part.has_been_called or child._modules):
+            keep_members(part, is_culprit, but)

@@ -21,7 +21,9 @@ from tcgd import (
     _parameters,
     _places,
     _process,
+    _provenance,
     _scratch,
+    _script,
     _sites,
     _stops,
     _tensors,
@@ -33,11 +35,15 @@ Gradients = Sequence[torch.Tensor | None]
 
 _C: Any = torch._C
 _next_sequence: Callable[[], int] = _C._autograd._get_sequence_nr
+#: What may be done to a loss after it has been scaled.
+_ABOVE_FACTOR = frozenset(["DivBackward0", "ToCopyBackward0", "MeanBackward0", "SumBackward0"])
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.unscaled_loss: torch.Tensor | None = None
+        self.is_dry_run = False
+        self.factor_hook: Any = None
 
 
 _thread = _Thread()
@@ -174,6 +180,30 @@ def note_unscaled_loss(loss: torch.Tensor) -> None:
         _thread.unscaled_loss = None if plain is None else _scratch.copy(plain)
 
 
+def _note_start(outputs: Sequence[Any], seeds: Sequence[Any], nodes: list[Any]) -> None:
+    """A backward pass may be a warm-up on uninitialised memory, or have a loss scaler's factor on it."""
+    if _provenance.marks and not _captures.open_count and not _calls.thread.frames:
+        sides = ([tensor for _, tensor in _tensors.find(side, "", [])] for side in (outputs, seeds))
+        _thread.is_dry_run = any(side and all(map(_provenance.is_uninitialised, side)) for side in sides)
+        _native.dry_run(_thread.is_dry_run)
+    if not _native.scaler_is_possible() or _calls.thread.frames:
+        return
+    node = nodes[0] if len(nodes) == 1 else None
+    while node is not None and node.name() in _ABOVE_FACTOR and _graph.LISTENERS not in node.metadata:
+        node = node.next_functions[0][0]
+    if node is not None and node.name().startswith("MulBackward") and _graph.LISTENERS not in node.metadata:
+        _thread.factor_hook = node.register_hook(_show_factor)
+    else:
+        _show_factor(seeds)
+
+
+@_guest.shielded
+def _show_factor(gradients: Gradients, _: object = None) -> None:
+    factor = next((gradient for gradient in gradients if gradient is not None and gradient.numel() == 1), None)
+    description = _tensors.gap(_native.GAP_DTYPE) if factor is None else _tensors.describe(factor)
+    _journal.follow(_native.scaler_factor(description[0]), description[1])
+
+
 @_guest.shielded
 def _before_backward(outputs: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
     _graph.thread.depth += 1
@@ -186,6 +216,8 @@ def _before_backward(outputs: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
     state.roots, state.consumers = [node for node in nodes if node is not None], None
     if not _guest.in_backward():
         state.stack = _places.stack()
+        if _process.wants and not _guest.is_tracing():
+            _note_start(outputs, seeds, state.roots)
     if _process.wants & _native.WANT_OPS and not _guest.is_tracing():
         state.losses = [output for output in outputs if isinstance(output, torch.Tensor)]
         _ops.hook_nodes(None, state.roots)
@@ -201,9 +233,19 @@ def _after_backward(outer: list[Any] | None, outputs: Sequence[Any], accumulates
         return
     _bridge.flush(state.waiting)
     loss, _thread.unscaled_loss = _thread.unscaled_loss, None
-    if not accumulates or _calls.thread.frames or _guest.is_tracing() or not _process.is_observed():
-        return
-    _parameters.expect_gradients()
+    hook, _thread.factor_hook = _thread.factor_hook, None
+    if hook is not None:
+        hook.remove()
+    try:
+        if accumulates and not _calls.thread.frames and not _guest.is_tracing() and _process.is_observed():
+            _observe_results(outputs, loss, is_scaled=hook is not None or _native.scaler_is_open())
+    finally:
+        if _thread.is_dry_run:
+            _thread.is_dry_run = False
+            _native.dry_run(False)
+
+
+def _observe_results(outputs: Sequence[Any], loss: torch.Tensor | None, is_scaled: bool) -> None:
     if capture := _captures.current():
         capture.gradients_seen = set()
     if loss is None and len(outputs) == 1 and isinstance(outputs[0], torch.Tensor) and not _native.scaler_is_open():
@@ -211,7 +253,7 @@ def _after_backward(outer: list[Any] | None, outputs: Sequence[Any], accumulates
     # It is seen last, so that a bad gradient is reported first: that says which elements are at fault.
     if loss is not None and loss.numel() == 1:
         _journal.observe(_calls.outside(), _sites.script.probe("out"), _native.BACKWARD, loss)
-    _parameters.observe_on_request(gradients=True)
+    _parameters.expect_gradients(is_scaled or _thread.is_dry_run)
 
 
 def wrap_backward(run_backward: Callable[..., Any]) -> Callable[..., Any]:
@@ -220,12 +262,14 @@ def wrap_backward(run_backward: Callable[..., Any]) -> Callable[..., Any]:
     def run(outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
         if _process.is_dormant():
             return run_backward(outputs, *args, **kwargs)
-        outer, accumulated = _before_backward(outputs, args[0] if args else ()), False
+        place, outer, accumulated = _script.suspend(), None, False
         try:
+            outer = _before_backward(outputs, args[0] if args else ())
             result = run_backward(outputs, *args, **kwargs)
             accumulated = kwargs.get("accumulate_grad", False)
             return result
         finally:
+            _script.resume(place)
             _after_backward(outer, outputs, accumulated)
 
     return run

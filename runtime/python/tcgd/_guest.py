@@ -120,5 +120,13 @@ def is_tracing() -> bool:
     return bool(_C._is_tracing() or getattr(symbolic, "_is_fx_tracing_flag", False))
 
 
+@never_compiled
+def is_compiler_on() -> bool:
+    """Whether this is inside a function that torch.compile was given."""
+    compiler = _frames.set_eval_frame(None)
+    _frames.set_eval_frame(compiler)
+    return compiler is not None
+
+
 def in_backward() -> bool:
     return bool(_C._current_graph_task_id() != -1)

@@ -5,7 +5,6 @@ import os
 import sys
 
 import torch
-from torch.amp.grad_scaler import GradScaler
 
 from tcgd import (
     _compile,
@@ -19,11 +18,13 @@ from tcgd import (
     _native,
     _ops,
     _optimizers,
+    _owners,
     _process,
     _profile,
     _replays,
     _replicas,
     _scalers,
+    _script,
     _sites,
     _start,
     _stops,
@@ -49,10 +50,11 @@ def install(injected: bool) -> None:
     _guest.wrap(torch.nn.utils, "clip_grad_norm_", lambda _: torch.nn.utils.clip_grad.clip_grad_norm_)
     if hasattr(torch.nn.utils, "clip_grads_with_norm_"):
         _guest.wrap(torch.nn.utils, "clip_grads_with_norm_", _optimizers.wrap_clipping)
-    _guest.wrap(GradScaler, "scale", _scalers.wrap_scale)
-    _guest.wrap(GradScaler, "unscale_", _scalers.wrap_unscale)
-    _guest.wrap(GradScaler, "step", _scalers.wrap_step)
-    _guest.wrap(GradScaler, "update", _scalers.wrap_update)
+    _guest.wrap(torch.optim.Optimizer, "zero_grad", _optimizers.wrap_clearing)
+    _guest.wrap(torch.nn.Module, "zero_grad", _optimizers.wrap_clearing)
+    _scalers.install()
+    _owners.install(is_late=injected or os.environ.keys().isdisjoint(["TCGD_DEBUGGER", "TCGD_DORMANT"]))
+    _script.install()
     for name, wrapper in (
         ("capture_begin", _replays.wrap_begin),
         ("capture_end", _replays.wrap_end),
@@ -75,6 +77,8 @@ def install(injected: bool) -> None:
     _process.forget()
     if injected:
         _process.has_board()
+    else:
+        _script.begin()
 
 
 def _install_in_compiler() -> None:
@@ -86,6 +90,8 @@ def _uninstall() -> None:
     global _installed
     _guest.unwrap_all()
     _memory.uninstall()
+    _owners.uninstall()
+    _script.uninstall()
     _ops.leave_script()
     _installed = False
     _start.withdraw()
@@ -112,12 +118,15 @@ def _after_fork() -> None:
     _journal.forget()
     _memory.after_fork()
     _job.forget()
+    _script.after_fork()
 
 
 @_guest.shielded
 def _finish() -> None:
     _profile.finish_early()
     _ops.leave_script()
+    _script.finish()
+    _optimizers.guard_gradients()
     _journal.finish()
     _replicas.finish()
     _hazards.finish()

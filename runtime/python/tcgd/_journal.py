@@ -27,9 +27,10 @@ class Notes(NamedTuple):
     keys: Sequence[int] = ()  # of where a gradient goes
     op: dict[str, object] | None = None
     makers: Sequence[int] = ()  # the sites that can have spoiled a gradient
+    is_input: bool = False
 
 
-NO_NOTES, REPLAYABLE = Notes(), Notes(replayable=True)
+NO_NOTES, REPLAYABLE, INPUT = Notes(), Notes(replayable=True), Notes(replayable=True, is_input=True)
 
 
 def observe(call: Call, probe: int, phase: int, tensor: torch.Tensor, flags: int = 0, notes: Notes = NO_NOTES) -> None:
@@ -44,7 +45,7 @@ def settle(
 ) -> None:
     if is_hit(outcome, call, probe, phase, tensor, flags, notes):
         _evidence.name_makers(notes.makers)
-        _stops.stop(call, tensor, notes.replayable and tensor.is_cpu, notes.keys, notes.op)
+        _stops.stop(call, tensor, notes.replayable and tensor.is_cpu, notes.keys, notes.op, notes.is_input)
 
 
 _bridge.meet(settle=settle, captures=vars(_captures))

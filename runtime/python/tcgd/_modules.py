@@ -12,6 +12,7 @@ from torch import nn
 from torch.nn.utils.parametrize import ParametrizationList
 
 from tcgd import (
+    _arguments,
     _bridge,
     _calls,
     _captures,
@@ -21,8 +22,11 @@ from tcgd import (
     _journal,
     _native,
     _ops,
+    _owners,
     _parameters,
     _process,
+    _provenance,
+    _script,
     _sites,
     _stops,
     _tensors,
@@ -58,6 +62,8 @@ def wrap_call(call_impl: Callable[..., Any]) -> Callable[..., Any]:
             return call_impl(self, *args, **kwargs)
         frames = thread.frames
         depth = len(frames)
+        place = None if depth else _script.suspend()
+        frame = None
         try:
             frame = _enter(frames, self, args, kwargs)
             if frame is None or frame.ops is None:
@@ -71,6 +77,11 @@ def wrap_call(call_impl: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             thread.idle = False
             del frames[depth:]
+            if not depth:
+                if frame is not None and frame.is_dry_run:
+                    _native.dry_run(False)
+                _script.resume(place)
+                _script.begin()
 
     return call
 
@@ -105,8 +116,12 @@ def _is_early_parametrization(module: nn.Module) -> bool:
 
 
 def site_of(module: nn.Module, caller: Site | None) -> Site | None:
+    if _owners.moved and caller is None:
+        _sites.rename_moved()
     site = _sites.known(module)
-    return _sites.adopt(module, caller) if site is None and not _is_scaffolding(module) else site
+    if site is None:
+        return None if _is_scaffolding(module) else _sites.adopt(module, caller)
+    return _sites.guest_of(caller, module) if site.is_shared and caller and caller is not site.host else site
 
 
 def open_frame(frames: list[Frame], module: nn.Module) -> Frame | None:
@@ -139,7 +154,9 @@ def open_frame(frames: list[Frame], module: nn.Module) -> Frame | None:
 
 
 def observe_inputs(frame: Frame) -> None:
-    _bridge.observe(frame.call, "", frame.phase, frame.inputs, 0, _journal.REPLAYABLE)
+    if frame.call.site.is_new:
+        _parameters.observe_first_use(frame.call)
+    frame.may_hold = _bridge.observe(frame.call, "", frame.phase, frame.inputs, 0, _journal.INPUT)
     if _process.wants & _native.WANT_HAZARDS and not _captures.open_count:
         _hazards.check_inputs(frame)
     _gradients.begin(frame)
@@ -149,7 +166,9 @@ def observe_outputs(frames: list[Frame], outputs: _tensors.Named) -> None:
     """End the innermost frame's call."""
     frame = frames[-1]
     _bridge.observe(frame.call, "", frame.phase, outputs, 0, _journal.REPLAYABLE)
-    if (capture := _captures.current()) and (module := frame.call.site.module) is not None:
+    if (module := frame.call.site.module) is not None and module._buffers:
+        _parameters.observe_buffers(frame, module)
+    if (capture := _captures.current()) and module is not None:
         _hazards.note_call(capture, frame, module, outputs, outermost=len(frames) == 1)
     _gradients.end(frame, outputs, frames[-2] if len(frames) > 1 else None)
     if _process.wants & _native.WANT_ATTRS:
@@ -177,8 +196,17 @@ def _enter(frames: list[Frame], module: nn.Module, args: tuple[Any, ...], kwargs
         _calls.thread.idle = not _process.wants
         return None
     frame.start = args, kwargs, torch.default_generator.clone_state()
-    frame.inputs = _tensors.find_inputs(args, kwargs)
+    others: _arguments.Others = []
+    frame.inputs = _tensors.find_inputs(args, kwargs, others)
+    if len(frames) == 1 and _provenance.marks and frame.inputs and not _captures.open_count:
+        frame.is_dry_run = all(_provenance.is_uninitialised(tensor) for _, tensor in frame.inputs)
+        if frame.is_dry_run:
+            _native.dry_run(True)
     observe_inputs(frame)
+    if kwargs or len(frame.inputs) > 1:  # a call's only argument is there to be read
+        _arguments.note_inputs(frame, kwargs)
+    if others:
+        _arguments.observe_objects(frames, others)
     inside_covered = len(frames) > 1 and frames[-2].ops is not None
     if _process.wants & _native.WANT_OPS and (inside_covered or _native.wants_ops(frame.call.site.number)):
         frame.ops = Ops()
@@ -188,5 +216,14 @@ def _enter(frames: list[Frame], module: nn.Module, args: tuple[Any, ...], kwargs
 @_guest.shielded
 def _leave(frames: list[Frame], frame: Frame, result: object) -> None:
     drop_compiled_frames(frames)
-    if _process.is_observed() and frames and frames[-1] is frame:
-        observe_outputs(frames, _tensors.find(result, "out", []))
+    if not (_process.is_observed() and frames and frames[-1] is frame):
+        return
+    others: _arguments.Others = []
+    outputs = _tensors.find(result, "out", [], others)
+    if frame.versions or frame.objects or not outputs:
+        _arguments.observe_written(frame, outputs)
+    if others:
+        _arguments.observe_results(frames, others)
+    observe_outputs(frames, outputs)
+    if len(frames) == 1 and (_provenance.marks or frame.is_dry_run):
+        _provenance.follow_call(frame.inputs, outputs, frame.is_dry_run)

@@ -10,7 +10,19 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from tcgd import _calls, _guest, _journal, _native, _parameters, _process, _replicas, _stops
+from tcgd import (
+    _calls,
+    _guest,
+    _journal,
+    _native,
+    _parameters,
+    _process,
+    _provenance,
+    _replicas,
+    _script,
+    _stops,
+    _tensors,
+)
 
 _is_compiling = torch.compiler.is_compiling
 
@@ -81,6 +93,7 @@ def _wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
         updating.append(self)
         if len(updating) > 1:
             return step(self, *args, **kwargs)
+        place = _script.suspend()
         try:
             if not _process.is_dormant():
                 _before_update(self, callable(args[0] if args else kwargs.get("closure")))
@@ -89,6 +102,7 @@ def _wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
             return result
         finally:
             updating.clear()
+            _script.resume(place)
 
     return run
 
@@ -127,6 +141,7 @@ def after_update(optimizers: list[Optimizer]) -> None:
 
 def wrap_clipping(clip: Callable[..., Any]) -> Callable[..., Any]:
     """Clipping by the total norm spreads one bad gradient to all, so they are seen before it."""
+    clip_apart = _script.wrap_apart(clip)
 
     @functools.wraps(clip)
     @_guest.never_compiled
@@ -138,9 +153,39 @@ def wrap_clipping(clip: Callable[..., Any]) -> Callable[..., Any]:
         elif listed := list(parameters):
             _before_clipping(listed)
             parameters = listed
-        return clip(parameters, *args, **kwargs)
+        norm = clip_apart(parameters, *args, **kwargs)
+        _after_clipping(norm)
+        return norm
 
     return run
+
+
+@_guest.shielded
+def _after_clipping(norm: object) -> None:
+    """The program may log the norm of gradients that a loss scaler is going to throw away, and much later."""
+    if isinstance(norm, torch.Tensor) and not _guest.is_tracing() and (not norm.is_cpu or _tensors.has_nan(norm)):
+        _provenance.put(norm, _provenance.Mark(_provenance.Cause.ACCOUNTED_FOR))
+
+
+def wrap_clearing(clear: Callable[..., Any]) -> Callable[..., Any]:
+    """A loop that finds a bad gradient may clear it and skip the update."""
+    clear_apart = _script.wrap_apart(clear)
+
+    @functools.wraps(clear)
+    @_guest.never_compiled
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if _is_compiling() or _process.is_dormant():
+            return clear(*args, **kwargs)
+        guard_gradients()
+        return clear_apart(*args, **kwargs)
+
+    return run
+
+
+@_guest.shielded
+def guard_gradients() -> None:
+    if _process.wants and not _guest.is_tracing():
+        _parameters.guard_gradients()
 
 
 @_guest.shielded

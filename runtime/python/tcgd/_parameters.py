@@ -1,6 +1,8 @@
 """Probing parameters, their gradients and optimizer state, and buffers."""
 
+import functools
 import itertools
+import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -28,8 +30,12 @@ class Trainer:
 
 _trainers = WeakIdKeyDictionary()
 _numbers = itertools.count()
-_kinds: dict[str, int] = {}
+#: The names of the live optimizers, for the parameters that only they hold.
+_names: set[str] = set()
+has_optimizer = False
 _gradients_seen: set[int] = set()
+#: Since a backward pass with no loss scaler, the parameters whose gradients have been seen; or None if all have.
+_checked: set[int] | None = None
 #: Parameters whose step was under way when tcgd was injected: their names, and any loss scaler, are not yet known.
 mid_step: set[int] = set()
 #: By a parameter's identity, the first site other than its owner to have sent it a gradient that is not finite.
@@ -40,18 +46,32 @@ borrowers: dict[int, dict[int, None]] = {}
 _tied: dict[Site, set[int]] = {}
 _tied_as_of = -1
 _called: set[Site] = set()
+#: A larger buffer is scanned after a call only if its version says that it has been written to.
+_SMALL_BUFFER = 1 << 14
 
 
 def trainer_of(optimizer: Optimizer) -> Trainer:
     """Register an optimizer, if it is new."""
+    global has_optimizer
     trainer: Trainer | None = _trainers.get(optimizer)  # type: ignore[no-untyped-call]
     if trainer is None:
-        kind = type(optimizer).__name__
-        count = _kinds[kind] = _kinds.get(kind, 0) + 1
-        site = Site(kind if count == 1 else f"{kind}#{count}", _native.SITE_SCRIPT)
-        trainer = _trainers[optimizer] = Trainer(next(_numbers), site)
+        name = next(name for name in _sites.numbered(type(optimizer).__name__) if name not in _names)
+        trainer = _trainers[optimizer] = Trainer(next(_numbers), _site_of_optimizer(name))
+        _names.add(name)
+        has_optimizer = True
         _native.optimizer_made(trainer.number)
+        weakref.finalize(optimizer, _forget, name, trainer.number).atexit = False
     return trainer
+
+
+@functools.cache
+def _site_of_optimizer(name: str) -> Site:
+    return Site(name, _native.SITE_SCRIPT)
+
+
+def _forget(name: str, number: int) -> None:
+    _names.discard(name)
+    _native.optimizer_gone(number)
 
 
 def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
@@ -147,8 +167,23 @@ def _note_gradients_seen() -> None:
         capture.gradients_seen = set(_gradients_seen)
 
 
-def expect_gradients() -> None:
+def expect_gradients(is_scaled: bool) -> None:
+    """A backward pass is over. With no optimizer to wait for, its gradients are seen at once."""
+    global _checked
     _gradients_seen.clear()
+    _checked = None if is_scaled or not has_optimizer else set()
+    if not has_optimizer:
+        observe_gradients([member[2] for member in _members("_parameters").values()])
+
+
+def guard_gradients() -> None:
+    """Show the guard those gradients that no update has used, before they are thrown away."""
+    global _checked
+    checked, _checked = _checked, None
+    if checked is not None and not _captures.open_count:
+        for identity, member in _all_parameters()[0].items():
+            if identity not in checked and identity not in mid_step and member[2].is_leaf:
+                _observe_gradient(member, _native.GUARDED)
 
 
 def assume_gradients_seen(identities: set[int] | None) -> None:
@@ -162,6 +197,8 @@ def observe_gradients(parameters: list[torch.Tensor]) -> None:
     """Each gradient is seen once between a backward pass and the update."""
     identities = set(map(id, parameters)) - _gradients_seen - mid_step
     _gradients_seen.update(identities)
+    if _checked is not None:
+        _checked.update(identities)
     _note_gradients_seen()
     for member in _chosen(identities) if identities else ():
         _observe_gradient(member)
@@ -189,12 +226,25 @@ def _with_state(parameter: torch.Tensor, optimizers: list[Optimizer]) -> _tensor
     return found
 
 
+def _settle_unused_gradients(members: dict[int, Member], trained: set[int]) -> None:
+    """Those of another optimizer's parameters are seen at its own update."""
+    global _checked
+    if _checked is None:
+        return
+    unseen = [identity for identity in members.keys() - _checked if members[identity][2].requires_grad]
+    if not unseen:
+        _checked = None
+    elif trained.isdisjoint(unseen):
+        guard_gradients()
+
+
 def observe_update(optimizers: list[Optimizer], ends_step: bool) -> None:
     """See what the optimizers have updated and, at the end of a step, all that no optimizer updates."""
     updated = {id(parameter) for optimizer in optimizers for parameter in parameters_of(optimizer)}
     _gradients_seen.difference_update(updated)
     _note_gradients_seen()
     members, trained = _all_parameters()
+    _settle_unused_gradients(members, trained)
     if _replicas.is_wanted():
         _replicas.declare(members.values())
     for identity, member in members.items():
@@ -208,7 +258,7 @@ def observe_update(optimizers: list[Optimizer], ends_step: bool) -> None:
 
 def observe_on_request(gradients: bool) -> None:
     """In a program with no optimizer, show parameters and buffers, or gradients, to the rules that name them."""
-    if _kinds or not _process.wants & _native.WANT_REQUESTS:
+    if has_optimizer or not _process.wants & _native.WANT_REQUESTS:
         return
     for member in _members("_parameters").values():
         if gradients:
@@ -217,6 +267,48 @@ def observe_on_request(gradients: bool) -> None:
             _observe(member, _native.FORWARD, [("param", member[2])], _native.ON_REQUEST | _native.FROZEN)
     for member in () if gradients else _members("_buffers").values():
         _observe(member, _native.FORWARD, [("buffer", member[2])], _native.ON_REQUEST)
+
+
+def observe_first_use(call: _calls.Call) -> None:
+    """Show the guard what a module starts with. In training its parameters are seen at each update."""
+    call.site.is_new, call.site.buffer_stamps, module = False, {}, call.site.module
+    if module is None or _captures.open_count:
+        return
+    for name, buffer in _changed_buffers(call.site, module):
+        _observe(
+            (call.site, name, buffer), _native.FORWARD, [("buffer", buffer)], _native.GUARD_ONLY | _native.FIRST_SIGHT
+        )
+    for name, parameter in () if has_optimizer else list(owned_by(call.site).items()):
+        if parameter is not None:
+            _observe(
+                (call.site, name, parameter),
+                _native.FORWARD,
+                [("param", parameter)],
+                _native.GUARD_ONLY | _native.FROZEN,
+            )
+
+
+def _changed_buffers(site: Site, module: torch.nn.Module) -> _tensors.Named:
+    """Batch norm's kernels write their statistics without counting a version."""
+    buffers = [
+        (name, buffer)
+        for name, buffer in module._buffers.items()
+        if buffer is not None and buffer.is_floating_point() and not torch.nn.parameter.is_lazy(buffer)
+    ]
+    changed = []
+    for (name, buffer), version in zip(buffers, _bridge.versions(buffers), strict=True):
+        stamp = id(buffer), version
+        is_cheap = (module.training or version is None) and buffer.numel() <= _SMALL_BUFFER
+        if stamp != site.buffer_stamps.get(name) or is_cheap:
+            site.buffer_stamps[name] = stamp
+            changed.append((name, buffer))
+    return changed
+
+
+def observe_buffers(frame: Frame, module: torch.nn.Module) -> None:
+    """Show the guard those that a module's call may have written to."""
+    for name, buffer in _changed_buffers(frame.call.site, module):
+        _bridge.observe(frame.call, name, frame.phase, [("buffer", buffer)], _native.GUARD_ONLY, _journal.NO_NOTES)
 
 
 def observe_attributes(frame: Frame, outermost: bool) -> None:

@@ -5,9 +5,22 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.amp.grad_scaler import GradScaler
 from torch.optim import Optimizer
 
-from tcgd import _calls, _captures, _gradients, _guest, _journal, _native, _optimizers, _parameters, _process, _tensors
+from tcgd import (
+    _calls,
+    _captures,
+    _gradients,
+    _guest,
+    _journal,
+    _native,
+    _optimizers,
+    _parameters,
+    _process,
+    _script,
+    _tensors,
+)
 
 _is_compiling = torch.compiler.is_compiling
 #: The identities of the scalers that have scaled a loss and not yet decided.
@@ -19,7 +32,34 @@ def reopen(scalers: set[int]) -> None:
     _open.update(scalers)
 
 
-def wrap_scale(scale: Callable[..., Any]) -> Callable[..., Any]:
+def install(kind: type = GradScaler) -> None:
+    """Follow a class of scalers and its subclasses, which may have methods of their own, as FSDP's does."""
+    for name, wrapper in (
+        ("scale", _wrap_scale),
+        ("unscale_", _wrap_unscale),
+        ("step", _wrap_step),
+        ("update", _wrap_update),
+    ):
+        if not _guest.is_wrapped(kind, name):
+            _guest.wrap(kind, name, wrapper)
+    if not _guest.is_wrapped(kind, "__init__"):
+        _guest.wrap(kind, "__init__", _wrap_constructor)
+    for subclass in kind.__subclasses__():
+        install(subclass)
+
+
+def _wrap_constructor(construct: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(construct)
+    @_guest.never_compiled
+    def run(self: Any, *args: Any, **kwargs: Any) -> None:
+        construct(self, *args, **kwargs)
+        if not _is_compiling():
+            _guest.shielded(install)(type(self))
+
+    return run
+
+
+def _wrap_scale(scale: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(scale)
     @_guest.never_compiled
     def run(self: Any, outputs: Any) -> Any:
@@ -50,18 +90,21 @@ def _ensure_open(scaler: Any) -> None:
         _on_scale(scaler, None)
 
 
-def wrap_unscale(unscale: Callable[..., Any]) -> Callable[..., Any]:
+def _wrap_unscale(unscale: Callable[..., Any]) -> Callable[..., Any]:
+    unscale_apart = _script.wrap_apart(unscale)
+
     @functools.wraps(unscale)
     @_guest.never_compiled
     def run(self: Any, optimizer: Optimizer) -> Any:
-        if not _is_compiling():
-            _ensure_open(self)
-        return unscale(self, optimizer)
+        if _is_compiling():
+            return unscale(self, optimizer)
+        _ensure_open(self)
+        return unscale_apart(self, optimizer)
 
     return run
 
 
-def wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
+def _wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(step)
     @_guest.never_compiled
     def run(self: Any, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
@@ -85,7 +128,7 @@ def _on_skip(optimizer: Optimizer) -> None:
         _optimizers.after_update([optimizer])
 
 
-def wrap_update(update: Callable[..., Any]) -> Callable[..., Any]:
+def _wrap_update(update: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(update)
     @_guest.never_compiled
     def run(self: Any, *args: Any, **kwargs: Any) -> Any:

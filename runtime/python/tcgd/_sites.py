@@ -1,15 +1,18 @@
 """Naming modules. A site is a module's place in a model; it holds no module alive."""
 
 import functools
+import gc
 import inspect
 import itertools
 import threading
 import weakref
+from collections.abc import Iterator
+from types import FunctionType
 from typing import TypeVar
 
 from torch import nn
 
-from tcgd import _native
+from tcgd import _native, _owners
 
 _M = TypeVar("_M", bound=nn.Module)
 
@@ -21,7 +24,8 @@ _WRAPPERS = {
     "OptimizedModule": "_orig_mod",
     "ActivationWrapper": "_checkpoint_wrapped_module",
 }
-
+_CONTAINERS = nn.Sequential, nn.ModuleList, nn.ModuleDict
+_LAYERS = nn.Linear, nn.Bilinear, nn.modules.conv._ConvNd
 
 #: The attributes that every module has.
 BOOKKEEPING = frozenset(vars(nn.Module()))
@@ -35,7 +39,14 @@ class Site:
         self.members: list[Site] = []  # of a root, in the order of named_modules()
         self.compiled = False  # it is where compiled code starts, so its own call is eager
         self.has_been_called = False
-        self.lasting = False  # a root that had parameters: its name is never given to another
+        self.is_new = True  # its module has not been called yet
+        self.is_model = False  # it is a root, and has parameters
+        self.kind = ""  # a root's class
+        self.has_wrappers = False  # some of a root's sites stand for a wrapper too
+        self.host: Site | None = None  # the caller under which a module is named that is in no tree
+        self.guests: list[Site] = []
+        self.is_shared = False  # its module has another site under each other caller
+        self.buffer_stamps: dict[str, tuple[int, int | None]] = {}
         self.reference: weakref.ref[nn.Module] | None = None
         self._probes: dict[tuple[str, str], int] = {}
 
@@ -72,6 +83,8 @@ _explicit: dict[str, Site] = {}
 _lock = threading.RLock()
 #: How many times a model has been looked through.
 surveys = 0
+#: Each takes a good part of a second, and a search builds thousands of models.
+_collections_left = 16
 
 
 def reset_lock() -> None:
@@ -89,6 +102,7 @@ def known(module: nn.Module) -> Site | None:
 
 
 def _assign(layers: list[nn.Module], site: Site) -> None:
+    site.root.has_wrappers |= len(layers) > 1
     for layer in layers:
         _by_module[id(layer)] = weakref.ref(layer, functools.partial(_by_module.pop, id(layer))), site
 
@@ -104,13 +118,11 @@ def wrappers(kind: type[_M]) -> list[_M]:
 
 
 def adopt(module: nn.Module, caller: Site | None) -> Site | None:
-    """Name a module at its first call: as a new part of the model that calls it, or else as a root."""
+    """Name a module at its first call: by its place in the tree that holds it, or else under its caller."""
     with _lock:
         layers, compiled = _unwrap(module)
-        if caller is not None and not known(layers[-1]):
-            owner = caller.root.module if _has_parameters(module) else caller.module
-            if owner is not None and any(part is module for part in _parts(owner)):
-                _survey(caller.root)
+        if not known(layers[-1]):
+            _take_in_tree(module, caller)
         site = known(layers[-1]) or _add_root(module)
         if site is not None and compiled:
             site.compiled = True
@@ -118,6 +130,98 @@ def adopt(module: nn.Module, caller: Site | None) -> Site | None:
         if site is not None:
             _assign(layers, site)
         return site
+
+
+def _top_of(module: nn.Module) -> nn.Module:
+    """The owner of its tree, or the nearest one that has a name. A wrapper around the whole is not part of the tree."""
+    top = module
+    for owner in _owners.above(module):
+        if unwrapped(owner) is owner:
+            top = owner
+        if known(owner):
+            break
+    return top
+
+
+def _take_in_tree(module: nn.Module, caller: Site | None) -> None:
+    top = _top_of(module)
+    if named := known(top):
+        _survey(named.root)
+    elif caller is not None and caller.module is not None and any(part is top for part in _parts(caller.module)):
+        _survey(caller.root)
+    elif caller is not None and top is module and not (module._modules and _has_parameters(module)):
+        guest_of(caller, module)
+    else:
+        _add_root(top)
+
+
+def guest_of(host: Site, module: nn.Module) -> Site | None:
+    """The site of a module that is in no tree, under one that calls it."""
+    with _lock:
+        site = next((guest for guest in host.guests if guest.module is module), None)
+        if site is not None or host.module is module:
+            return site or host
+        function = function_of(module)
+        paths = numbered(_join(host.path, function.__name__ if function else type(module).__name__))
+        path = next(path for path in paths if path not in _by_path or _is_vacant(_by_path[path], host))
+        site = _place(module, path, host)
+        if site is not None:
+            # One with no state of its own is a function, which each of its callers has for itself.
+            is_shared = not (module._modules or module._parameters or module._buffers)
+            site.host, site.is_shared = host, is_shared
+            host.guests += [] if site in host.guests else [site]
+            if not is_shared:
+                _survey(host.root)
+        return site
+
+
+def _is_vacant(site: Site, host: Site) -> bool:
+    return site.host is host and site.module is None
+
+
+def function_of(module: nn.Module) -> FunctionType | None:
+    """The function that a module does no more than wrap."""
+    forward = inspect.getattr_static(type(module), "forward", None)
+    if (
+        module._modules
+        or module._parameters
+        or not isinstance(forward, FunctionType)
+        or hasattr(forward, "__wrapped__")
+    ):
+        return None
+    code = forward.__code__
+    held = [vars(module).get(name) for name in code.co_names] if len(code.co_names) == 1 else []
+    # A class that is made for one function passes on whatever it is given.
+    if code.co_flags & inspect.CO_VARARGS:
+        held += inspect.getclosurevars(forward).nonlocals.values()
+    functions = [each for each in held if isinstance(each, FunctionType) and each.__name__.isidentifier()]
+    return inspect.unwrap(functions[0]) if len(functions) == 1 else None
+
+
+def rename_moved() -> None:
+    """A root that has become part of a model is named afresh. A mere container around it does not count."""
+    with _lock:
+        while _owners.moved:
+            module = _owners.moved.pop()()
+            site = None if module is None else known(module)
+            if module is not None and site is not None and site.root is site:
+                top = _top_of(module)
+                if top is not module and (known(top) or type(top) not in _CONTAINERS):
+                    _release(site, id(module))
+
+
+def _release(root: Site, identity: int, _: object = None) -> None:
+    """Give up the names of a tree, for a later one to take."""
+    _owners.roots.discard(identity)
+    _roots.pop(root.path, None)
+    members, root.members, root.reference = root.members, [], None
+    for site in members:
+        if (module := site.module) is not None and known(module) is site:
+            del _by_module[id(module)]
+        site.reference = None
+    for key, (_, site) in list(_by_module.items()) if root.has_wrappers else ():
+        if site.root is root:
+            _by_module.pop(key, None)
 
 
 def explicit(name: str) -> Site:
@@ -170,24 +274,42 @@ def unwrapped(module: nn.Module) -> nn.Module:
     return _unwrap(module)[0][-1]
 
 
-def _root_path(module: nn.Module, lasting: bool) -> str:
-    if lasting and "" not in _by_path:
+def numbered(name: str) -> Iterator[str]:
+    return (name if number == 1 else f"{name}#{number}" for number in itertools.count(1))
+
+
+def _collect_garbage(kind: str) -> None:
+    """A model that the program has dropped may linger in a cycle. Names are not to depend on when that is collected."""
+    global _collections_left
+    has_twin = any(root.is_model and root.kind == kind for root in list(_roots.values()))
+    if has_twin and _collections_left and gc.isenabled() and not _native.capturing():
+        _collections_left -= 1
+        gc.collect()
+
+
+def _root_path(kind: str, is_model: bool) -> str:
+    """The name of a dead root of the same class; or else, for a model, the empty path; or else a new one."""
+    if is_model:
+        _collect_garbage(kind)
+    first = _by_path.get("")
+    is_first_free = is_model and (first is None or first.module is None)
+    if is_first_free and (first is None or first.kind == kind):
         return ""
-    kind = type(module).__name__
-    for number in itertools.count(1):
-        path = kind if number == 1 else f"{kind}#{number}"
-        taken = _by_path.get(path)
-        # A throwaway such as nn.MSELoss()(a, b) gets the same name each time.
-        if taken is None or (taken.root is taken and not taken.lasting and not lasting and taken.module is None):
+    for path in numbered(kind):
+        old = _by_path.get(path)
+        if old is None or (old.root is old and old.module is None and old.is_model == is_model):
             break
-    return path
+    return "" if is_first_free and old is None else path
 
 
 def _add_root(module: nn.Module) -> Site | None:
-    lasting = _has_parameters(module)
-    root = _place(module, _root_path(unwrapped(module), lasting), None)
+    inner, is_model = unwrapped(module), _has_parameters(module)
+    root = _place(module, _root_path(type(inner).__name__, is_model), None)
     if root is not None:
-        root.lasting = lasting
+        root.is_model, root.kind = is_model, type(inner).__name__
+        root.reference = weakref.ref(inner, functools.partial(_release, root, id(inner)))
+        _native.mark(root.number, is_model * _native.SITE_MODEL)
+        _owners.roots.add(id(inner))
         _roots[root.path] = root
         _survey(root)
     return root
@@ -199,6 +321,7 @@ def _place(module: nn.Module, path: str, parent: Site | None) -> Site | None:
     if site is None:
         container = inspect.getattr_static(layers[-1], "forward") is nn.Module.forward
         flags = container * _native.SITE_CONTAINER | compiled * _native.SITE_COMPILED
+        flags |= isinstance(layers[-1], _LAYERS) * _native.SITE_LAYER
         number = _native.site(_native.encode(path), parent.number if parent else _native.SITE_SCRIPT, flags)
         if number < 0:
             return None
@@ -209,7 +332,8 @@ def _place(module: nn.Module, path: str, parent: Site | None) -> Site | None:
         if (old := known(part)) is not None and f"{old.path}.".startswith(f"{path}."):
             old.reference = None
             del _by_module[id(part)]
-    site.reference, site.compiled = weakref.ref(layers[-1]), compiled
+    site.reference, site.compiled, site.is_new = weakref.ref(layers[-1]), compiled, True
+    site.host, site.is_shared = None, False
     _assign(layers, site)
     return site
 
@@ -226,9 +350,14 @@ def _survey(root: Site) -> None:
             if child is None:
                 continue
             inner = unwrapped(child)
-            part = known(inner) or _place(child, _join(site.path, name), site)
+            part = known(inner)
+            if part is None or part.is_shared:
+                part = _place(child, _join(site.path, name), site)
             if part is not None and part.root is root and part not in members:
                 visit(part, inner)
+        for guest in site.guests:
+            if not guest.is_shared and guest not in members and (held := guest.module) is not None:
+                visit(guest, held)
 
     top = root.module
     if top is not None:

@@ -8,7 +8,20 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from tcgd import _captures, _evidence, _graph, _guest, _native, _places, _process, _sites, _trail, _why
+from tcgd import (
+    _calls,
+    _captures,
+    _evidence,
+    _graph,
+    _guest,
+    _native,
+    _places,
+    _process,
+    _provenance,
+    _sites,
+    _trail,
+    _why,
+)
 from tcgd._calls import Call, Frame
 
 #: Other threads can run while a stop is being put together, and their stops must wait for this one.
@@ -28,12 +41,19 @@ def stop(
     replayable: bool = False,
     keys: Sequence[int] = (),
     op: dict[str, object] | None = None,
+    is_input: bool = False,
 ) -> None:
     """Complete a hit at which the program still stands. It is committed whatever goes wrong here."""
     context: dict[str, object] = {"op": op} if op else {}
     frame = None
     try:
         culprit = _sites.by_number(_native.culprit())
+        if _native.is_complete():
+            frame = _evidence.frame_of(culprit)
+            call = next((each.call for each in _calls.thread.frames if frame and each.call.parent is frame.call), None)
+            return
+        if is_input and tensor is not None:
+            context |= _provenance.describe_input(tensor, culprit is _sites.script)
         frame = _evidence.frame_of(culprit) if replayable else None
         context["replayable"] = frame is not None and frame.start is not None
         _evidence.describe(context, call, culprit, _graph.stack())
@@ -44,7 +64,7 @@ def stop(
         for site in dict.fromkeys([culprit, call.site if call else None]):
             if site is not None:
                 _evidence.keep_inputs(site, site is culprit)
-                _evidence.keep_members(site)
+                _evidence.keep_members(site, site is culprit)
         with _guest.unseen():
             rng = frame.start[2].get_state() if frame and frame.start else torch.get_rng_state()
             _evidence.keep("rng", _native.EVIDENCE_RNG, rng)

@@ -26,12 +26,14 @@ _functorch: Any = torch._C._functorch
 find = _bridge.find
 
 
-def find_inputs(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Named:
-    inputs = find(args[0] if len(args) == 1 else args, "in", [])
-    return find(kwargs, "in", inputs) if kwargs else inputs
+def find_inputs(args: tuple[Any, ...], kwargs: dict[str, Any], others: list[tuple[str, object]] | None = None) -> Named:
+    others = [] if others is None else others
+    inputs = find(args[0] if len(args) == 1 else args, "in", [], others)
+    return find(kwargs, "in", inputs, others) if kwargs else inputs
 
 
-def _members(value: Any) -> Iterable[tuple[object, object]]:
+def _members(value: Any) -> Iterable[tuple[object, object]] | None:
+    """What a container holds, or None for any other object."""
     if isinstance(value, _SEQUENCES):
         if len(value) > 64 and type(value[0]) in _VALUES and type(value[-1]) in _VALUES:
             return ()
@@ -45,7 +47,7 @@ def _members(value: Any) -> Iterable[tuple[object, object]]:
         return [(key if isinstance(key, _KEYS) else place, item) for place, (key, item) in enumerate(items)]
     if dataclasses.is_dataclass(type(value)):
         return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
-    return ()
+    return None
 
 
 _bridge.meet(members_of=_members)
@@ -124,6 +126,16 @@ def add(total: torch.Tensor | None, term: torch.Tensor) -> torch.Tensor:
         return _scratch.add_to(so_far, plain)
     with _guest.unseen():
         return so_far.detach() + plain.detach() if torch.is_grad_enabled() else so_far + plain
+
+
+def worst_in(tensor: torch.Tensor) -> int:
+    """HAS_NAN, HAS_POS_INF or 0. On a device this waits for the tensor's stream."""
+    description = describe(tensor)
+    return int(_native.worst(description[0]))
+
+
+def has_nan(tensor: torch.Tensor) -> bool:
+    return worst_in(tensor) == _native.HAS_NAN
 
 
 def is_nonfinite(tensor: torch.Tensor) -> bool:

@@ -1,0 +1,242 @@
+#include "runtime/probe/arguments.h"
+
+#include <utlist.h>
+
+/* A cache can have hundreds of tensors. Beyond these, a bad one is only named as a suspect. */
+#define MAX_HITS_IN_OBJECTS 4
+
+struct held_argument {
+	struct held_argument *next;
+	struct probe *probe;
+	int call;
+	uint64_t turn;
+	const void *data;
+	struct tcgd_summary summary;
+	int dtype;
+	void *values; /* in logical order, or null */
+	struct hit *hit;
+	bool is_only;   /* the call's one positional argument, which it surely reads */
+	bool excusable; /* it is no stop if the call's results are good */
+	bool returned;
+};
+
+static void drop(struct runtime *runtime, struct held_argument *held)
+{
+	LL_DELETE(runtime->arguments, held);
+	tcgd_hit_free(held->hit);
+	free(held->values);
+	free(held);
+}
+
+void tcgd_arguments_clear(struct runtime *runtime)
+{
+	while (runtime->arguments)
+		drop(runtime, runtime->arguments);
+}
+
+bool tcgd_hook_holds_arguments(void)
+{
+	LOCK_RUNTIME(runtime);
+	const struct held_argument *held;
+	LL_FOREACH(runtime->arguments, held)
+		if (!held->returned)
+			return true;
+	return false;
+}
+
+/** Such as "in.0". */
+static const char *role_of(const struct probe *probe)
+{
+	size_t length;
+	tcgd_name_role(probe->name, &length);
+	return probe->name + length + 1;
+}
+
+static bool is_in_progress(const struct held_argument *held, uint64_t turn)
+{
+	return !held->returned && held->turn == turn;
+}
+
+static void *copy_values(const struct runtime *runtime, const struct sighting *sighting)
+{
+	int64_t numel = sighting->observation.digest.summary.numel;
+	int64_t size = numel * (int64_t)tcgd_dtype_size(sighting->view.dtype);
+	void *values = sighting->readable && size <= runtime->config.evidence_bytes ? malloc((size_t)size) : NULL;
+	if (values)
+		tcgd_view_gather(&sighting->view, 0, numel, values);
+	return values;
+}
+
+bool tcgd_arguments_hold(struct runtime *runtime, struct sighting *sighting)
+{
+	const struct event *event = sighting->event;
+	struct probe *probe = sighting->probe;
+	if (probe->role != TCGD_ROLE_IN)
+		return false;
+	struct held_argument *held, *next, *outer = NULL;
+	int hits = 0;
+	LL_FOREACH_SAFE(runtime->arguments, held, next) {
+		if (held->returned && held->probe == probe) {
+			drop(runtime, held);
+		} else if (is_in_progress(held, event->turn)) {
+			outer = held->data == event->view.data ? held : outer;
+			hits += held->hit != NULL;
+		}
+	}
+	bool is_only = strcmp(role_of(probe), "in") == 0, in_object = event->flags & TCGD_HOOK_IN_OBJECT;
+	if ((is_only && !outer && event->caller != TCGD_SITE_SCRIPT) || !(held = malloc(sizeof(*held))))
+		return false;
+	*held = (struct held_argument){ .probe = probe,
+					.call = event->call,
+					.turn = event->turn,
+					.data = event->view.data,
+					.summary = sighting->observation.digest.summary,
+					.dtype = event->view.dtype,
+					.values = is_only ? NULL : copy_values(runtime, sighting),
+					.is_only = is_only && !outer,
+					.excusable = in_object || (outer && outer->excusable) };
+	LL_APPEND(runtime->arguments, held);
+	sighting->provisional = in_object && hits >= MAX_HITS_IN_OBJECTS ? 0 : sighting->nonfinite;
+	return true;
+}
+
+/** The first bad input with a hit, of a call of that site that is in progress. */
+static struct held_argument *find_input(const struct runtime *runtime, int site, uint64_t turn)
+{
+	struct held_argument *held;
+	LL_FOREACH(runtime->arguments, held)
+		if (held->hit && held->probe->site == site && is_in_progress(held, turn))
+			break;
+	return held;
+}
+
+/** Stop at an input, or at the caller's input that it came from. */
+static bool release(struct runtime *runtime, struct held_argument *held)
+{
+	for (struct held_argument *outer; held->hit && (outer = find_input(runtime, held->hit->culprit, held->turn)) &&
+					  outer->hit->observation.sequence < held->hit->observation.sequence;)
+		held = outer;
+	struct hit *hit = held->hit;
+	uint64_t turn = held->turn;
+	held->hit = NULL;
+	for (struct held_argument *each = runtime->arguments, *next; hit && each; each = next) {
+		next = each->next;
+		if (each->turn == turn)
+			drop(runtime, each);
+	}
+	if (hit)
+		tcgd_hit_reopen(hit);
+	return hit;
+}
+
+bool tcgd_arguments_defer(struct runtime *runtime, struct hit *hit)
+{
+	struct held_argument *held, *own = NULL;
+	LL_FOREACH(runtime->arguments, held)
+		if (!held->hit && held->data == hit->data && is_in_progress(held, hit->turn))
+			own = held;
+	if (!own)
+		return false;
+	own->excusable |= tcgd_json_get_bool(hit->stop, "deliberate");
+	own->hit = hit;
+	if (own->excusable || !(own->is_only || tcgd_json_get_bool(hit->stop, "computed")))
+		return true;
+	release(runtime, own);
+	return false;
+}
+
+static bool is_bad(struct tcgd_value value)
+{
+	return value.real != value.real || value.imag != value.imag || value.real == __builtin_inf();
+}
+
+/** What a call has done to an argument that was bad before, and still is. */
+enum change {
+	UNCHANGED,
+	ONLY_GOOD_WRITTEN,
+	BAD_WRITTEN
+};
+
+static enum change change_of(const struct runtime *runtime, const struct held_argument *held,
+			     const struct sighting *sighting)
+{
+	const struct tcgd_summary *now = &sighting->observation.digest.summary, *before = &held->summary;
+	bool is_alike = held->values && held->dtype == sighting->view.dtype && before->numel == now->numel;
+	TCGD_AUTO_FREE char *values = is_alike ? copy_values(runtime, sighting) : NULL;
+	if (!values)
+		return now->nan > before->nan || now->pos_inf > before->pos_inf ? BAD_WRITTEN
+		       : tcgd_has_same_nonfinite(now, before)                   ? UNCHANGED
+										: ONLY_GOOD_WRITTEN;
+	const struct tcgd_view row = { values, held->dtype, 1, { now->numel }, { 1 } };
+	size_t size = tcgd_dtype_size(held->dtype);
+	enum change change = UNCHANGED;
+	for (int64_t i = 0; i < now->numel && change != BAD_WRITTEN; i++)
+		if (memcmp(values + (size_t)i * size, (const char *)held->values + (size_t)i * size, size) != 0)
+			change = is_bad(tcgd_view_get(&row, i)) ? BAD_WRITTEN : ONLY_GOOD_WRITTEN;
+	return change;
+}
+
+static enum argument_fate see_again(struct runtime *runtime, struct held_argument *held,
+				    const struct sighting *sighting)
+{
+	const struct tcgd_summary *now = &sighting->observation.digest.summary;
+	bool is_good = tcgd_judge_nonfinite(now, TCGD_ALLOW_NEG_INF) != TCGD_HIT;
+	enum change change = is_good ? ONLY_GOOD_WRITTEN : change_of(runtime, held, sighting);
+	/* An update in place gives new bits to the NaN that it reads, in the same few places. */
+	bool has_spread = tcgd_has_same_nonfinite(now, &held->summary) && now->nan < now->numel;
+	if (is_good || (change == BAD_WRITTEN && !has_spread)) {
+		held->probe->overwritten = held->probe->last.sequence;
+		drop(runtime, held);
+		return ARGUMENT_AS_USUAL;
+	}
+	held->excusable |= change == ONLY_GOOD_WRITTEN;
+	return !held->excusable && release(runtime, held) ? ARGUMENT_STOPS : ARGUMENT_EXCUSED;
+}
+
+enum argument_fate tcgd_arguments_see_output(struct runtime *runtime, const struct sighting *sighting)
+{
+	const struct event *event = sighting->event;
+	const struct probe *probe = sighting->probe;
+	struct held_argument *held;
+	LL_FOREACH(runtime->arguments, held) {
+		if (held->probe->site != probe->site || held->call != event->call || held->turn != event->turn)
+			continue;
+		if (event->flags & TCGD_HOOK_WRITTEN) {
+			if (strcmp(role_of(held->probe), role_of(probe) + strlen("out.")) != 0)
+				continue;
+			held->returned = true;
+			return see_again(runtime, held, sighting);
+		}
+		held->returned = true;
+		if (!held->excusable && release(runtime, held))
+			return ARGUMENT_STOPS;
+	}
+	return ARGUMENT_AS_USUAL;
+}
+
+bool tcgd_arguments_blame(struct runtime *runtime, const struct sighting *sighting)
+{
+	const struct event *event = sighting->event;
+	int maker = event->flags & TCGD_HOOK_EXPLICIT ? event->caller
+						      : tcgd_culprit_of(runtime, sighting->probe, event->caller);
+	bool is_output = sighting->probe->role == TCGD_ROLE_OUT && sighting->probe->site == maker;
+	struct held_argument *held;
+	LL_FOREACH(runtime->arguments, held)
+		if (held->hit && held->probe->site == maker && held->turn == event->turn &&
+		    (is_output ? held->call == event->call : !held->returned))
+			return release(runtime, held);
+	return false;
+}
+
+bool tcgd_arguments_settle(struct runtime *runtime, uint64_t turn)
+{
+	for (struct held_argument *held = runtime->arguments, *next; held; held = next) {
+		next = held->next;
+		if (turn && held->turn && THREAD_OF(held->turn) != THREAD_OF(turn))
+			continue;
+		if (!held->returned && release(runtime, held))
+			return true;
+		drop(runtime, held);
+	}
+	return false;
+}
