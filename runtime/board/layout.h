@@ -192,7 +192,7 @@ enum tcgd_site_flag {
 	TCGD_SITE_COMPILED = 2,  /* it was called through torch.compile */
 	TCGD_SITE_HIDDEN = 4,    /* it runs in compiled code that has no probes for it */
 	TCGD_SITE_INSIDE = 8,    /* it runs in compiled code that has */
-	TCGD_SITE_MODEL = 16,    /* a root with parameters: patterns need not spell out its path */
+	TCGD_SITE_MODEL = 16,    /* a root with parameters or parts: patterns need not spell out its path */
 	TCGD_SITE_LAYER = 32     /* a matrix product or convolution of PyTorch's, which masks nothing */
 };
 

@@ -221,9 +221,11 @@ bool tcgd_arguments_blame(struct runtime *runtime, const struct sighting *sighti
 						      : tcgd_culprit_of(runtime, sighting->probe, event->caller);
 	bool is_output = sighting->probe->role == TCGD_ROLE_OUT && sighting->probe->site == maker;
 	struct held_argument *held;
+	/* Bad values among a cache's unused slots are no reason for new ones in it. */
+	bool is_written = event->flags & TCGD_HOOK_WRITTEN;
 	LL_FOREACH(runtime->arguments, held)
 		if (held->hit && held->probe->site == maker && held->turn == event->turn &&
-		    (is_output ? held->call == event->call : !held->returned))
+		    !(is_written && held->excusable) && (is_output ? held->call == event->call : !held->returned))
 			return release(runtime, held);
 	return false;
 }

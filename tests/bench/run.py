@@ -21,6 +21,7 @@ BENCHMARKS = {
     "digests": ((), (BUILD / "release/bench-kernels",)),
     "dormant": (DORMANT, ()),
     "training": ((), ()),
+    "script": (("tcgd", "run", "--"), ()),
     "scaling": ((), ()),
     "compare": ((), ()),
     "memory": ((), ()),

@@ -1,4 +1,4 @@
-"""The fault cases that are kept beside the repository, judged by their own checker."""
+"""The fault cases that are kept beside the repository, judged by their own checkers."""
 
 import json
 import shutil
@@ -6,17 +6,26 @@ import sys
 
 import pytest
 
-from harness import ROOT
+from harness import CUDA, ROOT
 
-CHECKER = ROOT.parent / "shared" / "check-cases"
-EXPECTED = CHECKER.parent / "cases" / "expected.json"
+SHARED = ROOT.parent / "shared"
+CASES, FAULTS = SHARED / "cases" / "expected.json", SHARED / "faults" / "expected.json"
 
-if not (CHECKER.exists() and EXPECTED.exists()):
-    pytest.skip("../shared/check-cases is missing, so its fault cases were not run", allow_module_level=True)
+if not (CASES.exists() and FAULTS.exists()):
+    pytest.skip("../shared is missing, so its fault cases were not run", allow_module_level=True)
 
 
-@pytest.mark.parametrize("name", list(json.loads(EXPECTED.read_text())))
-def test_case(work, name):
-    result = work.execute(sys.executable, CHECKER, shutil.which("tcgd"), sys.executable, name)
+def check(work, checker, name, *options):
+    result = work.execute(sys.executable, SHARED / checker, shutil.which("tcgd"), sys.executable, *options, name)
     assert result.status == 0, repr(result)
     assert result.stdout.splitlines() == [f"{name}: ok", "1 passed, 0 failed"]
+
+
+@pytest.mark.parametrize("name", list(json.loads(CASES.read_text())))
+def test_case(work, name):
+    check(work, "check-cases", name)
+
+
+@pytest.mark.parametrize("name", list(json.loads(FAULTS.read_text())["honest"]))
+def test_honest(work, name):
+    check(work, "check-faults", f"honest/{name}", *(f"--sim={runner}" for runner in CUDA))

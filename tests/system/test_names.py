@@ -2,7 +2,8 @@
 
 import pytest
 
-from scenarios import Scenarios
+from harness import PRELUDE
+from scenarios import Scenarios, parse_log
 
 scenarios = Scenarios()
 
@@ -264,3 +265,70 @@ def test_modules_that_are_not_registered_go_by_their_class(outcome):
 def test_a_parametrization_that_runs_before_its_model_is_not_the_root(outcome):
     assert outcome.probes[:2] == [":in", "fc:in"]
     assert "fc.parametrizations.weight:out" in outcome.probes
+
+
+@scenarios.add("""
+    class Task(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.parts = nn.ModuleDict({"encoder": chain(fc=nn.Linear(4, 4))})
+
+        def __call__(self, x):
+            return self.parts.encoder(x)
+
+    copy.deepcopy(Task())(torch.ones(4))
+""")
+def test_a_part_is_named_by_an_owner_that_is_never_called(outcome):
+    assert with_role(outcome, "out") == ["parts.encoder.fc:out", "parts.encoder:out"]
+
+
+@scenarios.add("""
+    backbone = chain(fc=nn.Linear(4, 4))
+    backbone(torch.ones(4))
+    chain(model=backbone, act=nn.Tanh())(torch.ones(4))
+    task = Block(None, backbone=backbone)
+    task.backbone(torch.ones(4))
+""")
+def test_a_model_that_becomes_a_part_is_renamed_unless_a_container_takes_it(outcome):
+    assert len(outcome.moments("fc:out")) == 2
+    assert len(outcome.moments("backbone.fc:out")) == 1
+
+
+@scenarios.add("""
+    for fold in range(3):
+        actor, critic = chain(fc=nn.Linear(4, 4)), Block(lambda m, x: m.fc(x), fc=nn.Linear(4, 1))
+        actor.cycle = [actor]
+        bare = nn.Parameter(torch.ones(1))
+        critic(actor(torch.ones(4))).mul(bare).backward()
+        torch.optim.SGD([bare]).step()
+""")
+def test_a_model_or_an_optimizer_takes_the_name_of_a_dead_one(outcome):
+    assert with_role(outcome, "out") == ["fc:out", ":out", "Block.fc:out", "Block:out", "<script>:out"]
+    assert len(outcome.moments("SGD.0:param")) == 3
+
+
+@scenarios.add("""
+    def rotate(x):
+        return x.flip(0)
+
+    def as_module(function):
+        class Func(nn.Module):
+            def forward(self, *args):
+                return function(*args)
+
+        return Func()
+
+    shared = as_module(rotate)
+    layers = {name: Block(lambda m, x: shared(m.held[0](x)), held=[nn.Linear(4, 4)]) for name in "ab"}
+    train(chain(fc=nn.Linear(4, 4), **layers), steps=2)
+""")
+def test_a_module_in_no_tree_is_named_under_each_caller(outcome):
+    for probe in "a.rotate:out", "b.rotate:out", "b.Linear:out", "b.Linear.weight:param":
+        assert outcome.moments(probe) == [(0, 0), (1, 0)], probe
+
+
+def test_a_pattern_matches_in_every_model_unless_it_names_one(work):
+    work.write(PRELUDE, "for model in [nn.Sequential(nn.Linear(1, 1)) for _ in range(3)]: model(torch.ones(1))")
+    everywhere, one = (parse_log(work.run(f"log {path}:out").stderr) for path in ("0", "Sequential.0"))
+    assert [line.probe for line in everywhere] == ["0:out", "Sequential.0:out", "Sequential#2.0:out"]
+    assert [line.probe for line in one] == ["Sequential.0:out"]

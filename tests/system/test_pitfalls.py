@@ -93,14 +93,14 @@ def test_real_half_precision_overflows_are_no_stop(outcome):
     outcome.assert_healthy()
 
 
-@scenarios.add("train_scaled(around(Block(lambda m, x: spoil_gradient(x, 5, step % 20 != 19))), 41)")
+@scenarios.add("train_scaled(around(Block(lambda m, x: spoil_gradient(x, 5, step < 19))), 22)")
 def test_19_skipped_updates_in_a_row_are_no_stop(outcome):
     outcome.assert_healthy()
 
 
-@scenarios.add("train_scaled(around(Block(lambda m, x: spoil_gradient(x, 5, step >= 2))), 30)")
+@scenarios.add("train_scaled(around(Block(lambda m, x: spoil_gradient(x, 5))), 30)")
 def test_20_skipped_updates_in_a_row_stop(outcome):
-    assert_fields(outcome.stop, culprit="middle", step=21, phase="backward", first_index=5)
+    assert_fields(outcome.stop, culprit="middle", step=19, phase="backward", first_index=5)
     assert "20 updates in a row" in outcome.text
 
 

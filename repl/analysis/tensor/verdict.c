@@ -250,7 +250,7 @@ static json_t *explain_silence(const struct run *run)
 		return json_string("nothing was probed: the program has not been run");
 	if (run->detached)
 		return json_string("nothing was probed before the detach");
-	if (run->operations)
+	if (run->operations && run->exit_status <= 0 && !run->signal)
 		return json_string(
 			"nothing was probed: the program called no module, so only `break nonfinite` applies");
 	if (run->target_count)

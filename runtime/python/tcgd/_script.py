@@ -118,7 +118,8 @@ def _enter_unseen_code() -> Callable[[], None]:
     return functools.partial(resume, place)
 
 
-def _wrap_script_function(call: Callable[..., Any]) -> Callable[..., Any]:
+def _wrap_unseen(call: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(call)
     @_guest.never_compiled
     def run(*args: Any, **kwargs: Any) -> Any:
         if _is_compiling():
@@ -149,6 +150,18 @@ def _install_in_compiler(is_late: bool) -> None:
     for old in gc.get_objects() if is_late else ():
         if issubclass(type(old), context) and _enter_unseen_code not in old.enter_exit_hooks:
             old.enter_exit_hooks.insert(0, _enter_unseen_code)
+
+
+def _install_in_exporter() -> None:
+    """Export and compiling ahead of time reach Dynamo's tracer and guards through none of its contexts."""
+    ahead = sys.modules.get("torch._dynamo.aot_compile")
+    for owner, name in (
+        (sys.modules["torch._dynamo.convert_frame"], "_fullgraph_capture_frame"),
+        (ahead, "aot_compile_fullgraph"),
+        (getattr(ahead, "AOTCompiledFunction", None), "__call__"),
+    ):
+        if _is_installed and hasattr(owner, name):
+            _guest.wrap(owner, name, _wrap_unseen)
 
 
 class _UntilReturn:
@@ -208,13 +221,14 @@ def install() -> None:
     _guest.wrap(threading.Thread, "_bootstrap_inner", _wrap_thread)
     _guest.wrap(torch.utils.data._utils.worker, "_worker_loop", _wrap_worker)
     _guest.wrap(torch.backends.mha, "get_fastpath_enabled", _wrap_fast_path_query)
-    _guest.wrap(torch.jit.ScriptFunction, "__call__", _wrap_script_function)
+    _guest.wrap(torch.jit.ScriptFunction, "__call__", _wrap_unseen)
     _wrap_saving(torch.Tensor, "_reduce_ex_internal")
     _start.after_import(
         "safetensors.torch", lambda: _wrap_saving(sys.modules["safetensors.torch"], "save", "save_file")
     )
     is_late = "torch._dynamo.eval_frame" in sys.modules
     _start.after_import("torch._dynamo.eval_frame", functools.partial(_install_in_compiler, is_late))
+    _start.after_import("torch._dynamo", _install_in_exporter)
 
 
 def uninstall() -> None:

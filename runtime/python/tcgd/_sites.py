@@ -214,6 +214,7 @@ def _release(root: Site, identity: int, _: object = None) -> None:
     """Give up the names of a tree, for a later one to take."""
     _owners.roots.discard(identity)
     _roots.pop(root.path, None)
+    _by_module.pop(identity, None)
     members, root.members, root.reference = root.members, [], None
     for site in members:
         if (module := site.module) is not None and known(module) is site:
@@ -308,7 +309,7 @@ def _add_root(module: nn.Module) -> Site | None:
     if root is not None:
         root.is_model, root.kind = is_model, type(inner).__name__
         root.reference = weakref.ref(inner, functools.partial(_release, root, id(inner)))
-        _native.mark(root.number, is_model * _native.SITE_MODEL)
+        _native.mark(root.number, (is_model or bool(inner._modules)) * _native.SITE_MODEL)
         _owners.roots.add(id(inner))
         _roots[root.path] = root
         _survey(root)

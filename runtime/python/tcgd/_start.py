@@ -30,7 +30,7 @@ class _Finder:
         load = loader.exec_module
 
         def exec_module(module: "ModuleType") -> None:
-            del loader.exec_module
+            vars(loader).pop("exec_module", None)
             load(module)
             sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
             self.callback()
