@@ -153,7 +153,7 @@ def diffusion():
         down_block_types=("DownEncoderBlock2D",) * 2, up_block_types=("UpDecoderBlock2D",) * 2, **blocks
     )
     sizes = {"num_attention_heads": 2, "attention_head_dim": 8, "num_layers": 2, "sample_size": 8}
-    dit = diffusers.DiTTransformer2DModel(**sizes)
+    dit = diffusers.DiTTransformer2DModel(out_channels=4, **sizes)
     for name in "DDIM", "DPMSolverMultistep", "UniPCMultistep", "EulerAncestralDiscrete", "DEISMultistep":
         pipeline = diffusers.DiTPipeline(dit.eval(), vae.eval(), getattr(diffusers, f"{name}Scheduler")())
         show(name, pipeline([1, 2], num_inference_steps=4, output_type="np").images)
