@@ -1,5 +1,7 @@
 #include "runtime/probe/align.h"
 
+#include "runtime/probe/evaluation.h"
+
 /* More passes and steps than any warm-up has. */
 #define MAX_STRAYS 64
 
@@ -146,7 +148,7 @@ static bool jump(struct runtime *runtime, struct sighting *sighting, size_t pass
 	const struct tcgd_position *start = &alignment->passes.items[pass].start;
 	alignment->jumps++;
 	alignment->position = *start;
-	if (!tcgd_reference_go_to(runtime, start, alignment->inputs - 1))
+	if (!tcgd_reference_go_to(runtime, start, &(struct tcgd_position){ 0 }, alignment->inputs - 1))
 		return false;
 	tcgd_pairing_clear(&sighting->pairing);
 	sighting->pairing.values = NULL;
@@ -219,8 +221,9 @@ static void observe_key(struct runtime *runtime, struct sighting *sighting)
 
 void tcgd_align_observe(struct runtime *runtime, struct sighting *sighting)
 {
+	tcgd_evaluation_observe(runtime, sighting);
 	struct alignment *alignment = alignment_of(runtime);
-	if (!alignment || !alignment->anchor)
+	if (!alignment || !alignment->anchor || tcgd_evaluation_is_in_doubt(runtime))
 		return;
 	enum tcgd_lookup lookup = sighting->pairing.lookup;
 	bool decides = tcgd_align_needs(runtime, sighting->event) && lookup != TCGD_LOOKUP_EXCLUDED &&
@@ -271,7 +274,8 @@ void tcgd_align_note_capture(struct runtime *runtime)
 bool tcgd_align_is_astray(const struct runtime *runtime)
 {
 	const struct alignment *alignment = alignment_of(runtime);
-	return alignment && alignment->astray && !(alignment->in_inputs && alignment->sound);
+	return (alignment && alignment->astray && !(alignment->in_inputs && alignment->sound)) ||
+	       tcgd_evaluation_is_in_doubt(runtime);
 }
 
 bool tcgd_align_is_searching(const struct runtime *runtime)
@@ -298,6 +302,29 @@ bool tcgd_align_holds(const struct runtime *runtime)
 	return alignment_of(runtime) && alignment_of(runtime)->held;
 }
 
+void tcgd_align_drop_held(struct runtime *runtime)
+{
+	struct alignment *alignment = alignment_of(runtime);
+	tcgd_hit_free(alignment->held);
+	alignment->held = NULL;
+	tcgd_journal_publish(runtime);
+}
+
+bool tcgd_align_reopen_held(struct runtime *runtime)
+{
+	struct alignment *alignment = alignment_of(runtime);
+	struct hit *hit = alignment->held;
+	if (!hit)
+		return false;
+	alignment->held = NULL;
+	tcgd_journal_publish(runtime);
+	json_object_set_new(hit->stop, "late", json_true());
+	json_object_del(hit->stop, "synchronous");
+	json_object_del(hit->stop, "replayable");
+	tcgd_hit_reopen(hit);
+	return true;
+}
+
 /** A run that has had a replay too many at the start, and is then short at the end, may have been behind all along. */
 static void doubt_excuses(struct runtime *runtime, struct alignment *alignment)
 {
@@ -320,14 +347,7 @@ bool tcgd_align_release(struct runtime *runtime, bool ending)
 		alignment->astray = alignment->searching = false;
 		alignment->resigned = alignment->held_is_due = true;
 	}
-	struct hit *hit = alignment->held_is_due ? alignment->held : NULL;
+	bool due = alignment->held_is_due;
 	alignment->held_is_due = false;
-	if (!hit)
-		return false;
-	alignment->held = NULL;
-	json_object_set_new(hit->stop, "late", json_true());
-	json_object_del(hit->stop, "synchronous");
-	json_object_del(hit->stop, "replayable");
-	tcgd_hit_reopen(hit);
-	return true;
+	return due && tcgd_align_reopen_held(runtime);
 }

@@ -64,6 +64,9 @@ bool tcgd_align_is_searching(const struct runtime *runtime);
 /** Take over a divergence that a capture may yet excuse as part of a warm-up. */
 void tcgd_align_hold(struct runtime *runtime, struct hit *hit);
 bool tcgd_align_holds(const struct runtime *runtime);
+void tcgd_align_drop_held(struct runtime *runtime);
+/** @return Whether there was such a hit. */
+bool tcgd_align_reopen_held(struct runtime *runtime);
 /** Open that hit again if nothing has excused it in time, or the program is `ending`. */
 bool tcgd_align_release(struct runtime *runtime, bool ending);
 

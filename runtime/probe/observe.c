@@ -2,6 +2,7 @@
 #include "runtime/probe/align.h"
 #include "runtime/probe/arguments.h"
 #include "runtime/probe/drift.h"
+#include "runtime/probe/evaluation.h"
 #include "runtime/probe/graphs.h"
 
 /* Up to this size statistics cost less than the hook that brought the tensor, so they are always kept. */
@@ -331,6 +332,7 @@ bool tcgd_observe_judge(struct runtime *runtime, struct event *event)
 				     .observation = { .call = event->call, .phase = event->phase },
 				     .pairing.lookup = TCGD_LOOKUP_AFTER };
 	if (!(event->flags & TCGD_HOOK_ON_REQUEST)) {
+		tcgd_evaluation_follow(runtime, event);
 		tcgd_reference_pair(runtime, probe, event->call, &sighting.pairing);
 		if ((!plan->recorded || event->skipped) && tcgd_recording_is_on(runtime, event->step))
 			tcgd_recording_add(runtime, probe, NULL, NULL);

@@ -4,6 +4,7 @@
 
 #include "runtime/base/text.h"
 #include "runtime/probe/align.h"
+#include "runtime/probe/evaluation.h"
 
 void tcgd_reference_close(struct reference *reference)
 {
@@ -12,6 +13,7 @@ void tcgd_reference_close(struct reference *reference)
 	tcgd_stream_close(reference->stream);
 	tcgd_stream_close(reference->noise_stream);
 	tcgd_align_close(reference->alignment);
+	tcgd_evaluation_close(reference->evaluation);
 	free(reference->noise);
 	free(reference);
 }
@@ -58,7 +60,8 @@ void tcgd_reference_configure(struct runtime *runtime)
 	tcgd_reference_check(runtime, error);
 }
 
-bool tcgd_reference_go_to(struct runtime *runtime, const struct tcgd_position *position, int skipped)
+bool tcgd_reference_go_to(struct runtime *runtime, const struct tcgd_position *position,
+			  const struct tcgd_position *noise, int skipped)
 {
 	static uint64_t jumps;
 	struct reference *reference = runtime->reference;
@@ -72,7 +75,7 @@ bool tcgd_reference_go_to(struct runtime *runtime, const struct tcgd_position *p
 	for (const char *name; !error && skipped > 0; skipped--)
 		error = tcgd_stream_take_any(reference->stream, position->step, &name, &observation);
 	if (!error && backward && reference->noise_stream)
-		tcgd_stream_go_to(reference->noise_stream, &(struct tcgd_position){ 0 });
+		tcgd_stream_go_to(reference->noise_stream, noise);
 	return tcgd_reference_check(runtime, error);
 }
 
@@ -108,16 +111,18 @@ static double gradient_noise(const struct runtime *runtime, const struct probe *
 }
 
 /** Widen the limits by what a second healthy run shows. Where that has no counterpart, nothing can be judged. */
-static struct tcgd_error *allow_for_noise(const struct runtime *runtime, struct probe *probe, struct pairing *pairing)
+static struct tcgd_error *allow_for_noise(struct runtime *runtime, struct probe *probe, struct pairing *pairing)
 {
 	struct reference *reference = runtime->reference;
 	const struct tcgd_observation *recorded = &pairing->recorded;
 	struct tcgd_observation other;
 	enum tcgd_lookup lookup = TCGD_LOOKUP_AFTER;
 	struct tcgd_error *error = NULL;
-	if (reference->noise_stream)
-		error = tcgd_stream_take(reference->noise_stream, probe->name, recorded->step, recorded->call, &lookup,
-					 &other);
+	int32_t call = reference->noise_stream ? tcgd_evaluation_noise_call(runtime, recorded) : 0;
+	if (call < 0)
+		lookup = TCGD_LOOKUP_ABSENT;
+	else if (reference->noise_stream)
+		error = tcgd_stream_take(reference->noise_stream, probe->name, recorded->step, call, &lookup, &other);
 	if (error || lookup != TCGD_LOOKUP_FOUND) {
 		pairing->lookup = lookup == TCGD_LOOKUP_ABSENT ? TCGD_LOOKUP_EXCLUDED : lookup;
 		return error;
@@ -146,7 +151,14 @@ void tcgd_reference_pair(struct runtime *runtime, struct probe *probe, int call,
 	pairing->limits = (struct tcgd_limits){ request->rel_l2, request->rtol, request->atol, false };
 	if (!is_comparing(runtime))
 		return;
+	if (tcgd_evaluation_is_surplus(runtime)) {
+		pairing->lookup = TCGD_LOOKUP_EXCLUDED;
+		return;
+	}
+	runtime->reference->reached = tcgd_stream_reached(runtime->reference->stream);
 	struct tcgd_error *error = take(runtime, probe, call, pairing);
+	if (pairing->lookup == TCGD_LOOKUP_ABSENT && tcgd_evaluation_explains(runtime, probe->name))
+		pairing->lookup = TCGD_LOOKUP_EXCLUDED;
 	if (!error && pairing->lookup == TCGD_LOOKUP_FOUND && request->noise[0])
 		error = allow_for_noise(runtime, probe, pairing);
 	if (!tcgd_reference_check(runtime, error))
@@ -312,7 +324,7 @@ static bool find_missing(struct runtime *runtime, enum absence absence)
 							       &name, &pairing.recorded)) ||
 		    !name)
 			return false;
-		if (is_optional(runtime, name))
+		if (is_optional(runtime, name) || tcgd_evaluation_excuses(runtime, name, pairing.recorded.sequence))
 			continue;
 		if (!due && !is_further_output(runtime, name, &pairing.recorded)) {
 			runtime->board.header->reference_left = true;
@@ -329,7 +341,7 @@ static bool find_missing(struct runtime *runtime, enum absence absence)
 
 bool tcgd_reference_end_step(struct runtime *runtime)
 {
-	return find_missing(runtime, ABSENT_ALL);
+	return tcgd_evaluation_end_step(runtime) || find_missing(runtime, ABSENT_ALL);
 }
 
 bool tcgd_reference_find_passed(struct runtime *runtime)
@@ -339,7 +351,7 @@ bool tcgd_reference_find_passed(struct runtime *runtime)
 
 bool tcgd_reference_finish(struct runtime *runtime)
 {
-	bool hit = find_missing(runtime, ABSENT_RETURNED), more = false;
+	bool hit = tcgd_evaluation_end_step(runtime) || find_missing(runtime, ABSENT_RETURNED), more = false;
 	if (runtime->reference && runtime->reference->stream &&
 	    tcgd_reference_check(runtime, tcgd_stream_has_more(runtime->reference->stream, &more)))
 		runtime->board.header->reference_left |= more;

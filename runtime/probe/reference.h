@@ -7,10 +7,13 @@
 #include "runtime/probe/stream.h"
 
 struct alignment;
+struct evaluation;
 
 struct reference {
 	struct tcgd_stream *stream, *noise_stream; /* null if the bundle has no part for this process */
 	struct alignment *alignment;               /* likewise */
+	struct evaluation *evaluation;             /* null until a run with an optimizer needs it */
+	uint64_t reached;                          /* the stream's, before the last observation was paired */
 	int64_t offset;                            /* the reference's step less ours */
 	int64_t first_step;                        /* the first of ours that is compared whole */
 	struct tcgd_noise *noise;                  /* by the reference's probe numbers */
@@ -38,8 +41,13 @@ void tcgd_reference_configure(struct runtime *runtime);
 void tcgd_reference_close(struct reference *reference);
 /** Drop a reference that cannot be read any further. @return Whether there was no error. */
 bool tcgd_reference_check(struct runtime *runtime, struct tcgd_error *error);
-/** Pair the rest of this step with what follows a position, less some observations. @return As the last. */
-bool tcgd_reference_go_to(struct runtime *runtime, const struct tcgd_position *position, int skipped);
+/**
+ * Pair the rest of this step with what follows a position, less some observations.
+ * @param noise A position in the second healthy run that is no later.
+ * @return As the last.
+ */
+bool tcgd_reference_go_to(struct runtime *runtime, const struct tcgd_position *position,
+			  const struct tcgd_position *noise, int skipped);
 /** Take an observation's counterpart. Call it for skipped observations too, or they count as missing. */
 void tcgd_reference_pair(struct runtime *runtime, struct probe *probe, int call, struct pairing *pairing);
 /**

@@ -238,6 +238,11 @@ uint64_t tcgd_stream_last_taken(const struct tcgd_stream *stream)
 	return stream->last_taken;
 }
 
+uint64_t tcgd_stream_reached(const struct tcgd_stream *stream)
+{
+	return stream->first_wanted > stream->last_taken ? stream->first_wanted - 1 : stream->last_taken;
+}
+
 const char *tcgd_stream_passed_over(const struct tcgd_stream *stream)
 {
 	if (stream->partial || !stream->queue || stream->queue->observation.sequence > stream->last_taken)

@@ -38,6 +38,8 @@ struct tcgd_error *tcgd_stream_take_any(struct tcgd_stream *stream, int64_t step
 void tcgd_stream_go_to(struct tcgd_stream *stream, const struct tcgd_position *position);
 /** The highest sequence number that has been taken. */
 uint64_t tcgd_stream_last_taken(const struct tcgd_stream *stream);
+/** The same, or the one before the position that it last went to. */
+uint64_t tcgd_stream_reached(const struct tcgd_stream *stream);
 /** The probe of the earliest observation that was passed over to take a later one, or NULL. */
 const char *tcgd_stream_passed_over(const struct tcgd_stream *stream);
 /** Whether this gradient has been read, and not yet taken, for a call in that step that was a recomputation. */

@@ -139,6 +139,16 @@ static json_t *describe_request(const struct comparison *comparison)
 			 "changed_settings", changed_settings(&comparison->plans));
 }
 
+/** Points that are chosen by hand stay. */
+static struct tcgd_error *drop_last_evaluations(struct comparison *comparison)
+{
+	json_int_t *count = &comparison->findings.counts[FOUND_LEFT_OUT];
+	if (comparison->request->points)
+		return NULL;
+	return evaluations_drop_last(&comparison->reference, &comparison->candidate, count)
+		       ?: evaluations_drop_last(&comparison->candidate, &comparison->reference, count);
+}
+
 static struct tcgd_error *compare_all(struct comparison *comparison, json_t **answer)
 {
 	const struct compare_request *request = comparison->request;
@@ -148,6 +158,7 @@ static struct tcgd_error *compare_all(struct comparison *comparison, json_t **an
 	if ((error = tensor_set_open(request->reference, DUMP_EVIDENCE, &comparison->reference)) ||
 	    (error = tensor_set_open(request->candidate, DUMP_EVIDENCE, &comparison->candidate)) ||
 	    (request->noise && (error = tensor_set_open(request->noise, DUMP_EVIDENCE, &comparison->noise))) ||
+	    (error = drop_last_evaluations(comparison)) ||
 	    (error = plans_make(request, &comparison->reference, &comparison->candidate, &comparison->plans, doubts)))
 		return error;
 	for (size_t i = 0; i < plans->count; i++) {

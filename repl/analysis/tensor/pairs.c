@@ -15,7 +15,8 @@ struct side {
 	const struct tensor_run *run;
 	const struct tensor_point *point;
 	size_t *partners;
-	size_t paired_end; /* no entry from here on has a partner */
+	size_t paired_end;                  /* no entry from here on has a partner */
+	const struct tcgd_outline *outline; /* empty unless both runs train */
 };
 
 struct pairing {
@@ -54,11 +55,20 @@ static bool has_calls(const struct tensor_run *run)
 	return run->source == SOURCE_RECORDING || run->source == SOURCE_DUMP;
 }
 
+/** The pass of an entry, if that is an evaluation which the other side does not have. */
+static const struct tcgd_outline_pass *surplus_of(const struct side *side, size_t index)
+{
+	return side->outline->count ? side->outline->entries[index].surplus : NULL;
+}
+
 /** Only tcgd's own calls mean the same on both sides. Otherwise the Nth of a name goes with the Nth. */
-static char *key_of(const struct pairing *pairing, const struct tensor_entry *entry, const char *name, const char *role)
+static char *key_of(const struct pairing *pairing, const struct side *side, size_t index, const char *name,
+		    const char *role)
 {
 	bool by_call = has_calls(pairing->reference.run) && has_calls(pairing->candidate.run);
-	return tcgd_text_format("%d %s%s", by_call ? entry->observation.call : 0, name, role);
+	int32_t call = side->outline->count ? side->outline->entries[index].shared_call
+					    : side->point->entries[index].observation.call;
+	return tcgd_text_format("%d %s%s", by_call ? call : 0, name, role);
 }
 
 static void join(struct pairing *pairing, size_t reference, size_t candidate)
@@ -78,7 +88,8 @@ static bool join_in_order(struct pairing *pairing)
 	bool same = a->count == b->count;
 	for (size_t i = 0; same && i < a->count; i++)
 		same = strcmp(pairing->names[i], b->entries[i].name) == 0 &&
-		       a->entries[i].observation.call == b->entries[i].observation.call;
+		       a->entries[i].observation.call == b->entries[i].observation.call &&
+		       !surplus_of(&pairing->reference, i);
 	for (size_t i = 0; same && i < a->count; i++)
 		join(pairing, i, i);
 	return same;
@@ -92,18 +103,20 @@ static bool join_by_name(struct pairing *pairing, const char *role)
 	TCGD_AUTO_FREE int64_t *next = calloc(a->count + 1, sizeof(*next));
 	for (size_t i = a->count; next && i-- > 0;) {
 		const char *name = pairing->names[i];
-		if (pairing->reference.partners[i] != NONE)
+		if (pairing->reference.partners[i] != NONE || surplus_of(&pairing->reference, i))
 			continue;
-		TCGD_AUTO_FREE char *key = key_of(pairing, &a->entries[i], name, name_has_role(name) ? "" : role);
+		TCGD_AUTO_FREE char *key =
+			key_of(pairing, &pairing->reference, i, name, name_has_role(name) ? "" : role);
 		next[i] = key ? tcgd_json_get_int(firsts, key) : -1;
 		if (json_object_set_new_nocheck(firsts, key, json_integer((json_int_t)i)))
 			return false;
 	}
 	for (size_t j = 0; next && json_object_size(firsts) && j < b->count; j++) {
 		const char *name = b->entries[j].name;
-		if (pairing->candidate.partners[j] != NONE)
+		if (pairing->candidate.partners[j] != NONE || surplus_of(&pairing->candidate, j))
 			continue;
-		TCGD_AUTO_FREE char *key = key_of(pairing, &b->entries[j], name, name_has_role(name) ? "" : role);
+		TCGD_AUTO_FREE char *key =
+			key_of(pairing, &pairing->candidate, j, name, name_has_role(name) ? "" : role);
 		if (!key)
 			return false;
 		int64_t i = tcgd_json_get_int(firsts, key);
@@ -157,6 +170,10 @@ static struct tcgd_error *join_all(struct pairing *pairing)
 static int explain_absence(const struct side *own, size_t index, const char *name, const struct side *other, int sure)
 {
 	enum tensor_source ours = own->run->source, theirs = other->run->source;
+	if (surplus_of(own, index))
+		return surplus_of(own, index)->use == TCGD_PASS_UNTRAINED ? FOUND_LEFT_OUT : FOUND_UNPAIRED;
+	if (tcgd_outline_lacks_model(other->outline, name))
+		return FOUND_LEFT_OUT;
 	if (ours != theirs) {
 		/* The kind that is picked by hand, or by a stop, says what is to be compared. */
 		static const int narrowness[] = {
@@ -217,17 +234,21 @@ struct tcgd_error *pairs_make(const struct plan *plan, const struct tensor_point
 	if (!partners || !renamed || !(pairs->items = calloc(total + 1, sizeof(*pairs->items))))
 		return tcgd_error_memory();
 	memset(partners, 0xff, total * sizeof(*partners));
-	struct pairing pairing = { { plan->reference, reference, partners, 0 },
-				   { plan->candidate, candidate, partners + reference->count, 0 },
+	struct tcgd_outline outlines[2] = { 0 };
+	struct pairing pairing = { { plan->reference, reference, partners, 0, &outlines[0] },
+				   { plan->candidate, candidate, partners + reference->count, 0, &outlines[1] },
 				   renamed,
 				   pattern,
 				   pairs };
 	size_t named = 0;
 	while (named < reference->count && (renamed[named] = renaming_apply(names, reference->entries[named].name)))
 		named++;
-	struct tcgd_error *error = named < reference->count ? tcgd_error_memory() : join_all(&pairing);
+	bool ready = named == reference->count && evaluations_find(plan, reference, renamed, candidate, outlines);
+	struct tcgd_error *error = ready ? join_all(&pairing) : tcgd_error_memory();
 	if (!error)
 		put_in_order(&pairing);
+	tcgd_outline_clear(&outlines[0]);
+	tcgd_outline_clear(&outlines[1]);
 	for (size_t i = 0; i < named; i++)
 		free(renamed[i]);
 	return error;

@@ -3,6 +3,7 @@
 #define TCGD_ANALYSIS_PAIRS_H
 
 #include "repl/analysis/tensor/compare.h"
+#include "runtime/bundle/outline.h"
 
 /** It carries on from enum tcgd_agreement. */
 enum finding {
@@ -68,6 +69,18 @@ int64_t point_partner(const struct tensor_run *run, const struct point_head *hea
 /** The run whose rank and labels a plan goes by. */
 const struct tensor_run *plan_run(const struct plan *plan);
 const struct point_head *plan_head(const struct plan *plan, size_t index);
+
+/* evaluations.c */
+
+/**
+ * Outline two points and align them, or leave the outlines empty if the runs do not train.
+ * @param names The reference's, renamed.
+ * @return False if out of memory.
+ */
+bool evaluations_find(const struct plan *plan, const struct tensor_point *reference, char *const *names,
+		      const struct tensor_point *candidate, struct tcgd_outline outlines[2]);
+/** Drop each run's last step if it only evaluates, and the other run ends just before it. Its tensors are counted. */
+struct tcgd_error *evaluations_drop_last(struct tensor_set *set, const struct tensor_set *other, json_int_t *count);
 
 /* pairs.c */
 

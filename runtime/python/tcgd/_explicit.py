@@ -22,7 +22,8 @@ def _begin(name: str) -> Call | None:
 def _observe(call: Call, name: str, tensor: torch.Tensor, gradient: bool) -> None:
     probe = _sites.explicit(name).probe("grad_out" if gradient else "out")
     phase = _native.BACKWARD if gradient or _guest.in_backward() else _native.FORWARD
-    _journal.observe(call, probe, phase, tensor, _native.EXPLICIT, _journal.Notes(replayable=not gradient))
+    flags = _native.EXPLICIT | (0 if torch.is_grad_enabled() else _native.NO_GRAD)
+    _journal.observe(call, probe, phase, tensor, flags, _journal.Notes(replayable=not gradient))
 
 
 @_guest.never_compiled

@@ -153,10 +153,19 @@ def open_frame(frames: list[Frame], module: nn.Module) -> Frame | None:
     return frames[-1]
 
 
+def _mode_of(frame: Frame) -> int:
+    """What tells an outermost call from an evaluation. Compiled code runs with gradients off, so it cannot tell."""
+    if frame.call.caller != _native.SITE_SCRIPT or frame.start is None:
+        return 0
+    if not torch.is_grad_enabled():
+        return _native.NO_GRAD
+    return _native.TRAINING if vars(frame.module).get("training") else 0
+
+
 def observe_inputs(frame: Frame) -> None:
     if frame.call.site.is_new:
         _parameters.observe_first_use(frame.call)
-    frame.may_hold = _bridge.observe(frame.call, "", frame.phase, frame.inputs, 0, _journal.INPUT)
+    frame.may_hold = _bridge.observe(frame.call, "", frame.phase, frame.inputs, _mode_of(frame), _journal.INPUT)
     if _process.wants & _native.WANT_HAZARDS and not _captures.open_count:
         _hazards.check_inputs(frame)
     _gradients.begin(frame)
