@@ -98,6 +98,18 @@ static void check_type(const struct arg_reader *reader, const struct arg_rule *r
 							 : "an integer");
 }
 
+/** ROCm writes the numbers of its calls as strings. */
+static void unquote_number(struct token *value)
+{
+	size_t sign = value->length && *value->at == '-', digits = strspn(value->at + sign, "0123456789");
+	char *end;
+	if (!digits || strspn(value->at, "0123456789+-.eE") != value->length)
+		return;
+	strtod(value->at, &end);
+	if (end == value->at + value->length)
+		value->kind = sign + digits == value->length ? TOKEN_INTEGER : TOKEN_REAL;
+}
+
 static bool keep(struct trace *trace, uint32_t key, const struct token *value)
 {
 	struct trace_arg *arg = tcgd_array_extend(&trace->args, trace->arg_count, sizeof(*arg));
@@ -146,6 +158,9 @@ bool arg_reader_take(struct arg_reader *reader, const struct piece *piece, struc
 			return false;
 		const struct arg_rule *rule = &reader->rules[key];
 		struct token value = arg->value;
+		if (value.kind == TOKEN_STRING &&
+		    (rule->type == TOKEN_INTEGER || rule->type == TOKEN_REAL || strcmp(rule->key, "size") == 0))
+			unquote_number(&value);
 		if (rule->type == TOKEN_INTEGER && token_is_whole(&value))
 			value.kind = TOKEN_INTEGER;
 		check_type(reader, rule, &value, piece->index);

@@ -298,3 +298,34 @@ def test_summary(ask, work):
     screen = work.tcgd("trace", "summary", "trace.json").stdout
     assert "36.64  of the time, the GPU has nothing to do" in screen and ALL_REDUCE in screen
     assert len(screen.splitlines()) <= 30 and max(map(len, screen.splitlines())) <= 100
+
+
+def test_a_copy_with_no_size_does_not_lower_the_bandwidth(ask):
+    sized, unsized = (kernel(COPY, 0, 50, 1, cat="gpu_memcpy", bytes=400000), kernel(COPY, 70, 90, 2, cat="gpu_memcpy"))
+    (row,) = ask("bandwidth", events=[sized, unsized])["copies"]
+    assert_fields(row, count=2, bytes=400000, busy_us=70, gb_per_s=8)
+
+
+def test_numbers_in_strings(ask):
+    launch = span("cuda_runtime", "hipMemcpyAsync", 0, 5, correlation="1", bytes="400000")
+    events = [launch, kernel(COPY, 10, 60, 1, cat="gpu_memcpy", size="400000")]
+    assert_fields(ask("validate", events=events), valid=True, problems=[])
+    assert ask("bandwidth", events=events)["copies"][0]["gb_per_s"] == 8
+    for word in "", "many", "4e", "0x10", "1.5", "4 ":
+        launch["args"]["bytes"] = word
+        assert not ask("validate", events=events)["valid"], word
+
+
+def test_collectives_that_are_not_nccls(ask):
+    types = {
+        "void multimem_all_reduce_kernel<c10::BFloat16, 16>(c10::BFloat16*)": "communication",
+        "void (anonymous namespace)::two_shot_all_reduce_kernel_inplace<float, 16, 8>(float**)": "communication",
+        "void vllm::cross_device_reduce_1stage<__nv_bfloat16, 8>(vllm::RankData*)": "communication",
+        "void deep_ep::intranode::dispatch<8, 768>(int4*)": "communication",
+        "oneShotAllReduceKernel": "communication",
+        "triton_poi_fused_all_reduce_mul_0": "compute",
+        "void at::native::reduce_kernel<512, 1, AllReduceOp>(int)": "compute",
+        "void at::native::vectorized_gather_kernel<16, long>(char*)": "compute",
+    }
+    events = [kernel(name, 10 * i, 10 * i + 5, i + 1) for i, name in enumerate(types)]
+    assert dict(columns(ask("kernels", events=events)["kernels"], "name", "type")) == types

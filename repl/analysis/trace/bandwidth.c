@@ -45,7 +45,7 @@ static void add_kind(struct study *study, const struct trace *trace, const struc
 {
 	char kind[KIND_SIZE];
 	struct samples rates = { 0 };
-	int64_t running = 0, busy = 0;
+	int64_t running = 0, busy = 0, running_sized = 0, busy_sized = 0;
 	double rate = 0, bytes = 0;
 	uint32_t pid = changes[0].event->pid;
 	name_kind(study, trace, changes[0].event, kind);
@@ -59,6 +59,9 @@ static void add_kind(struct study *study, const struct trace *trace, const struc
 		/* Sums of doubles leave a residue, which must not pass for traffic. */
 		rate = running ? rate + sign * rate_of(study, trace, change->event) : 0;
 		busy += running > 0 ? lasting : 0;
+		/* The time of a copy whose size is not given says nothing of the rate. */
+		running_sized += bytes_of(trace, change->event) > 0 ? sign : 0;
+		busy_sized += running_sized > 0 ? lasting : 0;
 		bytes += sign > 0 ? bytes_of(trace, change->event) : 0;
 		if (rate > 0)
 			samples_add(study, &rates, rate, study->question->hta ? 1 : (double)lasting);
@@ -73,7 +76,7 @@ static void add_kind(struct study *study, const struct trace *trace, const struc
 	row_extend(study, row,
 		   json_pack("{sI so so so}", "count", (json_int_t)count / 2, "bytes",
 			     bytes > 0 ? amount_json(bytes) : json_null(), "busy_us", micros(busy), "gb_per_s",
-			     bytes > 0 && busy ? tcgd_json_real(bytes / (double)busy) : json_null()));
+			     bytes > 0 && busy_sized ? tcgd_json_real(bytes / (double)busy_sized) : json_null()));
 	samples_describe(study, &rates, !study->question->hta, "", row);
 	free(rates.items);
 }

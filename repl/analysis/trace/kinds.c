@@ -40,11 +40,29 @@ static enum work_type type_for_hta(const char *name)
 	return WORK_COMPUTE;
 }
 
+static bool contains_in_any_case(const char *text, const char *part)
+{
+	return strcasestr(text, part);
+}
+
+/** Symmetric memory, and the collectives that inference engines bring along. Template arguments do not count. */
+static bool is_custom_collective(const char *name)
+{
+	TCGD_AUTO_FREE char *function = short_name(name);
+	/* Inductor names a kernel after the operations beside it, and FSDP copies a collective's tensors in and out. */
+	if (!function || ANY(starts_with, function, "triton_", "at::native::") ||
+	    ANY(contains, function, "_copy_in", "_copy_out"))
+		return false;
+	return ANY(contains_in_any_case, function, "all_reduce", "allreduce", "all_gather", "allgather",
+		   "reduce_scatter", "reducescatter", "all_to_all", "alltoall", "multimem_", "cross_device_reduce",
+		   "quickreduce", "nvshmem", "rocshmem", "mscclpp", "deep_ep::", "userbuffers_");
+}
+
 /** MTIA has one category for all that a device does, so there only the name tells a copy or a wait. */
 static enum work_type type_for_name(const char *name)
 {
 	if (ANY(starts_with, name, "nccl", "rccl", "hccl", "mscclKernel", "collective_subgraph_execution") ||
-	    ANY(contains, name, "ncclKernel", "ncclDevKernel"))
+	    ANY(contains, name, "ncclKernel", "ncclDevKernel") || is_custom_collective(name))
 		return WORK_COMMUNICATION;
 	if (ANY(starts_with, name, "Memcpy ", "Memset ", "dma_request"))
 		return WORK_MEMORY;
