@@ -240,13 +240,15 @@ json_t *memory_stack_describe(struct memory_stack *stack);
 const char *memory_stack_text(struct memory_stack *stack, const char *key);
 /** A new reference to the array of frames. */
 json_t *memory_stack_json(struct memory_stack *stack);
-/** The innermost frame of the user's own code, or else the most telling one. NULL for no stack. */
+/** The innermost frame of the user's own code, or else the most telling one. NULL if none tells anything. */
 static inline const struct memory_frame *memory_stack_site(const struct memory_stack *stack)
 {
 	return stack ? stack->site : NULL;
 }
 
 bool memory_frame_is_users(const struct memory_frame *frame);
+/** False for no stack, and for one from a thread that runs no Python, such as backward's. */
+bool memory_stack_has_python(const struct memory_stack *stack);
 
 /* memory_rewind.c */
 

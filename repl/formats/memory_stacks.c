@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "repl/formats/memory.h"
+#include "repl/formats/memory_text.h"
 
 /* A pickle names a frame again in two bytes, however long its text, and reports spell it out. */
 #define FRAME_OVERHEAD 64
@@ -61,12 +62,31 @@ struct tcgd_error *memory_check_text(const struct memory_store *store)
 		       : NULL;
 }
 
-static const struct memory_frame *find_site(const struct memory_stack *stack)
+static int native_interest(const struct memory_frame *frame)
 {
-	const struct memory_frame *site = stack->frames[0];
-	for (size_t i = 1; i < stack->count; i++)
-		site = stack->frames[i]->interest > site->interest ? stack->frames[i] : site;
-	return site;
+	return native_function_interest(frame->text[FRAME_NAME] ?: "");
+}
+
+/** The innermost frame of those that rank highest, or NULL if all rank 0. */
+static const struct memory_frame *find_best(const struct memory_stack *stack, int (*rank)(const struct memory_frame *))
+{
+	const struct memory_frame *best = NULL;
+	for (size_t i = 0, highest = 0; i < stack->count; i++) {
+		size_t own = (size_t)rank(stack->frames[i]);
+		best = own > highest ? stack->frames[i] : best;
+		highest = own > highest ? own : highest;
+	}
+	return best;
+}
+
+static int python_interest(const struct memory_frame *frame)
+{
+	return frame->interest;
+}
+
+bool memory_stack_has_python(const struct memory_stack *stack)
+{
+	return stack && stack->site && stack->site->interest;
 }
 
 struct tcgd_error *memory_stack_intern(struct memory_store *store, const struct memory_frame **frames, size_t count,
@@ -85,7 +105,7 @@ struct tcgd_error *memory_stack_intern(struct memory_store *store, const struct 
 	if (error || !(*kept = stack = rowset_get(&store->stacks, frames, count * sizeof(void *))))
 		return error ?: tcgd_error_memory();
 	stack->count = count;
-	stack->site = find_site(stack);
+	stack->site = find_best(stack, python_interest) ?: find_best(stack, native_interest);
 	return NULL;
 }
 

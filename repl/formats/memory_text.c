@@ -77,3 +77,26 @@ char *memory_frames_text(const json_t *frames)
 	*out = '\0';
 	return text;
 }
+
+int native_function_interest(const char *name)
+{
+	static const char *const plumbing[] = {
+		"torch::", "c10::", "c10d::", "at::",  "std::", "void ",        "(anonymous",
+		"_",       "??",    "Py",     "tcgd_", "clone", "start_thread", "execute_native_thread_routine"
+	};
+	static const char *const allocating[] = { "empty", "resize", "set_output", "create_out", "_like" };
+	size_t length = strcspn(name, "(");
+	if (strncmp(name, "torch::autograd::", 17) == 0 && memmem(name, length, "::apply", 7) &&
+	    (memmem(name, length, "Backward", 8) || memmem(name, length, "CppNode<", 8)))
+		return 3;
+	if (strncmp(name, "at::_ops::", 10) == 0 || strncmp(name, "at::native::", 12) == 0) {
+		for (size_t i = 0; i < TCGD_LENGTH(allocating); i++)
+			if (memmem(name, length, allocating[i], strlen(allocating[i])))
+				return 0;
+		return 2;
+	}
+	for (size_t i = 0; i < TCGD_LENGTH(plumbing); i++)
+		if (strncmp(name, plumbing[i], strlen(plumbing[i])) == 0)
+			return 0;
+	return *name && *name != '<';
+}

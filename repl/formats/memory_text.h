@@ -25,4 +25,8 @@ struct label key_json_label(const json_t *key);
 /** The text that a stack's fingerprint covers. The caller frees it. */
 char *memory_frames_text(const json_t *frames);
 
+/** Of a C++ frame: 3 for an autograd node, 2 for an operator, 1 for a program's own code, 0 for the unwinder, allocator
+ * and runtime. */
+int native_function_interest(const char *name);
+
 #endif

@@ -125,12 +125,15 @@ static bool is_plumbing(const json_t *frame)
 json_t *stack_cell(const struct page *page, const json_t *frames)
 {
 	AUTO_LINE line = { 0 };
-	for (int all = 0; all < 2 && !line.length; all++) {
+	/* The program's own frames; failing those, the native ones that tell something; and else all. */
+	for (int round = 0; round < 3 && !line.length; round++) {
 		for (size_t i = 0, shown = 0; i < json_array_size(frames) && shown < page->view.stack_depth; i++) {
-			if (!all && is_plumbing(json_array_get(frames, i)))
+			const json_t *frame = json_array_get(frames, i);
+			if (round == 0 ? is_plumbing(frame)
+				       : round == 1 && !native_function_interest(tcgd_json_get_text(frame, "name")))
 				continue;
 			line_add(&line, shown++ ? " <- " : "");
-			add_memory_frame(&line, json_array_get(frames, i));
+			add_memory_frame(&line, frame);
 		}
 	}
 	return tcgd_json_text(line.length ? line_text(&line) : "(no stack)");

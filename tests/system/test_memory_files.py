@@ -394,3 +394,71 @@ def test_text_stays_text(work, command):
     assert "svg" in page.tags and not page.tags & {"script", "img", "b", "link"} and "=<script>" in page.text
     cells = [cell for path in work.path.glob("a/out/*.csv") for row in csv.reader(path.open()) for cell in row]
     assert "'@<b>" in cells and not [cell for cell in cells if cell.startswith(("=", "@", "+"))]
+
+
+MODULE_CALL = "torch/nn/modules/module.py:1700:_call_impl"
+
+
+def train_layers(path, steps, in_modules=True, backward=True):
+    """Twelve equal layers, whose activations backward frees. Each step keeps its loss."""
+    allocator = Allocator()
+    allocator.time = 0  # so that a longer run continues a shorter one
+    callers = [MODULE_CALL, "model.py:20:forward", MODULE_CALL] * in_modules + ["train.py:9:<module>"]
+    for _ in range(steps):
+        activations = []
+        for _ in range(12):
+            product = allocator.alloc(4096, frames("model.py:5:forward", *callers))
+            activations.append(allocator.alloc(4096, frames("model.py:6:forward", *callers)))
+            allocator.free(product)
+        if backward:
+            allocator.free(allocator.alloc(4096, frames("train.py:10:<module>")))
+            if not in_modules:
+                allocator.free(allocator.alloc(4, frames("train.py:12:<module>")))
+            allocator.alloc(4, frames("train.py:11:<module>"))
+            for activation in reversed(activations):
+                allocator.free(allocator.alloc(4096))
+                allocator.free(activation)
+    return allocator.dump(path)
+
+
+@pytest.mark.parametrize("in_modules", [True, False])
+def test_equal_layers_are_not_steps(work, in_modules):
+    for steps in 1, 2:
+        fails(work.tcgd("leaks", train_layers(work / "s.pickle", steps, in_modules)), "does not cover two steps")
+    report = work.query("leaks", train_layers(work / "s.pickle", 6, in_modules))
+    assert columns(report["leaks"], "site", "bytes_per_step") == [("train.py:11", 4)]
+    report = work.query("leaks", *(train_layers(work / f"{steps}.pickle", steps, in_modules) for steps in (3, 4)))
+    assert (report["steps"], *columns(report["leaks"], "site", "bytes_per_step")) == (1, ("train.py:11", 4))
+
+
+def test_the_activations_of_one_forward_pass_are_no_leak(work):
+    fails(work.tcgd("leaks", train_layers(work / "s.pickle", 1, backward=False)), "does not cover two steps")
+
+
+def test_what_is_freed_by_the_end_did_not_leak(work):
+    allocator, held = Allocator(), []
+    for _ in range(8):
+        allocator.free(allocator.alloc(4096, frames("train.py:1:step")))
+        held.append(allocator.alloc(4096, frames("train.py:2:step")))
+    assert len(work.query("leaks", allocator.dump(work / "s.pickle"))["leaks"]) == 1
+    for block in held:
+        allocator.free(block)
+    assert work.query("leaks", allocator.dump(work / "s.pickle"))["leaks"] == []
+
+
+def test_the_site_of_a_stack_with_no_python(work):
+    plumbing = [
+        "torch::unwind::unwind()",
+        "torch::CapturedTraceback::gather(bool, bool, bool)",
+        "c10::cuda::CUDACachingAllocator::Native::NativeCachingAllocator::allocate(unsigned long)",
+        "at::native::empty_cuda(c10::ArrayRef<long>)",
+    ]
+    operator = "at::_ops::mm::call(at::Tensor const&, at::Tensor const&)"
+    node = "torch::autograd::generated::AddmmBackward0::apply(std::vector<at::Tensor>&&)"
+    below = ["torch::autograd::Engine::thread_main(std::shared_ptr<GraphTask> const&)", "start_thread", "clone3"]
+    allocator = Allocator()
+    for size, names in (3 * MIB, [operator, node]), (2 * MIB, [operator]), (MIB, []):
+        allocator.alloc(size, [{"filename": "??", "line": 0, "name": name} for name in (*plumbing, *names, *below)])
+    path = allocator.dump(work / "s.pickle")
+    assert [block["function"] for block in work.query("blocks", path)["blocks"]] == [node, operator, None]
+    assert "unwind" not in work.tcgd("memory", "summary", path).stdout

@@ -9,7 +9,7 @@ static int compare_sizes(const void *a, const void *b)
 struct site_key site_key_of(const struct memory_segment *segment, const struct memory_block *block)
 {
 	return (struct site_key){ segment->key.device, memory_stack_site(block->stack),
-				  block->stack ? 0 : block->requested };
+				  memory_stack_site(block->stack) ? 0 : block->requested };
 }
 
 struct tcgd_error *holders_gather(struct rowset *sites, const struct memory_state *state)

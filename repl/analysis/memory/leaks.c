@@ -115,7 +115,10 @@ struct tcgd_error *memory_leaks(struct memory_run *run, int64_t steps, json_t **
 				      run->path);
 	for (size_t i = 0; !error && i < series.count; i++)
 		error = follow(&trends, series.samples[i].state, i == 0);
-	if (error)
+	/* A lone snapshot comes after its last sample, and what has been freed by then did not leak. */
+	AUTO_ROWSET left = ROWSET_OF(struct holder_site);
+	if (error || (error = holders_gather(&left, run->point_count == 1 ? run->points[0]->state
+									  : series.samples[series.count - 1].state)))
 		return error;
 	const struct step_sample *first = series.samples, *last = first + series.count - 1;
 	steps = series.source ? last->step - first->step : 0;
@@ -129,7 +132,7 @@ struct tcgd_error *memory_leaks(struct memory_run *run, int64_t steps, json_t **
 	choose_stacks(&trends, (const struct memory_state *const[]){ first->state, last->state });
 	rowset_sort(&trends, compare_trends);
 	FOR_EACH_ROW(struct trend, trend, &trends) {
-		if (growth_of(trend) <= 0 ||
+		if (growth_of(trend) <= 0 || !rowset_find(&left, &trend->key, sizeof(trend->key)) ||
 		    !(keeps_rising(trend->bytes, series.count - 1) || keeps_rising(trend->blocks, series.count - 1)))
 			continue;
 		put_item(made, "leaks", leak_json(trend, steps));

@@ -118,6 +118,14 @@ void set_attribution(json_t *report, const char *what, bool requested, bool avai
 
 /** "train.py:50", or null. */
 json_t *site_json(const struct memory_stack *stack);
+/** The outermost `count` frames of `stack`. Start from all zeros. */
+struct common_frames {
+	const struct memory_stack *stack;
+	size_t count;
+};
+
+/** Keep those that another stack has too. NULL changes nothing. */
+void common_frames_narrow(struct common_frames *common, const struct memory_stack *stack);
 /** The keys "site", "function" and "stack". */
 json_t *origin_json(struct memory_stack *stack);
 /** A list that a probed process has noted with a state: "graphs" or "tensors". Other states have none. */

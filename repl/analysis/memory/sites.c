@@ -34,13 +34,7 @@ json_t *pool_graphs(const struct memory_state *state, const struct memory_key *p
 	return graphs;
 }
 
-/** The outermost `count` frames of `stack`. */
-struct common_frames {
-	const struct memory_stack *stack;
-	size_t count;
-};
-
-static void narrow(struct common_frames *common, const struct memory_stack *stack)
+void common_frames_narrow(struct common_frames *common, const struct memory_stack *stack)
 {
 	if (!stack)
 		return;
@@ -65,9 +59,9 @@ json_t *pool_capture_stack(const struct memory_state *state, const struct memory
 	FOR_EACH_SEGMENT(segment, state) {
 		if (!key_covers(pool, &segment->key))
 			continue;
-		narrow(&common, segment->stack);
+		common_frames_narrow(&common, segment->stack);
 		FOR_EACH_BLOCK(block, segment)
-			narrow(&common, block_is_active(block) ? block->stack : NULL);
+			common_frames_narrow(&common, block_is_active(block) ? block->stack : NULL);
 	}
 	stack = json_array();
 	for (size_t i = common.count; i; i--)

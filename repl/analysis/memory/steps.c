@@ -1,9 +1,11 @@
 /* A run's states at the ends of steps. A snapshot does not say what a step is, so that is read from its trace. */
 #include <ctype.h>
+#include <string.h>
 
 #include "repl/analysis/memory/parts.h"
 
 #define MAX_REWOUND 8
+#define LEAST_STEPS 3
 
 /** The N of "step=N", "step_N", "iteration N" and the like, or -1. */
 static int64_t step_in(const char *text)
@@ -70,19 +72,69 @@ struct frequency {
 	const struct memory_stack *first;
 };
 
+/** What starts a step in a trace: an allocation at a stack, and if need be only the first after a backward pass. */
+struct anchor {
+	const struct memory_stack *stack;
+	bool after_backward;
+	int64_t steps;
+};
+
+/**
+ * Backward's allocations are those with no Python frames.
+ * @param[out] starts The index of each step's first event, or NULL.
+ * @param[out] backwards How many of the steps have such allocations.
+ * @return The number of steps.
+ */
+static int64_t find_starts(const struct memory_window *window, const struct anchor *anchor, size_t *starts,
+			   int64_t *backwards)
+{
+	int64_t count = 0;
+	bool in_forward = false;
+	*backwards = 0;
+	for (size_t i = 0; i < window->count; i++) {
+		const struct memory_event *event = &window->events[i];
+		if (event->kind->action != ACTION_ALLOC)
+			continue;
+		if (event->stack == anchor->stack && !(anchor->after_backward && in_forward)) {
+			if (starts)
+				starts[count] = i;
+			count++;
+			in_forward = true;
+		} else if (in_forward && !memory_stack_has_python(event->stack)) {
+			++*backwards;
+			in_forward = false;
+		}
+	}
+	return count;
+}
+
+/** Whether all that recurs is inside one call of a module that another module makes, as in a loop over layers. */
+static bool recurs_inside_model(const struct rowset *stacks, int64_t least)
+{
+	struct common_frames common = { 0 };
+	FOR_EACH_ROW(struct recurrence, row, stacks)
+		if (row->count >= least && memory_stack_has_python(row->stack))
+			common_frames_narrow(&common, row->stack);
+	int calls = 0;
+	for (size_t i = common.count; i; i--)
+		calls += strcmp(common.stack->frames[common.stack->count - i]->text[FRAME_NAME] ?: "", "_call_impl") ==
+			 0;
+	return calls > 1;
+}
+
 /**
  * A stack that allocates once in each step. A step has temporaries, which a loop that builds a model has not. Most of
  * their stacks come once for each layer, so this takes the least count that several share and that divides the
- * commonest.
+ * commonest. If only the layers recur, the backward passes tell the steps, and with none of those nothing does.
  */
-static struct recurrence find_recurrence(const struct memory_window *window, int64_t least)
+static struct anchor find_recurrence(const struct memory_window *window, int64_t least)
 {
 	AUTO_ROWSET stacks = ROWSET_OF(struct recurrence);
 	AUTO_ROWSET frequencies = ROWSET_OF(struct frequency);
 	count_stacks(&stacks, window);
 	struct frequency none = { 0 }, *commonest = &none, *row;
 	FOR_EACH_ROW(struct recurrence, stack, &stacks) {
-		if (stack->count < least || 2 * stack->freed < stack->count ||
+		if (stack->count < least || !memory_stack_has_python(stack->stack) || 2 * stack->freed < stack->count ||
 		    !(row = rowset_get(&frequencies, &stack->count, sizeof(int64_t))))
 			continue;
 		row->first = row->first ?: stack->stack;
@@ -93,7 +145,19 @@ static struct recurrence find_recurrence(const struct memory_window *window, int
 		if (other->count > 1 && other->count < best->count && other->stacks > 1 &&
 		    commonest->count % other->count == 0)
 			best = other;
-	return (struct recurrence){ best->first, best->count, 0 };
+	struct anchor anchor = { best->first, false, best->count };
+	int64_t backwards = 0;
+	if (anchor.steps)
+		find_starts(window, &anchor, NULL, &backwards);
+	if (!backwards)
+		return anchor.steps > 1 && recurs_inside_model(&stacks, least > 2 ? least : 2) ? (struct anchor){ 0 }
+											       : anchor;
+	/* The last step may not have reached its backward pass. */
+	if (anchor.steps > backwards + 1 && anchor.steps >= 2 * backwards && (best == commonest || backwards < least)) {
+		anchor.after_backward = true;
+		anchor.steps = find_starts(window, &anchor, NULL, &backwards);
+	}
+	return anchor;
 }
 
 static bool number_by(struct step_series *series, struct memory_point *const *points,
@@ -109,7 +173,7 @@ static bool number_by_recurrence(struct step_series *series, struct memory_point
 {
 	series->samples[0].step = 0;
 	for (size_t i = 1; i < series->count; i++) {
-		int64_t steps = find_recurrence(longest(points[i]->windows, points[i]->window_count), 1).count;
+		int64_t steps = find_recurrence(longest(points[i]->windows, points[i]->window_count), 1).steps;
 		series->samples[i].step = series->samples[i - 1].step + steps;
 		if (!steps)
 			return false;
@@ -162,20 +226,21 @@ static struct tcgd_error *sample_points(struct memory_run *run, int64_t steps, s
 static struct tcgd_error *sample_trace(const struct memory_point *point, struct step_series *series)
 {
 	const struct memory_window *trace = longest(point->traces, point->trace_count);
-	struct recurrence anchor = find_recurrence(trace, 3);
-	if (!anchor.count)
+	struct anchor anchor = find_recurrence(trace, LEAST_STEPS);
+	if (anchor.steps < LEAST_STEPS)
 		return NULL;
-	if (!(series->samples = calloc(MAX_REWOUND, sizeof(*series->samples))))
+	TCGD_AUTO_FREE size_t *starts = calloc((size_t)anchor.steps, sizeof(*starts));
+	if (!starts || !(series->samples = calloc(MAX_REWOUND, sizeof(*series->samples))))
 		return tcgd_error_memory();
-	size_t count = anchor.count - 1 < MAX_REWOUND ? anchor.count - 1 : MAX_REWOUND,
-	       stride = (anchor.count - 2) / (count - 1), end = trace->count;
+	int64_t backwards;
+	find_starts(trace, &anchor, starts, &backwards);
+	size_t count = anchor.steps - 1 < MAX_REWOUND ? anchor.steps - 1 : MAX_REWOUND,
+	       stride = (anchor.steps - 2) / (count - 1), end = trace->count;
 	const struct memory_state *later = point->state;
 	series->count = count;
 	series->source = "recurrence";
-	for (size_t i = trace->count, passed = 0; count && i--;) {
-		if (trace->events[i].kind->action != ACTION_ALLOC || trace->events[i].stack != anchor.stack ||
-		    passed++ % stride)
-			continue;
+	for (size_t step = anchor.steps - 1; count; step -= stride) {
+		size_t i = starts[step];
 		struct step_sample *sample = &series->samples[--count];
 		struct tcgd_error *error =
 			memory_rewind(later,
@@ -185,7 +250,7 @@ static struct tcgd_error *sample_trace(const struct memory_point *point, struct 
 		if (error)
 			return error;
 		later = sample->state = sample->owned;
-		sample->step = anchor.count - (int64_t)passed;
+		sample->step = (int64_t)step;
 		end = i;
 	}
 	return NULL;
