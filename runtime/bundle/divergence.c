@@ -12,6 +12,11 @@
 /* A stored sketch is rounded to float32, which adds up to this much of the tensor's norm. */
 #define SKETCH_ROUNDING FLT_EPSILON
 
+/* One unit in the last place of a bfloat16. Several of them would hide a fault of 2%. */
+#define LARGEST_ROUNDING 0x1p-7
+/* Up to this many elements, two runs that differ can round to the same tensor by chance. */
+#define FEW_ELEMENTS 16
+
 const char *const tcgd_agreement_names[] = {
 	[TCGD_IDENTICAL] = "none",      [TCGD_CLOSE] = "within-tolerance", [TCGD_UNDECIDED] = "undecided",
 	[TCGD_OTHER_VALUES] = "values", [TCGD_OTHER_SHAPE] = "shape",      [TCGD_OTHER_DTYPE] = "dtype"
@@ -126,13 +131,23 @@ struct tcgd_difference tcgd_difference_judge(const struct tcgd_observation *actu
 	return tcgd_difference_measured(&difference.comparison, limits);
 }
 
-double tcgd_noise_allow(struct tcgd_noise *noise, const struct tcgd_observation *reference,
+double tcgd_rounding_allow(int dtype)
+{
+	return fmin(4 * tcgd_dtype_epsilon(dtype), LARGEST_ROUNDING);
+}
+
+double tcgd_noise_allow(struct tcgd_noise_run *run, struct tcgd_noise *noise, const struct tcgd_observation *reference,
 			const struct tcgd_observation *other)
 {
 	const struct tcgd_summary *summary = &reference->digest.summary;
-	if (compare_form(reference, other) == TCGD_OTHER_VALUES) {
+	enum tcgd_agreement form = compare_form(reference, other);
+	/* A sketch is of values, whatever their dtype, but a complex element takes two of its places. */
+	bool promoted = form == TCGD_OTHER_DTYPE && run->promote &&
+			tcgd_dtype_is_complex(reference->dtype) == tcgd_dtype_is_complex(other->dtype);
+	if (form == TCGD_OTHER_VALUES || promoted) {
 		double estimate = tcgd_sketch_distance(reference->digest.sketch, other->digest.sketch);
 		double seen = relative(estimate, summary->l2);
+		run->has_differed |= !promoted || seen != 0;
 		/* Noise about a tensor of zeros has no relative size, and says nothing of later pairs. */
 		if (!isfinite(seen))
 			return INFINITY;
@@ -140,8 +155,15 @@ double tcgd_noise_allow(struct tcgd_noise *noise, const struct tcgd_observation 
 	}
 	/* One draw of a few numbers can be far below the next, so the margin starts wide and narrows to 4. */
 	noise->evidence += fmax(1, fmin((double)summary->numel, 8));
-	double margin = 4 * pow(256, 1 / noise->evidence);
+	double margin = 4 * pow(256, 1 / noise->evidence), epsilon = tcgd_dtype_epsilon(reference->dtype);
+	double least = tcgd_rounding_allow(reference->dtype);
+	if (promoted) {
+		epsilon = fmin(epsilon, tcgd_dtype_epsilon(other->dtype));
+		least = fmax(least, tcgd_rounding_allow(other->dtype));
+	}
+	if (noise->largest > 0 || (run->has_differed && summary->numel <= FEW_ELEMENTS))
+		least = fmax(least, 4 * epsilon);
 	/* An adaptive optimizer now and then magnifies rounding a hundredfold, which one healthy pair seldom shows. */
-	double epsilon = tcgd_dtype_epsilon(reference->dtype), kick = noise->largest > 0 ? sqrt(epsilon) / 4 : 0;
-	return fmax(margin * noise->largest + kick, 4 * epsilon);
+	double kick = noise->largest > 0 ? sqrt(epsilon) / 4 : 0;
+	return fmax(margin * noise->largest + kick, least);
 }

@@ -55,8 +55,16 @@ struct tcgd_noise {
 	double largest, evidence;
 };
 
+/** The same for all probes together. Start from all zeros, but for `promote`. */
+struct tcgd_noise_run {
+	bool promote; /* tensors of two dtypes are compared by their values */
+	bool has_differed;
+};
+
+/** The relative L2 distance to allow a tensor of a dtype that has shown no noise. */
+double tcgd_rounding_allow(int dtype);
 /** Take in one more pair of healthy observations. @return The relative L2 distance to allow. */
-double tcgd_noise_allow(struct tcgd_noise *noise, const struct tcgd_observation *reference,
+double tcgd_noise_allow(struct tcgd_noise_run *run, struct tcgd_noise *noise, const struct tcgd_observation *reference,
 			const struct tcgd_observation *other);
 
 #endif

@@ -130,7 +130,7 @@ static struct tcgd_error *allow_for_noise(struct runtime *runtime, struct probe 
 	for (; reference->noise_count <= recorded->probe; reference->noise_count++)
 		if (!tcgd_array_extend(&reference->noise, reference->noise_count, sizeof(*reference->noise)))
 			return tcgd_error_memory();
-	probe->noise = tcgd_noise_allow(&reference->noise[recorded->probe], recorded, &other);
+	probe->noise = tcgd_noise_allow(&reference->noise_run, &reference->noise[recorded->probe], recorded, &other);
 	double allowed = fmax(probe->noise, gradient_noise(runtime, probe));
 	pairing->limits.from_noise = allowed > pairing->limits.rel_l2;
 	pairing->limits.rel_l2 = fmax(allowed, pairing->limits.rel_l2);

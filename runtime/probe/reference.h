@@ -18,6 +18,7 @@ struct reference {
 	int64_t first_step;                        /* the first of ours that is compared whole */
 	struct tcgd_noise *noise;                  /* by the reference's probe numbers */
 	size_t noise_count;
+	struct tcgd_noise_run noise_run;
 	uint64_t jump;     /* tells the last one from all others */
 	int64_t jump_step; /* in which it was made, or -1 */
 };

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import assert_fields, columns
+from harness import PRELUDE, Workspace, assert_fields, columns
 from scenarios import Scenarios
 
 scenarios = Scenarios("""
@@ -87,3 +87,51 @@ def test_compare_finds_offline_what_the_runs_stopped_at(scenario_run, module_wor
     keys = "rank", "step", "probe", "culprit"
     found = [rank["first"] for rank in answer["ranks"] if rank["result"] != "match"]
     assert columns(found, *keys) == sorted(columns(scenario_run.stops, *keys))
+
+
+HALF = """
+dtype, gain, seed = getattr(torch, sys.argv[1]), float(sys.argv[2]), int(sys.argv[3])
+generator = torch.Generator().manual_seed(seed)
+
+
+class Reordered(nn.Linear):
+    def forward(self, x):
+        parts = torch.randperm(self.in_features, generator=generator).chunk(8)
+        return sum(x[:, part].float() @ self.weight[:, part].float().T for part in parts).to(x.dtype)
+
+
+class Gain(nn.Module):
+    def forward(self, x):
+        return x * gain
+
+
+model = nn.Sequential(Reordered(64, 64), Gain(), nn.GELU(), Reordered(64, 64), nn.GELU(), Reordered(64, 2)).to(dtype)
+for step in range(6):
+    model(torch.randn(256, 64).to(dtype))
+"""
+
+
+@pytest.fixture(scope="module")
+def halves(tmp_path_factory):
+    work = Workspace(tmp_path_factory.mktemp("halves"))
+    work.write(PRELUDE, HALF)
+    runs = {"good": "bfloat16 1 0", "same": "bfloat16 1 0", "third": "bfloat16 1 1", "wide": "float32 1 0"}
+    for name, words in {**runs, "far": "bfloat16 1.1 0"}.items():
+        work.run(f"record {name}.tcgd --full", args=words.split()).expect("clean")
+    return work
+
+
+def test_two_percent_in_bfloat16_where_the_healthy_runs_are_identical(halves):
+    commands = "reference good.tcgd --noise same.tcgd", "break divergence"
+    bad = halves.run(*commands, "record bad.tcgd", args=["bfloat16", 1.02, 0], options=["--keep-going", "--no-dump"])
+    assert_fields(bad.stop, probe="1:out", step=0)
+    assert_fields(halves.query("compare", "good.tcgd", "bad.tcgd", "--noise", "same.tcgd")["first"], probe="1:out")
+    # Another order of summation flips the last bit of some elements, which is healthy.
+    assert halves.query("compare", "good.tcgd", "third.tcgd")["result"] == "mismatch"
+    assert halves.query("compare", "good.tcgd", "third.tcgd", "--noise", "same.tcgd")["result"] == "match"
+
+
+def test_noise_is_measured_across_dtypes_with_promote(halves):
+    options = "--noise", "good.tcgd", "--promote"
+    assert halves.query("compare", "wide.tcgd", "third.tcgd", *options)["result"] == "match"
+    assert_fields(halves.query("compare", "wide.tcgd", "far.tcgd", *options)["first"], probe="1:out", step=0)

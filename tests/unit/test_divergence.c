@@ -174,7 +174,7 @@ END_TEST
 static double allow(struct tcgd_noise *noise, struct tcgd_view reference, struct tcgd_view other)
 {
 	struct tcgd_observation first = observation_of(&reference), second = observation_of(&other);
-	return tcgd_noise_allow(noise, &first, &second);
+	return tcgd_noise_allow(&(struct tcgd_noise_run){ 0 }, noise, &first, &second);
 }
 
 START_TEST(without_noise_a_few_roundings_are_allowed)

@@ -21,6 +21,7 @@ struct walk {
 	struct tensor_run *noise; /* the second healthy run, if it has this rank */
 	struct tensor_point reference, candidate;
 	struct probe_memory *memories;
+	struct tcgd_noise_run noise_run;
 	struct pairs pairs;
 	double weight; /* of all the pairs */
 };
@@ -60,7 +61,7 @@ static struct tcgd_error *allow_noise(struct walk *walk)
 	struct tcgd_error *error = NULL;
 	if (index >= 0 && !(error = tensor_run_load(walk->noise, (size_t)index, &point)))
 		error = pairs_make(&plan, &walk->reference, &point, NULL, "", &healthy);
-	return error ? error : memories_allow_noise(&walk->memories, &healthy, &walk->pairs);
+	return error ? error : memories_allow_noise(&walk->memories, &walk->noise_run, &healthy, &walk->pairs);
 }
 
 static struct tcgd_error *load(struct tensor_run *run, size_t index, struct tensor_point *point)
@@ -95,7 +96,10 @@ static struct tcgd_error *compare_point(struct walk *walk, size_t index, struct 
 
 static struct tcgd_error *compare_plan(struct comparison *comparison, const struct plan *plan)
 {
-	TCGD_CLEANUP(walk_clear) struct walk walk = { .request = comparison->request, .plan = plan };
+	TCGD_CLEANUP(walk_clear)
+	struct walk walk = { .request = comparison->request,
+			     .plan = plan,
+			     .noise_run.promote = comparison->request->promote };
 	for (size_t i = 0; i < comparison->noise.count; i++)
 		if (strcmp(comparison->noise.runs[i]->part, plan->reference->part) == 0)
 			walk.noise = comparison->noise.runs[i];

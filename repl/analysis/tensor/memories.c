@@ -48,7 +48,8 @@ static struct tcgd_error *sketch_of(const struct tensor_entry *entry, struct tcg
 	return *usable ? tensor_values_digest(entry, observation) : NULL;
 }
 
-static struct tcgd_error *allow(struct probe_memory **memories, const struct tensor_entry *other, struct pair *pair)
+static struct tcgd_error *allow(struct probe_memory **memories, struct tcgd_noise_run *run,
+				const struct tensor_entry *other, struct pair *pair)
 {
 	const char *name = pair->reference->name;
 	struct tcgd_observation reference, second;
@@ -67,15 +68,17 @@ static struct tcgd_error *allow(struct probe_memory **memories, const struct ten
 		tcgd_name_role(name, &length) == TCGD_ROLE_PARAM ? recall(memories, name, length, ":grad") : own;
 	if (!own || !gradient)
 		return tcgd_error_memory();
-	own->allowed = tcgd_noise_allow(&own->noise, &reference, &second);
+	own->allowed = tcgd_noise_allow(run, &own->noise, &reference, &second);
 	double allowed = fmax(own->allowed, isfinite(gradient->allowed) ? gradient->allowed : 0);
+	if (run->promote)
+		allowed = fmax(allowed, tcgd_rounding_allow(pair->candidate->observation.dtype));
 	pair->limits.from_noise = allowed > pair->limits.rel_l2;
 	pair->limits.rel_l2 = fmax(allowed, pair->limits.rel_l2);
 	return NULL;
 }
 
-struct tcgd_error *memories_allow_noise(struct probe_memory **memories, const struct pairs *healthy,
-					struct pairs *pairs)
+struct tcgd_error *memories_allow_noise(struct probe_memory **memories, struct tcgd_noise_run *run,
+					const struct pairs *healthy, struct pairs *pairs)
 {
 	const struct tensor_entry *base = NULL;
 	size_t count = 0;
@@ -94,7 +97,7 @@ struct tcgd_error *memories_allow_noise(struct probe_memory **memories, const st
 	for (size_t i = 0; !error && i < pairs->count; i++) {
 		struct pair *pair = &pairs->items[i];
 		if (pair->reference && pair->candidate)
-			error = allow(memories, base ? others[pair->reference - base] : NULL, pair);
+			error = allow(memories, run, base ? others[pair->reference - base] : NULL, pair);
 	}
 	return error;
 }

@@ -11,8 +11,8 @@ void memories_clear(struct probe_memory **memories);
  * Widen each pair's limits by how far a second healthy run is from the reference, as a live run does.
  * @param healthy The reference's point, paired with that run's.
  */
-struct tcgd_error *memories_allow_noise(struct probe_memory **memories, const struct pairs *healthy,
-					struct pairs *pairs);
+struct tcgd_error *memories_allow_noise(struct probe_memory **memories, struct tcgd_noise_run *run,
+					const struct pairs *healthy, struct pairs *pairs);
 
 /** A lasting rise in the distance, from one tensor to the next and against the same probe's past. */
 struct jump {
