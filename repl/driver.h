@@ -35,7 +35,7 @@ void driver_end_program(struct driver *driver);
 /* report_file.c */
 
 /** Open and empty the file for --json at the start, so that a bad path costs no run and no old report stays. */
-struct tcgd_error *report_file_open(const char *path, int *fd);
+struct tcgd_error *report_file_open(const struct session *session, const char *path, int *fd);
 /** Print the verdict unless that is `known`, write it to `fd` unless that is -1, and return the exit status. */
 int report_conclude(struct session *session, const char *dump, bool known, int fd);
 

@@ -4,11 +4,17 @@
 
 #include "repl/analysis/tensor/verdict.h"
 #include "repl/driver.h"
+#include "repl/formats/inputs.h"
 #include "repl/report/report.h"
 #include "runtime/base/io.h"
 
-struct tcgd_error *report_file_open(const char *path, int *fd)
+struct tcgd_error *report_file_open(const struct session *session, const char *path, int *fd)
 {
+	/* The file is emptied now, so that no earlier report outlives a run that is killed. */
+	queue_name_inputs(session);
+	struct tcgd_error *error = inputs_check(path);
+	if (error)
+		return error;
 	*fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
 	return *fd < 0 ? tcgd_error_os("cannot write %s", path) : NULL;
 }

@@ -90,7 +90,9 @@ static struct tcgd_error *parse_options(struct script *script, int argc, char **
 	/* With no program, what follows --json may well be the program. */
 	if (optind == argc && !script->wants_help)
 		return first ? first : tcgd_error_new("no program; try `tcgd run -- python train.py`");
-	struct tcgd_error *error = script->report_path ? report_file_open(script->report_path, &script->report) : NULL;
+	struct tcgd_error *error =
+		script->report_path ? report_file_open(script->driver.session, script->report_path, &script->report)
+				    : NULL;
 	tcgd_error_free(first ? error : NULL);
 	return first ? first : error;
 }

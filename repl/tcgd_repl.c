@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "repl/analysis/tensor/verdict.h"
+#include "repl/formats/inputs.h"
 #include "repl/fronts.h"
 #include "repl/prompt.h"
 
@@ -156,8 +157,10 @@ int main(int argc, char **argv)
 		return exit_with(tcgd_error_memory());
 	TCGD_AUTO_CLOSE int report = -1;
 	struct tcgd_error *error = parse_arguments(&repl, argc, argv);
+	if (repl.subject)
+		inputs_add(repl.subject);
 	if (!error && repl.report_path)
-		error = report_file_open(repl.report_path, &report);
+		error = report_file_open(session, repl.report_path, &report);
 	if (session->all_json) {
 		session->out = session->err;
 		session->out.json_file = stdout;

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "repl/commands/compare.h"
+#include "repl/formats/inputs.h"
 #include "repl/formats/renaming.h"
 #include "repl/report/format.h"
 
@@ -10,7 +11,7 @@ static struct tcgd_error *check_writable(const struct session *session, const ch
 	const struct tcgd_reference_request *reference = &session->config.reference;
 	if (is_same_file(path, reference->path) || is_same_file(path, reference->noise))
 		return tcgd_error_new("%s is the reference, so it cannot be written", short_path(path));
-	return tcgd_bundle_check_free(path, force);
+	return inputs_check(path) ?: tcgd_bundle_check_free(path, force);
 }
 
 /** A recording begins with a whole step, so one that is under way is too late. */
@@ -75,11 +76,15 @@ static struct tcgd_error *verify_part(const char *path, const char *part, bool *
 	return error;
 }
 
+static bool will_record(const struct session *session)
+{
+	return !session->record_created || session->record_force || session->run.state == RUN_ACTIVE;
+}
+
 /** Read the whole recording now: damage is better found before a long run than in the middle of it. */
 static struct tcgd_error *verify_recording(const struct session *session, const char *path)
 {
-	if (is_same_file(path, session->config.record.path) &&
-	    (!session->record_created || session->record_force || session->run.state == RUN_ACTIVE))
+	if (is_same_file(path, session->config.record.path) && will_record(session))
 		return tcgd_error_new("%s is to be recorded, so it cannot be the reference", short_path(path));
 	json_auto_t *manifest = NULL;
 	struct tcgd_error *error = tcgd_bundle_inspect(path, &manifest);
@@ -136,6 +141,10 @@ struct tcgd_error *do_reference(struct session *session, const struct call *call
 	if (session->dry && !session->config.record.serial && access(request.path, F_OK))
 		return tcgd_error_os("cannot open %s", request.path);
 	if ((error = prepare_reference(session, call, &request)))
+		return error;
+	inputs_add(request.path);
+	inputs_add(request.noise);
+	if (!session->dry && will_record(session) && (error = inputs_check(session->config.record.path)))
 		return error;
 	session->config.reference = request;
 	session_apply(session);

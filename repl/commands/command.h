@@ -93,6 +93,8 @@ void queue_add_next(struct session *session, const char *line);
 void queue_add(struct session *session, const char *line);
 /** Put a file's lines in the queue: at the end, or to be executed next. */
 struct tcgd_error *queue_add_file(struct session *session, const char *path, bool next);
+/** Count the program's words, and every file that the queue's commands name, among the inputs. */
+void queue_name_inputs(const struct session *session);
 /** Execute the first line of the queue. An error names the file and line. */
 struct tcgd_error *queue_execute_one(struct session *session);
 

@@ -2,8 +2,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "repl/commands/handlers.h"
+#include "repl/formats/inputs.h"
 #include "runtime/base/io.h"
 
 #define MAX_SCRIPT (1 << 20)
@@ -16,6 +18,11 @@ struct tcgd_error *command_execute(struct session *session, const char *line)
 	struct tcgd_error *error = call_parse(line, &call);
 	if (error || !call.command || (session->dry && !(call.command->flags & COMMAND_DRY)))
 		return error;
+	inputs_forget();
+	inputs_add(session->config.reference.path);
+	inputs_add(session->config.reference.noise);
+	inputs_add(session->memory_file);
+	inputs_add(session->run.path ?: "");
 	unsigned flags = call.command->flags;
 	for (int i = 0; session->all_json && i < MAX_OPTIONS && call.command->options[i].name; i++)
 		if (!call.options[i] && strcmp(call.command->options[i].name, "--json") == 0)
@@ -97,6 +104,7 @@ struct tcgd_error *queue_add_file(struct session *session, const char *path, boo
 	struct tcgd_error *error = read_script(path, &text);
 	if (error)
 		return error;
+	inputs_keep(path);
 	size_t place = next ? 0 : json_array_size(session->queue), number = 1;
 	for (char *line = text; *line; number++) {
 		char *end = line + strcspn(line, "\r\n");
@@ -121,6 +129,55 @@ struct tcgd_error *queue_execute_one(struct session *session)
 	struct tcgd_error *error = command_execute(session, tcgd_json_get_text(entry, "text"));
 	const char *origin = tcgd_json_get_text(entry, "origin");
 	return error && *origin ? tcgd_error_wrap(error, "%s", origin) : error;
+}
+
+static void add_typed(const char *word)
+{
+	char buffer[PATH_MAX];
+	if (word)
+		inputs_add(typed_path(word, buffer));
+}
+
+static bool is_regular_file(const char *word)
+{
+	char buffer[PATH_MAX];
+	struct stat status;
+	return stat(typed_path(word, buffer), &status) == 0 && S_ISREG(status.st_mode);
+}
+
+static void add_files_of(const struct call *call)
+{
+	const struct command *command = call->command;
+	for (int i = 0; i < call->count; i++)
+		if (command->kinds[i > 0] == ARGUMENT_FILE)
+			add_typed(call->words[i]);
+	FOR_EACH_OPTION(command)
+		if (option->value && (strcmp(option->value, "FILE") == 0 || strcmp(option->value, "BUNDLE") == 0))
+			add_typed(call_option(call, option->name));
+}
+
+void queue_name_inputs(const struct session *session)
+{
+	for (size_t i = 0; i < json_array_size(session->program); i++)
+		inputs_add(json_string_value(json_array_get(session->program, i)));
+	struct session *scratch = session_create(session->front, stderr);
+	if (scratch)
+		json_array_extend(scratch->queue, session->queue);
+	/* A mistake is reported when the commands are checked. */
+	for (int done = 0; scratch && json_array_size(scratch->queue) && done < MAX_QUEUE; done++) {
+		json_auto_t *entry = json_incref(json_array_get(scratch->queue, 0));
+		TCGD_CLEANUP(call_clear) struct call call = { 0 };
+		json_array_remove(scratch->queue, 0);
+		scratch->depth = (int)tcgd_json_get_int(entry, "depth");
+		struct tcgd_error *error = call_parse(tcgd_json_get_text(entry, "text"), &call);
+		if (!error && call.command)
+			add_files_of(&call);
+		/* A pipe could not be read a second time. */
+		if (!error && call.command && call.command->run == do_source && is_regular_file(call.words[0]))
+			error = do_source(scratch, &call);
+		tcgd_error_free(error);
+	}
+	session_destroy(scratch);
 }
 
 struct tcgd_error *do_source(struct session *session, const struct call *call)

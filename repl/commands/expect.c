@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "repl/commands/handlers.h"
+#include "repl/formats/inputs.h"
 #include "repl/formats/tensors.h"
 #include "runtime/base/text.h"
 
@@ -61,6 +62,7 @@ static struct tcgd_error *read_file(const char *path, const char *key, bool spli
 {
 	TCGD_CLEANUP(tensor_list_clear) struct tensor_list list = { 0 };
 	struct tcgd_near near = { .word = key };
+	inputs_keep(path);
 	struct tcgd_error *error = tensor_file_read(path, &list);
 	for (size_t i = 0; !error && i < list.count; i++) {
 		if (key)
@@ -128,6 +130,7 @@ static struct tcgd_error *read_dump(const char *path, const char *pattern, bool 
 static struct tcgd_error *read_bundle(const char *path, const char *pattern, int64_t step, bool split,
 				      struct expected *expected)
 {
+	inputs_keep(path);
 	json_auto_t *manifest = NULL;
 	struct tcgd_error *error = tcgd_bundle_inspect(path, &manifest);
 	const char *part = json_string_value(json_array_get(json_object_get(manifest, "parts"), 0));

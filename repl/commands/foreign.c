@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "repl/commands/compare.h"
+#include "repl/formats/inputs.h"
 #include "repl/formats/renaming.h"
 #include "repl/formats/tensor_set.h"
 #include "runtime/base/text.h"
@@ -97,6 +98,7 @@ struct tcgd_error *foreign_adopt(struct session *session, char *path, json_t *na
 {
 	if (tensor_source_of(path) == SOURCE_RECORDING)
 		return NULL;
+	inputs_keep(path);
 	AUTO_TENSOR_SET set = { 0 };
 	struct adoption adoption = { .names = names, .offered = offered };
 	struct tcgd_error *error;

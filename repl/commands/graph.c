@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "repl/analysis/graph/graphs.h"
+#include "repl/formats/inputs.h"
 #include "repl/report/graph.h"
 
 #define AUTO_GRAPH TCGD_CLEANUP(graph_clear) struct graph
@@ -69,7 +70,7 @@ static struct tcgd_error *write_dot(const struct session *session, const struct 
 		draw(&session->out, first, second, diff);
 		return NULL;
 	}
-	struct tcgd_error *error = parse_path(name, path);
+	struct tcgd_error *error = parse_path(name, path) ?: inputs_check(path);
 	if (error)
 		return error;
 	struct output output = { .file = fopen(path, call_option(call, "--force") ? "we" : "wxe") };

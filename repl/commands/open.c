@@ -4,6 +4,7 @@
 #include "repl/analysis/tensor/verdict.h"
 #include "repl/commands/memory.h"
 #include "repl/commands/ranks.h"
+#include "repl/formats/inputs.h"
 #include "repl/formats/memory_bundle.h"
 #include "repl/formats/tensor_set.h"
 #include "repl/report/format.h"
@@ -25,6 +26,7 @@ static struct tcgd_error *open_core(struct run *run, const char *path)
 
 struct tcgd_error *run_load_file(struct run *run, const char *path)
 {
+	inputs_add(path);
 	struct stat status;
 	return stat(path, &status) == 0 && S_ISREG(status.st_mode) ? open_core(run, path) : run_load_bundle(run, path);
 }
@@ -38,6 +40,7 @@ struct tcgd_error *session_open(struct session *session, const char *path)
 		return error;
 	launchers_merge(&run, path);
 	session_note_missing(session, &run, path);
+	run.path = realpath(path, NULL);
 	session->run = run;
 	if (run.incomplete)
 		say(&session->err, "tcgd: %s is incomplete: its writer was cut off", short_path(path));

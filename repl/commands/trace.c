@@ -2,6 +2,7 @@
 #include "repl/commands/trace.h"
 
 #include "repl/analysis/trace/analyses.h"
+#include "repl/formats/inputs.h"
 #include "repl/formats/whole_file.h"
 #include "repl/report/format.h"
 #include "repl/report/trace.h"
@@ -75,6 +76,14 @@ static struct tcgd_error *take_path(struct task *task, const char *word, const c
 	return NULL;
 }
 
+static struct tcgd_error *take_input(struct task *task, const char *word, const char **path)
+{
+	struct tcgd_error *error = take_path(task, word, path);
+	if (*path)
+		inputs_add(*path);
+	return error;
+}
+
 static struct tcgd_error *take_output(struct task *task, const char *option, const char **path)
 {
 	struct tcgd_error *error = take_path(task, call_option(task->call, option), path);
@@ -87,10 +96,10 @@ static struct tcgd_error *take_paths(struct task *task)
 	struct question *question = &task->question;
 	struct tcgd_error *error;
 	for (int i = 0; i < call->count; i++)
-		if ((error = take_path(task, call->words[i], (const char **)&task->files[i])))
+		if ((error = take_input(task, call->words[i], (const char **)&task->files[i])))
 			return error;
-	if ((error = take_path(task, call_option(call, "--execution-trace"), &question->execution_trace)) ||
-	    (error = take_path(task, call_option(call, "--restore"), &question->restore)) ||
+	if ((error = take_input(task, call_option(call, "--execution-trace"), &question->execution_trace)) ||
+	    (error = take_input(task, call_option(call, "--restore"), &question->restore)) ||
 	    (error = take_output(task, "--save", &question->save)) ||
 	    (error = take_output(task, "--html", &task->page)))
 		return error;

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "repl/formats/inputs.h"
 #include "repl/formats/memory_bundle.h"
 #include "runtime/base/text.h"
 
@@ -272,6 +273,7 @@ bool memory_bundle_is(const char *path)
 
 struct tcgd_error *memory_bundle_open(struct memory_store *store, const char *path, struct memory_run **run)
 {
+	inputs_add(path);
 	TCGD_AUTO_FREE char *file = tcgd_text_format("%s/" LEGACY_MANIFEST, path);
 	if (!file || !(*run = memory_run_add(store, path)))
 		return tcgd_error_memory();

@@ -5,6 +5,7 @@
 #include <zlib.h>
 
 #include "repl/formats/growth.h"
+#include "repl/formats/inputs.h"
 #include "repl/formats/memory_bundle.h"
 #include "repl/formats/snapshot.h"
 #include "repl/formats/stray_file.h"
@@ -101,6 +102,7 @@ static void stem_of(const char *path, char stem[NAME_MAX + 1])
 
 static struct tcgd_error *add_snapshot(struct memory_store *store, const char *path, struct memory_run **run)
 {
+	inputs_add(path);
 	char stem[NAME_MAX + 1];
 	stem_of(path, stem);
 	if (!*run && !(*run = snapshot_run_start(store, path, stem)))

@@ -159,7 +159,9 @@ static struct tcgd_error *read_member(const struct zip_member *member, struct te
 	error = name ? read_array(name, bytes, member->size, list, type) : tcgd_error_memory();
 	if (npy_type_is_text(type)) {
 		tcgd_error_free(error);
-		return NULL;
+		/* Its header tells its type and shape, and the version before that does not matter. */
+		const unsigned char *header = memchr(bytes, '{', member->size) ?: bytes;
+		return tensor_list_add_text(list, name, PLAIN_NOTE, header, member->size - (size_t)(header - bytes));
 	}
 	if (!error && !list->items[list->count - 1].owned) {
 		list->items[list->count - 1].owned = inflated;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "repl/formats/pickle_opcodes.h"
 
@@ -75,10 +76,15 @@ static struct tcgd_error *push_integer(struct machine *m, int64_t integer)
 	return push(m, *recent);
 }
 
+static int64_t hash_of_argument(const struct machine *m)
+{
+	return (int64_t)XXH3_64bits(m->bytes, (size_t)(m->at - m->bytes));
+}
+
 static struct tcgd_error *push_long(struct machine *m)
 {
 	if (m->number > 8)
-		return push(m, data_add(m->data, (struct datum){ .kind = DATUM_HUGE }));
+		return push(m, data_add(m->data, (struct datum){ .kind = DATUM_HUGE, .integer = hash_of_argument(m) }));
 	uint64_t bits = m->number && m->at[-1] & 0x80 ? UINT64_MAX : 0;
 	for (const unsigned char *at = m->at; at > m->bytes;)
 		bits = bits << 8 | *--at;
@@ -94,8 +100,8 @@ static struct tcgd_error *push_decimal(struct machine *m)
 	if (!end || end == text || end[*end == 'L'] != '\n')
 		return tcgd_error_new("a number is malformed");
 	if (errno || (*text == '0' && end == text + 2))
-		return push(m, data_add(m->data,
-					(struct datum){ .kind = errno ? DATUM_HUGE : DATUM_BOOL, .integer = integer }));
+		return push(m, data_add(m->data, (struct datum){ .kind = errno ? DATUM_HUGE : DATUM_BOOL,
+								 .integer = errno ? hash_of_argument(m) : integer }));
 	return push_integer(m, integer);
 }
 

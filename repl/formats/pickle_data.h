@@ -10,7 +10,7 @@ enum datum_kind {
 	DATUM_NONE,
 	DATUM_BOOL,
 	DATUM_INTEGER,
-	DATUM_HUGE, /* an integer beyond 64 signed bits; its value is not kept */
+	DATUM_HUGE, /* an integer beyond 64 signed bits; `integer` is a hash of it, if it is from a pickle */
 	DATUM_REAL,
 	DATUM_TEXT,
 	DATUM_BYTES,

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "repl/formats/tensors.h"
+#include "runtime/base/text.h"
 
 #define MAX_HEADER (100 << 20)
 
@@ -47,6 +48,24 @@ static struct tcgd_error *read_tensor(const char *name, json_t *entry, const uns
 	return tensor_list_lend(list, name, &view);
 }
 
+static struct tcgd_error *read_metadata(json_t *metadata, struct tensor_list *list)
+{
+	const char *key;
+	json_t *value;
+	json_object_foreach(metadata, key, value) {
+		/* It names the library that wrote the file, and says nothing of what was saved. */
+		if (strcmp(key, "format") == 0)
+			continue;
+		TCGD_AUTO_FREE char *name = tcgd_text_format("__metadata__.%s", key);
+		struct tcgd_error *error = name ? tensor_list_add_text(list, name, PLAIN_NOTE, json_string_value(value),
+								       json_string_length(value))
+						: tcgd_error_memory();
+		if (error)
+			return error;
+	}
+	return NULL;
+}
+
 static struct tcgd_error *read_safetensors(const unsigned char *bytes, size_t size, struct tensor_list *list)
 {
 	size_t length = header_length(bytes), start = sizeof(uint64_t) + length;
@@ -59,13 +78,14 @@ static struct tcgd_error *read_safetensors(const unsigned char *bytes, size_t si
 		return tcgd_error_new("its header is damaged: %s", problem.text);
 	const char *name;
 	json_t *entry;
+	json_auto_t *metadata = json_incref(json_object_get(header, "__metadata__"));
 	json_object_del(header, "__metadata__");
 	json_object_foreach(header, name, entry) {
 		struct tcgd_error *error = read_tensor(name, entry, bytes + start, size - start, list);
 		if (error)
 			return error;
 	}
-	return NULL;
+	return read_metadata(metadata, list);
 }
 
 static bool write_header(FILE *file, const char *name, const struct tcgd_view *view)

@@ -6,6 +6,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "repl/formats/inputs.h"
 #include "runtime/base/text.h"
 
 /** Nothing is parsed, so that a damaged bundle gets this format's errors. A writer may have escaped the slash. */
@@ -63,6 +64,7 @@ static bool is_numbered(const struct tensor_run *run)
 
 struct tcgd_error *legacy_open(const char *path, struct tensor_set *set)
 {
+	inputs_add(path);
 	set->source = SOURCE_LEGACY;
 	struct tensor_run *run = tensor_set_add(set, path);
 	if (!run)

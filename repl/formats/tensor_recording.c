@@ -1,6 +1,7 @@
 /* A .tcgd bundle as a set of tensors. One pass finds its points, and then each is read as a stream. */
 #include <string.h>
 
+#include "repl/formats/inputs.h"
 #include "repl/formats/tensor_set.h"
 #include "runtime/base/text.h"
 
@@ -73,6 +74,7 @@ static struct tcgd_error *survey(struct tensor_run *run)
 
 struct tcgd_error *recording_open(const char *path, enum dump_view view, struct tensor_set *set)
 {
+	inputs_add(path);
 	json_auto_t *manifest = NULL;
 	struct tcgd_error *error = tcgd_bundle_inspect(path, &manifest);
 	const json_t *parts = json_object_get(manifest, "parts");

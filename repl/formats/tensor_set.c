@@ -102,6 +102,7 @@ static struct tcgd_error *open_file(const char *path, struct tensor_set *set)
 	if (!run || !tensor_run_add(run, NULL, 0, true))
 		return tcgd_error_memory();
 	run->complete = true;
+	run->file.wants_plain = set->wants_plain;
 	return tensor_file_read(path, &run->file);
 }
 
@@ -115,6 +116,7 @@ static struct tcgd_error *load_file(const struct tensor_run *run, struct tensor_
 		entry->observation = tcgd_observation_of(&tensor->view, 0);
 		entry->has_values = true;
 		entry->view = &tensor->view;
+		entry->plain = tensor->plain;
 	}
 	return NULL;
 }

@@ -23,6 +23,7 @@ struct tensor_entry {
 	bool has_values;
 	const json_t *legacy;         /* its object in a legacy manifest */
 	const struct tcgd_view *view; /* in a file */
+	enum plain_kind plain;
 };
 
 /** What is known of a point before it is loaded. */
@@ -70,6 +71,7 @@ struct tensor_set {
 	struct tensor_run **runs; /* by rank */
 	size_t count;
 	int64_t world_size; /* if a legacy group declares it, else 0 */
+	bool wants_plain;   /* set it before opening, to get a file's values that are not tensors too */
 };
 
 /** Which of a dump's tensors are wanted. */

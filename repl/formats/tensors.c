@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "repl/formats/growth.h"
+#include "repl/formats/inputs.h"
 #include "repl/formats/stray_file.h"
 #include "repl/formats/whole_file.h"
 
@@ -48,6 +49,24 @@ struct tcgd_error *tensor_list_add(struct tensor_list *list, const char *name, c
 	if (size)
 		memcpy(item->owned, view->data, size);
 	return NULL;
+}
+
+struct tcgd_error *tensor_list_add_plain(struct tensor_list *list, const char *name, enum plain_kind kind,
+					 const struct tcgd_view *view)
+{
+	struct tcgd_error *error = list->wants_plain ? tensor_list_add(list, name, view) : NULL;
+	if (list->wants_plain && !error)
+		list->items[list->count - 1].plain = kind;
+	return error;
+}
+
+struct tcgd_error *tensor_list_add_text(struct tensor_list *list, const char *name, enum plain_kind kind,
+					const void *text, size_t size)
+{
+	struct tcgd_view view = {
+		.data = text, .dtype = TCGD_UINT8, .ndim = 1, .sizes = { (int64_t)size }, .strides = { 1 }
+	};
+	return tensor_list_add_plain(list, name, kind, &view);
 }
 
 int tensor_format_dtype(const struct tensor_format *format, const char *name)
@@ -109,6 +128,7 @@ static struct tcgd_error *read_bytes(const unsigned char *bytes, size_t size, st
 
 struct tcgd_error *tensor_file_read(const char *path, struct tensor_list *list)
 {
+	inputs_add(path);
 	struct stat status;
 	TCGD_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 	if (fd < 0 || fstat(fd, &status))

@@ -7,10 +7,19 @@
 #include "repl/formats/zip.h"
 #include "runtime/bundle/bundle.h"
 
+/** What a file holds beside its tensors is compared as tensors too. */
+enum plain_kind {
+	PLAIN_NOT,
+	PLAIN_NUMBER, /* a number or a flat list of them */
+	PLAIN_TEXT,   /* anything else, spelt out, as uint8 */
+	PLAIN_NOTE    /* the same, of metadata that the other file need not have */
+};
+
 struct named_tensor {
 	char *name; /* "" in an npy file */
 	struct tcgd_view view;
 	void *owned; /* the memory that the view lies in, unless that is the list's file */
+	enum plain_kind plain;
 };
 
 /** Start from all zeros. It owns the names and the values. */
@@ -19,6 +28,8 @@ struct tensor_list {
 	size_t count;
 	void *file; /* mapped, so that values are read only when they are needed */
 	size_t file_size;
+	bool wants_plain; /* set it before reading, to get the values that are not tensors too */
+	bool holds_plain; /* its format can hold any such value */
 };
 
 /* tensors.c */
@@ -28,6 +39,12 @@ void tensor_list_clear(struct tensor_list *list);
 struct tcgd_error *tensor_list_add(struct tensor_list *list, const char *name, const struct tcgd_view *view);
 /** Add a tensor whose values stay where they are. */
 struct tcgd_error *tensor_list_lend(struct tensor_list *list, const char *name, const struct tcgd_view *view);
+/** Add a copy of a plain value, if the list wants those. */
+struct tcgd_error *tensor_list_add_plain(struct tensor_list *list, const char *name, enum plain_kind kind,
+					 const struct tcgd_view *view);
+/** The same for a text of `size` bytes. */
+struct tcgd_error *tensor_list_add_text(struct tensor_list *list, const char *name, enum plain_kind kind,
+					const void *text, size_t size);
 /** Whether a file starts as one of the formats does. */
 bool tensor_file_is(const char *path);
 /** Fill an empty list from a file, whose format is told by its contents. */

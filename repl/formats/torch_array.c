@@ -7,7 +7,7 @@
 /** Protocol 5 gives the parts as arguments of _frombuffer, and the others as the state after _reconstruct. */
 struct parts {
 	uint32_t shape, dtype, bytes;
-	bool fortran, permuted;
+	bool fortran, permuted, scalar;
 };
 
 bool pickled_array_is(const char *function)
@@ -18,14 +18,26 @@ bool pickled_array_is(const char *function)
 static struct parts parts_of(const struct data *data, uint32_t call)
 {
 	uint32_t state = item_in(data, call, CALL_STATE), arguments = item_in(data, call, CALL_ARGUMENTS);
+	if (pickled_scalar_is(text_in(data, item_in(data, call, CALL_FUNCTION), DATUM_NAME)))
+		return (struct parts){ .dtype = item_in(data, arguments, 0),
+				       .bytes = item_in(data, arguments, 1),
+				       .scalar = true };
 	if (state) {
 		const struct datum *fortran = &data->nodes[item_in(data, state, 3)];
-		return (struct parts){ item_in(data, state, 1), item_in(data, state, 2), item_in(data, state, 4),
-				       fortran->kind == DATUM_BOOL && fortran->integer, false };
+		return (struct parts){ item_in(data, state, 1),
+				       item_in(data, state, 2),
+				       item_in(data, state, 4),
+				       fortran->kind == DATUM_BOOL && fortran->integer,
+				       false,
+				       false };
 	}
 	const char *order = text_in(data, item_in(data, arguments, 3), DATUM_TEXT);
-	return (struct parts){ item_in(data, arguments, 2), item_in(data, arguments, 1), item_in(data, arguments, 0),
-			       *order == 'F', *order == 'K' };
+	return (struct parts){ item_in(data, arguments, 2),
+			       item_in(data, arguments, 1),
+			       item_in(data, arguments, 0),
+			       *order == 'F',
+			       *order == 'K',
+			       false };
 }
 
 /** Before protocol 3, bytes are a call that encodes a text as Latin-1. */
@@ -39,21 +51,43 @@ static size_t encode(const unsigned char *text, size_t size, unsigned char *out)
 	return count;
 }
 
+bool pickled_scalar_is(const char *function)
+{
+	return fnmatch("numpy.*.scalar", function, 0) == 0;
+}
+
+static void read_type(const struct data *data, uint32_t dtype, char type[NPY_TYPE_SIZE])
+{
+	snprintf(type, NPY_TYPE_SIZE, "%.1s%.8s",
+		 text_in(data, item_in(data, item_in(data, dtype, CALL_STATE), 1), DATUM_TEXT),
+		 text_in(data, item_in(data, item_in(data, dtype, CALL_ARGUMENTS), 0), DATUM_TEXT));
+}
+
+bool pickled_array_holds_text(const struct data *data, uint32_t call)
+{
+	char type[NPY_TYPE_SIZE];
+	read_type(data, parts_of(data, call).dtype, type);
+	return npy_type_is_text(type);
+}
+
+bool pickled_scalar_is_number(const struct data *data, uint32_t call)
+{
+	char type[NPY_TYPE_SIZE];
+	read_type(data, parts_of(data, call).dtype, type);
+	return *type && tensor_format_dtype(&npy_format, type + 1) >= 0;
+}
+
 struct tcgd_error *pickled_array_add(const struct data *data, uint32_t call, const char *name, struct tensor_list *list,
 				     size_t *size)
 {
 	struct parts parts = parts_of(data, call);
 	char type[NPY_TYPE_SIZE];
-	snprintf(type, sizeof(type), "%.1s%.8s",
-		 text_in(data, item_in(data, item_in(data, parts.dtype, CALL_STATE), 1), DATUM_TEXT),
-		 text_in(data, item_in(data, item_in(data, parts.dtype, CALL_ARGUMENTS), 0), DATUM_TEXT));
+	read_type(data, parts.dtype, type);
 	*size = 0;
-	if (npy_type_is_text(type))
-		return NULL;
 	if (parts.permuted)
 		return tcgd_error_new("it is an array with permuted axes; save its copy()");
 	struct tcgd_view view = { 0 };
-	int64_t numel = shape_in(data, parts.shape, &view);
+	int64_t numel = parts.scalar ? 1 : shape_in(data, parts.shape, &view);
 	struct tcgd_error *error =
 		numel < 0 ? tcgd_error_new("its shape makes no sense") : npy_lay_out(type, parts.fortran, &view);
 	if (error)

@@ -149,6 +149,31 @@ static struct tcgd_error *add_tensor(struct walk *walk, const char *name, uint32
 
 static struct tcgd_error *visit(struct walk *walk, const char *name, uint32_t value, int depth);
 
+static struct tcgd_error *too_repetitive(void)
+{
+	return tcgd_error_new("its containers recur so often that it grows more than %d times", REPEATS);
+}
+
+static struct tcgd_error *add_plain(struct walk *walk, const char *name, uint32_t value)
+{
+	struct tcgd_error *error = pickled_plain_add(&walk->data, value, name, walk->list, &walk->parts_left);
+	return error || walk->parts_left >= 0 ? error : too_repetitive();
+}
+
+/** A set has its items as its first argument, and a namespace as its state. Any other object is one value. */
+static struct tcgd_error *visit_object(struct walk *walk, const char *name, uint32_t call, const char *function,
+				       int depth)
+{
+	uint32_t first = item_in(&walk->data, item_in(&walk->data, call, CALL_ARGUMENTS), 0);
+	uint32_t state = item_in(&walk->data, call, CALL_STATE);
+	bool is_namespace = strstr(function, "Namespace");
+	bool is_nested = (node(walk, first)->kind == DATUM_LIST || node(walk, first)->kind == DATUM_DICT) &&
+			 !pickled_is_flat(&walk->data, first);
+	if (is_namespace || is_nested)
+		return visit(walk, name, first, depth + 1) ?: visit(walk, name, state, depth + 1);
+	return add_plain(walk, name, call);
+}
+
 static struct tcgd_error *visit_call(struct walk *walk, const char *name, uint32_t call, int depth)
 {
 	const struct data *data = &walk->data;
@@ -161,13 +186,15 @@ static struct tcgd_error *visit_call(struct walk *walk, const char *name, uint32
 	if (strncmp(function, PARAMETER, strlen(PARAMETER)) == 0 || strcmp(function, ON_DEVICE) == 0)
 		return visit(walk, name, item_in(data, arguments, 0), depth + 1);
 	bool typed = strcmp(function, TYPED_TENSOR) == 0, is_array = pickled_array_is(function);
-	/* A set has its items as its first argument, and a namespace as its state. */
-	if (!typed && !is_array && strcmp(function, UNTYPED_TENSOR) != 0)
-		return visit(walk, name, item_in(data, arguments, 0), depth + 1)
-			       ?: visit(walk, name, item_in(data, call, CALL_STATE), depth + 1);
+	bool is_number = pickled_scalar_is(function) && walk->list->wants_plain && pickled_scalar_is_number(data, call);
+	if (is_array ? pickled_array_holds_text(data, call)
+		     : !typed && !is_number && strcmp(function, UNTYPED_TENSOR) != 0)
+		return visit_object(walk, name, call, function, depth);
 	size_t copied = 0;
-	struct tcgd_error *error = is_array ? pickled_array_add(data, call, name, walk->list, &copied)
-					    : add_tensor(walk, name, arguments, typed);
+	struct tcgd_error *error = is_array || is_number ? pickled_array_add(data, call, name, walk->list, &copied)
+							 : add_tensor(walk, name, arguments, typed);
+	if (!error && is_number)
+		walk->list->items[walk->list->count - 1].plain = PLAIN_NUMBER;
 	walk->parts_left -= (int64_t)((sizeof(struct named_tensor) + copied) / DATA_BYTES_PER_PART);
 	return error ? tcgd_error_wrap(error, "%s", *name ? name : "its tensor") : NULL;
 }
@@ -190,18 +217,20 @@ static struct tcgd_error *visit(struct walk *walk, const char *name, uint32_t va
 	if (strlen(name) > MAX_NAME)
 		return tcgd_error_new("the name %.60s... is longer than %d bytes", name, MAX_NAME);
 	if ((walk->parts_left -= 1 + (int64_t)strlen(name) / DATA_BYTES_PER_PART) < 0)
-		return tcgd_error_new("its containers recur so often that it grows more than %d times", REPEATS);
+		return too_repetitive();
 	if (kind == DATUM_PERSISTENT)
 		return tcgd_error_new("%s is a storage, which has no shape", *name ? name : "its value");
 	if (kind == DATUM_CALL)
 		return visit_call(walk, name, value, depth);
-	size_t count = kind == DATUM_DICT   ? node(walk, value)->count / 2
-		       : kind == DATUM_LIST ? node(walk, value)->count
-					    : 0;
+	if (kind < DATUM_LIST || kind == DATUM_NAME || pickled_is_flat(&walk->data, value)) {
+		walk->parts_left -= kind == DATUM_LIST ? node(walk, value)->count : 0;
+		return add_plain(walk, name, value);
+	}
+	size_t count = kind == DATUM_DICT ? node(walk, value)->count / 2 : node(walk, value)->count;
 	struct tcgd_error *error = NULL;
 	for (size_t i = 0; !error && i < count; i++) {
 		uint32_t child = item_in(&walk->data, value, kind == DATUM_DICT ? 2 * i + 1 : i);
-		if (node(walk, child)->kind < DATUM_LIST) {
+		if (node(walk, child)->kind < DATUM_LIST && !walk->list->wants_plain) {
 			walk->parts_left--;
 			continue;
 		}
@@ -249,6 +278,7 @@ struct tcgd_error *torch_file_read(const struct zip *zip, struct tensor_list *li
 	}
 	struct walk walk = { .zip = zip, .members = members, .checked = checked, .list = list };
 	uint32_t root = 0;
+	list->holds_plain = true;
 	struct tcgd_error *error = read_pickle(&walk, &root);
 	walk.parts_left = REPEATS * data_weight(&walk.data) + SPARE_PARTS;
 	if (!error)

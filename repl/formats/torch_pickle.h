@@ -47,11 +47,22 @@ static inline int64_t shape_in(const struct data *data, uint32_t sizes, struct t
 
 /** Whether a function is one by which NumPy pickles arrays. */
 bool pickled_array_is(const char *function);
+bool pickled_scalar_is(const char *function);
+bool pickled_array_holds_text(const struct data *data, uint32_t call);
+bool pickled_scalar_is_number(const struct data *data, uint32_t call);
 /**
- * Add the array that such a call stands for, unless it holds text.
+ * Add the array or the scalar that such a call stands for.
  * @param[out] size How many bytes were gone through.
  */
 struct tcgd_error *pickled_array_add(const struct data *data, uint32_t call, const char *name, struct tensor_list *list,
 				     size_t *size);
+
+/* torch_plain.c */
+
+/** Whether a list or a dict holds no container or call, and is either a list or empty. */
+bool pickled_is_flat(const struct data *data, uint32_t value);
+/** Add a value that holds no tensor, if the list wants those. It takes from `parts`, and stops once they run out. */
+struct tcgd_error *pickled_plain_add(const struct data *data, uint32_t value, const char *name,
+				     struct tensor_list *list, int64_t *parts);
 
 #endif

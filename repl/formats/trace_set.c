@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <sys/stat.h>
 
+#include "repl/formats/inputs.h"
 #include "repl/formats/trace.h"
 #include "runtime/base/text.h"
 
@@ -40,6 +41,7 @@ static struct tcgd_error *add_source(struct sources *sources, char *path, bool n
 		free(path);
 		return tcgd_error_memory();
 	}
+	inputs_add(path);
 	sources->items[sources->count++] = (struct source){ .trace = { .path = path }, .named = named };
 	return NULL;
 }

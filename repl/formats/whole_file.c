@@ -8,6 +8,7 @@
 #include <time.h>
 #include <zlib.h>
 
+#include "repl/formats/inputs.h"
 #include "runtime/base/text.h"
 
 struct tcgd_error *whole_file_check(const char *path, bool force)
@@ -18,6 +19,9 @@ struct tcgd_error *whole_file_check(const char *path, bool force)
 		return tcgd_error_memory();
 	if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
 		return tcgd_error_new("%s is not a regular file", path);
+	struct tcgd_error *error = inputs_check(path);
+	if (error)
+		return error;
 	if (!force && lstat(path, &status) == 0)
 		return tcgd_error_new("%s exists; add --force to replace it", path);
 	return access(dirname(copy), W_OK | X_OK) ? tcgd_error_os("cannot create %s", path) : NULL;
@@ -65,7 +69,8 @@ static struct tcgd_error *write_with_mode(const char *path, mode_t mode, file_fi
 	struct tcgd_error *error = file ? fill(file, argument) : tcgd_error_memory();
 	bool failed = file && ferror(file);
 	failed |= file && fclose(file);
-	if (!error && (failed || rename(temporary, path)))
+	/* Filling it may be what reads the inputs. */
+	if (!error && !(error = inputs_check(path)) && (failed || rename(temporary, path)))
 		error = tcgd_error_os("cannot write %s", path);
 	if (error)
 		unlink(temporary);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "repl/formats/inputs.h"
 #include "runtime/base/text.h"
 #include "runtime/bundle/bundle.h"
 
@@ -30,7 +31,7 @@ struct tcgd_error *whole_folder_write(const char *path, folder_filler *fill, con
 	TCGD_AUTO_FREE char *scratch = tcgd_text_format("%.*s.XXXXXX", (int)length, path);
 	if (!scratch || !mkdtemp(scratch))
 		return tcgd_error_os("cannot create %s", path);
-	struct tcgd_error *error = fill(scratch, argument) ?: put_in_place(scratch, path);
+	struct tcgd_error *error = inputs_check(path) ?: fill(scratch, argument) ?: put_in_place(scratch, path);
 	if (error)
 		tcgd_remove_tree(scratch);
 	return error;

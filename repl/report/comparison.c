@@ -93,17 +93,32 @@ static void add_elements(struct line *line, const json_t *row)
 	add_value(line, was, digits);
 }
 
+/** One side of a row: its value if that is no tensor, and else its type. */
+static void add_side(struct line *line, const json_t *row, bool is_reference)
+{
+	const json_t *now = json_object_get(row, "plain"), *was = json_object_get(row, "reference_plain");
+	const json_t *own = is_reference ? was : now;
+	if (json_is_string(own))
+		line_add(line, "%s", json_string_value(own));
+	else if (own)
+		add_value(line, own, now && was ? digits_to_tell_apart(now, was) : 6);
+	else
+		add_type(line, row, is_reference ? "reference_dtype" : "dtype",
+			 is_reference ? "reference_shape" : "shape");
+}
+
 static void add_difference(struct line *line, const json_t *row)
 {
 	bool missing = tcgd_json_is(row, "difference", "missing");
-	add_type(line, row, missing ? "reference_dtype" : "dtype", missing ? "reference_shape" : "shape");
+	bool plain = json_object_get(row, "plain") || json_object_get(row, "reference_plain");
+	add_side(line, row, missing);
 	if (missing || tcgd_json_is(row, "difference", "extra")) {
 		line_add(line, ", which only the %s has", missing ? "reference" : "candidate");
 		return;
 	}
-	if (!tcgd_json_is(row, "difference", "values")) {
+	if (plain || !tcgd_json_is(row, "difference", "values")) {
 		line_add(line, ", was ");
-		add_type(line, row, "reference_dtype", "reference_shape");
+		add_side(line, row, true);
 		line_add(line, "%s", tcgd_json_is(row, "difference", "dtype") ? "; --promote compares the values" : "");
 		return;
 	}

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "repl/formats/inputs.h"
 #include "runtime/base/text.h"
 
 #define NAME_SIZE 64
@@ -57,6 +58,9 @@ struct tcgd_error *report_folder_check(const char *path, bool replace, const cha
 		struct stat status;
 		if (fstatat(dirfd(folder), name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode))
 			error = tcgd_error_new("%s/%s is a folder, and the report needs that name", path, name);
+		TCGD_AUTO_FREE char *file = tcgd_text_format("%s/%s", path, name);
+		if (!error)
+			error = file ? inputs_check(file) : tcgd_error_memory();
 	}
 	closedir(folder);
 	return error;

@@ -10,6 +10,7 @@
 
 void run_clear(struct run *run)
 {
+	free(run->path);
 	for (size_t i = 0; i < run->target_count; i++) {
 		tcgd_board_close(&run->targets[i]->board);
 		snapshot_clear(&run->targets[i]->snapshot);

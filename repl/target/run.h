@@ -53,6 +53,7 @@ struct run {
 	json_t *hearsay;       /* see run_add_hearsay() */
 	json_t *failures;      /* texts: tcgd's own faults that no snapshot holds */
 	json_t *stored;        /* a dump's "rules" and "report" */
+	char *path;            /* of the file that was opened, or null */
 	bool incomplete;       /* the file was cut short */
 	bool detached;         /* it ended for us, but the program may go on */
 };

@@ -315,3 +315,70 @@ def test_long_work_shows_progress_on_a_terminal(work):
         process.kill()
     os.close(ours)
     assert shown.startswith(b"\rComparing:")
+
+
+CHECKPOINTS = """
+import argparse
+import pathlib
+
+import numpy as np
+
+model = nn.Linear(2, 2)
+optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
+base = {
+    "model": model.state_dict(),
+    "optimizer": optimizer.state_dict(),
+    "epoch": 100,
+    "loss": 0.5,
+    "best": np.float32(0.25),
+    "history": [1, 0.75],
+    "args": argparse.Namespace(name="adam", resume=None, amp=False, data=pathlib.Path("a/b"), dtype=torch.float16),
+    "tags": {"x", "y", "z"},
+    "seed": 2**100,
+    "classes": np.array(["cat", "dog"]),
+}
+changes = {
+    "same": {"loss": np.float64(0.5), "epoch": 100.0, "tags": {"z", "y", "x"}},
+    "epoch": {"epoch": 101},
+    "loss": {"loss": 0.501},
+    "best": {"best": np.float32(0.5)},
+    "history": {"history": [1, 0.5]},
+    "tags": {"tags": {"x", "y"}},
+    "seed": {"seed": 2**100 + 1},
+    "classes": {"classes": np.array(["cat", "cow"])},
+    "more": {"more": None},
+}
+for key, value in {"name": "sgd", "resume": 3, "amp": True, "data": pathlib.Path("a/c"), "dtype": torch.int8}.items():
+    changes["args." + key] = {"args": argparse.Namespace(**vars(base["args"]) | {key: value})}
+optimizer.param_groups[0]["lr"] = 0.02
+changes["optimizer.param_groups.0.lr"] = {"optimizer": optimizer.state_dict()}
+torch.save(base, "base.pt")
+for name, change in changes.items():
+    torch.save(base | change, name + ".pt")
+print(*changes)
+"""
+
+
+def test_what_a_checkpoint_holds_beside_its_tensors(work):
+    work.write(PRELUDE, CHECKPOINTS)
+    same, *others = work.python().stdout.split()
+    assert work.query("compare", "base.pt", f"{same}.pt")["result"] == "match"
+    for name in others:
+        answer = work.query("compare", "base.pt", f"{name}.pt")
+        assert (answer["result"], answer["first"]["probe"]) == ("mismatch", name)
+        assert work.query("compare", "base.pt", f"{name}.pt", "model.*")["result"] == "match"
+    assert "  0.02, was 0.01\n" in work.tcgd("compare", "base.pt", "optimizer.param_groups.0.lr.pt").stdout
+    assert "  'sgd', was 'adam'\n" in work.tcgd("compare", "base.pt", "args.name.pt").stdout
+    for name, result in ("loss", "match"), ("epoch", "mismatch"), ("args.name", "mismatch"):
+        assert work.query("compare", "base.pt", f"{name}.pt", "--rel-l2", "0.05")["result"] == result
+
+
+def test_texts_in_npz_and_safetensors(work):
+    for name, word in ("a", "adam"), ("b", "sgd"):
+        np.savez(work / f"{name}.npz", x=X, optimizer=word)
+        save_file({"x": X}, work / f"{name}.safetensors", metadata={"optimizer": word, "format": name})
+    save_file({"x": X}, work / "bare.safetensors")
+    assert work.query("compare", "a.npz", "b.npz")["first"]["probe"] == "optimizer"
+    first = work.query("compare", "a.safetensors", "b.safetensors")["first"]
+    assert_fields(first, probe="__metadata__.optimizer", plain="sgd", reference_plain="adam")
+    assert work.query("compare", "a.safetensors", "bare.safetensors")["result"] == "match"

@@ -158,6 +158,10 @@ static struct tcgd_error *compare_all(struct comparison *comparison, json_t **an
 	const struct compare_request *request = comparison->request;
 	const struct plans *plans = &comparison->plans;
 	json_auto_t *doubts = json_array();
+	/* A recording has no counterpart for a checkpoint's learning rate or epoch. */
+	comparison->reference.wants_plain = comparison->candidate.wants_plain = comparison->noise.wants_plain =
+		tensor_source_of(request->reference) == SOURCE_FILE &&
+		tensor_source_of(request->candidate) == SOURCE_FILE;
 	struct tcgd_error *error;
 	if ((error = tensor_set_open(request->reference, DUMP_EVIDENCE, &comparison->reference)) ||
 	    (error = tensor_set_open(request->candidate, DUMP_EVIDENCE, &comparison->candidate)) ||

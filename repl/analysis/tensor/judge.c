@@ -231,11 +231,29 @@ static bool is_known_identical(const struct pair *pair)
 	       tcgd_is_identical(&a->observation, &b->observation);
 }
 
+/** A text has no distance. It is equal to another, or it is not. */
+static void judge_texts(struct pair *pair)
+{
+	const struct tensor_entry *a = pair->reference, *b = pair->candidate;
+	size_t size = tensor_entry_size(a);
+	bool same = a->plain >= PLAIN_TEXT && b->plain >= PLAIN_TEXT && size == tensor_entry_size(b) &&
+		    memcmp(a->view->data, b->view->data, size) == 0;
+	pair->difference = (struct tcgd_difference){ .agreement = same ? TCGD_IDENTICAL : TCGD_OTHER_VALUES,
+						     .rel_l2 = same ? 0 : NAN };
+	pair->lacks_noise = false;
+}
+
 struct tcgd_error *pair_judge(struct pair *pair, bool promote, struct progress *progress, double share)
 {
 	const struct tcgd_observation *a = &pair->reference->observation, *b = &pair->candidate->observation;
 	struct tcgd_error *error = NULL;
-	if (a->ndim != b->ndim || memcmp(a->shape, b->shape, (size_t)a->ndim * sizeof(int64_t)) != 0) {
+	/* Python's 1 is its 1.0, and no tolerance applies to a count. */
+	promote |= pair->reference->plain && pair->candidate->plain;
+	if (pair->reference->plain && tcgd_dtype_is_exact(a->dtype) && tcgd_dtype_is_exact(b->dtype))
+		pair->limits = (struct tcgd_limits){ -1, -1, -1, false };
+	if (pair->reference->plain >= PLAIN_TEXT || pair->candidate->plain >= PLAIN_TEXT) {
+		judge_texts(pair);
+	} else if (a->ndim != b->ndim || memcmp(a->shape, b->shape, (size_t)a->ndim * sizeof(int64_t)) != 0) {
 		pair->difference.agreement = TCGD_OTHER_SHAPE;
 	} else if (!same_dtype(pair) && !promote) {
 		pair->difference.agreement = TCGD_OTHER_DTYPE;

@@ -1,6 +1,7 @@
 /* Which tensors of two points belong together. */
 #include "repl/analysis/tensor/pairs.h"
 
+#include <fnmatch.h>
 #include <math.h>
 #include <string.h>
 
@@ -128,6 +129,13 @@ static bool join_by_name(struct pairing *pairing, const char *role)
 	return next;
 }
 
+/** A name in a file may have no role, which a probe's pattern expects. */
+static bool is_chosen(const struct pairing *pairing, const char *name)
+{
+	return tcgd_pattern_matches(pairing->pattern, name) ||
+	       (!name_has_role(name) && fnmatch(pairing->pattern, name, 0) == 0);
+}
+
 static bool is_nameless(const struct side *side, const char *name)
 {
 	return side->run->source == SOURCE_FILE && side->point->count == 1 && !*name;
@@ -139,7 +147,7 @@ static struct tcgd_error *join_nameless(struct pairing *pairing, bool is_referen
 	const struct tensor_point *other = (is_reference ? &pairing->candidate : &pairing->reference)->point;
 	size_t found = NONE;
 	for (size_t i = 0; i < other->count; i++) {
-		if (!tcgd_pattern_matches(pairing->pattern, other->entries[i].name))
+		if (!is_chosen(pairing, other->entries[i].name))
 			continue;
 		if (found != NONE && strcmp(other->entries[found].name, other->entries[i].name) != 0)
 			return tcgd_error_new(
@@ -172,6 +180,9 @@ static int explain_absence(const struct side *own, size_t index, const char *nam
 	enum tensor_source ours = own->run->source, theirs = other->run->source;
 	if (surplus_of(own, index))
 		return surplus_of(own, index)->use == TCGD_PASS_UNTRAINED ? FOUND_LEFT_OUT : FOUND_UNPAIRED;
+	enum plain_kind plain = own->point->entries[index].plain;
+	if (plain == PLAIN_NOTE || (plain && own->run->file.holds_plain && !other->run->file.holds_plain))
+		return FOUND_LEFT_OUT;
 	if (tcgd_outline_lacks_model(other->outline, name))
 		return FOUND_LEFT_OUT;
 	if (ours != theirs) {
@@ -192,8 +203,8 @@ static void add_pair(const struct pairing *pairing, size_t i, size_t j)
 {
 	const struct tensor_entry *reference = i == NONE ? NULL : &pairing->reference.point->entries[i];
 	const struct tensor_entry *candidate = j == NONE ? NULL : &pairing->candidate.point->entries[j];
-	if (!(reference && tcgd_pattern_matches(pairing->pattern, pairing->names[i])) &&
-	    !(candidate && tcgd_pattern_matches(pairing->pattern, candidate->name)))
+	if (!(reference && is_chosen(pairing, pairing->names[i])) &&
+	    !(candidate && is_chosen(pairing, candidate->name)))
 		return;
 	struct pair *pair = &pairing->pairs->items[pairing->pairs->count++];
 	*pair = (struct pair){ .reference = reference, .candidate = candidate, .finding = TCGD_UNDECIDED };

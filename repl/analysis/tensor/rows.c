@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#define PLAIN_WIDTH 200
+
 json_t *row_of_place(const struct tensor_run *run, const struct point_head *head, const struct tensor_entry *entry)
 {
 	bool placed = run->source != SOURCE_FILE, phased = entry->run->source <= SOURCE_DUMP;
@@ -43,6 +45,18 @@ static void add_distance(json_t *row, const struct pair *pair)
 				      : json_null()));
 }
 
+/** A file's text or lone number that is no tensor, as far as it fits on a line. */
+static void add_plain(json_t *row, const char *key, const struct tensor_entry *entry)
+{
+	size_t size = entry && entry->plain ? tensor_entry_size(entry) : 0;
+	if (entry && entry->plain >= PLAIN_TEXT)
+		json_object_set_new(row, key,
+				    tcgd_json_format("%.*s%s", (int)(size < PLAIN_WIDTH ? size : PLAIN_WIDTH),
+						     (const char *)entry->view->data, size > PLAIN_WIDTH ? "..." : ""));
+	else if (size && !entry->view->ndim)
+		json_object_set_new(row, key, tcgd_value_json(tcgd_view_get(entry->view, 0), entry->view->dtype));
+}
+
 json_t *row_of_pair(const struct plan *plan, size_t index, const struct pair *pair)
 {
 	json_t *row = row_of_place(plan_run(plan), plan_head(plan, index), pair->shown);
@@ -55,5 +69,7 @@ json_t *row_of_pair(const struct plan *plan, size_t index, const struct pair *pa
 	json_object_set_new(row, "reference_probe",
 			    pair->reference ? tcgd_json_text(pair->reference->name) : json_null());
 	add_type(row, "reference_dtype", "reference_shape", pair->reference);
+	add_plain(row, "plain", pair->candidate);
+	add_plain(row, "reference_plain", pair->reference);
 	return row;
 }
