@@ -30,12 +30,23 @@ static void add(const char *path, bool kept)
 	struct stat status;
 	if (stat(path, &status) || !(S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)))
 		return;
-	struct input *input = tcgd_array_extend(&inputs.items, inputs.count, sizeof(*input));
 	/* A file that has been deleted, as behind /dev/stdin, has no path. */
-	char *real = input ? realpath(path, NULL) ?: strdup(path) : NULL;
-	inputs.incomplete |= !real;
-	if (real)
+	char *real = realpath(path, NULL) ?: strdup(path);
+	for (size_t i = 0; real && i < inputs.count; i++) {
+		struct input *known = &inputs.items[i];
+		if (strcmp(known->path, real) == 0) {
+			known->status = status;
+			known->kept |= kept;
+			free(real);
+			return;
+		}
+	}
+	if (real && tcgd_array_extend(&inputs.items, inputs.count, sizeof(*inputs.items))) {
 		inputs.items[inputs.count++] = (struct input){ real, status, kept };
+	} else {
+		inputs.incomplete = true;
+		free(real);
+	}
 }
 
 void inputs_add(const char *path)

@@ -226,7 +226,10 @@ static void lift_doubt(struct runtime *runtime, size_t next, const struct sighti
 	struct evaluation *evaluation = runtime->reference->evaluation;
 	const struct tcgd_outline *outline = &evaluation->reference.outline;
 	struct choice earlier = choose(evaluation, evaluation->doubted, sighting);
-	if (earlier.pass == NONE || !earlier.sure)
+	/* Of several calls that could each be the one that trains, it is the last. */
+	bool is_later_guess = earlier.pass != NONE && choice->pass == NONE && !evaluation->call.mode &&
+			      outline->passes[earlier.pass].use == TCGD_PASS_TRAINED;
+	if (earlier.pass == NONE || !(earlier.sure || is_later_guess))
 		return;
 	if (earlier.pass >= next ||
 	    (has_input_of(outline, choice->pass, sighting) && !has_input_of(outline, earlier.pass, sighting))) {

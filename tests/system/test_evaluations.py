@@ -52,7 +52,11 @@ LOOPS = {
     "accumulation": "loop(model, lambda: evaluate(model), n=2)",
     "between_micro_batches": "loop(model, between=lambda: evaluate(model), n=2)",
     "of_a_copy": "other = make()\nloop(model, lambda: evaluate(other))",
-    "with_a_teacher": "teacher = make().eval()\nmodel(BATCH)\nloop(model, lambda: evaluate(model), torch.no_grad()(teacher))",
+    "with_a_teacher": """
+        teacher = make().eval()
+        model(BATCH)
+        loop(model, lambda: evaluate(model), torch.no_grad()(teacher))
+    """,
     "with_a_rollout": "loop(model, lambda: evaluate(model), torch.no_grad()(lambda x: model(x + 1)))",
     "with_a_pass_that_is_dropped": "loop(model, lambda: evaluate(model), lambda x: model(x + 1))",
     "with_gradients_of_its_own": """
@@ -106,7 +110,14 @@ differences = Scenarios(scenarios.common)
 differences.sources = {
     "data_of_an_evaluation": "loop(model, lambda: evaluate(model, batch=lambda i: torch.full((5, 4), 1.0 + FAULT)))",
     "data_of_a_rollout": "loop(model, before=torch.no_grad()(lambda x: model(x + (FAULT and step == 2))))",
-    "data_in_eval_mode": "loop(model.eval(), batch=lambda: BATCH + (FAULT and step == 2))",
+    "data_in_eval_mode": """
+def after():
+    if FAULT and step == 1:
+        model(torch.ones(5, 4))
+
+
+loop(model.eval(), after, batch=lambda: BATCH + (FAULT and step == 2))
+""",
     "state_that_an_evaluation_changes": """
 model = chain(norm=nn.BatchNorm1d(4), head=nn.Linear(4, 2))
 loop(model, torch.no_grad()(lambda: FAULT and step == 1 and model(BATCH)))
@@ -120,6 +131,7 @@ def test_what_does_differ_around_an_evaluation(work):
     result = differences.run(work, *commands, env={"EVALUATE": "1", "FAULT": 1})
     expected = [(0, 2, ":in"), (1, 2, ":in"), (2, 2, ":in"), (3, 2, "norm.running_mean:buffer")]
     assert sorted(columns(result.stops, "rank", "step", "probe")) == expected
+    assert next(stop for stop in result.stops if stop["rank"] == 2)["shape"] == [3, 4]
     firsts = [rank["first"] for rank in work.query("compare", "good.tcgd", "bad.tcgd")["ranks"]]
     assert columns(firsts, "rank", "step", "probe") == expected
 

@@ -6,8 +6,8 @@ import shutil
 
 import numpy as np
 import pytest
-
 from allocators import Allocator, frames
+
 from harness import ROOT, Workspace, files_of
 from made_traces import steps, text
 
