@@ -9,6 +9,8 @@
 #define LONGEST_NAP_MILLISECONDS 20
 #define INTERRUPT_SECONDS 3
 #define LOOK_SECONDS 0.5
+#define ENDING_NAP_MILLISECONDS 10
+#define ENDING_NOTICE_SECONDS 15
 
 struct tcgd_error *driver_check_queue(struct driver *driver, bool *starts)
 {
@@ -65,18 +67,25 @@ static bool is_running(struct driver *driver)
 	       (session->attached && process_is_alive(session->attached));
 }
 
-static void note_end(struct driver *driver)
+static void record_end(struct driver *driver)
 {
 	struct session *session = driver->session;
 	int status = driver->job.status;
 	bool joined = session->attached;
 	session_end_run(session, !joined && WIFEXITED(status) ? WEXITSTATUS(status) : -1,
 			!joined && WIFSIGNALED(status) ? WTERMSIG(status) : 0);
+}
+
+static void note_end(struct driver *driver)
+{
+	struct session *session = driver->session;
+	bool joined = session->attached;
+	record_end(driver);
 	if (session->front != FRONT_REPL && session->front != FRONT_GDB)
 		return;
 	json_auto_t *report = session_report(session), *last = session_last_probe(session);
 	say(&session->out, "The program has ended.");
-	if (status || joined)
+	if (driver->job.status || joined)
 		report_last_probe(&session->out, last);
 	report_verdict(&session->out, report);
 }
@@ -132,6 +141,59 @@ void driver_tend(struct driver *driver, int milliseconds, bool announce)
 		session_poll(session, milliseconds);
 }
 
+/** Other processes may have stopped since the last command. */
+static void announce_remaining_stops(struct session *session)
+{
+	for (size_t i = 0; i < session->run.stop_count; i++)
+		if (!stop_is_pause(session->run.stops[i]))
+			session_announce(session, session->run.stops[i]);
+}
+
+void driver_begin_ending(struct driver *driver, pid_t root)
+{
+	struct session *session = driver->session;
+	session_end_run(session, -1, 0);
+	session->run.cut_short = true;
+	ending_begin(&driver->ending, &session->run, root);
+	announce_remaining_stops(session);
+}
+
+/** @return Whether any process is left, counting those that the program has started on its way out. */
+static bool advance_ending(struct driver *driver)
+{
+	job_is_running(&driver->job);
+	if (ending_advance(&driver->ending))
+		return true;
+	TCGD_AUTO_FREE pid_t *orphans = job_children();
+	for (const pid_t *pid = orphans; pid && *pid; pid++)
+		ending_adopt(&driver->ending, *pid);
+	return ending_advance(&driver->ending);
+}
+
+void driver_finish_ending(struct driver *driver)
+{
+	static const char *const advice[] = { [FRONT_SCRIPT] = "--keep-going lets it run on",
+					      [FRONT_GDB] = "`tcgd detach` lets it run on",
+					      [FRONT_REPL] = "`detach` lets it run on" };
+	struct session *session = driver->session;
+	for (bool said = false; advance_ending(driver) && !session_is_interrupted(session);) {
+		session_poll(session, ENDING_NAP_MILLISECONDS);
+		if (said || tcgd_now() < driver->ending.began + ENDING_NOTICE_SECONDS)
+			continue;
+		said = true;
+		output_find_margin(&session->out);
+		say(&session->out, "Waiting up to %d s for the program to exit.", ENDING_GRACE_SECONDS);
+	}
+	ending_finish(&driver->ending);
+	job_kill(&driver->job);
+	output_find_margin(&session->out);
+	if (driver->ending.killed)
+		say(&session->out, "tcgd ended the program, and killed %d of its processes that had not finished; %s.",
+		    driver->ending.killed, advice[session->front]);
+	else
+		say(&session->out, "tcgd ended the program, as if by sys.exit; %s.", advice[session->front]);
+}
+
 void driver_end_program(struct driver *driver)
 {
 	struct session *session = driver->session;
@@ -139,12 +201,13 @@ void driver_end_program(struct driver *driver)
 		session_detach(session);
 	if (session->run.state != RUN_ACTIVE)
 		return;
-	job_end(&driver->job);
-	session_end_run(session, -1, 0);
-	/* Other processes may have stopped in the meantime. */
-	for (size_t i = 0; i < session->run.stop_count; i++)
-		if (!stop_is_pause(session->run.stops[i]))
-			session_announce(session, session->run.stops[i]);
+	if (!is_running(driver)) {
+		record_end(driver);
+		announce_remaining_stops(session);
+		return;
+	}
+	driver_begin_ending(driver, driver->job.pid);
+	driver_finish_ending(driver);
 }
 
 static struct tcgd_error *start(struct driver *driver)
@@ -213,7 +276,7 @@ struct tcgd_error *driver_serve_request(struct driver *driver)
 		let_go(driver);
 		break;
 	case REQUEST_QUIT:
-		driver->has_quit = true;
+		driver->has_quit = !driver->may_quit || driver->may_quit(driver);
 		break;
 	case REQUEST_NONE:
 		break;

@@ -3,14 +3,18 @@
 #define TCGD_REPL_DRIVER_H
 
 #include "repl/commands/command.h"
+#include "repl/target/ending.h"
 #include "repl/target/job.h"
 
 struct driver {
 	struct session *session;
 	struct job job;
+	struct ending ending;
 	bool has_quit;
 	double next_look; /* for another launcher's dump, which ends the commands; 0 for never */
 	bool summoned;    /* by one */
+	/** Whether the user stands by a `quit`. May be null. */
+	bool (*may_quit)(struct driver *driver);
 };
 
 /**
@@ -29,8 +33,12 @@ struct tcgd_error *driver_execute_queue(struct driver *driver);
 void driver_tend(struct driver *driver, int milliseconds, bool announce);
 /** Let the program run to its end, with no more halts. */
 void driver_let_finish(struct driver *driver);
-/** Kill a program that we started, or detach from one that we joined. */
+/** End a program that we started, as if by sys.exit, or detach from one that we joined. */
 void driver_end_program(struct driver *driver);
+/** The first half of that, for a process that gdb has to let go in between. The verdict is settled here. */
+void driver_begin_ending(struct driver *driver, pid_t root);
+/** Wait for the program to exit, kill it after the grace period or at Ctrl-C, and say which it was. */
+void driver_finish_ending(struct driver *driver);
 
 /* report_file.c */
 

@@ -10,6 +10,7 @@
 #include <readline/history.h>
 #include <readline/readline.h>
 
+#include "repl/target/relay.h"
 #include "repl/target/system.h"
 #include "runtime/base/text.h"
 
@@ -19,8 +20,9 @@
 
 static volatile sig_atomic_t interrupts;
 static struct {
-	bool showing, hidden; /* the prompt is up; and has been wiped to make way for output */
-	bool entered;
+	bool showing, hidden;      /* the prompt is up; and has been wiped to make way for output */
+	bool entered, interrupted; /* the line is complete; and that by Ctrl-C */
+	bool terminated;           /* a SIGTERM or SIGHUP came while the prompt waited */
 	char *line;
 	char *history;
 } terminal;
@@ -47,6 +49,11 @@ void prompt_catch_interrupts(struct session *session)
 static bool has_input(void)
 {
 	return poll(&(struct pollfd){ .fd = STDIN_FILENO, .events = POLLIN }, 1, NAP_MILLISECONDS) > 0;
+}
+
+static bool is_terminated(void)
+{
+	return terminal.terminated |= relay_take_termination();
 }
 
 static bool is_running(const struct session *session)
@@ -104,17 +111,22 @@ static void on_interrupt_at_prompt(const struct session *session)
 	rl_free_line_state();
 	rl_callback_sigcleanup();
 	rl_crlf();
+	terminal.interrupted = true;
 	on_line(strdup(halts ? "interrupt" : ""));
 }
 
 /** @return The line, which the caller frees, or NULL at the end of input. */
-static char *read_from_terminal(struct driver *driver)
+static char *read_from_terminal(struct driver *driver, const char *prompt)
 {
-	terminal.entered = false;
+	terminal.entered = terminal.interrupted = false;
 	terminal.showing = true;
-	rl_callback_handler_install(PROMPT, on_line);
+	rl_callback_handler_install(prompt, on_line);
 	while (!terminal.entered) {
 		bool ready = has_input();
+		if (is_terminated()) {
+			on_line(NULL);
+			break;
+		}
 		if (take_interrupt()) {
 			on_interrupt_at_prompt(driver->session);
 			return terminal.line;
@@ -128,11 +140,37 @@ static char *read_from_terminal(struct driver *driver)
 			rl_forced_update_display();
 		terminal.hidden = false;
 	}
-	if (terminal.line)
-		remember(terminal.line);
-	else
-		fputs("quit\n", rl_outstream);
 	return terminal.line;
+}
+
+static char *read_command(struct driver *driver)
+{
+	char *line = read_from_terminal(driver, PROMPT);
+	if (line && !terminal.interrupted)
+		remember(line);
+	if (line)
+		return line;
+	fputs("quit\n", rl_outstream);
+	return terminal.terminated ? NULL : strdup("quit");
+}
+
+/** The end of input is a yes, since nobody is left to answer. */
+static bool confirm_quit(struct driver *driver)
+{
+	struct session *session = driver->session;
+	if (session->run.state != RUN_ACTIVE || session->attached)
+		return true;
+	say(&session->out, "The program has not finished. `detach` would let it run on.");
+	for (;;) {
+		TCGD_AUTO_FREE char *line = read_from_terminal(driver, "End it and quit? (y or n) ");
+		if (!line) {
+			fputs("\n", rl_outstream);
+			return true;
+		}
+		const char *answer = line + strspn(line, " \t");
+		if (strchr("yYnN", *answer) || terminal.interrupted)
+			return *answer == 'y' || *answer == 'Y';
+	}
 }
 
 /** A byte at a time, since the program that we start shares the input. */
@@ -142,6 +180,8 @@ static char *read_from_pipe(struct driver *driver)
 	for (char byte = 0; byte != '\n';) {
 		if (!has_input()) {
 			driver_tend(driver, 0, false);
+			if (is_terminated())
+				return NULL;
 			if (take_interrupt())
 				return is_running(driver->session) ? strdup("interrupt") : NULL;
 		} else if (TEMP_FAILURE_RETRY(read(STDIN_FILENO, &byte, 1)) != 1) {
@@ -178,9 +218,11 @@ void prompt_loop(struct driver *driver)
 		completion_install(session);
 		open_history();
 		session->out.before = session->err.before = make_way;
+		driver->may_quit = confirm_quit;
 	}
 	while (!driver->has_quit) {
-		TCGD_AUTO_FREE char *line = attended ? read_from_terminal(driver) : read_from_pipe(driver);
+		relay_take_termination();
+		TCGD_AUTO_FREE char *line = attended ? read_command(driver) : read_from_pipe(driver);
 		if (!line)
 			break;
 		enqueue(session, line);
@@ -190,4 +232,7 @@ void prompt_loop(struct driver *driver)
 		take_interrupt();
 	}
 	free(terminal.history);
+	/* The program has been given the signal, and handles it in its own way once it runs. */
+	if (terminal.terminated && session->run.state == RUN_ACTIVE)
+		driver_let_finish(driver);
 }

@@ -3,6 +3,7 @@
 
 #include "repl/commands/handlers.h"
 #include "repl/report/report.h"
+#include "repl/target/claims.h"
 #include "repl/target/process.h"
 #include "repl/target/system.h"
 
@@ -36,6 +37,8 @@ static struct tcgd_error *join_family(struct session *session, bool *resident)
 	TCGD_AUTO_FREE pid_t *family = process_family(session->attached);
 	struct tcgd_error *error = family ? NULL : tcgd_error_memory();
 	*resident = false;
+	/* This comes first, so that a board is either found now or waits for the next search. */
+	claims_renew(&session->run.claims, session->looking || session->front == FRONT_PROGRAM ? NULL : family);
 	for (const pid_t *pid = family; !error && pid && *pid; pid++) {
 		struct tcgd_error *problem = join(session, *pid);
 		*resident |= !session->run.target_count && process_is_resident(*pid);
@@ -44,6 +47,8 @@ static struct tcgd_error *join_family(struct session *session, bool *resident)
 		else
 			tcgd_error_free(problem);
 	}
+	if (session->looking)
+		claims_renew(&session->run.claims, NULL);
 	session->next_search = tcgd_now() + SEARCH_SECONDS;
 	return error;
 }
@@ -128,13 +133,16 @@ static struct tcgd_error *find_boards(struct session *session, bool may_inject)
 	return await_import(session);
 }
 
-static struct tcgd_error *attach(struct session *session, pid_t pid, bool may_inject)
+/** The processes stay dormant until wake() is given `*token`. */
+static struct tcgd_error *attach(struct session *session, pid_t pid, bool may_inject, uint64_t *token)
 {
 	struct tcgd_error *error = process_check(pid);
 	if (error || (error = session_reset_run(session, session->front == FRONT_PROGRAM)))
 		return error;
 	session->attached = pid;
 	session->pause = TCGD_PAUSE_NONE;
+	*token = session->config.session;
+	session->config.session = 0;
 	if ((error = find_boards(session, may_inject))) {
 		session_detach(session);
 		run_clear(&session->run);
@@ -142,9 +150,19 @@ static struct tcgd_error *attach(struct session *session, pid_t pid, bool may_in
 	return error;
 }
 
+static void wake(struct session *session, uint64_t token)
+{
+	session->config.session = token;
+	session_apply(session);
+}
+
 struct tcgd_error *session_attach(struct session *session, pid_t pid)
 {
-	return attach(session, pid, false);
+	uint64_t token = 0;
+	struct tcgd_error *error = attach(session, pid, false, &token);
+	if (!error)
+		wake(session, token);
+	return error;
 }
 
 void session_detach(struct session *session)
@@ -154,6 +172,7 @@ void session_detach(struct session *session)
 		if (!session->run.stops[i]->reported && !stop_is_pause(session->run.stops[i]))
 			session_announce(session, session->run.stops[i]);
 	run_detach(&session->run);
+	claims_renew(&session->run.claims, NULL);
 	session->config.profile.steps = 0;
 	session->attached = 0;
 	session->looking = false;
@@ -198,6 +217,47 @@ static void describe_attachment(struct session *session, pid_t pid)
 		report_last_probe(&session->out, last);
 }
 
+/** The command that is next in the queue. For a blank line or a comment, `*command` is null. */
+static bool peek(const struct session *session, const struct command **command)
+{
+	TCGD_CLEANUP(call_clear) struct call call = { 0 };
+	if (!json_array_size(session->queue))
+		return false;
+	struct tcgd_error *error = call_parse(tcgd_json_get_text(json_array_get(session->queue, 0), "text"), &call);
+	bool parsed = !error;
+	tcgd_error_free(error);
+	*command = call.command;
+	return parsed;
+}
+
+/** Execute the rules and settings that follow `attach`, so that they are in force for the first tensor. */
+static struct tcgd_error *execute_rules_ahead(struct session *session)
+{
+	struct tcgd_error *error = NULL;
+	for (const struct command *next; !error && !session->looking && peek(session, &next);) {
+		if (next && next->run == do_continue)
+			return session_add_default_rule(session);
+		if (next && next->run != do_source &&
+		    (next->flags & (COMMAND_DRY | COMMAND_STEERS | COMMAND_DRIVES)) != (COMMAND_DRY | COMMAND_STEERS))
+			break;
+		error = queue_execute_one(session);
+	}
+	return error;
+}
+
+/** What those commands print is kept for later, in `*said`, which the caller frees. */
+static struct tcgd_error *set_rules_ahead(struct session *session, char **said)
+{
+	size_t size;
+	FILE *screen = session->out.file, *memory = open_memstream(said, &size);
+	session->out.file = memory ? memory : screen;
+	struct tcgd_error *error = execute_rules_ahead(session);
+	session->out.file = screen;
+	if (memory)
+		fclose(memory);
+	return error;
+}
+
 struct tcgd_error *refuse_if_active(const struct session *session)
 {
 	return session->run.state == RUN_ACTIVE ? tcgd_error_new("a program is being debugged: `detach` from it first")
@@ -215,16 +275,22 @@ struct tcgd_error *do_attach(struct session *session, const struct call *call)
 		return NULL;
 	}
 	session->gdb_holds = false;
-	if ((error = attach(session, (pid_t)pid, true)))
+	uint64_t token = 0;
+	if ((error = attach(session, (pid_t)pid, true, &token)))
 		return error;
+	TCGD_AUTO_FREE char *said = NULL;
+	error = set_rules_ahead(session, &said);
+	wake(session, token);
 	for (double deadline = tcgd_now() + SETTLE_SECONDS; keep_waiting(session, deadline) && !has_settled(session);)
 		continue;
 	session->next_search = 0;
 	session_search(session);
 	describe_attachment(session, (pid_t)pid);
+	fputs(said ? said : "", session->out.file);
+	fflush(session->out.file);
 	if (session->looking && session->run.current)
 		session_announce(session, session->run.current);
-	return NULL;
+	return error;
 }
 
 struct tcgd_error *do_detach(struct session *session, const struct call *call)

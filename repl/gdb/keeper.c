@@ -15,6 +15,7 @@ static struct {
 	pid_t gdb;
 	unsigned long long started;
 	bool is_batch, is_attended, has_device_breakpoint;
+	bool is_ending;       /* `tcgd quit` has told the program to exit */
 	struct driver driver; /* for a program that `tcgd attach` has joined, which is not gdb's */
 	int client;
 	pid_t inferior, core; /* the last process and core file of gdb's that were taken up */
@@ -92,13 +93,23 @@ static bool is_interrupted(void)
 	return recv(keeper.client, &(char){ 0 }, 1, MSG_DONTWAIT) >= 0;
 }
 
+static int conclude(struct session *session)
+{
+	json_auto_t *report = session_report(session);
+	report_verdict(&session->out, report);
+	return ACTION_QUIT + (int)verdict_of(report);
+}
+
+/** gdb would kill its program. So it first detaches from one that can still exit, and then asks again. */
 static int quit(struct session *session)
 {
 	if (session->attached)
 		session_detach(session);
-	json_auto_t *report = session_report(session);
-	report_verdict(&session->out, report);
-	return ACTION_QUIT + (int)verdict_of(report);
+	if (session->run.state != RUN_ACTIVE || !session->gdb_holds || !keeper.inferior || session->run.signal)
+		return conclude(session);
+	driver_begin_ending(&keeper.driver, keeper.inferior);
+	keeper.is_ending = true;
+	return ACTION_DETACH;
 }
 
 static bool needs_device_breakpoint(const struct session *session)
@@ -140,6 +151,11 @@ static int execute_queue(struct session *session)
 
 static int answer(struct session *session, const struct context *context, enum occasion occasion)
 {
+	if (keeper.is_ending) {
+		keeper.is_ending = false;
+		driver_finish_ending(&keeper.driver);
+		return conclude(session);
+	}
 	session_poll(session, 0);
 	follow_program(session, context);
 	announce_stops(session, false);

@@ -9,36 +9,13 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include "repl/target/relay.h"
 #include "repl/target/system.h"
 #include "runtime/base/io.h"
 #include "runtime/base/text.h"
 
-static const int forwarded[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2 };
-static volatile sig_atomic_t recipient;
 static pid_t last_session, *released_sessions;
 static size_t released_count;
-
-static void forward(int number, siginfo_t *info, void *context)
-{
-	(void)context;
-	int saved = errno;
-	if (!recipient) {
-		signal(number, SIG_DFL);
-		raise(number);
-	} else if (info->si_code <= 0) { /* what the terminal sends has reached the program too */
-		kill(recipient, number);
-	}
-	errno = saved;
-}
-
-static void forward_signals(void)
-{
-	for (size_t i = 0; i < TCGD_LENGTH(forwarded); i++) {
-		struct sigaction old, action = { .sa_sigaction = forward, .sa_flags = SA_SIGINFO | SA_RESTART };
-		if (sigaction(forwarded[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
-			sigaction(forwarded[i], &action, NULL);
-	}
-}
 
 struct tcgd_error *job_exec(char *const *argv, const char *variables)
 {
@@ -83,26 +60,32 @@ struct tcgd_error *job_launch(struct job *job, char *const *argv, const char *va
 	if (pipe2(ends, O_CLOEXEC))
 		return tcgd_error_os("cannot create a pipe");
 	TCGD_AUTO_CLOSE int complaints = ends[0];
-	/* Orphans then come to us, so that job_end() finds them. */
+	/* Orphans then come to us, so that job_kill() finds them. */
 	prctl(PR_SET_CHILD_SUBREAPER, 1);
 	signal(SIGCHLD, SIG_DFL);
 	fflush(NULL);
+	sigset_t mask;
+	relay_block(&mask);
 	pid_t pid = fork();
-	if (pid == 0)
+	if (pid == 0) {
+		sigprocmask(SIG_SETMASK, &mask, NULL);
 		become(argv, variables, apart, ends[1]);
+	}
 	struct tcgd_error *error = pid < 0 ? tcgd_error_os("cannot start %s", argv[0]) : NULL;
 	close(ends[1]);
+	if (!error) {
+		*job = (struct job){ .pid = pid };
+		last_session = apart ? pid : 0;
+		if ((error = relay_start(pid, apart)))
+			job_kill(job);
+	}
+	sigprocmask(SIG_SETMASK, &mask, NULL);
 	if (error)
 		return error;
-	*job = (struct job){ .pid = recipient = pid };
-	if (apart)
-		last_session = pid;
-	else
-		forward_signals();
 	char message[1024] = { 0 };
 	if (tcgd_read_full(complaints, message, sizeof(message) - 1) <= 0)
 		return NULL;
-	job_end(job);
+	job_kill(job);
 	return tcgd_error_new("%s", message);
 }
 
@@ -110,8 +93,10 @@ static bool reap(struct job *job, int options)
 {
 	int status;
 	pid_t pid = TEMP_FAILURE_RETRY(waitpid(-1, &status, options));
-	if (pid > 0 && pid == job->pid)
-		*job = (struct job){ .pid = recipient = 0, .status = status };
+	if (pid > 0 && pid == job->pid) {
+		*job = (struct job){ .status = status };
+		relay_stop();
+	}
 	return pid > 0;
 }
 
@@ -129,7 +114,8 @@ void job_release(struct job *job)
 		*slot = last_session;
 		released_count++;
 	}
-	*job = (struct job){ .pid = recipient = 0 };
+	*job = (struct job){ 0 };
+	relay_stop();
 }
 
 static bool is_released(pid_t session)
@@ -140,25 +126,37 @@ static bool is_released(pid_t session)
 	return false;
 }
 
+pid_t *job_children(void)
+{
+	pid_t *all = system_processes(), *kept = all;
+	for (const pid_t *pid = all; pid && *pid; pid++) {
+		struct process_facts facts;
+		if (*pid != relay_pid() && system_process_facts(*pid, &facts) && facts.parent == getpid() &&
+		    !is_released(facts.session))
+			*kept++ = *pid;
+	}
+	if (kept)
+		*kept = 0;
+	return all;
+}
+
 /** @return How many children there were that could be killed. */
 static int kill_children(void)
 {
 	int count = 0;
-	TCGD_AUTO_FREE pid_t *all = system_processes();
-	for (const pid_t *pid = all; pid && *pid; pid++) {
-		struct process_facts facts;
-		if (system_process_facts(*pid, &facts) && facts.parent == getpid() && !is_released(facts.session))
-			count += kill(*pid, SIGKILL) == 0;
-	}
+	TCGD_AUTO_FREE pid_t *children = job_children();
+	for (const pid_t *pid = children; pid && *pid; pid++)
+		count += kill(*pid, SIGKILL) == 0;
 	return count;
 }
 
-void job_end(struct job *job)
+void job_kill(struct job *job)
 {
 	if (job->pid)
 		kill(job->pid, SIGKILL);
 	/* Each death hands us that process's children. */
 	while ((kill_children() || job->pid) && reap(job, 0))
 		job_is_running(job);
-	*job = (struct job){ .pid = recipient = 0 };
+	*job = (struct job){ 0 };
+	relay_stop();
 }

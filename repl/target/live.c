@@ -66,6 +66,19 @@ void run_detach(struct run *run)
 	run->exit_status = -1;
 }
 
+void run_dismiss(struct run *run)
+{
+	static const struct tcgd_config nothing;
+	for (size_t i = 0; i < run->target_count; i++)
+		if (is_ours(run->targets[i]))
+			tcgd_board_dismiss(&run->targets[i]->board);
+	run_configure(run, &nothing);
+	for (size_t i = 0; i < run->target_count; i++) {
+		target_release(run->targets[i]);
+		tcgd_board_close(&run->targets[i]->board);
+	}
+}
+
 void run_configure(struct run *run, const struct tcgd_config *config)
 {
 	static struct tcgd_config own;

@@ -183,6 +183,17 @@ bool process_is_launched(pid_t pid)
 	return process_has_variable(pid, TCGD_DORMANT_VARIABLE) || process_has_variable(pid, TCGD_LINK_VARIABLE);
 }
 
+int process_open_sign(pid_t pid)
+{
+	DIR *descriptors = open_descriptors(pid);
+	if (!descriptors)
+		return -1;
+	const char *name = next_descriptor(descriptors, RESIDENT_LINK);
+	int fd = name ? openat(dirfd(descriptors), name, O_RDONLY | O_CLOEXEC) : -1;
+	closedir(descriptors);
+	return fd;
+}
+
 bool process_is_resident(pid_t pid)
 {
 	/* A Python may have been kept from tcgd, as by -I, so it has to show the sign. */

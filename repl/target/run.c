@@ -19,6 +19,7 @@ void run_clear(struct run *run)
 	}
 	for (size_t i = 0; i < run->stop_count; i++)
 		stop_free(run->stops[i]);
+	claims_renew(&run->claims, NULL);
 	free(run->targets);
 	free(run->stops);
 	json_decref(run->failures);

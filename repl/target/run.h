@@ -2,6 +2,7 @@
 #ifndef TCGD_TARGET_RUN_H
 #define TCGD_TARGET_RUN_H
 
+#include "repl/target/claims.h"
 #include "repl/target/memory_points.h"
 #include "repl/target/snapshot.h"
 #include "repl/target/stop.h"
@@ -54,8 +55,10 @@ struct run {
 	json_t *failures;      /* texts: tcgd's own faults that no snapshot holds */
 	json_t *stored;        /* a dump's "rules" and "report" */
 	char *path;            /* of the file that was opened, or null */
+	struct claims claims;  /* on the attached processes */
 	bool incomplete;       /* the file was cut short */
 	bool detached;         /* it ended for us, but the program may go on */
+	bool cut_short;        /* tcgd ended the program */
 };
 
 void run_clear(struct run *run);
@@ -84,6 +87,8 @@ struct tcgd_error *run_admit(struct run *run, struct tcgd_board *board, const st
 			     enum tcgd_pause pause);
 /** Let every process go on, dormant. */
 void run_detach(struct run *run);
+/** Make every process dormant, tell those at a stop to exit, and close the boards. */
+void run_dismiss(struct run *run);
 void run_configure(struct run *run, const struct tcgd_config *config);
 void run_request_pause(struct run *run, enum tcgd_pause pause);
 /** The process's next sample that a `log` rule wants. @return Its probe's name, or NULL if there is none. */

@@ -66,13 +66,27 @@ pid_t *system_processes(void)
 	return pids;
 }
 
+/** What follows a field's label in the text of /proc/PID/status, which the caller frees; or NULL. */
+static const char *status_field(pid_t pid, const char *field, char **text)
+{
+	char label[32];
+	size_t size, length = (size_t)snprintf(label, sizeof(label), "\n%s:", field);
+	const char *line = system_read_proc(pid, "status", text, &size) ? strstr(*text, label) : NULL;
+	return line ? line + length : NULL;
+}
+
 long system_process_status(pid_t pid, const char *field)
 {
 	TCGD_AUTO_FREE char *text = NULL;
-	char label[32];
-	size_t size, length = (size_t)snprintf(label, sizeof(label), "\n%s:", field);
-	const char *line = system_read_proc(pid, "status", &text, &size) ? strstr(text, label) : NULL;
-	return line ? strtol(line + length, NULL, 10) : -1;
+	const char *value = status_field(pid, field, &text);
+	return value ? strtol(value, NULL, 10) : -1;
+}
+
+bool system_process_has_signal(pid_t pid, const char *field, int number)
+{
+	TCGD_AUTO_FREE char *text = NULL;
+	const char *value = status_field(pid, field, &text);
+	return value && strtoull(value, NULL, 16) >> (number - 1) & 1;
 }
 
 int system_ptrace_scope(void)

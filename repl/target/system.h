@@ -17,6 +17,8 @@ pid_t *system_processes(void);
 bool system_read_proc(pid_t pid, const char *name, char **text, size_t *size);
 /** The first number on a line of /proc/PID/status, such as "Uid", or -1. */
 long system_process_status(pid_t pid, const char *field);
+/** Whether a signal is in one of the masks there, such as "SigCgt". */
+bool system_process_has_signal(pid_t pid, const char *field, int number);
 /** A process's arguments, each ended by a NUL. The caller frees `*text`. */
 bool system_command_line(pid_t pid, char **text, size_t *size);
 /** kernel.yama.ptrace_scope, or 0 where there is no Yama. */

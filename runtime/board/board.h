@@ -5,6 +5,12 @@
 #include "runtime/base/error.h"
 #include "runtime/board/layout.h"
 
+/* A value that no stray write will give. */
+#define TCGD_DISMISSAL 0x7463676465786974
+/* The debugger sends these when it ends a program. runtime/python/tcgd/_ending.py handles them. */
+#define TCGD_EXIT_SIGNAL (SIGRTMAX - 2)
+#define TCGD_HOLD_SIGNAL (SIGRTMAX - 3)
+
 /** `header` is null when it is closed, and moves when the board grows. */
 struct tcgd_board {
 	struct tcgd_board_header *header;
@@ -53,6 +59,9 @@ void tcgd_board_push(struct tcgd_board *board, const struct tcgd_sample *sample)
 struct tcgd_error *tcgd_board_read_config(const struct tcgd_board *board, struct tcgd_config *config,
 					  uint64_t *generation);
 
+/** Whether the debugger has ended the program. */
+bool tcgd_board_is_dismissed(const struct tcgd_board *board);
+
 enum tcgd_wake {
 	TCGD_WAKE_ABANDONED, /* there is no controller, or it died */
 	TCGD_WAKE_RELEASED,
@@ -87,6 +96,8 @@ bool tcgd_board_read_ring(const struct tcgd_board *board, uint64_t index, struct
 void tcgd_board_write_config(struct tcgd_board *board, const struct tcgd_config *config);
 void tcgd_board_request_pause(struct tcgd_board *board, enum tcgd_pause pause);
 void tcgd_board_release(struct tcgd_board *board, uint32_t number);
+/** Tell the process to exit from its stop, once that is released. */
+void tcgd_board_dismiss(struct tcgd_board *board);
 /** Ask why the current stop came about. Asking again before the answer calls the question off. */
 void tcgd_board_ask(struct tcgd_board *board);
 bool tcgd_board_has_answered(const struct tcgd_board *board);

@@ -152,6 +152,11 @@ void tcgd_board_release(struct tcgd_board *board, uint32_t number)
 	syscall(SYS_futex, released, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
+void tcgd_board_dismiss(struct tcgd_board *board)
+{
+	atomic_store(&board->header->control.dismissal, TCGD_DISMISSAL);
+}
+
 void tcgd_board_ask(struct tcgd_board *board)
 {
 	atomic_fetch_add(&board->header->control.asked, 1);

@@ -153,6 +153,11 @@ struct tcgd_error *tcgd_board_read_config(const struct tcgd_board *board, struct
 	return intact && is_sound(config) ? NULL : tcgd_error_new("the rules in shared memory are damaged");
 }
 
+bool tcgd_board_is_dismissed(const struct tcgd_board *board)
+{
+	return board->header && atomic_load(&board->header->control.dismissal) == TCGD_DISMISSAL;
+}
+
 enum tcgd_wake tcgd_board_await_release(const struct tcgd_board *board, uint32_t number)
 {
 	_Atomic uint32_t *released = &board->header->control.released;

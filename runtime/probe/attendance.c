@@ -1,7 +1,11 @@
 /* Debuggers come and go. Without one the runtime is dormant: it names modules and counts steps, and no more. */
+#include <fcntl.h>
+
 #include "runtime/probe/arguments.h"
 #include "runtime/probe/drift.h"
 #include "runtime/probe/graphs.h"
+
+#define CLAIM_PATIENCE_SECONDS 10
 
 void tcgd_session_end(struct runtime *runtime)
 {
@@ -54,6 +58,24 @@ void tcgd_session_abandon(struct runtime *runtime)
 	runtime->orphaned = true;
 	if (!runtime->config.lasting)
 		tcgd_session_end(runtime);
+}
+
+/** A debugger that attaches locks the byte at each process's id. Forked children share their parent's file. */
+static bool is_claimed(int sign, pid_t pid)
+{
+	struct flock lock = { .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = pid, .l_len = 1 };
+	return fcntl(sign, F_OFD_GETLK, &lock) == 0 && lock.l_type == F_RDLCK && lock.l_start == pid;
+}
+
+void tcgd_hook_await_debugger(int sign)
+{
+	LOCK_RUNTIME(runtime);
+	double deadline = tcgd_now() + CLAIM_PATIENCE_SECONDS;
+	while (runtime->board.header && !runtime->awake && tcgd_now() < deadline &&
+	       (is_claimed(sign, getpid()) || is_claimed(sign, getppid()))) {
+		usleep(1000);
+		tcgd_config_refresh(runtime);
+	}
 }
 
 static unsigned wants_of(const struct runtime *runtime)

@@ -104,6 +104,8 @@ enum tcgd_evidence_kind {
  * @return Whether there is a board.
  */
 bool tcgd_hook_start(int rank, int worker, const char *environment, int late);
+/** If a debugger has attached before there was a board, wait for its rules. `sign` is the file that it has locked. */
+void tcgd_hook_await_debugger(int sign);
 /** Describe the distributed job, as struct tcgd_world does, before the start or later. `rank` is -1 if not known. */
 void tcgd_hook_job(int rank, int size, int local_size, int timeout, uint64_t token);
 /** Wake for a debugger, or go dormant without one. Call it where observing may begin. @return enum tcgd_want */
@@ -334,6 +336,8 @@ bool tcgd_hook_commit(const char *context);
  * @return As tcgd_hook_commit().
  */
 bool tcgd_hook_answer(int child, int fd, const char *obstacle);
+/** Whether the debugger has ended the program, so that the thread must exit from its stop. */
+bool tcgd_hook_is_dismissed(void);
 
 /* In the forked child that runs the culprit again. */
 

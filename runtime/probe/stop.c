@@ -1,6 +1,7 @@
 /* Handing a hit to the debugger, and waiting to go on. */
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 
 #include "runtime/base/io.h"
 #include "runtime/base/text.h"
@@ -114,7 +115,7 @@ static bool hand_over(struct runtime *runtime, struct hit *hit)
 		return true;
 	}
 	atomic_store(&header->stop.waiting, 0);
-	if (wake == TCGD_WAKE_ABANDONED)
+	if (wake == TCGD_WAKE_ABANDONED && !tcgd_board_is_dismissed(&runtime->board))
 		tell_nobody(runtime, hit);
 	tcgd_config_refresh(runtime);
 	tcgd_hit_free(hit);
@@ -149,6 +150,8 @@ bool tcgd_hook_commit(const char *context)
 	if (!hit->concluded) {
 		json_auto_t *stacks = tcgd_json_load(context);
 		json_object_update(hit->stop, stacks);
+		if (getenv("TCGD_DETERMINISTIC"))
+			json_object_set_new(hit->stop, "deterministic", json_true());
 		tcgd_culprit_conclude(runtime, hit);
 		hit->concluded = true;
 		hit->evidence_lost |= errno == ENOMEM;
@@ -175,8 +178,27 @@ bool tcgd_hook_answer(int child, int fd, const char *obstacle)
 	return hand_over(runtime, hit);
 }
 
+bool tcgd_hook_is_dismissed(void)
+{
+	LOCK_RUNTIME(runtime);
+	return tcgd_board_is_dismissed(&runtime->board);
+}
+
+/** A Python is left to its handler of the debugger's signal. exit() may be called only once, also from a handler. */
+static bool must_exit(void)
+{
+	static atomic_flag exiting = ATOMIC_FLAG_INIT;
+	LOCK_RUNTIME(runtime);
+	struct sigaction action;
+	return tcgd_board_is_dismissed(&runtime->board) && !runtime->board.header->finished &&
+	       sigaction(TCGD_EXIT_SIGNAL, NULL, &action) == 0 && action.sa_handler == SIG_DFL &&
+	       !atomic_flag_test_and_set(&exiting);
+}
+
 void tcgd_stop_without_replay(void)
 {
 	for (bool asked = tcgd_hook_commit("{}"); asked;)
 		asked = tcgd_hook_answer(0, -1, "only a PyTorch module can be run again");
+	if (must_exit())
+		exit(EXIT_FAILURE);
 }

@@ -1,57 +1,17 @@
 """tcgd-repl, driven on a pseudo-terminal and from scripts."""
 
-import os
 import re
 import signal
 import sys
 
-import pexpect
 import pyte
 import pytest
 
-from harness import PRELUDE, TIMEOUT, TRAIN, assert_fields
+from harness import PRELUDE, TRAIN, assert_fields
 from jobs import LOOP, training
+from terminal import PROMPT, Terminal
 
-PROMPT = "(tcgd) "
 UP = "\x1b[A"
-
-
-class Terminal:
-    def __init__(self, work, *argv, **env):
-        variables = {**os.environ, "TERM": "xterm", "NO_COLOR": "", "INPUTRC": "/dev/null", "OMP_NUM_THREADS": "1"}
-        variables |= {"LC_ALL": "C.UTF-8", "XDG_STATE_HOME": str(work / "state"), **env}
-        self.child = pexpect.spawn(
-            "tcgd-repl",
-            list(map(str, argv)),
-            TIMEOUT,
-            cwd=work.path,
-            env=variables,
-            encoding="utf-8",
-            dimensions=(50, 200),
-        )
-        self.child.delaybeforesend = None
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.child.close(force=True)
-
-    def until(self, text=PROMPT):
-        self.child.expect_exact(text)
-        return self.child.before
-
-    def enter(self, keys):
-        """Type a line, and give what appears up to the next prompt."""
-        self.child.send(keys + "\r")
-        self.until("\n")
-        return self.until()
-
-    def leave(self, keys="quit\r"):
-        self.child.send(keys)
-        self.child.expect(pexpect.EOF)
-        self.child.close()
-        return self.child.exitstatus
 
 
 @pytest.fixture(scope="module")

@@ -62,6 +62,7 @@ def encode(text: str) -> bytes:
 
 
 start = _bind("start", ctypes.c_bool)
+await_debugger = _bind("await_debugger")
 job = _bind("job")
 poll = _bind("poll", ctypes.c_int)
 retire = _bind("retire", ctypes.c_bool)
@@ -146,3 +147,4 @@ inquire = _bind("inquire")
 conclude = _bind("conclude")
 recognise = _bind("recognise", ctypes.c_bool)
 answer = _bind("answer", ctypes.c_bool)
+is_dismissed = _bind("is_dismissed", ctypes.c_bool)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import torch
 
-from tcgd import _job, _native, _profile
+from tcgd import _job, _native, _profile, _start
 
 #: What the debugger needs, as of the last poll(); 0 while the runtime is dormant.
 wants = 0
@@ -30,6 +30,8 @@ def has_board() -> bool:
         if not in_worker:
             _job.announce(first=True)
         _has_board = not in_worker and _native.start(*_identity(), environment, uninstall is not None)
+        if _has_board:
+            _native.await_debugger(_start.sign())
         poll()
     return bool(_has_board)
 

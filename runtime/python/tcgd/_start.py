@@ -3,6 +3,8 @@
 import os
 import sys
 
+from tcgd import _ending
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -58,10 +60,17 @@ def start(injected: bool) -> None:
             withdraw()
             sys.stderr.write(f"tcgd: process {os.getpid()} is not probed: {error!r}\n")
 
-    # A process that a debugger has launched is left untouched unless it imports torch.
-    if "TCGD_DEBUGGER" not in os.environ:
+    # A process that a debugger has launched gets only the handlers that end it, unless it imports torch.
+    if "TCGD_DEBUGGER" in os.environ:
+        _ending.listen()
+    else:
         _show_sign()
     after_import("torch", install)
+
+
+def sign() -> int:
+    """The descriptor of the file that a debugger locks when it attaches, or -1."""
+    return -1 if _sign is None else _sign
 
 
 def _show_sign() -> None:
@@ -76,14 +85,14 @@ def _make_sign() -> int | None:
             return os.memfd_create("tcgd-resident")
         import ctypes
 
-        sign = int(ctypes.CDLL(None).memfd_create(b"tcgd-resident", 1))
-        return sign if sign >= 0 else None
+        fd = int(ctypes.CDLL(None).memfd_create(b"tcgd-resident", 1))
+        return fd if fd >= 0 else None
     except (OSError, AttributeError):
         return None
 
 
 def withdraw() -> None:
     global _sign
-    sign, _sign = _sign, None
-    if sign is not None:
-        os.close(sign)
+    fd, _sign = _sign, None
+    if fd is not None:
+        os.close(fd)

@@ -11,6 +11,7 @@ import torch
 from tcgd import (
     _calls,
     _captures,
+    _ending,
     _evidence,
     _graph,
     _guest,
@@ -108,4 +109,9 @@ def commit(context: dict[str, object], culprit: Frame | None = None, call: Call 
             while _native.answer(0, -1, b"a signal's handler raised an exception in the program"):
                 pass
             raise
+        finally:
+            if is_dismissed := _native.is_dismissed():
+                _process.wants = 0
+    if is_dismissed:
+        _ending.exit_from_stop()
     _process.poll()
