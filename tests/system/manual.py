@@ -161,6 +161,8 @@ class Terminal:
     def leave_debugger(self):
         if self.prompt != SHELL:
             self.shell.sendline("tcgd quit" if self.prompt == "(gdb) " else "quit")
+            if self.prompt == "(tcgd) " and self.shell.expect([r"\(y or n\) $", r"(?=<\d+>\$ $)"]) == 0:
+                self.shell.sendline("y")
             self._read()
 
     def type(self, line, prompt=SHELL):

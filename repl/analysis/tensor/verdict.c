@@ -73,9 +73,15 @@ static void examine_rule(const struct run *run, const struct tcgd_config *config
 {
 	const struct tcgd_rule *rule = &entry->rule;
 	struct tcgd_rule_counters counters;
-	if (!rule->enabled || !coverage_rule_counters(run, rule->id, &counters))
+	if (!rule->enabled)
 		return;
 	bool stops = rule->kind < TCGD_RULE_BREAK_CHECK;
+	if (!coverage_rule_counters(run, rule->id, &counters)) {
+		if (stops && !run->stops_seen && run->state != RUN_STORED)
+			json_array_append_new(findings->doubts,
+					      tcgd_json_format("rule %u: no tensor came after it was set", rule->id));
+		return;
+	}
 	if (rule->kind == TCGD_RULE_GRAPH && !counters.judged && !counters.hits)
 		json_array_append_new(findings->notes,
 				      tcgd_json_format("rule %u: no CUDA graph was replayed", rule->id));
@@ -282,6 +288,9 @@ json_t *verdict_report(const struct run *run, const struct tcgd_config *config, 
 	examine_processes(run, &findings);
 	if (!run->stops_seen)
 		json_array_append_new(findings.notes, coverage_let_pass(run));
+	if (run->cut_short && !json_array_size(stops))
+		json_array_append_new(findings.doubts,
+				      json_string("tcgd ended the program early, so the rest of it was not checked"));
 	json_array_extend(findings.doubts, doubts);
 	ranks_examine(run, config, findings.doubts, findings.notes);
 	json_t *pairings = list_pairings(run, &findings);
