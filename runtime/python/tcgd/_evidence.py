@@ -2,7 +2,6 @@
 
 import inspect
 import struct
-import sys
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -22,7 +21,6 @@ def frame_of(site: Site | None) -> Frame | None:
 
 
 def describe(context: dict[str, object], call: Call | None, culprit: Site | None, stack: _places.Stack) -> None:
-    context["command"] = [_text(word) for word in sys.orig_argv]
     context["stack"] = _places.describe(stack)
     context["modules"] = [
         {"path": link.site.path, "call": link.index if link.index >= 0 else None, **_source(link.site)}

@@ -1,7 +1,6 @@
 """Where the program was when it showed a tensor that is judged later."""
 
 import itertools
-import linecache
 import os
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -61,7 +60,7 @@ def describe_lines(frames: Iterable[tuple[str, int, str]]) -> list[dict[str, obj
             "file": _text(file),
             "line": line,
             "function": _text(function),
-            "code": _text(linecache.getline(file, line).strip()),
+            "code": _text(_trail.source_line(file, line)),
             "library": file.startswith((_trail.TORCH, "<eval_with_key")) or "inductor" in file,
         }
         for file, line, function in itertools.islice(shown, _MAX_FRAMES)

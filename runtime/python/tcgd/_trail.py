@@ -66,12 +66,17 @@ def text(words: str) -> str:
     return _native.encode(words).decode()
 
 
+def source_line(file: str, line: int) -> str:
+    """Python 3.13 also has the source of `python -c`, but that is an argument and may hold secrets."""
+    return "" if file == "<string>" else linecache.getline(file, line).strip()
+
+
 def place() -> dict[str, object]:
     """The innermost line outside PyTorch."""
     for frame, line in traceback.walk_stack(sys._getframe()):
         file = frame.f_code.co_filename
         if not file.startswith((OURS, TORCH, threading.__file__)):
-            code = linecache.getline(file, line or 0).strip()[:_MAX_CODE]
+            code = source_line(file, line or 0)[:_MAX_CODE]
             return {"file": text(file)[-_MAX_CODE * 2 :], "line": line, "code": text(code)}
     return dict(outer_place)
 
