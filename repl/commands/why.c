@@ -5,6 +5,7 @@
 #include "repl/report/format.h"
 #include "repl/report/memory.h"
 #include "repl/report/report.h"
+#include "repl/target/system.h"
 
 #define OPS_BUNDLE "tcgd-ops.tcgd"
 #define NOISE_BUNDLE "tcgd-ops-noise.tcgd"
@@ -79,14 +80,25 @@ static void begin_run(const struct session *session, const json_t *stop, struct 
 		add_ops(line, script);
 }
 
-static json_t *end_run(const struct session *session, const json_t *stop, struct line *line)
+/** The command line of the stop's process while that lives. No file has it, since it may hold secrets. */
+static json_t *live_command(const struct stop *stop)
+{
+	TCGD_AUTO_FREE char *text = NULL;
+	size_t size = 0;
+	json_t *words = json_array();
+	if (stop && target_is_alive(stop->target) && system_command_line(stop->target->holder, &text, &size))
+		for (const char *word = text; word < text + size; word += strlen(word) + 1)
+			json_array_append_new(words, json_string_nocheck(word));
+	return words;
+}
+
+static json_t *end_run(const struct session *session, struct line *line)
 {
 	bool launched = session->program && session->config.lasting && session->run.state != RUN_STORED;
-	const json_t *words = launched ? session->program : json_object_get(stop, "command");
+	json_auto_t *words = launched ? json_incref(session->program) : live_command(session->run.current);
 	line_add(line, json_array_size(words) ? " --" : " -- PROGRAM");
 	for (size_t i = 0; i < json_array_size(words); i++)
-		if (json_is_string(json_array_get(words, i)))
-			add_shell_word(line, json_string_value(json_array_get(words, i)));
+		add_shell_word(line, json_string_value(json_array_get(words, i)));
 	return tcgd_json_text(line_text(line));
 }
 
@@ -97,7 +109,7 @@ static json_t *recording_run(const struct session *session, const json_t *stop, 
 	begin_run(session, stop, &line);
 	line_add(&line, " -ex 'record %s%s'", bundle,
 		 reference->path[0] && (reference->rtol >= 0 || reference->atol >= 0) ? " --full" : "");
-	return end_run(session, stop, &line);
+	return end_run(session, &line);
 }
 
 static void add_reference(const struct session *session, bool anew, struct line *line)
@@ -166,7 +178,7 @@ static json_t *second_run(struct session *session, const json_t *stop)
 	add_rules(session, stop, &line);
 	if (in_graph && !diverged)
 		add_stop_at_operation(stop, &line);
-	json_array_append_new(commands, end_run(session, stop, &line));
+	json_array_append_new(commands, end_run(session, &line));
 	return commands;
 }
 

@@ -63,6 +63,8 @@ static struct tcgd_error *write_stop(struct tcgd_writer *writer, const struct st
 	if (json_object_set_new(json, "current", json_boolean(current)) ||
 	    json_object_set_new(json, "past", json_boolean(!stop_is_present(stop))))
 		return tcgd_error_memory();
+	/* A stop from an older bundle has its command line, which may hold secrets. */
+	json_object_del(json, "command");
 	for (size_t i = 0; i < stop_evidence_count(stop); i++) {
 		json_t *tensor = json_array_get(json_object_get(json, "tensors"), i);
 		struct evidence evidence;
