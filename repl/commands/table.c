@@ -180,7 +180,8 @@ const struct command commands[] = {
 	  .example = "interrupt", .flags = MOVE },
 	{ .name = "quit", .alias = "q", .usage = "", .run = do_quit,
 	  .summary = "Leave, with the verdict as the exit status",
-	  .details = "It ends a program that it started, and detaches from one that it joined.",
+	  .details = "It ends a program that it started, as if by `sys.exit`, and detaches from one that it joined. At the "
+		     "REPL's prompt it asks first. A run that is cut short before any stop is `inconclusive`.",
 	  .example = "quit", .flags = COMMAND_DRY | COMMAND_DRIVES },
 
 	{ .topic = "Looking at a stop",
@@ -303,10 +304,13 @@ const struct command commands[] = {
 	  .example = "set step 40000", .least = 1, .most = 1, .flags = ORDER },
 	{ .name = "set seed", .usage = "N|off", .run = do_set_seed,
 	  .summary = "Seed Python, NumPy and PyTorch when the program starts",
-	  .details = "Each rank adds its `RANK`. A program that seeds itself keeps its own seed.",
+	  .details = "Each rank adds its `RANK`. A program that seeds itself keeps its own seed. It also fixes "
+		     "Python's hash seed, which can hide a fault that depends on the order of a set.",
 	  .example = "set seed 0", .least = 1, .most = 1, .flags = ORDER },
 	{ .name = "set deterministic", .usage = "on|off", .run = do_set_deterministic,
 	  .summary = "Start the program with PyTorch's deterministic algorithms",
+	  .details = "That includes the backward of attention, for which cuDNN is then not chosen. An operation that has no "
+		     "deterministic algorithm runs as it is, and PyTorch warns of it.",
 	  .example = "set deterministic on", .least = 1, .most = 1, .flags = ORDER },
 
 	{ .topic = "Scripts and help",

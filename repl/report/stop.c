@@ -231,8 +231,10 @@ static void say_settings(const struct output *output, const json_t *stop)
 		say(output, "  If the program does not seed itself, run both with %s.",
 		    *output->prefix ? "`tcgd set seed N`" : "--seed N");
 	else if (!tcgd_json_get_bool(json_object_get(stop, "reference"), "tolerant"))
-		say(output, "  This is the first step. If two healthy runs also differ, use %s or `reference --noise`.",
-		    *output->prefix ? "`tcgd set deterministic on`" : "--deterministic");
+		say(output, "  This is the first step. If two healthy runs also differ, use %s`reference --noise`.",
+		    tcgd_json_get_bool(stop, "deterministic") ? ""
+		    : *output->prefix                         ? "`tcgd set deterministic on` or "
+							      : "--deterministic or ");
 }
 
 void report_stop(const struct output *output, const json_t *stop, bool show_rank)

@@ -8,6 +8,7 @@ import torch
 
 from tcgd import (
     _compile,
+    _determinism,
     _gradients,
     _guest,
     _hazards,
@@ -104,10 +105,7 @@ def _make_repeatable() -> None:
         if "numpy" in sys.modules:
             sys.modules["numpy"].random.seed(seed % 2**32)
     if "TCGD_DETERMINISTIC" in os.environ:
-        torch.use_deterministic_algorithms(True, warn_only=True)
-        # PyTorch would fill new tensors with NaN in this mode, which a probe would then report.
-        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-        torch.backends.cudnn.benchmark = False
+        _determinism.install()
 
 
 def _after_fork() -> None:
