@@ -55,7 +55,22 @@ struct tcgd_error *tcgd_capture_add(struct tcgd_capture *capture, void *stream, 
 	struct tcgd_error *error = tcgd_station_launch(capture->station, stream, &capture->lanes, &arguments, outgrown);
 	capture->outgrown_count += outgrown->size != 0;
 	capture->node_count += !error;
-	return error;
+	return error ? error : tcgd_capture_claim(capture, stream);
+}
+
+struct tcgd_error *tcgd_capture_claim(struct tcgd_capture *capture, void *stream)
+{
+	TCGD_VISIT(capture->station);
+	void **last = NULL;
+	size_t count = 0;
+	int status = 0;
+	struct tcgd_error *error = TCGD_CU(StreamGetCaptureInfo, stream, &status, NULL, NULL, &last, &count);
+	if (error || status != CU_CAPTURE_ACTIVE || count != 1)
+		return error;
+	if (!tcgd_array_extend(&capture->own, capture->own_count, sizeof(*capture->own)))
+		return tcgd_error_memory();
+	capture->own[capture->own_count++] = last[0];
+	return NULL;
 }
 
 static struct tcgd_mailbox *mailbox_of(const struct tcgd_capture *capture)
@@ -141,6 +156,9 @@ void tcgd_capture_clear(struct tcgd_capture *capture)
 		tcgd_block_release(station, &capture->outgrown[--capture->outgrown_count]);
 	free(capture->lanes.items);
 	free(capture->outgrown);
+	free(capture->own);
+	capture->own = NULL;
+	capture->own_count = 0;
 	capture->lanes.items = NULL;
 	capture->outgrown = NULL;
 }

@@ -16,6 +16,8 @@ struct tcgd_capture {
 	struct tcgd_lanes lanes;
 	struct tcgd_block *outgrown;
 	size_t outgrown_count;
+	void **own; /* the handles of its nodes but the first, in the order of their launches */
+	size_t own_count;
 };
 
 /** What a stream is doing. */
@@ -31,6 +33,8 @@ struct tcgd_stream_state tcgd_stream_state(const struct tcgd_station *station, v
 struct tcgd_error *tcgd_capture_begin(struct tcgd_capture *capture, struct tcgd_station *station, void *stream);
 /** Add a probe's node, as number `node_count`. */
 struct tcgd_error *tcgd_capture_add(struct tcgd_capture *capture, void *stream, const struct tcgd_view *view);
+/** The node that has just been launched on that stream is tcgd's. */
+struct tcgd_error *tcgd_capture_claim(struct tcgd_capture *capture, void *stream);
 /** How many replays the device has begun. */
 uint64_t tcgd_capture_replays(const struct tcgd_capture *capture);
 

@@ -186,14 +186,6 @@ static int by_handle(const void *a, const void *b)
 	return (first > second) - (first < second);
 }
 
-/** A driver that has edge data refuses to leave it out. */
-static struct tcgd_error *get_edges(void *graph, void **from, void **to, struct cu_edge *data, size_t *count)
-{
-	if (!tcgd_graph_cu.GraphGetEdgesWithData)
-		return TCGD_GRAPH_CU(GraphGetEdges, graph, from, to, count);
-	return tcgd_driver_check(tcgd_graph_cu.GraphGetEdgesWithData(graph, from, to, data, count), "cuGraphGetEdges");
-}
-
 static const char *edge_kind(const struct cu_edge *edge)
 {
 	return edge->type == CU_EDGE_PROGRAMMATIC ? "programmatic" : edge->from_port ? "launch-order" : NULL;
@@ -201,31 +193,27 @@ static const char *edge_kind(const struct cu_edge *edge)
 
 static struct tcgd_error *describe_edges(void *graph, void **handles, size_t node_count, json_t *edges)
 {
-	size_t count = 0;
-	struct tcgd_error *error = get_edges(graph, NULL, NULL, NULL, &count);
-	if (error || !count)
+	TCGD_CLEANUP(tcgd_graph_edges_clear) struct tcgd_graph_edges all = { 0 };
+	struct tcgd_error *error = tcgd_graph_edges(graph, &all);
+	if (error)
 		return error;
-	TCGD_AUTO_FREE void **from = calloc(count, sizeof(*from));
-	TCGD_AUTO_FREE void **to = calloc(count, sizeof(*to));
-	TCGD_AUTO_FREE struct cu_edge *data = calloc(count, sizeof(*data));
 	TCGD_AUTO_FREE struct numbered_node *sorted = calloc(node_count + 1, sizeof(*sorted));
-	if (!from || !to || !data || !sorted)
+	if (!sorted)
 		return tcgd_error_memory();
 	for (size_t i = 0; i < node_count; i++)
 		sorted[i] = (struct numbered_node){ handles[i], i };
 	qsort(sorted, node_count, sizeof(*sorted), by_handle);
-	error = get_edges(graph, from, to, data, &count);
-	for (size_t i = 0; !error && i < count; i++) {
-		struct numbered_node ends[2] = { { from[i], 0 }, { to[i], 0 } };
+	for (size_t i = 0; i < all.count; i++) {
+		struct numbered_node ends[2] = { { all.from[i], 0 }, { all.to[i], 0 } };
 		const struct numbered_node *tail = bsearch(&ends[0], sorted, node_count, sizeof(*sorted), by_handle);
 		const struct numbered_node *head = bsearch(&ends[1], sorted, node_count, sizeof(*sorted), by_handle);
 		if (!tail || !head)
 			return tcgd_error_new("the graph changed while it was being read");
 		if (json_array_append_new(edges, json_pack("[IIs*]", (json_int_t)tail->index, (json_int_t)head->index,
-							   edge_kind(&data[i]))))
+							   edge_kind(&all.data[i]))))
 			return tcgd_error_memory();
 	}
-	return error;
+	return NULL;
 }
 
 /** Give `level` the graph's "nodes" and "edges". */

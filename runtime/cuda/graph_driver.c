@@ -33,3 +33,43 @@ struct tcgd_error *tcgd_graph_nodes(void *graph, void ***nodes, size_t *count)
 	/* The driver refuses an array with room for nothing. */
 	return *count ? TCGD_GRAPH_CU(GraphGetNodes, graph, *nodes, count) : NULL;
 }
+
+/** A driver that has edge data refuses to leave it out. */
+static struct tcgd_error *get_edges(void *graph, struct tcgd_graph_edges *edges)
+{
+	if (!tcgd_graph_cu.GraphGetEdgesWithData)
+		return TCGD_GRAPH_CU(GraphGetEdges, graph, edges->from, edges->to, &edges->count);
+	return tcgd_driver_check(
+		tcgd_graph_cu.GraphGetEdgesWithData(graph, edges->from, edges->to, edges->data, &edges->count),
+		"cuGraphGetEdges");
+}
+
+struct tcgd_error *tcgd_graph_edges(void *graph, struct tcgd_graph_edges *edges)
+{
+	*edges = (struct tcgd_graph_edges){ 0 };
+	struct tcgd_error *error = get_edges(graph, edges);
+	if (error || !edges->count)
+		return error;
+	if (!(edges->from = calloc(edges->count, sizeof(*edges->from))) ||
+	    !(edges->to = calloc(edges->count, sizeof(*edges->to))) ||
+	    !(edges->data = calloc(edges->count, sizeof(*edges->data))))
+		return tcgd_error_memory();
+	return get_edges(graph, edges);
+}
+
+void tcgd_graph_edges_clear(const struct tcgd_graph_edges *edges)
+{
+	free(edges->from);
+	free(edges->to);
+	free(edges->data);
+}
+
+struct tcgd_error *tcgd_graph_capture_info(void *stream, int *status, void **graph, void ***last, size_t *count)
+{
+	struct cu_edge *data;
+	if (!tcgd_graph_cu.StreamGetCaptureInfoWithData)
+		return TCGD_CU(StreamGetCaptureInfo, stream, status, NULL, graph, last, count);
+	return tcgd_driver_check(
+		tcgd_graph_cu.StreamGetCaptureInfoWithData(stream, status, NULL, graph, last, &data, count),
+		"cuStreamGetCaptureInfo");
+}

@@ -19,7 +19,8 @@ enum {
 	CU_LAUNCH_COOPERATIVE = 2,
 	CU_LAUNCH_CLUSTER = 4,
 	CU_LAUNCH_PRIORITY = 8,
-	CU_EDGE_PROGRAMMATIC = 1
+	CU_EDGE_PROGRAMMATIC = 1,
+	CU_CAPTURE_ADD_DEPENDENCIES = 0
 };
 
 /** CUDA_KERNEL_NODE_PARAMS_v2 */
@@ -83,6 +84,9 @@ struct cu_update_result {
 	X(GraphGetNodes, "cuGraphGetNodes", 12000, void *, void **, size_t *) \
 	X(GraphGetEdges, "cuGraphGetEdges", 12000, void *, void **, void **, size_t *) \
 	X(GraphGetEdgesWithData, "cuGraphGetEdges", 12030, void *, void **, void **, struct cu_edge *, size_t *) \
+	X(GraphAddDependencies, "cuGraphAddDependencies", 12000, void *, void **, void **, size_t) \
+	X(StreamGetCaptureInfoWithData, "cuStreamGetCaptureInfo", 12030, void *, int *, uint64_t *, void **, void ***, struct cu_edge **, size_t *) \
+	X(StreamUpdateCaptureDependencies, "cuStreamUpdateCaptureDependencies", 12000, void *, void **, size_t, unsigned) \
 	X(GraphNodeGetType, "cuGraphNodeGetType", 12000, void *, int *) \
 	X(GraphKernelNodeGetParams, "cuGraphKernelNodeGetParams", 12000, void *, struct cu_kernel_node *) \
 	X(GraphKernelNodeGetAttribute, "cuGraphKernelNodeGetAttribute", 12000, void *, int, union cu_launch_attribute *) \
@@ -117,5 +121,18 @@ struct tcgd_error *tcgd_graph_driver_load(void);
 
 /** A graph's nodes, in the driver's order. The caller frees the array, also on failure. */
 struct tcgd_error *tcgd_graph_nodes(void *graph, void ***nodes, size_t *count);
+
+struct tcgd_graph_edges {
+	void **from, **to;
+	struct cu_edge *data;
+	size_t count;
+};
+
+/** A graph's edges. The caller clears them, also on failure. */
+struct tcgd_error *tcgd_graph_edges(void *graph, struct tcgd_graph_edges *edges);
+void tcgd_graph_edges_clear(const struct tcgd_graph_edges *edges);
+
+/** A stream's capture, and the nodes that its next one would follow. That array lasts until the stream is used. */
+struct tcgd_error *tcgd_graph_capture_info(void *stream, int *status, void **graph, void ***last, size_t *count);
 
 #endif

@@ -2,6 +2,7 @@
 #include "runtime/probe/graphs.h"
 
 #include "runtime/cuda/describe.h"
+#include "runtime/cuda/splice.h"
 
 /* A program that captures without end must not run out of memory on our account. */
 #define MAX_TEXT ((size_t)256 << 20)
@@ -178,13 +179,20 @@ void tcgd_hook_capture_join(int device, void *stream)
 	joined = station && runtime->graphs.open ? tcgd_stream_state(station, stream).id : 0;
 }
 
-void tcgd_hook_capture_describe(int number)
+void tcgd_hook_capture_claim(int device, void *stream)
 {
 	LOCK_RUNTIME(runtime);
-	struct graph *graph = tcgd_graph_get(runtime, number);
+	const struct tcgd_station *station = runtime->graphs.open ? tcgd_station_find(device) : NULL;
+	struct graph *graph = station ? find_open(runtime, tcgd_stream_state(station, stream).id, false) : NULL;
+	if (graph && graph->capture.id)
+		tcgd_runtime_fail(runtime, tcgd_capture_claim(&graph->capture, stream));
+}
+
+static void describe(const struct runtime *runtime, struct graph *graph)
+{
 	void *building = NULL;
 	int status = 0;
-	if (!graph || graph->structure || runtime->graphs.text_size > MAX_TEXT)
+	if (graph->structure || runtime->graphs.text_size > MAX_TEXT)
 		return;
 	/* A graph whose structure is unknown says so when it is shown. */
 	struct tcgd_error *error = tcgd_driver_load();
@@ -192,6 +200,18 @@ void tcgd_hook_capture_describe(int number)
 	if (!error && status == CU_CAPTURE_ACTIVE)
 		error = tcgd_graph_describe(building, &graph->structure);
 	tcgd_error_free(error);
+}
+
+void tcgd_hook_capture_seal(int number)
+{
+	LOCK_RUNTIME(runtime);
+	struct graph *graph = tcgd_graph_get(runtime, number);
+	if (!graph)
+		return;
+	struct tcgd_error *error = tcgd_capture_splice(&graph->capture, graph->stream);
+	if (error)
+		tcgd_runtime_fail(runtime, tcgd_error_wrap(error, "cannot join the probes of graph %u", graph->number));
+	describe(runtime, graph);
 }
 
 static void close_capture(struct runtime *runtime, struct graph *graph, const char *facts)

@@ -199,8 +199,10 @@ int tcgd_hook_capture_begin(int device, void *stream, int own);
 int tcgd_hook_capturing(void);
 /** Take part in whichever capture that stream belongs to. */
 void tcgd_hook_capture_join(int device, void *stream);
+/** What has just been launched on that stream is tcgd's own work, should it be captured. */
+void tcgd_hook_capture_claim(int device, void *stream);
 /** It is about to end. */
-void tcgd_hook_capture_describe(int graph);
+void tcgd_hook_capture_seal(int graph);
 void tcgd_hook_capture_end(int graph, int failed, const char *facts);
 /** Take in a graph whose capture was not seen. */
 int tcgd_hook_graph_adopt(int device, const char *facts);

@@ -227,6 +227,26 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *statu
 	return cuStreamGetCaptureInfo_v3(stream, status, id, graph, nodes, NULL, node_count);
 }
 
+CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *nodes, size_t node_count, unsigned flags)
+{
+	ENTER(NEEDS_CONTEXT);
+	REQUIRE((nodes || !node_count) && flags <= CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+	TRY(stream_resolve(&stream));
+	if (!stream->capture)
+		return refuse(CUDA_ERROR_ILLEGAL_STATE, "the stream is not capturing");
+	TRY(capture_check_intact(stream->capture));
+	for (size_t i = 0; i < node_count; i++) {
+		TRY(handle_check(nodes[i], HANDLE_NODE));
+		REQUIRE(nodes[i]->graph == stream->capture->graph);
+	}
+	if (flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES)
+		stream->frontier.count = 0;
+	for (size_t i = 0; i < node_count; i++)
+		if (!list_has(&stream->frontier, nodes[i]))
+			list_add(&stream->frontier, nodes[i]);
+	return CUDA_SUCCESS;
+}
+
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
 {
 	ENTER(NEEDS_CONTEXT);

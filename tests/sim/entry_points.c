@@ -55,6 +55,7 @@ static const struct {
 	{ "cuStreamDestroy", 4000, "_v2" },
 	{ "cuStreamGetCaptureInfo", 12030, "_v3" },
 	{ "cuStreamGetCaptureInfo", 11030, "_v2" },
+	{ "cuStreamUpdateCaptureDependencies", 11030, "" },
 	{ "cuUserObjectCreate", 11030, "" },
 	{ "cuUserObjectRelease", 11030, "" },
 	{ "cuUserObjectRetain", 11030, "" },

@@ -103,7 +103,7 @@ def _before_end(capture: Capture) -> None:
     _captures.open_count -= 1
     while capture.restore:
         capture.restore.pop()()
-    _native.capture_describe(capture.number)
+    _native.capture_seal(capture.number)
 
 
 def _facts(graph: Any, capture: Capture) -> bytes:

@@ -32,7 +32,14 @@ def copy(tensor: torch.Tensor) -> torch.Tensor:
         own.set_(storage, 0, tensor.shape, ())
         vars(own)["_tcgd_stream"] = stream
         weakref.finalize(own, _native.give_back, device, ctypes.c_void_p(address)).atexit = False
-        return own.copy_(tensor)
+        return _claimed(own.copy_(tensor))
+
+
+def _claimed(written: torch.Tensor) -> torch.Tensor:
+    """In a capture, the work that has just written it is tcgd's to join."""
+    if written.numel():
+        _native.capture_claim(written.get_device(), ctypes.c_void_p(vars(written)["_tcgd_stream"]))
+    return written
 
 
 def is_ours(tensor: torch.Tensor) -> bool:
@@ -44,4 +51,4 @@ def add_to(total: torch.Tensor, term: torch.Tensor) -> torch.Tensor:
     if vars(total).get("_tcgd_stream") != stream_of(term.get_device()):
         return NO_ROOM
     with torch.no_grad(), _guest.unseen():
-        return total.add_(term)
+        return _claimed(total.add_(term))

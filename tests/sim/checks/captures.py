@@ -95,6 +95,22 @@ def check_the_legacy_stream_is_barred_only_while_a_blocking_stream_captures():
         assert_spoiled(stream)
 
 
+def check_a_dependency_that_is_added_joins_a_fork():
+    sim.use_device()
+    word, side, origin = sim.Pinned(), sim.new_stream(), sim.capturing()
+    ok(cu.cuStreamWaitEvent(side, sim.new_event(origin), 0))
+    word.set(1, side)
+    node = ctypes.c_void_p(int(ok(cu.cuStreamGetCaptureInfo(side))[3][0]))
+
+    def add_to(stream):
+        update = sim.library.cuStreamUpdateCaptureDependencies
+        return [cu.CUresult(update(ctypes.c_void_p(int(stream)), ctypes.byref(node), ctypes.c_size_t(1), 0))]
+
+    refused("ILLEGAL_STATE", add_to(sim.new_stream()))
+    ok(add_to(origin))
+    ok(cu.cuStreamEndCapture(origin))
+
+
 def check_a_fork_must_be_joined_and_end_where_it_began():
     sim.use_device()
     word, side = sim.Pinned(), sim.new_stream()
