@@ -12,7 +12,7 @@
 // clang-format off
 #define TCGD_BRIDGE_FUNCTIONS(X) \
 	X(meet) X(find) X(is_ordinary) X(is_nonfinite) X(show) X(observe) X(members) X(stack) X(sources) X(listen) \
-	X(hook_inputs) X(flush) X(versions) X(follower) X(followed)
+	X(move_listeners) X(hook_inputs) X(flush) X(versions) X(follower) X(followed)
 
 /** What the Python modules hand over with meet(). */
 #define TCGD_BRIDGE_KNOWN(X) \

@@ -1,4 +1,6 @@
 /* grad_out probes: one hook before each node that has made some call's output. */
+#include <string.h>
+
 #include "runtime/bridge/autograd.h"
 #include "runtime/probe/hooks.h"
 
@@ -110,6 +112,24 @@ object **tcgd_node_keepsake(object *node)
 {
 	struct audience *audience = audience_of(node);
 	return audience ? &audience->keepsake : NULL;
+}
+
+object *tcgd_bridge_move_listeners(object *self, object *const *arguments, ssize_t count)
+{
+	(void)self;
+	if (count != 2)
+		return misused();
+	struct audience *from = PY.PyCapsule_GetPointer(arguments[0], NULL);
+	struct audience *to = from ? audience_of(arguments[1]) : NULL;
+	if (!to)
+		return NULL;
+	for (; from->count; to->count++) {
+		if (!tcgd_array_extend(&to->listeners, to->count, sizeof(*to->listeners)))
+			return PY.PyErr_NoMemory();
+		memmove(to->listeners + 1, to->listeners, to->count * sizeof(*to->listeners));
+		to->listeners[0] = from->listeners[--from->count];
+	}
+	return hold(PY.none);
 }
 
 /** A stand-in without a shape only notes a gap in its probe, so a base that outlives its views needs just one. */

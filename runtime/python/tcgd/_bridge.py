@@ -46,6 +46,8 @@ observe: Callable[[Any, str, int, _Named, int, Any], bool] = _functions["observe
 sources: Callable[[_Named, list[Any]], tuple[int, ...]] = _functions["sources"]
 #: (call, state, outputs, first) puts grad_out probes on the outputs' nodes that have been made since, and gives them.
 listen: Callable[[Any, Any, _Named, int], list[Any]] = _functions["listen"]
+#: (listeners, node) moves the probes from another node's metadata to this one, to hear after those that it has.
+move_listeners: Callable[[object, Any], None] = _functions["move_listeners"]
 #: (call, state, nodes, first, end, sources, shortcuts, the caller's shortcuts, parameters) walks back from those nodes
 #: and puts grad_in probes where it reaches a source. It gives the edges that it has walked to other leaves than those.
 hook_inputs: Callable[[Any, Any, list[Any], int, int, list[Any], Any, Any, Any], list[Any]] = _functions["hook_inputs"]

@@ -55,6 +55,7 @@ class Frame:
     first_node: int = -1  # the autograd sequence number at its start; -1 inside a function transform
     sources: list[Source] = field(default_factory=list)
     fed_by: tuple[int, ...] = ()  # the sequence numbers of the sources' nodes
+    stale: Sequence[Any] = ()  # the inputs that are yet to get their nodes, as _views.Stale
     #: The sequence numbers at which each finished child began and ended.
     bounds: list[int] = field(default_factory=list)
     #: Those of the children's output nodes that keep the edges which leave the child.

@@ -15,7 +15,21 @@ from typing import Any
 import torch
 from torch import nn
 
-from tcgd import _calls, _compiled, _explicit, _gradients, _guest, _modules, _native, _process, _sites, _tensors
+from tcgd import (
+    _artifacts,
+    _calls,
+    _compiled,
+    _compiled_backward,
+    _explicit,
+    _gradients,
+    _guest,
+    _modules,
+    _native,
+    _places,
+    _process,
+    _sites,
+    _tensors,
+)
 from tcgd._calls import Call, Frame
 from tcgd._compiled import Ticket
 from tcgd._sites import Site
@@ -38,9 +52,11 @@ _thread = _Thread()
 
 @_guest.shielded
 def install() -> None:
-    from torch._dynamo import variables
+    from torch._dynamo import compiled_autograd, variables
 
     _compiled.register()
+    _artifacts.install()
+    _guest.wrap(compiled_autograd.AutogradCompilerInstance, "end_capture", _compiled_backward.wrap_end_capture)
     for function in (_traced_enter, _traced_leave):
         torch.fx.node.has_side_effect(function)
     for kind in (variables.UnspecializedNNModuleVariable, variables.NNModuleVariable):
@@ -153,12 +169,13 @@ def _before_inlining(variable: Any, tx: Any, args: Any, kwargs: Any) -> tuple[in
     for key, argument in kwargs.items():
         _find(tx, argument, f"in.{key}", found)
     roles, proxies = _only_plain(found, site)
+    _artifacts.note_probes()
     name = variable.source.name
     expression = compile(name() if callable(name) else name, "<tcgd>", "eval")
     names = dict(guards._get_closure_vars() if hasattr(guards, "_get_closure_vars") else {})
-    function = tx.output.root_tx.f_code
+    place = _places.traced(tx)
     device = _device_of(tx, module)
-    _compiled.tickets.append(Ticket(weakref.ref(module), function, expression, names, len(inlined) == 1, roles, device))
+    _compiled.tickets.append(Ticket(weakref.ref(module), place, expression, names, len(inlined) == 1, roles, device))
     ticket = len(_compiled.tickets) - 1
     handle = tx.output.create_proxy("call_function", _traced_enter, (ticket, proxies), {})
     with tx.fake_mode:

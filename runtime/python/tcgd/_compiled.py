@@ -3,16 +3,30 @@
 import functools
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
-from tcgd import _calls, _explicit, _guest, _journal, _modules, _native, _process, _sites
+from tcgd import (
+    _calls,
+    _compiled_backward,
+    _explicit,
+    _graph,
+    _guest,
+    _journal,
+    _modules,
+    _native,
+    _places,
+    _process,
+    _sites,
+)
 from tcgd._calls import Call
+
+_R = TypeVar("_R")
 
 _NO_CALL = (_native.SITE_UNKNOWN, 0, 0, 0)
 _MAX_HANDLES = 4096
@@ -25,8 +39,8 @@ class Ticket:
     """One traced call of a module. The same code may later run for another instance, as in a stack of blocks."""
 
     module: "weakref.ref[nn.Module]"
-    #: The function that was compiled, and how to find the module from its variables, L and G.
-    function: CodeType
+    place: _places.Traced
+    #: How to find the module from the variables of the function that was compiled, L and G.
     expression: CodeType
     names: dict[str, Any]
     outermost: bool
@@ -45,10 +59,9 @@ roles: list[str] = []
 
 
 def _module_of(ticket: Ticket) -> nn.Module | None:
-    wanted, frame = ticket.function, sys._getframe().f_back
+    wanted, frame = ticket.place.function, sys._getframe().f_back
     while frame is not None:
-        code = frame.f_code
-        if code.co_name == wanted.co_name and code.co_filename == wanted.co_filename:
+        if _places.is_compiled_from(frame.f_code, wanted):
             try:
                 module = eval(ticket.expression, ticket.names, {"L": frame.f_locals, "G": frame.f_globals})
                 return module if isinstance(module, nn.Module) else None
@@ -104,9 +117,19 @@ def _on_gradient(ticket: int, role: int, handle: torch.Tensor, gradient: torch.T
 
 
 @_guest.never_compiled
+def _as_traced(places: Sequence[_places.Traced], function: Callable[..., _R], *args: object) -> _R:
+    thread = _graph.thread
+    outer, thread.traced = thread.traced, places
+    try:
+        return function(*args)
+    finally:
+        thread.traced = outer
+
+
+@_guest.never_compiled
 def _enter(number: int, inputs: list[torch.Tensor]) -> torch.Tensor:
     ticket = tickets[number]
-    call = _on_enter(ticket, inputs) or _NO_CALL
+    call = _as_traced((ticket.place,), _on_enter, ticket, inputs) or _NO_CALL
     if ticket.device.type == "cpu":
         return torch.tensor(call, dtype=torch.int64, device="cpu")
     handle = blank_handle(number)
@@ -119,7 +142,12 @@ def _enter(number: int, inputs: list[torch.Tensor]) -> torch.Tensor:
 
 @_guest.never_compiled
 def _leave(ticket: int, handle: torch.Tensor, outputs: list[torch.Tensor]) -> None:
-    _on_leave(tickets[ticket], handle, outputs)
+    _as_traced((tickets[ticket].place,), _on_leave, tickets[ticket], handle, outputs)
+
+
+@_guest.never_compiled
+def _probe(name: str, tensor: torch.Tensor) -> None:
+    _as_traced(list(_explicit.traced.get(name, {}).values()), _explicit.observe, name, tensor)
 
 
 @functools.cache
@@ -131,7 +159,8 @@ def register() -> torch.library.Library:
         ("enter", "(int ticket, Tensor[] inputs) -> Tensor", _enter, blank_handle),
         ("leave", "(int ticket, Tensor handle, Tensor[] outputs) -> ()", _leave, _nothing),
         ("gradient", "(int ticket, int role, Tensor handle, Tensor gradient) -> ()", _on_gradient, _nothing),
-        ("probe", "(str name, Tensor tensor) -> ()", _explicit.observe, _nothing),
+        ("hook", "(int place, int[] lengths, Tensor?[] gradients) -> ()", _compiled_backward.call_hook, _nothing),
+        ("probe", "(str name, Tensor tensor) -> ()", _probe, _nothing),
     ):
         library.define(name + schema)  # type: ignore[no-untyped-call]
         library.impl(name, function, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]

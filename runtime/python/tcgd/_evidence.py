@@ -1,12 +1,11 @@
 """Adding to an open hit what only Python knows: stacks, sources, and the tensors around its culprit."""
 
-import inspect
 import struct
 from collections.abc import Iterator, Sequence
 
 import torch
 
-from tcgd import _calls, _native, _places, _sites, _tensors
+from tcgd import _calls, _definitions, _native, _places, _sites, _tensors
 from tcgd._calls import Call, Frame
 from tcgd._sites import Site
 from tcgd._trail import text as _text
@@ -39,12 +38,8 @@ def _source(site: Site) -> dict[str, object]:
     module = site.module
     if module is None:
         return {}
-    source: dict[str, object] = {"class": _text(type(module).__name__)}
-    forward = inspect.getattr_static(type(module), "forward", None)
-    code = getattr(inspect.unwrap(forward), "__code__", None) if inspect.isfunction(forward) else None
-    if code is not None and code.co_filename != _places.PLUMBING:
-        source.update(file=_text(code.co_filename), line=code.co_firstlineno)
-    return source
+    kind, file, line = _definitions.of(module)
+    return {"class": _text(kind), "file": _text(file), "line": line} if file else {"class": _text(kind)}
 
 
 def keep(name: str, kind: int, tensor: torch.Tensor, probe: int = -1) -> None:

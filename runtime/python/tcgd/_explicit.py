@@ -5,8 +5,11 @@ from typing import Any
 
 import torch
 
-from tcgd import _calls, _guest, _journal, _native, _process, _sites
+from tcgd import _artifacts, _calls, _guest, _journal, _native, _places, _process, _sites
 from tcgd._calls import Call
+
+#: By name and by the function that was compiled, where each probe in compiled code was last traced.
+traced: dict[str, dict[tuple[str, str], _places.Traced]] = {}
 
 
 @_guest.shielded
@@ -45,7 +48,8 @@ def observe_gradient(name: str, gradient: torch.Tensor | None) -> None:
 def can_hold_effects(tx: Any) -> bool:
     """Subgraphs, such as those of checkpointing and torch.cond, and transformed functions cannot.
 
-    Nor can a graph that is to be split for DDP's buckets: the splitter takes an effect's token for an output.
+    Nor can a graph that is to be split for DDP's buckets: the splitter takes an effect's token for an output. Nor one
+    that may be saved for a later run.
     """
     from torch._dynamo import config
 
@@ -54,6 +58,8 @@ def can_hold_effects(tx: Any) -> bool:
         return False
     ddp: Any = torch.nn.parallel.DistributedDataParallel
     if config.optimize_ddp in (True, "ddp_optimizer") and ddp._get_active_ddp_module() is not None:
+        return False
+    if _artifacts.may_be_saved(tx.output):
         return False
     in_root = tx.output.current_tracer is tx.output.root_tracer
     return bool(in_root and not tx.output.export and torch._C._functorch.peek_interpreter_stack() is None)
@@ -64,10 +70,28 @@ def can_compile(name: str) -> bool:
     converter = sys.modules.get("torch._dynamo.symbolic_convert")
     tx = getattr(converter.tls, "current_tx", None) if converter else None
     if tx is not None and can_hold_effects(tx):
+        place = _places.traced(tx.output.current_tx)
+        traced.setdefault(name, {})[place.function.co_filename, place.function.co_name] = place
         return True
-    if tx is not None and not tx.output.export and _process.has_board():
+    return tx is not None and not tx.output.export and leave_out(name)
+
+
+def can_compile_unasked(name: str) -> bool:
+    """As can_compile(), for a probe that is tcgd's own idea."""
+    if not _process.wants & _native.WANT_INSIDE_COMPILED:
+        return leave_out(name)
+    if inside := can_compile(name):
+        _artifacts.note_probes()
+        _native.mark(_sites.explicit(name).number, _native.SITE_INSIDE)
+    return inside
+
+
+def leave_out(name: str) -> bool:
+    """List a probe among those that compiled code lacks. It gives False."""
+    if _process.has_board():
         _native.mark(_sites.explicit(name).number, _native.SITE_HIDDEN)
     return False
 
 
-can_compile._dynamo_marked_constant = True  # type: ignore[attr-defined]
+for _function in can_compile, can_compile_unasked, leave_out:
+    _function._dynamo_marked_constant = True  # type: ignore[attr-defined]

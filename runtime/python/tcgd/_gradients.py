@@ -28,6 +28,7 @@ from tcgd import (
     _stops,
     _tensors,
     _trail,
+    _views,
 )
 from tcgd._calls import Call, Frame
 
@@ -49,32 +50,32 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-def _node_of(tensor: torch.Tensor) -> Any:
-    try:
-        return tensor.grad_fn
-    except RuntimeError:  # a view that autograd refuses to differentiate, which the program may never ask of it
-        return None
-
-
 def begin(frame: Frame) -> None:
     """Note where the inputs come from, before the module can overwrite them."""
     if _C._functorch.peek_interpreter_stack() is not None:
         return
     if torch.is_grad_enabled():
-        frame.with_grad = True
+        frame.with_grad, before = True, _next_sequence()
         frame.fed_by = _bridge.sources(frame.inputs, frame.sources)
+        if _next_sequence() != before and frame.call.emit is None:
+            _views.put_off_inputs(frame, before)
     frame.first_node = _next_sequence()
 
 
 def end(frame: Frame, outputs: _tensors.Named, caller: Frame | None) -> None:
     """Hook the part of the graph that the call has built."""
     call, state, first = frame.call, _graph.thread.state, frame.first_node
-    if first < 0 or not (frame.with_grad or _next_sequence() > first):
+    before = _next_sequence()
+    if first < 0 or not (frame.with_grad or before > first):
         return
-    nodes = _bridge.listen(call, state, outputs, first)
+    nodes = _bridge.listen(call, state, _views.without_inputs(frame, outputs) if frame.stale else outputs, first)
     # Only now: a view whose base has been written to gets a new node when it is asked for one.
     end = _next_sequence()
     if call.emit is None:
+        if end != before:
+            _views.put_off_outputs(frame, outputs, nodes, before)
+        if frame.stale:
+            _views.find_inputs(frame, nodes)
         state.spans.append((first, end, call.site.number, frame.fed_by))
     if caller is not None:
         caller.bounds += first, end
@@ -115,7 +116,7 @@ def _reshaped(call: Call, gradient: torch.Tensor, shape: torch.Size | None) -> t
 
 def _stand_in(call: Call, probe: int, number: int, gradient: torch.Tensor, shape: torch.Size | None) -> None:
     """An output was a view, whose own hook has heard nothing. This is its base's gradient."""
-    if _graph.was_overwritten(_C._current_autograd_node(), number):
+    if _graph.was_overwritten(_graph.current_node(), number):
         _on_output(None, call, probe, number, None if shape is None else _reshaped(call, gradient, shape), 0)
 
 
@@ -126,7 +127,7 @@ def _on_output(
         if gradient is not None:
             call.emit(probe, gradient)
     elif _journal.is_hit(outcome, call, probe, _native.BACKWARD, gradient, flags, _journal.NO_NOTES):
-        slot = _C._current_autograd_node(), number
+        slot = _graph.current_node(), number
         try:
             _evidence.name_makers(_graph.makers_of_gradient(*slot))
         finally:
@@ -212,8 +213,9 @@ def _before_backward(outputs: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
             capture.note(seed)
     state = _graph.thread.state
     outer = state.roots
-    nodes = [_node_of(output) if isinstance(output, torch.Tensor) else output.node for output in outputs]
+    nodes = [_graph.node_of(output) if isinstance(output, torch.Tensor) else output.node for output in outputs]
     state.roots, state.consumers = [node for node in nodes if node is not None], None
+    _views.find_outputs(state.roots)
     if not _guest.in_backward():
         state.stack = _places.stack()
         if _process.wants and not _guest.is_tracing():

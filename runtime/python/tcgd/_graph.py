@@ -2,13 +2,18 @@
 
 import threading
 from collections import defaultdict, deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+import torch
 
 from tcgd import _calls, _native, _places
 
 #: The key under which a node's metadata holds the probes that see its incoming gradients.
 LISTENERS = "tcgd"
+#: And that of the sequence number by which a node belongs to a call, if it was made after the call.
+SEQUENCE = "tcgd sequence"
 
 
 #: The range of sequence numbers in which one call made nodes; its site; and the numbers that feed its probed inputs.
@@ -36,6 +41,10 @@ class _Thread(threading.local):
         self.depth = 0
         #: It is one of autograd's own, which does a device's part of backward for other threads.
         self.is_worker = False
+        #: Where the probe may have been traced that compiled code is calling.
+        self.traced: Sequence[_places.Traced] = ()
+        #: The hook that compiled autograd is calling.
+        self.compiled_hook: Any = None
 
 
 thread = _Thread()
@@ -48,7 +57,23 @@ def serve(state: State) -> None:
 
 
 def stack() -> _places.Stack:
-    return _places.stack() + thread.state.stack if thread.is_worker else _places.stack()
+    frames = _places.as_traced(_places.stack(), thread.traced) if thread.traced else _places.stack()
+    return frames + thread.state.stack if thread.is_worker else frames
+
+
+def node_of(tensor: torch.Tensor) -> Any:
+    try:
+        return tensor.grad_fn
+    except RuntimeError:  # a view that autograd refuses to differentiate, which the program may never ask of it
+        return None
+
+
+def current_node() -> Any:
+    """The node whose incoming gradients a hook is hearing. Compiled autograd runs no nodes, so it is looked up."""
+    if thread.compiled_hook is None:
+        return torch._C._current_autograd_node()
+    nodes = (*thread.state.roots, *(node for node, _ in _consumers() if node is not None))
+    return next(node for node in nodes if node.metadata.get(LISTENERS) is thread.compiled_hook.__self__)
 
 
 def _consumers() -> dict[tuple[Any, int], list[Any]]:
@@ -76,7 +101,7 @@ def was_overwritten(node: Any, number: int) -> bool:
 
 
 def _span_of(node: Any) -> Span:
-    sequence = node._sequence_nr()
+    sequence = node.metadata.get(SEQUENCE, node._sequence_nr())
     finished = (span for span in thread.state.spans if span[0] <= sequence < span[1])
     # A module may differentiate what it has computed so far.
     unfinished = (

@@ -14,6 +14,7 @@ from tcgd import (
     _hazards,
     _job,
     _journal,
+    _lines,
     _memory,
     _modules,
     _native,
@@ -64,6 +65,7 @@ def install(injected: bool) -> None:
     ):
         _guest.wrap(torch.cuda.CUDAGraph, name, wrapper)
     _memory.install()
+    _lines.install()
     _guest.wrap(torch.cuda.graphs, "make_graphed_callables", _replays.wrap_graphing)
     _guest.wrap(torch.cuda, "make_graphed_callables", lambda _: torch.cuda.graphs.make_graphed_callables)
     if _job.c10d:

@@ -5,9 +5,9 @@ import os
 from collections import deque
 from collections.abc import Iterable, Sequence
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tcgd import _bridge, _trail
+from tcgd import _bridge, _lines, _trail
 from tcgd._calls import Call
 from tcgd._trail import text as _text
 
@@ -26,6 +26,13 @@ class Place(NamedTuple):
     makers: Sequence[int]
 
 
+class Traced(NamedTuple):
+    """Where Dynamo was when it put a probe into a graph. At run time no frame stands there."""
+
+    function: CodeType  # that it was compiling
+    stack: Stack  # up to that function
+
+
 #: By number, oldest first.
 waiting: deque[tuple[int, Place]] = deque()
 #: Those of graphs, which every replay passes again.
@@ -33,6 +40,28 @@ captured: dict[int, Place] = {}
 
 
 stack = _bridge.stack
+
+
+def traced(tx: Any) -> Traced:
+    function, frames = tx.output.root_tx.f_code, []
+    while tx is not None:
+        code = tx.f_code
+        frames.append((code, next((start for start, _, line in code.co_lines() if line == tx.lineno), 0)))
+        tx = getattr(tx, "parent", None)
+    return Traced(function, frames)
+
+
+def is_compiled_from(code: CodeType, function: CodeType) -> bool:
+    return code.co_name == function.co_name and code.co_filename == function.co_filename
+
+
+def as_traced(frames: Stack, places: Sequence[Traced]) -> Stack:
+    """Replace the frames of the innermost compiled function that has one of these places, and those inside it."""
+    for depth, (code, _) in enumerate(frames):
+        for place in places:
+            if is_compiled_from(code, place.function):
+                return place.stack + frames[depth + 1 :]
+    return frames
 
 
 def find(number: int) -> Place | None:
@@ -54,14 +83,14 @@ def _line_of(code: CodeType, offset: int) -> int:
 
 def describe_lines(frames: Iterable[tuple[str, int, str]]) -> list[dict[str, object]]:
     """From each frame's file, line and function."""
-    shown = (frame for frame in frames if not frame[0].startswith((_trail.OURS, PLUMBING)))
+    shown = (frame for frame in _lines.in_source(frames) if not frame[0].startswith((_trail.OURS, PLUMBING)))
     return [
         {
             "file": _text(file),
             "line": line,
             "function": _text(function),
             "code": _text(_trail.source_line(file, line)),
-            "library": file.startswith((_trail.TORCH, "<eval_with_key")) or "inductor" in file,
+            "library": file.startswith((_trail.TORCH, _lines.GENERATED)) or "inductor" in file,
         }
         for file, line, function in itertools.islice(shown, _MAX_FRAMES)
     ]

@@ -5,16 +5,14 @@ import json
 import linecache
 import math
 import os
-import sys
 import threading
-import traceback
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tcgd import _native, _tensors
+from tcgd import _lines, _native, _tensors
 
 #: Where a gradient goes: an autograd node and the number of its input.
 Slot = tuple[Any, int]
@@ -73,8 +71,7 @@ def source_line(file: str, line: int) -> str:
 
 def place() -> dict[str, object]:
     """The innermost line outside PyTorch."""
-    for frame, line in traceback.walk_stack(sys._getframe()):
-        file = frame.f_code.co_filename
+    for file, line, _ in _lines.running():
         if not file.startswith((OURS, TORCH, threading.__file__)):
             code = source_line(file, line or 0)[:_MAX_CODE]
             return {"file": text(file)[-_MAX_CODE * 2 :], "line": line, "code": text(code)}
