@@ -11,6 +11,7 @@ from tcgd import _calls, _guest, _journal, _native, _process, _trail
 from tcgd._calls import Call, Frame, Ops
 
 _C: Any = torch._C
+_ITEM = torch.ops.aten._local_scalar_dense.default
 
 
 class _Thread(threading.local):
@@ -27,6 +28,9 @@ _thread = _Thread()
 class _OpMode(_guest.Mode):
     @_guest.never_compiled
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # TorchScript reads its constants, and a mode is given a Python number for each that was one.
+        if func is _ITEM and not isinstance(args[0], torch.Tensor):
+            return args[0]
         begun = _begin(func, args, kwargs or {})
         result = func(*args, **(kwargs or {}))
         if begun is not None:
