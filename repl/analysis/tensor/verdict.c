@@ -168,9 +168,10 @@ static void examine_processes(const struct run *run, const struct findings *find
 						       "skipped the update: %ju",
 						       (uintmax_t)skipped));
 	if (fused)
-		json_array_append_new(findings->notes,
-				      json_string("probes sat inside compiled code, which changes its fusion; "
-						  "`probe --outside-compiled` leaves that alone"));
+		json_array_append_new(
+			findings->notes,
+			json_string("probes sat inside compiled code, which changes its fusion and keeps "
+				    "it out of the compiler's caches; `probe --outside-compiled` leaves that alone"));
 	if (shorter)
 		json_array_append_new(findings->notes, json_string("the reference goes on beyond the end of this run"));
 }
