@@ -111,3 +111,10 @@ def test_inductor_has_the_gradients_of_eager_mode(work):
     eager = work.run("record eager.tcgd --full").expect("clean")
     compiled = work.run("reference eager.tcgd --rel-l2 1e-4", args=["compile"], env=env).expect("clean")
     assert compiled.report["coverage"] == eager.report["coverage"]
+
+
+def test_probes_that_are_declined_are_listed(work):
+    work.write(PRELUDE, TOOLS, COMMON, "train_compiled(net(), backend='eager')")
+    result = work.run("probe --outside-compiled", "break nonfinite").expect("clean")
+    assert result.not_covered["compiled"]["names"] == ["<compiled autograd>"]
+    assert not any("inside compiled code" in note for note in result.report["notes"])

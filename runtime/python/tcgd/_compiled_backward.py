@@ -31,8 +31,10 @@ def wrap_end_capture(end_capture: Callable[..., Any]) -> Callable[..., Any]:
     @_guest.never_compiled
     def run(self: Any, *args: Any, **kwargs: Any) -> Any:
         _keep_compiled_probes(self.fx_tracer.graph)
-        runtime_wrapper, compiled = end_capture(self, *args, **kwargs)
-        return runtime_wrapper, functools.partial(_run, compiled)
+        result = end_capture(self, *args, **kwargs)
+        if not isinstance(result, tuple):  # PyTorch 2.4 has neither a wrapper nor scalars
+            return functools.partial(_run, result, 2)
+        return result[0], functools.partial(_run, result[1], 3)
 
     return run
 
@@ -53,10 +55,12 @@ def _traced_gradient(*arguments: Any) -> None:
 
 
 @_guest.never_compiled
-def _run(compiled: Callable[..., Any], inputs: Any, sizes: Any, scalars: Any, hooks: Any, *rest: Any) -> Any:
+def _run(compiled: Callable[..., Any], place: int, *args: Any) -> Any:
+    """The hooks are the argument at that place."""
+    hooks = args[place]
     outer, _thread.hooks = _thread.hooks, hooks
     try:
-        return compiled(inputs, sizes, scalars, _traceable(hooks) or hooks, *rest)
+        return compiled(*args[:place], _traceable(hooks) or hooks, *args[place + 1 :])
     finally:
         _thread.hooks = outer
 
