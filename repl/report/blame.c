@@ -20,7 +20,10 @@ static void add_culprit(struct line *line, const json_t *stop)
 {
 	const json_t *source = json_object_get(stop, "source");
 	add_module(line, tcgd_json_get_text(json_object_get(stop, "blame"), "site"));
-	if (json_object_get(source, "file"))
+	if (json_object_get(source, "function"))
+		line_add(line, " (%s, %s:%jd)", tcgd_json_get_text(source, "function"),
+			 short_path(tcgd_json_get_text(source, "file")), (intmax_t)tcgd_json_get_int(source, "line"));
+	else if (json_object_get(source, "file"))
 		line_add(line, " (%s.forward, %s:%jd)", tcgd_json_get_text(source, "class"),
 			 short_path(tcgd_json_get_text(source, "file")), (intmax_t)tcgd_json_get_int(source, "line"));
 	else if (json_object_get(source, "class"))

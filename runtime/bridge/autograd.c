@@ -51,14 +51,16 @@ static bool find_base(object *tensor, int64_t first, struct view_base *out)
 	return !PY.PyErr_Occurred();
 }
 
-static bool add_sources(object *role, object *tensor, object *sources, object *fed_by)
+static bool add_sources(object *role, object *tensor, object *sources, object *fed_by, object *leaf_inputs)
 {
 	if (!is(ATTRIBUTE(tensor, requires_grad), PY.yes))
 		return !PY.PyErr_Occurred();
 	OWNED *node = node_of(tensor);
 	OWNED *number = node ? ATTRIBUTE(tensor, output_nr) : NULL;
+	OWNED *identity = node == PY.none ? PY.PyLong_FromLongLong((intptr_t)tensor) : NULL;
 	TCGD_CLEANUP(clear_base) struct view_base base = { 0 };
-	if (!number || !append(sources, PY.PyTuple_Pack(4, node == PY.none ? tensor : node, number, role, PY.none)) ||
+	if (!number || (node == PY.none && (!identity || PY.PySet_Add(leaf_inputs, identity))) ||
+	    !append(sources, PY.PyTuple_Pack(4, node == PY.none ? tensor : node, number, role, PY.none)) ||
 	    (node != PY.none && !append(fed_by, METHOD(node, _sequence_nr))) || !find_base(tensor, 0, &base))
 		return false;
 	return !base.shape || base.shape == PY.none ||
@@ -69,13 +71,13 @@ static bool add_sources(object *role, object *tensor, object *sources, object *f
 object *tcgd_bridge_sources(object *self, object *const *arguments, ssize_t count)
 {
 	(void)self;
-	if (count != 2)
+	if (count != 3)
 		return misused();
 	object *inputs = arguments[0], *sources = arguments[1];
 	OWNED *fed_by = PY.PyList_New(0);
 	for (ssize_t i = 0; fed_by && i < PY.PyList_Size(inputs); i++) {
 		OWNED *input = hold(PY.PyList_GetItem(inputs, i));
-		if (!add_sources(item(input, 0), item(input, 1), sources, fed_by))
+		if (!add_sources(item(input, 0), item(input, 1), sources, fed_by, arguments[2]))
 			return NULL;
 	}
 	return fed_by ? PY.PySequence_Tuple(fed_by) : NULL;
@@ -140,12 +142,14 @@ object *tcgd_bridge_hook_inputs(object *self, object *const *arguments, ssize_t 
 	if (count != 9)
 		return misused();
 	object *nodes = arguments[2], *outer = arguments[7], *owned = arguments[8];
+	OWNED *leaf_inputs = ATTRIBUTE(arguments[1], leaf_inputs);
 	TCGD_CLEANUP(tcgd_walk_clear)
 	struct walk walk = { .first = number_of(arguments[3]),
 			     .end = number_of(arguments[4]),
 			     .sources = arguments[5],
-			     .shortcuts = arguments[6] };
-	if (!tcgd_outlet_init(&outlet, arguments[0], arguments[1]) || !tcgd_walk_run(&walk, nodes))
+			     .shortcuts = arguments[6],
+			     .leaf_inputs = leaf_inputs };
+	if (!leaf_inputs || !tcgd_outlet_init(&outlet, arguments[0], arguments[1]) || !tcgd_walk_run(&walk, nodes))
 		return NULL;
 	OWNED *shares = PY.PyDict_New();
 	OWNED *others = shares ? PY.PyList_New(0) : NULL;
@@ -155,7 +159,7 @@ object *tcgd_bridge_hook_inputs(object *self, object *const *arguments, ssize_t 
 		fine = hook_edge(&outlet, walk.first, shares, item(pair, 0), item(pair, 1));
 	}
 	if (fine && outer != PY.none && PY.PyList_Size(nodes) == 1)
-		fine = tcgd_walk_leave_shortcut(&walk, PY.PyList_GetItem(nodes, 0), outer);
+		fine = tcgd_walk_leave_shortcut(&walk, PY.PyList_GetItem(nodes, 0), outer, shares);
 	for (ssize_t i = 0; fine && !outlet.traced && i < PY.PyList_Size(walk.leaves); i++) {
 		object *edge = PY.PyList_GetItem(walk.leaves, i);
 		fine = is_among(item(edge, EDGE_LEAF), owned) || !PY.PyList_Append(others, edge);

@@ -37,12 +37,13 @@ struct walk {
 	/* Lists of the edges that leave the call: all; (edge, source) for its inputs'; those walked to leaves. */
 	object *exits, *fed, *leaves;
 	object *unvisited, *seen;
+	object *leaf_inputs; /* the identities of the leaves that calls in progress may have been given */
 };
 
 /** Walk back from a list of nodes. The walk's lists are to be cleared whatever the result. */
 bool tcgd_walk_run(struct walk *walk, object *nodes);
 /** Leave the exits with the call's one output node, so that a walk with these shortcuts need not enter the call. */
-bool tcgd_walk_leave_shortcut(const struct walk *walk, object *node, object *shortcuts);
+bool tcgd_walk_leave_shortcut(const struct walk *walk, object *node, object *shortcuts, object *shares);
 void tcgd_walk_clear(const struct walk *walk);
 
 /* outlets.c */
@@ -83,7 +84,13 @@ object **tcgd_node_keepsake(object *node);
 
 /** A grad_in probe: the sum of what one call sends back to one of its inputs. */
 object *tcgd_share_create(const struct outlet *outlet, int64_t first_node);
+/** The edge's node may be another share, as tcgd_share_as_edge() gives it. */
 bool tcgd_share_add_edge(object *share, object *edge, object *shape);
+/**
+ * In a recursion each call's share would have the edges of all those inside it. So one with many stands in for them.
+ * @return The edge that the callers are to see in place of this one of the share's: itself, a new one, or None.
+ */
+object *tcgd_share_as_edge(object *share, object *edge);
 /** Autograd runs later nodes first, so a call that began after this node has sent all that it will. */
 bool tcgd_shares_flush_after(object *waiting, int64_t sequence);
 

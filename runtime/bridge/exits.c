@@ -77,17 +77,31 @@ static object *moved(object *edge, const object *from, object *to)
 			       item(edge, EDGE_SEQUENCE), item(edge, EDGE_LEAF));
 }
 
+/** What the callers need of an exit, or None. An edge to a weight matters to none of them, unless that is an input. */
+static object *passed_on(const struct walk *walk, object *edge, object *shares)
+{
+	object *source = source_of(walk, edge), *leaf = item(edge, EDGE_LEAF);
+	object *share = source && !is_base(source) ? PY.PyDict_GetItem(shares, item(source, SOURCE_ROLE)) : NULL;
+	if (share)
+		return tcgd_share_as_edge(share, edge);
+	OWNED *identity = PY.PyLong_FromLongLong((intptr_t)leaf);
+	int is_needed = !identity ? -1 : leaf == PY.none ? 1 : PY.PySet_Contains(walk->leaf_inputs, identity);
+	return is_needed < 0 ? NULL : hold(is_needed ? edge : PY.none);
+}
+
 /*
  * Only the output node keeps a shortcut, so a graph that the caller discards dies at once, with its activations. None
  * stands there for the node itself, which would otherwise never die.
  */
-bool tcgd_walk_leave_shortcut(const struct walk *walk, object *node, object *shortcuts)
+bool tcgd_walk_leave_shortcut(const struct walk *walk, object *node, object *shortcuts, object *shares)
 {
 	OWNED *sequence = METHOD(node, _sequence_nr);
 	OWNED *edges = sequence ? PY.PyList_New(0) : NULL;
-	for (ssize_t i = 0; edges && i < PY.PyList_Size(walk->exits); i++)
-		if (!append(edges, moved(PY.PyList_GetItem(walk->exits, i), node, PY.none)))
+	for (ssize_t i = 0; edges && i < PY.PyList_Size(walk->exits); i++) {
+		OWNED *edge = passed_on(walk, PY.PyList_GetItem(walk->exits, i), shares);
+		if (!edge || (edge != PY.none && !append(edges, moved(edge, node, PY.none))))
 			return false;
+	}
 	object **kept = edges ? tcgd_node_keepsake(node) : NULL;
 	if (!kept)
 		return false;

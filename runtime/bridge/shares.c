@@ -2,6 +2,8 @@
 #include "runtime/bridge/autograd.h"
 #include "runtime/probe/hooks.h"
 
+#define MANY_EDGES 128
+
 /** In a capsule. */
 struct share {
 	struct outlet outlet;
@@ -10,6 +12,8 @@ struct share {
 	int64_t last_node, last_slot; /* the edge of the latest term */
 	object *total;                /* of what has arrived, or null */
 	object *keys;                 /* a list of where it goes, under `probe --ops`; or null */
+	object *outer;                /* a list of the shares of which it is a term, or null */
+	bool is_waiting, is_reshaped;
 };
 
 static struct share *share_of(object *capsule)
@@ -23,6 +27,7 @@ static void destroy(object *capsule)
 	tcgd_outlet_clear(&share->outlet);
 	PY.Py_DecRef(share->total);
 	PY.Py_DecRef(share->keys);
+	PY.Py_DecRef(share->outer);
 	free(share);
 }
 
@@ -47,17 +52,9 @@ static ssize_t place_in(object *waiting, const object *capsule)
 	return place;
 }
 
-static bool flush(object *waiting, object *capsule)
+static bool show(const struct share *share, object *total)
 {
-	OWNED *kept = hold(capsule);
-	struct share *share = share_of(kept);
 	const struct outlet *outlet = &share->outlet;
-	OWNED *total = share->total;
-	share->total = NULL;
-	share->arrived = 0;
-	ssize_t place = place_in(waiting, capsule);
-	if (place >= 0 && PY.PyList_SetSlice(waiting, place, place + 1, NULL))
-		return false;
 	int is_wanted = !total || total == PY.none ? 0 : outlet->traced ? 1 : tcgd_outlet_is_observed();
 	if (is_wanted <= 0)
 		return !is_wanted;
@@ -66,6 +63,24 @@ static bool flush(object *waiting, object *capsule)
 	       succeeded(PY.PyObject_CallFunction(tcgd_known.on_input, "NOiOOL", tcgd_bridge_outcome(outcome),
 						  outlet->call.whole, outlet->probe, total,
 						  share->keys ? share->keys : PY.none, (long long)share->first_node));
+}
+
+static bool arrive(object *waiting, object *capsule, object *gradient, object *shape, int64_t node, int64_t slot);
+
+static bool flush(object *waiting, object *capsule)
+{
+	OWNED *kept = hold(capsule);
+	struct share *share = share_of(kept);
+	OWNED *total = share->total;
+	ssize_t place = share->is_waiting ? place_in(waiting, capsule) : -1;
+	share->total = NULL;
+	share->arrived = 0;
+	share->is_waiting = false;
+	bool fine = (place < 0 || !PY.PyList_SetSlice(waiting, place, place + 1, NULL)) && show(share, total);
+	for (ssize_t i = 0; fine && share->outer && i < PY.PyList_Size(share->outer); i++)
+		fine = arrive(waiting, PY.PyList_GetItem(share->outer, i), total ? total : PY.none, PY.none,
+			      share->last_node, share->last_slot);
+	return fine;
 }
 
 bool tcgd_shares_flush_after(object *waiting, int64_t sequence)
@@ -126,19 +141,26 @@ static bool flush_inner(object *waiting, const struct share *outer)
 	}
 }
 
-static bool receive(object *capsule, object *sequence, object *slot, object *shape, object *given)
+static bool arrive(object *waiting, object *capsule, object *gradient, object *shape, int64_t node, int64_t slot)
 {
 	struct share *share = share_of(capsule);
-	OWNED *gradients = PY.PySequence_Tuple(given);
-	OWNED *waiting = gradients ? tcgd_outlet_serve(share->outlet.state) : NULL;
-	object *gradient = waiting ? item(gradients, number_of(slot)) : NULL;
-	if (!gradient || (gradient != PY.none && !add_term(share, gradient, shape)))
+	if (gradient != PY.none && !add_term(share, gradient, shape))
 		return false;
-	share->last_node = number_of(sequence);
-	share->last_slot = number_of(slot);
+	share->last_node = node;
+	share->last_slot = slot;
 	if (++share->arrived >= share->edges)
 		return flush_inner(waiting, share) && flush(waiting, capsule);
-	return place_in(waiting, capsule) >= 0 || !PY.PyList_Append(waiting, capsule);
+	bool was_waiting = share->is_waiting;
+	share->is_waiting = true;
+	return was_waiting || !PY.PyList_Append(waiting, capsule);
+}
+
+static bool receive(object *capsule, object *sequence, object *slot, object *shape, object *given)
+{
+	OWNED *gradients = PY.PySequence_Tuple(given);
+	OWNED *waiting = gradients ? tcgd_outlet_serve(share_of(capsule)->outlet.state) : NULL;
+	object *gradient = waiting ? item(gradients, number_of(slot)) : NULL;
+	return gradient && arrive(waiting, capsule, gradient, shape, number_of(sequence), number_of(slot));
 }
 
 /** `self` is the share, the node's sequence number, the slot and the shape to give its gradient. */
@@ -158,12 +180,29 @@ static bool add_key(struct share *share, object *edge)
 	return append(share->keys, CALL(tcgd_known.key_of_slot, slot));
 }
 
+object *tcgd_share_as_edge(object *capsule, object *edge)
+{
+	struct share *share = share_of(capsule);
+	if (share->edges < MANY_EDGES || share->is_reshaped)
+		return hold(edge);
+	if (share->outer)
+		return hold(PY.none);
+	if (!(share->outer = PY.PyList_New(0)))
+		return NULL;
+	return PY.PyTuple_Pack(6, capsule, item(edge, EDGE_SLOT), item(edge, EDGE_TO), item(edge, EDGE_NUMBER),
+			       item(edge, EDGE_SEQUENCE), item(edge, EDGE_LEAF));
+}
+
 bool tcgd_share_add_edge(object *capsule, object *edge, object *shape)
 {
 	struct share *share = share_of(capsule);
 	share->edges++;
 	if ((number_of(PY.PyDict_GetItem(tcgd_known.process, PY.names.wants)) & TCGD_WANT_OPS) && !add_key(share, edge))
 		return false;
+	share->is_reshaped |= shape != PY.none;
+	OWNED *own_type = PY.PyObject_Type(capsule);
+	if (has_type(item(edge, EDGE_NODE), own_type))
+		return !PY.PyList_Append(share_of(item(edge, EDGE_NODE))->outer, capsule);
 	OWNED *sequence = METHOD(item(edge, EDGE_NODE), _sequence_nr);
 	OWNED *self = sequence ? PY.PyTuple_Pack(4, capsule, sequence, item(edge, EDGE_SLOT), shape) : NULL;
 	return tcgd_outlet_register(item(edge, EDGE_NODE), PY.names.register_hook, &hook, self);

@@ -526,3 +526,16 @@ def test_compiled_autograd_is_not_taken_for_a_module(outcome):
 def test_a_long_list_of_suspects_is_cut_short(outcome):
     assert outcome.text.count("Suspect: ") == 5
     assert "And 3 more with NaN or Inf." in outcome.text
+
+
+@scenarios.add("""
+    sys.setrecursionlimit(9999)
+
+    def forward(m, x, depth):
+        return m(x, depth - 1) * 1 + spoil_gradient(x, 2, depth == 200) if depth else x * 1
+
+    Block(forward)(torch.ones(4, requires_grad=True), 400).sum().backward()
+""")
+def test_the_share_of_each_call_in_a_deep_recursion(outcome):
+    assert_fields(outcome.stop, probe="Block:grad_in.0", call=200, first_index=2)
+    assert outcome.stop["stats"]["max"] == 201

@@ -42,8 +42,8 @@ show: Callable[[Any, int, int, torch.Tensor, int], int | None] = _functions["sho
 #: It gives whether there was such an outcome.
 observe: Callable[[Any, str, int, _Named, int, Any], bool] = _functions["observe"]
 
-#: (inputs, sources) appends where each input comes from, and gives the sequence numbers of those nodes.
-sources: Callable[[_Named, list[Any]], tuple[int, ...]] = _functions["sources"]
+#: (inputs, sources, state.leaf_inputs) appends where each input comes from, and gives those nodes' sequence numbers.
+sources: Callable[[_Named, list[Any], set[int]], tuple[int, ...]] = _functions["sources"]
 #: (call, state, outputs, first) puts grad_out probes on the outputs' nodes that have been made since, and gives them.
 listen: Callable[[Any, Any, _Named, int], list[Any]] = _functions["listen"]
 #: (listeners, node) moves the probes from another node's metadata to this one, to hear after those that it has.

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from tcgd import _lines
+from tcgd import _lines, _sites
 
 _MAX_WRAPPERS = 64
 _MAX_DECORATOR_LINES = 200
@@ -30,7 +30,8 @@ def of(module: nn.Module) -> Definition:
         return _of_script(module)
     if isinstance(module, torch.fx.GraphModule) or type(module).__module__ == "torch.export.unflatten":
         return _of_graph(module) or Definition(kind)
-    code = _undecorated(inspect.getattr_static(type(module), "forward", None))
+    function = _sites.function_of(module)
+    code = function.__code__ if function else _undecorated(inspect.getattr_static(type(module), "forward", None))
     if code is None or code is nn.Module.forward.__code__:
         return Definition(kind)
     return Definition(kind, code.co_filename, _past_decorators(code.co_filename, code.co_firstlineno, code.co_name))

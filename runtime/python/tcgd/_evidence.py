@@ -39,7 +39,10 @@ def _source(site: Site) -> dict[str, object]:
     if module is None:
         return {}
     kind, file, line = _definitions.of(module)
-    return {"class": _text(kind), "file": _text(file), "line": line} if file else {"class": _text(kind)}
+    source: dict[str, object] = {"class": _text(kind)}
+    if function := _sites.function_of(module):
+        source["function"] = _text(function.__name__)
+    return source | {"file": _text(file), "line": line} if file else source
 
 
 def keep(name: str, kind: int, tensor: torch.Tensor, probe: int = -1) -> None:

@@ -56,7 +56,10 @@ def begin(frame: Frame) -> None:
         return
     if torch.is_grad_enabled():
         frame.with_grad, before = True, _next_sequence()
-        frame.fed_by = _bridge.sources(frame.inputs, frame.sources)
+        leaf_inputs = _graph.thread.state.leaf_inputs
+        if frame.call.caller == _native.SITE_SCRIPT:
+            leaf_inputs.clear()
+        frame.fed_by = _bridge.sources(frame.inputs, frame.sources, leaf_inputs)
         if _next_sequence() != before and frame.call.emit is None:
             _views.put_off_inputs(frame, before)
     frame.first_node = _next_sequence()

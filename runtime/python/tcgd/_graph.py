@@ -32,6 +32,8 @@ class State:
     consumers: dict[tuple[Any, int], list[Any]] | None = None
     #: The grad_in probes that have had some of their terms.
     waiting: list[Any] = field(default_factory=list)
+    #: The identities of the leaves that have been inputs, since the outermost call began.
+    leaf_inputs: set[int] = field(default_factory=set)
 
 
 class _Thread(threading.local):
