@@ -73,7 +73,8 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 		line_add(&line, ", so the cause is in ");
 		add_culprit(&line, stop);
 	} else if (json_object_get(stop, "brought_by") && !tcgd_json_is(blame, "inputs", "bad")) {
-		line_add(&line, "  %s was bad already, and is read by ", tcgd_json_get_text(stop, "brought_by"));
+		line_add(&line, "  %s was bad already, and is read by %s", tcgd_json_get_text(stop, "brought_by"),
+			 tcgd_json_is(stop, "phase", "optimizer") ? "the update of " : "");
 		add_culprit(&line, stop);
 	} else if (tcgd_json_is(blame, "inputs", "bad")) {
 		line_add(&line, "  The inputs were already bad, so the cause lies before ");

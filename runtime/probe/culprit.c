@@ -112,6 +112,20 @@ void tcgd_culprit_weigh_member(struct hit *hit, const char *name, const struct t
 		json_object_set_new(hit->stop, "brought_by", tcgd_json_text(name));
 }
 
+void tcgd_culprit_weigh_state(const struct runtime *runtime, struct hit *hit, const struct probe *updated)
+{
+	size_t length;
+	tcgd_name_role(updated->name, &length);
+	for (size_t i = 0; i < runtime->probe_count; i++) {
+		const struct probe *probe = runtime->probes[i];
+		if (probe->role == TCGD_ROLE_STATE && probe->first_sight > SIGHT_FINITE &&
+		    strncmp(probe->name, updated->name, length + 1) == 0) {
+			json_object_set_new(hit->stop, "brought_by", tcgd_json_text(probe->name));
+			return;
+		}
+	}
+}
+
 void tcgd_culprit_weigh_probes(const struct runtime *runtime, struct hit *hit)
 {
 	bool in_call = hit->role <= TCGD_ROLE_OUT || hit->role == TCGD_ROLE_OP;

@@ -266,6 +266,8 @@ bool tcgd_hit_open(struct runtime *runtime, struct sighting *sighting)
 		blame_recomputation(hit);
 	if (hit->kind == TCGD_RULE_NONFINITE)
 		tcgd_overflow_blame(runtime, hit);
+	if (hit->kind == TCGD_RULE_NONFINITE && event->phase == TCGD_PHASE_OPTIMIZER)
+		tcgd_culprit_weigh_state(runtime, hit, probe);
 	if (event->graph) {
 		json_object_set_new(hit->stop, "graph", json_integer(event->graph->number));
 		json_object_set_new(hit->stop, "replay", json_integer(observation->replay));

@@ -144,9 +144,11 @@ void tcgd_culprit_weigh_input(struct hit *hit, const struct probe *probe, const 
 			      const struct tcgd_summary *summary);
 /** Weigh them by their probes alone. */
 void tcgd_culprit_weigh_probes(const struct runtime *runtime, struct hit *hit);
-/** Weigh one of the culprit's parameters or buffers. */
+/** Weigh a parameter, buffer or attribute that the culprit has read. */
 void tcgd_culprit_weigh_member(struct hit *hit, const char *name, const struct tcgd_view *view,
 			       const struct tcgd_summary *summary);
+/** Weigh the state with which an optimizer began to update that parameter. */
+void tcgd_culprit_weigh_state(const struct runtime *runtime, struct hit *hit, const struct probe *updated);
 /** Write the conclusion into the stop. */
 void tcgd_culprit_conclude(const struct runtime *runtime, struct hit *hit);
 

@@ -40,7 +40,7 @@ enum tcgd_hook_flag {
 	TCGD_HOOK_PASSING = 2048,     /* a stop here is not worth ending the program for */
 	TCGD_HOOK_NO_GRAD = 4096,     /* an input of an outermost call that is made with gradients off */
 	TCGD_HOOK_TRAINING = 8192,    /* the same with gradients on, to a module in training mode */
-	TCGD_HOOK_FIRST_SIGHT = 16384 /* a buffer before its module's first call */
+	TCGD_HOOK_FIRST_SIGHT = 16384 /* a buffer before its module's first call, or state before the first update */
 };
 
 /** What the debugger's commands need from the hooks. */

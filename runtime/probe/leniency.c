@@ -4,8 +4,9 @@
 void tcgd_leniency_learn(const struct event *event, const struct tcgd_summary *summary)
 {
 	struct probe *probe = event->probe;
-	bool is_first = probe->first_sight == SIGHT_NONE || (event->flags & TCGD_HOOK_FIRST_SIGHT);
-	if (probe->role == TCGD_ROLE_BUFFER && is_first && (summary->parts & (TCGD_PART_NONFINITE | TCGD_PART_STATS)))
+	bool is_first = (probe->first_sight == SIGHT_NONE && probe->role == TCGD_ROLE_BUFFER) ||
+			(event->flags & TCGD_HOOK_FIRST_SIGHT);
+	if (is_first && (summary->parts & (TCGD_PART_NONFINITE | TCGD_PART_STATS)))
 		probe->first_sight = summary->nan ? SIGHT_NAN : summary->pos_inf ? SIGHT_POS_INF : SIGHT_FINITE;
 }
 
@@ -55,7 +56,7 @@ enum tcgd_leniency tcgd_leniency_of(const struct runtime *runtime, const struct 
 		       : probe->starts_masked          ? TCGD_ALLOW_NEG_INF
 						       : TCGD_ALLOW_NOTHING;
 	case TCGD_ROLE_STATE:
-		return TCGD_ALLOW_NOTHING;
+		return event->flags & TCGD_HOOK_FIRST_SIGHT ? TCGD_ALLOW_ALL : TCGD_ALLOW_NOTHING;
 	case TCGD_ROLE_BUFFER:
 		return singled_out                            ? TCGD_ALLOW_NOTHING
 		       : event->flags & TCGD_HOOK_FIRST_SIGHT ? TCGD_ALLOW_ALL

@@ -321,3 +321,48 @@ def test_a_subclass_of_the_scaler_is_followed(outcome):
 """)
 def test_a_nan_stops_once_although_another_thread_has_advanced_the_step(outcome):
     assert [stop["culprit"] for stop in outcome.stops] == ["odd"]
+
+
+@scenarios.add("""
+    def forward(m, x):
+        m.last = x * m.table
+        return m.last * 1
+
+    model = Block(forward, last=None, table=torch.ones(4))
+    model(x)
+    model.table[1] = NAN
+    model(x)
+""")
+def test_an_attribute_is_the_source_unless_the_call_has_written_it(outcome):
+    assert_fields(outcome.stop, source="Block.table:attr", step=1)
+
+
+@scenarios.add("""
+    model = chain(fc=nn.Linear(4, 4))
+    optimizer = sgd(model, momentum=0.9)
+    optimizer.state[model.fc.bias]["momentum_buffer"] = spoil(torch.zeros(4), 1)
+    train(model, optimizer)
+""")
+def test_state_that_an_optimizer_starts_with_is_the_source(outcome):
+    assert_fields(outcome.stop, probe="fc.bias:param", source="fc.bias:state.momentum_buffer")
+
+
+@scenarios.add("""
+    def forward(m, x):
+        m.balance = spoil_gradient(x, 3).mean()
+        return x * 2
+
+    model = chain(fc=nn.Linear(4, 4), router=Block(forward))
+    train(model, loss=lambda y: y.sum() + model.router.balance)
+""")
+def test_the_backward_of_a_loss_in_an_attribute_is_its_modules(outcome):
+    assert "router" in outcome.text.splitlines()[2]
+
+
+@scenarios.add("""
+    sys.setrecursionlimit(1000)
+    Block(lambda m, x, depth: m(x, depth - 1) if depth else x)(x, 235)
+    assert sys.getrecursionlimit() == 1000
+""")
+def test_the_hooks_take_none_of_the_programs_recursion_limit(outcome):
+    outcome.assert_healthy()

@@ -6,7 +6,7 @@ Rules see them, but recordings leave them out: a cache, or a buffer for the resu
 import enum
 import itertools
 import types
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -45,8 +45,7 @@ class Held:
     path: str
     value: object
     is_large: bool
-    #: By path, each tensor's identity and version at the start.
-    stamps: dict[str, tuple[int, int | None]] = field(default_factory=dict)
+    stamps: dict[str, _tensors.Stamp]  # by path, at the start
 
 
 def _attributes_of(value: Any) -> dict[str, object]:
@@ -78,11 +77,6 @@ def _search(path: str, value: object) -> tuple[Named, bool]:
     return found, max(len(found), len(seen)) > _FEW
 
 
-def _stamps(tensors: Named) -> dict[str, tuple[int, int | None]]:
-    versions = _bridge.versions(tensors)
-    return {path: (id(tensor), version) for (path, tensor), version in zip(tensors, versions, strict=True)}
-
-
 def observe_objects(frames: list[Frame], others: Others) -> None:
     """Show the tensors in the objects that the innermost call is given."""
     frame = frames[-1]
@@ -92,7 +86,7 @@ def observe_objects(frames: list[Frame], others: Others) -> None:
         tensors, is_large = _search(path, value)
         if is_large:
             frames[0].large_objects |= {id(value)}
-        frame.objects = (*frame.objects, Held(path, value, is_large, _stamps(tensors)))
+        frame.objects = (*frame.objects, Held(path, value, is_large, _tensors.stamps(tensors)))
         flags = _native.GUARDED | _native.IN_OBJECT
         frame.may_hold |= _bridge.observe(frame.call, "", frame.phase, tensors, flags, _journal.NO_NOTES)
 
@@ -116,7 +110,7 @@ def observe_written(frame: Frame, outputs: Named) -> None:
                 _show_written(frame, role, tensor, _native.GUARD_ONLY, _journal.NO_NOTES)
     for held in frame.objects:
         tensors = _search(held.path, held.value)[0]
-        for (path, tensor), stamp in zip(tensors, _stamps(tensors).values(), strict=False):
+        for (path, tensor), stamp in zip(tensors, _tensors.stamps(tensors).values(), strict=False):
             if stamp != held.stamps.get(path) or stamp[1] is None:
                 _show_written(
                     frame, path, tensor, _native.GUARDED, _FROM_INSIDE if held.is_large else _journal.NO_NOTES

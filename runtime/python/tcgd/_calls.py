@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from tcgd._sites import Site, script
-from tcgd._tensors import Named
+from tcgd._tensors import Named, Stamp
 
 #: An autograd edge: the consumer node and its slot; the producer node, its output's number and its sequence number;
 #: and the leaf whose gradient that node accumulates, or None.
@@ -66,7 +66,8 @@ class Frame:
     objects: Sequence[Any] = ()  # among its arguments, each as an _arguments.Held
     #: In an outermost call, the identities of the objects that calls further in need not search.
     large_objects: frozenset[int] = frozenset()
-    is_dry_run: bool = False
+    is_dry_run: bool = False  # all its inputs are uninitialised memory
+    attributes: dict[str, Stamp] | None = None  # of its module, at the start
 
 
 class _Thread(threading.local):

@@ -60,6 +60,8 @@ def keep_members(site: Site, is_culprit: bool = False, but: torch.Tensor | None 
     module = site.module
     if module is None:
         return
+    frame = frame_of(site)
+    unchanged = dict(site.stamp_attributes().items() & frame.attributes.items()) if frame and frame.attributes else {}
     for kind, role, members in (
         (_native.EVIDENCE_PARAMETER, "param", module._parameters),
         (_native.EVIDENCE_BUFFER, "buffer", module._buffers),
@@ -68,7 +70,7 @@ def keep_members(site: Site, is_culprit: bool = False, but: torch.Tensor | None 
         for name, value in list(members.items()):
             for path, tensor in _tensors.find(value, role, []) if name not in _sites.BOOKKEEPING else ():
                 if tensor is not but:
-                    is_source = is_culprit and kind != _native.EVIDENCE_ATTRIBUTE
+                    is_source = is_culprit and (kind != _native.EVIDENCE_ATTRIBUTE or name in unchanged)
                     keep(site.name(path, name), kind, tensor, _native.MEMBER_OF_CULPRIT if is_source else -1)
     # A child that is never called has its weights used by this module, as attention does its output projection.
     for child in module._modules.values() if is_culprit else ():

@@ -114,6 +114,17 @@ def _span_of(node: Any) -> Span:
     return next(finished, None) or next(unfinished, _SCRIPT)
 
 
+def _leads_to_output(node: Any, end: int, above: dict[Any, list[Any]]) -> bool:
+    """Only then has a grad_in probe seen what it sends back. An auxiliary loss may leave its call in an attribute."""
+    nodes, seen = [node], {node}
+    for each in nodes:
+        if LISTENERS in each.metadata:
+            return True
+        nodes += (higher for higher in above[each] if higher not in seen and higher._sequence_nr() < end)
+        seen.update(above[each])
+    return False
+
+
 def makers_of_gradient(node: Any, number: int) -> list[int]:
     """The sites whose operations lie between this gradient and the probes that it has passed."""
     if _span_of(node) is _SCRIPT:  # another thread has made it, or its span is forgotten
@@ -125,8 +136,8 @@ def makers_of_gradient(node: Any, number: int) -> list[int]:
     seen, edges = set(), deque((consumer, node) for consumer in _consumers().get((node, number), ()))
     while edges:
         consumer, to = edges.popleft()
-        _, _, site, inputs = _span_of(consumer)
-        if consumer in seen or to._sequence_nr() in inputs:
+        _, end, site, inputs = _span_of(consumer)
+        if consumer in seen or (to._sequence_nr() in inputs and _leads_to_output(consumer, end, above)):
             continue
         seen.add(consumer)
         sites[site] = None

@@ -20,6 +20,7 @@ from tcgd import (
     _guest,
     _hazards,
     _journal,
+    _members,
     _native,
     _ops,
     _owners,
@@ -46,6 +47,8 @@ _COMPILER_FOLDERS = tuple(
         "_higher_order_ops",
     )
 )
+#: At every so many levels of a recursion, the interpreter's limit is raised to make up for the hooks' frames.
+_DEPTH_STEP = 32
 _MODULE_FILE = nn.Module._wrapped_call_impl.__code__.co_filename
 
 
@@ -63,7 +66,9 @@ def wrap_call(call_impl: Callable[..., Any]) -> Callable[..., Any]:
         frames = thread.frames
         depth = len(frames)
         place = None if depth else _script.suspend()
-        frame = None
+        frame, is_deep = None, depth % _DEPTH_STEP == _DEPTH_STEP - 1
+        if is_deep:
+            sys.setrecursionlimit(sys.getrecursionlimit() + 2 * _DEPTH_STEP)
         try:
             frame = _enter(frames, self, args, kwargs)
             if frame is None or frame.ops is None:
@@ -77,6 +82,8 @@ def wrap_call(call_impl: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             thread.idle = False
             del frames[depth:]
+            if is_deep:
+                sys.setrecursionlimit(sys.getrecursionlimit() - 2 * _DEPTH_STEP)
             if not depth:
                 if frame is not None and frame.is_dry_run:
                     _native.dry_run(False)
@@ -163,8 +170,11 @@ def _mode_of(frame: Frame) -> int:
 
 
 def observe_inputs(frame: Frame) -> None:
-    if frame.call.site.is_new:
-        _parameters.observe_first_use(frame.call)
+    site = frame.call.site
+    if site.first_calls < 2 and (module := site.module) is not None:
+        _members.observe_first_call(frame, module)
+    if site.attributes:
+        frame.attributes = site.stamp_attributes()
     frame.may_hold = _bridge.observe(frame.call, "", frame.phase, frame.inputs, _mode_of(frame), _journal.INPUT)
     if _process.wants & _native.WANT_HAZARDS and not _captures.open_count:
         _hazards.check_inputs(frame)
@@ -176,7 +186,7 @@ def observe_outputs(frames: list[Frame], outputs: _tensors.Named) -> None:
     frame = frames[-1]
     _bridge.observe(frame.call, "", frame.phase, outputs, 0, _journal.REPLAYABLE)
     if (module := frame.call.site.module) is not None and module._buffers:
-        _parameters.observe_buffers(frame, module)
+        _members.observe_buffers(frame, module)
     if (capture := _captures.current()) and module is not None:
         _hazards.note_call(capture, frame, module, outputs, outermost=len(frames) == 1)
     _gradients.end(frame, outputs, frames[-2] if len(frames) > 1 else None)

@@ -46,8 +46,6 @@ borrowers: dict[int, dict[int, None]] = {}
 _tied: dict[Site, set[int]] = {}
 _tied_as_of = -1
 _called: set[Site] = set()
-#: A larger buffer is scanned after a call only if its version says that it has been written to.
-_SMALL_BUFFER = 1 << 14
 
 
 def trainer_of(optimizer: Optimizer) -> Trainer:
@@ -205,12 +203,14 @@ def observe_gradients(parameters: list[torch.Tensor]) -> None:
 
 
 def observe_baseline(optimizer: Optimizer) -> None:
-    """Show the parameters as they are before the optimizer first changes them."""
+    """Show the parameters and any state as they are before the optimizer first changes them."""
     trainer = trainer_of(optimizer)
     if not trainer.has_baseline and not mid_step.intersection(map(id, parameters_of(optimizer))):
         trainer.has_baseline = True
         for member in _chosen(set(map(id, parameters_of(optimizer)))):
             _observe(member, _native.OPTIMIZER, [("param", member[2])], _native.BASELINE)
+            state = _tensors.find(optimizer.state.get(member[2]), "state", []) if not _captures.open_count else []
+            _observe(member, _native.OPTIMIZER, state, _native.GUARD_ONLY | _native.FIRST_SIGHT)
 
 
 def _with_state(parameter: torch.Tensor, optimizers: list[Optimizer]) -> _tensors.Named:
@@ -267,48 +267,6 @@ def observe_on_request(gradients: bool) -> None:
             _observe(member, _native.FORWARD, [("param", member[2])], _native.ON_REQUEST | _native.FROZEN)
     for member in () if gradients else _members("_buffers").values():
         _observe(member, _native.FORWARD, [("buffer", member[2])], _native.ON_REQUEST)
-
-
-def observe_first_use(call: _calls.Call) -> None:
-    """Show the guard what a module starts with. In training its parameters are seen at each update."""
-    call.site.is_new, call.site.buffer_stamps, module = False, {}, call.site.module
-    if module is None or _captures.open_count:
-        return
-    for name, buffer in _changed_buffers(call.site, module):
-        _observe(
-            (call.site, name, buffer), _native.FORWARD, [("buffer", buffer)], _native.GUARD_ONLY | _native.FIRST_SIGHT
-        )
-    for name, parameter in () if has_optimizer else list(owned_by(call.site).items()):
-        if parameter is not None:
-            _observe(
-                (call.site, name, parameter),
-                _native.FORWARD,
-                [("param", parameter)],
-                _native.GUARD_ONLY | _native.FROZEN,
-            )
-
-
-def _changed_buffers(site: Site, module: torch.nn.Module) -> _tensors.Named:
-    """Batch norm's kernels write their statistics without counting a version."""
-    buffers = [
-        (name, buffer)
-        for name, buffer in module._buffers.items()
-        if buffer is not None and buffer.is_floating_point() and not torch.nn.parameter.is_lazy(buffer)
-    ]
-    changed = []
-    for (name, buffer), version in zip(buffers, _bridge.versions(buffers), strict=True):
-        stamp = id(buffer), version
-        is_cheap = (module.training or version is None) and buffer.numel() <= _SMALL_BUFFER
-        if stamp != site.buffer_stamps.get(name) or is_cheap:
-            site.buffer_stamps[name] = stamp
-            changed.append((name, buffer))
-    return changed
-
-
-def observe_buffers(frame: Frame, module: torch.nn.Module) -> None:
-    """Show the guard those that a module's call may have written to."""
-    for name, buffer in _changed_buffers(frame.call.site, module):
-        _bridge.observe(frame.call, name, frame.phase, [("buffer", buffer)], _native.GUARD_ONLY, _journal.NO_NOTES)
 
 
 def observe_attributes(frame: Frame, outermost: bool) -> None:

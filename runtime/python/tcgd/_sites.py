@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from types import FunctionType
 from typing import TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from tcgd import _native, _owners
+from tcgd._tensors import Stamp, stamps
 
 _M = TypeVar("_M", bound=nn.Module)
 
@@ -39,14 +40,15 @@ class Site:
         self.members: list[Site] = []  # of a root, in the order of named_modules()
         self.compiled = False  # it is where compiled code starts, so its own call is eager
         self.has_been_called = False
-        self.is_new = True  # its module has not been called yet
+        self.first_calls = 0  # of its module, up to 2
         self.is_model = False  # it is a root, and has parameters
         self.kind = ""  # a root's class
         self.has_wrappers = False  # some of a root's sites stand for a wrapper too
         self.host: Site | None = None  # the caller under which a module is named that is in no tree
         self.guests: list[Site] = []
         self.is_shared = False  # its module has another site under each other caller
-        self.buffer_stamps: dict[str, tuple[int, int | None]] = {}
+        self.buffer_stamps: dict[str, Stamp] = {}
+        self.attributes: list[str] = []  # those that have held a tensor at one of its module's first two calls
         self.reference: weakref.ref[nn.Module] | None = None
         self._probes: dict[tuple[str, str], int] = {}
 
@@ -66,6 +68,10 @@ class Site:
             if number >= 0:
                 self._probes[role, member] = number
         return number
+
+    def stamp_attributes(self) -> dict[str, Stamp]:
+        members = vars(self.module) if self.module is not None else {}
+        return stamps([(name, members[name]) for name in self.attributes if isinstance(members.get(name), Tensor)])
 
     def name_of(self, probe: int) -> str:
         return next((self.name(*key) for key, number in self._probes.items() if number == probe), "")
@@ -333,7 +339,7 @@ def _place(module: nn.Module, path: str, parent: Site | None) -> Site | None:
         if (old := known(part)) is not None and f"{old.path}.".startswith(f"{path}."):
             old.reference = None
             del _by_module[id(part)]
-    site.reference, site.compiled, site.is_new = weakref.ref(layers[-1]), compiled, True
+    site.reference, site.compiled, site.first_calls = weakref.ref(layers[-1]), compiled, 0
     site.host, site.is_shared = None, False
     _assign(layers, site)
     return site

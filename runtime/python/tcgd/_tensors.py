@@ -15,6 +15,9 @@ Named = list[tuple[str, torch.Tensor]]
 #: The struct, and the plain tensor that it points into, which must outlive it.
 Description = tuple[bytes, torch.Tensor | None]
 
+#: A tensor's identity and version. It changes when the tensor is replaced, or written to by PyTorch.
+Stamp = tuple[int, int | None]
+
 _VALUES = frozenset([bool, int, float, str])
 _SEQUENCES, _MAPPINGS, _KEYS = (tuple, list), (dict, UserDict), (str, int)
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -51,6 +54,11 @@ def _members(value: Any) -> Iterable[tuple[object, object]] | None:
 
 
 _bridge.meet(members_of=_members)
+
+
+def stamps(tensors: Named) -> dict[str, Stamp]:
+    versions = _bridge.versions(tensors)
+    return {path: (id(tensor), version) for (path, tensor), version in zip(tensors, versions, strict=True)}
 
 
 def gap(reason: int) -> Description:

@@ -1,0 +1,53 @@
+"""What a module holds while it is called: weights and buffers for the guard, and attributes for the blame."""
+
+import torch
+from torch import nn
+
+from tcgd import _bridge, _captures, _journal, _native, _parameters, _tensors
+from tcgd._calls import Frame
+from tcgd._sites import Site
+
+#: A larger buffer is scanned after a call only if its version says that it has been written to.
+_SMALL_BUFFER = 1 << 14
+
+
+def _guard(frame: Frame, name: str, role: str, tensor: torch.Tensor, flags: int = 0) -> None:
+    _bridge.observe(frame.call, name, frame.phase, [(role, tensor)], _native.GUARD_ONLY | flags, _journal.NO_NOTES)
+
+
+def _changed_buffers(site: Site, module: nn.Module) -> _tensors.Named:
+    """Batch norm's kernels write their statistics without counting a version."""
+    buffers = [
+        (name, buffer)
+        for name, buffer in module._buffers.items()
+        if buffer is not None and buffer.is_floating_point() and not isinstance(buffer, nn.UninitializedBuffer)
+    ]
+    before, site.buffer_stamps = site.buffer_stamps, (now := _tensors.stamps(buffers))
+    return [
+        (name, buffer)
+        for name, buffer in buffers
+        if now[name] != before.get(name)
+        or ((module.training or now[name][1] is None) and buffer.numel() <= _SMALL_BUFFER)
+    ]
+
+
+def observe_first_call(frame: Frame, module: nn.Module) -> None:
+    """Show the guard what a module starts with. In training its parameters are seen at each update."""
+    site = frame.call.site
+    site.first_calls += 1
+    # The first call may make a table or a cache.
+    site.attributes = [name for name, value in vars(module).items() if isinstance(value, torch.Tensor)]
+    if site.first_calls > 1 or _captures.open_count:
+        return
+    site.buffer_stamps = {}
+    for name, buffer in _changed_buffers(site, module):
+        _guard(frame, name, "buffer", buffer, _native.FIRST_SIGHT)
+    for name, parameter in () if _parameters.has_optimizer else list(_parameters.owned_by(site).items()):
+        if parameter is not None:
+            _guard(frame, name, "param", parameter, _native.FROZEN)
+
+
+def observe_buffers(frame: Frame, module: nn.Module) -> None:
+    """Show the guard those that a call may have written to."""
+    for name, buffer in _changed_buffers(frame.call.site, module):
+        _guard(frame, name, "buffer", buffer)
