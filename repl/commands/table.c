@@ -39,9 +39,10 @@ const struct command commands[] = {
 	{ .topic = "Rules",
 	  .name = "break nonfinite", .usage = "[PATTERN][SLICE] [OPTION]...", .run = do_break_nonfinite,
 	  .summary = "Stop at the first NaN or Inf",
-	  .details = "It lets pass what healthy programs hold: -Inf alone in an activation, overflows that a loss scaler "
-		     "then skips, and buffers or frozen parameters that the pattern does not single out. These are named "
-		     "as suspects if a stop follows. It stops at most once in a step.",
+	  .details = "It lets pass what healthy programs hold: -Inf alone in an activation, overflows that a lower loss "
+		     "scale cures, unused memory, and what a buffer or a frozen parameter starts with, unless the pattern "
+		     "singles that out. These are named as suspects if a stop follows. It stops at most once in a step.\n"
+		     "Without this rule the first NaN still fails the run, but does not halt the program.",
 	  .example = "break nonfinite blocks.*", .most = 1, .flags = ORDER, .kinds = { ARGUMENT_PROBE },
 	  .options = { { "--strict", NULL, "let nothing pass" }, DEVICE_OPTION } },
 	{ .name = "break divergence", .usage = "[PATTERN] [--on-device]", .run = do_break_divergence,
@@ -80,7 +81,8 @@ const struct command commands[] = {
 	{ .name = "check", .usage = "PATTERN[SLICE] COND | PATTERN --expect FILE [OPTION]...", .run = do_check,
 	  .summary = "Require a condition to hold, or a tensor to have the expected values",
 	  .details = "Its first failure is reported and fails the run. The program goes on, unless there is a "
-		     "`break check`. COND is as for `watch`.\n"
+		     "`break check`. COND is as for `watch`. A bound on statistics also fails on a NaN or Inf that "
+		     "`break nonfinite` would stop at.\n"
 		     "FILE is npy, safetensors, a dump or a recording made with --full. A lone tensor serves every probe and "
 		     "call; of several, each probe takes the one with its name or path. A recording has one for each call. "
 		     "Shape and dtype must agree, but float32 may stand for bfloat16 or fp8, and NaN matches NaN.",

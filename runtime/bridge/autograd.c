@@ -3,9 +3,20 @@
 
 #define PYTHON_EQUAL 2
 
-/** None also for a view that autograd refuses to differentiate, which the program may never ask of it. */
+/** A view that has been written to may get a new node by being asked, and retain_grad() would move there for good. */
+static bool must_not_be_asked(object *tensor)
+{
+	bool answer = is(ATTRIBUTE(tensor, retains_grad), PY.yes) && !is(ATTRIBUTE(tensor, _base), PY.none) &&
+		      take_number(ATTRIBUTE(tensor, _version));
+	PY.PyErr_Clear();
+	return answer;
+}
+
+/** None also for such a view, and for one that autograd refuses to differentiate, which the program may never ask. */
 static object *node_of(object *tensor)
 {
+	if (must_not_be_asked(tensor))
+		return hold(PY.none);
 	object *node = ATTRIBUTE(tensor, grad_fn);
 	if (node || !PY.PyErr_ExceptionMatches(PY.runtime_error))
 		return node;

@@ -84,7 +84,8 @@ struct method {
 	X(f_lasti) X(get_device) X(grad_) X(grad_fn) X(index) X(is_conj) X(is_contiguous) X(is_cpu) X(is_cuda) \
 	X(is_neg) X(is_nested) X(layout) X(metadata) X(next_functions) X(numel) X(open_count) X(output_nr) X(probe) \
 	X(reference) X(register_hook) X(register_prehook) X(requires_grad) X(shape) X(site) X(state) X(tcgd) \
-	X(variable) X(waiting) X(wants) X(_version) X(is_inference) X(inplace) X(nan) X(out) X(leaf_inputs)
+	X(variable) X(waiting) X(wants) X(_version) X(is_inference) X(inplace) X(nan) X(out) X(leaf_inputs) \
+	X(retains_grad)
 // clang-format on
 
 // NOLINTBEGIN(bugprone-macro-parentheses): these are declarators

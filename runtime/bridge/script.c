@@ -119,7 +119,8 @@ static unsigned look_at_arguments(const struct operation *operation, ssize_t fir
 static bool read_way(struct operation *operation)
 {
 	object *known = PY.PyDict_GetItem(tcgd_known.ways, operation->function);
-	OWNED *way = known ? hold(known) : CALL(tcgd_known.way_of, operation->function);
+	OWNED *way =
+		known ? hold(known) : CALL(tcgd_known.way_of, operation->function, operation->args, operation->kwargs);
 	operation->way = way && way != PY.none ? (enum way)number_of(way) : WAY_INERT;
 	if (PY.PyTuple_Size(operation->args))
 		operation->target = item(operation->args, 0);
@@ -214,11 +215,12 @@ static object *follow(object *mode, object *const *arguments, ssize_t count)
 				       NULL, WAY_INERT };
 	if (!args || !read_way(&operation))
 		return NULL;
+	object *function = PY.PyDict_GetItem(tcgd_known.stand_ins, operation.function) ?: operation.function;
 	if (operation.way == WAY_INERT)
-		return PY.PyObject_Call(operation.function, args, operation.kwargs);
+		return PY.PyObject_Call(function, args, operation.kwargs);
 	OWNED *target = hold(operation.target);
 	unsigned before = operation.way == WAY_UPDATES ? scan(target) : 0;
-	OWNED *result = PY.PyObject_Call(operation.function, args, operation.kwargs);
+	OWNED *result = PY.PyObject_Call(function, args, operation.kwargs);
 	operations += operations < INT32_MAX;
 	return result && see(&operation, result, before) ? hold(result) : NULL;
 }

@@ -216,7 +216,7 @@ def test_a_program_with_no_module_is_covered_for_nan_alone(work):
     work.run("check * absmax < 1", args=["1"]).expect("inconclusive")
 
 
-def test_following_the_script_changes_no_fast_path_no_compilation_and_no_warning(work):
+def test_following_the_script_changes_no_fast_path_no_compilation_and_no_argument(work):
     work.write(
         PRELUDE,
         """
@@ -238,6 +238,7 @@ def test_following_the_script_changes_no_fast_path_no_compilation_and_no_warning
         with warnings.catch_warnings(record=True) as caught:
             torch.ones(1).std()
         print([(warning.filename, warning.lineno) for warning in caught])
+        print(nn.functional.l1_loss(torch.ones(2), torch.tensor([0.0, 3]), weight=torch.tensor([1.0, 9])))
         print(torch.ones(1).__add__("text"), torch.ones(1) == None, 2 - torch.ones(1))
         """,
     )

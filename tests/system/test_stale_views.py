@@ -152,3 +152,16 @@ def test_a_fault_in_the_module_that_is_given_it(outcome):
 """)
 def test_a_fault_in_the_caller(outcome):
     assert_fields(outcome.stop, probe="first:grad_out", culprit="", culprit_certain=True, first_index=5)
+
+
+@scenarios.add("""
+    base = x.requires_grad_() * 2
+    view = base[0]
+    view.retain_grad()
+    early = (view * 3).sum()
+    base.mul_(2)
+    (Block(lambda m, view, base: base.sum())(view, base) + early).backward()
+    print(view.grad.unique())
+""")
+def test_a_view_that_retains_its_gradient_still_gets_it(outcome):
+    assert outcome.stdout == "tensor([3.])\n"

@@ -1,7 +1,9 @@
 """What each of PyTorch's functions does with its arguments, as far as following a NaN needs to know."""
 
 import enum
+import sys
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 from tcgd import _bridge, _guest
@@ -57,6 +59,7 @@ _WAYS = {
     Way.HANDS_OUT: _names("numpy __array__ __dlpack__ __bool__"),
 }
 _ways: dict[object, int] = {}
+_stand_ins: dict[object, Callable[..., Any]] = {}
 
 
 def name_of(function: object) -> str:
@@ -83,12 +86,33 @@ def _classify(name: str) -> Way:
     return Way.UPDATES if name.endswith("_") and not name.endswith("__") else Way.COMPUTES
 
 
+def _left_out(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
+    code = function.__code__
+    named = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return [name for name in named[min(len(args), code.co_argcount) :] if name not in kwargs]
+
+
+def _with_all_arguments(function: FunctionType) -> Callable[..., Any]:
+    """Some functions forget an argument when they hand a call to a mode, as l1_loss does its `weight`."""
+
+    @_guest.never_compiled
+    def run(*args: Any, **kwargs: Any) -> Any:
+        first_call = sys._getframe(1).f_back
+        if first_call is not None and first_call.f_code is function.__code__:
+            kwargs |= {name: first_call.f_locals[name] for name in _left_out(function, args, kwargs)}
+        return function(*args, **kwargs)
+
+    return run
+
+
 @_guest.shielded
-def _way_of(function: Callable[..., Any]) -> int:
+def _way_of(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> int:
     way = int(_classify(name_of(function)))
+    if isinstance(function, FunctionType) and _left_out(function, args, kwargs or {}):
+        _stand_ins[function] = _with_all_arguments(function)
     if len(_ways) < _MAX_KNOWN and type(function).__hash__ is not None:
         _ways[function] = way
     return way
 
 
-_bridge.meet(ways=_ways, way_of=_way_of)
+_bridge.meet(ways=_ways, way_of=_way_of, stand_ins=_stand_ins)

@@ -77,8 +77,8 @@ def _sample_of(tensor: torch.Tensor) -> bytes:
     return b"" if storage is None else ctypes.string_at(storage.data_ptr(), min(storage.nbytes(), _SAMPLE_SIZE))
 
 
-def note_uninitialised(tensor: torch.Tensor) -> None:
-    put(tensor, Mark(Cause.UNINITIALISED, sample=_sample_of(tensor)))
+def _note_uninitialised(tensor: torch.Tensor, cause: Cause) -> None:
+    put(tensor, Mark(cause, sample=_sample_of(tensor)))
 
 
 def is_uninitialised(tensor: torch.Tensor) -> bool:
@@ -104,7 +104,8 @@ def _tensors_of_modules() -> Iterator[torch.Tensor]:
 
 def is_among(tensor: torch.Tensor, others: Iterator[torch.Tensor]) -> bool:
     storage = _storage_of(tensor)
-    return any(other is not None and _storage_of(other) is storage for other in others)
+    span = range(0) if storage is None else range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
+    return any(other is not None and _bridge.is_ordinary(other) and other.data_ptr() in span for other in others)
 
 
 def trace(tensor: torch.Tensor) -> Mark:
@@ -118,8 +119,8 @@ def trace(tensor: torch.Tensor) -> Mark:
     is_computed = (
         not tensor.is_cpu
         or (mark is not None and mark.cause is Cause.COMPUTED)
-        or not tensor.is_leaf
-        or (is_own and (has_unseen_code or is_among(tensor, _tensors_of_modules())))
+        or not (tensor if tensor._base is None else tensor._base).is_leaf  # a view would get a node by being asked
+        or (is_own and (has_unseen_code or _native.expects_nonfinite() or is_among(tensor, _tensors_of_modules())))
     )
     cause = Cause.DATA if not is_computed else Cause.ACCOUNTED_FOR if _native.expects_nonfinite() else Cause.COMPUTED
     mark = Mark(cause, is_loss=mark is not None and mark.is_loss)
@@ -147,7 +148,8 @@ def _derive(name: str, arguments: Sequence[Any], inputs: list[torch.Tensor], sou
     if source is None:
         return Mark(Cause.DATA) if name in _operations.IMPORTING and not inputs else None
     # A gap in the data is no fault until it spoils a sum.
-    return None if source.cause is Cause.DATA and _operations.reduces(name) else replace(source, sample=None)
+    is_gap = source.cause in (Cause.DATA, Cause.UNINITIALISED)
+    return None if is_gap and _operations.reduces(name) else replace(source, sample=None)
 
 
 def _computed(name: str, inputs: list[torch.Tensor], result: torch.Tensor) -> Mark:
@@ -179,9 +181,10 @@ def follow(name: str, way: Way, arguments: Sequence[Any], written: object, had_n
     given = [tensor for _, tensor in _tensors.find(arguments, "", []) if _storage_of(tensor) is not None]
     in_place = way >= Way.UPDATES
     inputs = [tensor for tensor in given if not (in_place and any(tensor is result for result in results))]
-    if name in _operations.ALLOCATING or (not in_place and inputs and results and all(map(is_uninitialised, inputs))):
+    is_dry = way in (Way.COMPUTES, Way.NOTED) and inputs and results and all(map(is_uninitialised, inputs))
+    if is_dry or name in _operations.ALLOCATING:
         for result in results:
-            note_uninitialised(result)
+            _note_uninitialised(result, trace(inputs[0]).cause if is_dry else Cause.UNINITIALISED)
         return []
     sources = [trace(tensor) for tensor in inputs if _holds_nan(tensor)]
     if way is Way.UPDATES:
@@ -215,7 +218,7 @@ def follow_call(inputs: _tensors.Named, outputs: _tensors.Named, is_dry_run: boo
     for _, tensor in inputs if not is_dry_run else ():
         touch(tensor)
     for _, tensor in outputs if is_dry_run else ():
-        note_uninitialised(tensor)
+        _note_uninitialised(tensor, Cause.DELIBERATE)
 
 
 def describe_input(tensor: torch.Tensor, from_script: bool) -> dict[str, object]:

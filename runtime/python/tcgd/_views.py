@@ -66,7 +66,7 @@ def _put_off(tensors: _tensors.Named, since: int) -> list[Stale]:
     """Make the views stale again that have got their nodes since that sequence number."""
     window, found = range(since, _C._autograd._get_sequence_nr()), []
     for view in {id(tensor): tensor for _, tensor in tensors if tensor._base is not None}.values():
-        early = _graph.node_of(view) if view.requires_grad else None
+        early = _graph.node_of(view) if view.requires_grad and not view.retains_grad else None
         steps, base = [], (early, 0)
         while base[0] is not None and base[0]._sequence_nr() in window:
             steps.append(_step_of(base[0]))
