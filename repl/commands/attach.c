@@ -1,7 +1,8 @@
 /* Joining a program that is already running, and leaving it. */
 #include <math.h>
 
-#include "repl/commands/handlers.h"
+#include "repl/commands/memory.h"
+#include "repl/commands/trace.h"
 #include "repl/report/report.h"
 #include "repl/target/claims.h"
 #include "repl/target/process.h"
@@ -230,6 +231,13 @@ static bool peek(const struct session *session, const struct command **command)
 	return parsed;
 }
 
+/** `profile` and `mark` are for a program that is awake. */
+static bool only_configures(const struct command *command)
+{
+	bool steers = (command->flags & (COMMAND_STEERS | COMMAND_DRIVES)) == COMMAND_STEERS;
+	return command->run == do_source || (steers && command->run != do_profile && command->run != do_mark);
+}
+
 /** Execute the rules and settings that follow `attach`, so that they are in force for the first tensor. */
 static struct tcgd_error *execute_rules_ahead(struct session *session)
 {
@@ -237,8 +245,7 @@ static struct tcgd_error *execute_rules_ahead(struct session *session)
 	for (const struct command *next; !error && !session->looking && peek(session, &next);) {
 		if (next && next->run == do_continue)
 			return session_add_default_rule(session);
-		if (next && next->run != do_source &&
-		    (next->flags & (COMMAND_DRY | COMMAND_STEERS | COMMAND_DRIVES)) != (COMMAND_DRY | COMMAND_STEERS))
+		if (next && !only_configures(next))
 			break;
 		error = queue_execute_one(session);
 	}

@@ -5,7 +5,7 @@
 #include "runtime/base/error.h"
 #include "runtime/board/layout.h"
 
-/* A value that no stray write will give. */
+/* In `control.pause` it ends the program. No stray write will give it, and as a request it is TCGD_PAUSE_NONE. */
 #define TCGD_DISMISSAL 0x7463676465786974
 /* The debugger sends these when it ends a program. runtime/python/tcgd/_ending.py handles them. */
 #define TCGD_EXIT_SIGNAL (SIGRTMAX - 2)

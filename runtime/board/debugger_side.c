@@ -154,7 +154,7 @@ void tcgd_board_release(struct tcgd_board *board, uint32_t number)
 
 void tcgd_board_dismiss(struct tcgd_board *board)
 {
-	atomic_store(&board->header->control.dismissal, TCGD_DISMISSAL);
+	atomic_store(&board->header->control.pause, TCGD_DISMISSAL);
 }
 
 void tcgd_board_ask(struct tcgd_board *board)

@@ -125,7 +125,6 @@ struct tcgd_control {
 	_Atomic uint64_t ring_read;     /* samples before this one may be overwritten */
 	_Atomic uint32_t released;      /* the last stop that may go on; a futex */
 	_Atomic uint32_t asked;         /* raised to ask why the current stop came about */
-	_Atomic uint64_t dismissal;     /* TCGD_DISMISSAL once the debugger ends the program */
 	char part[TCGD_PART_NAME_SIZE]; /* this process's part of a bundle */
 	uint64_t checksum;              /* of `part` and `config` */
 	struct tcgd_config config;

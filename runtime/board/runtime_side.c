@@ -155,7 +155,7 @@ struct tcgd_error *tcgd_board_read_config(const struct tcgd_board *board, struct
 
 bool tcgd_board_is_dismissed(const struct tcgd_board *board)
 {
-	return board->header && atomic_load(&board->header->control.dismissal) == TCGD_DISMISSAL;
+	return board->header && atomic_load(&board->header->control.pause) == TCGD_DISMISSAL;
 }
 
 enum tcgd_wake tcgd_board_await_release(const struct tcgd_board *board, uint32_t number)

@@ -77,7 +77,7 @@ static void examine_rule(const struct run *run, const struct tcgd_config *config
 		return;
 	bool stops = rule->kind < TCGD_RULE_BREAK_CHECK;
 	if (!coverage_rule_counters(run, rule->id, &counters)) {
-		if (stops && !run->stops_seen && run->state != RUN_STORED)
+		if ((stops || rule->kind >= TCGD_RULE_RANK_DRIFT) && !run->stops_seen && run->state != RUN_STORED)
 			json_array_append_new(findings->doubts,
 					      tcgd_json_format("rule %u: no tensor came after it was set", rule->id));
 		return;
