@@ -101,8 +101,8 @@ struct tcgd_config {
 	uint32_t rule_count;
 	uint32_t first_only; /* a rule that has stopped once only counts its hits */
 	uint32_t sync;       /* wait for the device at each probe and replay */
-	uint32_t no_graph_probes;
-	uint64_t unattended; /* a halt may end the program, with nobody there to resume it */
+	uint16_t no_graph_probes;
+	uint16_t unattended; /* a halt may end the program, with nobody there to resume it */
 	int64_t evidence_bytes;
 	uint64_t step_serial;
 	int64_t step;

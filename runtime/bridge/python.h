@@ -65,8 +65,10 @@ struct method {
 	X(int, PyType_IsSubtype, object *, object *) \
 	X(object *, PySequence_Tuple, object *) \
 	X(int, PySet_Add, object *, object *) \
+	X(int, PySet_Clear, object *) \
 	X(int, PySet_Contains, object *, object *) \
 	X(object *, PySet_New, object *) \
+	X(ssize_t, PySet_Size, object *) \
 	X(object *, PyTuple_GetItem, object *, ssize_t) \
 	X(object *, PyTuple_Pack, ssize_t, ...) \
 	X(ssize_t, PyTuple_Size, object *) \

@@ -12,6 +12,7 @@ enum way {
 	WAY_COMPUTES,  /* new results, from its arguments */
 	WAY_MAKES,     /* the same, but an integer result says nothing about the values */
 	WAY_NOTED,     /* its result is to be noted whatever it holds */
+	WAY_GRADIENT,  /* it gives what backward has made, which is not scanned until it is used */
 	WAY_UPDATES,   /* its first argument, in place */
 	WAY_FILLS,     /* its first argument, without reading it */
 	WAY_SCATTERS,  /* a part of its first argument, which may be far larger than the work */
@@ -32,6 +33,7 @@ enum finding {
 };
 
 #define MAX_DEPTH 8
+#define MAX_GRADIENTS 16384
 
 struct look {
 	bool scans;
@@ -178,12 +180,25 @@ static bool see_results(const struct operation *operation, object *result)
 	return !is_of_interest(operation, look.found) || tell(operation, result, 0);
 }
 
+static bool note_gradient(object *gradient)
+{
+	union description description;
+	if (!tcgd_bridge_describe(gradient, &description.head))
+		return true;
+	if (PY.PySet_Size(tcgd_known.gradients) >= MAX_GRADIENTS)
+		PY.PySet_Clear(tcgd_known.gradients);
+	OWNED *address = PY.PyLong_FromLongLong((long long)description.head.storage);
+	return address && !PY.PySet_Add(tcgd_known.gradients, address);
+}
+
 /** @param before What a scan found in the target before an update. */
 static bool see(const struct operation *operation, object *result, unsigned before)
 {
 	switch (operation->way) {
 	case WAY_NOTED:
 		return tell(operation, result, 0);
+	case WAY_GRADIENT:
+		return note_gradient(result);
 	case WAY_UPDATES:
 	case WAY_FILLS:
 		return !is_of_interest(operation, scan(operation->target)) ||

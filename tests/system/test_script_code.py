@@ -191,6 +191,21 @@ def test_a_nan_from_a_compiled_function_gets_out(outcome):
     assert_fields(outcome.stop, probe="<script>:out.item")
 
 
+@scenarios.add("w = torch.zeros(3, requires_grad=True); w.square().sum().sqrt().backward(); print(w.grad)")
+def test_the_gradient_of_a_bare_tensor_gets_out(outcome):
+    assert_fields(outcome.stop, probe="<script>:out.repr")
+
+
+@scenarios.add("""
+    w = torch.zeros(3, requires_grad=True)
+    w.square().sum().sqrt().backward()
+    with torch.no_grad():
+        w -= 0.1 * w.grad
+""")
+def test_a_bare_tensor_that_is_trained_by_hand_is_a_weight(outcome):
+    assert outcome.stop["probe"] in ("<script>:out.isub", "<script>:out.sub")
+
+
 VALIDATES = """
     model = nn.Linear(4, 3)
     for batch in range(3):

@@ -46,7 +46,7 @@ def _on_exit(function: object, tensor: object, is_test: bool = False) -> None:
 
 
 def _is_weight(tensor: torch.Tensor) -> bool:
-    if isinstance(tensor, torch.nn.Parameter):
+    if isinstance(tensor, torch.nn.Parameter) or (tensor.requires_grad and tensor._base is None and tensor.is_leaf):
         return True
     tables = (_bridge.members(_sites.every(), table)[0].values() for table in ("_parameters", "_buffers"))
     return _provenance.is_among(tensor, (member[2] for member in itertools.chain(*tables)))
@@ -57,9 +57,8 @@ def _on_operation(
     function: object, way: int, args: tuple[Any, ...], kwargs: dict[str, Any] | None, written: object, had_nan: int
 ) -> None:
     name = _operations.name_of(function)
-    is_setter = name == "__set__"
     # Of a tensor's attributes, only `data` is its values.
-    if _guest.is_tracing() or (is_setter and _operations.name_of(getattr(function, "__self__", None)) != "data"):
+    if _guest.is_tracing() or (name == "__set__" and _operations.attribute_of(function) != "data"):
         return
     for tensor in _provenance.follow(name, Way(way), (*args, *(kwargs or {}).values()), written, bool(had_nan)):
         if way >= Way.UPDATES and _provenance.trace(tensor).cause >= Cause.ACCOUNTED_FOR and _is_weight(tensor):

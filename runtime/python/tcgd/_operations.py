@@ -18,6 +18,7 @@ class Way(enum.IntEnum):
     COMPUTES = enum.auto()
     MAKES = enum.auto()
     NOTED = enum.auto()
+    GRADIENT = enum.auto()
     UPDATES = enum.auto()
     FILLS = enum.auto()
     SCATTERS = enum.auto()
@@ -67,6 +68,11 @@ def name_of(function: object) -> str:
     return str(getattr(function, "__name__", type(function).__name__)).partition(".")[0]
 
 
+def attribute_of(function: object) -> str:
+    """The attribute of a tensor that a `__get__` or `__set__` is for."""
+    return name_of(getattr(function, "__self__", None))
+
+
 def is_loss(name: str) -> bool:
     return name.endswith("_loss") or "cross_entropy" in name or name == "kl_div"
 
@@ -107,7 +113,8 @@ def _with_all_arguments(function: FunctionType) -> Callable[..., Any]:
 
 @_guest.shielded
 def _way_of(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> int:
-    way = int(_classify(name_of(function)))
+    name = name_of(function)
+    way = int(Way.GRADIENT if name == "__get__" and attribute_of(function) == "grad" else _classify(name))
     if isinstance(function, FunctionType) and _left_out(function, args, kwargs or {}):
         _stand_ins[function] = _with_all_arguments(function)
     if len(_ways) < _MAX_KNOWN and type(function).__hash__ is not None:

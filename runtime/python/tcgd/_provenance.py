@@ -45,7 +45,9 @@ class Mark:
 marks: dict[int, tuple["weakref.ref[torch.UntypedStorage]", Mark]] = {}
 #: Code outside modules has run whose operations were not seen, as in torch.compile.
 has_unseen_code = False
-_bridge.meet(marks=marks)
+#: The addresses of the storages that the script has had from a tensor's `grad`.
+_gradients: set[int] = set()
+_bridge.meet(marks=marks, gradients=_gradients)
 
 
 def _storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
@@ -93,19 +95,30 @@ def touch(tensor: torch.Tensor) -> None:
         put(tensor, None if tensor.is_cpu else Mark(Cause.DATA))
 
 
-def _tensors_of_modules() -> Iterator[torch.Tensor]:
+def _attributes_of_modules() -> Iterator[torch.Tensor]:
     for site in _sites.every():
         members = vars(site.module) if site.module is not None else {}
         for name, value in list(members.items()):
             if name not in _sites.BOOKKEEPING:
                 yield from (tensor for _, tensor in _tensors.find(value, "", []))
-        yield from (each.grad for each in members.get("_parameters", {}).values() if each is not None and each.is_leaf)
 
 
 def is_among(tensor: torch.Tensor, others: Iterator[torch.Tensor]) -> bool:
     storage = _storage_of(tensor)
     span = range(0) if storage is None else range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
-    return any(other is not None and _bridge.is_ordinary(other) and other.data_ptr() in span for other in others)
+    return any(_bridge.is_ordinary(other) and other.data_ptr() in span for other in others)
+
+
+def _seems_computed(tensor: torch.Tensor) -> bool:
+    """Data comes to a device through the host, and to the host mostly in memory that is not PyTorch's own."""
+    # A view would get an autograd node by being asked for one.
+    if not tensor.is_cpu or not (tensor if tensor._base is None else tensor._base).is_leaf:
+        return True
+    storage = _storage_of(tensor)
+    if storage is None or not storage.resizable() or storage.is_shared():
+        return False
+    is_gradient = storage.data_ptr() in _gradients
+    return is_gradient or has_unseen_code or _native.expects_nonfinite() or is_among(tensor, _attributes_of_modules())
 
 
 def trace(tensor: torch.Tensor) -> Mark:
@@ -114,14 +127,7 @@ def trace(tensor: torch.Tensor) -> Mark:
     mark = None if mark is not None and mark.cause is Cause.INFINITE else mark
     if mark is not None and mark.sample in (None, _sample_of(tensor)) and (mark.op or mark.cause < Cause.COMPUTED):
         return mark
-    storage = _storage_of(tensor)
-    is_own = storage is not None and storage.resizable() and not (tensor.is_cpu and storage.is_shared())
-    is_computed = (
-        not tensor.is_cpu
-        or (mark is not None and mark.cause is Cause.COMPUTED)
-        or not (tensor if tensor._base is None else tensor._base).is_leaf  # a view would get a node by being asked
-        or (is_own and (has_unseen_code or _native.expects_nonfinite() or is_among(tensor, _tensors_of_modules())))
-    )
+    is_computed = (mark is not None and mark.cause is Cause.COMPUTED) or _seems_computed(tensor)
     cause = Cause.DATA if not is_computed else Cause.ACCOUNTED_FOR if _native.expects_nonfinite() else Cause.COMPUTED
     mark = Mark(cause, is_loss=mark is not None and mark.is_loss)
     if tensor.is_cpu:
