@@ -27,6 +27,18 @@ static bool may_be_data(const json_t *stop)
 	       !tcgd_json_is(stop, "reason", "divergence");
 }
 
+static bool follows_a_call(const struct snapshot *snapshot, const json_t *stop)
+{
+	const struct probe_state *own = snapshot_find_probe(snapshot, tcgd_json_get_text(stop, "probe"));
+	for (size_t i = 0; own && i < snapshot->probe_count; i++) {
+		const struct probe_state *probe = &snapshot->probes[i];
+		if (probe->last.sequence && probe->last.sequence < own->last.sequence &&
+		    tcgd_pattern_names_role(probe->name, TCGD_ROLE_OUT))
+			return true;
+	}
+	return tcgd_json_get_int(stop, "step") || tcgd_json_get_int(stop, "call");
+}
+
 /** Why no run would name an operation of the script for such a bad value; or NULL if one may. */
 static const char *explain_data(struct session *session, const struct stop *stop)
 {
@@ -35,7 +47,7 @@ static const char *explain_data(struct session *session, const struct stop *stop
 		return NULL;
 	run_refresh(&session->run);
 	const struct snapshot *snapshot = &stop->target->snapshot;
-	if (snapshot->step == 0 && !snapshot_has_match(snapshot, "*:out"))
+	if (!follows_a_call(snapshot, stop->json))
 		return "It was made before the first call of a module, where operations cannot be probed: look at the "
 		       "data, and at the code that prepares it.";
 	if (snapshot_has_match(snapshot, TCGD_SCRIPT ":op"))

@@ -36,7 +36,8 @@ static void say_gap(const struct output *output, const json_t *gap, bool all)
 
 static void add_extent(struct line *line, const json_t *coverage)
 {
-	if (!tcgd_json_get_int(coverage, "observations") && tcgd_json_get_int(coverage, "operations") > 0) {
+	if (!tcgd_json_get_int(coverage, "observations") && tcgd_json_get_int(coverage, "operations") > 0 &&
+	    !json_array_size(json_object_get(coverage, "not_covered"))) {
 		add_count(line, tcgd_json_get_int(coverage, "operations"), "operation");
 		line_add(line, " outside modules");
 		return;

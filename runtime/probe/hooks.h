@@ -32,8 +32,8 @@ enum tcgd_hook_flag {
 	TCGD_HOOK_BASELINE = 8,       /* not an observation: note whether this parameter starts out as a mask */
 	TCGD_HOOK_EXPLICIT = 16,      /* the program asked for it, so whoever called is to blame */
 	TCGD_HOOK_RETRY = 32,         /* it has been answered with TCGD_WAIT_AND_RETRY */
-	TCGD_HOOK_GUARDED = 64,       /* with ON_REQUEST: for `break nonfinite` too */
-	TCGD_HOOK_GUARD_ONLY = 128,   /* with both: for that alone, and no observation unless it stops */
+	TCGD_HOOK_GUARDED = 64,       /* as ON_REQUEST, but for `break nonfinite` too */
+	TCGD_HOOK_GUARD_ONLY = 128,   /* for that alone, and no observation unless it stops */
 	TCGD_HOOK_EXCUSED = 256,      /* its NaN was put there on purpose, or is what new memory held */
 	TCGD_HOOK_WRITTEN = 512,      /* an argument after the call, as the probe `out.ROLE` */
 	TCGD_HOOK_IN_OBJECT = 1024,   /* an argument's member, such as a cache, of which a call may read nothing */

@@ -385,6 +385,8 @@ int64_t tcgd_hook_observe(int id, int call, int phase, int caller, unsigned flag
 			       .phase = phase,
 			       .caller = caller,
 			       .flags = flags };
+	event.flags |=
+		flags & (TCGD_HOOK_GUARDED | TCGD_HOOK_GUARD_ONLY) ? TCGD_HOOK_ON_REQUEST | TCGD_HOOK_GUARDED : 0;
 	if (!(flags & TCGD_HOOK_SAME))
 		last_scan.data = NULL;
 	if (!event.probe)

@@ -36,8 +36,9 @@ def test_the_example_alone_and_in_scripts(module_work, solver):
     bare = module_work.execute(*solver)
     assert (bare.status, bare.stderr) == (0, "")
     assert_fields(module_work.run(program=solver).stop, reason="nonfinite", probe="heat:out")
-    assert module_work.run("record heat.tcgd", program=solver).expect("clean").stdout == bare.stdout
-    assert module_work.run("reference heat.tcgd", program=solver).expect("clean").report["coverage"]["steps"] == 1000
+    assert module_work.run("record heat.tcgd", program=solver).expect("stopped").stdout == bare.stdout
+    again = module_work.run("reference heat.tcgd", program=solver)
+    assert [stop["rule"] for stop in again.stops] == [0] and again.report["coverage"]["steps"] == 1000
 
 
 @pytest.mark.parametrize("under_tcgd", [False, True])

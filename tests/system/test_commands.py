@@ -124,7 +124,8 @@ def test_next_starts_the_program_and_a_pause_is_no_stop(work):
 
 
 def test_log_prints_without_stopping(work):
-    result = work.run("log gate:out every 2", "log head.bias:grad", args=["nan", 4]).expect("clean")
+    result = work.run("log gate:out every 2", "log head.bias:grad", args=["nan", 4])
+    assert result.stop["rule"] == 0 and result.stdout.endswith("done\n")
     log = parse_log(result.stderr)
     assert [line.step for line in log if line.probe == "head.bias:grad"] == [0, 1, 2, 3, 4]
     gate = [line for line in log if line.probe == "gate:out"]
@@ -180,8 +181,8 @@ def test_strict_and_patterns_take_away_the_excuses(work):
         PRELUDE,
         """
         model = nn.Sequential(nn.Linear(2, 2), nn.Threshold(1e9, float("-inf")))
-        model.register_buffer("garbage", torch.tensor([0, float("nan")]))
         model(torch.ones(2))
+        model.register_buffer("garbage", torch.tensor([0, float("nan")]))
         torch.optim.SGD(model.parameters()).step()
         """,
     )

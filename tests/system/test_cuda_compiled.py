@@ -58,7 +58,7 @@ def test_stops_in_both_graphs(program):
     result = program.run("run", "print [1] --json", "graph list --json", args=["forward", "nan"])
     assert_fields(result.stop, probe="gate:out", step=4, call=0, culprit="gate", first_index=8, replay=4)
     assert result.answers[0]["values"][1:4] == [35, "nan", 45]
-    stop = program.run(args=["backward", "nan"]).stop
+    stop = program.run("ignore *:buffer", args=["backward", "nan"]).stop
     assert_fields(stop, probe="gate:grad_in", phase="backward", step=4, culprit="gate", first_index=8, replay=4)
 
 

@@ -96,8 +96,9 @@ for name in {DTYPES!r}:
 @pytest.fixture(scope="module")
 def layouts(module_cuda):
     module_cuda.write(PRELUDE, LAYOUTS)
-    module_cuda.run("record host.tcgd --full", args=["cpu"]).expect("clean")
-    module_cuda.run("record device.tcgd --full", args=["cuda"]).expect("clean")
+    for bundle, device in ("host.tcgd", "cpu"), ("device.tcgd", "cuda"):
+        report = module_cuda.run(f"record {bundle} --full", args=[device]).report
+        assert [stop["rule"] for stop in report["stops"]] == [0] and not report["errors"] and not report["doubts"]
     return module_cuda
 
 

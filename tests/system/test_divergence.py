@@ -32,7 +32,10 @@ def full(request):
 
 @pytest.fixture(scope="module")
 def scenario_run(module_work, full):
-    scenarios.run(module_work, "record good.tcgd --force" + " --full" * full).expect("clean")
+    recording = scenarios.run(module_work, "record good.tcgd --force" + " --full" * full)
+    assert [stop["rank"] for stop in recording.stops] == [
+        list(scenarios.sources).index("test_the_same_nan_is_no_difference")
+    ]
     return scenarios.run(module_work, "reference good.tcgd", "break divergence", "log *:out", env={"FAULT": 1})
 
 
@@ -82,7 +85,7 @@ def test_other_strides_are_no_difference(outcome):
 
 @scenarios.add("emit(torch.tensor([NAN, INF, -INF]))")
 def test_the_same_nan_is_no_difference(outcome):
-    outcome.assert_healthy()
+    assert [stop["reason"] for stop in outcome.stops] == ["nonfinite"]
 
 
 @scenarios.add("""

@@ -157,7 +157,7 @@ def test_a_reader_written_from_the_specification(work):
 
 def test_the_hooks_constants_are_those_of_the_c_headers(work):
     prefixes = dict.fromkeys(("SITE_", "WANT_", "EVIDENCE_", "GAP_", "HIT_", "WAIT_", "PLACE_", "REPLAY_"), "TCGD_")
-    prefixes |= dict.fromkeys(("PROFILER_", "HISTORY_", "STORE_", "DRIFT_"), "TCGD_")
+    prefixes |= dict.fromkeys(("PROFILER_", "HISTORY_", "STORE_", "DRIFT_", "HAS_", "MEMBER_"), "TCGD_")
     prefixes |= dict.fromkeys(("FORWARD", "BACKWARD", "OPTIMIZER"), "TCGD_PHASE_") | {"": "TCGD_HOOK_"}
     constants = {
         next(prefix for start, prefix in prefixes.items() if name.startswith(start)) + name: value

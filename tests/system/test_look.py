@@ -225,9 +225,8 @@ def test_rules_on_slices_and_attributes(work):
 
 def test_attributes_are_recorded_only_when_asked_for(work):
     work.write(PRELUDE, CACHE)
-    result = work.run("record plain.tcgd", "log attn.cache every 100", "run", "record all.tcgd *:attr", "run").expect(
-        "clean"
-    )
+    result = work.run("record plain.tcgd", "log attn.cache every 100", "run", "record all.tcgd *:attr", "run")
+    assert [stop["rule"] for stop in result.stops] == [0]
     assert "attn.cache:attr" in result.stderr
 
     def recorded(bundle):
@@ -242,7 +241,7 @@ def test_a_watch_on_an_attribute_can_be_set_at_a_stop(work):
     result = work.run(
         "break step 1", "run", "watch attn.cache:attr[:, 0]", "continue", "print attn.cache:attr[1, 0, 3] --json"
     )
-    assert result.stops[1]["step"] == 4 and result.answers[0]["values"] == 7
+    assert result.stops[-1]["step"] == 4 and result.answers[0]["values"] == 7
 
 
 def test_slices_are_refused_where_they_mean_nothing(work):

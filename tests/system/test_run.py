@@ -85,7 +85,7 @@ def test_a_full_disk_is_an_error_of_tcgd_and_spares_the_program(work):
     assert 2 < recording.answers[0]["steps"] < 200
 
 
-@pytest.mark.parametrize("code", ["pass", "import torch; torch.ones(1) / 0"])
+@pytest.mark.parametrize("code", ["pass", "import torch"])
 def test_a_run_that_probed_nothing_is_inconclusive(work, code):
     work.write(code)
     result = work.run().expect("inconclusive")

@@ -122,7 +122,8 @@ def test_a_bad_file_is_named_with_its_fault(work, data, message):
         ("kernels --operator aten::relu@2", "from @0 to @1"),
         ("kernels --table x", "one of kernels"),
         ("kernels --csv --json", "only one of"),
-        ("kernels --html trace.json", "add --force"),
+        ("kernels --html trace.json", "is an input"),
+        ("kernels --html page.html", "add --force"),
         ("kernels --html no/page.html", "cannot create no/page.html"),
         ("critical-path --annotation forward --instance 2", "there is no instance 2"),
         ("critical-path --restore trace.json", "not a graph from --save"),
@@ -131,6 +132,7 @@ def test_a_bad_file_is_named_with_its_fault(work, data, message):
 )
 def test_a_bad_option_is_explained(work, options, message):
     work.write(PLAIN, name="trace.json")
+    work.write("", name="page.html")
     assert message in work.tcgd("trace", *options.split(), "trace.json").expect("error").stderr
 
 

@@ -378,7 +378,7 @@ def test_the_second_run_for_a_parameters_gradient_covers_a_penalty_in_the_loss(w
 
 BAD_DATA = """
 rows, fc = torch.eye(4), nn.Linear(4, 4)
-rows[int(sys.argv[1])] /= 0
+rows.numpy()[int(sys.argv[1])] = float("nan")
 for row in rows:
     fc(row * 2).sum()
 """

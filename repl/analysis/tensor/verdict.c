@@ -251,13 +251,21 @@ static bool only_guards(const struct tcgd_config *config)
 	return !config->record.path[0] && (!config->rule_count || has_rule(config, TCGD_RULE_NONFINITE));
 }
 
+static bool has_only_script(const struct run *run)
+{
+	for (size_t i = 0; i < run->target_count; i++)
+		if (run->targets[i]->snapshot.site_count)
+			return false;
+	return run->operations;
+}
+
 static json_t *explain_silence(const struct run *run)
 {
 	if (run->state == RUN_NOT_STARTED)
 		return json_string("nothing was probed: the program has not been run");
 	if (run->detached)
 		return json_string("nothing was probed before the detach");
-	if (run->operations && run->exit_status <= 0 && !run->signal)
+	if (has_only_script(run) && run->exit_status <= 0 && !run->signal)
 		return json_string(
 			"nothing was probed: the program called no module, so only `break nonfinite` applies");
 	if (run->target_count)
@@ -284,7 +292,7 @@ json_t *verdict_report(const struct run *run, const struct tcgd_config *config, 
 	if (tcgd_json_get_int(coverage, "observations") > 0 ||
 	    (tcgd_config_history(config) > TCGD_HISTORY_OFF && has_memory_points(run)))
 		examine_requests(run, config, &findings);
-	else if (!run->operations || !only_guards(config))
+	else if (!has_only_script(run) || !only_guards(config))
 		json_array_append_new(findings.doubts, explain_silence(run));
 	examine_processes(run, &findings);
 	if (!run->stops_seen)

@@ -72,7 +72,10 @@ def keep_members(site: Site, is_culprit: bool = False, but: torch.Tensor | None 
                 if tensor is not but:
                     is_source = is_culprit and (kind != _native.EVIDENCE_ATTRIBUTE or name in unchanged)
                     keep(site.name(path, name), kind, tensor, _native.MEMBER_OF_CULPRIT if is_source else -1)
-    # A child that is never called has its weights used by this module, as attention does its output projection.
-    for child in module._modules.values() if is_culprit else ():
+
+
+def keep_fused_children(culprit: Site) -> None:
+    """A module uses the weights of a layer that it has not called, as attention does its output projection."""
+    for child in culprit.module._modules.values() if culprit.module is not None else ():
         if child is not None and (part := _sites.known(child)) and not (part.has_been_called or child._modules):
-            keep_members(part, is_culprit, but)
+            keep_members(part, is_culprit=True)

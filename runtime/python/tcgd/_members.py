@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from tcgd import _bridge, _captures, _journal, _native, _parameters, _tensors
+from tcgd import _bridge, _captures, _journal, _native, _parameters, _provenance, _tensors
 from tcgd._calls import Frame
 from tcgd._sites import Site
 
@@ -50,4 +50,6 @@ def observe_first_call(frame: Frame, module: nn.Module) -> None:
 def observe_buffers(frame: Frame, module: nn.Module) -> None:
     """Show the guard those that a call may have written to."""
     for name, buffer in _changed_buffers(frame.call.site, module):
-        _guard(frame, name, "buffer", buffer)
+        mark = _provenance.get(buffer)
+        is_meant = mark is not None and mark.cause is _provenance.Cause.DELIBERATE and not _captures.open_count
+        _guard(frame, name, "buffer", buffer, is_meant * _native.EXCUSED)

@@ -18,7 +18,7 @@ from tcgd import _bridge, _escapes, _guest, _native, _process, _provenance, _sta
 
 _C: Any = torch._C
 _stack_size: Callable[[], int] = _C._len_torch_function_stack
-_is_compiling = torch.compiler.is_compiling
+_is_compiling = torch.compiler.is_dynamo_compiling
 _is_launched = "TCGD_DEBUGGER" in os.environ
 _is_installed = False
 
@@ -31,9 +31,21 @@ class _Mode(torch.overrides.TorchFunctionMode):
         vars(self)["__torch_function__"] = _bridge.follower(self)
 
 
+class _UntilThreadEnds:
+    """A mode that is left on a thread's stack is released after Python is done with the thread, which can abort."""
+
+    def __init__(self) -> None:
+        self.thread = threading.get_ident()
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing() and threading.get_ident() == self.thread:
+            suspend()
+
+
 class _Thread(threading.local):
     #: The mode is on this thread's stack, or has been taken off for a while.
     is_followed = False
+    until_end: _UntilThreadEnds | None = None
 
 
 _mode, _thread = _Mode(), _Thread()
@@ -84,7 +96,7 @@ def begin() -> None:
     # The default device is a mode that PyTorch keeps at the bottom, and takes out from there.
     default = getattr(getattr(torch, "_GLOBAL_DEVICE_CONTEXT", None), "device_context", None)
     if _stack_size() <= (default is not None and torch.__version__ >= "2.5"):
-        _thread.is_followed = True
+        _thread.is_followed, _thread.until_end = True, _thread.until_end or _UntilThreadEnds()
         _insert(0)
 
 
@@ -193,10 +205,7 @@ def _wrap_thread(bootstrap: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(bootstrap)
     def run(*args: Any) -> None:
         begin()
-        try:
-            bootstrap(*args)
-        finally:
-            leave()
+        bootstrap(*args)
 
     return run
 

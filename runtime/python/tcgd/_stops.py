@@ -66,6 +66,8 @@ def stop(
             if site is not None:
                 _evidence.keep_inputs(site, site is culprit)
                 _evidence.keep_members(site, site is culprit)
+        if replayable and not is_input and call is not None and call.site is culprit:
+            _evidence.keep_fused_children(call.site)
         with _guest.unseen():
             rng = frame.start[2].get_state() if frame and frame.start else torch.get_rng_state()
             _evidence.keep("rng", _native.EVIDENCE_RNG, rng)
