@@ -54,7 +54,7 @@ def _attributes_of(value: Any) -> dict[str, object]:
     slots = (member for kind in type(value).__mro__ if "__slots__" in vars(kind) for member in vars(kind).values())
     attributes = {slot.__name__: _read(slot, value) for slot in slots if type(slot) is types.MemberDescriptorType}
     try:
-        return attributes | object.__getattribute__(value, "__dict__")
+        return attributes | dict(object.__getattribute__(value, "__dict__"))
     except AttributeError:
         return attributes
 

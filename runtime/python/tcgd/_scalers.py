@@ -32,7 +32,7 @@ def reopen(scalers: set[int]) -> None:
     _open.update(scalers)
 
 
-def install(kind: type = GradScaler) -> None:
+def install(kind: type[GradScaler] = GradScaler) -> None:
     """Follow a class of scalers and its subclasses, which may have methods of their own, as FSDP's does."""
     for name, wrapper in (
         ("scale", _wrap_scale),
