@@ -127,7 +127,7 @@ TCGD_SHARED bool tcgd_has_changed(const struct tcgd_situation *situation)
 {
 	const struct tcgd_summary *now = situation->facts[TCGD_SOURCE_NOW].summary;
 	const struct tcgd_summary *prev = situation->facts[TCGD_SOURCE_PREV].summary;
-	if (!prev)
+	if (!now || !prev)
 		return false;
 	return situation->reshaped || ((prev->parts & TCGD_PART_FINGERPRINT) && prev->fingerprint != now->fingerprint);
 }

@@ -18,7 +18,8 @@
 #define TCGD_BRIDGE_KNOWN(X) \
 	X(Tensor) X(Parameter) X(strided) X(dtypes) X(stream_of) X(has_function_mode) X(process) X(captures) \
 	X(is_observed) X(members_of) X(settle) X(thread) X(serve) X(stand_in) X(on_output) X(add_term) X(on_input) \
-	X(key_of_slot) X(writes_through_view) X(next_sequence) X(ways) X(way_of) X(stand_ins) X(marks) X(gradients) X(on_operation) X(on_exit)
+	X(key_of_slot) X(writes_through_view) X(next_sequence) X(ways) X(way_of) X(stand_ins) \
+	X(transform) X(on_transform) X(marks) X(gradients) X(on_operation) X(on_exit)
 // clang-format on
 
 /** @return A dict of the functions; or null, with an exception set if there is an interpreter. */

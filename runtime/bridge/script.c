@@ -233,6 +233,11 @@ static object *follow(object *mode, object *const *arguments, ssize_t count)
 	object *function = PY.PyDict_GetItem(tcgd_known.stand_ins, operation.function) ?: operation.function;
 	if (operation.way == WAY_INERT)
 		return PY.PyObject_Call(function, args, operation.kwargs);
+	/* The tensors of vmap and its like cannot be read. */
+	if (!is(CALL(tcgd_known.transform), PY.none))
+		return !PY.PyErr_Occurred() && succeeded(CALL(tcgd_known.on_transform))
+			       ? PY.PyObject_Call(function, args, operation.kwargs)
+			       : NULL;
 	OWNED *target = hold(operation.target);
 	unsigned before = operation.way == WAY_UPDATES ? scan(target) : 0;
 	OWNED *result = PY.PyObject_Call(function, args, operation.kwargs);

@@ -147,11 +147,11 @@ static struct plan make_plan(const struct runtime *runtime, const char *name, in
 		if (!rule->enabled || rule->kind == TCGD_RULE_BREAK_CHECK || rule->kind > TCGD_RULE_LOG ||
 		    !matches(entry->pattern, names))
 			continue;
+		plan.guards |= rule->kind == TCGD_RULE_NONFINITE ? RULE_BIT(i) : 0;
 		if (tcgd_pattern_names_role(name, TCGD_ROLE_ATTR) && !plan.opted_in &&
 		    !tcgd_pattern_asks_for_attrs(entry->pattern))
 			continue;
 		plan.rules |= RULE_BIT(i);
-		plan.guards |= rule->kind == TCGD_RULE_NONFINITE ? RULE_BIT(i) : 0;
 		plan.named |= entry->pattern[0] ? RULE_BIT(i) : 0;
 		plan.specific |= tcgd_pattern_is_specific(entry->pattern) ? RULE_BIT(i) : 0;
 		plan.parts |= rule->slice.count ? 0 : tcgd_rule_parts(rule);

@@ -87,7 +87,7 @@ bool tcgd_observe_judge(struct runtime *runtime, struct event *event);
  */
 enum tcgd_leniency tcgd_leniency_of(const struct runtime *runtime, const struct event *event, int rule, bool scaled,
 				    const struct tcgd_summary *summary);
-/** Note what a buffer or an optimizer's state holds, if this is the first sight of it. */
+/** Note what a buffer, an attribute or an optimizer's state holds, if this is the first sight of it. */
 void tcgd_leniency_learn(const struct event *event, const struct tcgd_summary *summary);
 
 /* scaler.c */

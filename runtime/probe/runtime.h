@@ -67,7 +67,7 @@ struct probe {
 	int32_t site, role;
 	uint64_t offset;
 	bool starts_masked;
-	enum first_sight first_sight; /* of a buffer, or of an optimizer's state */
+	enum first_sight first_sight; /* of a buffer, an attribute or an optimizer's state */
 	uint64_t overwritten;         /* the last observation of an input that its call then wrote over */
 	double noise;                 /* the relative distance that a second healthy run last allowed it */
 	uint64_t last_job; /* that left the probe's past on a device: 0 for no observation, UINT64_MAX for no past */

@@ -366,3 +366,32 @@ def test_the_backward_of_a_loss_in_an_attribute_is_its_modules(outcome):
 """)
 def test_the_hooks_take_none_of_the_programs_recursion_limit(outcome):
     outcome.assert_healthy()
+
+
+@scenarios.add("""
+    def rotate(x):
+        return spoil(x, 1)
+
+    def as_module(function, inner=None):
+        class Func(nn.Module):
+            def forward(self, *args):
+                return inner(*args) if inner else function(*args)
+
+        return Func()
+
+    wrapped = as_module(rotate, as_module(rotate))
+    chain(attention=caller(lambda m, x: wrapped(x)))(x)
+""")
+def test_a_module_that_wraps_a_function_is_located_there(outcome):
+    assert_fields(outcome.stop, culprit="attention.rotate")
+    assert "attention.rotate (rotate, test_a_module_that_wraps_a_function_is_located_there.py:2)" in outcome.text
+    assert "wrapped(x)" in outcome.stop["stack"][0]["code"]
+
+
+@scenarios.add("""
+    model = Block(lambda m, x: (m.cache[step].copy_(spoil(x[0], 1, step == 2)), x)[1], cache=torch.zeros(4, 4))
+    for step in range(4):
+        model(x)
+""")
+def test_a_cache_in_an_attribute_that_turns_bad(outcome):
+    assert_fields(outcome.stop, probe="Block.cache:attr", step=2, first_index=9)

@@ -39,9 +39,9 @@ def test_a_computed_nan_gets_out_through_the_device(outcome):
 
 
 @scenarios.add("""
-    source = Block(lambda m, x: (m.kept.copy_(ramp(1, NAN)), x)[1], kept=ramp(1).cuda())
-    source(ramp(1).cuda())
-    source.kept.cpu().numpy()
+    kept = ramp(1).cuda()
+    Block(lambda m, x: (kept.copy_(ramp(1, NAN)), x)[1])(ramp(1).cuda())
+    kept.cpu().numpy()
 """)
 def test_so_does_one_that_the_device_has_made(outcome):
     assert_fields(outcome.stop, probe="<script>:out.numpy", first_index=8)

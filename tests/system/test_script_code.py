@@ -206,6 +206,11 @@ def test_a_bare_tensor_that_is_trained_by_hand_is_a_weight(outcome):
     assert outcome.stop["probe"] in ("<script>:out.isub", "<script>:out.sub")
 
 
+@scenarios.add("print(torch.vmap(lambda row: row / row.sum())(torch.zeros(2, 3)))")
+def test_a_nan_from_a_function_transform_gets_out(outcome):
+    assert_fields(outcome.stop, probe="<script>:out.repr")
+
+
 VALIDATES = """
     model = nn.Linear(4, 3)
     for batch in range(3):

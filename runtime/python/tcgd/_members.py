@@ -1,4 +1,4 @@
-"""What a module holds while it is called: weights and buffers for the guard, and attributes for the blame."""
+"""What a module holds while it is called: its weights, buffers and attributes, as the guard sees them."""
 
 import torch
 from torch import nn
@@ -36,8 +36,14 @@ def observe_first_call(frame: Frame, module: nn.Module) -> None:
     site = frame.call.site
     site.first_calls += 1
     # The first call may make a table or a cache.
+    known = site.attributes if site.first_calls > 1 else []
     site.attributes = [name for name, value in vars(module).items() if isinstance(value, torch.Tensor)]
-    if site.first_calls > 1 or _captures.open_count:
+    if _captures.open_count:
+        return
+    for name in site.attributes:
+        if name not in known and (tensor := vars(module)[name]).is_floating_point():
+            _guard(frame, name, "attr", tensor, _native.FIRST_SIGHT)
+    if site.first_calls > 1:
         return
     site.buffer_stamps = {}
     for name, buffer in _changed_buffers(site, module):
@@ -53,3 +59,11 @@ def observe_buffers(frame: Frame, module: nn.Module) -> None:
         mark = _provenance.get(buffer)
         is_meant = mark is not None and mark.cause is _provenance.Cause.DELIBERATE and not _captures.open_count
         _guard(frame, name, "buffer", buffer, is_meant * _native.EXCUSED)
+
+
+def observe_caches(frame: Frame, module: nn.Module, before: dict[str, _tensors.Stamp]) -> None:
+    """Show the guard the attributes that a call has written in place. One that it replaces may be mere scratch."""
+    for name, (identity, version) in frame.call.site.stamp_attributes().items():
+        was = before.get(name)
+        if was and was[0] == identity and (version is None or version != was[1]):
+            _guard(frame, name, "attr", vars(module)[name])

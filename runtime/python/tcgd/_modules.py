@@ -187,6 +187,8 @@ def observe_outputs(frames: list[Frame], outputs: _tensors.Named) -> None:
     _bridge.observe(frame.call, "", frame.phase, outputs, 0, _journal.REPLAYABLE)
     if (module := frame.call.site.module) is not None and module._buffers:
         _members.observe_buffers(frame, module)
+    if module is not None and frame.attributes:
+        _members.observe_caches(frame, module, frame.attributes)
     if (capture := _captures.current()) and module is not None:
         _hazards.note_call(capture, frame, module, outputs, outermost=len(frames) == 1)
     _gradients.end(frame, outputs, frames[-2] if len(frames) > 1 else None)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
-from tcgd import _bridge, _lines, _trail
+from tcgd import _bridge, _lines, _sites, _trail
 from tcgd._calls import Call
 from tcgd._trail import text as _text
 
@@ -74,7 +74,8 @@ def forget_before(number: int) -> None:
 
 
 def describe(frames: Stack) -> list[dict[str, object]]:
-    return describe_lines((code.co_filename, _line_of(code, offset), code.co_name) for code, offset in frames)
+    shown = ((code, offset) for code, offset in frames if code not in _sites.wrapping_code)
+    return describe_lines((code.co_filename, _line_of(code, offset), code.co_name) for code, offset in shown)
 
 
 def _line_of(code: CodeType, offset: int) -> int:

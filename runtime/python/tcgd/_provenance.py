@@ -43,11 +43,23 @@ class Mark:
 
 #: By the address of the storage.
 marks: dict[int, tuple["weakref.ref[torch.UntypedStorage]", Mark]] = {}
-#: Code outside modules has run whose operations were not seen, as in torch.compile.
-has_unseen_code = False
+#: Code outside modules has run whose operations were not seen, as in torch.compile or vmap.
+_has_unseen_code = False
 #: The addresses of the storages that the script has had from a tensor's `grad`.
 _gradients: set[int] = set()
-_bridge.meet(marks=marks, gradients=_gradients)
+
+
+def note_unseen_code() -> None:
+    global _has_unseen_code
+    _has_unseen_code = True
+
+
+_bridge.meet(
+    marks=marks,
+    gradients=_gradients,
+    transform=torch._C._functorch.peek_interpreter_stack,
+    on_transform=note_unseen_code,
+)
 
 
 def _storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
@@ -118,7 +130,7 @@ def _seems_computed(tensor: torch.Tensor) -> bool:
     if storage is None or not storage.resizable() or storage.is_shared():
         return False
     is_gradient = storage.data_ptr() in _gradients
-    return is_gradient or has_unseen_code or _native.expects_nonfinite() or is_among(tensor, _attributes_of_modules())
+    return is_gradient or _has_unseen_code or _native.expects_nonfinite() or is_among(tensor, _attributes_of_modules())
 
 
 def trace(tensor: torch.Tensor) -> Mark:

@@ -126,7 +126,8 @@ def wrap_apart(function: Callable[..., Any]) -> Callable[..., Any]:
 @_guest.never_compiled
 def _enter_unseen_code() -> Callable[[], None]:
     place = suspend()
-    _provenance.has_unseen_code |= place is not None
+    if place is not None:
+        _provenance.note_unseen_code()
     return functools.partial(resume, place)
 
 

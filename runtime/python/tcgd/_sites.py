@@ -1,5 +1,6 @@
 """Naming modules. A site is a module's place in a model; it holds no module alive."""
 
+import contextlib
 import functools
 import gc
 import inspect
@@ -7,7 +8,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Iterator
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import TypeVar
 
 from torch import Tensor, nn
@@ -87,6 +88,8 @@ _by_number = {script.number: script}
 _roots: dict[str, Site] = {}
 _explicit: dict[str, Site] = {}
 _lock = threading.RLock()
+#: The `forward` of each module that only wraps a function, which stacks leave out.
+wrapping_code: set[CodeType] = set()
 #: How many times a model has been looked through.
 surveys = 0
 #: Each takes a good part of a second, and a search builds thousands of models.
@@ -168,6 +171,12 @@ def guest_of(host: Site, module: nn.Module) -> Site | None:
         if site is not None or host.module is module:
             return site or host
         function = function_of(module)
+        if function is not None:
+            wrapping_code.add(type(module).forward.__code__)
+        # One wrapper of a function may hand the call to another.
+        if function is not None and host.module is not None and function_of(host.module) is function:
+            _assign([module], host)
+            return host
         paths = numbered(_join(host.path, function.__name__ if function else type(module).__name__))
         path = next(path for path in paths if path not in _by_path or _is_vacant(_by_path[path], host))
         site = _place(module, path, host)
@@ -199,7 +208,8 @@ def function_of(module: nn.Module) -> FunctionType | None:
     held = [vars(module).get(name) for name in code.co_names] if len(code.co_names) == 1 else []
     # A class that is made for one function passes on whatever it is given.
     if code.co_flags & inspect.CO_VARARGS:
-        held += inspect.getclosurevars(forward).nonlocals.values()
+        with contextlib.suppress(ValueError):  # a cell is empty
+            held += [cell.cell_contents for cell in forward.__closure__ or ()]
     functions = [each for each in held if isinstance(each, FunctionType) and each.__name__.isidentifier()]
     return inspect.unwrap(functions[0]) if len(functions) == 1 else None
 
