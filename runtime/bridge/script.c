@@ -165,12 +165,14 @@ static bool see_results(const struct operation *operation, object *result)
 {
 	union description first;
 	struct look look = { .scans = true };
-	if (operation->target && tcgd_bridge_describe(operation->target, &first.head))
+	bool is_single = false;
+	if (operation->target && tcgd_bridge_describe(operation->target, &first.head)) {
 		look.viewed = first.head.storage;
+		is_single = tcgd_shape_numel(first.head.dims, (int)first.head.ndim) == 1;
+	}
 	look_into(&look, result, 0);
 	if ((look.found & (FOUND_VIEW | FOUND_NEW)) == FOUND_VIEW)
 		return true;
-	bool is_single = look.viewed && tcgd_shape_numel(first.head.dims, (int)first.head.ndim) == 1;
 	bool decides = (look.found & FOUND_INTEGERS) || ((look.found & FOUND_TRUTH) && is_single);
 	if (operation->way == WAY_COMPUTES && decides && look.viewed &&
 	    (scan(operation->target) & (FOUND_NAN | FOUND_DEVICE)) &&
