@@ -94,3 +94,12 @@ def test_a_buffer_that_turns_bad(outcome):
 """)
 def test_a_warm_up_on_new_memory_is_let_pass_but_not_the_replays_of_its_capture(outcome):
     assert_fields(outcome.stop, probe="Copy:grad_out", replay=2, bad_count=1)
+
+
+@scenarios.add("""
+    workspace = torch.empty(3, 6, device="cuda")
+    Block(lambda m, x: (workspace.copy_(ramp(1, NAN)), x)[1])(ramp(1).cuda())
+    Copy()(workspace)
+""")
+def test_new_memory_that_a_module_has_written_is_no_warm_up(outcome):
+    assert_fields(outcome.stop, probe="Copy:in", first_index=8)

@@ -20,6 +20,8 @@ from tcgd._operations import Way
 
 #: So many bytes of new memory are kept, to tell whether code that no mode sees has written to it.
 _SAMPLE_SIZE = 256
+#: A tensor's version and, on the host, those bytes.
+Sample = tuple[int | None, bytes]
 
 
 class Cause(enum.IntEnum):
@@ -38,7 +40,7 @@ class Mark:
     cause: Cause
     op: dict[str, object] | None = None  # that computed it
     is_loss: bool = False
-    sample: bytes | None = None  # of memory that nothing has been written to
+    sample: Sample | None = None  # of memory that nothing has been written to
 
 
 #: By the address of the storage.
@@ -86,9 +88,10 @@ def get(tensor: torch.Tensor) -> Mark | None:
     return entry[1] if entry and entry[0]() is storage else None
 
 
-def _sample_of(tensor: torch.Tensor) -> bytes:
+def _sample_of(tensor: torch.Tensor) -> Sample:
     storage = _storage_of(tensor) if tensor.is_cpu else None
-    return b"" if storage is None else ctypes.string_at(storage.data_ptr(), min(storage.nbytes(), _SAMPLE_SIZE))
+    start = b"" if storage is None else ctypes.string_at(storage.data_ptr(), min(storage.nbytes(), _SAMPLE_SIZE))
+    return _bridge.versions([("", tensor)])[0], start
 
 
 def _note_uninitialised(tensor: torch.Tensor, cause: Cause) -> None:
@@ -233,7 +236,7 @@ def follow(name: str, way: Way, arguments: Sequence[Any], written: object, had_n
 
 def follow_call(inputs: _tensors.Named, outputs: _tensors.Named, is_dry_run: bool) -> None:
     """The script has called a module."""
-    for _, tensor in inputs if not is_dry_run else ():
+    for _, tensor in (*inputs, *outputs) if not is_dry_run else ():
         touch(tensor)
     for _, tensor in outputs if is_dry_run else ():
         _note_uninitialised(tensor, Cause.DELIBERATE)
