@@ -5,6 +5,7 @@
 #include "repl/commands/ranks.h"
 #include "repl/report/report.h"
 #include "repl/target/process.h"
+#include "repl/target/relay.h"
 
 #define LONGEST_NAP_MILLISECONDS 20
 #define INTERRUPT_SECONDS 3
@@ -113,6 +114,8 @@ static void await_event(struct driver *driver, bool interrupted)
 	struct session *session = driver->session;
 	double deadline = tcgd_now() + INTERRUPT_SECONDS;
 	for (int nap = 0; !poll_once(driver, &nap);) {
+		/* A program that is running handles the signal by itself. One at a stop has to be resumed for it. */
+		relay_take_termination();
 		if (session_is_interrupted(session) && !interrupted) {
 			interrupted = true;
 			deadline = tcgd_now() + INTERRUPT_SECONDS;

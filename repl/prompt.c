@@ -221,7 +221,6 @@ void prompt_loop(struct driver *driver)
 		driver->may_quit = confirm_quit;
 	}
 	while (!driver->has_quit) {
-		relay_take_termination();
 		TCGD_AUTO_FREE char *line = attended ? read_command(driver) : read_from_pipe(driver);
 		if (!line)
 			break;
