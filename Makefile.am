@@ -64,12 +64,6 @@ include $(srcdir)/runtime/cuda/files.am
 include $(srcdir)/runtime/probe/files.am
 include $(srcdir)/runtime/python/files.am
 include $(srcdir)/repl/files.am
-include $(srcdir)/repl/analysis/graph/files.am
-include $(srcdir)/repl/analysis/history/files.am
-include $(srcdir)/repl/analysis/ranks/files.am
-include $(srcdir)/repl/analysis/memory/files.am
-include $(srcdir)/repl/analysis/tensor/files.am
-include $(srcdir)/repl/analysis/trace/files.am
 include $(srcdir)/packaging/files.am
 include $(srcdir)/tests/faults/files.am
 include $(srcdir)/tests/fuzz/files.am

@@ -1,5 +1,5 @@
 AC_INIT([tcgd], [0.1.0])
-AC_CONFIG_SRCDIR([repl/tcgd.c])
+AC_CONFIG_SRCDIR([repl/frontends/tcgd.c])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
 AM_INIT_AUTOMAKE([foreign subdir-objects tar-pax -Wall])

@@ -3,7 +3,7 @@
 # The build appends one definition for each command of the table. A short loader, which `tcgd gdb --script` names, knows
 # where tcgd is installed: it defines _tcgd_pipe and _tcgd_wrap, and reads this file. A command's words travel
 # as variables of the program's environment, which `show environment` prints into a pipe: no shell ever reads them.
-# The exit status of the program at the other end says what to do next (enum action in repl/gdb/gdb.h).
+# The exit status of the program at the other end says what to do next (enum action in repl/frontends/gdb/gdb.h).
 
 set $_tcgd_count = 0
 set $_tcgd_action = 0

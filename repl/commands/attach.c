@@ -1,8 +1,8 @@
 /* Joining a program that is already running, and leaving it. */
 #include <math.h>
 
-#include "repl/commands/memory.h"
-#include "repl/commands/trace.h"
+#include "repl/commands/memory/memory.h"
+#include "repl/commands/trace/trace.h"
 #include "repl/report/report.h"
 #include "repl/target/claims.h"
 #include "repl/target/process.h"

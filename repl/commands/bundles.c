@@ -1,9 +1,9 @@
 /* Commands that write and read bundles. */
 #include <string.h>
 
-#include "repl/commands/compare.h"
+#include "repl/commands/tensor/compare.h"
 #include "repl/formats/inputs.h"
-#include "repl/formats/renaming.h"
+#include "repl/formats/tensor/renaming.h"
 #include "repl/report/format.h"
 
 static struct tcgd_error *check_writable(const struct session *session, const char *path, bool force)

@@ -2,7 +2,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "repl/commands/ranks.h"
+#include "repl/commands/ranks/ranks.h"
 
 void confirm(const struct session *session, const char *format, ...)
 {

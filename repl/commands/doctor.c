@@ -1,6 +1,6 @@
 /* `doctor`: whether this machine has what tcgd needs. */
 #include "repl/analysis/doctor/doctor.h"
-#include "repl/commands/graph.h"
+#include "repl/commands/graph/graph.h"
 
 static void report_checks(const struct output *output, const json_t *json)
 {

@@ -3,8 +3,8 @@
 
 #include "repl/analysis/tensor/values.h"
 #include "repl/analysis/tensor/verdict.h"
-#include "repl/commands/memory.h"
-#include "repl/commands/ranks.h"
+#include "repl/commands/memory/memory.h"
+#include "repl/commands/ranks/ranks.h"
 #include "repl/report/report.h"
 #include "repl/target/system.h"
 

@@ -3,7 +3,7 @@
 
 #include "repl/analysis/tensor/verdict.h"
 #include "repl/commands/handlers.h"
-#include "repl/formats/tensors.h"
+#include "repl/formats/tensor/tensors.h"
 #include "repl/report/report.h"
 #include "runtime/base/text.h"
 

@@ -2,11 +2,11 @@
 #include <sys/stat.h>
 
 #include "repl/analysis/tensor/verdict.h"
-#include "repl/commands/memory.h"
-#include "repl/commands/ranks.h"
+#include "repl/commands/memory/memory.h"
+#include "repl/commands/ranks/ranks.h"
+#include "repl/formats/cudagraph_debug/memory_bundle.h"
 #include "repl/formats/inputs.h"
-#include "repl/formats/memory_bundle.h"
-#include "repl/formats/tensor_set.h"
+#include "repl/formats/tensor/tensor_set.h"
 #include "repl/report/format.h"
 #include "repl/report/report.h"
 #include "runtime/base/text.h"

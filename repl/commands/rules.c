@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "repl/analysis/tensor/verdict.h"
-#include "repl/commands/memory.h"
-#include "repl/commands/ranks.h"
+#include "repl/commands/memory/memory.h"
+#include "repl/commands/ranks/ranks.h"
 #include "runtime/base/text.h"
 
 /** The line with its command's full name, and without blanks at the ends. */

@@ -5,8 +5,8 @@
 
 #include "repl/analysis/tensor/values.h"
 #include "repl/analysis/tensor/verdict.h"
-#include "repl/commands/compare.h"
-#include "repl/commands/ranks.h"
+#include "repl/commands/ranks/ranks.h"
+#include "repl/commands/tensor/compare.h"
 #include "runtime/base/text.h"
 
 struct session *session_create(enum front front, FILE *out)

@@ -2,7 +2,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "repl/commands/ranks.h"
+#include "repl/commands/ranks/ranks.h"
 #include "repl/report/format.h"
 
 #define MAX_EVIDENCE ((double)((int64_t)1 << 40))

@@ -1,11 +1,11 @@
 /* Every command. */
-#include "repl/commands/compare.h"
-#include "repl/commands/graph.h"
+#include "repl/commands/graph/graph.h"
 #include "repl/commands/handlers.h"
-#include "repl/commands/history.h"
-#include "repl/commands/memory.h"
-#include "repl/commands/ranks.h"
-#include "repl/commands/trace.h"
+#include "repl/commands/history/history.h"
+#include "repl/commands/memory/memory.h"
+#include "repl/commands/ranks/ranks.h"
+#include "repl/commands/tensor/compare.h"
+#include "repl/commands/trace/trace.h"
 
 #define JSON_OPTION                                                                                                    \
 	{                                                                                                              \
@@ -270,17 +270,17 @@ const struct command commands[] = {
 	  .options = { REFERENCE_OPTION, { "--force", NULL, "replace an existing file" } } },
 
 	/* Set apart, so that they stay in the order of the help. table_compare.inc uses table_memory.inc's options. */
-#include "repl/commands/table_graph.inc"
+#include "repl/commands/graph/table.inc"
 
-#include "repl/commands/table_ranks.inc"
+#include "repl/commands/ranks/table.inc"
 
-#include "repl/commands/table_memory.inc"
+#include "repl/commands/memory/table.inc"
 
-#include "repl/commands/table_compare.inc"
+#include "repl/commands/tensor/table.inc"
 
-#include "repl/commands/table_trace.inc"
+#include "repl/commands/trace/table.inc"
 
-#include "repl/commands/table_history.inc"
+#include "repl/commands/history/table.inc"
 
 	{ .topic = "Settings",
 	  .name = "set evidence", .usage = "SIZE", .run = do_set_evidence,

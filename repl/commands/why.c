@@ -3,7 +3,7 @@
 
 #include "repl/commands/handlers.h"
 #include "repl/report/format.h"
-#include "repl/report/memory.h"
+#include "repl/report/memory/memory.h"
 #include "repl/report/report.h"
 #include "repl/target/system.h"
 

@@ -4,8 +4,8 @@
 
 #include <stdio.h>
 
-#include "repl/formats/memory_rows.h"
 #include "repl/formats/pickle_data.h"
+#include "repl/formats/rows.h"
 
 /**
  * Read the pickle, of protocol 1 to 5, that starts at `bytes`. Time and memory are linear in its size.

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "repl/report/format.h"
-#include "repl/report/memory.h"
-#include "repl/report/ranks.h"
+#include "repl/report/memory/memory.h"
+#include "repl/report/ranks/ranks.h"
 #include "repl/report/report.h"
 
 static void add_divergence(struct line *line, const json_t *reference)

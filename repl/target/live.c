@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "repl/target/process.h"
-#include "repl/target/ranks.h"
+#include "repl/target/ranks/ranks.h"
 #include "runtime/base/text.h"
 
 /** The same process gets the same name in every run, so that it meets its own part of a reference. */

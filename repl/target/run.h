@@ -3,7 +3,7 @@
 #define TCGD_TARGET_RUN_H
 
 #include "repl/target/claims.h"
-#include "repl/target/memory_points.h"
+#include "repl/target/memory/points.h"
 #include "repl/target/snapshot.h"
 #include "repl/target/stop.h"
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "repl/analysis/graph/graphs.h"
-#include "repl/report/graph.h"
+#include "repl/report/graph/graph.h"
 #include "tests/fuzz/fuzz.h"
 
 /** Outside its quotes, a picture may hold only words and marks of our own. */

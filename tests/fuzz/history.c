@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "repl/analysis/history/history.h"
-#include "repl/formats/memory.h"
+#include "repl/formats/memory/memory.h"
 #include "runtime/bundle/format.h"
 #include "tests/fuzz/fuzz.h"
 

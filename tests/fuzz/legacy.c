@@ -9,10 +9,10 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
-#include "repl/analysis/tensor/legacy.h"
+#include "repl/analysis/cudagraph_debug/compare.h"
+#include "repl/formats/cudagraph_debug/tensor_bundle.h"
 #include "repl/formats/sha256.h"
-#include "repl/formats/tensor_legacy.h"
-#include "repl/report/legacy_tensor.h"
+#include "repl/report/cudagraph_debug/tensor.h"
 #include "runtime/base/io.h"
 #include "runtime/base/text.h"
 #include "tests/fuzz/fuzz.h"

@@ -1,7 +1,7 @@
 /* The targets npy, safetensors and archive: a file of tensors, which is then read through as the commands do. */
 #include <string.h>
 
-#include "repl/formats/tensors.h"
+#include "repl/formats/tensor/tensors.h"
 #include "tests/fuzz/fuzz.h"
 
 /* A stride of 0 may stand for up to 64 GiB, which is no fault, and would only take time. */

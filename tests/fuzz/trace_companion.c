@@ -2,7 +2,7 @@
 #include <xxhash.h>
 #include <zlib.h>
 
-#include "repl/formats/trace_file.h"
+#include "repl/formats/trace/file.h"
 #include "tests/fuzz/fuzz.h"
 
 /** Where the scanner's first buffer ends. */

@@ -95,7 +95,7 @@ def test_commands_in_the_text_have_their_options(page, module_work):
 
 
 def test_every_measured_column_of_a_trace_is_defined():
-    text = re.sub(r"(?m)^#include.*|/\*.*", "", (ROOT / "repl/report/trace_views.c").read_text())
+    text = re.sub(r"(?m)^#include.*|/\*.*", "", (ROOT / "repl/report/trace/views.c").read_text())
     columns = set(re.findall(r"\b\w+_(?:us|percent|bytes|per_s|count|edges)\b", text))
     spread = {f"{name}_us" for name in ("mean", "std", "min", "p25", "median", "p75", "max")}
     defined = set(re.findall(r"`(\w+)`", (ROOT / "docs/labels.md").read_text()))

@@ -23,8 +23,8 @@ FORMATS = {
     "repl/analysis/tensor/survey.c": ["survey-{}.json"],
     "repl/analysis/history/history.h": ["history-{}"],
     "repl/analysis/trace/path_file.c": ["critical-path-{}.json"],
-    "repl/formats/memory_bundle_write.c": ["legacy-{}.tcgd-memory"],
-    "repl/formats/tensor_legacy_write.c": ["legacy-{}.tcgd-tensor"],
+    "repl/formats/cudagraph_debug/memory_bundle_write.c": ["legacy-{}.tcgd-memory"],
+    "repl/formats/cudagraph_debug/tensor_bundle_write.c": ["legacy-{}.tcgd-tensor"],
     "tests/bench/run.py": ["benchmark-{}.json"],
 }
 VERSION = re.compile(r'(?:#define (?!TCGD_CUDA_)\w+_VERSION|"format_version"[,:]) (\d+)\b')

@@ -3,8 +3,8 @@
 
 #include "repl/analysis/memory/analysis.h"
 #include "repl/analysis/memory/ranges.h"
-#include "repl/formats/snapshot.h"
-#include "repl/report/memory.h"
+#include "repl/formats/memory/snapshot.h"
+#include "repl/report/memory/memory.h"
 #include "tests/unit/support.h"
 
 #define PICKLE(text) text, sizeof(text) - 1

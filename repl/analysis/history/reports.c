@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
-#include "repl/formats/memory.h"
+#include "repl/formats/memory/memory.h"
 #include "runtime/base/io.h"
 #include "runtime/base/text.h"
 

@@ -6,7 +6,7 @@
 #define TCGD_ANALYSIS_MEMORY_H
 
 #include "kernels/cond.h"
-#include "repl/formats/memory.h"
+#include "repl/formats/memory/memory.h"
 
 /** A pool of one run and its twin in another; or a device, if the pools are MEMORY_ANY. */
 struct memory_mapping {

@@ -2,7 +2,7 @@
 #ifndef TCGD_ANALYSIS_RANKS_RANKS_H
 #define TCGD_ANALYSIS_RANKS_RANKS_H
 
-#include "repl/target/ranks.h"
+#include "repl/target/ranks/ranks.h"
 
 /** A row for each process and each stretch of missing ranks, by rank. The snapshots must be up to date. */
 json_t *ranks_table(const struct run *run);

@@ -5,7 +5,7 @@
 
 #include "repl/analysis/tensor/findings.h"
 #include "repl/analysis/tensor/tasks.h"
-#include "repl/formats/renaming.h"
+#include "repl/formats/tensor/renaming.h"
 
 struct comparison {
 	const struct compare_request *request;

@@ -2,7 +2,7 @@
 #ifndef TCGD_ANALYSIS_COMPARE_H
 #define TCGD_ANALYSIS_COMPARE_H
 
-#include "repl/formats/tensor_set.h"
+#include "repl/formats/tensor/tensor_set.h"
 #include "runtime/base/progress.h"
 #include "runtime/bundle/divergence.h"
 

@@ -2,7 +2,7 @@
 #ifndef TCGD_ANALYSIS_GRID_H
 #define TCGD_ANALYSIS_GRID_H
 
-#include "repl/formats/tensor_set.h"
+#include "repl/formats/tensor/tensor_set.h"
 
 #define GRID_COLUMNS 100
 /** The rows of a map that fits on one screen. */

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "repl/formats/renaming.h"
+#include "repl/formats/tensor/renaming.h"
 #include "runtime/base/text.h"
 
 #define NONE SIZE_MAX

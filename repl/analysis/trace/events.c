@@ -1,6 +1,6 @@
 /* The spans themselves, with chosen arguments and the nodes of an execution trace. */
 #include "repl/analysis/trace/analyses.h"
-#include "repl/formats/execution_trace.h"
+#include "repl/formats/trace/execution_trace.h"
 
 #define FUNCTION_ID "Record function id"
 

@@ -2,7 +2,7 @@
 #ifndef TCGD_ANALYSIS_TRACE_KINDS_H
 #define TCGD_ANALYSIS_TRACE_KINDS_H
 
-#include "repl/formats/trace.h"
+#include "repl/formats/trace/trace.h"
 
 extern const char *const work_type_names[WORK_TYPES];
 

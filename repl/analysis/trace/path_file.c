@@ -1,6 +1,6 @@
 /* A critical path's graph as a JSON file, one edge to a line, so that its weights can be edited. */
 #include "repl/analysis/trace/path.h"
-#include "repl/formats/trace_file.h"
+#include "repl/formats/trace/file.h"
 #include "repl/formats/whole_file.h"
 
 #define FORMAT "tcgd-critical-path"

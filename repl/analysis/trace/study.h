@@ -4,7 +4,7 @@
 
 #include <regex.h>
 
-#include "repl/formats/trace_write.h"
+#include "repl/formats/trace/write.h"
 
 #define MICROSECOND 1000
 

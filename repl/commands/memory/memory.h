@@ -1,0 +1,23 @@
+/* The handlers of the commands for allocator pools. */
+#ifndef TCGD_COMMANDS_MEMORY_H
+#define TCGD_COMMANDS_MEMORY_H
+
+#include "repl/commands/handlers.h"
+
+/* live.c */
+
+handler do_mark, do_set_memory_history;
+/** If a request has failed at this stop, add its explanation. The process must still be there. */
+void memory_explain_stop(struct run *run, struct stop *stop);
+
+/* rules.c */
+handler do_break_oom, do_break_memory;
+/* look.c */
+handler do_pools, do_blocks, do_whatis, do_leaks;
+/* reports.c */
+handler do_memory_summary, do_memory_timeline, do_memory_lifetimes, do_memory_compare, do_memory_phases,
+	do_memory_group;
+/* files.c */
+handler do_export_memory, do_verify;
+
+#endif

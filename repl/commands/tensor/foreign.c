@@ -1,0 +1,170 @@
+/* Another tool's tensors as the reference. The runtime reads only recordings, so they are made into one. */
+#include <string.h>
+
+#include "repl/commands/tensor/compare.h"
+#include "repl/formats/inputs.h"
+#include "repl/formats/tensor/renaming.h"
+#include "repl/formats/tensor/tensor_set.h"
+#include "runtime/base/text.h"
+
+struct adoption {
+	struct tcgd_writer *writer;
+	json_t *names;   /* the rules */
+	json_t *numbers; /* of the probes that have been named */
+	json_t *offered; /* the set of names after the rules */
+	uint64_t sequence;
+	int64_t summaries;
+};
+
+static struct tcgd_error *write_as(struct adoption *adoption, const char *name, const char *role,
+				   struct tcgd_observation *observation)
+{
+	TCGD_AUTO_FREE char *probe = tcgd_text_format("%s%s", name, role);
+	int64_t number = probe ? tcgd_json_get_int(adoption->numbers, probe) : -1;
+	struct tcgd_error *error = NULL;
+	if (number < 0) {
+		number = (int64_t)json_object_size(adoption->numbers);
+		error = json_object_set_new_nocheck(adoption->numbers, probe, json_integer(number))
+				? tcgd_error_memory()
+				: tcgd_writer_probe(adoption->writer, (uint32_t)number, probe, false);
+	}
+	observation->probe = (uint32_t)number;
+	observation->sequence = ++adoption->sequence;
+	return error ? error : tcgd_writer_observation(adoption->writer, observation);
+}
+
+/** Gradients come in the reverse of their calls' order. */
+static int32_t call_of(const struct tensor_point *point, const struct tensor_entry *entry, const char *name)
+{
+	size_t length;
+	enum tcgd_role role = tcgd_name_role(name, &length);
+	int32_t later = 0;
+	if (role != TCGD_ROLE_GRAD_IN && role != TCGD_ROLE_GRAD_OUT)
+		return entry->observation.call;
+	for (const struct tensor_entry *other = entry + 1; other < point->entries + point->count; other++)
+		later += strcmp(other->name, entry->name) == 0;
+	return later;
+}
+
+static struct tcgd_error *write_entry(struct adoption *adoption, const struct tensor_point *point,
+				      const struct tensor_entry *entry)
+{
+	TCGD_AUTO_FREE char *name = renaming_apply(adoption->names, entry->name);
+	TCGD_AUTO_FREE void *owned = NULL;
+	struct tcgd_view view;
+	if (!name || json_object_set_new_nocheck(adoption->offered, name, json_null()))
+		return tcgd_error_memory();
+	if (!*name)
+		return tcgd_error_new("its tensor has no name: say which probe it is, as in --names =head:out");
+	struct tcgd_error *error = tensor_values_load(entry, &view, &owned);
+	if (error)
+		return error;
+	struct tcgd_observation observation = tcgd_observation_of(&view, TCGD_PART_ALL);
+	observation.step = point->head->step;
+	observation.call = call_of(point, entry, name);
+	observation.has_blob = true;
+	if ((error = tcgd_writer_blob(adoption->writer, &view, &observation.blob)) || name_has_role(name))
+		return error ? error : write_as(adoption, name, "", &observation);
+	for (size_t i = 0; !error && implied_roles[i]; i++)
+		error = write_as(adoption, name, implied_roles[i], &observation);
+	return error;
+}
+
+static struct tcgd_error *write_part(struct adoption *adoption, struct tensor_run *run, const char *bundle)
+{
+	json_auto_t *manifest =
+		json_pack("{sI sI ss sb}", "rank", (json_int_t)run->rank, "first_step",
+			  (json_int_t)(run->head_count ? run->heads[0].step : 0), "pattern", "", "partial", true);
+	json_auto_t *numbers = json_object();
+	adoption->numbers = numbers;
+	AUTO_TENSOR_POINT point = { 0 };
+	adoption->writer = NULL;
+	struct tcgd_error *error = tcgd_writer_create(bundle, run->part, manifest, &adoption->writer);
+	for (size_t i = 0; !error && i < run->head_count; i++) {
+		error = tensor_run_load(run, i, &point);
+		for (size_t j = 0; !error && j < point.count; j++) {
+			adoption->summaries += !point.entries[j].has_values;
+			error = point.entries[j].has_values ? write_entry(adoption, &point, &point.entries[j]) : NULL;
+		}
+		error = error ? error : tcgd_writer_step_end(adoption->writer, point.head->step);
+	}
+	if (!error && run->complete)
+		error = tcgd_writer_end(adoption->writer);
+	tcgd_writer_close(adoption->writer);
+	return error;
+}
+
+struct tcgd_error *foreign_adopt(struct session *session, char *path, json_t *names, json_t *offered)
+{
+	if (tensor_source_of(path) == SOURCE_RECORDING)
+		return NULL;
+	inputs_keep(path);
+	AUTO_TENSOR_SET set = { 0 };
+	struct adoption adoption = { .names = names, .offered = offered };
+	struct tcgd_error *error;
+	if ((error = tensor_set_open(path, DUMP_EVIDENCE, &set)) || (error = session_make_scratch(session)))
+		return error;
+	TCGD_AUTO_FREE char *bundle = tcgd_text_format("%s/reference-XXXXXX", session->config.expected);
+	if (!bundle || !mkdtemp(bundle))
+		return tcgd_error_os("cannot write in %s", session->config.expected);
+	error = tcgd_bundle_create(bundle, TCGD_BUNDLE_RECORDING, false);
+	for (size_t i = 0; !error && i < set.count; i++)
+		error = write_part(&adoption, set.runs[i], bundle);
+	if (!error && !adoption.sequence)
+		error = tcgd_error_new(adoption.summaries ? "it holds summaries alone, and a reference needs values"
+							  : "it holds no tensor");
+	if (error) {
+		tcgd_remove_tree(bundle);
+		return tcgd_error_wrap(error, "%s", set.runs[0]->path);
+	}
+	if (adoption.summaries)
+		say(&session->err, "tcgd: %jd of the reference's tensors are summaries, which are not compared",
+		    (intmax_t)adoption.summaries);
+	return tcgd_text_copy(path, PATH_MAX, bundle) ? NULL : tcgd_error_new("the path of %s is too long", bundle);
+}
+
+static bool is_probed(const json_t *probes, const char *name)
+{
+	bool found = json_object_get(probes, name);
+	for (size_t i = 0; !found && implied_roles[i]; i++) {
+		TCGD_AUTO_FREE char *probe = tcgd_text_format("%s%s", name, implied_roles[i]);
+		found = probe && json_object_get(probes, probe);
+	}
+	return found;
+}
+
+/** Whether a name, or a probe that it stands for, is among those that a rule compares. */
+static bool is_wanted(const struct tcgd_config *config, const char *name)
+{
+	for (uint32_t i = 0; i < config->rule_count; i++) {
+		const struct tcgd_board_rule *entry = &config->rules[i];
+		if (entry->rule.enabled && entry->rule.kind == TCGD_RULE_DIVERGENCE &&
+		    tcgd_pattern_matches(entry->pattern, name))
+			return true;
+	}
+	return false;
+}
+
+json_t *foreign_doubts(const struct session *session)
+{
+	const struct run *run = &session->run;
+	json_auto_t *probes = json_object();
+	if (!json_object_size(session->offered) || run->state != RUN_ENDED || run->stops_seen)
+		return NULL;
+	for (size_t i = 0; i < run->target_count; i++)
+		for (size_t j = 0; j < run->targets[i]->snapshot.probe_count; j++)
+			if (run->targets[i]->snapshot.probes[j].counters.observations)
+				json_object_set_new_nocheck(probes, run->targets[i]->snapshot.probes[j].name,
+							    json_null());
+	const char *name, *first = NULL;
+	json_t *value;
+	size_t count = 0;
+	json_object_foreach(session->offered, name, value)
+		if (is_wanted(&session->config, name) && !is_probed(probes, name) && !count++)
+			first = name;
+	return count ? json_pack("[o]", tcgd_json_format("no probe took %zu of the reference's tensors, such as %s; "
+							 "--names gives them other "
+							 "names, and `break divergence PATTERN` leaves some out",
+							 count, first))
+		     : NULL;
+}

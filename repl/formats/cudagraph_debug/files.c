@@ -1,0 +1,109 @@
+#include "repl/formats/cudagraph_debug/files.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "repl/formats/stray_file.h"
+#include "runtime/base/text.h"
+
+#define MAX_MAPPED_GIB 2
+
+void legacy_file_clear(struct legacy_file *file)
+{
+	if (file->bytes)
+		munmap(file->bytes, file->size);
+	*file = (struct legacy_file){ 0 };
+}
+
+bool legacy_has_manifest(const char *folder)
+{
+	struct stat status;
+	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/" LEGACY_MANIFEST, folder);
+	return path && lstat(path, &status) == 0;
+}
+
+bool folder_is_named(const char *path, const char *extension)
+{
+	const char *dot = strrchr(path, '.');
+	size_t length = strlen(extension);
+	return dot && strncmp(dot, extension, length) == 0 && !dot[length + strspn(dot + length, "/")];
+}
+
+/** The caller frees `*real`, which has no link in it. A device is never opened, since that alone can act on it. */
+static struct tcgd_error *resolve(const char *bundle, const char *name, char **real, struct stat *status)
+{
+	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/%s", bundle, name);
+	TCGD_AUTO_FREE char *root = realpath(bundle, NULL);
+	if (!path || !root || !(*real = realpath(path, NULL)) || stat(*real, status))
+		return tcgd_error_os("cannot open %s/%s", bundle, name);
+	size_t length = strlen(root);
+	if (length > 1 && (strncmp(*real, root, length) != 0 || (*real)[length] != '/'))
+		return tcgd_error_new("%s is a link that leads out of the bundle; `cp -rL` makes a copy without links",
+				      path);
+	return S_ISREG(status->st_mode) ? NULL : tcgd_error_new("%s is not a regular file", path);
+}
+
+struct tcgd_error *legacy_file_check(const char *bundle, const char *name, int64_t *size)
+{
+	TCGD_AUTO_FREE char *real = NULL;
+	struct stat status;
+	struct tcgd_error *error = resolve(bundle, name, &real, &status);
+	if (!error && size)
+		*size = status.st_size;
+	return error;
+}
+
+static struct tcgd_error *open_checked(const char *bundle, const char *name, int *fd, struct stat *status)
+{
+	TCGD_AUTO_FREE char *real = NULL;
+	struct stat checked;
+	struct tcgd_error *error = resolve(bundle, name, &real, &checked);
+	if (error)
+		return error;
+	TCGD_AUTO_CLOSE int opened = open(real, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW | O_NOCTTY);
+	if (opened < 0 || fstat(opened, status))
+		return tcgd_error_os("cannot open %s/%s", bundle, name);
+	if (!S_ISREG(status->st_mode))
+		return tcgd_error_new("%s/%s is not a regular file", bundle, name);
+	*fd = tcgd_take_fd(&opened);
+	return NULL;
+}
+
+struct tcgd_error *legacy_file_open(const char *bundle, const char *name, int *fd)
+{
+	struct stat status;
+	return open_checked(bundle, name, fd, &status);
+}
+
+struct tcgd_error *legacy_file_map(const char *bundle, const char *name, struct legacy_file *file)
+{
+	TCGD_AUTO_CLOSE int fd = -1;
+	struct stat status;
+	struct tcgd_error *error = open_checked(bundle, name, &fd, &status);
+	if (error || !status.st_size)
+		return error;
+	if (status.st_size > (off_t)MAX_MAPPED_GIB << 30)
+		return tcgd_error_new("%s/%s is larger than the limit, %d GiB", bundle, name, MAX_MAPPED_GIB);
+	void *bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+	if (bytes == MAP_FAILED)
+		return tcgd_error_os("cannot read %s/%s", bundle, name);
+	*file = (struct legacy_file){ bytes, (size_t)status.st_size };
+	return NULL;
+}
+
+struct tcgd_error *legacy_manifest_read(const char *bundle, json_t **manifest)
+{
+	AUTO_LEGACY_FILE file = { 0 };
+	json_error_t problem;
+	struct tcgd_error *error = legacy_file_map(bundle, LEGACY_MANIFEST, &file);
+	if (error || (file.size && (*manifest = json_loadb(file.bytes, file.size, JSON_REJECT_DUPLICATES, &problem))))
+		return error;
+	const char *what = file.size ? stray_file_describe(file.bytes, file.size) : "empty";
+	if (what)
+		return tcgd_error_new("%s/" LEGACY_MANIFEST " is %s", bundle, what);
+	return tcgd_error_new("%s/" LEGACY_MANIFEST ": line %d: %s", bundle, problem.line,
+			      byte_order_mark_size(file.bytes, file.size) ? "the format allows no byte order mark"
+									  : problem.text);
+}

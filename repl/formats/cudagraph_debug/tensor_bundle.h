@@ -1,0 +1,39 @@
+/* The .tcgd-tensor bundles of torch-cudagraph-debug: a JSON manifest, and blobs that are named by their SHA-256. */
+#ifndef TCGD_FORMATS_CUDAGRAPH_DEBUG_TENSOR_BUNDLE_H
+#define TCGD_FORMATS_CUDAGRAPH_DEBUG_TENSOR_BUNDLE_H
+
+#include "repl/formats/cudagraph_debug/files.h"
+#include "repl/formats/tensor/tensor_set.h"
+#include "runtime/base/progress.h"
+
+#define LEGACY_SCHEMA "torch-cudagraph-debug/tensor-run"
+
+/* tensor_bundle_manifest.c */
+
+bool legacy_has_dtype(int dtype);
+/** Hold a manifest, and the sizes of the blobs in `folder`, to every rule of the format. */
+struct tcgd_error *legacy_check(const json_t *manifest, const char *folder);
+
+/* tensor_bundle.c */
+
+/** Whether a folder looks like one bundle. */
+bool legacy_is_bundle(const char *path);
+/** Whether a folder has no manifest, but holds a bundle. */
+bool legacy_is_group(const char *path);
+/** Add a bundle's run to a set. */
+struct tcgd_error *legacy_open(const char *path, struct tensor_set *set);
+/** Fill a set with the bundles in a folder, which must be the ranks of one job. */
+struct tcgd_error *legacy_open_group(const char *path, struct tensor_set *set);
+struct tcgd_error *legacy_load(const struct tensor_run *run, size_t index, struct tensor_point *point);
+/** A point's object in the manifest. */
+const json_t *legacy_point(const struct tensor_run *run, size_t index);
+/** The first of the runs with the most points. */
+const struct tensor_run *legacy_longest(const struct tensor_set *set);
+
+/* tensor_bundle_write.c */
+
+/** Write a set into an empty folder: as a bundle, or as one for each rank. Sentences go to `notes`. */
+struct tcgd_error *legacy_write(const struct tensor_set *set, const char *folder, struct progress *progress,
+				json_t *notes);
+
+#endif

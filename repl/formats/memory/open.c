@@ -1,0 +1,145 @@
+/* Telling what a file is, and opening it as a run. */
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <zlib.h>
+
+#include "repl/formats/cudagraph_debug/memory_bundle.h"
+#include "repl/formats/cudagraph_debug/tensor_bundle.h"
+#include "repl/formats/growth.h"
+#include "repl/formats/inputs.h"
+#include "repl/formats/memory/snapshot.h"
+#include "repl/formats/stray_file.h"
+#include "runtime/base/text.h"
+#include "runtime/bundle/bundle.h"
+
+#define MAX_SNAPSHOT_GIB 4
+#define MAX_SNAPSHOT ((size_t)MAX_SNAPSHOT_GIB << 30)
+#define PIECE (1U << 16)
+
+static const char tcgd_bundle[] = "a .tcgd bundle", core_file[] = "a core file or a program";
+
+static const char *describe_folder(const char *path)
+{
+	json_t *inspected = NULL;
+	tcgd_error_free(tcgd_bundle_inspect(path, &inspected));
+	json_decref(inspected);
+	if (inspected || folder_is_named(path, ".tcgd"))
+		return tcgd_bundle;
+	if (tensor_source_of(path) == SOURCE_LEGACY)
+		return "a .tcgd-tensor bundle (for `tcgd report` and `compare`)";
+	return legacy_has_manifest(path) || access(path, X_OK) ? NULL : "a folder with no " LEGACY_MANIFEST;
+}
+
+/** A gzipped file is told by what it holds. If it cannot be read, opening it will say why. */
+static const char *describe_file(const char *path)
+{
+	char start[STRAY_FILE_HEAD] = "";
+	gzFile file = gzopen(path, "rbe");
+	int size = gzread(file, start, sizeof(start));
+	if (gzclose(file) != Z_OK || size < 0)
+		return NULL;
+	if (memcmp(start, "\177ELF", 4) == 0)
+		return core_file;
+	return size ? snapshot_describe_other(start, (size_t)size) : "empty";
+}
+
+struct tcgd_error *memory_file_kind(const char *path, enum memory_file_kind *kind, const char **what)
+{
+	struct stat status;
+	if (stat(path, &status))
+		return tcgd_error_os("cannot open %s", path);
+	*what = S_ISDIR(status.st_mode)    ? describe_folder(path)
+		: S_ISREG(status.st_mode)  ? describe_file(path)
+		: S_ISFIFO(status.st_mode) ? NULL
+					   : "a device or a socket";
+	*kind = *what ? MEMORY_FILE_OTHER : S_ISDIR(status.st_mode) ? MEMORY_FILE_BUNDLE : MEMORY_FILE_SNAPSHOT;
+	if (*what == tcgd_bundle || *what == core_file)
+		*kind = MEMORY_FILE_RUN;
+	return NULL;
+}
+
+static struct tcgd_error *too_large(void)
+{
+	return tcgd_error_new("it is larger than the limit, %d GiB", MAX_SNAPSHOT_GIB);
+}
+
+/** zlib passes a file that is not compressed through as it is. */
+static struct tcgd_error *read_whole(gzFile file, char **bytes, size_t *size)
+{
+	for (size_t room = 0; *size <= MAX_SNAPSHOT;) {
+		char *grown = *size < room ? *bytes : realloc(*bytes, room += room / PIECE / 2 * PIECE + PIECE);
+		if (!grown)
+			return tcgd_error_memory();
+		*bytes = grown;
+		size_t got = gzfread(grown + *size, 1, PIECE, file);
+		*size += got;
+		int status;
+		const char *message = gzerror(file, &status);
+		if (status != Z_OK)
+			return tcgd_error_new("cannot read it: %s",
+					      strrchr(message, ':') ? strrchr(message, ':') + 2 : message);
+		z_off_t stored = gzoffset(file); /* unknown in a pipe */
+		struct tcgd_error *error =
+			stored < 0 ? NULL : growth_check((uint64_t)stored, *size, GROWTH_PARSED, "it inflates");
+		if (error || got < PIECE)
+			return error;
+	}
+	return too_large();
+}
+
+/** A file's name without its folder and extensions. */
+static void stem_of(const char *path, char stem[NAME_MAX + 1])
+{
+	static const char *const extensions[] = { ".gz", ".pickle", ".pkl", ".json" };
+	tcgd_text_copy(stem, NAME_MAX + 1, basename(path));
+	for (size_t i = 0; i < TCGD_LENGTH(extensions); i++) {
+		char *dot = strrchr(stem, '.');
+		if (dot && dot != stem && strcmp(dot, extensions[i]) == 0)
+			*dot = '\0';
+	}
+}
+
+static struct tcgd_error *add_snapshot(struct memory_store *store, const char *path, struct memory_run **run)
+{
+	inputs_add(path);
+	char stem[NAME_MAX + 1];
+	stem_of(path, stem);
+	if (!*run && !(*run = snapshot_run_start(store, path, stem)))
+		return tcgd_error_memory();
+	gzFile file = gzopen(path, "rbe");
+	if (!file)
+		return tcgd_error_os("cannot open %s", path);
+	TCGD_AUTO_FREE char *bytes = NULL;
+	size_t size = 0;
+	struct stat status;
+	struct tcgd_error *error = stat(path, &status) == 0 && (uintmax_t)status.st_size > MAX_SNAPSHOT
+					   ? too_large()
+					   : read_whole(file, &bytes, &size);
+	gzclose(file);
+	if (error || (error = snapshot_run_add(*run, stem, &bytes, size)))
+		return tcgd_error_wrap(error, "%s", path);
+	return NULL;
+}
+
+struct tcgd_error *memory_open(struct memory_store *store, char *const *paths, size_t count, struct memory_run **run)
+{
+	struct tcgd_error *error = count ? NULL : tcgd_error_new("name an allocator snapshot or a .tcgd-memory bundle");
+	*run = NULL;
+	for (size_t i = 0; !error && i < count; i++) {
+		enum memory_file_kind kind;
+		const char *what;
+		if ((error = memory_file_kind(paths[i], &kind, &what)))
+			break;
+		if (what)
+			error = tcgd_error_new("%s is %s, not an allocator snapshot or a .tcgd-memory bundle", paths[i],
+					       what);
+		else if (kind == MEMORY_FILE_SNAPSHOT)
+			error = add_snapshot(store, paths[i], run);
+		else if (count == 1)
+			error = memory_bundle_open(store, paths[i], run);
+		else
+			error = tcgd_error_new("%s is a whole run, so no other file can go with it", paths[i]);
+	}
+	return error;
+}

@@ -1,0 +1,65 @@
+#include "repl/formats/tensor/renaming.h"
+
+#include <string.h>
+
+#include "runtime/base/names.h"
+#include "runtime/base/text.h"
+
+const char *const implied_roles[] = { ":out", ":param", ":buffer", NULL };
+
+bool name_has_role(const char *name)
+{
+	size_t length;
+	return tcgd_name_role(name, &length) != TCGD_ROLE_COUNT;
+}
+
+static bool has_two(const char *text, char character)
+{
+	return strchr(text, character) != strrchr(text, character);
+}
+
+struct tcgd_error *renaming_parse(const char *text, const char *what, json_t **rules)
+{
+	TCGD_AUTO_FREE char *copy = strdup(text);
+	if (!copy || !(*rules = json_array()))
+		return tcgd_error_memory();
+	for (char *rest = copy, *to; (to = strsep(&rest, ","));) {
+		to += strspn(to, " ");
+		const char *from = strsep(&to, "=");
+		if (!*(to ? to : from) || has_two(from, '*') || (to && has_two(to, '*')))
+			return tcgd_error_new("%s takes A=B,C=D, with at most one * on a side; not '%s'", what, text);
+		if (json_array_append_new(*rules, json_pack("{so so}", "from", tcgd_json_text(from), "to",
+							    tcgd_json_text(to ? to : from))))
+			return tcgd_error_memory();
+	}
+	return NULL;
+}
+
+char *renaming_apply(json_t *rules, const char *name)
+{
+	for (size_t i = 0; i < json_array_size(rules); i++) {
+		json_t *rule = json_array_get(rules, i);
+		const char *from = tcgd_json_get_text(rule, "from"), *to = tcgd_json_get_text(rule, "to");
+		const char *star = strchr(from, '*'), *place = strchr(to, '*');
+		size_t head = strcspn(from, "*"), tail = star ? strlen(star + 1) : 0, length = strlen(name);
+		if (!star ? strcmp(from, name) != 0
+			  : length < head + tail || strncmp(name, from, head) != 0 ||
+				    strcmp(name + length - tail, star + 1) != 0)
+			continue;
+		json_object_set_new(rule, "used", json_true());
+		if (!star || !place)
+			return strdup(to);
+		return tcgd_text_format("%.*s%.*s%s", (int)(place - to), to, (int)(length - head - tail), name + head,
+					place + 1);
+	}
+	return strdup(name);
+}
+
+struct tcgd_error *renaming_check_used(const json_t *rules)
+{
+	for (size_t i = 0; i < json_array_size(rules); i++)
+		if (!tcgd_json_get_bool(json_array_get(rules, i), "used"))
+			return tcgd_error_new("--names: '%s' fits none of the reference's names that are left by then",
+					      tcgd_json_get_text(json_array_get(rules, i), "from"));
+	return NULL;
+}

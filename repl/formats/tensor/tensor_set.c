@@ -1,0 +1,147 @@
+#include "repl/formats/tensor/tensor_set.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "repl/formats/cudagraph_debug/tensor_bundle.h"
+#include "runtime/base/text.h"
+
+const char *const tensor_source_names[] = { "recording", "dump", "legacy", "file" };
+
+struct tensor_run *tensor_set_add(struct tensor_set *set, const char *path)
+{
+	struct tensor_run **slot = tcgd_array_extend(&set->runs, set->count, sizeof(struct tensor_run *));
+	struct tensor_run *run = slot ? malloc(sizeof(*run)) : NULL;
+	if (!run)
+		return NULL;
+	*run = (struct tensor_run){
+		.source = set->source, .path = strdup(path), .part = "rank-0", .by_label = json_object()
+	};
+	*slot = run;
+	set->count++;
+	return run->path && run->by_label ? run : NULL;
+}
+
+void tensor_run_rest(struct tensor_run *run)
+{
+	tcgd_reader_close(run->reader);
+	run->reader = NULL;
+}
+
+static void free_run(struct tensor_run *run)
+{
+	json_t *owned[] = { run->manifest, run->by_label, run->names, run->left_out,
+			    run->hidden,   run->with_ops, run->stop };
+	for (size_t i = 0; i < TCGD_LENGTH(owned); i++)
+		json_decref(owned[i]);
+	for (size_t i = 0; i < run->head_count; i++)
+		free(run->heads[i].label);
+	tensor_run_rest(run);
+	tensor_list_clear(&run->file);
+	free(run->heads);
+	free(run->path);
+	free(run);
+}
+
+void tensor_set_clear(struct tensor_set *set)
+{
+	for (size_t i = 0; i < set->count; i++)
+		free_run(set->runs[i]);
+	free(set->runs);
+	*set = (struct tensor_set){ 0 };
+}
+
+int64_t tensor_run_find(const struct tensor_run *run, const char *label)
+{
+	return tcgd_json_get_int(run->by_label, label);
+}
+
+bool tensor_run_add(struct tensor_run *run, const char *label, int64_t step, bool whole)
+{
+	struct point_head *head = tcgd_array_extend(&run->heads, run->head_count, sizeof(*head));
+	if (!head)
+		return false;
+	char *unique = label ? strdup(label) : tcgd_text_format("%" PRId64, step);
+	/* Counting from the point's own place keeps many repeats of one label linear. */
+	for (size_t number = run->head_count; unique && tensor_run_find(run, unique) >= 0; number++) {
+		free(unique);
+		unique = tcgd_text_format("%s#%zu", label ? label : "", number);
+	}
+	*head = (struct point_head){ unique, step, whole };
+	return unique &&
+	       !json_object_set_new_nocheck(run->by_label, unique, json_integer((json_int_t)run->head_count++));
+}
+
+struct tensor_entry *tensor_point_add(struct tensor_point *point, const struct tensor_run *run, const char *name)
+{
+	struct tensor_entry *entry = tcgd_array_extend(&point->entries, point->count, sizeof(*entry));
+	if (!entry)
+		return NULL;
+	point->count++;
+	entry->run = run;
+	entry->name = name;
+	entry->observation.step = point->head ? point->head->step : 0;
+	return entry;
+}
+
+void tensor_point_clear(struct tensor_point *point)
+{
+	free(point->entries);
+	*point = (struct tensor_point){ 0 };
+}
+
+size_t tensor_entry_size(const struct tensor_entry *entry)
+{
+	return (size_t)entry->observation.digest.summary.numel * tcgd_dtype_size(entry->observation.dtype);
+}
+
+static struct tcgd_error *open_file(const char *path, struct tensor_set *set)
+{
+	struct tensor_run *run = tensor_set_add(set, path);
+	if (!run || !tensor_run_add(run, NULL, 0, true))
+		return tcgd_error_memory();
+	run->complete = true;
+	run->file.wants_plain = set->wants_plain;
+	return tensor_file_read(path, &run->file);
+}
+
+static struct tcgd_error *load_file(const struct tensor_run *run, struct tensor_point *point)
+{
+	for (size_t i = 0; i < run->file.count; i++) {
+		const struct named_tensor *tensor = &run->file.items[i];
+		struct tensor_entry *entry = tensor_point_add(point, run, tensor->name);
+		if (!entry)
+			return tcgd_error_memory();
+		entry->observation = tcgd_observation_of(&tensor->view, 0);
+		entry->has_values = true;
+		entry->view = &tensor->view;
+		entry->plain = tensor->plain;
+	}
+	return NULL;
+}
+
+enum tensor_source tensor_source_of(const char *path)
+{
+	struct stat status;
+	if (stat(path, &status) == 0 && !S_ISDIR(status.st_mode))
+		return SOURCE_FILE;
+	return legacy_is_bundle(path) || legacy_is_group(path) ? SOURCE_LEGACY : SOURCE_RECORDING;
+}
+
+struct tcgd_error *tensor_set_open(const char *path, enum dump_view view, struct tensor_set *set)
+{
+	set->source = tensor_source_of(path);
+	if (set->source == SOURCE_LEGACY)
+		return legacy_is_bundle(path) ? legacy_open(path, set) : legacy_open_group(path, set);
+	return set->source == SOURCE_FILE ? open_file(path, set) : recording_open(path, view, set);
+}
+
+struct tcgd_error *tensor_run_load(struct tensor_run *run, size_t index, struct tensor_point *point)
+{
+	tensor_point_clear(point);
+	point->head = &run->heads[index];
+	if (run->source == SOURCE_LEGACY)
+		return legacy_load(run, index, point);
+	return run->source == SOURCE_FILE ? load_file(run, point) : recording_load(run, point);
+}

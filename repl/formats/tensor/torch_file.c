@@ -1,0 +1,288 @@
+/* What torch.save writes: a zip archive with a pickle, in which each tensor names the member that is its storage. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "repl/formats/growth.h"
+#include "repl/formats/tensor/torch_pickle.h"
+#include "runtime/base/text.h"
+
+#define PICKLE_NAME "data.pkl"
+#define MAX_DEPTH 64
+#define MAX_NAME 4096
+/* How often a container may recur, in a large file and in a small one. */
+#define REPEATS 16
+#define SPARE_PARTS 100000
+
+#define TYPED_TENSOR "torch._utils._rebuild_tensor_v2"
+#define UNTYPED_TENSOR "torch._utils._rebuild_tensor_v3"
+#define PARAMETER "torch._utils._rebuild_parameter"
+#define ON_DEVICE "torch._utils._rebuild_device_tensor_from_cpu_tensor"
+#define SUBCLASS "torch._tensor._rebuild_from_type_v2"
+
+/* The arguments of a tensor. An untyped one has its dtype before its flags. */
+enum argument {
+	STORAGE,
+	OFFSET,
+	SIZES,
+	STRIDES,
+	DTYPE = 6,
+	FLAGS = 6
+};
+
+/* The items of a storage's persistent id. */
+#define STORAGE_TYPE 1
+#define STORAGE_KEY 2
+
+static const char *const storage_names[TCGD_DTYPE_COUNT] = {
+	[TCGD_BOOL] = "torch.BoolStorage",
+	[TCGD_UINT8] = "torch.ByteStorage",
+	[TCGD_INT8] = "torch.CharStorage",
+	[TCGD_INT16] = "torch.ShortStorage",
+	[TCGD_INT32] = "torch.IntStorage",
+	[TCGD_INT64] = "torch.LongStorage",
+	[TCGD_FLOAT16] = "torch.HalfStorage",
+	[TCGD_BFLOAT16] = "torch.BFloat16Storage",
+	[TCGD_FLOAT32] = "torch.FloatStorage",
+	[TCGD_FLOAT64] = "torch.DoubleStorage",
+	[TCGD_COMPLEX64] = "torch.ComplexFloatStorage",
+	[TCGD_COMPLEX128] = "torch.ComplexDoubleStorage",
+};
+
+/* With the storages and dtypes, all that a file may mention. */
+// clang-format off
+static const char *const other_names[] = {
+	TYPED_TENSOR, UNTYPED_TENSOR, PARAMETER, "torch._utils._rebuild_parameter_with_state", ON_DEVICE, SUBCLASS,
+	"torch.Tensor", "torch.storage.UntypedStorage", "torch.Size", "torch.device", "torch.torch_version.TorchVersion",
+	"numpy.ndarray", "numpy.dtype", "numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar",
+	"numpy.core.multiarray._reconstruct", "numpy._core.multiarray._reconstruct", "numpy.core.numeric._frombuffer",
+	"numpy._core.numeric._frombuffer",
+	"collections.OrderedDict", "collections.defaultdict", "collections.deque", "collections.Counter",
+	"argparse.Namespace", "types.SimpleNamespace", "pathlib.PosixPath", "pathlib._local.PosixPath",
+	"datetime.datetime", "datetime.timedelta", "datetime.timezone", "_codecs.encode",
+	"builtins.bytearray", "builtins.bytes", "builtins.complex", "builtins.dict", "builtins.float",
+	"builtins.frozenset", "builtins.int", "builtins.list", "builtins.long", "builtins.range", "builtins.set",
+	"builtins.slice", "builtins.xrange" };
+// clang-format on
+
+struct walk {
+	const struct zip *zip;
+	struct data data;
+	json_t *members;               /* their indices, by name within the archive's folder */
+	const unsigned char **checked; /* the bytes of the members that have been used */
+	struct tensor_list *list;
+	int64_t parts_left;
+};
+
+static const char *inner_name(const struct zip_member *member)
+{
+	const char *slash = strchr(member->name, '/');
+	return slash ? slash + 1 : "";
+}
+
+bool torch_file_recognises(const struct zip *zip)
+{
+	for (size_t i = 0; i < zip->count; i++)
+		if (strcmp(inner_name(&zip->members[i]), PICKLE_NAME) == 0)
+			return true;
+	return false;
+}
+
+static const struct datum *node(const struct walk *walk, uint32_t value)
+{
+	return &walk->data.nodes[value];
+}
+
+static int dtype_of(const char *name)
+{
+	for (int dtype = 0; dtype < TCGD_DTYPE_COUNT; dtype++)
+		if (storage_names[dtype] && strcmp(storage_names[dtype], name) == 0)
+			return dtype;
+	return strncmp(name, "torch.", 6) == 0 ? tcgd_dtype_from_name(name + 6) : -1;
+}
+
+/** @return How many elements of its storage the view needs, or -1 if it makes no sense. */
+static int64_t read_layout(const struct walk *walk, uint32_t arguments, struct tcgd_view *view)
+{
+	const struct data *data = &walk->data;
+	uint32_t strides = item_in(data, arguments, STRIDES);
+	int64_t last = amount_in(data, item_in(data, arguments, OFFSET)), span;
+	int64_t numel = last < 0 ? -1 : shape_in(data, item_in(data, arguments, SIZES), view);
+	for (int i = 0; numel > 0 && i < view->ndim; i++) {
+		view->strides[i] = view->sizes[i] == 1 ? 1 : amount_in(data, item_in(data, strides, (size_t)i));
+		if (view->strides[i] < 0 || __builtin_mul_overflow(view->sizes[i] - 1, view->strides[i], &span) ||
+		    __builtin_add_overflow(last, span, &last))
+			return -1;
+	}
+	if (!numel)
+		tcgd_view_make_contiguous(view);
+	return numel <= 0 ? numel : last < INT64_MAX ? last + 1 : -1;
+}
+
+/** The first tensor that uses a compressed storage owns its bytes. */
+static struct tcgd_error *add_tensor(struct walk *walk, const char *name, uint32_t arguments, bool typed)
+{
+	uint32_t id = item_in(&walk->data, item_in(&walk->data, arguments, STORAGE), 0);
+	uint32_t type = typed ? item_in(&walk->data, id, STORAGE_TYPE) : item_in(&walk->data, arguments, DTYPE);
+	struct tcgd_view view = { .dtype = dtype_of(text_in(&walk->data, type, DATUM_NAME)) };
+	char path[64];
+	snprintf(path, sizeof(path), "data/%.50s",
+		 text_in(&walk->data, item_in(&walk->data, id, STORAGE_KEY), DATUM_TEXT));
+	int64_t index = tcgd_json_get_int(walk->members, path), needed = read_layout(walk, arguments, &view);
+	if (index < 0 || view.dtype < 0 || needed < 0 ||
+	    (uint64_t)needed > walk->zip->members[index].size / tcgd_dtype_size(view.dtype))
+		return tcgd_error_new("its dtype, shape and storage do not agree");
+	if (item_in(&walk->data, item_in(&walk->data, arguments, FLAGS + !typed), 0))
+		return tcgd_error_new("it is a lazy conjugate or negative; save its resolve_conj().resolve_neg()");
+	void *inflated = NULL;
+	struct tcgd_error *error =
+		walk->checked[index] ? NULL : zip_extract(&walk->zip->members[index], &walk->checked[index], &inflated);
+	if (!error && needed)
+		view.data =
+			walk->checked[index] + (size_t)amount_in(&walk->data, item_in(&walk->data, arguments, OFFSET)) *
+						       tcgd_dtype_size(view.dtype);
+	if (error || (error = tensor_list_lend(walk->list, name, &view)))
+		free(inflated);
+	else
+		walk->list->items[walk->list->count - 1].owned = inflated;
+	return error;
+}
+
+static struct tcgd_error *visit(struct walk *walk, const char *name, uint32_t value, int depth);
+
+static struct tcgd_error *too_repetitive(void)
+{
+	return tcgd_error_new("its containers recur so often that it grows more than %d times", REPEATS);
+}
+
+static struct tcgd_error *add_plain(struct walk *walk, const char *name, uint32_t value)
+{
+	struct tcgd_error *error = pickled_plain_add(&walk->data, value, name, walk->list, &walk->parts_left);
+	return error || walk->parts_left >= 0 ? error : too_repetitive();
+}
+
+/** A set has its items as its first argument, and a namespace as its state. Any other object is one value. */
+static struct tcgd_error *visit_object(struct walk *walk, const char *name, uint32_t call, const char *function,
+				       int depth)
+{
+	uint32_t first = item_in(&walk->data, item_in(&walk->data, call, CALL_ARGUMENTS), 0);
+	uint32_t state = item_in(&walk->data, call, CALL_STATE);
+	bool is_namespace = strstr(function, "Namespace");
+	bool is_nested = (node(walk, first)->kind == DATUM_LIST || node(walk, first)->kind == DATUM_DICT) &&
+			 !pickled_is_flat(&walk->data, first);
+	if (is_namespace || is_nested)
+		return visit(walk, name, first, depth + 1) ?: visit(walk, name, state, depth + 1);
+	return add_plain(walk, name, call);
+}
+
+static struct tcgd_error *visit_call(struct walk *walk, const char *name, uint32_t call, int depth)
+{
+	const struct data *data = &walk->data;
+	const char *function = text_in(data, item_in(data, call, CALL_FUNCTION), DATUM_NAME);
+	uint32_t arguments = item_in(data, call, CALL_ARGUMENTS);
+	if (strcmp(function, SUBCLASS) == 0) {
+		function = text_in(data, item_in(data, arguments, 0), DATUM_NAME);
+		arguments = item_in(data, arguments, 2);
+	}
+	if (strncmp(function, PARAMETER, strlen(PARAMETER)) == 0 || strcmp(function, ON_DEVICE) == 0)
+		return visit(walk, name, item_in(data, arguments, 0), depth + 1);
+	bool typed = strcmp(function, TYPED_TENSOR) == 0, is_array = pickled_array_is(function);
+	bool is_number = pickled_scalar_is(function) && walk->list->wants_plain && pickled_scalar_is_number(data, call);
+	if (is_array ? pickled_array_holds_text(data, call)
+		     : !typed && !is_number && strcmp(function, UNTYPED_TENSOR) != 0)
+		return visit_object(walk, name, call, function, depth);
+	size_t copied = 0;
+	struct tcgd_error *error = is_array || is_number ? pickled_array_add(data, call, name, walk->list, &copied)
+							 : add_tensor(walk, name, arguments, typed);
+	if (!error && is_number)
+		walk->list->items[walk->list->count - 1].plain = PLAIN_NUMBER;
+	walk->parts_left -= (int64_t)((sizeof(struct named_tensor) + copied) / DATA_BYTES_PER_PART);
+	return error ? tcgd_error_wrap(error, "%s", *name ? name : "its tensor") : NULL;
+}
+
+/** A key that is neither text nor an integer stands as its place in the dict. */
+static char *child_name(const struct walk *walk, const char *name, uint32_t key, size_t place)
+{
+	const char *dot = *name ? "." : "";
+	if (node(walk, key)->kind == DATUM_TEXT)
+		return tcgd_text_format("%s%s%.*s", name, dot, MAX_NAME + 1, data_text(&walk->data, key));
+	return tcgd_text_format("%s%s%" PRId64, name, dot,
+				node(walk, key)->kind == DATUM_INTEGER ? node(walk, key)->integer : (int64_t)place);
+}
+
+static struct tcgd_error *visit(struct walk *walk, const char *name, uint32_t value, int depth)
+{
+	enum datum_kind kind = node(walk, value)->kind;
+	if (depth > MAX_DEPTH)
+		return tcgd_error_new("its containers hold themselves, or are nested more than %d deep", MAX_DEPTH);
+	if (strlen(name) > MAX_NAME)
+		return tcgd_error_new("the name %.60s... is longer than %d bytes", name, MAX_NAME);
+	if ((walk->parts_left -= 1 + (int64_t)strlen(name) / DATA_BYTES_PER_PART) < 0)
+		return too_repetitive();
+	if (kind == DATUM_PERSISTENT)
+		return tcgd_error_new("%s is a storage, which has no shape", *name ? name : "its value");
+	if (kind == DATUM_CALL)
+		return visit_call(walk, name, value, depth);
+	if (kind < DATUM_LIST || kind == DATUM_NAME || pickled_is_flat(&walk->data, value)) {
+		walk->parts_left -= kind == DATUM_LIST ? node(walk, value)->count : 0;
+		return add_plain(walk, name, value);
+	}
+	size_t count = kind == DATUM_DICT ? node(walk, value)->count / 2 : node(walk, value)->count;
+	struct tcgd_error *error = NULL;
+	for (size_t i = 0; !error && i < count; i++) {
+		uint32_t child = item_in(&walk->data, value, kind == DATUM_DICT ? 2 * i + 1 : i);
+		if (node(walk, child)->kind < DATUM_LIST && !walk->list->wants_plain) {
+			walk->parts_left--;
+			continue;
+		}
+		TCGD_AUTO_FREE char *path =
+			child_name(walk, name, kind == DATUM_DICT ? item_in(&walk->data, value, 2 * i) : 0, i);
+		error = path ? visit(walk, path, child, depth + 1) : tcgd_error_memory();
+	}
+	return error;
+}
+
+static struct tcgd_error *read_pickle(struct walk *walk, uint32_t *root)
+{
+	const char *names[TCGD_LENGTH(other_names) + 2 * (size_t)TCGD_DTYPE_COUNT + 1] = { 0 };
+	char dtypes[TCGD_DTYPE_COUNT][32];
+	size_t count = TCGD_LENGTH(other_names);
+	memcpy(names, other_names, sizeof(other_names));
+	for (int dtype = 0; dtype < TCGD_DTYPE_COUNT; dtype++) {
+		snprintf(dtypes[dtype], sizeof(dtypes[dtype]), "torch.%s", tcgd_dtype_name(dtype));
+		names[count++] = dtypes[dtype];
+		if (storage_names[dtype])
+			names[count++] = storage_names[dtype];
+	}
+	const struct zip_member *member = &walk->zip->members[tcgd_json_get_int(walk->members, PICKLE_NAME)];
+	const unsigned char *bytes;
+	size_t size = member->size;
+	TCGD_AUTO_FREE void *inflated = NULL;
+	struct tcgd_error *error = growth_check(member->packed_size, size, GROWTH_PARSED, "it inflates")
+					   ?: zip_extract(member, &bytes, &inflated);
+	if (error)
+		return tcgd_error_wrap(error, "%s", member->name);
+	error = pickle_read(bytes, &size, names, &walk->data, root);
+	return error ? tcgd_error_wrap(error, "only dense tensors in dicts, lists and tuples can be read") : NULL;
+}
+
+struct tcgd_error *torch_file_read(const struct zip *zip, struct tensor_list *list)
+{
+	json_auto_t *members = json_object();
+	TCGD_AUTO_FREE const unsigned char **checked = calloc(zip->count, sizeof(*checked));
+	for (size_t i = 0; i < zip->count; i++) {
+		const struct zip_member *member = &zip->members[i];
+		if (!checked || json_object_set_new_nocheck(members, inner_name(member), json_integer((json_int_t)i)))
+			return tcgd_error_memory();
+		if (strcmp(inner_name(member), "byteorder") == 0 && member->size == strlen("big"))
+			return tcgd_error_new("it was saved on a big-endian machine");
+	}
+	struct walk walk = { .zip = zip, .members = members, .checked = checked, .list = list };
+	uint32_t root = 0;
+	list->holds_plain = true;
+	struct tcgd_error *error = read_pickle(&walk, &root);
+	walk.parts_left = REPEATS * data_weight(&walk.data) + SPARE_PARTS;
+	if (!error)
+		error = visit(&walk, "", root, 0);
+	data_clear(&walk.data);
+	return error;
+}

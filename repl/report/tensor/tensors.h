@@ -1,0 +1,37 @@
+/* The answers of `compare` and `report`, as text or as a page. */
+#ifndef TCGD_REPORT_TENSOR_TENSORS_H
+#define TCGD_REPORT_TENSOR_TENSORS_H
+
+#include "repl/report/html.h"
+
+/* comparison.c */
+
+/** The columns of the CSV, which has a row for every pair. */
+extern const struct column comparison_columns[];
+
+void report_tensor_comparison(const struct output *output, const json_t *answer);
+void html_comparison(FILE *file, const json_t *answer);
+
+/* survey.c */
+
+extern const struct column survey_columns[];
+
+void report_survey(const struct output *output, const json_t *answer);
+void html_survey(FILE *file, const json_t *answer);
+
+/* map.c */
+
+struct map_legend {
+	const char *title, *quantity, *start;
+	double least;         /* the value that has the faintest colour; 0 to take the map's own */
+	const char *marks[6]; /* what each means, in the order of a grid's marks; null for those not in use */
+};
+
+/** A layers-by-steps picture of what grid_map() gives. */
+void html_map(FILE *file, const json_t *map, const struct map_legend *legend);
+/** A row's "layer", with its "through". */
+void add_layer(struct line *line, const json_t *row);
+/** "gate:out (rank 1, step 2, forward, call 0)", from a row. */
+void add_place(struct line *line, const json_t *row, bool with_rank);
+
+#endif
