@@ -7,7 +7,6 @@ AM_CFLAGS = -std=gnu11 -Wall -Wextra -pthread
 bin_PROGRAMS =
 check_LTLIBRARIES =
 check_PROGRAMS =
-dist_hooks_DATA =
 noinst_LTLIBRARIES = libcore.la libprobe.la librepl.la
 
 # What both the probed process and the debugger use.
@@ -33,14 +32,13 @@ pkgconfig_DATA = tcgd.pc
 
 privatedir = $(libdir)/tcgd
 bootdir = $(privatedir)/boot
-hooksdir = $(privatedir)/tcgd
 
 # tcgd.gdb says where the program is, and loads plugin.gdb.
 install-data-hook: install-binPROGRAMS
 	'$(DESTDIR)$(bindir)/tcgd' gdb --internal-generate "$$(realpath -m '$(bindir)')/tcgd" >'$(DESTDIR)$(privatedir)/tcgd.gdb'
 
 uninstall-hook:
-	rm -rf '$(DESTDIR)$(privatedir)/tcgd.gdb' '$(DESTDIR)$(bootdir)/__pycache__' '$(DESTDIR)$(hooksdir)/__pycache__'
+	rm -rf '$(DESTDIR)$(privatedir)/tcgd.gdb' '$(DESTDIR)$(bootdir)/__pycache__'
 
 # Tests. Those that need Python are run by ./dev test.
 TESTS = $(check_PROGRAMS)

@@ -2,7 +2,7 @@
  * The probed processes exit first, all at once. Their launchers are held meanwhile, since one that saw a child exit
  * would kill the others or go on to its next command; each is ended when its children have gone. Helpers, such as
  * DataLoader workers and the readers of pipes, are left to their parents and ended last.
- * runtime/python/tcgd/_ending.py is the other side.
+ * runtime/python/tcgd/_startup/_ending.py is the other side.
  */
 #include "repl/target/ending.h"
 

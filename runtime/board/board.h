@@ -7,7 +7,7 @@
 
 /* In `control.pause` it ends the program. No stray write will give it, and as a request it is TCGD_PAUSE_NONE. */
 #define TCGD_DISMISSAL 0x7463676465786974
-/* The debugger sends these when it ends a program. runtime/python/tcgd/_ending.py handles them. */
+/* The debugger sends these when it ends a program. runtime/python/tcgd/_startup/_ending.py handles them. */
 #define TCGD_EXIT_SIGNAL (SIGRTMAX - 2)
 #define TCGD_HOLD_SIGNAL (SIGRTMAX - 3)
 

@@ -11,7 +11,8 @@ import torch
 
 import figures
 import training
-from tcgd import _guest, _process
+from tcgd._base import _wrapping
+from tcgd._state import _process
 
 PAIRS = {"small-transformer": 1000, "resnet18": 12, "distilgpt2": 12}
 TARGETS = {"resnet18": 1.01, "distilgpt2": 1.01}
@@ -41,8 +42,8 @@ def main():
     torch.set_num_threads(2)
     timers = {name: prepare(name) for name in PAIRS}
     assert _process.has_board() and not _process.wants, "the runtime is not dormant"
-    dormant = [(owner(), name, wrapper()) for owner, name, wrapper in _guest._wrapped]
-    _guest.unwrap_all()
+    dormant = [(owner(), name, wrapper()) for owner, name, wrapper in _wrapping._wrapped]
+    _wrapping.unwrap_all()
     sides = {"dormant": dormant, "bare": [(owner, name, getattr(owner, name)) for owner, name, _ in dormant]}
     for name, timer in timers.items():
         times = figures.in_turn({side: functools.partial(timer, sides[side]) for side in sides}, PAIRS[name])

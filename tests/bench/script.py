@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM
 
 import figures
 import training
-from tcgd import _script
+from tcgd._hooks import _script
 
 TOKENS = 16
 

@@ -37,8 +37,8 @@ def show_small_training(model, call=None):
 
 
 def shorten_spans():
-    if "tcgd._graph" in sys.modules:  # that bounded queue would take thousands of steps to fill
-        state = sys.modules["tcgd._graph"].thread.state
+    if "tcgd._tracking._autograd" in sys.modules:  # that bounded queue would take thousands of steps to fill
+        state = sys.modules["tcgd._tracking._autograd"].thread.state
         state.spans = type(state.spans)(maxlen=10)
 
 

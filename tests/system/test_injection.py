@@ -12,7 +12,7 @@ def test_a_process_that_never_imports_torch_is_untouched(work):
     work.write("""
         import os, sys, threading
 
-        print(sorted(sys.modules.keys() - {"sitecustomize", "tcgd", "tcgd._start", "tcgd._ending"}))
+        print(sorted(n for n in sys.modules if n not in ("sitecustomize", "tcgd") and "tcgd._startup" not in n))
         print(sys.path, sys.flags, threading.active_count())
         print(os.listdir("/proc/self/fd"), "libtcgd" in open("/proc/self/maps").read())
     """)

@@ -3,11 +3,14 @@
 Importing it makes the process one that `tcgd-repl attach` can join without ptrace.
 """
 
-from tcgd import _start
+from tcgd._startup import _start
 
 TYPE_CHECKING = False  # the typing module would slow the start of every process below the launcher
 if TYPE_CHECKING:
-    from tcgd._api import (
+    from tcgd._api._graph_update import GraphUpdateError, update_graph
+    from tcgd._api._library import Error
+    from tcgd._api._points import Bundle, Comparison, Difference, Observation, Point, compare, load
+    from tcgd._api._probes import (
         CheckStatus,
         add_requester,
         check_status,
@@ -18,10 +21,7 @@ if TYPE_CHECKING:
         step,
         watch_grad,
     )
-    from tcgd._library import Error
-    from tcgd._points import Bundle, Comparison, Difference, Observation, Point, compare, load
-    from tcgd._recorder import Recorder
-    from tcgd._updates import GraphUpdateError, update_graph
+    from tcgd._api._recorder import Recorder
 
 __all__ = [
     "Bundle",
@@ -54,9 +54,9 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'tcgd' has no attribute {name!r}")
     homes = dict.fromkeys(("Bundle", "Comparison", "Difference", "Observation", "Point", "compare", "load"), "_points")
-    homes |= dict.fromkeys(("GraphUpdateError", "update_graph"), "_updates")
-    home = (homes | {"Error": "_library", "Recorder": "_recorder"}).get(name, "_api")
-    return globals().setdefault(name, getattr(importlib.import_module(f"tcgd.{home}"), name))
+    homes |= dict.fromkeys(("GraphUpdateError", "update_graph"), "_graph_update")
+    home = (homes | {"Error": "_library", "Recorder": "_recorder"}).get(name, "_probes")
+    return globals().setdefault(name, getattr(importlib.import_module(f"tcgd._api.{home}"), name))
 
 
 def __dir__() -> list[str]:

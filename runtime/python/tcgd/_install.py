@@ -6,31 +6,16 @@ import sys
 
 import torch
 
-from tcgd import (
-    _compile,
-    _determinism,
-    _gradients,
-    _guest,
-    _hazards,
-    _job,
-    _journal,
-    _lines,
-    _memory,
-    _modules,
-    _native,
-    _ops,
-    _optimizers,
-    _owners,
-    _process,
-    _profile,
-    _replays,
-    _replicas,
-    _scalers,
-    _script,
-    _sites,
-    _start,
-    _stops,
-)
+from tcgd import _native
+from tcgd._base import _wrapping
+from tcgd._compiler import _dynamo
+from tcgd._hooks import _cuda_graphs, _determinism, _gradients, _modules, _optimizers, _scalers, _script
+from tcgd._model import _owners, _sites
+from tcgd._rules import _hazards, _memory, _ops, _replicas
+from tcgd._source import _lines
+from tcgd._startup import _start
+from tcgd._state import _job, _process, _profile
+from tcgd._stop import _journal, _stops
 
 _installed = False
 
@@ -45,36 +30,36 @@ def install(injected: bool) -> None:
     _process.stay_out()
     if not injected:
         _make_repeatable()
-    _guest.wrap(torch.autograd, "_engine_run_backward", _gradients.wrap_backward)
-    _guest.wrap(torch.optim.Optimizer, "__init__", _optimizers.wrap_constructor)
-    _guest.wrap(torch.optim.Optimizer, "__setstate__", _optimizers.wrap_constructor)
-    _guest.wrap(torch.nn.utils.clip_grad, "clip_grad_norm_", _optimizers.wrap_clipping)
-    _guest.wrap(torch.nn.utils, "clip_grad_norm_", lambda _: torch.nn.utils.clip_grad.clip_grad_norm_)
+    _wrapping.wrap(torch.autograd, "_engine_run_backward", _gradients.wrap_backward)
+    _wrapping.wrap(torch.optim.Optimizer, "__init__", _optimizers.wrap_constructor)
+    _wrapping.wrap(torch.optim.Optimizer, "__setstate__", _optimizers.wrap_constructor)
+    _wrapping.wrap(torch.nn.utils.clip_grad, "clip_grad_norm_", _optimizers.wrap_clipping)
+    _wrapping.wrap(torch.nn.utils, "clip_grad_norm_", lambda _: torch.nn.utils.clip_grad.clip_grad_norm_)
     if hasattr(torch.nn.utils, "clip_grads_with_norm_"):
-        _guest.wrap(torch.nn.utils, "clip_grads_with_norm_", _optimizers.wrap_clipping)
-    _guest.wrap(torch.optim.Optimizer, "zero_grad", _optimizers.wrap_clearing)
-    _guest.wrap(torch.nn.Module, "zero_grad", _optimizers.wrap_clearing)
+        _wrapping.wrap(torch.nn.utils, "clip_grads_with_norm_", _optimizers.wrap_clipping)
+    _wrapping.wrap(torch.optim.Optimizer, "zero_grad", _optimizers.wrap_clearing)
+    _wrapping.wrap(torch.nn.Module, "zero_grad", _optimizers.wrap_clearing)
     _scalers.install()
     _owners.install(is_late=injected or os.environ.keys().isdisjoint(["TCGD_DEBUGGER", "TCGD_DORMANT"]))
     _script.install()
     for name, wrapper in (
-        ("capture_begin", _replays.wrap_begin),
-        ("capture_end", _replays.wrap_end),
-        ("replay", _replays.wrap_replay),
-        ("reset", _replays.wrap_reset),
+        ("capture_begin", _cuda_graphs.wrap_begin),
+        ("capture_end", _cuda_graphs.wrap_end),
+        ("replay", _cuda_graphs.wrap_replay),
+        ("reset", _cuda_graphs.wrap_reset),
     ):
-        _guest.wrap(torch.cuda.CUDAGraph, name, wrapper)
+        _wrapping.wrap(torch.cuda.CUDAGraph, name, wrapper)
     _memory.install()
     _lines.install()
-    _guest.wrap(torch.cuda.graphs, "make_graphed_callables", _replays.wrap_graphing)
-    _guest.wrap(torch.cuda, "make_graphed_callables", lambda _: torch.cuda.graphs.make_graphed_callables)
+    _wrapping.wrap(torch.cuda.graphs, "make_graphed_callables", _cuda_graphs.wrap_graphing)
+    _wrapping.wrap(torch.cuda, "make_graphed_callables", lambda _: torch.cuda.graphs.make_graphed_callables)
     if _job.c10d:
-        _guest.wrap(_job.c10d, "destroy_process_group", _replicas.wrap_destroy)
-        _guest.wrap(torch.distributed, "destroy_process_group", lambda _: _job.c10d.destroy_process_group)
+        _wrapping.wrap(_job.c10d, "destroy_process_group", _replicas.wrap_destroy)
+        _wrapping.wrap(torch.distributed, "destroy_process_group", lambda _: _job.c10d.destroy_process_group)
     if not injected and os.environ.get("TCGD_HOLD", "").isdecimal():
         _job.hold(int(os.environ["TCGD_HOLD"]))
     # If torch._dynamo is imported after this, it takes the wrapper for PyTorch's own and traces past it.
-    _guest.wrap(torch.nn.Module, "_call_impl", _modules.wrap_call)
+    _wrapping.wrap(torch.nn.Module, "_call_impl", _modules.wrap_call)
     _start.after_import("torch._dynamo", _install_in_compiler)
     _optimizers.register_existing(injected)
     _process.forget()
@@ -86,12 +71,12 @@ def install(injected: bool) -> None:
 
 def _install_in_compiler() -> None:
     if _installed:
-        _compile.install()
+        _dynamo.install()
 
 
 def _uninstall() -> None:
     global _installed
-    _guest.unwrap_all()
+    _wrapping.unwrap_all()
     _memory.uninstall()
     _owners.uninstall()
     _script.uninstall()
@@ -121,7 +106,7 @@ def _after_fork() -> None:
     _script.after_fork()
 
 
-@_guest.shielded
+@_wrapping.shielded
 def _finish() -> None:
     _profile.finish_early()
     _ops.leave_script()

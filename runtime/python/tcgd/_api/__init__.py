@@ -1,0 +1,1 @@
+"""The public API, which tcgd/__init__.py loads piece by piece."""

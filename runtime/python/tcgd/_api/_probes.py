@@ -1,0 +1,149 @@
+"""The explicit probes, steps, commands and checks."""
+
+import ctypes
+import functools
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+import torch
+from torch.utils.hooks import RemovableHandle
+
+from tcgd import _install, _native
+from tcgd._api import _library
+from tcgd._api._recorder import check_probe
+from tcgd._base import _wrapping
+from tcgd._compiler import _explicit
+from tcgd._model import _calls
+from tcgd._rules import _memory
+from tcgd._state import _process
+from tcgd._stop import _journal, _stops
+
+#: The commands that look at the allocator, or may.
+_ON_MEMORY = ("pools", "blocks", "whatis", "leaks", "memory", "export", "dump", "source")
+_T = TypeVar("_T", bound=torch.Tensor)
+
+# A program that uses the API keeps the runtime, even one that was first injected.
+_install.install(injected=False)
+_process.uninstall = None
+
+
+def probe(name: str, tensor: _T, *, when: Literal["always", "capture"] = "always") -> _T:
+    """Show a tensor to the rules as NAME:out, and return it. With "capture", only while a CUDA graph is captured."""
+    check_probe(name, tensor)
+    if when not in ("always", "capture"):
+        raise ValueError(f"when must be 'always' or 'capture', not {when!r}")
+    if when == "capture" and not (tensor.is_cuda and torch.cuda.is_current_stream_capturing()):
+        return tensor
+    if not torch.compiler.is_compiling():
+        _explicit.observe(name, tensor)
+    elif _explicit.can_compile(name):
+        torch.ops.tcgd.probe(name, tensor)
+    return tensor
+
+
+def watch_grad(name: str, tensor: torch.Tensor, *, strict: bool = False) -> RemovableHandle:
+    """Show the tensor's gradient to the rules as NAME:grad_out, until the handle's remove().
+
+    A tensor that needs no gradient is passed over, or with `strict` is an error.
+    """
+    check_probe(name, tensor)
+    if tensor.requires_grad:
+        return tensor.register_hook(functools.partial(_explicit.observe_gradient, name))  # type: ignore[no-untyped-call,no-any-return]
+    if strict:
+        raise ValueError(f"the tensor of the probe {name!r} does not require a gradient")
+    return RemovableHandle(OrderedDict())
+
+
+@_wrapping.shielded
+def _count(requester: bytes) -> None:
+    _process.has_board()
+    if _native.step(requester):
+        _stops.stop()
+    _process.poll()
+    _journal.drain()
+
+
+def step(name: str = "") -> int:
+    """Count a step for a requester. It returns the step, which is the most that any requester has counted."""
+    requester = _native.encode(name)
+    if _calls.thread.witness is None:
+        _count(requester)
+    return int(_native.current_step())
+
+
+@_wrapping.shielded
+def _take_point(kind: int, label: str) -> None:
+    if _process.has_board() and not _wrapping.is_tracing():
+        _process.poll()
+        _memory.take(kind, label)
+
+
+def mark(label: str) -> None:
+    """Take a point of the CUDA allocator's state, now. It waits for no stream, and so works during a capture."""
+    if not isinstance(label, str) or not label:
+        raise ValueError(f"a label is a string that is not empty, not {label!r}")
+    if _calls.thread.witness is None and not torch.compiler.is_compiling():
+        _take_point(_native.POINT_MARK, _native.encode(label).decode())
+
+
+def add_requester(name: str) -> None:
+    """Align a new requester to the current step. A known one is left alone."""
+    _library.add_requester(_native.encode(name))
+
+
+def remove_requester(name: str) -> bool:
+    """Forget a requester, and return whether it was known. The step stays."""
+    return bool(_library.remove_requester(_native.encode(name)))
+
+
+@_wrapping.shielded
+def _catch_up() -> None:
+    """Answers take in all that the program has queued on a device."""
+    _journal.drain(_journal.PATIENCE)
+
+
+def command(line: str) -> str:
+    """Execute a command in this process's debugger, and return what it prints.
+
+    If there is no debugger, one is started that reports each rule's first stop on standard error and lets the
+    program go on.
+    """
+    if not _process.has_board():
+        raise _library.Error("this process is not probed")
+    _catch_up()
+    if line.lstrip().startswith(_ON_MEMORY):
+        _take_point(_native.POINT_QUERY, "now")
+    output = ctypes.c_void_p()
+    _library.command(_native.encode(line), output)
+    try:
+        _process.poll()
+        return _library.text(ctypes.string_at(output))
+    finally:
+        _library.free(output)
+
+
+@dataclass(frozen=True)
+class CheckStatus:
+    """The first failure of any `check`, which is kept for good. It is true while there has been none."""
+
+    ok: bool
+    message: str = ""
+    rule: int | None = None
+    probe: str | None = None
+    step: int | None = None
+    call: int | None = None
+    first_index: int | None = None
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def check_status() -> CheckStatus:
+    _catch_up()
+    failure = _library.CheckFailure()
+    if _library.check_status(failure):
+        return CheckStatus(True)
+    message, name = _library.text(failure.message), _library.text(failure.probe)
+    first = failure.first_index if failure.first_index >= 0 else None
+    return CheckStatus(False, message, failure.rule, name, failure.step, failure.call, first)

@@ -1,0 +1,1 @@
+"""Wrapping PyTorch's functions without disturbing the program, and reading tensors."""

@@ -1,0 +1,1 @@
+"""Probes inside the code that torch.compile builds."""

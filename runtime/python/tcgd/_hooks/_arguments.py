@@ -1,0 +1,134 @@
+"""The tensors around a call that are neither its plain inputs nor its results: those in objects, and those it writes.
+
+Rules see them, but recordings leave them out: a cache, or a buffer for the result, is no part of what is computed.
+"""
+
+import enum
+import itertools
+import types
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from tcgd import _native
+from tcgd._base import _bridge, _tensors
+from tcgd._base._tensors import Named
+from tcgd._model._calls import Frame
+from tcgd._stop import _journal
+
+Others = list[tuple[str, object]]
+
+#: Their tensors have probes of their own, or have nothing to do with the call.
+_FOREIGN = (
+    nn.Module,
+    torch.optim.Optimizer,
+    torch.utils.data.Dataset,
+    torch.utils.data.DataLoader,
+    torch.autograd.function.FunctionCtx,
+    type,
+    enum.Enum,
+    types.ModuleType,
+    types.FunctionType,
+    types.MethodType,
+)
+_MAX_OBJECTS = 512
+#: An object with more tensors or objects in it, such as a whole model's cache, is searched only by its outermost call.
+_FEW = 8
+_OUTPUT_NAMES = ("in.out", "in.output")
+_FROM_INSIDE = _journal.Notes(makers=[_native.SITE_UNKNOWN])
+
+
+@dataclass(slots=True)
+class Held:
+    """An object among a call's arguments. It holds none of the tensors, which the call may mean to replace."""
+
+    path: str
+    value: object
+    is_large: bool
+    stamps: dict[str, _tensors.Stamp]  # by path, at the start
+
+
+def _attributes_of(value: Any) -> dict[str, object]:
+    if isinstance(value, _FOREIGN):
+        return {}
+    slots = (member for kind in type(value).__mro__ if "__slots__" in vars(kind) for member in vars(kind).values())
+    attributes = {slot.__name__: _read(slot, value) for slot in slots if type(slot) is types.MemberDescriptorType}
+    try:
+        return attributes | dict(object.__getattribute__(value, "__dict__"))
+    except AttributeError:
+        return attributes
+
+
+def _read(slot: types.MemberDescriptorType, value: object) -> object:
+    try:
+        return slot.__get__(value)
+    except AttributeError:
+        return None
+
+
+def _search(path: str, value: object) -> tuple[Named, bool]:
+    """The tensors in an object, and whether it is large. None of its own code is run."""
+    found: Named = []
+    others, seen = [(path, value)], set()
+    for place, other in itertools.islice(others, _MAX_OBJECTS):
+        if id(other) not in seen and (attributes := _attributes_of(other)):
+            seen.add(id(other))
+            _tensors.find(attributes, place, found, others)
+    return found, max(len(found), len(seen)) > _FEW
+
+
+def observe_objects(frames: list[Frame], others: Others) -> None:
+    """Show the tensors in the objects that the innermost call is given."""
+    frame = frames[-1]
+    for path, value in others:
+        if id(value) in frames[0].large_objects:
+            continue
+        tensors, is_large = _search(path, value)
+        if is_large:
+            frames[0].large_objects |= {id(value)}
+        frame.objects = (*frame.objects, Held(path, value, is_large, _tensors.stamps(tensors)))
+        flags = _native.GUARDED | _native.IN_OBJECT
+        frame.may_hold |= _bridge.observe(frame.call, "", frame.phase, tensors, flags, _journal.NO_NOTES)
+
+
+def _show_written(frame: Frame, role: str, tensor: torch.Tensor, flags: int, notes: _journal.Notes) -> None:
+    _bridge.observe(frame.call, "", frame.phase, [(f"out.{role}", tensor)], flags | _native.WRITTEN, notes)
+
+
+def observe_written(frame: Frame, outputs: Named) -> None:
+    """Show, as outputs, the arguments that the call has written to or may have."""
+    is_held = frame.may_hold and _native.holds_arguments()
+    versions = _bridge.versions(frame.inputs) if frame.versions else frame.versions
+    if is_held or not outputs or versions != frame.versions or None in versions or frame.names_output:
+        for (role, tensor), before, now in itertools.zip_longest(frame.inputs, frame.versions, versions):
+            is_returned = any(tensor is output for _, output in outputs)
+            if not is_returned and (before != now or role in _OUTPUT_NAMES):
+                _show_written(frame, role, tensor, _native.GUARDED, _journal.NO_NOTES)
+            elif tensor.is_floating_point() and (
+                (is_held and tensor.is_cpu) or not (is_returned or (outputs and (now is not None or not tensor.is_cpu)))
+            ):
+                _show_written(frame, role, tensor, _native.GUARD_ONLY, _journal.NO_NOTES)
+    for held in frame.objects:
+        tensors = _search(held.path, held.value)[0]
+        for (path, tensor), stamp in zip(tensors, _tensors.stamps(tensors).values(), strict=False):
+            if stamp != held.stamps.get(path) or stamp[1] is None:
+                _show_written(
+                    frame, path, tensor, _native.GUARDED, _FROM_INSIDE if held.is_large else _journal.NO_NOTES
+                )
+
+
+def observe_results(frames: list[Frame], others: Others) -> None:
+    """Show the tensors in the objects that the innermost call returns, unless they are among some call's arguments."""
+    frame = frames[-1]
+    for path, value in others:
+        if not any(held.value is value for each in frames for held in each.objects):
+            tensors, is_large = _search(path, value)
+            notes = _FROM_INSIDE if is_large else _journal.NO_NOTES
+            _bridge.observe(frame.call, "", frame.phase, tensors, _native.GUARDED, notes)
+
+
+def note_inputs(frame: Frame, kwargs: dict[str, Any]) -> None:
+    frame.versions = _bridge.versions(frame.inputs)
+    frame.names_output = "out" in kwargs or "output" in kwargs

@@ -1,0 +1,56 @@
+"""--deterministic: every deterministic algorithm that PyTorch has, and no error where it has none.
+
+That takes PyTorch's `warn_only` mode. But there the backward of attention only warns, although it has a deterministic
+algorithm, so the strict mode is switched on around those kernels.
+"""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tcgd._base import _wrapping
+
+_C: Any = torch._C
+#: What scaled_dot_product_attention's backward calls on a GPU, in eager and in compiled code.
+_BACKWARDS = "_flash_attention_backward", "_efficient_attention_backward"
+#: Every call passes this dispatch key, just before the device's kernel.
+_KEY = "BackendSelect"
+
+#: The kernels stay registered for as long as their library lives.
+_libraries: list[torch.library.Library] = []
+#: The mode is one flag for all threads, and autograd has a thread for each device.
+_lock = threading.RLock()
+
+
+def install() -> None:
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    # PyTorch would fill new tensors with NaN in this mode, which a probe would then report.
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    torch.backends.cudnn.benchmark = False
+    # cuDNN's attention has no deterministic backward. The strict mode passes it over too.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    for name in _BACKWARDS:
+        library.impl(name, _strictly(getattr(torch.ops.aten, name).default), _KEY, with_keyset=True)  # type: ignore[no-untyped-call]
+    _libraries.append(library)
+
+
+def _strictly(operator: Any) -> Callable[..., Any]:
+    below = _C._dispatch_keyset_full_after(getattr(_C.DispatchKey, _KEY))
+
+    @_wrapping.never_compiled
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        with _lock:
+            only_warns = _C._get_deterministic_algorithms() and _C._get_deterministic_algorithms_warn_only()
+            # The strict mode raises if the caller has itself asked for several splits.
+            if not only_warns or (kwargs.get("num_splits_key") or 1) > 1:
+                return operator.redispatch(keys & below, *args, **kwargs)
+            _C._set_deterministic_algorithms(True, warn_only=False)
+            try:
+                return operator.redispatch(keys & below, *args, **kwargs)
+            finally:
+                _C._set_deterministic_algorithms(True, warn_only=True)
+
+    return kernel

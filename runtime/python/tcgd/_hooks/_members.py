@@ -1,0 +1,73 @@
+"""What a module holds while it is called: its weights, buffers and attributes, as the guard sees them."""
+
+import torch
+from torch import nn
+
+from tcgd import _native
+from tcgd._base import _bridge, _tensors
+from tcgd._model._calls import Frame
+from tcgd._model._sites import Site
+from tcgd._rules import _parameters
+from tcgd._stop import _journal
+from tcgd._tracking import _captures, _provenance
+
+#: A larger buffer is scanned after a call only if its version says that it has been written to.
+_SMALL_BUFFER = 1 << 14
+
+
+def _guard(frame: Frame, name: str, role: str, tensor: torch.Tensor, flags: int = 0) -> None:
+    _bridge.observe(frame.call, name, frame.phase, [(role, tensor)], _native.GUARD_ONLY | flags, _journal.NO_NOTES)
+
+
+def _changed_buffers(site: Site, module: nn.Module) -> _tensors.Named:
+    """Batch norm's kernels write their statistics without counting a version."""
+    buffers = [
+        (name, buffer)
+        for name, buffer in module._buffers.items()
+        if buffer is not None and buffer.is_floating_point() and not isinstance(buffer, nn.UninitializedBuffer)
+    ]
+    before, site.buffer_stamps = site.buffer_stamps, (now := _tensors.stamps(buffers))
+    return [
+        (name, buffer)
+        for name, buffer in buffers
+        if now[name] != before.get(name)
+        or ((module.training or now[name][1] is None) and buffer.numel() <= _SMALL_BUFFER)
+    ]
+
+
+def observe_first_call(frame: Frame, module: nn.Module) -> None:
+    """Show the guard what a module starts with. In training its parameters are seen at each update."""
+    site = frame.call.site
+    site.first_calls += 1
+    # The first call may make a table or a cache.
+    known = site.attributes if site.first_calls > 1 else []
+    site.attributes = [name for name, value in vars(module).items() if isinstance(value, torch.Tensor)]
+    if _captures.open_count:
+        return
+    for name in site.attributes:
+        if name not in known and (tensor := vars(module)[name]).is_floating_point():
+            _guard(frame, name, "attr", tensor, _native.FIRST_SIGHT)
+    if site.first_calls > 1:
+        return
+    site.buffer_stamps = {}
+    for name, buffer in _changed_buffers(site, module):
+        _guard(frame, name, "buffer", buffer, _native.FIRST_SIGHT)
+    for name, parameter in () if _parameters.has_optimizer else list(_parameters.owned_by(site).items()):
+        if parameter is not None:
+            _guard(frame, name, "param", parameter, _native.FROZEN)
+
+
+def observe_buffers(frame: Frame, module: nn.Module) -> None:
+    """Show the guard those that a call may have written to."""
+    for name, buffer in _changed_buffers(frame.call.site, module):
+        mark = _provenance.get(buffer)
+        is_meant = mark is not None and mark.cause is _provenance.Cause.DELIBERATE and not _captures.open_count
+        _guard(frame, name, "buffer", buffer, is_meant * _native.EXCUSED)
+
+
+def observe_caches(frame: Frame, module: nn.Module, before: dict[str, _tensors.Stamp]) -> None:
+    """Show the guard the attributes that a call has written in place. One that it replaces may be mere scratch."""
+    for name, (identity, version) in frame.call.site.stamp_attributes().items():
+        was = before.get(name)
+        if was and was[0] == identity and (version is None or version != was[1]):
+            _guard(frame, name, "attr", vars(module)[name])

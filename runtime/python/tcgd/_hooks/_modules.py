@@ -1,0 +1,237 @@
+"""Probing each module's inputs and outputs, by wrapping nn.Module._call_impl."""
+
+import functools
+import itertools
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.utils.parametrize import ParametrizationList
+
+from tcgd import _native
+from tcgd._base import _bridge, _tensors, _wrapping
+from tcgd._hooks import _arguments, _gradients, _members, _script
+from tcgd._model import _calls, _owners, _sites
+from tcgd._model._calls import Call, Frame, Ops
+from tcgd._model._sites import Site
+from tcgd._rules import _hazards, _ops, _parameters
+from tcgd._source import _origins
+from tcgd._state import _process
+from tcgd._stop import _journal, _stops
+from tcgd._tracking import _captures, _provenance
+
+_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+_COMPILER_FOLDERS = tuple(
+    _origins.TORCH + name
+    for name in (
+        "_functorch/_aot_autograd",
+        "_dynamo/backends",
+        "_dynamo/compiled_autograd",
+        "_inductor",
+        "_higher_order_ops",
+    )
+)
+#: At every so many levels of a recursion, the interpreter's limit is raised to make up for the hooks' frames.
+_DEPTH_STEP = 32
+_MODULE_FILE = nn.Module._wrapped_call_impl.__code__.co_filename
+
+
+def wrap_call(call_impl: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(call_impl)
+    @_wrapping.never_compiled
+    def call(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if _is_dynamo_compiling():
+            return call_impl(self, *args, **kwargs)
+        thread = _calls.thread
+        if thread.idle:
+            if thread.witness is not None:
+                thread.witness(_sites.known(self), _tensors.find_inputs(args, kwargs))
+            return call_impl(self, *args, **kwargs)
+        frames = thread.frames
+        depth = len(frames)
+        place = None if depth else _script.suspend()
+        frame, is_deep = None, depth % _DEPTH_STEP == _DEPTH_STEP - 1
+        if is_deep:
+            sys.setrecursionlimit(sys.getrecursionlimit() + 2 * _DEPTH_STEP)
+        try:
+            frame = _enter(frames, self, args, kwargs)
+            if frame is None or frame.ops is None:
+                result = call_impl(self, *args, **kwargs)
+            else:
+                with _ops.Watching():
+                    result = call_impl(self, *args, **kwargs)
+            if frame is not None:
+                _leave(frames, frame, result)
+            return result
+        finally:
+            thread.idle = False
+            del frames[depth:]
+            if is_deep:
+                sys.setrecursionlimit(sys.getrecursionlimit() - 2 * _DEPTH_STEP)
+            if not depth:
+                if frame is not None and frame.is_dry_run:
+                    _native.dry_run(False)
+                _script.resume(place)
+                _script.begin()
+
+    return call
+
+
+def _is_scaffolding(module: nn.Module) -> bool:
+    """Whether PyTorch made this module for its own use: a compiler's graph, or DataParallel's copy."""
+    module = _sites.unwrapped(module)
+    # A graph that is split for DDP's buckets is a module of wrappers around compiled pieces.
+    if any(type(part).__module__.startswith("torch._dynamo.backends") for part in (module, *module._modules.values())):
+        return True
+    fx = sys.modules.get("torch.fx")
+    if fx is not None and isinstance(module, fx.GraphModule):
+        if "compile_subgraph_reason" in vars(module) or "dynamo_compile_id" in module.meta:
+            return True
+        files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+        library = itertools.takewhile(lambda file: file.startswith((_origins.OURS, _origins.TORCH, "<")), files)
+        return any(file.startswith(_COMPILER_FOLDERS) for file in library)
+    return bool(vars(module).get("_is_replica"))
+
+
+def _is_inside_unseen_call(frames: list[Frame]) -> bool:
+    """Whether the outermost module on the stack was called before tcgd was injected."""
+    if frames or _process.uninstall is None:
+        return False
+    places = [(frame.f_code.co_filename, frame.f_code.co_name) for frame, _ in traceback.walk_stack(sys._getframe())]
+    return (_MODULE_FILE, "_call_impl") in places
+
+
+def _is_early_parametrization(module: nn.Module) -> bool:
+    """It runs while its layer is being built, and would become the root in place of the model."""
+    return isinstance(module, ParametrizationList) and _sites.known(module) is None
+
+
+def site_of(module: nn.Module, caller: Site | None) -> Site | None:
+    if _owners.moved and caller is None:
+        _sites.rename_moved()
+    site = _sites.known(module)
+    if site is None:
+        return None if _is_scaffolding(module) else _sites.adopt(module, caller)
+    return _sites.guest_of(caller, module) if site.is_shared and caller and caller is not site.host else site
+
+
+def open_frame(frames: list[Frame], module: nn.Module) -> Frame | None:
+    """Count a call. If it is to be observed, give its frame, whose inputs are still to be filled in."""
+    parent = frames[-1].call if frames else None
+    site = site_of(module, parent.site if parent else None)
+    # A wrapper has the site of the module inside it, and the outermost takes the probes.
+    if site is None or (parent and parent.site is site and frames[-1].module is not module):
+        return None
+    recomputing = _wrapping.in_backward()
+    if parent is None and not recomputing:
+        if _process.poll():
+            _native.set_threads(torch.get_num_threads())
+            _journal.drain()
+        if _native.outermost(site.number):
+            _stops.stop()
+        if _process.profiling:
+            _process.poll()
+        _process.after_count()
+        _ops.follow_script()
+    if not _process.wants:
+        return None
+    if recomputing:
+        _captures.current()
+    site.has_been_called = True
+    caller = parent.site.number if parent else _native.SITE_UNKNOWN if recomputing else _native.SITE_SCRIPT
+    call = Call(site, _native.enter(site.number), caller, parent)
+    frames.append(Frame(call, module, _native.BACKWARD if recomputing else _native.FORWARD, []))
+    return frames[-1]
+
+
+def _mode_of(frame: Frame) -> int:
+    """What tells an outermost call from an evaluation. Compiled code runs with gradients off, so it cannot tell."""
+    if frame.call.caller != _native.SITE_SCRIPT or frame.start is None:
+        return 0
+    if not torch.is_grad_enabled():
+        return _native.NO_GRAD
+    return _native.TRAINING if vars(frame.module).get("training") else 0
+
+
+def observe_inputs(frame: Frame) -> None:
+    site = frame.call.site
+    if site.first_calls < 2 and (module := site.module) is not None:
+        _members.observe_first_call(frame, module)
+    if site.attributes:
+        frame.attributes = site.stamp_attributes()
+    frame.may_hold = _bridge.observe(frame.call, "", frame.phase, frame.inputs, _mode_of(frame), _journal.INPUT)
+    if _process.wants & _native.WANT_HAZARDS and not _captures.open_count:
+        _hazards.check_inputs(frame)
+    _gradients.begin(frame)
+
+
+def observe_outputs(frames: list[Frame], outputs: _tensors.Named) -> None:
+    """End the innermost frame's call."""
+    frame = frames[-1]
+    _bridge.observe(frame.call, "", frame.phase, outputs, 0, _journal.REPLAYABLE)
+    if (module := frame.call.site.module) is not None and module._buffers:
+        _members.observe_buffers(frame, module)
+    if module is not None and frame.attributes:
+        _members.observe_caches(frame, module, frame.attributes)
+    if (capture := _captures.current()) and module is not None:
+        _hazards.note_call(capture, frame, module, outputs, outermost=len(frames) == 1)
+    _gradients.end(frame, outputs, frames[-2] if len(frames) > 1 else None)
+    if _process.wants & _native.WANT_ATTRS:
+        _parameters.observe_attributes(frame, outermost=len(frames) == 1)
+    if len(frames) == 1 and frame.phase == _native.FORWARD:
+        _parameters.observe_on_request(gradients=False)
+
+
+def drop_compiled_frames(frames: list[Frame]) -> None:
+    """An exception in compiled code leaves its frames behind."""
+    while frames and frames[-1].start is None:
+        frames.pop()
+
+
+@_wrapping.shielded
+def _enter(frames: list[Frame], module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Frame | None:
+    if torch.compiler.is_compiling() or _wrapping.is_tracing():
+        return None
+    drop_compiled_frames(frames)
+    if not _process.has_board() or _is_inside_unseen_call(frames) or (not frames and _is_early_parametrization(module)):
+        _calls.thread.idle = True
+        return None
+    frame = open_frame(frames, module)
+    if frame is None:
+        _calls.thread.idle = not _process.wants
+        return None
+    frame.start = args, kwargs, torch.default_generator.clone_state()
+    others: _arguments.Others = []
+    frame.inputs = _tensors.find_inputs(args, kwargs, others)
+    if len(frames) == 1 and _provenance.marks and frame.inputs and not _captures.open_count:
+        frame.is_dry_run = all(_provenance.is_uninitialised(tensor) for _, tensor in frame.inputs)
+        if frame.is_dry_run:
+            _native.dry_run(True)
+    observe_inputs(frame)
+    if kwargs or len(frame.inputs) > 1:  # a call's only argument is there to be read
+        _arguments.note_inputs(frame, kwargs)
+    if others:
+        _arguments.observe_objects(frames, others)
+    inside_covered = len(frames) > 1 and frames[-2].ops is not None
+    if _process.wants & _native.WANT_OPS and (inside_covered or _native.wants_ops(frame.call.site.number)):
+        frame.ops = Ops()
+    return frame
+
+
+@_wrapping.shielded
+def _leave(frames: list[Frame], frame: Frame, result: object) -> None:
+    drop_compiled_frames(frames)
+    if not (_process.is_observed() and frames and frames[-1] is frame):
+        return
+    others: _arguments.Others = []
+    outputs = _tensors.find(result, "out", [], others)
+    if frame.versions or frame.objects or not outputs:
+        _arguments.observe_written(frame, outputs)
+    if others:
+        _arguments.observe_results(frames, others)
+    observe_outputs(frames, outputs)
+    if len(frames) == 1 and (_provenance.marks or frame.is_dry_run):
+        _provenance.follow_call(frame.inputs, outputs, frame.is_dry_run)

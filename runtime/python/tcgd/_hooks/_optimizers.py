@@ -1,0 +1,189 @@
+"""Following optimizers' updates, and the gradient clipping that comes before them."""
+
+import functools
+import gc
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from tcgd import _native
+from tcgd._base import _tensors, _wrapping
+from tcgd._hooks import _script
+from tcgd._model import _calls
+from tcgd._rules import _parameters, _replicas
+from tcgd._state import _process
+from tcgd._stop import _journal, _stops
+from tcgd._tracking import _provenance
+
+_is_compiling = torch.compiler.is_compiling
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.updates = 0
+
+
+thread = _Thread()
+
+
+def wrap_constructor(construct: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(construct)
+    @_wrapping.never_compiled
+    def run(self: Optimizer, *args: Any, **kwargs: Any) -> None:
+        construct(self, *args, **kwargs)
+        if not _is_compiling():
+            _register(self)
+
+    return run
+
+
+@_wrapping.shielded
+def _register(optimizer: Optimizer) -> None:
+    _parameters.trainer_of(optimizer)
+    if not _wrapping.is_wrapped(type(optimizer), "step"):
+        _wrapping.wrap(type(optimizer), "step", _wrap_step)
+
+
+def _has_instances(kind: type[Optimizer]) -> bool:
+    """PyTorch marks an optimizer's step when the first of its class is made."""
+    return any(getattr(sub.step, "hooked", False) or _has_instances(sub) for sub in kind.__subclasses__())
+
+
+def register_existing(injected: bool) -> None:
+    """Take in the optimizers that were made before tcgd came."""
+    found = (
+        [item for item in gc.get_objects() if issubclass(type(item), Optimizer)] if _has_instances(Optimizer) else []
+    )
+    for optimizer in found:
+        if injected:
+            _parameters.mid_step.update(map(id, _parameters.parameters_of(optimizer)))
+        _register(optimizer)
+        # A learning-rate scheduler puts its own step on the instance, and that calls the class's as it was then.
+        if "step" in vars(optimizer):
+            _wrapping.wrap(optimizer, "step", functools.partial(_wrap_own_step, weakref.ref(optimizer)))
+
+
+def _wrap_own_step(optimizer: "weakref.ref[Optimizer]", step: Callable[..., Any]) -> Callable[..., Any]:
+    wrapped = _wrap_step(_wrapping.never_compiled(lambda _, *args, **kwargs: step(*args, **kwargs)))
+
+    @functools.wraps(step)
+    @_wrapping.never_compiled
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return wrapped(optimizer(), *args, **kwargs)
+
+    return run
+
+
+def _wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(step)
+    @_wrapping.never_compiled
+    def run(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        if _is_compiling():
+            return step(self, *args, **kwargs)
+        updating = _calls.thread.updating
+        updating.append(self)
+        if len(updating) > 1:
+            return step(self, *args, **kwargs)
+        place = _script.suspend()
+        try:
+            if not _process.is_dormant():
+                _before_update(self, callable(args[0] if args else kwargs.get("closure")))
+            result = step(self, *args, **kwargs)
+            after_update(updating)
+            return result
+        finally:
+            updating.clear()
+            _script.resume(place)
+
+    return run
+
+
+@_wrapping.shielded
+def _before_update(optimizer: Optimizer, has_closure: bool) -> None:
+    if _wrapping.is_tracing() or not _process.is_observed():
+        return
+    # Every replica has sent the last step's fingerprints by now, and the parameters are still those.
+    _replicas.compare()
+    _parameters.observe_baseline(optimizer)
+    if not has_closure:  # which makes the gradients inside the update
+        _parameters.observe_gradients(_parameters.parameters_of(optimizer))
+
+
+@_wrapping.shielded
+def after_update(optimizers: list[Optimizer]) -> None:
+    """An update is over, or a loss scaler has skipped it."""
+    if _wrapping.is_tracing():
+        return
+    trainer = _parameters.trainer_of(optimizers[0])
+    thread.updates += 1
+    try:
+        if _process.is_observed():
+            _parameters.observe_gradients(_parameters.parameters_of(optimizers[0]))
+            _parameters.observe_update(optimizers, _native.optimizer_leads(trainer.number))
+    finally:
+        if _parameters.mid_step and _process.has_board():
+            _parameters.mid_step.difference_update(*(map(id, _parameters.parameters_of(each)) for each in optimizers))
+        if _native.optimizer_done(trainer.number):
+            _stops.stop()
+        _process.poll()
+        _journal.drain()
+        _replicas.compare()
+
+
+def wrap_clipping(clip: Callable[..., Any]) -> Callable[..., Any]:
+    """Clipping by the total norm spreads one bad gradient to all, so they are seen before it."""
+    clip_apart = _script.wrap_apart(clip)
+
+    @functools.wraps(clip)
+    @_wrapping.never_compiled
+    def run(parameters: Any, *args: Any, **kwargs: Any) -> Any:
+        if _is_compiling() or _process.is_dormant():
+            return clip(parameters, *args, **kwargs)
+        if isinstance(parameters, torch.Tensor):
+            _before_clipping([parameters])
+        elif listed := list(parameters):
+            _before_clipping(listed)
+            parameters = listed
+        norm = clip_apart(parameters, *args, **kwargs)
+        _after_clipping(norm)
+        return norm
+
+    return run
+
+
+@_wrapping.shielded
+def _after_clipping(norm: object) -> None:
+    """The program may log the norm of gradients that a loss scaler is going to throw away, and much later."""
+    if isinstance(norm, torch.Tensor) and not _wrapping.is_tracing() and (not norm.is_cpu or _tensors.has_nan(norm)):
+        _provenance.put(norm, _provenance.Mark(_provenance.Cause.ACCOUNTED_FOR))
+
+
+def wrap_clearing(clear: Callable[..., Any]) -> Callable[..., Any]:
+    """A loop that finds a bad gradient may clear it and skip the update."""
+    clear_apart = _script.wrap_apart(clear)
+
+    @functools.wraps(clear)
+    @_wrapping.never_compiled
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if _is_compiling() or _process.is_dormant():
+            return clear(*args, **kwargs)
+        guard_gradients()
+        return clear_apart(*args, **kwargs)
+
+    return run
+
+
+@_wrapping.shielded
+def guard_gradients() -> None:
+    if _process.wants and not _wrapping.is_tracing():
+        _parameters.guard_gradients()
+
+
+@_wrapping.shielded
+def _before_clipping(parameters: list[torch.Tensor]) -> None:
+    if not _wrapping.is_tracing() and _process.is_observed():
+        _parameters.observe_gradients(parameters)

@@ -1,0 +1,181 @@
+"""Gradient probes on a view whose base has been written to since the view got its autograd node.
+
+PyTorch gives such a view a new node at its next use. That node's number decides when it runs, and so the order in which
+the base's gradient is summed. The hooks' own question makes one too early. So that one stays out of the graph: the view
+is made stale again, and the probes go to the node that PyTorch makes in its own time.
+"""
+
+import weakref
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from tcgd._base import _bridge, _tensors
+from tcgd._model._calls import Call, Frame
+from tcgd._tracking import _autograd
+
+_C: Any = torch._C
+#: The key under which the metadata of a base's node holds the probes that wait for its views.
+_WAITING = "tcgd views"
+#: Changes a version to one that no count of writes will reach.
+_FAR = 1 << 30
+
+#: From a view's node back to its base's, the kind of each node and the numbers that it has saved.
+Recipe = tuple[tuple[object, ...], ...]
+
+
+class Stale(NamedTuple):
+    view: torch.Tensor
+    version: int
+    early: Any  # the node that was made too early
+    recipe: Recipe
+    base: tuple[Any, int]  # a node, and the number of its output
+
+
+@dataclass(eq=False)
+class _Output:
+    """The probes on an output. Its base's node owns this, which therefore holds no node."""
+
+    call: Call
+    state: _autograd.State
+    recipe: Recipe
+    number: int  # of the base's output
+    sequence: int  # of the early node
+    listeners: object
+    fed_roles: list[str]  # of the inputs that are its base
+
+
+_outputs: "weakref.WeakSet[_Output]" = weakref.WeakSet()
+
+
+def _step_of(node: Any) -> tuple[object, ...]:
+    saved = (name for name in dir(node) if name.startswith("_saved_") and not hasattr(type(node), "_raw" + name))
+    return node.name(), *(getattr(node, name) for name in saved)
+
+
+def _set_version(tensor: torch.Tensor, version: int) -> None:
+    try:
+        _C._autograd._unsafe_set_version_counter((tensor,), (version,))
+    except TypeError:  # before PyTorch 2.7
+        _C._autograd._unsafe_set_version_counter(tensor, version)
+
+
+def _put_off(tensors: _tensors.Named, since: int) -> list[Stale]:
+    """Make the views stale again that have got their nodes since that sequence number."""
+    window, found = range(since, _C._autograd._get_sequence_nr()), []
+    for view in {id(tensor): tensor for _, tensor in tensors if tensor._base is not None}.values():
+        early = _autograd.node_of(view) if view.requires_grad and not view.retains_grad else None
+        steps, base = [], (early, 0)
+        while base[0] is not None and base[0]._sequence_nr() in window:
+            steps.append(_step_of(base[0]))
+            base = base[0].next_functions[0]
+        if steps:
+            found.append(Stale(view, view._version, early, tuple(steps), base))
+    for stale in found:
+        _set_version(stale.view, stale.version ^ _FAR)
+        try:
+            _autograd.node_of(stale.view)
+        finally:
+            _set_version(stale.view, stale.version)
+    return found
+
+
+def _reachable(roots: Iterable[Any], first: int = 0) -> Iterator[Any]:
+    unvisited = list(dict.fromkeys(roots))
+    seen = set(unvisited)
+    while unvisited:
+        node = unvisited.pop()
+        yield node
+        for to, _ in node.next_functions:
+            if to is not None and to not in seen and to._sequence_nr() >= first:
+                seen.add(to)
+                unvisited.append(to)
+
+
+def _base_by(node: Any, recipe: Recipe) -> tuple[Any, int] | None:
+    """What a node views, if it does so by that recipe."""
+    base = node, 0
+    for step in recipe:
+        if base[0] is None or base[0].name() != step[0] or _step_of(base[0]) != step:
+            return None
+        base = base[0].next_functions[0]
+    return base
+
+
+def _made_for(nodes: Iterable[Any], recipe: Recipe, base: tuple[Any, int], after: int) -> Any:
+    """The first node of such a view since a sequence number. Another thread's numbers may be lower."""
+    views = (node for node in nodes if _base_by(node, recipe) == base)
+    return min(views, key=lambda node: (node._sequence_nr() < after, node._sequence_nr()), default=None)
+
+
+def put_off_inputs(frame: Frame, since: int) -> None:
+    frame.stale = _put_off(frame.inputs, since)
+    frame.fed_by += tuple(stale.base[0]._sequence_nr() for stale in frame.stale if stale.base[0] is not None)
+
+
+def without_inputs(frame: Frame, outputs: _tensors.Named) -> _tensors.Named:
+    """An input that is handed straight back has no gradient of this call's own."""
+    unchanged = {id(stale.view) for stale in frame.stale if stale.view._version == stale.version}
+    return [(role, tensor) for role, tensor in outputs if id(tensor) not in unchanged]
+
+
+def find_inputs(frame: Frame, nodes: list[Any]) -> None:
+    """Take for sources the nodes that the stale inputs have got during the call."""
+    made = list(_reachable(nodes, frame.first_node))
+    for stale in frame.stale:
+        if (node := _made_for(made, stale.recipe, stale.base, frame.first_node)) is not None:
+            frame.sources[:] = [(node, *old[1:]) if old[0] is stale.early else old for old in frame.sources]
+            frame.fed_by += (node._sequence_nr(),)
+
+
+def _as_source(node: Any) -> Any:
+    return getattr(node, "variable", node)
+
+
+def put_off_outputs(frame: Frame, outputs: _tensors.Named, nodes: list[Any], since: int) -> None:
+    """In `nodes`, a stale output's is replaced by its base's, if the call has made that."""
+    for place, stale in enumerate(_put_off(outputs, since)):
+        base, number = stale.base
+        nodes[:] = [node for node in nodes if node is not stale.early]
+        if base is None or (listeners := stale.early.metadata.get(_autograd.LISTENERS)) is None:
+            continue
+        if frame.first_node <= base._sequence_nr() < since:
+            nodes.append(base)
+        own = _as_source(base)
+        roles = [role for to, slot, role, shape in frame.sources if to is own and slot == number and shape is None]
+        sequence = stale.early._sequence_nr()
+        output = _Output(frame.call, _autograd.thread.state, stale.recipe, number, sequence, listeners, roles)
+        # A parameter's node outlasts the steps, and each replaces what the one before has left there.
+        base.metadata.setdefault(_WAITING, {})[frame.call.site, frame.call.index, place] = output
+        _outputs.add(output)
+
+
+def find_outputs(roots: list[Any]) -> None:
+    """Before a backward pass, put the waiting probes on the nodes that their views have got by now."""
+    if not _outputs:
+        return
+    names = {output.recipe[0][0] for output in list(_outputs)}
+    views: dict[Any, list[Any]] = defaultdict(list)
+    for node in _reachable(roots):
+        base = node if node.name() in names else None
+        while base is not None and len(edges := base.next_functions) == 1 and (base := edges[0][0]) is not None:
+            if _WAITING in base.metadata:
+                views[base].append(node)
+                break
+    for base, nodes in views.items():
+        waiting = base.metadata[_WAITING]
+        for key, output in reversed(list(waiting.items())):
+            if (node := _made_for(nodes, output.recipe, (base, output.number), output.sequence)) is not None:
+                _settle(waiting.pop(key), node, base)
+
+
+def _settle(output: _Output, node: Any, base: Any) -> None:
+    _bridge.move_listeners(output.listeners, node)
+    node.metadata[_autograd.SEQUENCE] = output.sequence
+    sources = [(_as_source(base), output.number, role, None) for role in output.fed_roles]
+    if sources:
+        end = node._sequence_nr() + 1
+        _bridge.hook_inputs(output.call, output.state, [node], end - len(output.recipe), end, sources, set(), None, {})

@@ -1,0 +1,1 @@
+"""The names of modules, and the calls of them that each thread is inside."""

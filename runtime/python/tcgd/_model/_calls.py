@@ -1,0 +1,90 @@
+"""The calls of modules that each thread is inside."""
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from tcgd._base._tensors import Named, Stamp
+from tcgd._model._sites import Site, script
+
+#: An autograd edge: the consumer node and its slot; the producer node, its output's number and its sequence number;
+#: and the leaf whose gradient that node accumulates, or None.
+Edge = tuple[Any, int, Any, int, int, Any]
+#: Where an input comes from: a node and its output's number, or a leaf; and the input's role. With a shape, the input
+#: is a view of the whole of that output.
+Source = tuple[Any, int, str, torch.Size | None]
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """Gradient hooks keep this for as long as the graph lives, so it holds no tensor."""
+
+    site: Site
+    index: int
+    caller: int
+    parent: "Call | None" = None
+    #: While the compiler traces the call: delivers a gradient to a probe from the compiled code.
+    emit: Callable[[int, torch.Tensor], None] | None = None
+
+
+@dataclass(slots=True)
+class Ops:
+    """What `probe --ops` has seen of a call's own code."""
+
+    count: int = 0
+    #: By the sequence numbers of its autograd nodes, the place of the operation that made each.
+    places: dict[int, dict[str, object]] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Frame:
+    """A call in progress."""
+
+    call: Call
+    module: object
+    phase: int
+    inputs: Named
+    #: The positional and keyword arguments and the RNG state, for running it again. None inside compiled code.
+    start: tuple[tuple[Any, ...], dict[str, Any], torch.Generator] | None = None
+    ops: Ops | None = None
+    with_grad: bool = False  # it was called in grad mode
+    first_node: int = -1  # the autograd sequence number at its start; -1 inside a function transform
+    sources: list[Source] = field(default_factory=list)
+    fed_by: tuple[int, ...] = ()  # the sequence numbers of the sources' nodes
+    stale: Sequence[Any] = ()  # the inputs that are yet to get their nodes, as _views.Stale
+    #: The sequence numbers at which each finished child began and ended.
+    bounds: list[int] = field(default_factory=list)
+    #: Those of the children's output nodes that keep the edges which leave the child.
+    shortcuts: set[int] = field(default_factory=set)
+    versions: Sequence[int | None] = ()  # of its inputs at the start, if it has several
+    names_output: bool = False  # it is given a buffer for its result by name
+    may_hold: bool = False  # the hit at one of its inputs may be waiting for its end
+    objects: Sequence[Any] = ()  # among its arguments, each as an _arguments.Held
+    #: In an outermost call, the identities of the objects that calls further in need not search.
+    large_objects: frozenset[int] = frozenset()
+    is_dry_run: bool = False  # all its inputs are uninitialised memory
+    attributes: dict[str, Stamp] | None = None  # of its module, at the start
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.frames: list[Frame] = []
+        #: It is inside a call that is not observed: one that began while the runtime was dormant, or a second run.
+        self.idle = False
+        #: In a second run, this is shown each module's inputs and each explicit probe's tensor.
+        self.witness: Callable[[Site | None, Named], None] | None = None
+        #: The optimizer that is updating, then those that it has called. Only the first counts a step.
+        self.updating: list[Any] = []
+
+
+thread = _Thread()
+
+
+@functools.cache
+def outside(site: Site = script) -> Call:
+    """Stands in for a call where there is none: for the loss, parameters and state."""
+    return Call(site, 0, script.number)

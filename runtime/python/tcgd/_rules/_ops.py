@@ -1,0 +1,175 @@
+"""`probe --ops`: a probe on each operation inside chosen modules, and on each autograd node that they make."""
+
+import functools
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from tcgd import _native
+from tcgd._base import _wrapping
+from tcgd._model import _calls
+from tcgd._model._calls import Call, Frame, Ops
+from tcgd._source import _origins
+from tcgd._state import _process
+from tcgd._stop import _journal
+
+_C: Any = torch._C
+_ITEM = torch.ops.aten._local_scalar_dense.default
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.script_mode: _OpMode | None = None
+        self.script: Frame | None = None  # stands for the code outside every module, in `script_step`
+        self.script_step = -1
+        self.last: tuple[Ops, dict[str, object], int] | None = None  # the last operation, and the next node then
+
+
+_thread = _Thread()
+
+
+class _OpMode(_wrapping.Mode):
+    @_wrapping.never_compiled
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # TorchScript reads its constants, and a mode is given a Python number for each that was one.
+        if func is _ITEM and not isinstance(args[0], torch.Tensor):
+            return args[0]
+        begun = _begin(func, args, kwargs or {})
+        result = func(*args, **(kwargs or {}))
+        if begun is not None:
+            _end(*begun, result)
+        return result
+
+
+class Watching:
+    """A context in which operations are seen. It adds the mode unless the thread has it already."""
+
+    @_wrapping.never_compiled
+    def __enter__(self) -> None:
+        self.mode = _push()
+
+    @_wrapping.never_compiled
+    def __exit__(self, *_: object) -> None:
+        if self.mode is not None:
+            _pop()
+
+
+@_wrapping.shielded
+def _push() -> "_OpMode | None":
+    if any(isinstance(_C._get_dispatch_stack_at(i), _OpMode) for i in range(_C._len_torch_dispatch_stack())):
+        return None
+    mode = _OpMode()
+    _C._push_on_torch_dispatch_stack(mode)
+    return mode
+
+
+@_wrapping.shielded
+def _pop() -> None:
+    _C._pop_torch_dispatch_stack(None)
+
+
+def follow_script() -> None:
+    """Start or stop seeing the main thread's code outside modules. Our mode goes under any of the program's."""
+    if not (_process.wants & _native.WANT_OPS and _native.wants_ops(_native.SITE_SCRIPT)):
+        leave_script()
+    elif not _C._len_torch_dispatch_stack() and threading.current_thread() is threading.main_thread():
+        _thread.script_mode = _push()
+
+
+def leave_script() -> None:
+    mode = _thread.script_mode
+    if mode is not None and _C._len_torch_dispatch_stack() == 1 and _C._get_dispatch_stack_at(0) is mode:
+        _pop()
+        _thread.script_mode = _thread.script = None
+
+
+def _current_frame() -> Frame | None:
+    thread = _calls.thread
+    if thread.frames or _thread.script_mode is None or _wrapping.in_backward():
+        return thread.frames[-1] if thread.frames else None
+    step = _native.current_step()
+    if _thread.script is None or _thread.script_step != step:
+        _thread.script, _thread.script_step = Frame(_calls.outside(), None, _native.FORWARD, [], ops=Ops()), step
+    _thread.script.phase = _native.OPTIMIZER if thread.updating else _native.FORWARD
+    return _thread.script
+
+
+def _note_nodes(ops: Ops, place: dict[str, object], makes_node: bool) -> None:
+    """An operation's node is numbered just before it runs. Any other since the last one ran is that one's."""
+    following = _C._autograd._get_sequence_nr()
+    if _thread.last is not None:
+        owner, last_place, first = _thread.last
+        for sequence in range(first, following - makes_node) if following - first < 8 else ():
+            owner.places.setdefault(sequence, last_place)
+    if makes_node:
+        ops.places.setdefault(following - 1, place)
+    _thread.last = ops, place, following
+
+
+@_wrapping.shielded
+def _begin(func: Any, args: Any, kwargs: Any) -> tuple[Frame, _origins.Operation, dict[str, object]] | None:
+    frame = None if _calls.thread.idle or not _process.wants or _wrapping.is_tracing() else _current_frame()
+    if frame is None or frame.ops is None:
+        _thread.last = None
+        return None
+    operation = _origins.Operation(func, args, kwargs)
+    op = operation.begin() if operation.makes_values else _origins.place()
+    _note_nodes(frame.ops, op, any(tensor.requires_grad for _, tensor in operation.arguments))
+    return (frame, operation, op) if operation.makes_values else None
+
+
+@_wrapping.shielded
+def _end(frame: Frame, operation: _origins.Operation, op: dict[str, object], result: object) -> None:
+    results = operation.end(result)
+    if frame.ops is None or not results:
+        return
+    role = f"op.{frame.ops.count}.{operation.name}"
+    frame.ops.count += 1
+    for number, tensor in enumerate(results):
+        probe = frame.call.site.probe(f"{role}.{number}" if len(results) > 1 else role)
+        _journal.observe(frame.call, probe, frame.phase, tensor, notes=_journal.Notes(op=op))
+
+
+def hook_nodes(frame: Frame | None, outputs: Sequence[Any]) -> None:
+    """Probe the nodes that a call's own code has made and that these depend on. None stands for the script."""
+    frame = frame or _thread.script
+    if frame is None or frame.ops is None or not frame.ops.places:
+        return
+    _note_nodes(frame.ops, {}, False)
+    _thread.last = None
+    places, frame.ops.places = frame.ops.places, {}
+    first, own = min(places), []
+    seen, unvisited = set(outputs), list(outputs)
+    while unvisited:
+        node = unvisited.pop()
+        if node._sequence_nr() in places:
+            own.append(node)
+        for to, _ in node.next_functions:
+            if to is not None and to not in seen and to._sequence_nr() >= first:
+                seen.add(to)
+                unvisited.append(to)
+    for number, node in enumerate(sorted(set(own), key=lambda node: node._sequence_nr())):
+        name = node.name().rpartition("::")[2]
+        op = {**places[node._sequence_nr()], "name": name, "backward": True}
+        node.register_hook(functools.partial(_on_node, frame.call, f"grad_op.{number}.{name}", op))
+
+
+@_wrapping.shielded
+def _on_node(call: Call, role: str, op: dict[str, object], results: Sequence[Any], inputs: Sequence[Any]) -> None:
+    node = _C._current_autograd_node()
+    if not _process.wants or node is None:
+        return
+    _origins.begin(
+        op, [(_origins.key_of_slot((node, n)), tensor) for n, tensor in enumerate(inputs) if tensor is not None]
+    )
+    slots = enumerate(zip(node.next_functions, results, strict=False))
+    given = [(number, slot, tensor) for number, (slot, tensor) in slots if slot[0] is not None and tensor is not None]
+    for _, slot, tensor in given:
+        _origins.add_result(_origins.key_of_slot(slot), tensor)
+    for number, slot, tensor in given:
+        probe = call.site.probe(f"{role}.{number}" if len(results) > 1 else role)
+        _journal.observe(
+            call, probe, _native.BACKWARD, tensor, notes=_journal.Notes(keys=[_origins.key_of_slot(slot)], op=op)
+        )

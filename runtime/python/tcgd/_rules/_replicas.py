@@ -1,0 +1,151 @@
+"""For `break rank-drift`: saying which parameters have replicas on which ranks, and carrying bytes to the store."""
+
+import ctypes
+import functools
+import struct
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from tcgd import _native
+from tcgd._base import _wrapping
+from tcgd._model import _calls, _sites
+from tcgd._model._sites import Site
+from tcgd._state import _job, _process
+from tcgd._stop import _evidence, _journal, _stops
+from tcgd._tracking import _autograd, _captures
+
+_Store = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
+_ABSENT = b"?"
+#: The owner and the name of each parameter's probe.
+_owners: dict[int, tuple[Site, str]] = {}
+_has_failed: set[str] = set()
+
+
+def is_wanted() -> bool:
+    return bool(_process.wants & _native.WANT_REPLICAS)
+
+
+def declare(members: Iterable[tuple[Site, str, torch.Tensor]]) -> None:
+    """Call it before these parameters are observed after an update."""
+    world = _job.world()
+    numbers: dict[tuple[int, ...], int] = {}
+
+    def number_of(ranks: Iterable[int], group: Any) -> int:
+        key = tuple(sorted(ranks))
+        if key not in numbers:
+            numbers[key] = _native.replicas(struct.pack(f"{len(key)}i", *key), len(key), _collectives(group))
+        return numbers[key]
+
+    known: dict[int, int] = {}
+    for wrapper in _sites.wrappers(DistributedDataParallel) if world else ():
+        group = wrapper.process_group
+        if group in _job.c10d._world.pg_map:
+            known |= dict.fromkeys(map(id, wrapper.module.parameters()), 0)
+            number = number_of(_job.c10d.get_process_group_ranks(group), group)
+            known |= dict.fromkeys(map(id, wrapper._module_parameters), number)
+    everyone = functools.cache(lambda: number_of(range(world.size()), world))
+    on_mesh = functools.cache(lambda mesh, placements: number_of(*_mesh_replicas(mesh, placements)))
+    for site, name, parameter in members:
+        probe, assumed = site.probe("param", name), False
+        tensor: Any = parameter
+        _owners[probe] = site, name
+        if world is None or getattr(parameter, "_fsdp_flattened", False):
+            number = 0
+        elif id(parameter) in known:
+            number = known[id(parameter)]
+        elif type(parameter).__name__ == "DTensor":
+            number = on_mesh(tensor.device_mesh, tuple(tensor.placements))
+        else:
+            number, assumed = everyone(), True
+        _native.replica(probe, number, assumed)
+
+
+def _mesh_replicas(mesh: Any, placements: tuple[Any, ...]) -> tuple[list[int], Any]:
+    """The ranks that hold the same shard of a DTensor, and a process group among them."""
+    replicated = [placement.is_replicate() for placement in placements]
+    place = mesh.get_coordinate()
+    if place is None or not any(replicated):
+        return [], None
+    with _wrapping.unseen():
+        ranks = mesh.mesh[tuple(slice(None) if whole else at for whole, at in zip(replicated, place, strict=True))]
+        return ranks.flatten().tolist(), mesh.get_group(replicated.index(True)) if sum(replicated) == 1 else None
+
+
+def _collectives(group: Any) -> ctypes.c_int64:
+    try:
+        return ctypes.c_int64(group._get_sequence_number_for_group())
+    except (AttributeError, RuntimeError):  # no group, or a backend that does not count
+        return ctypes.c_int64(-1)
+
+
+def _perform(store: Any, op: int, key: str, data: int, size: int) -> int:
+    if op == _native.STORE_READ:
+        # Unlike get(), this does not wait for a key that is absent.
+        value = store.compare_set(key, _ABSENT, _ABSENT)
+        ctypes.memmove(data, value, min(size, len(value)))
+        return 0 if value == _ABSENT else len(value)
+    if op == _native.STORE_COUNT:
+        return int(store.add(key, 1))
+    if op == _native.STORE_APPEND:
+        store.append(key, ctypes.string_at(data, size))
+    elif op == _native.STORE_REMOVE:
+        store.delete_key(key)
+    elif not store.check([key]):
+        store.set(key, ctypes.string_at(data, size))
+    return 0
+
+
+def _carry(store: Callable[[], Any], prefix: str) -> None:
+    def perform(op: int, key: bytes, data: int, size: int) -> int:
+        try:
+            return -1 if prefix in _has_failed else _perform(store(), op, prefix + key.decode(), data, size)
+        except Exception:
+            # The rounds that are lost are counted. PyTorch would log a warning at each further attempt.
+            _has_failed.add(prefix)
+            return -1
+
+    _native.drift_exchange(_Store(perform))
+
+
+def compare(due: int = _native.DRIFT_TO_READ) -> None:
+    """Send what has been judged, see what the other ranks have sent, and stop if this one is the odd one out."""
+    if not is_wanted() or _captures.open_count:
+        return
+    if _native.drift_due() >= due:
+        _job.send_courier(_carry)
+    with _stops.lock:
+        while outcome := _native.drift_judge():
+            context: dict[str, object] = {}
+            try:
+                if outcome > 0:
+                    _describe(context, *_owners[outcome - 1])
+            finally:
+                _stops.commit(context)
+
+
+def _describe(context: dict[str, object], site: Site, name: str) -> None:
+    _evidence.describe(context, _calls.outside(site), site, _autograd.stack())
+    parameter = site.module._parameters.get(name) if site.module is not None else None
+    if parameter is not None:
+        _evidence.keep(site.name("param", name), _native.EVIDENCE_VALUE, parameter)
+    _evidence.keep_members(site, but=parameter)
+
+
+@_wrapping.shielded
+def finish() -> None:
+    """Send what a device has held back. The store's host may have gone by now, so it is asked for nothing else."""
+    if is_wanted():
+        _journal.drain(_journal.PATIENCE)
+        compare(_native.DRIFT_TO_SEND)
+
+
+def wrap_destroy(destroy: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(destroy)
+    def run(*args: Any, **kwargs: Any) -> None:
+        finish()
+        destroy(*args, **kwargs)
+
+    return run

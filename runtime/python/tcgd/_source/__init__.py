@@ -1,0 +1,1 @@
+"""From frames, modules and operations to lines of the program's source."""

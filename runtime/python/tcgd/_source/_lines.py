@@ -1,0 +1,166 @@
+"""The lines of the program's source that generated code stands for: that of fx, torch.export and TorchScript."""
+
+import functools
+import linecache
+import os
+import re
+import sys
+import traceback
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+
+from tcgd._base import _wrapping
+from tcgd._model import _calls, _sites
+
+#: A file, a line in it, and the function.
+Line = tuple[str, int, str]
+
+GENERATED = "<eval_with_key"
+_C: Any = torch._C
+_NOT_THE_PROGRAMS = os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(torch.__file__) + os.sep
+#: In the path of a wrapper from torch.export, on whichever machine.
+_DYNAMO = os.path.join("", "torch", "_dynamo", "")
+_NO_FILE = "", "<string>", "<unknown>"
+_TRACE_ENTRY = re.compile(r'File "([^"]+)", line (\d+),? in (\S+)')
+#: Each line of generated code gives its node's name to the result.
+_ASSIGNED = re.compile(r"(?:^|;) *(\w+)(?: ?: [^=]+)? = ")
+#: A scripted node's range gives a line, and a traced node's a stack. One from an archive adds its line there.
+_SCRIPT_ENTRY = re.compile(r'^  File "([^"]+)", line (\d+)|^(\S.*)\((\d+)\): (\S+)$', re.MULTILINE)
+_ARCHIVE_ENTRY = re.compile(r'^Serialized +File "([^"]+)", line (\d+)', re.MULTILINE)
+_RESUMED = re.compile(r"torch_dynamo_resume_in_(.+)_at_\d+")
+
+#: By the file name of its code.
+_graph_modules: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
+#: Of nodes from a symbolic trace, which records none itself.
+_traced: "weakref.WeakKeyDictionary[Any, list[Line]]" = weakref.WeakKeyDictionary()
+#: By a TorchScript module, the source's lines for those of the archive from which it was loaded.
+_archives: "weakref.WeakKeyDictionary[Any, dict[tuple[str, int], Line]]" = weakref.WeakKeyDictionary()
+
+
+def install() -> None:
+    from torch import fx
+
+    _wrapping.wrap(fx.GraphModule, "recompile", _wrap_recompile)
+    _wrapping.wrap(fx.Tracer, "trace", _wrap_trace)
+
+
+def _wrap_recompile(recompile: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(recompile)
+    @_wrapping.never_compiled
+    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
+        result = recompile(self, *args, **kwargs)
+        _note_graph_module(self)
+        return result
+
+    return run
+
+
+@_wrapping.shielded
+def _note_graph_module(module: Any) -> None:
+    _graph_modules[type(module).forward.__code__.co_filename] = module
+
+
+def _wrap_trace(trace: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(trace)
+    @_wrapping.never_compiled
+    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
+        is_the_compilers = type(self).__module__.startswith(("torch._", "torch.fx.experimental"))
+        if is_the_compilers or self.record_stack_traces or "create_node" in vars(self):
+            return trace(self, *args, **kwargs)
+        self.create_node = functools.partial(_create_node, self.create_node)
+        try:
+            return trace(self, *args, **kwargs)
+        finally:
+            del self.create_node
+
+    return run
+
+
+@_wrapping.never_compiled
+def _create_node(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    node, lines = create(*args, **kwargs), []
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        code = frame.f_code
+        if code.co_filename == __file__ and code.co_name == "run":
+            break
+        if not code.co_filename.startswith(_NOT_THE_PROGRAMS):
+            lines.append((code.co_filename, line, code.co_name))
+    _traced[node] = lines
+    return node
+
+
+def of_node(node: Any) -> list[Line]:
+    """Innermost first, where an fx node was traced."""
+    entries = _TRACE_ENTRY.findall(node.meta.get("stack_trace") or "")
+    lines = [(file, int(line), function) for file, line, function in reversed(entries)]
+    return [line for line in lines if _DYNAMO not in line[0]] or _traced.get(node, [])
+
+
+def of_script_node(node: Any) -> list[Line]:
+    """Innermost first, where a TorchScript node comes from. Only a traced one knows the functions' names."""
+    entries = _SCRIPT_ENTRY.findall(node.sourceRange())
+    return [(file or traced, int(line or traced_line), name) for file, line, traced, traced_line, name in entries]
+
+
+def _script_nodes(block: Any) -> Iterator[Any]:
+    for node in block.nodes():
+        yield node
+        for inner in node.blocks():
+            yield from _script_nodes(inner)
+
+
+def _archive_of(module: Any) -> dict[tuple[str, int], Line]:
+    if module not in _archives:
+        _archives[module] = {
+            (archived[1], int(archived[2])): lines[0]
+            for node in (_script_nodes(module.inlined_graph) if module._c._has_method("forward") else ())
+            if (archived := _ARCHIVE_ENTRY.search(node.sourceRange())) and (lines := of_script_node(node))
+        }
+    return _archives[module]
+
+
+def _of_archived(file: str, line: int) -> Line | None:
+    """Archives have the same names for their files, so it takes the module in progress, or else an answer of all."""
+    modules = [frame.module for frame in _calls.thread.frames[-1:]] or [site.module for site in _sites.every()]
+    scripts = (module for module in modules if isinstance(module, torch.jit.ScriptModule))
+    answers = {_archive_of(script).get((file, line)) for script in scripts} - {None}
+    return answers.pop() if len(answers) == 1 else None
+
+
+def _of_generated(file: str, line: int) -> list[Line]:
+    module, names = _graph_modules.get(file), _ASSIGNED.findall(linecache.getline(file, line))
+    nodes = module.graph.nodes if module is not None and names else ()
+    return next((of_node(node) for node in nodes if node.name == names[0]), [])
+
+
+def in_source(lines: Iterable[Line]) -> Iterator[Line]:
+    """A stack, innermost first, with the source's frames in place of generated ones."""
+    resumed = None
+    for file, line, function in lines:
+        match = _RESUMED.fullmatch(function)
+        name = match[1] if match else function
+        # After a graph break Dynamo goes on in a new function, which the old one calls from the line of the break.
+        if resumed != (file, name):
+            yield from (_of_generated(file, line) if file.startswith(GENERATED) else ()) or [(file, line, name)]
+        resumed = (file, name) if match else None
+
+
+def running() -> Iterator[Line]:
+    """Innermost first, the lines of the operation that this thread is executing."""
+    profiler = _C._profiler
+    script = profiler.symbolize_tracebacks([profiler.gather_traceback(python=False, script=True, cpp=False)])[0]
+    for entry in script:
+        file, line = entry["filename"], entry["line"]
+        if file not in _NO_FILE:
+            yield (_of_archived(file, line) if file.startswith("code/") else None) or (file, line, entry["name"])
+    yield from in_source(line for frame, number in traceback.walk_stack(sys._getframe()) for line in _of(frame, number))
+
+
+def _of(frame: FrameType, line: int) -> list[Line]:
+    code = frame.f_code
+    is_interpreter = code is torch.fx.Interpreter.run_node.__code__
+    return (of_node(frame.f_locals["n"]) if is_interpreter else []) or [(code.co_filename, line, code.co_name)]

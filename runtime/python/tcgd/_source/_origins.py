@@ -1,0 +1,137 @@
+"""Telling libtcgd which operation reads and writes which memory, so that it can follow a bad value to its origin."""
+
+import itertools
+import json
+import linecache
+import math
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+from tcgd import _native
+from tcgd._base import _tensors
+from tcgd._source import _lines
+
+#: Where a gradient goes: an autograd node and the number of its input.
+Slot = tuple[Any, int]
+
+OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+TORCH = os.path.dirname(torch.__file__) + os.sep
+_MAX_CODE = 200
+_SLOTS = "tcgd keys"
+#: Their first argument's old values do not matter.
+_OVERWRITING = {"copy_", "fill_", "zero_", "bernoulli_", "uniform_", "normal_", "random_", "exponential_"}
+#: Results after the first may be workspaces, which are not initialised.
+_INTERNAL = ("_", "native_", "mkldnn_", "cudnn_", "miopen_")
+
+_keys = WeakIdKeyDictionary()
+#: By address, since PyTorch refuses to swap a tensor that has a weak reference.
+_leaf_keys: dict[int, int] = {}
+_serial = itertools.count()
+#: In a second run, which has a thread of its own, the place of the call that it repeats.
+outer_place: dict[str, object] = {}
+
+
+def _new_key() -> int:
+    return next(_serial) % (2**31 - 1) + 1
+
+
+def key_of_object(thing: object) -> int:
+    """The key of a storage, which unlike its address is not reused; or that of a leaf's gradient."""
+    if isinstance(thing, torch.Tensor):
+        return _leaf_keys.setdefault(id(thing), _new_key())
+    key: int | None = _keys.get(thing)  # type: ignore[no-untyped-call]
+    if key is None:
+        key = _keys[thing] = _new_key()
+    return key
+
+
+def key_of(tensor: torch.Tensor) -> int:
+    scanned = _tensors.describe(tensor)[1]
+    return 0 if scanned is None else key_of_object(scanned.untyped_storage())
+
+
+def key_of_slot(slot: Slot) -> int:
+    node, number = slot
+    if hasattr(node, "variable"):
+        return key_of_object(node.variable)
+    return int(node.metadata.setdefault(_SLOTS, {}).setdefault(number, _new_key()))
+
+
+def text(words: str) -> str:
+    return _native.encode(words).decode()
+
+
+def source_line(file: str, line: int) -> str:
+    """Python 3.13 also has the source of `python -c`, but that is an argument and may hold secrets."""
+    return "" if file == "<string>" else linecache.getline(file, line).strip()
+
+
+def place() -> dict[str, object]:
+    """The innermost line outside PyTorch."""
+    for file, line, _ in _lines.running():
+        if not file.startswith((OURS, TORCH, threading.__file__)):
+            code = source_line(file, line or 0)[:_MAX_CODE]
+            return {"file": text(file)[-_MAX_CODE * 2 :], "line": line, "code": text(code)}
+    return dict(outer_place)
+
+
+def begin(op: dict[str, object], inputs: Iterable[tuple[int, torch.Tensor]], deliberate: bool = False) -> None:
+    _native.op_begin(json.dumps(op, ensure_ascii=False).encode(), deliberate)
+    for key, tensor in inputs:
+        description = _tensors.describe(tensor)
+        _native.op_input(key, description[0])
+
+
+def add_result(key: int, tensor: torch.Tensor) -> None:
+    description = _tensors.describe(tensor)
+    _native.op_result(key, description[0])
+
+
+def _tensors_in(value: object) -> list[torch.Tensor]:
+    return [item for item in (value if isinstance(value, list | tuple) else [value]) if isinstance(item, torch.Tensor)]
+
+
+class Operation:
+    """One call of an ATen operator."""
+
+    def __init__(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.func, self.args, self.kwargs = func, args, kwargs
+        self.name: str = func.__name__.partition(".")[0]
+        schema = getattr(func, "_schema", None)
+        self.arguments = list(self._arguments(schema.arguments)) if schema else []
+        self.makes_values = bool(schema) and not (
+            func.is_view or torch.Tag.inplace_view in func.tags or "empty" in self.name or func.namespace == "tcgd"
+        )
+
+    def _arguments(self, formals: list[Any]) -> Iterator[tuple[Any, torch.Tensor]]:
+        for number, formal in enumerate(formals):
+            value = self.args[number] if number < len(self.args) else self.kwargs.get(formal.name)
+            yield from ((formal, tensor) for tensor in _tensors_in(value))
+
+    def written(self) -> list[torch.Tensor]:
+        return [tensor for formal, tensor in self.arguments if formal.alias_info and formal.alias_info.is_write]
+
+    def begin(self) -> dict[str, object]:
+        """Show the inputs. It gives the operation's description."""
+        op = {"name": str(self.func), **place()}
+        unread = "self" if self.name in _OVERWRITING else None
+        read = [tensor for formal, tensor in self.arguments if not formal.is_out and formal.name != unread]
+        deliberate = any(
+            isinstance(value, float) and math.isinf(value) for value in (*self.args, *self.kwargs.values())
+        )
+        begin(op, [(key_of(tensor), tensor) for tensor in read], deliberate)
+        return op
+
+    def end(self, result: object) -> list[torch.Tensor]:
+        """Show the results, and give them."""
+        results = _tensors_in(result) or self.written()
+        if isinstance(result, tuple) and self.name.startswith(_INTERNAL):
+            results = results[:1]
+        for tensor in results:
+            add_result(key_of(tensor), tensor)
+        return results

@@ -1,0 +1,99 @@
+"""Where the program was when it showed a tensor that is judged later."""
+
+import itertools
+import os
+from collections import deque
+from collections.abc import Iterable, Sequence
+from types import CodeType
+from typing import Any, NamedTuple
+
+from tcgd._base import _bridge
+from tcgd._model import _sites
+from tcgd._model._calls import Call
+from tcgd._source import _lines, _origins
+from tcgd._source._origins import text as _text
+
+#: Innermost first, each frame's code and the offset of its instruction. It keeps no variable alive.
+Stack = list[tuple[CodeType, int]]
+
+PLUMBING = os.path.join(_origins.TORCH, "nn", "modules", "module.py")
+_MAX_FRAMES = 100
+
+
+class Place(NamedTuple):
+    call: Call
+    stack: Stack
+    op: dict[str, object] | None
+    #: For a parameter's gradient, the sites that have a share in it.
+    makers: Sequence[int]
+
+
+class Traced(NamedTuple):
+    """Where Dynamo was when it put a probe into a graph. At run time no frame stands there."""
+
+    function: CodeType  # that it was compiling
+    stack: Stack  # up to that function
+
+
+#: By number, oldest first.
+waiting: deque[tuple[int, Place]] = deque()
+#: Those of graphs, which every replay passes again.
+captured: dict[int, Place] = {}
+
+
+stack = _bridge.stack
+
+
+def traced(tx: Any) -> Traced:
+    function, frames = tx.output.root_tx.f_code, []
+    while tx is not None:
+        code = tx.f_code
+        frames.append((code, next((start for start, _, line in code.co_lines() if line == tx.lineno), 0)))
+        tx = getattr(tx, "parent", None)
+    return Traced(function, frames)
+
+
+def is_compiled_from(code: CodeType, function: CodeType) -> bool:
+    return code.co_name == function.co_name and code.co_filename == function.co_filename
+
+
+def as_traced(frames: Stack, places: Sequence[Traced]) -> Stack:
+    """Replace the frames of the innermost compiled function that has one of these places, and those inside it."""
+    for depth, (code, _) in enumerate(frames):
+        for place in places:
+            if is_compiled_from(code, place.function):
+                return place.stack + frames[depth + 1 :]
+    return frames
+
+
+def find(number: int) -> Place | None:
+    return captured.get(number) or next((place for own, place in list(waiting) if own == number), None)
+
+
+def forget_before(number: int) -> None:
+    while waiting and waiting[0][0] < number:
+        waiting.popleft()
+
+
+def describe(frames: Stack) -> list[dict[str, object]]:
+    shown = ((code, offset) for code, offset in frames if code not in _sites.wrapping_code)
+    return describe_lines((code.co_filename, _line_of(code, offset), code.co_name) for code, offset in shown)
+
+
+def _line_of(code: CodeType, offset: int) -> int:
+    return next((line for start, end, line in code.co_lines() if start <= offset < end), None) or code.co_firstlineno
+
+
+def describe_lines(frames: Iterable[tuple[str, int, str]]) -> list[dict[str, object]]:
+    """From each frame's file, line and function."""
+    shown = (frame for frame in _lines.in_source(frames) if not frame[0].startswith((_origins.OURS, PLUMBING)))
+    return [
+        {
+            "file": _text(file),
+            "line": line,
+            "function": _text(function),
+            "code": _text(_origins.source_line(file, line)),
+            "library": file.startswith((_origins.TORCH, _lines.GENERATED)) or "inductor" in file,
+        }
+        for file, line, function in itertools.islice(shown, _MAX_FRAMES)
+    ]

@@ -1,0 +1,1 @@
+"""What every Python process below the launcher loads. It imports next to nothing, and never torch."""

@@ -1,0 +1,145 @@
+"""This process's place in a torch.distributed job, the job's store, and its timeouts."""
+
+import _thread
+import ctypes
+import datetime
+import functools
+import inspect
+import os
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tcgd import _native
+from tcgd._base import _wrapping
+
+#: torch.distributed's own module, which a build of PyTorch may lack.
+c10d: Any = torch.distributed.distributed_c10d if torch.distributed.is_available() else None
+_PATIENCE = 2
+
+
+class _Membership:
+    """One life of the default process group. It keeps neither that nor the program's store alive."""
+
+    count = 0
+
+    def __init__(self, world: Any) -> None:
+        _Membership.count += 1
+        self.world = weakref.ref(world)
+        # torchrun's store outlives both a restart and a group.
+        self.prefix = f"tcgd/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{_Membership.count}/"
+        self.token = 0
+        self.group_count = 0
+        self.connection: Any = None
+        self.idle = _thread.allocate_lock()
+
+    def store(self) -> Any:
+        """A socket of its own, where there is one, since the program may be waiting on the other."""
+        if self.connection is not None:
+            return self.connection
+        store = inner = c10d._get_default_store()
+        while hasattr(inner, "underlying_store"):
+            inner = inner.underlying_store
+        if isinstance(inner, torch._C._distributed_c10d.TCPStore) and hasattr(store, "clone"):
+            store = self.connection = store.clone()
+        return store
+
+
+_membership: _Membership | None = None
+
+
+def world() -> Any:
+    """The default process group, if the job has other ranks."""
+    group = c10d._world.default_pg if c10d else None
+    return group if group is not None and group.size() > 1 and c10d.get_backend(group) != "fake" else None
+
+
+def send_courier(errand: Callable[[Callable[[], Any], str], None]) -> None:
+    """Use the store from another thread, and wait a little for that. While it hangs, no other errand is run."""
+    membership = _membership
+    if membership is None or not membership.idle.acquire(blocking=False):
+        return
+
+    def run() -> None:
+        try:
+            errand(membership.store, membership.prefix)
+        finally:
+            membership.idle.release()
+
+    try:
+        _thread.start_new_thread(run, ())
+    except RuntimeError:  # the interpreter is exiting, and starts no more threads
+        run()
+    if membership.idle.acquire(timeout=_PATIENCE):
+        membership.idle.release()
+
+
+def announce(first: bool = False) -> None:
+    """Tell libtcgd of the job, before the board is opened and whenever there are new groups."""
+    global _membership
+    group = world()
+    if group is None:
+        _membership = None
+        if first:
+            _native.job(-1, _variable("WORLD_SIZE"), _variable("LOCAL_WORLD_SIZE"), 0, ctypes.c_uint64(0))
+        return
+    if _membership is None or _membership.world() is not group:
+        _membership = _Membership(group)
+        if "TCGD_DEBUGGER" in os.environ and _variable("LOCAL_WORLD_SIZE") != group.size():
+            send_courier(functools.partial(_agree_on_token, _membership))
+    groups = list(c10d._world.pg_map)
+    if first or _membership.group_count != len(groups):
+        _membership.group_count = len(groups)
+        timeout = min((seconds for each in groups for seconds in _timeouts(each)), default=0)
+        token = ctypes.c_uint64(_membership.token)
+        _native.job(group.rank(), group.size(), _variable("LOCAL_WORLD_SIZE"), timeout, token)
+
+
+def forget() -> None:
+    global _membership
+    _membership = None
+
+
+def _variable(name: str) -> int:
+    text = os.environ.get(name, "")
+    return int(text) if text.isdecimal() and len(text) < 10 else 0
+
+
+def _agree_on_token(membership: _Membership, store: Callable[[], Any], prefix: str) -> None:
+    """By this the job's launchers know each other's dumps."""
+    try:
+        membership.token = int(store().compare_set(prefix + "token", "", os.urandom(8).hex()), 16)
+    except Exception:
+        membership.token = 0
+    membership.group_count = 0
+
+
+def _timeouts(group: Any) -> list[int]:
+    try:
+        backends = [group._get_backend(device) for device in group._device_types]
+        return [min(int(backend.options._timeout.total_seconds()), 2**31 - 1) for backend in backends]
+    except (AttributeError, RuntimeError):  # a backend that does not say
+        return []
+
+
+def hold(seconds: int) -> None:
+    """Give every process group that is made from now on at least this timeout."""
+    least = datetime.timedelta(seconds=seconds)
+
+    def wrap_making(make: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(make)
+        def run(*args: Any, **kwargs: Any) -> Any:
+            call = inspect.signature(make).bind(*args, **kwargs)
+            call.arguments["timeout"] = max(call.arguments.get("timeout") or least, least)
+            store = call.arguments.get("store")
+            # NCCL's first collective in a group waits in the store.
+            if isinstance(store, c10d.PrefixStore) and store.timeout < least:
+                store.set_timeout(least)
+            return make(*call.args, **call.kwargs)
+
+        return run
+
+    if c10d:
+        _wrapping.wrap(c10d, "_new_process_group_helper", wrap_making)

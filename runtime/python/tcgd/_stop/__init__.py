@@ -1,0 +1,1 @@
+"""Handing tensors to the rules, and stopping at a hit."""

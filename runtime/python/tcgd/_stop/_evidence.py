@@ -1,0 +1,84 @@
+"""Adding to an open hit what only Python knows: stacks, sources, and the tensors around its culprit."""
+
+import struct
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from tcgd import _native
+from tcgd._base import _tensors
+from tcgd._model import _calls, _sites
+from tcgd._model._calls import Call, Frame
+from tcgd._model._sites import Site
+from tcgd._source import _definitions, _stacks
+from tcgd._source._origins import text as _text
+
+
+def name_makers(sites: Sequence[int]) -> None:
+    _native.candidates(struct.pack(f"{len(sites)}i", *sites), len(sites))
+
+
+def frame_of(site: Site | None) -> Frame | None:
+    return next((frame for frame in reversed(_calls.thread.frames) if frame.call.site is site), None)
+
+
+def describe(context: dict[str, object], call: Call | None, culprit: Site | None, stack: _stacks.Stack) -> None:
+    context["stack"] = _stacks.describe(stack)
+    context["modules"] = [
+        {"path": link.site.path, "call": link.index if link.index >= 0 else None, **_source(link.site)}
+        for link in _chain(call)
+    ]
+    context["source"] = _source(culprit) if culprit else {}
+
+
+def _chain(call: Call | None) -> Iterator[Call]:
+    while call is not None and call.site.number >= 0:
+        yield call
+        call = call.parent
+
+
+def _source(site: Site) -> dict[str, object]:
+    module = site.module
+    if module is None:
+        return {}
+    kind, file, line = _definitions.of(module)
+    source: dict[str, object] = {"class": _text(kind)}
+    if function := _sites.function_of(module):
+        source["function"] = _text(function.__name__)
+    return source | {"file": _text(file), "line": line} if file else source
+
+
+def keep(name: str, kind: int, tensor: torch.Tensor, probe: int = -1) -> None:
+    description = _tensors.describe(tensor)
+    _native.evidence(_native.encode(name), kind, probe, description[0])
+
+
+def keep_inputs(site: Site, is_culprit: bool) -> None:
+    frame = frame_of(site)
+    for role, tensor in frame.inputs if frame else ():
+        keep(site.name(role), _native.EVIDENCE_INPUT, tensor, site.probe(role) if is_culprit else -1)
+
+
+def keep_members(site: Site, is_culprit: bool = False, but: torch.Tensor | None = None) -> None:
+    module = site.module
+    if module is None:
+        return
+    frame = frame_of(site)
+    unchanged = dict(site.stamp_attributes().items() & frame.attributes.items()) if frame and frame.attributes else {}
+    for kind, role, members in (
+        (_native.EVIDENCE_PARAMETER, "param", module._parameters),
+        (_native.EVIDENCE_BUFFER, "buffer", module._buffers),
+        (_native.EVIDENCE_ATTRIBUTE, "attr", vars(module)),
+    ):
+        for name, value in list(members.items()):
+            for path, tensor in _tensors.find(value, role, []) if name not in _sites.BOOKKEEPING else ():
+                if tensor is not but:
+                    is_source = is_culprit and (kind != _native.EVIDENCE_ATTRIBUTE or name in unchanged)
+                    keep(site.name(path, name), kind, tensor, _native.MEMBER_OF_CULPRIT if is_source else -1)
+
+
+def keep_fused_children(culprit: Site) -> None:
+    """A module uses the weights of a layer that it has not called, as attention does its output projection."""
+    for child in culprit.module._modules.values() if culprit.module is not None else ():
+        if child is not None and (part := _sites.known(child)) and not (part.has_been_called or child._modules):
+            keep_members(part, is_culprit=True)

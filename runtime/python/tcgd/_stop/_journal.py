@@ -1,0 +1,149 @@
+"""Handing tensors to libtcgd, and taking up the hits that come later because a device works behind the host."""
+
+import _thread
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from tcgd import _native
+from tcgd._base import _bridge, _tensors, _wrapping
+from tcgd._model._calls import Call
+from tcgd._source import _stacks
+from tcgd._state import _process
+from tcgd._stop import _evidence, _stops
+from tcgd._tracking import _autograd, _captures
+
+#: Seconds for which a device may finish nothing before the program goes on without it.
+PATIENCE, PATIENCE_AT_EXIT = 10, 60
+_WATCH_PERIOD = 0.25
+_DRAIN_PERIOD = 64
+
+#: Something may be waiting to be judged.
+busy = False
+_watching = False
+
+
+class Notes(NamedTuple):
+    """What a stop at a tensor needs to know."""
+
+    replayable: bool = False  # running the culprit again would make it
+    keys: Sequence[int] = ()  # of where a gradient goes
+    op: dict[str, object] | None = None
+    makers: Sequence[int] = ()  # the sites that can have spoiled a gradient
+    is_input: bool = False
+
+
+NO_NOTES, REPLAYABLE, INPUT = Notes(), Notes(replayable=True), Notes(replayable=True, is_input=True)
+
+
+def observe(call: Call, probe: int, phase: int, tensor: torch.Tensor, flags: int = 0, notes: Notes = NO_NOTES) -> None:
+    """Show a tensor to the rules."""
+    outcome = _bridge.show(call, probe, phase, tensor, flags)
+    if outcome != 0:
+        settle(outcome, call, probe, phase, tensor, flags, notes)
+
+
+def settle(
+    outcome: int | None, call: Call, probe: int, phase: int, tensor: torch.Tensor, flags: int, notes: Notes
+) -> None:
+    if is_hit(outcome, call, probe, phase, tensor, flags, notes):
+        _evidence.name_makers(notes.makers)
+        _stops.stop(call, tensor, notes.replayable and tensor.is_cpu, notes.keys, notes.op, notes.is_input)
+
+
+_bridge.meet(settle=settle, captures=vars(_captures))
+
+
+def is_hit(
+    outcome: int | None, call: Call, probe: int, phase: int, tensor: torch.Tensor | None, flags: int, notes: Notes
+) -> bool:
+    """Finish showing a tensor, and give whether a hit on it is open. None stands for a gradient whose hook is lost."""
+    plain = tensor
+    if outcome in (None, _native.WAIT_AND_RETRY):
+        description, plain = _tensors.gap(_native.GAP_HOOK_LOST) if tensor is None else _tensors.describe(tensor)
+        if _captures.open_count and _captures.is_live_on_host(plain):
+            description, plain = _tensors.gap(_native.GAP_PINNED)
+    if outcome is None:
+        outcome = _native.observe(probe, call.index, phase, call.caller, flags, description)
+    if outcome == _native.WAIT_AND_RETRY:
+        drain(PATIENCE)
+        flags = flags & ~_native.SAME | _native.RETRY
+        outcome = _native.observe(probe, call.index, phase, call.caller, flags, description)
+    if outcome <= 0:
+        return bool(outcome)
+    number, place = outcome // _native.PLACE_UNIT, _stacks.Place(call, _autograd.stack(), notes.op, notes.makers)
+    if outcome & _native.PLACE_CAPTURED:
+        _captures.add_place(number, place, plain, probe)
+        return False
+    _stacks.waiting.append((number, place))
+    expect()
+    if outcome & _native.PLACE_URGENT:
+        return drain(PATIENCE, present=number)
+    return number % _DRAIN_PERIOD == 0 and drain()
+
+
+def follow(outcome: int, tensor: torch.Tensor | None = None) -> None:
+    """Act on what became of something that is no observation."""
+    if outcome < 0:
+        _stops.commit({})
+    elif outcome & _native.PLACE_CAPTURED:
+        _captures.add_place(outcome // _native.PLACE_UNIT, None, tensor, -1)
+    elif outcome:
+        expect()
+
+
+def drain(patience: int = 0, present: int = 0, ending: bool = False) -> bool:
+    """Judge what is ready or, with patience, all that is waiting. It gives whether a hit is open at `present`."""
+    if not busy or not _stops.lock.acquire(blocking=patience > 0):
+        return False
+    try:
+        goal = present or _native.newest()
+        while True:
+            outcome = _native.drain(ending)
+            if outcome == present != 0:
+                return True
+            if outcome == _native.HIT_COMPLETE:
+                _stops.commit({})
+            elif outcome:
+                _stops.stop_late(outcome)
+            elif _native.oldest() > goal or not patience or not _native.wait(patience):
+                _stacks.forget_before(_native.oldest())
+                return False
+    finally:
+        _stops.lock.release()
+
+
+def expect() -> None:
+    """From now on, look for what has become ready."""
+    global busy, _watching
+    busy = True
+    if not _watching:
+        _watching = True
+        _thread.start_new_thread(_watch, ())
+
+
+def _watch() -> None:
+    """A program that has gone idle, or hangs, reaches no hook at which a hit could be taken up."""
+    global _watching
+    last = 0
+    while _process.wants and _watching:
+        time.sleep(_WATCH_PERIOD)
+        oldest, last = last, _native.oldest()
+        if oldest == last and _watching:
+            _wrapping.shielded(drain)()
+    _watching = False
+
+
+def finish() -> None:
+    global _watching
+    _watching = False
+    drain(PATIENCE_AT_EXIT, ending=True)
+
+
+def forget() -> None:
+    """A forked child has no device."""
+    global busy, _watching
+    busy = _watching = False
+    _stacks.waiting.clear()

@@ -1,0 +1,112 @@
+"""Completing an open hit, and stopping there."""
+
+import contextlib
+import json
+import sys
+import threading
+from collections.abc import Callable, Sequence
+
+import torch
+
+from tcgd import _native
+from tcgd._base import _wrapping
+from tcgd._model import _calls, _sites
+from tcgd._model._calls import Call, Frame
+from tcgd._source import _origins, _stacks
+from tcgd._startup import _ending
+from tcgd._state import _process
+from tcgd._stop import _evidence, _why
+from tcgd._tracking import _autograd, _captures, _provenance
+
+#: Other threads can run while a stop is being put together, and their stops must wait for this one.
+lock = threading.RLock()
+#: Keeps the allocator's state.
+before_commit: Callable[[], None] = lambda: None  # noqa: E731
+
+
+def reset_lock() -> None:
+    global lock
+    lock = threading.RLock()
+
+
+def stop(
+    call: Call | None = None,
+    tensor: torch.Tensor | None = None,
+    replayable: bool = False,
+    keys: Sequence[int] = (),
+    op: dict[str, object] | None = None,
+    is_input: bool = False,
+) -> None:
+    """Complete a hit at which the program still stands. It is committed whatever goes wrong here."""
+    context: dict[str, object] = {"op": op} if op else {}
+    frame = None
+    try:
+        culprit = _sites.by_number(_native.culprit())
+        if _native.is_complete():
+            frame = _evidence.frame_of(culprit)
+            call = next((each.call for each in _calls.thread.frames if frame and each.call.parent is frame.call), None)
+            return
+        if is_input and tensor is not None:
+            context |= _provenance.describe_input(tensor, culprit is _sites.script)
+        frame = _evidence.frame_of(culprit) if replayable else None
+        context["replayable"] = frame is not None and frame.start is not None
+        _evidence.describe(context, call, culprit, _autograd.stack())
+        if tensor is not None and _process.wants & _native.WANT_OPS:
+            # A loss that was already bad has the earlier cause.
+            for key in (*map(_origins.key_of, (*_autograd.thread.state.losses, tensor)), *keys):
+                _native.op_blame(key)
+        for site in dict.fromkeys([culprit, call.site if call else None]):
+            if site is not None:
+                _evidence.keep_inputs(site, site is culprit)
+                _evidence.keep_members(site, site is culprit)
+        if replayable and not is_input and call is not None and call.site is culprit:
+            _evidence.keep_fused_children(call.site)
+        with _wrapping.unseen():
+            rng = frame.start[2].get_state() if frame and frame.start else torch.get_rng_state()
+            _evidence.keep("rng", _native.EVIDENCE_RNG, rng)
+    finally:
+        commit(context, frame, call)
+
+
+def stop_late(number: int) -> None:
+    """Complete a hit at a place that the program has gone past."""
+    place = _stacks.find(number)
+    call = place.call if place else None
+    context: dict[str, object] = {"op": place.op} if place and place.op else {}
+    try:
+        _evidence.name_makers(place.makers if place else ())
+        _native.late()
+        culprit = _sites.by_number(_native.culprit())
+        _evidence.describe(context, call, culprit, place.stack if place else [])
+        context["freed"] = _captures.describe_lost(number)
+        for site in dict.fromkeys([culprit, call.site if call else None]):
+            if site is not None:
+                _evidence.keep_members(site)
+    finally:
+        commit(context)
+
+
+def commit(context: dict[str, object], culprit: Frame | None = None, call: Call | None = None) -> None:
+    """Stop, and answer `why` for as long as the debugger asks."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):
+            stream.flush()
+    with lock:
+        try:
+            try:
+                before_commit()
+            finally:
+                asked = _native.commit(json.dumps(context).encode())
+            while asked:
+                asked = _why.answer(culprit, call)
+        except BaseException:
+            # A signal that came during the stop is handled as soon as Python runs. The program gets that afterwards.
+            while _native.answer(0, -1, b"a signal's handler raised an exception in the program"):
+                pass
+            raise
+        finally:
+            if is_dismissed := _native.is_dismissed():
+                _process.wants = 0
+    if is_dismissed:
+        _ending.exit_from_stop()
+    _process.poll()

@@ -1,0 +1,147 @@
+"""`why`: running a stop's culprit again in a forked child, with each operation seen."""
+
+import contextlib
+import contextvars
+import os
+import sys
+import tempfile
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from tcgd import _native
+from tcgd._base import _tensors, _wrapping
+from tcgd._model import _calls
+from tcgd._model._calls import Call, Frame
+from tcgd._model._sites import Site
+from tcgd._source import _origins
+from tcgd._state import _process
+
+_C: Any = torch._C
+
+
+def _conclude(obstacle: str = "") -> NoReturn:
+    _native.conclude(_native.encode(obstacle))
+    os._exit(1)
+
+
+class _Replay(_wrapping.Mode):
+    def __init__(self, inputs: _tensors.Named) -> None:
+        super().__init__()
+        self.inputs = {_origins.key_of(tensor): role for role, tensor in inputs}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        operation = _origins.Operation(func, args, kwargs or {})
+        self._check(operation)
+        if operation.makes_values:
+            operation.begin()
+        result = func(*args, **operation.kwargs)
+        if operation.makes_values:
+            operation.end(result)
+        return result
+
+    def _check(self, operation: _origins.Operation) -> None:
+        if "c10d" in getattr(operation.func, "namespace", ""):
+            _conclude(f"it talks to other ranks ({operation.func}), which are not running it again")
+        if any(not (tensor.is_cpu or tensor.is_meta) for _, tensor in operation.arguments):
+            _conclude(f"it uses a device ({operation.func})")
+        for tensor in operation.written():
+            key = _origins.key_of(tensor)
+            if key and key in self.inputs:
+                _conclude(f"it overwrote its input `{self.inputs[key]}` in place ({operation.func})")
+            if key and tensor.untyped_storage().is_shared():
+                _conclude(f"it writes to shared memory ({operation.func})")
+
+
+def _show(tensors: _tensors.Named) -> None:
+    for _, tensor in tensors:
+        description = _tensors.describe(tensor)
+        if _native.recognise(_origins.key_of(tensor), description[0]):
+            _conclude()
+
+
+def _settings(culprit: Frame) -> Callable[[contextlib.ExitStack], None]:
+    """Note this thread's settings, and give a function that makes them another's."""
+    threads, modes = (
+        torch.get_num_threads(),
+        [_C._get_function_stack_at(i) for i in range(_C._len_torch_function_stack())],
+    )
+    inference, with_grad = torch.is_inference_mode_enabled(), culprit.with_grad
+    autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
+
+    def apply(stack: contextlib.ExitStack) -> None:
+        torch.set_num_threads(threads)
+        stack.enter_context(torch.inference_mode(inference))
+        stack.enter_context(torch.set_grad_enabled(with_grad))
+        stack.enter_context(torch.autocast("cpu", *autocast))
+        for mode in modes:
+            _C._push_on_torch_function_stack(mode)
+
+    return apply
+
+
+def _replay(culprit: Frame, call: Call, apply_settings: Callable[[contextlib.ExitStack], None]) -> NoReturn:
+    """Run the culprit up to where `call` showed the stop's tensor."""
+    module, calls_left = culprit.call.site.module, call.index + 1
+    if module is None or culprit.start is None:
+        _conclude("its inputs are gone")
+
+    def witness(site: Site | None, tensors: _tensors.Named) -> None:
+        nonlocal calls_left
+        if site is call.site and call is not culprit.call:
+            _show(tensors)
+            calls_left -= 1
+            if not calls_left:
+                _conclude()
+
+    args, kwargs, rng = culprit.start
+    try:
+        torch.default_generator.set_state(rng.get_state())
+        if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+            torch.compiler.set_stance("force_eager")
+        _calls.thread.idle, _calls.thread.witness = True, witness
+        with contextlib.ExitStack() as stack:
+            apply_settings(stack)
+            with _Replay(culprit.inputs):
+                result = module._call_impl(*args, **kwargs)  # type: ignore[no-untyped-call]
+        _show(_tensors.find(result, "out", []) if call is culprit.call else [])
+    except BaseException as error:
+        _conclude(f"its second run raised {error!r}")
+    _conclude()
+
+
+def _in_child(culprit: Frame, call: Call, fd: int) -> NoReturn:
+    try:
+        _native.inquire(fd)
+        _process.stay_out()
+        _origins.outer_place = _origins.place()
+        # The OpenMP threads of the one that forked are gone, and it would wait for them. A new one starts its own.
+        thread = threading.Thread(
+            target=contextvars.copy_context().run, args=(_replay, culprit, call, _settings(culprit))
+        )
+        thread.start()
+        thread.join()
+    finally:
+        _conclude("its second run could not be started")
+
+
+def answer(culprit: Frame | None, call: Call | None) -> bool:
+    """Answer the debugger, and wait at the stop. It gives whether that asks again."""
+    child, fd, obstacle = 0, -1, "its inputs are gone"
+    with contextlib.ExitStack() as stack:
+        try:
+            if culprit is not None and call is not None:
+                fd = stack.enter_context(tempfile.TemporaryFile()).fileno()
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")  # about forking with threads
+                    child = os.fork()
+                    if not child:
+                        _in_child(culprit, call, fd)
+        except OSError as error:
+            obstacle = f"the process could not be forked ({error.strerror})"
+        finally:
+            asked: bool = _native.answer(child, fd, _native.encode(obstacle))
+    return asked

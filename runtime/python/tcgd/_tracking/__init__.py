@@ -1,0 +1,1 @@
+"""What is remembered of the autograd graph, of CUDA graphs, and of NaN outside modules."""

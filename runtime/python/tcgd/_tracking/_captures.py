@@ -1,0 +1,223 @@
+"""What is known of each CUDA graph, and of the memory that it uses. Nothing here keeps a tensor alive."""
+
+import ctypes
+import functools
+import weakref
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from tcgd import _native
+from tcgd._base import _scratch, _tensors, _wrapping
+from tcgd._model._sites import Site
+from tcgd._source import _stacks
+
+
+@dataclass(eq=False)
+class Region:
+    """A storage that a graph uses."""
+
+    storage: "weakref.ref[torch.UntypedStorage]"
+    address: int
+    size: int
+    name: str = ""
+    #: The graph's own work surely uses it, and not only a probe.
+    needed: bool = False
+    in_pool: bool = False
+    #: The pool that it is in otherwise. That of another graph keeps the memory for as long as that graph lives.
+    pool: tuple[int, ...] | None = None
+    places: list[int] = field(default_factory=list)
+    allocated_at: list[dict[str, object]] = field(default_factory=list)
+    freed_at: _stacks.Stack | None = None
+
+    def is_gone(self) -> bool:
+        storage = self.storage()
+        return storage is None or storage.data_ptr() != self.address or storage.nbytes() < self.size
+
+
+@dataclass(eq=False)
+class Capture:
+    number: int
+    device: int
+    stack: _stacks.Stack = field(default_factory=list)
+    #: PyTorch made it, and looks after its inputs, outputs and warm-up.
+    managed: bool = False
+    ended: bool = False
+    pool: tuple[int, ...] | None = None
+    replays: int = 0
+    regions: list[Region] = field(default_factory=list)
+    by_storage: dict[int, Region] = field(default_factory=dict)
+    #: Those outside its pool that have not yet been found to be gone.
+    outside: list[Region] = field(default_factory=list)
+    places: list[int] = field(default_factory=list)
+    roots: set[Site] = field(default_factory=set)
+    scalers: set[int] = field(default_factory=set)
+    gradients_seen: set[int] | None = None
+    #: Undoes what was done to the capturing thread.
+    restore: list[Any] = field(default_factory=list)
+    #: What `break graph` keeps track of.
+    inputs: list[Any] = field(default_factory=list)
+    outputs: list[Any] = field(default_factory=list)
+    lost: list[Region] = field(default_factory=list)
+    lost_reported: int = 0
+
+    def note(self, tensor: torch.Tensor, name: str = "", needed: bool = False) -> Region | None:
+        plain = _tensors.describe(tensor)[1] if tensor.is_cuda and not tensor.is_conj() else None
+        if plain is None or not plain.numel() or _scratch.is_ours(plain):
+            return None
+        key = torch._C._storage_address(plain)  # type: ignore[attr-defined]
+        region = self.by_storage.get(key)
+        if region is None or region.is_gone():
+            # What backward makes is in the graph's pool, and asking for its storage would change how it is summed.
+            if _wrapping.in_backward() and not needed:
+                return None
+            storage = plain.untyped_storage()
+            region = Region(weakref.ref(storage), storage.data_ptr(), storage.nbytes())
+            region.storage = weakref.ref(storage, functools.partial(_on_free, weakref.ref(region)))
+            self.by_storage[key] = region
+            self.regions.append(region)
+        region.name, region.needed = region.name or name, region.needed or needed
+        return region
+
+
+by_number: dict[int, Capture] = {}
+#: How many captures are under way.
+open_count = 0
+_by_graph: dict[int, tuple["weakref.ref[Any]", Capture]] = {}
+
+
+def _on_free(reference: "weakref.ref[Region]", _: object) -> None:
+    region = reference()
+    if region is not None and not region.in_pool:
+        region.freed_at = _stacks.stack()
+
+
+def of(graph: object) -> Capture | None:
+    entry = _by_graph.get(id(graph))
+    return entry[1] if entry else None
+
+
+def live() -> list[tuple[Any, Capture]]:
+    """The graphs that the program still has."""
+    return [(graph, capture) for reference, capture in list(_by_graph.values()) if (graph := reference()) is not None]
+
+
+def number_of(graph: object) -> int:
+    """The number of a torch.cuda.CUDAGraph, or 0 if it is not known."""
+    capture = of(graph)
+    return capture.number if capture else 0
+
+
+def register(graph: object, capture: Capture) -> None:
+    drop(id(graph))
+    _by_graph[id(graph)] = weakref.ref(graph, functools.partial(drop, id(graph))), capture
+    by_number[capture.number] = capture
+
+
+def drop(identity: int, _: object = None) -> None:
+    """A graph has been destroyed or reset. Its last replays may be waiting, so its places go at the next capture."""
+    entry = _by_graph.pop(identity, None)
+    if entry is not None:
+        _native.graph_dropped(entry[1].number)
+
+
+def sweep() -> None:
+    live = {capture.number for _, capture in list(_by_graph.values())}
+    for number in by_number.keys() - live if _native.oldest() > _native.newest() else ():
+        for place in by_number.pop(number).places:
+            _stacks.captured.pop(place, None)
+
+
+def current() -> Capture | None:
+    """The capture in which this thread takes part."""
+    if not open_count:
+        return None
+    if _wrapping.in_backward():
+        device = torch.cuda.current_device()
+        _native.capture_join(device, ctypes.c_void_p(_scratch.stream_of(device)))
+    return by_number.get(_native.capturing())
+
+
+def is_live_on_host(tensor: torch.Tensor | None) -> bool:
+    """Whether it is part of a capture, and each replay may read or write it although it is the host's."""
+    if tensor is None or not tensor.is_cpu or not _native.capturing():
+        return False
+    with _wrapping.unseen():
+        return tensor.is_pinned()
+
+
+def add_place(number: int, place: _stacks.Place | None, tensor: torch.Tensor | None, probe: int) -> None:
+    capture = by_number.get(_native.capturing())
+    if capture is None:
+        return
+    if place is not None:
+        _stacks.captured[number] = place
+        capture.places.append(number)
+    region = None if tensor is None else capture.note(tensor, place.call.site.name_of(probe) if place else "")
+    if region is not None:
+        region.places.append(number)
+
+
+def describe_lost(place: int) -> list[dict[str, object]]:
+    """The memory that the graph with this place needs, and the program has freed."""
+    lost = next((capture.lost for capture in list(by_number.values()) if capture.lost and place in capture.places), [])
+    return [{"name": region.name, "stack": _stacks.describe(region.freed_at or [])} for region in lost[:3]]
+
+
+def segments(device: int) -> list[dict[str, Any]]:
+    """The allocator's, or none if it cannot tell."""
+    try:
+        return [segment for segment in torch.cuda.memory_snapshot() if segment["device"] == device]  # type: ignore[no-untyped-call]
+    except RuntimeError:
+        return []
+
+
+def find_block(listed: list[dict[str, Any]], address: int) -> tuple[dict[str, Any], dict[str, Any]] | None:
+    """The segment and the block that hold an address."""
+    for segment in listed:
+        start = segment["address"]
+        for block in segment["blocks"] if start <= address < start + segment["total_size"] else ():
+            start += block["size"]
+            if address < start:
+                return segment, block
+    return None
+
+
+def frames_of(block: dict[str, Any]) -> list[dict[str, object]]:
+    """Where a block was allocated, if PyTorch keeps that."""
+    frames = (frame for frame in block.get("frames", ()) if frame["filename"].endswith(".py"))
+    return _stacks.describe_lines((frame["filename"], frame["line"], frame["name"]) for frame in frames)
+
+
+def settle(capture: Capture) -> None:
+    """Tell the memory that is the graph's own from what it borrows. Its pool outlasts the tensors in it."""
+    listed = segments(capture.device) if capture.regions else []
+    spans = ((s["address"], s["address"] + s["total_size"], tuple(s["segment_pool_id"])) for s in listed)
+    private = [span for span in spans if any(span[2])]
+    own = [(start, end) for start, end, pool in private if pool == capture.pool]
+    has_history = any(block.get("frames") for segment in listed for block in segment["blocks"][:1])
+    for region in capture.regions:
+        inside = any(start <= region.address < end for start, end in own)
+        region.in_pool = inside or (not listed and region.is_gone())
+        region.needed &= bool(listed)
+        if region.in_pool:
+            region.freed_at = None
+            continue
+        capture.outside.append(region)
+        region.pool = next((pool for start, end, pool in private if start <= region.address < end), None)
+        found = find_block(listed, region.address) if has_history and not region.is_gone() else None
+        region.allocated_at = frames_of(found[1]) if found else []
+    capture.by_storage.clear()
+
+
+def retire_lost(capture: Capture) -> None:
+    """Keep probes from reading memory that the program has let go of."""
+    for region in [region for region in capture.outside if region.is_gone()]:
+        if region.pool and any(other.pool == region.pool for _, other in list(_by_graph.values())):
+            continue
+        capture.outside.remove(region)
+        if region.needed:
+            capture.lost.append(region)
+        for place in region.places:
+            _native.graph_retire(capture.number, ctypes.c_int64(place))

@@ -1,0 +1,256 @@
+"""Where the NaN in each of the script's storages came from. Only one that an operation computed is a fault.
+
+A tensor on the host is scanned, so it has a mark only if it holds a NaN. One on a device is not, since that would make
+the program wait: it has the mark of the tensors that it was made from.
+"""
+
+import ctypes
+import enum
+import functools
+import math
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from tcgd import _native
+from tcgd._base import _bridge, _tensors
+from tcgd._model import _sites
+from tcgd._source import _origins
+from tcgd._tracking import _functions
+from tcgd._tracking._functions import Way
+
+#: So many bytes of new memory are kept, to tell whether code that no mode sees has written to it.
+_SAMPLE_SIZE = 256
+#: A tensor's version and, on the host, those bytes.
+Sample = tuple[int | None, bytes]
+
+
+class Cause(enum.IntEnum):
+    """Of several inputs, the highest decides."""
+
+    INFINITE = enum.auto()  # no NaN yet, but an Inf whose operation is to blame for any that comes of it
+    UNINITIALISED = enum.auto()
+    DELIBERATE = enum.auto()
+    DATA = enum.auto()
+    ACCOUNTED_FOR = enum.auto()  # it comes of a NaN or Inf that has been reported, excused or ignored
+    COMPUTED = enum.auto()
+
+
+@dataclass(frozen=True)
+class Mark:
+    cause: Cause
+    op: dict[str, object] | None = None  # that computed it
+    is_loss: bool = False
+    sample: Sample | None = None  # of memory that nothing has been written to
+
+
+#: By the address of the storage.
+marks: dict[int, tuple["weakref.ref[torch.UntypedStorage]", Mark]] = {}
+#: Code outside modules has run whose operations were not seen, as in torch.compile or vmap.
+_has_unseen_code = False
+#: The addresses of the storages that the script has had from a tensor's `grad`.
+_gradients: set[int] = set()
+
+
+def note_unseen_code() -> None:
+    global _has_unseen_code
+    _has_unseen_code = True
+
+
+_bridge.meet(
+    marks=marks,
+    gradients=_gradients,
+    transform=torch._C._functorch.peek_interpreter_stack,
+    on_transform=note_unseen_code,
+)
+
+
+def _storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    plain = _tensors.readable(tensor) if tensor.is_floating_point() or tensor.is_complex() else None
+    return plain.untyped_storage() if plain is not None and plain.numel() else None
+
+
+def _forget(address: int, reference: object) -> None:
+    if marks.get(address, (None,))[0] is reference:
+        del marks[address]
+
+
+def put(tensor: torch.Tensor, mark: Mark | None) -> None:
+    storage = _storage_of(tensor)
+    if storage is not None and mark is None:
+        marks.pop(storage.data_ptr(), None)
+    elif storage is not None and mark is not None:
+        marks[storage.data_ptr()] = weakref.ref(storage, functools.partial(_forget, storage.data_ptr())), mark
+
+
+def get(tensor: torch.Tensor) -> Mark | None:
+    storage = _storage_of(tensor) if marks else None
+    entry = None if storage is None else marks.get(storage.data_ptr())
+    return entry[1] if entry and entry[0]() is storage else None
+
+
+def _sample_of(tensor: torch.Tensor) -> Sample:
+    storage = _storage_of(tensor) if tensor.is_cpu else None
+    start = b"" if storage is None else ctypes.string_at(storage.data_ptr(), min(storage.nbytes(), _SAMPLE_SIZE))
+    return _bridge.versions([("", tensor)])[0], start
+
+
+def _note_uninitialised(tensor: torch.Tensor, cause: Cause) -> None:
+    put(tensor, Mark(cause, sample=_sample_of(tensor)))
+
+
+def is_uninitialised(tensor: torch.Tensor) -> bool:
+    mark = get(tensor)
+    return mark is not None and mark.sample == _sample_of(tensor)
+
+
+def touch(tensor: torch.Tensor) -> None:
+    """Something may have been written to it."""
+    mark = get(tensor)
+    if mark is not None and mark.sample is not None:
+        put(tensor, None if tensor.is_cpu else Mark(Cause.DATA))
+
+
+def _attributes_of_modules() -> Iterator[torch.Tensor]:
+    for site in _sites.every():
+        members = vars(site.module) if site.module is not None else {}
+        for name, value in list(members.items()):
+            if name not in _sites.BOOKKEEPING:
+                yield from (tensor for _, tensor in _tensors.find(value, "", []))
+
+
+def is_among(tensor: torch.Tensor, others: Iterator[torch.Tensor]) -> bool:
+    storage = _storage_of(tensor)
+    span = range(0) if storage is None else range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
+    return any(_bridge.is_ordinary(other) and other.data_ptr() in span for other in others)
+
+
+def _seems_computed(tensor: torch.Tensor) -> bool:
+    """Data comes to a device through the host, and to the host mostly in memory that is not PyTorch's own."""
+    # A view would get an autograd node by being asked for one.
+    if not tensor.is_cpu or not (tensor if tensor._base is None else tensor._base).is_leaf:
+        return True
+    storage = _storage_of(tensor)
+    if storage is None or not storage.resizable() or storage.is_shared():
+        return False
+    is_gradient = storage.data_ptr() in _gradients
+    return is_gradient or _has_unseen_code or _native.expects_nonfinite() or is_among(tensor, _attributes_of_modules())
+
+
+def trace(tensor: torch.Tensor) -> Mark:
+    """The mark of a tensor that holds a NaN. With none, it was made where the script's operations are not seen."""
+    mark = get(tensor)
+    mark = None if mark is not None and mark.cause is Cause.INFINITE else mark
+    if mark is not None and mark.sample in (None, _sample_of(tensor)) and (mark.op or mark.cause < Cause.COMPUTED):
+        return mark
+    is_computed = (mark is not None and mark.cause is Cause.COMPUTED) or _seems_computed(tensor)
+    cause = Cause.DATA if not is_computed else Cause.ACCOUNTED_FOR if _native.expects_nonfinite() else Cause.COMPUTED
+    mark = Mark(cause, is_loss=mark is not None and mark.is_loss)
+    if tensor.is_cpu:
+        put(tensor, mark)
+    return mark
+
+
+def _holds_nan(tensor: torch.Tensor) -> bool:
+    return _tensors.has_nan(tensor) if tensor.is_cpu else get(tensor) is not None
+
+
+def _has_literal_nan(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_has_literal_nan, value))
+    return isinstance(value, float) and math.isnan(value)
+
+
+def _derive(name: str, arguments: Sequence[Any], inputs: list[torch.Tensor], sources: list[Mark]) -> Mark | None:
+    """The mark of an operation's result, from those of its inputs that hold NaN; or None if they do not explain it."""
+    is_deliberate = _has_literal_nan(arguments) or any(source.cause is Cause.DELIBERATE for source in sources)
+    source = max(sources, key=lambda mark: mark.cause, default=None)
+    if is_deliberate and (source is None or name in _functions.SELECTING):
+        return Mark(Cause.DELIBERATE)
+    if source is None:
+        return Mark(Cause.DATA) if name in _functions.IMPORTING and not inputs else None
+    # A gap in the data is no fault until it spoils a sum.
+    is_gap = source.cause in (Cause.DATA, Cause.UNINITIALISED)
+    return None if is_gap and _functions.reduces(name) else replace(source, sample=None)
+
+
+def _computed(name: str, inputs: list[torch.Tensor], result: torch.Tensor) -> Mark:
+    on_host = result.is_cpu and all(tensor.is_cpu for tensor in inputs)
+    follows = not on_host or name == "grad" or any(map(_tensors.is_nonfinite, inputs))
+    if result.is_cpu and follows and _native.expects_nonfinite():
+        return Mark(Cause.ACCOUNTED_FOR)
+    return Mark(Cause.COMPUTED, (_maker_of_inf(inputs) or {"name": name, **_origins.place()}) if on_host else None)
+
+
+def _maker_of_inf(inputs: list[torch.Tensor]) -> dict[str, object] | None:
+    marked = ((get(tensor), tensor) for tensor in inputs)
+    infinite = (mark for mark, tensor in marked if mark and mark.cause is Cause.INFINITE and _tensors.worst_in(tensor))
+    return next((mark.op for mark in infinite), None)
+
+
+def _infinite(name: str, arguments: Sequence[Any], inputs: list[torch.Tensor]) -> Mark | None:
+    """None for an Inf that the program asked for, or that came from elsewhere."""
+    op = _maker_of_inf(inputs)
+    is_given = any(isinstance(value, float) and math.isinf(value) for value in arguments)
+    if op is None and inputs and not is_given and not any(map(_tensors.is_nonfinite, inputs)):
+        op = {"name": name, **_origins.place()}
+    return None if op is None else Mark(Cause.INFINITE, op)
+
+
+def follow(name: str, way: Way, arguments: Sequence[Any], written: object, had_nan: bool) -> list[torch.Tensor]:
+    """Mark what an operation has written. It gives those tensors that are known to hold a NaN."""
+    results = [tensor for _, tensor in _tensors.find(written, "", [])]
+    given = [tensor for _, tensor in _tensors.find(arguments, "", []) if _storage_of(tensor) is not None]
+    in_place = way >= Way.UPDATES
+    inputs = [tensor for tensor in given if not (in_place and any(tensor is result for result in results))]
+    is_dry = way in (Way.COMPUTES, Way.NOTED) and inputs and results and all(map(is_uninitialised, inputs))
+    if is_dry or name in _functions.ALLOCATING:
+        for result in results:
+            _note_uninitialised(result, trace(inputs[0]).cause if is_dry else Cause.UNINITIALISED)
+        return []
+    sources = [trace(tensor) for tensor in inputs if _holds_nan(tensor)]
+    if way is Way.UPDATES:
+        sources += [trace(result) for result in results if had_nan or (not result.is_cpu and get(result))]
+    read = given if way is Way.UPDATES else inputs
+    is_loss = _functions.is_loss(name) or any(source.is_loss for source in sources)
+    derived = Mark(Cause.DATA) if name == "set_" else _derive(name, arguments, inputs, sources)
+    for tensor in given:
+        touch(tensor)
+    bad = []
+    for result in results:
+        if way is Way.SCATTERS or name == "set_":
+            old = get(result)
+            if derived and not (old and old.cause > derived.cause > Cause.DELIBERATE):
+                put(result, derived)
+            bad += [result] if derived and way is Way.SCATTERS and result.is_cpu else []
+        elif (worst := result.is_cpu and _tensors.worst_in(result)) == _native.HAS_NAN:
+            put(result, replace(derived or _computed(name, read, result), is_loss=is_loss))
+            bad.append(result)
+        elif worst:
+            put(result, _infinite(name, arguments, inputs) or (get(result) if way is Way.UPDATES else None))
+        elif not result.is_cpu and (derived or is_loss):
+            put(result, replace(derived or Mark(Cause.COMPUTED), is_loss=is_loss))
+        elif (storage := _storage_of(result)) is not None and storage.nbytes() <= result.nbytes:
+            put(result, None)
+    return bad
+
+
+def follow_call(inputs: _tensors.Named, outputs: _tensors.Named, is_dry_run: bool) -> None:
+    """The script has called a module."""
+    for _, tensor in (*inputs, *outputs) if not is_dry_run else ():
+        touch(tensor)
+    for _, tensor in outputs if is_dry_run else ():
+        _note_uninitialised(tensor, Cause.DELIBERATE)
+
+
+def describe_input(tensor: torch.Tensor, from_script: bool) -> dict[str, object]:
+    """What a stop at a module's input is to know of it."""
+    mark = trace(tensor) if from_script and tensor.is_cpu and _tensors.has_nan(tensor) else None
+    if mark is not None and mark.cause <= Cause.DATA:
+        return {"deliberate": True}
+    if mark is not None and mark.op:
+        return {"computed": True, "op": mark.op}
+    return {"computed": True} if tensor.requires_grad else {}
