@@ -82,7 +82,7 @@ struct tcgd_error *do_open(struct session *session, const struct call *call)
 	struct tcgd_error *error = parse_path(call->words[0], path);
 	if (error || (error = refuse_if_active(session)))
 		return error;
-	if (tensor_file_is(path) || tensor_source_of(path) == SOURCE_LEGACY)
+	if (tensor_file_is(path) || tensor_source_of(path) == SOURCE_FOREIGN)
 		return tcgd_error_new("%s holds tensors but no process: `report` and `compare` read it",
 				      short_path(path));
 	if (!session->dry && holds_memory_alone(path))

@@ -53,7 +53,7 @@ static void write_manifest(const char *rank, char digests[CONTENTS][SHA256_TEXT_
 {
 	size_t size, length;
 	TCGD_AUTO_FREE char *text = read_input(rank, &size);
-	TCGD_AUTO_FREE char *path = tcgd_text_format("job/%s/" LEGACY_MANIFEST, rank);
+	TCGD_AUTO_FREE char *path = tcgd_text_format("job/%s/" BUNDLE_MANIFEST, rank);
 	TCGD_AUTO_FREE char *filled = NULL;
 	FILE *file = open_memstream(&filled, &length);
 	FUZZ_EXPECT(path && file);
@@ -103,8 +103,8 @@ static void show(json_t *report)
 {
 	struct output output = { .file = fuzz_terminal(), .prefix = "" };
 	if (report) {
-		report_legacy(&output, report, false);
-		FUZZ_EXPECT(fuzz_ok(report_legacy_folder(NULL, report, false, "out", true)));
+		report_bundles(&output, report, false);
+		FUZZ_EXPECT(fuzz_ok(report_bundles_folder(NULL, report, false, "out", true)));
 	}
 	json_decref(report);
 }
@@ -114,7 +114,7 @@ static void compare_by_its_rules(const struct tensor_set *sides, bool exact)
 {
 	json_auto_t *map = json_object();
 	struct progress progress = progress_on(fuzz_sink(), "");
-	struct legacy_options options = { .exact = exact,
+	struct bundle_options options = { .exact = exact,
 					  .promote = true,
 					  .ignore_layout = exact,
 					  .rtol = 1e-5,
@@ -123,17 +123,17 @@ static void compare_by_its_rules(const struct tensor_set *sides, bool exact)
 					  .progress = &progress };
 	AUTO_TENSOR_SET group = { 0 };
 	json_t *reports[4] = { 0 };
-	fuzz_ok(legacy_compare_runs(sides->runs[0], sides->runs[1], &options, &reports[0]));
+	fuzz_ok(bundle_compare_runs(sides->runs[0], sides->runs[1], &options, &reports[0]));
 	if (exact && sides->runs[0]->head_count)
-		fuzz_ok(legacy_compare_series(sides->runs[0], 0, sides->runs[1], &options, &reports[1]));
-	if (!exact && fuzz_ok(legacy_open_group("job", &group))) {
-		reports[2] = legacy_summarise_group(&group);
-		fuzz_ok(legacy_compare_groups(&group, &group, &options, &reports[3]));
+		fuzz_ok(bundle_compare_series(sides->runs[0], 0, sides->runs[1], &options, &reports[1]));
+	if (!exact && fuzz_ok(tensor_bundle_open_group("job", &group))) {
+		reports[2] = bundle_summarise_group(&group);
+		fuzz_ok(bundle_compare_groups(&group, &group, &options, &reports[3]));
 	}
 	for (size_t i = 0; i < TCGD_LENGTH(reports); i++)
 		show(reports[i]);
-	json_auto_t *inventory = legacy_inventory(sides->runs[0]);
-	report_legacy_run(&(struct output){ .file = fuzz_terminal() }, sides->runs[0]->manifest, inventory);
+	json_auto_t *inventory = bundle_inventory(sides->runs[0]);
+	report_bundle_run(&(struct output){ .file = fuzz_terminal() }, sides->runs[0]->manifest, inventory);
 }
 
 FUZZ_TARGET(legacy_tensor)
@@ -143,7 +143,7 @@ FUZZ_TARGET(legacy_tensor)
 					     "verify job/a", "export job out --tensorboard" };
 	AUTO_TENSOR_SET sides = { 0 };
 	make_group(data, size, NULL);
-	if (!fuzz_ok(legacy_open("job/a", &sides)) || !fuzz_ok(legacy_open("job/b", &sides)))
+	if (!fuzz_ok(tensor_bundle_open("job/a", &sides)) || !fuzz_ok(tensor_bundle_open("job/b", &sides)))
 		return false;
 	size_t count = TCGD_LENGTH(lines);
 	run_picked(size, lines, count, 2);

@@ -12,11 +12,11 @@
 
 struct test {
 	int reference_dtype, candidate_dtype, common;
-	const struct legacy_options *options;
+	const struct bundle_options *options;
 	bool bitwise;
 	double rtol, atol; /* as the arithmetic has them */
 	double share;      /* of each element */
-	struct legacy_tally *tally;
+	struct bundle_tally *tally;
 };
 
 /** Among integers it does not matter which one is chosen, since each promotion is exact. */
@@ -72,7 +72,7 @@ static bool is_close(const struct test *test, const struct tcgd_element *referen
 static void add_errors(const struct test *test, const struct tcgd_element *reference,
 		       const struct tcgd_element *candidate)
 {
-	struct legacy_tally *tally = test->tally;
+	struct bundle_tally *tally = test->tally;
 	double error = fabs(candidate->real - reference->real), relative;
 	if (tcgd_element_is_exact(test->common)) {
 		uint64_t low = (uint64_t)reference->integer, high = (uint64_t)candidate->integer;
@@ -93,7 +93,7 @@ static void test_plainly(const struct test *test, const char *first, const char 
 {
 	int first_size = tcgd_element_size(test->reference_dtype),
 	    second_size = tcgd_element_size(test->candidate_dtype);
-	struct legacy_tally *tally = test->tally;
+	struct bundle_tally *tally = test->tally;
 	for (int64_t i = 0; i < count; i++, first += first_size, second += second_size) {
 		struct tcgd_element r = tcgd_element_load(test->reference_dtype, first),
 				    c = tcgd_element_load(test->candidate_dtype, second);
@@ -171,7 +171,7 @@ INLINE void add_four(struct errors *errors, __m128 r, __m128 c)
 INLINE bool test_block_of(int dtype, const struct test *test, const char *first, const char *second)
 {
 	struct errors errors = { _mm256_setzero_pd(), _mm256_setzero_pd(), _mm256_setzero_pd() };
-	struct legacy_tally *tally = test->tally;
+	struct bundle_tally *tally = test->tally;
 	int64_t failed = 0;
 	for (int64_t i = 0; i < BLOCK; i += 8) {
 		__m256 r = load(dtype, first, i), c = load(dtype, second, i);
@@ -222,8 +222,8 @@ static void test_chunk(void *context, const void *first, const void *second, int
 	progress_add(test->options->progress, test->share * (double)count);
 }
 
-struct tcgd_error *legacy_tally(const struct tensor_entry *reference, const struct tensor_entry *candidate,
-				const struct legacy_options *options, double share, struct legacy_tally *tally)
+struct tcgd_error *bundle_tally(const struct tensor_entry *reference, const struct tensor_entry *candidate,
+				const struct bundle_options *options, double share, struct bundle_tally *tally)
 {
 	int first = reference->observation.dtype, second = candidate->observation.dtype,
 	    common = promote(first, second);
@@ -236,6 +236,6 @@ struct tcgd_error *legacy_tally(const struct tensor_entry *reference, const stru
 			     .atol = round_to(common, options->atol),
 			     .share = share / (double)reference->observation.digest.summary.numel,
 			     .tally = tally };
-	*tally = (struct legacy_tally){ .first = -1 };
+	*tally = (struct bundle_tally){ .first = -1 };
 	return tensor_values_walk(reference, candidate, test_chunk, &test);
 }

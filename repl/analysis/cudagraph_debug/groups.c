@@ -7,11 +7,11 @@
 /* Missing ranks are listed up to here, whatever world size a manifest claims. */
 #define MAX_MISSING (1 << 20)
 
-json_t *legacy_inventory(const struct tensor_run *run)
+json_t *bundle_inventory(const struct tensor_run *run)
 {
 	json_t *rows = json_array();
 	for (size_t i = 0; i < run->head_count; i++) {
-		const json_t *observations = json_object_get(legacy_point(run, i), "observations");
+		const json_t *observations = json_object_get(tensor_bundle_point(run, i), "observations");
 		json_int_t count = (json_int_t)json_array_size(observations), full = 0;
 		for (size_t j = 0; j < json_array_size(observations); j++)
 			full += tcgd_json_is(json_array_get(observations, j), "payload", "full");
@@ -104,14 +104,14 @@ static json_t *group_descriptor(const struct tensor_set *group)
 {
 	json_t *ranks = json_array(), *missing = json_array(), *labels = json_array(), *runs = json_object(),
 	       *id = NULL;
-	const struct tensor_run *longest = legacy_longest(group);
+	const struct tensor_run *longest = tensor_bundle_longest(group);
 	bool complete = group->world_size == (int64_t)group->count;
 	for (size_t i = 0; i < group->count; i++) {
 		const struct tensor_run *run = group->runs[i];
 		complete &= run->complete;
 		id = *tcgd_json_get_text(run->manifest, "group_id") ? json_object_get(run->manifest, "group_id") : id;
 		json_array_append_new(ranks, json_integer(run->rank));
-		json_object_set_new(runs, run->part + strlen("rank-"), legacy_run_descriptor(run));
+		json_object_set_new(runs, run->part + strlen("rank-"), bundle_run_descriptor(run));
 	}
 	for (int64_t rank = 0; rank < group->world_size && rank < MAX_MISSING; rank++)
 		if (!find_rank(group, rank))
@@ -126,14 +126,14 @@ static json_t *group_descriptor(const struct tensor_set *group)
 			 "runs", runs);
 }
 
-json_t *legacy_summarise_group(const struct tensor_set *group)
+json_t *bundle_summarise_group(const struct tensor_set *group)
 {
 	json_auto_t *descriptor = group_descriptor(group), *rows = json_array();
 	for (size_t i = 0; i < group->count; i++) {
-		json_auto_t *inventory = legacy_inventory(group->runs[i]);
+		json_auto_t *inventory = bundle_inventory(group->runs[i]);
 		json_array_extend(rows, inventory);
 	}
-	return legacy_report("run-group-summary",
+	return bundle_report("run-group-summary",
 			     json_pack("{sO sO sO}", "run_group", descriptor, "warnings",
 				       json_object_get(descriptor, "warnings"), "rank_points", rows));
 }
@@ -155,8 +155,8 @@ static json_t *lone_ranks(const struct tensor_set *group, const json_t *descript
 	return ranks;
 }
 
-struct tcgd_error *legacy_compare_groups(const struct tensor_set *reference, const struct tensor_set *candidate,
-					 const struct legacy_options *options, json_t **report)
+struct tcgd_error *bundle_compare_groups(const struct tensor_set *reference, const struct tensor_set *candidate,
+					 const struct bundle_options *options, json_t **report)
 {
 	json_auto_t *first = group_descriptor(reference), *second = group_descriptor(candidate);
 	json_auto_t *warnings = json_array(), *comparisons = json_array();
@@ -169,17 +169,17 @@ struct tcgd_error *legacy_compare_groups(const struct tensor_set *reference, con
 	for (size_t i = 0; i < reference->count; i++) {
 		struct tensor_run *run = reference->runs[i], *other = find_rank(candidate, run->rank);
 		json_auto_t *comparison = NULL;
-		struct tcgd_error *error = other ? legacy_compare_runs(run, other, options, &comparison) : NULL;
+		struct tcgd_error *error = other ? bundle_compare_runs(run, other, options, &comparison) : NULL;
 		if (error)
 			return error;
-		severity = legacy_severity(comparison) > severity ? legacy_severity(comparison) : severity;
+		severity = bundle_severity(comparison) > severity ? bundle_severity(comparison) : severity;
 		if (other &&
 		    json_array_append_new(comparisons,
 					  json_pack("{sI sO sO}", "rank", (json_int_t)run->rank, "status",
 						    json_object_get(comparison, "status"), "comparison", comparison)))
 			return tcgd_error_memory();
 	}
-	*report = legacy_report("run-group-comparison",
+	*report = bundle_report("run-group-comparison",
 				json_pack("{ss sb sO sO sO sO sO sO}", "status", result_names[severity], "conclusive",
 					  severity != RESULT_INCONCLUSIVE, "reference_group", first, "candidate_group",
 					  second, "warnings", warnings, "reference_only_ranks", reference_only,

@@ -42,20 +42,21 @@ static const struct {
 
 struct row {
 	const struct tensor_entry *reference, *candidate;
+	const json_t *listed[2]; /* their objects in the manifests */
 	enum rule rule;
-	struct legacy_tally tally;
+	struct bundle_tally tally;
 	json_t *json;
 };
 
 struct rows {
-	const struct legacy_options *options;
+	const struct bundle_options *options;
 	struct row *items;
 	size_t count;
 	double bytes; /* of the reference, and 1 */
 	bool reordered;
 };
 
-json_t *legacy_report(const char *kind, json_t *members)
+json_t *bundle_report(const char *kind, json_t *members)
 {
 	json_t *report = json_pack("{ss ss}", "schema", "torch-cudagraph-debug/tensor-report", "kind", kind);
 	if (json_object_update_new(report, members) == 0)
@@ -64,7 +65,7 @@ json_t *legacy_report(const char *kind, json_t *members)
 	return NULL;
 }
 
-int legacy_severity(const json_t *report)
+int bundle_severity(const json_t *report)
 {
 	return tcgd_json_is(report, "status", "mismatch") ? RESULT_MISMATCH
 							  : tcgd_json_is(report, "status", "inconclusive");
@@ -72,10 +73,10 @@ int legacy_severity(const json_t *report)
 
 static bool differ_in(const struct row *row, const char *key)
 {
-	return !json_equal(json_object_get(row->reference->legacy, key), json_object_get(row->candidate->legacy, key));
+	return !json_equal(json_object_get(row->listed[0], key), json_object_get(row->listed[1], key));
 }
 
-static enum rule choose_rule(const struct row *row, const struct legacy_options *options)
+static enum rule choose_rule(const struct row *row, const struct bundle_options *options)
 {
 	if (!row->reference || !row->candidate)
 		return row->reference ? ONLY_IN_REFERENCE : ONLY_IN_CANDIDATE;
@@ -103,7 +104,7 @@ static struct tcgd_error *decide(void *context, size_t index)
 	struct tcgd_error *error = NULL;
 	row->rule = choose_rule(row, rows->options);
 	if (row->rule == ELEMENTS_PASS) {
-		error = legacy_tally(row->reference, row->candidate, rows->options, share, &row->tally);
+		error = bundle_tally(row->reference, row->candidate, rows->options, share, &row->tally);
 		row->rule += row->tally.mismatches > 0;
 		return error;
 	}
@@ -133,7 +134,7 @@ static json_t *coordinates(const struct tcgd_observation *observation, int64_t i
 
 static void add_tally(json_t *json, const struct row *row)
 {
-	const struct legacy_tally *tally = &row->tally;
+	const struct bundle_tally *tally = &row->tally;
 	const struct tcgd_observation *reference = &row->reference->observation,
 				      *candidate = &row->candidate->observation;
 	bool integers = tcgd_dtype_is_exact(reference->dtype) && tcgd_dtype_is_exact(candidate->dtype);
@@ -175,9 +176,9 @@ static void add_metrics(json_t *json, const struct row *row)
 }
 
 /** A member of an observation as a row spells it: a list as Python's tuple, and a dtype as PyTorch's. */
-static json_t *spell(const struct tensor_entry *entry, const char *key)
+static json_t *spell(const json_t *observation, const char *key)
 {
-	const json_t *value = entry ? json_object_get(entry->legacy, key) : NULL;
+	const json_t *value = json_object_get(observation, key);
 	if (!json_is_array(value))
 		return json_sprintf("%s%s", value && strcmp(key, "dtype") == 0 ? "torch." : "",
 				    value ? json_string_value(value) : "");
@@ -198,15 +199,15 @@ static json_t *row_json(const struct row *row)
 	for (size_t i = 0; i < 2 * TCGD_LENGTH(keys); i++) {
 		char key[32];
 		snprintf(key, sizeof(key), "%s_%s", i % 2 ? "candidate" : "reference", keys[i / 2]);
-		json_object_set_new(json, key, spell(i % 2 ? row->candidate : row->reference, keys[i / 2]));
+		json_object_set_new(json, key, spell(row->listed[i % 2], keys[i / 2]));
 	}
 	add_metrics(json, row);
 	return json;
 }
 
-static json_t *entry_descriptor(const struct tensor_entry *entry)
+static json_t *entry_descriptor(const json_t *observation)
 {
-	json_t *json = entry ? json_copy((json_t *)entry->legacy) : json_null();
+	json_t *json = observation ? json_copy((json_t *)observation) : json_null();
 	json_object_del(json, "blob_file");
 	return json;
 }
@@ -246,9 +247,9 @@ static json_t *worst_json(const struct rows *rows)
 	return worst;
 }
 
-json_t *legacy_point_descriptor(const struct tensor_run *run, size_t index)
+json_t *bundle_point_descriptor(const struct tensor_run *run, size_t index)
 {
-	const json_t *point = legacy_point(run, index);
+	const json_t *point = tensor_bundle_point(run, index);
 	return json_pack("{sO sI ss sf sO sO sI}", "run_id", json_object_get(run->manifest, "run_id"), "index",
 			 (json_int_t)index, "label", run->heads[index].label, "timestamp",
 			 tcgd_json_get_real(point, "timestamp"), "metadata", json_object_get(point, "metadata"),
@@ -256,7 +257,7 @@ json_t *legacy_point_descriptor(const struct tensor_run *run, size_t index)
 			 (json_int_t)json_array_size(json_object_get(point, "observations")));
 }
 
-static json_t *options_json(const struct legacy_options *options)
+static json_t *options_json(const struct bundle_options *options)
 {
 	return json_pack("{ss sf sf sb ss ss sI}", "mode", options->exact ? "exact" : "allclose", "rtol", options->rtol,
 			 "atol", options->atol, "equal_nan", options->equal_nan, "dtype_policy",
@@ -275,12 +276,12 @@ static json_t *report_json(struct rows *rows, json_t *reference, json_t *candida
 	}
 	json_t *worst = whole ? worst_json(rows) : NULL;
 	for (size_t i = 0; whole && i < rows->count; i++) {
-		json_object_set_new(rows->items[i].json, "reference", entry_descriptor(rows->items[i].reference));
-		json_object_set_new(rows->items[i].json, "candidate", entry_descriptor(rows->items[i].candidate));
+		json_object_set_new(rows->items[i].json, "reference", entry_descriptor(rows->items[i].listed[0]));
+		json_object_set_new(rows->items[i].json, "candidate", entry_descriptor(rows->items[i].listed[1]));
 	}
 	if (rows->reordered)
 		json_array_append_new(warnings, json_string("the same observations come in another order"));
-	return legacy_report(
+	return bundle_report(
 		"point-comparison",
 		json_pack("{ss sb so so so so s{sI sI sI} so so}", "status",
 			  result_names[counts[RESULT_MISMATCH] ? RESULT_MISMATCH : counts[RESULT_INCONCLUSIVE] > 0],
@@ -291,6 +292,13 @@ static json_t *report_json(struct rows *rows, json_t *reference, json_t *candida
 			  "observation_comparisons", list));
 }
 
+static const json_t *listed(const struct tensor_point *point, size_t index)
+{
+	const struct tensor_run *run = point->entries[index].run;
+	return json_array_get(
+		json_object_get(tensor_bundle_point(run, (size_t)(point->head - run->heads)), "observations"), index);
+}
+
 /** The reference's order, and then what only the candidate has. @return False if out of memory. */
 static bool make_rows(const struct tensor_point *reference, const struct tensor_point *candidate, struct rows *rows)
 {
@@ -299,6 +307,7 @@ static bool make_rows(const struct tensor_point *reference, const struct tensor_
 		const struct tensor_entry *entry = rows->items[rows->count].reference =
 			&reference->entries[rows->count];
 		json_auto_t *key = json_sprintf("%d %s", entry->observation.call, entry->name);
+		rows->items[rows->count].listed[0] = listed(reference, rows->count);
 		rows->bytes += (double)tensor_entry_size(entry);
 		if (json_object_set_new(places, json_string_value(key), json_integer((json_int_t)rows->count)))
 			return false;
@@ -309,16 +318,18 @@ static bool make_rows(const struct tensor_point *reference, const struct tensor_
 		if (!key)
 			return false;
 		int64_t place = tcgd_json_get_int(places, json_string_value(key));
-		rows->items[place < 0 ? rows->count++ : (size_t)place].candidate = &candidate->entries[j];
+		struct row *row = &rows->items[place < 0 ? rows->count++ : (size_t)place];
+		row->candidate = &candidate->entries[j];
+		row->listed[1] = listed(candidate, j);
 		rows->reordered |= place != (int64_t)j;
 	}
 	rows->reordered &= rows->count == reference->count && rows->count == candidate->count;
 	return true;
 }
 
-struct tcgd_error *legacy_compare_points(struct tensor_run *reference, size_t reference_index,
+struct tcgd_error *bundle_compare_points(struct tensor_run *reference, size_t reference_index,
 					 struct tensor_run *candidate, size_t candidate_index,
-					 const struct legacy_options *options, json_t **report)
+					 const struct bundle_options *options, json_t **report)
 {
 	AUTO_TENSOR_POINT first = { 0 };
 	AUTO_TENSOR_POINT second = { 0 };
@@ -332,7 +343,7 @@ struct tcgd_error *legacy_compare_points(struct tensor_run *reference, size_t re
 		return tcgd_error_memory();
 	if ((error = tasks_run(rows.count, decide, &rows)))
 		return error;
-	*report = report_json(&rows, legacy_point_descriptor(reference, reference_index),
-			      legacy_point_descriptor(candidate, candidate_index));
+	*report = report_json(&rows, bundle_point_descriptor(reference, reference_index),
+			      bundle_point_descriptor(candidate, candidate_index));
 	return *report ? NULL : tcgd_error_memory();
 }

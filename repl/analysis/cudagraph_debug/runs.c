@@ -5,7 +5,7 @@
 #include "repl/analysis/tensor/pairs.h"
 #include "runtime/base/text.h"
 
-struct tcgd_error *legacy_find_point(const struct tensor_run *run, const char *label, size_t *index)
+struct tcgd_error *bundle_find_point(const struct tensor_run *run, const char *label, size_t *index)
 {
 	int64_t found = tensor_run_find(run, label);
 	*index = (size_t)found;
@@ -17,7 +17,7 @@ struct tcgd_error *legacy_find_point(const struct tensor_run *run, const char *l
 	return tcgd_error_new("%s has no point '%s'%s", run->path, label, tcgd_near_hint(&near));
 }
 
-json_t *legacy_run_descriptor(const struct tensor_run *run)
+json_t *bundle_run_descriptor(const struct tensor_run *run)
 {
 	json_t *json = json_copy(run->manifest);
 	json_object_del(json, "schema");
@@ -34,10 +34,10 @@ struct gathering {
 };
 
 static struct tcgd_error *gather(struct gathering *gathering, struct tensor_run *reference, size_t first,
-				 struct tensor_run *candidate, size_t second, const struct legacy_options *options)
+				 struct tensor_run *candidate, size_t second, const struct bundle_options *options)
 {
 	json_auto_t *report = NULL;
-	struct tcgd_error *error = legacy_compare_points(reference, first, candidate, second, options, &report);
+	struct tcgd_error *error = bundle_compare_points(reference, first, candidate, second, options, &report);
 	if (error)
 		return error;
 	const json_t *warnings = json_object_get(report, "warnings");
@@ -46,7 +46,7 @@ static struct tcgd_error *gather(struct gathering *gathering, struct tensor_run 
 				      json_sprintf("at '%s', %s", candidate->heads[second].label,
 						   json_string_value(json_array_get(warnings, i))));
 	gathering->severity =
-		legacy_severity(report) > gathering->severity ? legacy_severity(report) : gathering->severity;
+		bundle_severity(report) > gathering->severity ? bundle_severity(report) : gathering->severity;
 	gathering->conclusive &= tcgd_json_get_bool(report, "conclusive");
 	return json_array_append(gathering->reports, report) ? tcgd_error_memory() : NULL;
 }
@@ -66,8 +66,8 @@ static struct tcgd_error *pair_labels(const struct tensor_run *reference, const 
 	json_object_foreach(forward, label, partner) {
 		size_t index;
 		struct tcgd_error *error;
-		if ((error = legacy_find_point(reference, label, &index)) ||
-		    (error = legacy_find_point(candidate, json_string_value(partner), &index)))
+		if ((error = bundle_find_point(reference, label, &index)) ||
+		    (error = bundle_find_point(candidate, json_string_value(partner), &index)))
 			return error;
 		if (json_object_get(backward, json_string_value(partner)))
 			return tcgd_error_new("both '%s' and '%s' would go with the candidate's point '%s'",
@@ -99,8 +99,8 @@ static json_t *leftovers(const struct tensor_run *run, const json_t *partners, c
 	return labels;
 }
 
-struct tcgd_error *legacy_compare_runs(struct tensor_run *reference, struct tensor_run *candidate,
-				       const struct legacy_options *options, json_t **report)
+struct tcgd_error *bundle_compare_runs(struct tensor_run *reference, struct tensor_run *candidate,
+				       const struct bundle_options *options, json_t **report)
 {
 	static const char *const remarks[] = { "execution", "provenance", "run_metadata" };
 	json_auto_t *forward = json_object(), *backward = json_object(), *reports = json_array(),
@@ -121,17 +121,17 @@ struct tcgd_error *legacy_compare_runs(struct tensor_run *reference, struct tens
 		if ((error = gather(&gathering, reference, (size_t)tensor_run_find(reference, label), candidate,
 				    (size_t)tensor_run_find(candidate, json_string_value(partner)), options)))
 			return error;
-	*report = legacy_report(
+	*report = bundle_report(
 		"run-comparison",
 		json_pack("{ss sb so so sO sO sO sO}", "status", result_names[gathering.severity], "conclusive",
-			  gathering.severity != RESULT_INCONCLUSIVE, "reference", legacy_run_descriptor(reference),
-			  "candidate", legacy_run_descriptor(candidate), "reference_only_points", reference_only,
+			  gathering.severity != RESULT_INCONCLUSIVE, "reference", bundle_run_descriptor(reference),
+			  "candidate", bundle_run_descriptor(candidate), "reference_only_points", reference_only,
 			  "candidate_only_points", candidate_only, "warnings", warnings, "point_comparisons", reports));
 	return *report ? NULL : tcgd_error_memory();
 }
 
-struct tcgd_error *legacy_compare_series(struct tensor_run *reference, size_t index, struct tensor_run *candidate,
-					 const struct legacy_options *options, json_t **report)
+struct tcgd_error *bundle_compare_series(struct tensor_run *reference, size_t index, struct tensor_run *candidate,
+					 const struct bundle_options *options, json_t **report)
 {
 	json_auto_t *reports = json_array(), *warnings = json_array();
 	struct gathering gathering = { reports, warnings, RESULT_MATCH, true };
@@ -140,10 +140,10 @@ struct tcgd_error *legacy_compare_series(struct tensor_run *reference, size_t in
 		error = gather(&gathering, reference, index, candidate, i, options);
 	if (error)
 		return error;
-	*report = legacy_report(
+	*report = bundle_report(
 		"point-series-comparison",
 		json_pack("{ss sb so so sO sO}", "status", result_names[gathering.severity], "conclusive",
-			  gathering.conclusive, "reference", legacy_point_descriptor(reference, index), "candidate_run",
-			  legacy_run_descriptor(candidate), "warnings", warnings, "point_comparisons", reports));
+			  gathering.conclusive, "reference", bundle_point_descriptor(reference, index), "candidate_run",
+			  bundle_run_descriptor(candidate), "warnings", warnings, "point_comparisons", reports));
 	return *report ? NULL : tcgd_error_memory();
 }

@@ -188,7 +188,7 @@ static void judge_statistics(struct pair *pair, const struct tcgd_summary *was, 
 /** "" if it cannot be known. */
 static struct tcgd_error *find_sha256(const struct tensor_entry *entry, char *text)
 {
-	snprintf(text, SHA256_TEXT_SIZE, "%s", tcgd_json_get_text(entry->legacy, "sha256"));
+	snprintf(text, SHA256_TEXT_SIZE, "%s", entry->sha256 ?: "");
 	return *text || !entry->has_values ? NULL : tensor_values_sha256(entry, NULL, text);
 }
 
@@ -225,8 +225,8 @@ static struct tcgd_error *judge_digests(struct pair *pair)
 static bool is_known_identical(const struct pair *pair)
 {
 	const struct tensor_entry *a = pair->reference, *b = pair->candidate;
-	if (a->legacy && b->legacy)
-		return same_dtype(pair) && tcgd_json_is(a->legacy, "sha256", tcgd_json_get_text(b->legacy, "sha256"));
+	if (a->sha256 && b->sha256)
+		return same_dtype(pair) && strcmp(a->sha256, b->sha256) == 0;
 	return has_parts(&a->observation, TCGD_PART_FINGERPRINT) && has_parts(&b->observation, TCGD_PART_FINGERPRINT) &&
 	       tcgd_is_identical(&a->observation, &b->observation);
 }

@@ -188,7 +188,7 @@ static int explain_absence(const struct side *own, size_t index, const char *nam
 	if (ours != theirs) {
 		/* The kind that is picked by hand, or by a stop, says what is to be compared. */
 		static const int narrowness[] = {
-			[SOURCE_RECORDING] = 0, [SOURCE_LEGACY] = 1, [SOURCE_DUMP] = 2, [SOURCE_FILE] = 3
+			[SOURCE_RECORDING] = 0, [SOURCE_FOREIGN] = 1, [SOURCE_DUMP] = 2, [SOURCE_FILE] = 3
 		};
 		return narrowness[ours] > narrowness[theirs] ? FOUND_UNPAIRED : FOUND_LEFT_OUT;
 	}

@@ -109,8 +109,8 @@ int64_t point_partner(const struct tensor_run *run, const struct point_head *hea
 
 static json_t *name_of(const struct tensor_run *run, bool with_part)
 {
-	return with_part && run->source != SOURCE_LEGACY ? tcgd_json_format("%s/%s", run->path, run->part)
-							 : tcgd_json_text(run->path);
+	return with_part && run->source != SOURCE_FOREIGN ? tcgd_json_format("%s/%s", run->path, run->part)
+							  : tcgd_json_text(run->path);
 }
 
 static void doubt_points(const struct compare_request *request, const struct tensor_run *run,

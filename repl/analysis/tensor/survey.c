@@ -24,8 +24,8 @@ static json_t *row_of(const struct point_head *head, const struct tensor_entry *
 		      const struct tcgd_observation *observation)
 {
 	json_t *row = row_of_place(entry->run, head, entry);
-	/* A legacy summary has its extremes as float64 only. */
-	int dtype = entry->legacy ? TCGD_FLOAT64 : observation->dtype;
+	/* Another tool's summary has its extremes as float64 only. */
+	int dtype = entry->run->source == SOURCE_FOREIGN ? TCGD_FLOAT64 : observation->dtype;
 	json_object_set_new(row, "dtype", json_string(tcgd_dtype_name(observation->dtype)));
 	json_object_set_new(row, "shape", tcgd_shape_json(observation->shape, observation->ndim));
 	json_object_update_new(row, tcgd_summary_json(&observation->digest.summary, dtype));

@@ -13,7 +13,7 @@ struct check {
 	struct progress *progress;
 };
 
-/** A legacy writer may have given up on a sum that overflowed. */
+/** Another writer may have given up on a sum that overflowed. */
 static bool is_near(double stored, double found, double scale)
 {
 	return !(fabs(stored - found) > STATISTIC_SLACK * scale);

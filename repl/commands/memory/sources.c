@@ -145,7 +145,7 @@ static struct tcgd_error *add_member(struct memory_request *request, struct memo
 	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/%s", group->path, name);
 	if (!path)
 		return tcgd_error_memory();
-	if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0 || !legacy_has_manifest(path))
+	if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0 || !bundle_has_manifest(path))
 		return NULL;
 	struct memory_run **slot = tcgd_array_extend(&group->runs, group->count, sizeof(void *));
 	struct tcgd_error *error =

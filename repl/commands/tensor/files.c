@@ -96,16 +96,16 @@ static struct tcgd_error *write_events(const struct tensor_set *set, const char 
 	return error;
 }
 
-struct legacy_export {
+struct bundle_export {
 	const struct tensor_set *set;
 	struct progress *progress;
 	json_t *notes;
 };
 
-static struct tcgd_error *fill_legacy(const char *folder, const void *argument)
+static struct tcgd_error *fill_bundle(const char *folder, const void *argument)
 {
-	const struct legacy_export *export = argument;
-	return legacy_write(export->set, folder, export->progress, export->notes);
+	const struct bundle_export *export = argument;
+	return tensor_bundle_write(export->set, folder, export->progress, export->notes);
 }
 
 /** --force replaces a bundle of the same kind, and never anything else. */
@@ -114,7 +114,7 @@ static struct tcgd_error *check_free(const char *path, bool force)
 	struct stat status;
 	if (lstat(path, &status))
 		return errno == ENOENT ? NULL : tcgd_error_os("cannot write %s", path);
-	if (!S_ISDIR(status.st_mode) || tensor_source_of(path) != SOURCE_LEGACY)
+	if (!S_ISDIR(status.st_mode) || tensor_source_of(path) != SOURCE_FOREIGN)
 		return tcgd_error_new("%s exists and is not a .tcgd-tensor bundle, so it is left alone", path);
 	return force ? NULL : tcgd_error_new("%s exists; add --force to replace it", path);
 }
@@ -137,10 +137,10 @@ struct tcgd_error *do_export(struct session *session, const struct call *call)
 	struct tcgd_error *error = events ? NULL : check_free(path, force);
 	if (error || session->dry || (error = tensor_set_open(source, events ? DUMP_HISTORY : DUMP_EVIDENCE, &set)))
 		return error;
-	if (!events && set.source == SOURCE_LEGACY)
+	if (!events && set.source == SOURCE_FOREIGN)
 		return tcgd_error_new("%s is a .tcgd-tensor bundle already", call->words[0]);
 	error = events ? write_events(&set, path, force, &progress)
-		       : whole_folder_write(path, fill_legacy, &(struct legacy_export){ &set, &progress, notes });
+		       : whole_folder_write(path, fill_bundle, &(struct bundle_export){ &set, &progress, notes });
 	progress_end(&progress);
 	if (error)
 		return tcgd_error_wrap(error, "%s", call->words[0]);
@@ -153,7 +153,7 @@ static bool holds_tensors(const char *path)
 {
 	enum tensor_source source = tensor_source_of(path);
 	if (source != SOURCE_RECORDING)
-		return source == SOURCE_LEGACY || tensor_file_is(path);
+		return source == SOURCE_FOREIGN || tensor_file_is(path);
 	json_auto_t *manifest = NULL;
 	tcgd_error_free(tcgd_bundle_inspect(path, &manifest));
 	return manifest || folder_is_named(path, ".tcgd") || folder_is_named(path, ".tcgd-tensor");

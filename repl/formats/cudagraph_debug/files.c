@@ -3,24 +3,23 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include "repl/formats/stray_file.h"
 #include "runtime/base/text.h"
 
 #define MAX_MAPPED_GIB 2
 
-void legacy_file_clear(struct legacy_file *file)
+void bundle_file_clear(struct bundle_file *file)
 {
 	if (file->bytes)
 		munmap(file->bytes, file->size);
-	*file = (struct legacy_file){ 0 };
+	*file = (struct bundle_file){ 0 };
 }
 
-bool legacy_has_manifest(const char *folder)
+bool bundle_has_manifest(const char *folder)
 {
 	struct stat status;
-	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/" LEGACY_MANIFEST, folder);
+	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/" BUNDLE_MANIFEST, folder);
 	return path && lstat(path, &status) == 0;
 }
 
@@ -45,7 +44,7 @@ static struct tcgd_error *resolve(const char *bundle, const char *name, char **r
 	return S_ISREG(status->st_mode) ? NULL : tcgd_error_new("%s is not a regular file", path);
 }
 
-struct tcgd_error *legacy_file_check(const char *bundle, const char *name, int64_t *size)
+struct tcgd_error *bundle_file_check(const char *bundle, const char *name, int64_t *size)
 {
 	TCGD_AUTO_FREE char *real = NULL;
 	struct stat status;
@@ -55,7 +54,7 @@ struct tcgd_error *legacy_file_check(const char *bundle, const char *name, int64
 	return error;
 }
 
-static struct tcgd_error *open_checked(const char *bundle, const char *name, int *fd, struct stat *status)
+struct tcgd_error *bundle_file_open(const char *bundle, const char *name, int *fd, struct stat *status)
 {
 	TCGD_AUTO_FREE char *real = NULL;
 	struct stat checked;
@@ -71,17 +70,11 @@ static struct tcgd_error *open_checked(const char *bundle, const char *name, int
 	return NULL;
 }
 
-struct tcgd_error *legacy_file_open(const char *bundle, const char *name, int *fd)
-{
-	struct stat status;
-	return open_checked(bundle, name, fd, &status);
-}
-
-struct tcgd_error *legacy_file_map(const char *bundle, const char *name, struct legacy_file *file)
+struct tcgd_error *bundle_file_map(const char *bundle, const char *name, struct bundle_file *file)
 {
 	TCGD_AUTO_CLOSE int fd = -1;
 	struct stat status;
-	struct tcgd_error *error = open_checked(bundle, name, &fd, &status);
+	struct tcgd_error *error = bundle_file_open(bundle, name, &fd, &status);
 	if (error || !status.st_size)
 		return error;
 	if (status.st_size > (off_t)MAX_MAPPED_GIB << 30)
@@ -89,21 +82,21 @@ struct tcgd_error *legacy_file_map(const char *bundle, const char *name, struct 
 	void *bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
 	if (bytes == MAP_FAILED)
 		return tcgd_error_os("cannot read %s/%s", bundle, name);
-	*file = (struct legacy_file){ bytes, (size_t)status.st_size };
+	*file = (struct bundle_file){ bytes, (size_t)status.st_size };
 	return NULL;
 }
 
-struct tcgd_error *legacy_manifest_read(const char *bundle, json_t **manifest)
+struct tcgd_error *bundle_manifest_read(const char *bundle, json_t **manifest)
 {
-	AUTO_LEGACY_FILE file = { 0 };
+	AUTO_BUNDLE_FILE file = { 0 };
 	json_error_t problem;
-	struct tcgd_error *error = legacy_file_map(bundle, LEGACY_MANIFEST, &file);
+	struct tcgd_error *error = bundle_file_map(bundle, BUNDLE_MANIFEST, &file);
 	if (error || (file.size && (*manifest = json_loadb(file.bytes, file.size, JSON_REJECT_DUPLICATES, &problem))))
 		return error;
 	const char *what = file.size ? stray_file_describe(file.bytes, file.size) : "empty";
 	if (what)
-		return tcgd_error_new("%s/" LEGACY_MANIFEST " is %s", bundle, what);
-	return tcgd_error_new("%s/" LEGACY_MANIFEST ": line %d: %s", bundle, problem.line,
+		return tcgd_error_new("%s/" BUNDLE_MANIFEST " is %s", bundle, what);
+	return tcgd_error_new("%s/" BUNDLE_MANIFEST ": line %d: %s", bundle, problem.line,
 			      byte_order_mark_size(file.bytes, file.size) ? "the format allows no byte order mark"
 									  : problem.text);
 }

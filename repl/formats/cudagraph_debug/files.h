@@ -2,31 +2,33 @@
 #ifndef TCGD_FORMATS_CUDAGRAPH_DEBUG_FILES_H
 #define TCGD_FORMATS_CUDAGRAPH_DEBUG_FILES_H
 
+#include <sys/stat.h>
+
 #include "runtime/base/error.h"
 #include "runtime/base/json.h"
 
-#define LEGACY_MANIFEST "manifest.json"
+#define BUNDLE_MANIFEST "manifest.json"
 
 /** Start from all zeros. */
-struct legacy_file {
+struct bundle_file {
 	void *bytes; /* null if the file is empty */
 	size_t size;
 };
 
-void legacy_file_clear(struct legacy_file *file);
-#define AUTO_LEGACY_FILE TCGD_CLEANUP(legacy_file_clear) struct legacy_file
+void bundle_file_clear(struct bundle_file *file);
+#define AUTO_BUNDLE_FILE TCGD_CLEANUP(bundle_file_clear) struct bundle_file
 
 /** Whether a folder has something by the manifest's name, be it only a link to nowhere. */
-bool legacy_has_manifest(const char *folder);
+bool bundle_has_manifest(const char *folder);
 /** Whether a path ends in an extension, and then perhaps in slashes. */
 bool folder_is_named(const char *path, const char *extension);
 
 /** Check the file that has a name within a bundle, without opening it. `size` may be null. */
-struct tcgd_error *legacy_file_check(const char *bundle, const char *name, int64_t *size);
+struct tcgd_error *bundle_file_check(const char *bundle, const char *name, int64_t *size);
 /** The same, and open it. The caller closes `*fd`. */
-struct tcgd_error *legacy_file_open(const char *bundle, const char *name, int *fd);
+struct tcgd_error *bundle_file_open(const char *bundle, const char *name, int *fd, struct stat *status);
 /** The same, and map it. */
-struct tcgd_error *legacy_file_map(const char *bundle, const char *name, struct legacy_file *file);
-struct tcgd_error *legacy_manifest_read(const char *bundle, json_t **manifest);
+struct tcgd_error *bundle_file_map(const char *bundle, const char *name, struct bundle_file *file);
+struct tcgd_error *bundle_manifest_read(const char *bundle, json_t **manifest);
 
 #endif

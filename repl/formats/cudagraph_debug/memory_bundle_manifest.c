@@ -195,8 +195,8 @@ static struct tcgd_error *check_files(const struct memory_point *point)
 		return tcgd_error_new("\"state_file\" is not %s", state.text);
 	if (point->index && !tcgd_json_is(point->entry, "event_file", events.text))
 		return tcgd_error_new("\"event_file\" is not %s", events.text);
-	struct tcgd_error *error = legacy_file_check(point->run->path, state.text, NULL);
-	return error || !point->index ? error : legacy_file_check(point->run->path, events.text, NULL);
+	struct tcgd_error *error = bundle_file_check(point->run->path, state.text, NULL);
+	return error || !point->index ? error : bundle_file_check(point->run->path, events.text, NULL);
 }
 
 static struct tcgd_error *read_point(struct memory_run *run, json_t *entry, struct rowset *labels)
@@ -267,20 +267,20 @@ static struct tcgd_error *read_header(struct memory_run *run, json_t *manifest)
 bool memory_bundle_is(const char *path)
 {
 	json_auto_t *manifest = NULL;
-	tcgd_error_free(legacy_manifest_read(path, &manifest));
+	tcgd_error_free(bundle_manifest_read(path, &manifest));
 	return tcgd_json_is(manifest, "schema", MEMORY_BUNDLE_SCHEMA);
 }
 
 struct tcgd_error *memory_bundle_open(struct memory_store *store, const char *path, struct memory_run **run)
 {
 	inputs_add(path);
-	TCGD_AUTO_FREE char *file = tcgd_text_format("%s/" LEGACY_MANIFEST, path);
+	TCGD_AUTO_FREE char *file = tcgd_text_format("%s/" BUNDLE_MANIFEST, path);
 	if (!file || !(*run = memory_run_add(store, path)))
 		return tcgd_error_memory();
 	(*run)->read_state = memory_bundle_read_state;
 	(*run)->read_events = memory_bundle_read_events;
 	json_auto_t *manifest = NULL;
-	struct tcgd_error *error = legacy_manifest_read(path, &manifest);
+	struct tcgd_error *error = bundle_manifest_read(path, &manifest);
 	if (error)
 		return error;
 	if ((error = read_header(*run, manifest)))

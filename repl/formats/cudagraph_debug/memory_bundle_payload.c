@@ -14,7 +14,7 @@ struct label memory_bundle_events_name(size_t index)
 	return label_of("events/%04zu-%04zu.json.gz", index - 1, index);
 }
 
-static struct tcgd_error *read_payload(const struct memory_point *point, const struct legacy_file *file,
+static struct tcgd_error *read_payload(const struct memory_point *point, const struct bundle_file *file,
 				       const char *digest_key, const struct json_fold *fold, struct data *data,
 				       uint32_t *root)
 {
@@ -57,8 +57,8 @@ struct tcgd_error *memory_bundle_read_state(struct memory_point *point)
 	struct label name = memory_bundle_state_name(point->index);
 	struct memory_state *state = NULL;
 	uint32_t root = 0, traces = 0;
-	AUTO_LEGACY_FILE file = { 0 };
-	struct tcgd_error *error = legacy_file_map(point->run->path, name.text, &file);
+	AUTO_BUNDLE_FILE file = { 0 };
+	struct tcgd_error *error = bundle_file_map(point->run->path, name.text, &file);
 	if (error)
 		return error;
 	error = read_payload(point, &file, "state_sha256", NULL, &data, &root);
@@ -133,8 +133,8 @@ struct tcgd_error *memory_bundle_read_events(struct memory_point *point)
 	uint32_t root = 0;
 	for (size_t i = 0; i < point->window_count; i++)
 		point->windows[i].count = 0;
-	AUTO_LEGACY_FILE file = { 0 };
-	struct tcgd_error *error = legacy_file_map(point->run->path, name.text, &file);
+	AUTO_BUNDLE_FILE file = { 0 };
+	struct tcgd_error *error = bundle_file_map(point->run->path, name.text, &file);
 	if (error)
 		return error;
 	error = read_payload(point, &file, "event_sha256", &fold, &data, &root) ?: check_windows(point, &data, root);

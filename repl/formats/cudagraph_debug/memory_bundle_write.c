@@ -145,7 +145,7 @@ struct tcgd_error *memory_bundle_write(const struct memory_run *run, const char 
 	}
 	TCGD_AUTO_FREE char *text = json_dumps(manifest, JSON_INDENT(2));
 	TCGD_AUTO_CLOSE int file =
-		text ? openat(fd, LEGACY_MANIFEST, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600) : -1;
+		text ? openat(fd, BUNDLE_MANIFEST, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600) : -1;
 	if (file < 0 || !tcgd_write_all(file, text, strlen(text)) || !tcgd_write_all(file, "\n", 1))
 		return tcgd_error_os("cannot write manifest.json");
 	return NULL;

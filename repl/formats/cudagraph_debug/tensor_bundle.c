@@ -10,13 +10,13 @@
 #include "runtime/base/text.h"
 
 /** Nothing is parsed, so that a damaged bundle gets this format's errors. A writer may have escaped the slash. */
-bool legacy_is_bundle(const char *path)
+bool tensor_bundle_is(const char *path)
 {
 	static const char schema[] = "/tensor-run\"";
-	AUTO_LEGACY_FILE file = { 0 };
-	if (legacy_has_manifest(path) && folder_is_named(path, ".tcgd-tensor"))
+	AUTO_BUNDLE_FILE file = { 0 };
+	if (bundle_has_manifest(path) && folder_is_named(path, ".tcgd-tensor"))
 		return true;
-	tcgd_error_free(legacy_file_map(path, LEGACY_MANIFEST, &file));
+	tcgd_error_free(bundle_file_map(path, BUNDLE_MANIFEST, &file));
 	return file.bytes && memmem(file.bytes, file.size, schema, strlen(schema));
 }
 
@@ -29,7 +29,7 @@ static json_t *list_bundles(const char *folder)
 	for (int i = 0; i < count; i++) {
 		const char *name = entries[i]->d_name;
 		TCGD_AUTO_FREE char *path = tcgd_text_format("%s/%s", folder, name);
-		if (path && strcmp(name, ".") != 0 && strcmp(name, "..") != 0 && legacy_has_manifest(path))
+		if (path && strcmp(name, ".") != 0 && strcmp(name, "..") != 0 && bundle_has_manifest(path))
 			json_array_append_new(paths, json_string_nocheck(path));
 		free(entries[i]);
 	}
@@ -38,13 +38,13 @@ static json_t *list_bundles(const char *folder)
 	return paths;
 }
 
-bool legacy_is_group(const char *path)
+bool tensor_bundle_is_group(const char *path)
 {
-	json_auto_t *paths = legacy_has_manifest(path) ? NULL : list_bundles(path);
-	return json_array_size(paths) && legacy_is_bundle(json_string_value(json_array_get(paths, 0)));
+	json_auto_t *paths = bundle_has_manifest(path) ? NULL : list_bundles(path);
+	return json_array_size(paths) && tensor_bundle_is(json_string_value(json_array_get(paths, 0)));
 }
 
-const json_t *legacy_point(const struct tensor_run *run, size_t index)
+const json_t *tensor_bundle_point(const struct tensor_run *run, size_t index)
 {
 	return json_array_get(json_object_get(run->manifest, "points"), index);
 }
@@ -53,37 +53,13 @@ const json_t *legacy_point(const struct tensor_run *run, size_t index)
 static bool is_numbered(const struct tensor_run *run)
 {
 	int64_t last = -1;
-	for (size_t i = 0; legacy_point(run, i); i++) {
-		const char *label = tcgd_json_get_text(legacy_point(run, i), "label");
+	for (size_t i = 0; tensor_bundle_point(run, i); i++) {
+		const char *label = tcgd_json_get_text(tensor_bundle_point(run, i), "label");
 		if (strlen(label) > 12 || label[strspn(label, "0123456789")] || strtoll(label, NULL, 10) <= last)
 			return false;
 		last = strtoll(label, NULL, 10);
 	}
 	return true;
-}
-
-struct tcgd_error *legacy_open(const char *path, struct tensor_set *set)
-{
-	inputs_add(path);
-	set->source = SOURCE_LEGACY;
-	struct tensor_run *run = tensor_set_add(set, path);
-	if (!run)
-		return tcgd_error_memory();
-	struct tcgd_error *error = legacy_manifest_read(path, &run->manifest);
-	if (error)
-		return error;
-	if ((error = legacy_check(run->manifest, path)))
-		return tcgd_error_wrap(error, "%s", path);
-	run->rank = json_integer_value(json_object_get(run->manifest, "rank"));
-	snprintf(run->part, sizeof(run->part), "rank-%" PRId64, run->rank);
-	run->complete = tcgd_json_get_bool(run->manifest, "complete");
-	run->labelled = !is_numbered(run);
-	for (size_t i = 0; legacy_point(run, i); i++) {
-		const char *label = tcgd_json_get_text(legacy_point(run, i), "label");
-		if (!tensor_run_add(run, label, run->labelled ? (int64_t)i : strtoll(label, NULL, 10), true))
-			return tcgd_error_memory();
-	}
-	return NULL;
 }
 
 static struct tcgd_summary summary_of(const json_t *json)
@@ -106,9 +82,10 @@ static struct tcgd_summary summary_of(const json_t *json)
 	return summary;
 }
 
-struct tcgd_error *legacy_load(const struct tensor_run *run, size_t index, struct tensor_point *point)
+static struct tcgd_error *load_point(struct tensor_run *run, struct tensor_point *point)
 {
-	const json_t *observations = json_object_get(legacy_point(run, index), "observations");
+	size_t index = (size_t)(point->head - run->heads);
+	const json_t *observations = json_object_get(tensor_bundle_point(run, index), "observations");
 	for (size_t i = 0; i < json_array_size(observations); i++) {
 		const json_t *json = json_array_get(observations, i);
 		struct tcgd_view view;
@@ -116,10 +93,11 @@ struct tcgd_error *legacy_load(const struct tensor_run *run, size_t index, struc
 		if (!entry || !tcgd_view_from_json(json, &view))
 			return tcgd_error_memory();
 		struct tcgd_observation *observation = &entry->observation;
-		entry->legacy = json;
+		entry->sha256 = tcgd_json_get_text(json, "sha256");
 		entry->has_values = tcgd_json_is(json, "payload", "full");
 		observation->call = (int32_t)tcgd_json_get_int(json, "invocation_index");
-		observation->replay = json_integer_value(json_object_get(legacy_point(run, index), "replay_index"));
+		observation->replay =
+			json_integer_value(json_object_get(tensor_bundle_point(run, index), "replay_index"));
 		observation->dtype = view.dtype;
 		observation->ndim = view.ndim;
 		memcpy(observation->shape, view.sizes, sizeof(view.sizes));
@@ -128,7 +106,46 @@ struct tcgd_error *legacy_load(const struct tensor_run *run, size_t index, struc
 	return NULL;
 }
 
-const struct tensor_run *legacy_longest(const struct tensor_set *set)
+static struct tcgd_error *open_values(const struct tensor_entry *entry, char **path, int *fd)
+{
+	const char *bundle = entry->run->path;
+	struct stat status;
+	if (!(*path = tcgd_text_format("%s/blobs/%s.bin", bundle, entry->sha256)))
+		return tcgd_error_memory();
+	struct tcgd_error *error = bundle_file_open(bundle, *path + strlen(bundle) + 1, fd, &status);
+	if (error || (uintmax_t)status.st_size == tensor_entry_size(entry))
+		return error;
+	return tcgd_error_new("%s is damaged: it has %jd bytes, and %s needs %zu", *path, (intmax_t)status.st_size,
+			      entry->name, tensor_entry_size(entry));
+}
+
+struct tcgd_error *tensor_bundle_open(const char *path, struct tensor_set *set)
+{
+	inputs_add(path);
+	set->source = SOURCE_FOREIGN;
+	struct tensor_run *run = tensor_set_add(set, path);
+	if (!run)
+		return tcgd_error_memory();
+	struct tcgd_error *error = bundle_manifest_read(path, &run->manifest);
+	if (error)
+		return error;
+	if ((error = tensor_bundle_check(run->manifest, path)))
+		return tcgd_error_wrap(error, "%s", path);
+	run->load = load_point;
+	run->open_values = open_values;
+	run->rank = json_integer_value(json_object_get(run->manifest, "rank"));
+	snprintf(run->part, sizeof(run->part), "rank-%" PRId64, run->rank);
+	run->complete = tcgd_json_get_bool(run->manifest, "complete");
+	run->labelled = !is_numbered(run);
+	for (size_t i = 0; tensor_bundle_point(run, i); i++) {
+		const char *label = tcgd_json_get_text(tensor_bundle_point(run, i), "label");
+		if (!tensor_run_add(run, label, run->labelled ? (int64_t)i : strtoll(label, NULL, 10), true))
+			return tcgd_error_memory();
+	}
+	return NULL;
+}
+
+const struct tensor_run *tensor_bundle_longest(const struct tensor_set *set)
 {
 	const struct tensor_run *longest = set->runs[0];
 	for (size_t i = 1; i < set->count; i++)
@@ -172,7 +189,7 @@ static int by_rank(const void *a, const void *b)
 	return (first > second) - (first < second);
 }
 
-struct tcgd_error *legacy_open_group(const char *path, struct tensor_set *set)
+struct tcgd_error *tensor_bundle_open_group(const char *path, struct tensor_set *set)
 {
 	static const char *const shared[] = { "name", "execution", "group_id", "world_size" };
 	json_auto_t *paths = list_bundles(path);
@@ -180,7 +197,7 @@ struct tcgd_error *legacy_open_group(const char *path, struct tensor_set *set)
 		return paths ? tcgd_error_new("%s holds no bundle", path) : tcgd_error_os("cannot list %s", path);
 	struct tcgd_error *error = NULL;
 	for (size_t i = 0; i < json_array_size(paths); i++) {
-		if ((error = legacy_open(json_string_value(json_array_get(paths, i)), set)))
+		if ((error = tensor_bundle_open(json_string_value(json_array_get(paths, i)), set)))
 			return error;
 		if (!set->world_size)
 			set->world_size = json_integer_value(json_object_get(set->runs[i]->manifest, "world_size"));
@@ -188,7 +205,7 @@ struct tcgd_error *legacy_open_group(const char *path, struct tensor_set *set)
 	qsort(set->runs, set->count, sizeof(struct tensor_run *), by_rank);
 	for (size_t i = 0; !error && i < TCGD_LENGTH(shared); i++)
 		error = check_shared(set, shared[i]);
-	const struct tensor_run *longest = legacy_longest(set);
+	const struct tensor_run *longest = tensor_bundle_longest(set);
 	for (size_t i = 0; !error && i < set->count; i++)
 		error = check_rank(set, i, longest);
 	return error;

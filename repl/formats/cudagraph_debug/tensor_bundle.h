@@ -6,34 +6,33 @@
 #include "repl/formats/tensor/tensor_set.h"
 #include "runtime/base/progress.h"
 
-#define LEGACY_SCHEMA "torch-cudagraph-debug/tensor-run"
+#define TENSOR_BUNDLE_SCHEMA "torch-cudagraph-debug/tensor-run"
 
 /* tensor_bundle_manifest.c */
 
-bool legacy_has_dtype(int dtype);
+bool tensor_bundle_has_dtype(int dtype);
 /** Hold a manifest, and the sizes of the blobs in `folder`, to every rule of the format. */
-struct tcgd_error *legacy_check(const json_t *manifest, const char *folder);
+struct tcgd_error *tensor_bundle_check(const json_t *manifest, const char *folder);
 
 /* tensor_bundle.c */
 
 /** Whether a folder looks like one bundle. */
-bool legacy_is_bundle(const char *path);
+bool tensor_bundle_is(const char *path);
 /** Whether a folder has no manifest, but holds a bundle. */
-bool legacy_is_group(const char *path);
+bool tensor_bundle_is_group(const char *path);
 /** Add a bundle's run to a set. */
-struct tcgd_error *legacy_open(const char *path, struct tensor_set *set);
+struct tcgd_error *tensor_bundle_open(const char *path, struct tensor_set *set);
 /** Fill a set with the bundles in a folder, which must be the ranks of one job. */
-struct tcgd_error *legacy_open_group(const char *path, struct tensor_set *set);
-struct tcgd_error *legacy_load(const struct tensor_run *run, size_t index, struct tensor_point *point);
+struct tcgd_error *tensor_bundle_open_group(const char *path, struct tensor_set *set);
 /** A point's object in the manifest. */
-const json_t *legacy_point(const struct tensor_run *run, size_t index);
+const json_t *tensor_bundle_point(const struct tensor_run *run, size_t index);
 /** The first of the runs with the most points. */
-const struct tensor_run *legacy_longest(const struct tensor_set *set);
+const struct tensor_run *tensor_bundle_longest(const struct tensor_set *set);
 
 /* tensor_bundle_write.c */
 
 /** Write a set into an empty folder: as a bundle, or as one for each rank. Sentences go to `notes`. */
-struct tcgd_error *legacy_write(const struct tensor_set *set, const char *folder, struct progress *progress,
-				json_t *notes);
+struct tcgd_error *tensor_bundle_write(const struct tensor_set *set, const char *folder, struct progress *progress,
+				       json_t *notes);
 
 #endif

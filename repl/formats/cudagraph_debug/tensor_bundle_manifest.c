@@ -47,7 +47,7 @@ static const struct field summary_fields[] = {
 	{ "l2_norm", NUMBER | OR_NULL }, { 0 } };
 // clang-format on
 
-bool legacy_has_dtype(int dtype)
+bool tensor_bundle_has_dtype(int dtype)
 {
 	return (dtype >= TCGD_FLOAT16 && dtype <= TCGD_FLOAT64) || dtype == TCGD_BOOL || dtype == TCGD_UINT8 ||
 	       dtype == TCGD_INT8 || dtype == TCGD_INT16 || dtype == TCGD_INT32 || dtype == TCGD_INT64;
@@ -126,7 +126,7 @@ static struct tcgd_error *check_blob(const json_t *observation, const char *fold
 	if (!tcgd_json_is(observation, "blob_file", name))
 		return tcgd_error_new("blob_file must be %s", name);
 	int64_t size = 0, needed = tcgd_json_get_int(observation, "nbytes");
-	struct tcgd_error *error = legacy_file_check(folder, name, &size);
+	struct tcgd_error *error = bundle_file_check(folder, name, &size);
 	return error || size == needed
 		       ? error
 		       : tcgd_error_new("%s has %jd bytes, not %jd", name, (intmax_t)size, (intmax_t)needed);
@@ -144,7 +144,7 @@ static struct tcgd_error *check_observation(const json_t *observation, size_t or
 	if (tcgd_json_get_int(observation, "order") != (int64_t)order ||
 	    tcgd_json_get_int(observation, "invocation_index") != call)
 		return tcgd_error_new("order must be %zu, and invocation_index %jd", order, (intmax_t)call);
-	if (!legacy_has_dtype(tcgd_dtype_from_name(tcgd_json_get_text(observation, "dtype"))))
+	if (!tensor_bundle_has_dtype(tcgd_dtype_from_name(tcgd_json_get_text(observation, "dtype"))))
 		return tcgd_error_new("the format has no dtype '%s'", tcgd_json_get_text(observation, "dtype"));
 	const json_t *stride = json_object_get(observation, "stride");
 	bool sound = tcgd_view_from_json(observation, &view) && json_array_size(stride) == (size_t)view.ndim;
@@ -193,13 +193,14 @@ static struct tcgd_error *check_point(const json_t *manifest, size_t index, json
 	return json_object_set_new(labels, label, json_null()) ? tcgd_error_memory() : NULL;
 }
 
-struct tcgd_error *legacy_check(const json_t *manifest, const char *folder)
+struct tcgd_error *tensor_bundle_check(const json_t *manifest, const char *folder)
 {
 	struct tcgd_error *error;
 	if (tcgd_json_is(manifest, "format", "tcgd-bundle"))
 		return tcgd_error_new("it is a .tcgd bundle, which `tcgd compare` reads and `tcgd export` converts");
-	if (!tcgd_json_is(manifest, "schema", LEGACY_SCHEMA))
-		return tcgd_error_new("its schema is '%s', not " LEGACY_SCHEMA, tcgd_json_get_text(manifest, "schema"));
+	if (!tcgd_json_is(manifest, "schema", TENSOR_BUNDLE_SCHEMA))
+		return tcgd_error_new("its schema is '%s', not " TENSOR_BUNDLE_SCHEMA,
+				      tcgd_json_get_text(manifest, "schema"));
 	if (tcgd_json_get_int(manifest, "format_version") != 1)
 		return tcgd_error_new("its format_version is not 1");
 	if ((error = check_fields(manifest, run_fields)) ||

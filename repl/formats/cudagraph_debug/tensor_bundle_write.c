@@ -93,9 +93,9 @@ static struct tcgd_error *write_point(struct export *export, const char *folder,
 	json_auto_t *observations = json_array(), *calls = json_object();
 	for (size_t i = 0; i < point->count; i++) {
 		const struct tensor_entry *entry = &point->entries[i];
-		int64_t *tally = !entry->has_values                            ? &export->without_values
-				 : !legacy_has_dtype(entry->observation.dtype) ? &export->other_dtype
-									       : &export->written;
+		int64_t *tally = !entry->has_values                                   ? &export->without_values
+				 : !tensor_bundle_has_dtype(entry->observation.dtype) ? &export->other_dtype
+										      : &export->written;
 		++*tally;
 		struct tcgd_error *error =
 			tally == &export->written ? add_entry(folder, entry, calls, observations) : NULL;
@@ -118,7 +118,7 @@ static json_t *describe_run(const struct export *export, const struct tensor_run
 	const char *name = real && *basename(real) ? basename(real) : "run";
 	json_t *metadata = json_object_get(run->manifest, "metadata");
 	json_auto_t *none = json_object();
-	return json_pack("{ss si so so ss so so so sf so sb ss s{s{ss ss}} sO}", "schema", LEGACY_SCHEMA,
+	return json_pack("{ss si so so ss so so so sf so sb ss s{s{ss ss}} sO}", "schema", TENSOR_BUNDLE_SCHEMA,
 			 "format_version", 1, "run_id",
 			 json_sprintf("%016" PRIx64 "%08x%08x", (uint64_t) export->time, getpid(), (unsigned)run->rank),
 			 "name", tcgd_json_text(name), "execution", "eager", "rank", tcgd_json_optional(run->rank),
@@ -134,7 +134,7 @@ static struct tcgd_error *write_run(struct export *export, struct tensor_run *ru
 				    int64_t world_size)
 {
 	TCGD_AUTO_FREE char *blobs = tcgd_text_format("%s/blobs", folder);
-	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/" LEGACY_MANIFEST, folder);
+	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/" BUNDLE_MANIFEST, folder);
 	json_auto_t *head = describe_run(export, run, world_size);
 	FILE *file = head && blobs && path && mkdir(blobs, 0700) == 0 ? fopen(path, "we") : NULL;
 	if (!file)
@@ -178,8 +178,8 @@ static void note(json_t *notes, int64_t count, const char *what)
 		json_array_append_new(notes, json_sprintf("%s: %" PRId64, what, count));
 }
 
-struct tcgd_error *legacy_write(const struct tensor_set *set, const char *folder, struct progress *progress,
-				json_t *notes)
+struct tcgd_error *tensor_bundle_write(const struct tensor_set *set, const char *folder, struct progress *progress,
+				       json_t *notes)
 {
 	struct export export = { folder, progress, (double)time(NULL), 0, 0, 0, 0 };
 	for (size_t i = 0; i < set->count; i++)

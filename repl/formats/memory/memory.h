@@ -260,7 +260,7 @@ bool memory_stack_has_python(const struct memory_stack *stack);
 struct tcgd_error *memory_rewind(const struct memory_state *state, const struct memory_window *undone, size_t count,
 				 struct memory_state **earlier);
 
-/* open.c */
+/* repl/formats/open.c */
 
 enum memory_file_kind {
 	MEMORY_FILE_SNAPSHOT,

@@ -4,6 +4,7 @@
 #include "repl/formats/inputs.h"
 #include "repl/formats/tensor/tensor_set.h"
 #include "runtime/base/text.h"
+#include "runtime/bundle/format.h"
 
 static bool note_probe(struct tensor_run *run, const struct tcgd_record *record)
 {
@@ -72,25 +73,6 @@ static struct tcgd_error *survey(struct tensor_run *run)
 	return NULL;
 }
 
-struct tcgd_error *recording_open(const char *path, enum dump_view view, struct tensor_set *set)
-{
-	inputs_add(path);
-	json_auto_t *manifest = NULL;
-	struct tcgd_error *error = tcgd_bundle_inspect(path, &manifest);
-	const json_t *parts = json_object_get(manifest, "parts");
-	set->source = tcgd_json_is(manifest, "kind", TCGD_BUNDLE_DUMP) ? SOURCE_DUMP : SOURCE_RECORDING;
-	for (size_t i = 0; !error && i < json_array_size(parts); i++) {
-		struct tensor_run *run = tensor_set_add(set, path);
-		if (!run || !(run->names = json_array()) || !(run->left_out = json_object()) ||
-		    !(run->hidden = json_object()) || !(run->with_ops = json_object()))
-			return tcgd_error_memory();
-		tcgd_text_copy(run->part, sizeof(run->part), json_string_value(json_array_get(parts, i)));
-		run->from_stop = set->source == SOURCE_DUMP && view == DUMP_EVIDENCE;
-		error = survey(run);
-	}
-	return error;
-}
-
 /** One of a stop's tensors, if it was kept whole and as its probe saw it. @return False if out of memory. */
 static bool add_evidence(const struct tensor_run *run, const json_t *tensor, struct tensor_point *point)
 {
@@ -137,7 +119,7 @@ static struct tcgd_error *add_observation(struct tensor_run *run, struct tensor_
 	return NULL;
 }
 
-struct tcgd_error *recording_load(struct tensor_run *run, struct tensor_point *point)
+static struct tcgd_error *recording_load(struct tensor_run *run, struct tensor_point *point)
 {
 	int64_t step = point->head->step;
 	struct tcgd_error *error = NULL;
@@ -169,4 +151,39 @@ bool recording_would_hold(const struct tensor_run *run, const char *name)
 	if (role == TCGD_ROLE_OP || role == TCGD_ROLE_GRAD_OP)
 		return json_object_getn(run->with_ops, name, length);
 	return role != TCGD_ROLE_ATTR && !json_object_getn(run->hidden, name, length);
+}
+
+static struct tcgd_error *open_values(const struct tensor_entry *entry, char **path, int *fd)
+{
+	const struct tensor_run *run = entry->run;
+	char name[TCGD_BLOB_NAME_SIZE];
+	tcgd_blob_name(&entry->observation.blob, name);
+	if (!(*path = tcgd_text_format("%s/%s/" BLOB_FOLDER "/%s", run->path, run->part, name)))
+		return tcgd_error_memory();
+	TCGD_AUTO_CLOSE int part = -1;
+	struct tcgd_error *error = tcgd_bundle_open_folder(run->path, run->part, &part);
+	if (error || !(error = tcgd_blob_open(part, &entry->observation.blob, tensor_entry_size(entry), fd)))
+		return error;
+	return tcgd_bundle_blame(tcgd_error_wrap(error, "%s, the values of %s", run->part, entry->name), run->path);
+}
+
+struct tcgd_error *recording_open(const char *path, enum dump_view view, struct tensor_set *set)
+{
+	inputs_add(path);
+	json_auto_t *manifest = NULL;
+	struct tcgd_error *error = tcgd_bundle_inspect(path, &manifest);
+	const json_t *parts = json_object_get(manifest, "parts");
+	set->source = tcgd_json_is(manifest, "kind", TCGD_BUNDLE_DUMP) ? SOURCE_DUMP : SOURCE_RECORDING;
+	for (size_t i = 0; !error && i < json_array_size(parts); i++) {
+		struct tensor_run *run = tensor_set_add(set, path);
+		if (!run || !(run->names = json_array()) || !(run->left_out = json_object()) ||
+		    !(run->hidden = json_object()) || !(run->with_ops = json_object()))
+			return tcgd_error_memory();
+		tcgd_text_copy(run->part, sizeof(run->part), json_string_value(json_array_get(parts, i)));
+		run->load = recording_load;
+		run->open_values = open_values;
+		run->from_stop = set->source == SOURCE_DUMP && view == DUMP_EVIDENCE;
+		error = survey(run);
+	}
+	return error;
 }

@@ -2,12 +2,8 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
 
-#include "repl/formats/cudagraph_debug/tensor_bundle.h"
 #include "runtime/base/text.h"
-
-const char *const tensor_source_names[] = { "recording", "dump", "legacy", "file" };
 
 struct tensor_run *tensor_set_add(struct tensor_set *set, const char *path)
 {
@@ -96,17 +92,7 @@ size_t tensor_entry_size(const struct tensor_entry *entry)
 	return (size_t)entry->observation.digest.summary.numel * tcgd_dtype_size(entry->observation.dtype);
 }
 
-static struct tcgd_error *open_file(const char *path, struct tensor_set *set)
-{
-	struct tensor_run *run = tensor_set_add(set, path);
-	if (!run || !tensor_run_add(run, NULL, 0, true))
-		return tcgd_error_memory();
-	run->complete = true;
-	run->file.wants_plain = set->wants_plain;
-	return tensor_file_read(path, &run->file);
-}
-
-static struct tcgd_error *load_file(const struct tensor_run *run, struct tensor_point *point)
+static struct tcgd_error *load_file(struct tensor_run *run, struct tensor_point *point)
 {
 	for (size_t i = 0; i < run->file.count; i++) {
 		const struct named_tensor *tensor = &run->file.items[i];
@@ -121,27 +107,20 @@ static struct tcgd_error *load_file(const struct tensor_run *run, struct tensor_
 	return NULL;
 }
 
-enum tensor_source tensor_source_of(const char *path)
+struct tcgd_error *tensor_set_open_file(const char *path, struct tensor_set *set)
 {
-	struct stat status;
-	if (stat(path, &status) == 0 && !S_ISDIR(status.st_mode))
-		return SOURCE_FILE;
-	return legacy_is_bundle(path) || legacy_is_group(path) ? SOURCE_LEGACY : SOURCE_RECORDING;
-}
-
-struct tcgd_error *tensor_set_open(const char *path, enum dump_view view, struct tensor_set *set)
-{
-	set->source = tensor_source_of(path);
-	if (set->source == SOURCE_LEGACY)
-		return legacy_is_bundle(path) ? legacy_open(path, set) : legacy_open_group(path, set);
-	return set->source == SOURCE_FILE ? open_file(path, set) : recording_open(path, view, set);
+	struct tensor_run *run = tensor_set_add(set, path);
+	if (!run || !tensor_run_add(run, NULL, 0, true))
+		return tcgd_error_memory();
+	run->load = load_file;
+	run->complete = true;
+	run->file.wants_plain = set->wants_plain;
+	return tensor_file_read(path, &run->file);
 }
 
 struct tcgd_error *tensor_run_load(struct tensor_run *run, size_t index, struct tensor_point *point)
 {
 	tensor_point_clear(point);
 	point->head = &run->heads[index];
-	if (run->source == SOURCE_LEGACY)
-		return legacy_load(run, index, point);
-	return run->source == SOURCE_FILE ? load_file(run, point) : recording_load(run, point);
+	return run->load(run, point);
 }

@@ -7,7 +7,7 @@
 enum tensor_source {
 	SOURCE_RECORDING,
 	SOURCE_DUMP,
-	SOURCE_LEGACY, /* a .tcgd-tensor bundle, or a folder of them */
+	SOURCE_FOREIGN, /* another tool's recording, of tensors that were picked by hand; each rank has its own path */
 	SOURCE_FILE
 };
 
@@ -18,10 +18,10 @@ struct tensor_run;
 struct tensor_entry {
 	const struct tensor_run *run;
 	const char *name;
-	/** Its digest's parts say what is known. A legacy entry does not say where its first NaN or Inf is. */
+	/** Its digest's parts say what is known. A foreign entry may not say where its first NaN or Inf is. */
 	struct tcgd_observation observation;
 	bool has_values;
-	const json_t *legacy;         /* its object in a legacy manifest */
+	const char *sha256;           /* of its values, if the source gives it */
 	const struct tcgd_view *view; /* in a file */
 	enum plain_kind plain;
 };
@@ -51,6 +51,9 @@ struct tensor_run {
 	struct point_head *heads;
 	size_t head_count;
 	json_t *by_label; /* indices of heads */
+	/* Its reader's. The second opens the file of an entry's values, and the caller frees `*path`. */
+	struct tcgd_error *(*load)(struct tensor_run *run, struct tensor_point *point);
+	struct tcgd_error *(*open_values)(const struct tensor_entry *entry, char **path, int *fd);
 
 	/* Of a .tcgd bundle. */
 	json_t *names;             /* by probe number */
@@ -70,7 +73,7 @@ struct tensor_set {
 	enum tensor_source source;
 	struct tensor_run **runs; /* by rank */
 	size_t count;
-	int64_t world_size; /* if a legacy group declares it, else 0 */
+	int64_t world_size; /* if the source declares it, else 0 */
 	bool wants_plain;   /* set it before opening, to get a file's values that are not tensors too */
 };
 
@@ -80,15 +83,18 @@ enum dump_view {
 	DUMP_HISTORY   /* the digests of its last steps */
 };
 
-/* tensor_set.c */
+/* repl/formats/open.c */
 
 /** Whatever the result, release the set with tensor_set_clear(). No values are read yet. */
 struct tcgd_error *tensor_set_open(const char *path, enum dump_view view, struct tensor_set *set);
-void tensor_set_clear(struct tensor_set *set);
-#define AUTO_TENSOR_SET TCGD_CLEANUP(tensor_set_clear) struct tensor_set
 /** What a path holds, judged by its outside alone. */
 enum tensor_source tensor_source_of(const char *path);
 
+/* tensor_set.c */
+
+struct tcgd_error *tensor_set_open_file(const char *path, struct tensor_set *set);
+void tensor_set_clear(struct tensor_set *set);
+#define AUTO_TENSOR_SET TCGD_CLEANUP(tensor_set_clear) struct tensor_set
 /** Replace a point's entries. A recording is read fastest in order. */
 struct tcgd_error *tensor_run_load(struct tensor_run *run, size_t index, struct tensor_point *point);
 /** Close the run's files until it is next loaded from. */
@@ -109,7 +115,6 @@ struct tensor_entry *tensor_point_add(struct tensor_point *point, const struct t
 /* tensor_recording.c */
 
 struct tcgd_error *recording_open(const char *path, enum dump_view view, struct tensor_set *set);
-struct tcgd_error *recording_load(struct tensor_run *run, struct tensor_point *point);
 /** Whether a run would have recorded that probe if it had met it. */
 bool recording_would_hold(const struct tensor_run *run, const char *name);
 

@@ -1,13 +1,10 @@
 /* Reading an entry's values, and checking them against the hash that names their blob. */
 #include <string.h>
-#include <sys/stat.h>
 #include <xxhash.h>
 
-#include "repl/formats/cudagraph_debug/tensor_bundle.h"
 #include "repl/formats/sha256.h"
+#include "repl/formats/tensor/tensor_set.h"
 #include "runtime/base/io.h"
-#include "runtime/base/text.h"
-#include "runtime/bundle/format.h"
 
 struct values {
 	const struct tensor_entry *entry;
@@ -28,43 +25,16 @@ static void values_close(struct values *values)
 
 #define AUTO_VALUES TCGD_CLEANUP(values_close) struct values
 
-static struct tcgd_error *open_legacy_blob(struct values *values, const struct tensor_entry *entry)
-{
-	const char *bundle = entry->run->path, *name = tcgd_json_get_text(entry->legacy, "blob_file");
-	struct stat status;
-	sha256_init(&values->sha256);
-	if (!(values->path = tcgd_text_format("%s/%s", bundle, name)))
-		return tcgd_error_memory();
-	struct tcgd_error *error = legacy_file_open(bundle, name, &values->fd);
-	if (error)
-		return error;
-	if (fstat(values->fd, &status))
-		return tcgd_error_os("cannot open %s, the values of %s", values->path, entry->name);
-	if ((uintmax_t)status.st_size != tensor_entry_size(entry))
-		return tcgd_error_new("%s is damaged: it has %jd bytes, and %s needs %zu", values->path,
-				      (intmax_t)status.st_size, entry->name, tensor_entry_size(entry));
-	return NULL;
-}
-
-static struct tcgd_error *open_blob(struct values *values, const struct tensor_entry *entry)
-{
-	const struct tensor_run *run = entry->run;
-	char name[TCGD_BLOB_NAME_SIZE];
-	tcgd_blob_name(&entry->observation.blob, name);
-	if (!(values->path = tcgd_text_format("%s/%s/" BLOB_FOLDER "/%s", run->path, run->part, name)) ||
-	    !(values->xxh3 = XXH3_createState()) || XXH3_128bits_reset(values->xxh3) != XXH_OK)
-		return tcgd_error_memory();
-	TCGD_AUTO_CLOSE int part = -1;
-	struct tcgd_error *error = tcgd_bundle_open_folder(run->path, run->part, &part);
-	if (error || !(error = tcgd_blob_open(part, &entry->observation.blob, tensor_entry_size(entry), &values->fd)))
-		return error;
-	return tcgd_bundle_blame(tcgd_error_wrap(error, "%s, the values of %s", run->part, entry->name), run->path);
-}
-
 static struct tcgd_error *values_open(struct values *values, const struct tensor_entry *entry)
 {
 	values->entry = entry;
-	return entry->view ? NULL : entry->legacy ? open_legacy_blob(values, entry) : open_blob(values, entry);
+	if (entry->view)
+		return NULL;
+	if (entry->sha256)
+		sha256_init(&values->sha256);
+	else if (!(values->xxh3 = XXH3_createState()) || XXH3_128bits_reset(values->xxh3) != XXH_OK)
+		return tcgd_error_memory();
+	return entry->run->open_values(entry, &values->path, &values->fd);
 }
 
 static size_t bytes_of(const struct values *values, int64_t count)
@@ -106,7 +76,7 @@ static struct tcgd_error *values_check(struct values *values)
 	} else if (values->path) {
 		char found[SHA256_TEXT_SIZE];
 		sha256_finish(&values->sha256, found);
-		sound = tcgd_json_is(values->entry->legacy, "sha256", found);
+		sound = strcmp(values->entry->sha256, found) == 0;
 	}
 	return sound ? NULL
 		     : tcgd_error_new("%s is damaged: these values of %s do not match their checksum", values->path,
@@ -121,23 +91,19 @@ struct tcgd_error *tensor_values_walk(const struct tensor_entry *first, const st
 	struct tcgd_error *error;
 	if ((error = values_open(&a, first)) || (second && (error = values_open(&b, second))))
 		return error;
-	bool together = second && first->legacy && second->legacy && bytes_of(&a, 1) == bytes_of(&b, 1);
-	bool equal = together; /* so far, so that one hash serves both */
+	/* While the values are equal, one SHA-256 serves both. */
+	bool equal = second && first->sha256 && second->sha256 && bytes_of(&a, 1) == bytes_of(&b, 1);
 	int64_t numel = first->observation.digest.summary.numel;
 	for (int64_t start = 0; start < numel; start += TENSOR_CHUNK) {
 		int64_t count = numel - start < TENSOR_CHUNK ? numel - start : TENSOR_CHUNK;
 		if ((error = values_read(&a, start, count)) || (second && (error = values_read(&b, start, count))))
 			return error;
 		equal = equal && memcmp(a.chunk, b.chunk, bytes_of(&a, count)) == 0;
-		if (equal) {
-			values_hash(&a, count);
+		values_hash(&a, count);
+		if (equal)
 			b.sha256 = a.sha256;
-		} else if (together) {
-			sha256_update_two(&a.sha256, a.chunk, &b.sha256, b.chunk, bytes_of(&a, count));
-		} else {
-			values_hash(&a, count);
+		else
 			values_hash(&b, count);
-		}
 		if (visit)
 			visit(context, a.chunk, b.chunk, start, count);
 	}

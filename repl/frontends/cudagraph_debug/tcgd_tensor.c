@@ -63,7 +63,7 @@ static const struct option flags[FLAG_COUNT] = {
 
 struct errand {
 	const char *given[FLAG_COUNT]; /* "" for a flag without a value */
-	struct legacy_options options;
+	struct bundle_options options;
 	struct tensor_set sets[2];
 	json_t *report;
 };
@@ -74,35 +74,35 @@ static struct tcgd_error *compare_points(struct errand *errand)
 	size_t first, second;
 	struct tcgd_error *error;
 	errand->options.progress->total = 1;
-	if ((error = legacy_find_point(reference, errand->given[FLAG_REFERENCE_POINT], &first)) ||
-	    (error = legacy_find_point(candidate, errand->given[FLAG_CANDIDATE_POINT], &second)))
+	if ((error = bundle_find_point(reference, errand->given[FLAG_REFERENCE_POINT], &first)) ||
+	    (error = bundle_find_point(candidate, errand->given[FLAG_CANDIDATE_POINT], &second)))
 		return error;
-	return legacy_compare_points(reference, first, candidate, second, &errand->options, &errand->report);
+	return bundle_compare_points(reference, first, candidate, second, &errand->options, &errand->report);
 }
 
 static struct tcgd_error *compare_runs(struct errand *errand)
 {
-	return legacy_compare_runs(errand->sets[0].runs[0], errand->sets[1].runs[0], &errand->options, &errand->report);
+	return bundle_compare_runs(errand->sets[0].runs[0], errand->sets[1].runs[0], &errand->options, &errand->report);
 }
 
 static struct tcgd_error *compare_series(struct errand *errand)
 {
 	size_t index;
 	struct tcgd_error *error =
-		legacy_find_point(errand->sets[0].runs[0], errand->given[FLAG_REFERENCE_POINT], &index);
+		bundle_find_point(errand->sets[0].runs[0], errand->given[FLAG_REFERENCE_POINT], &index);
 	return error ? error
-		     : legacy_compare_series(errand->sets[0].runs[0], index, errand->sets[1].runs[0], &errand->options,
+		     : bundle_compare_series(errand->sets[0].runs[0], index, errand->sets[1].runs[0], &errand->options,
 					     &errand->report);
 }
 
 static struct tcgd_error *summarise_group(struct errand *errand)
 {
-	return (errand->report = legacy_summarise_group(&errand->sets[0])) ? NULL : tcgd_error_memory();
+	return (errand->report = bundle_summarise_group(&errand->sets[0])) ? NULL : tcgd_error_memory();
 }
 
 static struct tcgd_error *compare_groups(struct errand *errand)
 {
-	return legacy_compare_groups(&errand->sets[0], &errand->sets[1], &errand->options, &errand->report);
+	return bundle_compare_groups(&errand->sets[0], &errand->sets[1], &errand->options, &errand->report);
 }
 
 static const struct subcommand {
@@ -112,13 +112,13 @@ static const struct subcommand {
 	int least, most;
 	unsigned flags;
 } subcommands[] = {
-	{ "summary", legacy_open, NULL, 1, 1, 0 },
-	{ "compare-points", legacy_open, compare_points, 1, 2,
+	{ "summary", tensor_bundle_open, NULL, 1, 1, 0 },
+	{ "compare-points", tensor_bundle_open, compare_points, 1, 2,
 	  COMPARING | 1U << FLAG_REFERENCE_POINT | 1U << FLAG_CANDIDATE_POINT },
-	{ "compare-runs", legacy_open, compare_runs, 2, 2, UP_TO(FLAG_POINT_MAP) },
-	{ "compare-point-series", legacy_open, compare_series, 1, 2, COMPARING | 1U << FLAG_REFERENCE_POINT },
-	{ "group-summary", legacy_open_group, summarise_group, 1, 1, UP_TO(FLAG_OVERWRITE) },
-	{ "compare-run-groups", legacy_open_group, compare_groups, 2, 2, UP_TO(FLAG_POINT_MAP) },
+	{ "compare-runs", tensor_bundle_open, compare_runs, 2, 2, UP_TO(FLAG_POINT_MAP) },
+	{ "compare-point-series", tensor_bundle_open, compare_series, 1, 2, COMPARING | 1U << FLAG_REFERENCE_POINT },
+	{ "group-summary", tensor_bundle_open_group, summarise_group, 1, 1, UP_TO(FLAG_OVERWRITE) },
+	{ "compare-run-groups", tensor_bundle_open_group, compare_groups, 2, 2, UP_TO(FLAG_POINT_MAP) },
 };
 
 static struct tcgd_error *add_mapping(json_t *map, const char *text)
@@ -159,7 +159,7 @@ static struct tcgd_error *read_flags(const struct subcommand *subcommand, int ar
 	return NULL;
 }
 
-static struct tcgd_error *read_options(const char *const *given, struct legacy_options *options)
+static struct tcgd_error *read_options(const char *const *given, struct bundle_options *options)
 {
 	const char *mode = given[FLAG_MODE] ? given[FLAG_MODE] : "allclose";
 	struct tcgd_error *error;
@@ -180,13 +180,13 @@ static struct tcgd_error *show_answer(const struct errand *errand)
 	struct output output = output_to(stdout, "");
 	const char *const *given = errand->given;
 	if (!errand->report) {
-		json_auto_t *inventory = legacy_inventory(errand->sets[0].runs[0]);
-		report_legacy_run(&output, errand->sets[0].runs[0]->manifest, inventory);
+		json_auto_t *inventory = bundle_inventory(errand->sets[0].runs[0]);
+		report_bundle_run(&output, errand->sets[0].runs[0]->manifest, inventory);
 		return NULL;
 	}
-	report_legacy(&output, errand->report, given[FLAG_ONLY_CHANGED]);
-	return given[FLAG_OUTPUT] ? report_legacy_folder(&output, errand->report, given[FLAG_ONLY_CHANGED],
-							 given[FLAG_OUTPUT], given[FLAG_OVERWRITE])
+	report_bundles(&output, errand->report, given[FLAG_ONLY_CHANGED]);
+	return given[FLAG_OUTPUT] ? report_bundles_folder(&output, errand->report, given[FLAG_ONLY_CHANGED],
+							  given[FLAG_OUTPUT], given[FLAG_OVERWRITE])
 				  : NULL;
 }
 
@@ -225,7 +225,7 @@ int main(int argc, char **argv)
 	struct progress progress = progress_on(stderr, "Comparing");
 	struct errand errand = { .options = { .point_map = map, .progress = &progress } };
 	struct tcgd_error *error = execute(argc - 1, argv + 1, &errand);
-	int status = error ? FAILED : legacy_severity(errand.report) ? NOT_A_MATCH : 0;
+	int status = error ? FAILED : bundle_severity(errand.report) ? NOT_A_MATCH : 0;
 	struct output output = output_to(stderr, "");
 	if (error)
 		say(&output, "tcgd-tensor: error: %s", tcgd_error_message(error));

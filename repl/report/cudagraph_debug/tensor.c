@@ -21,7 +21,7 @@ static intmax_t number(const json_t *object, const char *key)
 	return tcgd_json_get_int(object, key);
 }
 
-void report_legacy_run(const struct output *output, const json_t *manifest, const json_t *inventory)
+void report_bundle_run(const struct output *output, const json_t *manifest, const json_t *inventory)
 {
 	AUTO_LINE line = { 0 };
 	line_add(&line, "Tensor run ");
@@ -167,7 +167,7 @@ static void say_group(const struct output *output, const json_t *report)
 	}
 }
 
-void report_legacy(const struct output *output, const json_t *report, bool only_changed)
+void report_bundles(const struct output *output, const json_t *report, bool only_changed)
 {
 	if (json_object_get(report, "run_group")) {
 		say_group(output, report);

@@ -6,10 +6,10 @@
 #include "runtime/base/error.h"
 
 /** A run's manifest, and the rows of its inventory. */
-void report_legacy_run(const struct output *output, const json_t *manifest, const json_t *inventory);
-void report_legacy(const struct output *output, const json_t *report, bool only_changed);
+void report_bundle_run(const struct output *output, const json_t *manifest, const json_t *inventory);
+void report_bundles(const struct output *output, const json_t *report, bool only_changed);
 /** Write report.txt, report.json, report.html and the table, and say where each is. */
-struct tcgd_error *report_legacy_folder(const struct output *output, const json_t *report, bool only_changed,
-					const char *path, bool replace);
+struct tcgd_error *report_bundles_folder(const struct output *output, const json_t *report, bool only_changed,
+					 const char *path, bool replace);
 
 #endif

@@ -53,7 +53,7 @@ static const char *gather_rows(const struct contents *contents)
 static void write_text(FILE *file, const void *context)
 {
 	const struct contents *contents = context;
-	report_legacy(&(struct output){ .file = file }, contents->report, contents->only_changed);
+	report_bundles(&(struct output){ .file = file }, contents->report, contents->only_changed);
 }
 
 static void write_json(FILE *file, const void *context)
@@ -63,7 +63,7 @@ static void write_json(FILE *file, const void *context)
 
 static void say_report(const struct output *output, const json_t *view)
 {
-	report_legacy(output, json_object_get(view, "report"), tcgd_json_get_bool(view, "only_changed"));
+	report_bundles(output, json_object_get(view, "report"), tcgd_json_get_bool(view, "only_changed"));
 }
 
 /** The text already has every row, with the first issue ahead of them. */
@@ -96,8 +96,8 @@ static void write_table(FILE *file, const void *context)
 	}
 }
 
-struct tcgd_error *report_legacy_folder(const struct output *output, const json_t *report, bool only_changed,
-					const char *path, bool replace)
+struct tcgd_error *report_bundles_folder(const struct output *output, const json_t *report, bool only_changed,
+					 const char *path, bool replace)
 {
 	json_auto_t *rows = json_array();
 	struct contents contents = { report, only_changed, rows };

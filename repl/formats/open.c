@@ -1,4 +1,4 @@
-/* Telling what a file is, and opening it as a run. */
+/* Telling what a file is, and picking its reader: as a set of tensors, or as a run of memory points. */
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -19,6 +19,24 @@
 
 static const char tcgd_bundle[] = "a .tcgd bundle", core_file[] = "a core file or a program";
 
+const char *const tensor_source_names[] = { "recording", "dump", "legacy", "file" };
+
+enum tensor_source tensor_source_of(const char *path)
+{
+	struct stat status;
+	if (stat(path, &status) == 0 && !S_ISDIR(status.st_mode))
+		return SOURCE_FILE;
+	return tensor_bundle_is(path) || tensor_bundle_is_group(path) ? SOURCE_FOREIGN : SOURCE_RECORDING;
+}
+
+struct tcgd_error *tensor_set_open(const char *path, enum dump_view view, struct tensor_set *set)
+{
+	set->source = tensor_source_of(path);
+	if (set->source == SOURCE_FOREIGN)
+		return tensor_bundle_is(path) ? tensor_bundle_open(path, set) : tensor_bundle_open_group(path, set);
+	return set->source == SOURCE_FILE ? tensor_set_open_file(path, set) : recording_open(path, view, set);
+}
+
 static const char *describe_folder(const char *path)
 {
 	json_t *inspected = NULL;
@@ -26,9 +44,9 @@ static const char *describe_folder(const char *path)
 	json_decref(inspected);
 	if (inspected || folder_is_named(path, ".tcgd"))
 		return tcgd_bundle;
-	if (tensor_source_of(path) == SOURCE_LEGACY)
+	if (tensor_source_of(path) == SOURCE_FOREIGN)
 		return "a .tcgd-tensor bundle (for `tcgd report` and `compare`)";
-	return legacy_has_manifest(path) || access(path, X_OK) ? NULL : "a folder with no " LEGACY_MANIFEST;
+	return bundle_has_manifest(path) || access(path, X_OK) ? NULL : "a folder with no " BUNDLE_MANIFEST;
 }
 
 /** A gzipped file is told by what it holds. If it cannot be read, opening it will say why. */
