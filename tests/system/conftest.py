@@ -28,6 +28,12 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if not item.get_closest_marker(other)]
 
 
+def pytest_collection_finish(session):
+    for module in {item.module for item in session.items}:
+        if hasattr(module, "scenarios"):
+            module.scenarios.keep(item for item in session.items if item.module is module)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
@@ -85,3 +91,17 @@ def debugger(request):
 def outcome(request, module_work, scenario_run):
     """What became of this test's scenario. The test's file defines `scenarios` and the fixture `scenario_run`."""
     return request.module.scenarios.outcome(module_work, scenario_run, request.function.__name__)
+
+
+@pytest.fixture(scope="module")
+def bare(request, module_work):
+    """What each scenario prints without tcgd. `scenario_run` must ask for it, so that this run comes first."""
+    return request.module.scenarios.run_bare(module_work)
+
+
+@pytest.fixture
+def unharmed(request, outcome, bare):
+    """The outcome of a scenario that was probed, was not stopped, and printed the same as without tcgd."""
+    outcome.assert_healthy()
+    assert outcome.stdout == bare[request.function.__name__]
+    return outcome

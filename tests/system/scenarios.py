@@ -165,6 +165,12 @@ class Scenarios:
 
         return decorate
 
+    def keep(self, tests):
+        """Drop the scenarios of tests that will not run, unless a test without a scenario looks at the whole run."""
+        names = {test.function.__name__ for test in tests if "scenario_run" in test.fixturenames}
+        if names and names <= self.sources.keys():
+            self.sources = {name: source for name, source in self.sources.items() if name in names}
+
     def write(self, work):
         work.write(PRELUDE, TOOLS, self.common, DRIVER)
         for name, source in self.sources.items():

@@ -32,20 +32,8 @@ scenarios = Scenarios(COMMON)
 
 
 @pytest.fixture(scope="module")
-def bare(module_work):
-    return scenarios.run_bare(module_work)
-
-
-@pytest.fixture(scope="module")
 def scenario_run(module_work, bare):
     return scenarios.run(module_work, "break nonfinite", "log *")
-
-
-@pytest.fixture
-def unharmed(request, outcome, bare):
-    outcome.assert_healthy()
-    assert outcome.stdout == bare[request.function.__name__]
-    return outcome
 
 
 @scenarios.add("train_compiled(net())")

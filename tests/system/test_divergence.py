@@ -33,9 +33,8 @@ def full(request):
 @pytest.fixture(scope="module")
 def scenario_run(module_work, full):
     recording = scenarios.run(module_work, "record good.tcgd --force" + " --full" * full)
-    assert [stop["rank"] for stop in recording.stops] == [
-        list(scenarios.sources).index("test_the_same_nan_is_no_difference")
-    ]
+    with_nan = [rank for rank, name in enumerate(scenarios.sources) if name == "test_the_same_nan_is_no_difference"]
+    assert [stop["rank"] for stop in recording.stops] == with_nan
     return scenarios.run(module_work, "reference good.tcgd", "break divergence", "log *:out", env={"FAULT": 1})
 
 

@@ -48,11 +48,6 @@ x = torch.randn(3, 4)
 
 
 @pytest.fixture(scope="module")
-def bare(module_work):
-    return scenarios.run_bare(module_work)
-
-
-@pytest.fixture(scope="module")
 def scenario_run(module_work, bare):
     # Whether or not the bare run could download its model, this one then uses the same.
     commands = "break nonfinite", "record all.tcgd", "log :out", "log <script>:out"

@@ -41,20 +41,8 @@ bases, x = {}, torch.randn(2, 8, 64)
 
 
 @pytest.fixture(scope="module")
-def bare(module_work):
-    return scenarios.run_bare(module_work)
-
-
-@pytest.fixture(scope="module")
 def scenario_run(module_work, bare):
     return scenarios.run(module_work, "break nonfinite", "log *")
-
-
-@pytest.fixture
-def unharmed(request, outcome, bare):
-    outcome.assert_healthy()
-    assert outcome.stdout == bare[request.function.__name__]
-    return outcome
 
 
 OUTPUT = """

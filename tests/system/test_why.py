@@ -275,11 +275,8 @@ scenarios = Scenarios()
 
 
 @pytest.fixture(scope="module")
-def scenario_run(module_work):
-    bare = scenarios.run_bare(module_work)
-    result = scenarios.run(module_work, "probe --ops *", "break nonfinite", "log *:op", "log *:grad_op")
-    result.bare = bare
-    return result
+def scenario_run(module_work, bare):
+    return scenarios.run(module_work, "probe --ops *", "break nonfinite", "log *:op", "log *:grad_op")
 
 
 @scenarios.add("""
@@ -290,11 +287,9 @@ def scenario_run(module_work):
     train(model, torch.optim.AdamW(model.parameters()))
     print([parameter.tolist() for parameter in model.parameters()])
 """)
-def test_a_healthy_program_is_the_same_and_has_no_stop(outcome, scenario_run, request):
-    outcome.assert_healthy()
-    assert outcome.stdout == scenario_run.bare[request.function.__name__]
+def test_a_healthy_program_is_the_same_and_has_no_stop(unharmed):
     assert {"fc:op.0.addmm", "safe:op.1.log", "fc:grad_op.1.AddmmBackward0.0", "<script>:op.0.pow"} <= set(
-        outcome.probes
+        unharmed.probes
     )
 
 
