@@ -54,7 +54,7 @@ print-flags:
 		-DBIN_FOLDER_FROM_LIB='""'
 
 EXTRA_DIST = runtime/probe/libtcgd.map LICENSE $(srcdir)/*.md dev pyproject.toml .clang-format .clang-tidy \
-	docs tests/system tests/gpu tests/bench tests/release tests/sweep tests/requirements.txt
+	docs tests/system tests/gpu tests/lint tests/bench tests/release tests/sweep tests/requirements.txt
 
 include $(srcdir)/kernels/files.am
 include $(srcdir)/runtime/files.am
