@@ -131,7 +131,7 @@ pid_t *job_children(void)
 	pid_t *all = system_processes(), *kept = all;
 	for (const pid_t *pid = all; pid && *pid; pid++) {
 		struct process_facts facts;
-		if (*pid != relay_pid() && system_process_facts(*pid, &facts) && facts.parent == getpid() &&
+		if (!relay_owns(*pid) && system_process_facts(*pid, &facts) && facts.parent == getpid() &&
 		    !is_released(facts.session))
 			*kept++ = *pid;
 	}

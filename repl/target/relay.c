@@ -1,6 +1,8 @@
 /*
- * A process cannot tell whether a signal was sent to it alone or to its group, which the program may be in too. So a
- * child of ours stays in the group, and is told of each signal that we get: one that it also got went to the group.
+ * A process cannot tell whether a signal was sent to it alone, to its group, or to every process of a job, as Slurm
+ * does. Two children tell these apart. The first stays in our group and is told of each signal that we get: one that
+ * it did not get too was for us alone. It reports the others to the second, which has a session of its own: one that
+ * this did not get went to the group, and one that it got has reached the program already.
  */
 #include "repl/target/relay.h"
 
@@ -24,34 +26,43 @@
 static const int relayed[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM };
 static struct sigaction former[NSIG];
 static volatile sig_atomic_t reports = -1, owns_terminal, terminated;
-static pid_t child;
+static pid_t children[2];
 
-/** What the child knows of one signal. The times are 0 for never. */
+/** What a child knows of one signal. The times are 0 for never. */
 struct tally {
-	double received; /* by the child, and not yet reported by the debugger */
-	double reported; /* by the debugger, and not yet passed on */
-	double matched;  /* when it was last found to have gone to the group */
+	double received; /* by the child, and not yet reported to it */
+	double reported; /* to the child, and not yet passed on */
+	double matched;  /* when it was last both received and reported */
 };
 
-static void settle(struct tally *tally, int number, pid_t program)
+static void send_report(int link, int number)
+{
+	send(link, &(unsigned char){ (unsigned char)number }, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+/** @param next The link to the second child, or -1 in that one. */
+static void settle(struct tally *tally, int number, pid_t program, int next)
 {
 	double now = tcgd_now();
 	if (tally->reported <= 0)
 		return;
 	if (tally->received > 0 && now < tally->received + STALE_SECONDS) {
-		pid_t group = getpgid(program);
-		if (group != getpgrp())
-			kill(group == program ? -program : program, number);
+		if (next >= 0)
+			send_report(next, number);
 		*tally = (struct tally){ .matched = now };
 	} else if (tally->reported < tally->matched + WINDOW_SECONDS) {
 		tally->reported = 0;
 	} else if (now > tally->reported + WINDOW_SECONDS) {
-		kill(program, number);
+		pid_t group = getpgid(program);
+		if (next >= 0)
+			kill(program, number);
+		else if (group != getpgid(getppid()))
+			kill(group == program ? -program : program, number);
 		tally->reported = 0;
 	}
 }
 
-/** `pkill tcgd` must not reach the child too, or it would pass for a signal to the group. */
+/** `pkill tcgd` must not reach the children too, or it would pass for a signal to the group. */
 static void change_name(void)
 {
 	TCGD_AUTO_FREE char *words = NULL;
@@ -63,13 +74,19 @@ static void change_name(void)
 	memcpy(program_invocation_name, NAME, size > sizeof(NAME) ? sizeof(NAME) : size - 1);
 }
 
-static _Noreturn void serve(int link, int signals, pid_t program)
+static _Noreturn void serve(int link, int next, int signals, pid_t program)
 {
 	struct tally tallies[NSIG] = { 0 };
 	change_name();
 	for (int fd = 0; fd < 1024; fd++)
-		if (fd != link && fd != signals)
+		if (fd != link && fd != next && fd != signals)
 			close(fd);
+	if (next < 0) {
+		setsid();
+		/* What is pending came while this process was still in the group. */
+		for (struct signalfd_siginfo info; read(signals, &info, sizeof(info)) > 0;)
+			continue;
+	}
 	for (bool waiting = false;;) {
 		struct pollfd both[] = { { .fd = link, .events = POLLIN }, { .fd = signals, .events = POLLIN } };
 		poll(both, TCGD_LENGTH(both), waiting ? NAP_MILLISECONDS : -1);
@@ -86,7 +103,7 @@ static _Noreturn void serve(int link, int signals, pid_t program)
 				tallies[info.ssi_signo].received = tcgd_now();
 		waiting = false;
 		for (size_t i = 0; i < TCGD_LENGTH(relayed); i++) {
-			settle(&tallies[relayed[i]], relayed[i], program);
+			settle(&tallies[relayed[i]], relayed[i], program, next);
 			waiting |= tallies[relayed[i]].reported > 0;
 		}
 	}
@@ -98,7 +115,7 @@ static void report(int number, siginfo_t *info, void *context)
 	int saved = errno;
 	if (!owns_terminal || info->si_code != SI_KERNEL || number == SIGHUP) {
 		terminated |= number == SIGTERM || number == SIGHUP;
-		send(reports, &(unsigned char){ (unsigned char)number }, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+		send_report(reports, number);
 	} else if (former[number].sa_handler != SIG_DFL) {
 		former[number].sa_handler(number);
 	} else {
@@ -123,27 +140,35 @@ void relay_block(sigset_t *old_mask)
 	sigprocmask(SIG_BLOCK, &set, old_mask);
 }
 
+/** Start a child that reports to the one that was started before it. It takes over our reports. */
+static bool start_child(pid_t *child, int signals, pid_t program)
+{
+	int ends[2];
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
+		return false;
+	TCGD_AUTO_CLOSE int next = reports, theirs = ends[1];
+	reports = ends[0];
+	pid_t pid = fork();
+	if (!pid) {
+		close(reports);
+		serve(theirs, next, signals, program);
+	}
+	*child = pid > 0 ? pid : 0;
+	return pid > 0;
+}
+
 struct tcgd_error *relay_start(pid_t program, bool apart)
 {
 	sigset_t set = relayed_set();
-	int ends[2];
 	TCGD_AUTO_CLOSE int signals = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
-	if (signals < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
-		return tcgd_error_os("cannot pass signals on");
-	TCGD_AUTO_CLOSE int ours = ends[0], theirs = ends[1];
 	owns_terminal = apart;
-	pid_t pid = fork();
-	if (pid < 0)
+	for (size_t i = 0; i < TCGD_LENGTH(relayed); i++)
+		sigaction(relayed[i], NULL, &former[relayed[i]]);
+	if (signals < 0 || !start_child(&children[1], signals, program) || !start_child(&children[0], signals, program))
 		return tcgd_error_os("cannot pass signals on");
-	if (!pid) {
-		close(ours);
-		serve(theirs, signals, program);
-	}
-	child = pid;
-	reports = tcgd_take_fd(&ours);
 	for (size_t i = 0; i < TCGD_LENGTH(relayed); i++) {
 		struct sigaction action = { .sa_sigaction = report, .sa_flags = SA_SIGINFO | SA_RESTART };
-		if (sigaction(relayed[i], NULL, &former[relayed[i]]) == 0 && former[relayed[i]].sa_handler != SIG_IGN)
+		if (former[relayed[i]].sa_handler != SIG_IGN)
 			sigaction(relayed[i], &action, NULL);
 	}
 	return NULL;
@@ -151,21 +176,21 @@ struct tcgd_error *relay_start(pid_t program, bool apart)
 
 void relay_stop(void)
 {
-	if (!child)
+	if (reports < 0)
 		return;
 	for (size_t i = 0; i < TCGD_LENGTH(relayed); i++)
 		sigaction(relayed[i], &former[relayed[i]], NULL);
 	close(reports);
 	reports = -1;
-	/* It may have been killed and collected already, and its number be another's. */
-	if (waitpid(child, NULL, WNOHANG) == 0 && kill(child, SIGKILL) == 0)
-		TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
-	child = 0;
+	for (pid_t *child = children; child < children + TCGD_LENGTH(children); *child++ = 0)
+		/* It may have been killed and collected already, and its number be another's. */
+		if (*child && waitpid(*child, NULL, WNOHANG) == 0 && kill(*child, SIGKILL) == 0)
+			TEMP_FAILURE_RETRY(waitpid(*child, NULL, 0));
 }
 
-pid_t relay_pid(void)
+bool relay_owns(pid_t pid)
 {
-	return child;
+	return pid == children[0] || pid == children[1];
 }
 
 bool relay_take_termination(void)

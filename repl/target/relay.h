@@ -15,8 +15,8 @@ void relay_block(sigset_t *old_mask);
 struct tcgd_error *relay_start(pid_t program, bool apart);
 /** Signals have their former effect on this process again. */
 void relay_stop(void);
-/** The child process that does the work, or 0. */
-pid_t relay_pid(void);
+/** Whether it is one of the child processes that do the work. */
+bool relay_owns(pid_t pid);
 /** Whether a SIGTERM or a SIGHUP has been passed on since the last call. */
 bool relay_take_termination(void);
 

@@ -1,4 +1,4 @@
-"""A signal reaches a launched program once, whether it is sent to the process group or to tcgd alone."""
+"""A signal reaches a launched program once, whether it is sent to the process group, to every process or to tcgd alone."""
 
 import contextlib
 import os
@@ -49,8 +49,23 @@ def received(work, argv, send):
     return sorted(int(line.split()[1]) for line in lines if line.startswith("signal"))
 
 
+def family(pid):
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return [pid, *(member for child in children for member in family(int(child)))]
+
+
+def kill_parents_first(pid, number):
+    for member in family(pid):
+        os.kill(member, number)
+
+
+def kill_children_first(pid, number):
+    for member in reversed(family(pid)):
+        os.kill(member, number)
+
+
 @pytest.mark.parametrize("front", FRONTS)
-@pytest.mark.parametrize("sender", [os.killpg, os.kill], ids=["group", "alone"])
+@pytest.mark.parametrize("sender", [os.killpg, os.kill, kill_parents_first, kill_children_first])
 def test_each_signal_arrives_once(work, front, sender):
     def send(pid):
         for number in SIGNALS:
@@ -59,15 +74,15 @@ def test_each_signal_arrives_once(work, front, sender):
     assert received(work, FRONTS[front], send) == sorted(SIGNALS)
 
 
-def test_a_program_that_has_left_the_group_still_gets_it(work):
+@pytest.mark.parametrize("sender", [os.killpg, kill_parents_first])
+def test_a_program_that_has_left_the_group_still_gets_it_once(work, sender):
     leave = sys.executable, "-c", "import os, sys; os.setsid(); os.execv(sys.argv[1], sys.argv[1:])"
-    assert received(work, (*FRONTS["run"], *leave), lambda pid: os.killpg(pid, signal.SIGUSR1)) == [signal.SIGUSR1]
+    assert received(work, (*FRONTS["run"], *leave), lambda pid: sender(pid, signal.SIGUSR1)) == [signal.SIGUSR1]
 
 
 def test_only_tcgd_itself_answers_to_its_name(work):
     def send(pid):
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        names = [Path("/proc", child, name).read_text() for child in children for name in ("comm", "cmdline")]
+        names = [Path(f"/proc/{child}", name).read_text() for child in family(pid)[1:] for name in ("comm", "cmdline")]
         assert not [name for name in names if name.startswith("tcgd")]
         os.kill(pid, signal.SIGTERM)
 
