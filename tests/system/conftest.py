@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("allocators", "harness", "histories", "scenarios")
+pytest.register_assert_rewrite("allocators", "harness", "histories", "scenarios", "surface")
 
 from harness import CUDA, ON_GPU, ROOT, Workspace  # noqa: E402
 

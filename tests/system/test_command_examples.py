@@ -6,9 +6,11 @@ import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from manual import Terminal
 
+import surface
 from harness import PRELUDE, STATUS
 
 PROGRAM = """
@@ -124,6 +126,10 @@ def outcomes(module_work):
         for name, command in commands.items():
             if name not in found:
                 try_example(command, in_shell)
+    # Only values that are not tensors give `plain` and `reference_plain`.
+    for name in "adam", "sgd":
+        np.savez(module_work / name, weight=np.ones(2), optimizer=name)
+    found["compare"][1].update(keys_in(module_work.query("compare", "adam.npz", "sgd.npz")))
     return found
 
 
@@ -132,9 +138,15 @@ def test_every_example_runs(outcomes):
     assert len(outcomes) > 90 and not wrong, "\n".join(wrong)
 
 
+def each_key(lines):
+    return {f"{name}: {key}" for name, keys in (line.split(": ") for line in lines) for key in keys.split()}
+
+
 def test_the_answers_keep_their_keys(outcomes):
-    promised = dict(line.split(": ") for line in KEYS.read_text().splitlines())
-    lost = {name: set(keys.split()) - outcomes[name][1] for name, keys in promised.items()}
-    assert {name: keys for name, keys in lost.items() if keys} == {}
-    new = [f"{name}: {' '.join(sorted(keys))}" for name, (_, keys) in outcomes.items() if keys and name not in promised]
+    """A key that is taken back gets a line of its own."""
+    promised, removed = surface.split(KEYS.read_text().splitlines())
+    found = {name: f"{name}: {' '.join(sorted(keys))}" for name, (_, keys) in outcomes.items() if keys}
+    surface.assert_kept(each_key(found.values()), each_key(promised), each_key(removed))
+    listed = {line.partition(": ")[0] for line in promised}
+    new = [line for name, line in found.items() if name not in listed]
     assert not new, "\n".join([f"Add these to {KEYS.name}:", *new])

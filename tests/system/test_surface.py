@@ -1,5 +1,6 @@
-"""The names that docs/compatibility.md promises to keep. surface.txt lists them, one to a line."""
+"""The public names are those in surface.txt, and none goes without an upgrade step."""
 
+import contextlib
 import re
 import shutil
 import sys
@@ -7,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
+import surface
+
 PREFIX = Path(shutil.which("tcgd") or "").parents[1]
-PROMISED = Path(__file__).with_name("surface.txt").read_text().splitlines()
+LISTED = Path(__file__).with_name("surface.txt").read_text().splitlines()
 PROGRAMS = "tcgd", "tcgd run", "tcgd exec", "tcgd gdb", "tcgd-repl", "tcgd-tensor", "tcgd-memory"
 
 SIGNATURES = """
@@ -75,7 +78,23 @@ def python(work):
 @pytest.mark.parametrize("find", [command, program, symbol, header, python])
 def test_the_public_names_are_those_that_were_promised(work, find):
     found = {f"{find.__name__}: {name}" for name in find(work)}
-    promised = {line for line in PROMISED if line.startswith(f"{find.__name__}: ")}
-    assert promised, "nothing is pinned"
-    assert not promised - found, "Users rely on these:\n" + "\n".join(sorted(promised - found))
+    promised, removed = surface.split(line for line in LISTED if line.startswith(f"{find.__name__}: "))
+    surface.assert_kept(found, promised, removed)
     assert not found - promised, "Add these to surface.txt, if they are meant:\n" + "\n".join(sorted(found - promised))
+
+
+@pytest.mark.parametrize(
+    ("line", "found", "problem"),
+    [
+        ("old", {"new", "old"}, None),
+        ("old # Call `old`", {"new"}, None),
+        ("old", {"new"}, "give an upgrade step"),
+        ("old # Call `older`", {"new"}, "has no upgrade step"),
+        ("old # ", {"new"}, "has no upgrade step"),
+        ("old # Call `old`", {"new", "old"}, "keep no code"),
+    ],
+)
+def test_a_name_goes_only_with_an_upgrade_step_and_then_wholly(work, line, found, problem):
+    changelog = work.write("| If you | Then |\n|---|---|\n| Call `old` | Call `new` |\n", name="CHANGELOG.md")
+    with pytest.raises(AssertionError, match=problem) if problem else contextlib.nullcontext():
+        surface.assert_kept(found, *surface.split(["new", line], changelog))
