@@ -23,8 +23,8 @@ librepl_la_LIBADD = libcore.la $(SMARTCOLS_LIBS) $(ELF_LIBS) $(ZLIB_LIBS) $(YAJL
 lib_LTLIBRARIES = libtcgd.la
 libtcgd_la_SOURCES =
 libtcgd_la_LIBADD = libprobe.la libcore.la -ldl
-libtcgd_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/runtime/probe/libtcgd.map -Wl,-z,nodelete
-EXTRA_libtcgd_la_DEPENDENCIES = runtime/probe/libtcgd.map
+libtcgd_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/runtime/api/libtcgd.map -Wl,-z,nodelete
+EXTRA_libtcgd_la_DEPENDENCIES = runtime/api/libtcgd.map
 
 include_HEADERS = runtime/include/tcgd.h
 pkgconfigdir = $(libdir)/pkgconfig
@@ -53,13 +53,14 @@ print-flags:
 	@echo -std=gnu11 -I. -Iruntime/include $(AM_CPPFLAGS) -DPACKAGE_VERSION='""' -DPRIVATE_FOLDER_FROM_BIN='""' \
 		-DBIN_FOLDER_FROM_LIB='""'
 
-EXTRA_DIST = runtime/probe/libtcgd.map LICENSE $(srcdir)/*.md dev pyproject.toml .clang-format .clang-tidy \
+EXTRA_DIST = runtime/api/libtcgd.map LICENSE $(srcdir)/*.md dev pyproject.toml .clang-format .clang-tidy \
 	docs tests/system tests/gpu tests/lint tests/bench tests/release tests/sweep tests/requirements.txt
 
 include $(srcdir)/kernels/files.am
 include $(srcdir)/runtime/files.am
 include $(srcdir)/runtime/cuda/files.am
 include $(srcdir)/runtime/probe/files.am
+include $(srcdir)/runtime/api/files.am
 include $(srcdir)/runtime/python/files.am
 include $(srcdir)/repl/files.am
 include $(srcdir)/packaging/files.am

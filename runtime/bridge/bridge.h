@@ -7,7 +7,10 @@
 
 #include "kernels/view.h"
 #include "runtime/bridge/python.h"
-#include "runtime/probe/hooks.h"
+#include "runtime/probe/device/event.h"
+#include "runtime/probe/device/fetch.h"
+#include "runtime/probe/session/debugger.h"
+#include "runtime/probe/session/observe.h"
 
 // clang-format off
 #define TCGD_BRIDGE_FUNCTIONS(X) \

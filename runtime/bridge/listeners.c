@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "runtime/bridge/autograd.h"
-#include "runtime/probe/hooks.h"
 
 /** An in-place operation cuts a view's node out of the graph. So a second listener stands in for it on the base's. */
 struct pair {

@@ -1,6 +1,5 @@
 /* Showing tensors to the rules, and noting where the program is. */
 #include "runtime/bridge/bridge.h"
-#include "runtime/probe/hooks.h"
 
 bool tcgd_bridge_read_call(object *whole, struct call *call)
 {

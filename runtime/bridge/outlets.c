@@ -1,7 +1,6 @@
 /* What the hooks on outputs' and inputs' gradients have in common. */
 #include "runtime/base/names.h"
 #include "runtime/bridge/autograd.h"
-#include "runtime/probe/hooks.h"
 
 bool tcgd_outlet_init(struct outlet *outlet, object *call, object *state)
 {

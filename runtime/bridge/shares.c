@@ -1,6 +1,5 @@
 /* grad_in probes: a hook after each node that sends a gradient to some call's input. */
 #include "runtime/bridge/autograd.h"
-#include "runtime/probe/hooks.h"
 
 #define MANY_EDGES 128
 

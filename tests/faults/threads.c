@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "runtime/probe/hooks.h"
+#include "runtime/probe/session/process.h"
 #include "tests/faults/loop.h"
 
 #define THREADS 8

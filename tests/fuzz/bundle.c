@@ -7,8 +7,8 @@
 #include "runtime/base/io.h"
 #include "runtime/bundle/format.h"
 #include "runtime/include/tcgd.h"
-#include "runtime/probe/passes.h"
-#include "runtime/probe/stream.h"
+#include "runtime/probe/reference/passes.h"
+#include "runtime/probe/reference/stream.h"
 #include "tests/fuzz/fuzz.h"
 
 #define BUNDLE "b.tcgd"

@@ -166,6 +166,6 @@ def test_the_hooks_constants_are_those_of_the_c_headers(work):
     }
     constants |= {f"TCGD_ROLE_{role.upper()}": number for number, role in enumerate(_native.ROLES)}
     assertions = [f'_Static_assert({name} == {value}, "{name}");' for name, value in constants.items()]
-    work.write('#include "runtime/board/layout.h"', '#include "runtime/probe/hooks.h"', *assertions, name="same.c")
+    work.write(*(f'#include "{header}"' for header in ROOT.glob("runtime/probe/*/*.h")), *assertions, name="same.c")
     result = work.execute("cc", "-D_GNU_SOURCE", "-I", ROOT, "-fsyntax-only", "same.c")
     assert len(constants) > 40 and result.status == 0, result.stderr

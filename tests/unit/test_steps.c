@@ -1,18 +1,9 @@
 /* The step tracker's contract with its requesters, and who those are in a training loop. */
-#include "runtime/probe/runtime.h"
+#include "runtime/probe/session/steps.h"
+#include "runtime/probe/state/runtime.h"
 #include "tests/unit/support.h"
 
 static struct tcgd_steps steps;
-
-static void reset(void)
-{
-	LOCK_RUNTIME(runtime);
-	tcgd_steps_clear(&runtime->steps);
-	runtime->steps.step = 0;
-	runtime->has_optimizer = false;
-	tcgd_steps_clear(&steps);
-	steps.step = 0;
-}
 
 static void count(const char *name, int times)
 {
@@ -186,7 +177,6 @@ END_TEST
 int main(void)
 {
 	TCase *tests = tcase_create("steps");
-	tcase_add_checked_fixture(tests, NULL, reset);
 	tcase_add_test(tests, steps_count_from_zero);
 	tcase_add_test(tests, the_step_is_the_maximum_over_requesters);
 	tcase_add_test(tests, a_lagging_requester_does_not_lower_the_step);

@@ -1,7 +1,7 @@
 /* Taking observations from a recording by name, step and call. */
 #include <string.h>
 
-#include "runtime/probe/stream.h"
+#include "runtime/probe/reference/stream.h"
 #include "tests/unit/support.h"
 
 #define BUNDLE "b.tcgd"

@@ -1,7 +1,7 @@
 /* Which tensors from the hooks may be read. */
 #include <string.h>
 
-#include "runtime/probe/runtime.h"
+#include "runtime/probe/state/tensor.h"
 #include "tests/unit/support.h"
 
 #define READABLE TCGD_GAP_COUNT

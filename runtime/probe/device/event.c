@@ -1,0 +1,48 @@
+#include "runtime/probe/device/event.h"
+
+#include <string.h>
+
+/* For a larger tensor of the host's, waiting for the device is cheaper than a copy. */
+#define MAX_COPY ((size_t)1 << 20)
+
+void tcgd_event_locate(struct event *event, const struct tcgd_hook_tensor *tensor)
+{
+	event->gap = tcgd_tensor_layout(tensor, &event->view);
+	event->on_device = event->gap == TCGD_GAP_COUNT && tensor->device;
+	event->device = event->on_device ? (int)tensor->device - 1 : 0;
+	event->stream = event->on_device ? (void *)(uintptr_t)tensor->stream : NULL;
+}
+
+static bool has_host_values(const struct event *event)
+{
+	return event->kind <= EVENT_FOUND_INF && !event->on_device && !event->skipped && event->gap == TCGD_GAP_COUNT;
+}
+
+bool tcgd_event_copy_values(struct event *event)
+{
+	if (!has_host_values(event))
+		return true;
+	int64_t numel = tcgd_view_numel(&event->view);
+	size_t size = (size_t)numel * tcgd_dtype_size(event->view.dtype);
+	if (size > MAX_COPY || !(event->copy = malloc(size + 1)))
+		return false;
+	tcgd_view_gather(&event->view, 0, numel, event->copy);
+	event->view.data = event->copy;
+	tcgd_view_make_contiguous(&event->view);
+	return true;
+}
+
+void tcgd_event_release(struct event *event)
+{
+	tcgd_job_release(event->job);
+	free(event->copy);
+}
+
+struct tcgd_summary tcgd_event_summary(const struct event *event)
+{
+	struct tcgd_digest digest = { 0 };
+	if (has_host_values(event))
+		tcgd_digest_compute(&event->view, event->kind == EVENT_BASELINE ? TCGD_PART_NONFINITE : TCGD_PART_STATS,
+				    &digest);
+	return event->job && event->gap == TCGD_GAP_COUNT ? event->job->digest.summary : digest.summary;
+}

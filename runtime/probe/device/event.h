@@ -1,0 +1,81 @@
+/* Something that the program has done and that tcgd must judge: at once or, if a device is behind, later. */
+#ifndef TCGD_PROBE_DEVICE_EVENT_H
+#define TCGD_PROBE_DEVICE_EVENT_H
+
+#include "runtime/cuda/job.h"
+#include "runtime/probe/state/tables.h"
+#include "runtime/probe/state/tensor.h"
+
+enum tcgd_hook_flag {
+	TCGD_HOOK_SAME = 1,         /* the tensor of this thread's last observation, and no code has run since */
+	TCGD_HOOK_FROZEN = 2,       /* a parameter that nothing trains */
+	TCGD_HOOK_ON_REQUEST = 4,   /* only for rules that name it; never recorded or compared */
+	TCGD_HOOK_BASELINE = 8,     /* not an observation: note whether this parameter starts out as a mask */
+	TCGD_HOOK_EXPLICIT = 16,    /* the program asked for it, so whoever called is to blame */
+	TCGD_HOOK_RETRY = 32,       /* it has been answered with TCGD_WAIT_AND_RETRY */
+	TCGD_HOOK_GUARDED = 64,     /* as ON_REQUEST, but for `break nonfinite` too */
+	TCGD_HOOK_GUARD_ONLY = 128, /* for that alone, and no observation unless it stops */
+	TCGD_HOOK_EXCUSED = 256,    /* its NaN was put there on purpose, or is what new memory held */
+	TCGD_HOOK_WRITTEN = 512,    /* an argument after the call, as the probe `out.ROLE` */
+	TCGD_HOOK_IN_OBJECT = 1024, /* an argument's member, such as a cache, of which a call may read nothing */
+	TCGD_HOOK_PASSING = 2048,   /* a stop here is not worth ending the program for */
+	TCGD_HOOK_NO_GRAD = 4096,   /* an input of an outermost call that is made with gradients off */
+	TCGD_HOOK_TRAINING = 8192,  /* the same with gradients on, to a module in training mode */
+	TCGD_HOOK_FIRST_SIGHT =
+		16384 /* what a module holds before its first call, or an optimizer before its first update */
+};
+
+enum event_kind {
+	EVENT_TENSOR,
+	EVENT_BASELINE,  /* a parameter before its first update */
+	EVENT_LOSS,      /* given to a loss scaler */
+	EVENT_FACTOR,    /* by which a backward pass scales the loss */
+	EVENT_FOUND_INF, /* a loss scaler's flag; the last kind with a tensor */
+	EVENT_DECISION,  /* the loss scaler has shown all its flags; the last kind that a graph can hold */
+	EVENT_STEP_END,
+	EVENT_CAPTURE,    /* the program has begun one by itself */
+	EVENT_BARE_REPLAY /* of a graph without probes */
+};
+
+/** For how many replays one of a graph's tensors has stayed the same. */
+struct repeats {
+	uint64_t fingerprint;
+	int64_t seen_in, unchanged; /* the last replay with a fingerprint, and how many before it had the same */
+};
+
+struct event {
+	struct event *next;
+	enum event_kind kind;
+	int64_t serial; /* in the queue */
+	int64_t number; /* by which the hooks know it: its serial, or in a replay the number from the capture */
+	int64_t step, replay;
+	uint64_t turn;
+	uint32_t graph;          /* that is replayed, or 0 */
+	struct repeats *repeats; /* in a replay */
+
+	struct probe *probe;
+	int call, phase, caller;
+	unsigned flags;
+	bool urgent;       /* the program waits for it */
+	bool visited;      /* the user may step to it, so its values are wanted */
+	bool skipped;      /* its probe is ignored */
+	enum tcgd_gap gap; /* TCGD_GAP_COUNT if it can be scanned */
+	bool on_device;
+	int device;
+	void *stream;
+	struct tcgd_job *job;                /* null on a device if nothing needs its digest */
+	uint32_t sliced[TCGD_DEVICE_SLICES]; /* the rules whose slices the job digests */
+	void *copy;                          /* of the host's values, to which `view` then refers */
+	struct tcgd_view view;
+};
+
+/** Fill in where a tensor is, or why it cannot be scanned. */
+void tcgd_event_locate(struct event *event, const struct tcgd_hook_tensor *tensor);
+/** Give an event its own copy of the host's values. @return False if they are too many. */
+bool tcgd_event_copy_values(struct event *event);
+/** Of a tensor that is not an observation. It is empty if that cannot be scanned. */
+struct tcgd_summary tcgd_event_summary(const struct event *event);
+/** Free its job and its values. */
+void tcgd_event_release(struct event *event);
+
+#endif

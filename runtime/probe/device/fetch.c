@@ -1,0 +1,94 @@
+#include "runtime/probe/device/fetch.h"
+
+#include "runtime/cuda/capture.h"
+#include "runtime/probe/device/event.h"
+
+struct tcgd_station *tcgd_device_station(struct runtime *runtime, int device)
+{
+	struct tcgd_station *station = NULL;
+	if (runtime->board.header)
+		tcgd_runtime_fail(runtime, tcgd_station_get(device, &station));
+	return station;
+}
+
+void tcgd_device_fail(struct runtime *runtime, struct tcgd_station *station, struct tcgd_error *error)
+{
+	if (error && tcgd_station_has_failed(station))
+		tcgd_error_free(error);
+	else
+		tcgd_runtime_fail(runtime, error);
+}
+
+static bool run(struct runtime *runtime, const struct event *where, unsigned parts, int64_t start, int64_t count,
+		struct fetched *fetched)
+{
+	struct tcgd_station *station = tcgd_station_find(where->device);
+	tcgd_job_release(fetched->job);
+	struct tcgd_error *error =
+		tcgd_job_run(station, where->stream, &where->view, parts, start, count, &fetched->job);
+	tcgd_device_fail(runtime, station, error);
+	if (fetched->job)
+		fetched->digest = fetched->job->digest;
+	return fetched->job;
+}
+
+bool tcgd_tensor_fetch(struct runtime *runtime, const struct tcgd_hook_tensor *tensor, unsigned parts, size_t bytes,
+		       struct fetched *fetched)
+{
+	struct event where = { 0 };
+	tcgd_event_locate(&where, tensor);
+	fetched->view = where.view;
+	fetched->job = NULL;
+	if (where.gap != TCGD_GAP_COUNT)
+		return false;
+	if (!where.on_device) {
+		tcgd_digest_compute(&where.view, parts, &fetched->digest);
+		return true;
+	}
+	const struct tcgd_station *station = tcgd_station_find(where.device);
+	if (!station || !tcgd_stream_state(station, where.stream).runs)
+		return false;
+	int64_t numel = tcgd_view_numel(&where.view), count = (int64_t)(bytes / tcgd_dtype_size(where.view.dtype));
+	if (count >= numel || !count)
+		return run(runtime, &where, parts, 0, count ? numel : 0, fetched);
+	if (!run(runtime, &where, parts, 0, 0, fetched))
+		return false;
+	int64_t first;
+	tcgd_count_bad(&fetched->digest.summary, TCGD_ALLOW_NEG_INF, &first);
+	int64_t start = first > count / 2 ? first - count / 2 : 0;
+	return run(runtime, &where, parts, start < numel - count ? start : numel - count, count, fetched);
+}
+
+void tcgd_fetched_clear(struct fetched *fetched)
+{
+	tcgd_job_release(fetched->job);
+	fetched->job = NULL;
+}
+
+unsigned tcgd_hook_worst(const struct tcgd_hook_tensor *tensor)
+{
+	LOCK_RUNTIME(runtime);
+	TCGD_CLEANUP(tcgd_fetched_clear) struct fetched fetched = { .job = NULL };
+	if (!tcgd_tensor_fetch(runtime, tensor, TCGD_PART_NONFINITE, 0, &fetched))
+		return 0;
+	return fetched.digest.summary.nan ? TCGD_HAS_NAN : fetched.digest.summary.pos_inf ? TCGD_HAS_POS_INF : 0;
+}
+
+void *tcgd_hook_borrow(int device, void *stream, size_t size)
+{
+	LOCK_RUNTIME(runtime);
+	struct tcgd_station *station = tcgd_device_station(runtime, device);
+	void *address = NULL;
+	if (station && !tcgd_station_has_failed(station))
+		tcgd_runtime_fail(runtime, tcgd_loan_take(station, stream, tcgd_stream_state(station, stream).id, size,
+							  &address));
+	return address;
+}
+
+void tcgd_hook_give_back(int device, const void *address)
+{
+	LOCK_RUNTIME(runtime);
+	struct tcgd_station *station = tcgd_station_find(device);
+	if (station)
+		tcgd_loan_return(station, address);
+}

@@ -1,0 +1,38 @@
+/* Using a device apart from the queue: reading a tensor at once, and temporary allocations for the hooks. */
+#ifndef TCGD_PROBE_DEVICE_FETCH_H
+#define TCGD_PROBE_DEVICE_FETCH_H
+
+#include "runtime/cuda/job.h"
+#include "runtime/probe/state/runtime.h"
+#include "runtime/probe/state/tensor.h"
+
+/** A device's station. If there can be none, that is reported. */
+struct tcgd_station *tcgd_device_station(struct runtime *runtime, int device);
+/** Report a failed call, unless the program's own fault has killed the context. NULL is fine. */
+void tcgd_device_fail(struct runtime *runtime, struct tcgd_station *station, struct tcgd_error *error);
+
+/** A tensor's digest and, if asked, values; wherever it is. Release it with tcgd_fetched_clear(). */
+struct fetched {
+	struct tcgd_view view; /* its data may not be read */
+	struct tcgd_digest digest;
+	struct tcgd_job *job; /* null on the host */
+};
+
+/**
+ * On a device this waits for the tensor's stream.
+ * @param bytes How many of a device's values to bring back, around the first bad one.
+ * @return False if it cannot be read now.
+ */
+bool tcgd_tensor_fetch(struct runtime *runtime, const struct tcgd_hook_tensor *tensor, unsigned parts, size_t bytes,
+		       struct fetched *fetched);
+void tcgd_fetched_clear(struct fetched *fetched);
+
+#define TCGD_HAS_NAN 1
+#define TCGD_HAS_POS_INF 2
+/** The first of those two that it holds, or 0. On a device this waits for its stream. */
+unsigned tcgd_hook_worst(const struct tcgd_hook_tensor *tensor);
+/** Device memory of tcgd's own for use on one stream, or NULL. */
+void *tcgd_hook_borrow(int device, void *stream, size_t size);
+void tcgd_hook_give_back(int device, const void *address);
+
+#endif

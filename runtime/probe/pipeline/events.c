@@ -1,0 +1,121 @@
+#include "runtime/probe/pipeline/events.h"
+
+#include "runtime/probe/device/queue.h"
+#include "runtime/probe/pipeline/features.h"
+#include "runtime/probe/pipeline/launch.h"
+#include "runtime/probe/pipeline/observe.h"
+#include "runtime/probe/reference/align.h"
+#include "runtime/probe/rules/scaler.h"
+
+static bool defers_all;
+
+void tcgd_events_defer_all(bool on)
+{
+	defers_all = on;
+}
+
+/** @return Whether a hit is open. */
+static bool judge(struct runtime *runtime, struct event *event)
+{
+	runtime->step = event->step;
+	if (event->job && event->job->state != TCGD_JOB_DONE)
+		event->gap = event->job->station->fault ? TCGD_GAP_DEVICE_FAULT : TCGD_GAP_LAUNCH;
+	switch (event->kind) {
+	case EVENT_TENSOR:
+		return tcgd_observe_judge(runtime, event);
+	case EVENT_BASELINE:
+		event->probe->starts_masked = tcgd_event_summary(event).neg_inf > 0;
+		return false;
+	case EVENT_STEP_END:
+		return tcgd_features_end_step(runtime, event->turn);
+	case EVENT_CAPTURE:
+		tcgd_align_note_capture(runtime);
+		return false;
+	case EVENT_BARE_REPLAY:
+		tcgd_gap_note(runtime, NULL, TCGD_GAP_BARE_GRAPH);
+		runtime->last_step.bare_replay = event->step;
+		return false;
+	default: {
+		struct tcgd_summary summary = tcgd_event_summary(event);
+		return tcgd_scaler_judge(runtime, event, &summary);
+	}
+	}
+}
+
+int64_t tcgd_event_submit(struct runtime *runtime, struct event *event)
+{
+	event->step = runtime->steps.step;
+	event->turn = tcgd_turn_current();
+	if (event->kind == EVENT_TENSOR && !tcgd_observe_prepare(runtime, event))
+		return TCGD_NOTHING;
+	if (event->on_device && event->gap == TCGD_GAP_COUNT && !event->skipped && runtime->awake)
+		tcgd_launch(runtime, tcgd_station_find(event->device), event);
+	if (tcgd_queue_is_empty() && !event->job && !defers_all)
+		return judge(runtime, event) ? TCGD_HIT_OPEN : TCGD_NOTHING;
+	if (!tcgd_event_copy_values(event)) {
+		if (!(event->flags & TCGD_HOOK_RETRY))
+			return TCGD_WAIT_AND_RETRY;
+		event->gap = TCGD_GAP_OVERFLOW;
+	}
+	event->urgent = event->kind == EVENT_TENSOR && tcgd_event_is_urgent(runtime, event);
+	int64_t number = tcgd_queue_add(runtime, event);
+	return number ? number * TCGD_PLACE_UNIT + (event->urgent ? TCGD_PLACE_URGENT : 0) : TCGD_NOTHING;
+}
+
+int64_t tcgd_events_judge_ready(struct runtime *runtime, bool ending)
+{
+	int64_t outcome = TCGD_NOTHING;
+	while (!outcome && runtime->awake) {
+		if (tcgd_align_release(runtime, ending && tcgd_queue_is_empty()))
+			return TCGD_HIT_COMPLETE;
+		struct event *event = tcgd_queue_take(runtime);
+		if (!event)
+			break;
+		if (judge(runtime, event))
+			outcome = tcgd_hook_is_complete()       ? TCGD_HIT_COMPLETE
+				  : event->kind == EVENT_TENSOR ? event->number
+								: TCGD_HIT_OPEN;
+		tcgd_event_release(event);
+		free(event);
+	}
+	if (!outcome && tcgd_queue_is_empty())
+		runtime->step = runtime->steps.step;
+	return outcome;
+}
+
+void tcgd_requester_add(struct runtime *runtime, const char *name)
+{
+	if (!tcgd_steps_register(&runtime->steps, name))
+		tcgd_runtime_fail(runtime, tcgd_error_memory());
+}
+
+bool tcgd_step_count(struct runtime *runtime, const char *name)
+{
+	bool observed = runtime->board.header, hit = false;
+	if (observed && tcgd_steps_leads(&runtime->steps, name)) {
+		hit = tcgd_event_submit(runtime, &(struct event){ .kind = EVENT_STEP_END }) == TCGD_HIT_OPEN;
+		tcgd_launch_begin_round();
+	}
+	if (!tcgd_steps_count(&runtime->steps, name))
+		tcgd_runtime_fail(runtime, tcgd_error_memory());
+	if (tcgd_queue_is_empty())
+		runtime->step = runtime->steps.step;
+	if (observed)
+		runtime->board.header->step = runtime->steps.step;
+	tcgd_turn_begin();
+	return hit;
+}
+
+bool tcgd_step_count_call(struct runtime *runtime, const char *name)
+{
+	bool hit = false;
+	if (!runtime->has_optimizer && tcgd_steps_knows(&runtime->steps, name))
+		hit = tcgd_step_count(runtime, name);
+	else if (!runtime->has_optimizer)
+		tcgd_requester_add(runtime, name);
+	tcgd_launch_begin_round();
+	if (!runtime->awake)
+		runtime->last_step.begun = runtime->steps.step;
+	tcgd_turn_begin();
+	return hit;
+}

@@ -1,0 +1,150 @@
+#include "runtime/probe/pipeline/launch.h"
+
+#include "runtime/probe/device/fetch.h"
+#include "runtime/probe/pipeline/observe.h"
+#include "runtime/probe/reference/align.h"
+#include "runtime/probe/rules/leniency.h"
+#include "runtime/probe/rules/scaler.h"
+#include "runtime/probe/rules/stale.h"
+#include "runtime/probe/state/rules.h"
+
+static struct tcgd_rule device_rules[TCGD_MAX_RULES]; /* the configuration's, side by side */
+static uint64_t rules_version;                        /* tells a device that its copy is out of date */
+static uint64_t round_start;
+
+static void configure(struct runtime *runtime)
+{
+	rules_version++;
+	for (uint32_t i = 0; i < runtime->config.rule_count; i++)
+		device_rules[i] = runtime->config.rules[i].rule;
+}
+
+const struct feature tcgd_launch_feature = { .configure = configure };
+
+uint64_t tcgd_launch_begin_round(void)
+{
+	return round_start = tcgd_job_next_sequence();
+}
+
+static bool looks_back(const struct tcgd_rule *rule)
+{
+	return tcgd_cond_uses(&rule->cond, TCGD_SOURCE_PREV) || (rule->kind == TCGD_RULE_WATCH && !rule->cond.count);
+}
+
+/** Put the rules into an order. @return Whether the host needs every value to judge them. */
+static bool add_rules(const struct runtime *runtime, struct event *event, struct tcgd_request *request)
+{
+	struct tcgd_order *order = &request->order;
+	bool needs_values = false;
+	int slices = 0;
+	FOR_EACH_RULE(i, tcgd_observe_rules(event)) {
+		const struct tcgd_rule *rule = &runtime->config.rules[i].rule;
+		if (rule->expects || (rule->slice.count && slices == TCGD_DEVICE_SLICES)) {
+			needs_values = true;
+			continue;
+		}
+		if (rule->slice.count) {
+			order->sliced |= RULE_BIT(i);
+			event->sliced[slices++] = rule->id;
+		}
+		if (rule->kind == TCGD_RULE_LOG || !tcgd_rule_may_stop(runtime, (int)i, event->step))
+			continue;
+		uint64_t leniency = tcgd_leniency_of(runtime, event, (int)i, tcgd_scaler_is_armed(), NULL);
+		order->rules |= RULE_BIT(i);
+		order->leniency[0] |= (leniency & 1) << i;
+		order->leniency[1] |= (leniency >> 1) << i;
+		request->past = looks_back(rule) ? (int)event->probe->id : request->past;
+	}
+	return needs_values;
+}
+
+static void describe_tensor(struct runtime *runtime, struct event *event, struct tcgd_request *request,
+			    struct tcgd_hint *hints)
+{
+	struct tcgd_order *order = &request->order;
+	bool needs_values = add_rules(runtime, event, request) || event->visited;
+	order->parts = (uint8_t)tcgd_observe_parts(runtime, event);
+	order->previous = event->probe->last_job;
+	if (!(event->flags & TCGD_HOOK_ON_REQUEST))
+		needs_values |= tcgd_scout_hint(runtime, event, order, hints);
+	needs_values |= runtime->config.record.full && tcgd_observe_is_recorded(runtime, event);
+	if ((!event->graph && tcgd_pause_due(runtime, event->step)) || tcgd_stale_may_fire(runtime, event))
+		order->flags |= TCGD_ORDER_KEEP;
+	if (needs_values)
+		order->copy_end = tcgd_tile_count(event->view.dtype, tcgd_view_numel(&event->view));
+}
+
+static void note_failure(struct runtime *runtime, struct tcgd_station *station, struct event *event,
+			 struct tcgd_error *error)
+{
+	event->gap = tcgd_station_has_failed(station) ? TCGD_GAP_DEVICE_FAULT
+		     : error                          ? TCGD_GAP_LAUNCH
+						      : TCGD_GAP_OVERFLOW;
+	if (error)
+		tcgd_device_fail(runtime, station,
+				 tcgd_error_wrap(error, "cannot probe on CUDA device %d", station->ordinal));
+}
+
+void tcgd_launch_draft(struct runtime *runtime, struct tcgd_station *station, struct event *event)
+{
+	struct tcgd_hint hints[TCGD_DEVICE_HINTS];
+	struct tcgd_request request = { .order = { .round_start = round_start,
+						   .step = event->step,
+						   .call = event->call,
+						   .rank = runtime->rank,
+						   .parts = event->kind == EVENT_BASELINE ? TCGD_PART_NONFINITE
+											  : TCGD_PART_STATS },
+					.rules = device_rules,
+					.rule_count = runtime->config.rule_count,
+					.rules_version = rules_version,
+					.evidence_bytes = (size_t)runtime->config.evidence_bytes,
+					.hints = hints,
+					.past = -1 };
+	const struct tcgd_order *order = &request.order;
+	if (event->kind == EVENT_TENSOR) {
+		describe_tensor(runtime, event, &request, hints);
+		if (!(event->flags & TCGD_HOOK_GUARD_ONLY))
+			event->probe->last_job = UINT64_MAX;
+	}
+	if (!order->parts && !order->rules && !order->sliced && !order->flags && !order->copy_end)
+		return;
+	struct tcgd_error *error =
+		tcgd_job_draft(station, &request, event->view.dtype, tcgd_view_numel(&event->view), &event->job);
+	if (!event->job)
+		note_failure(runtime, station, event, error);
+	else if (request.past >= 0)
+		event->probe->last_job = event->job->order.sequence;
+}
+
+void tcgd_launch(struct runtime *runtime, struct tcgd_station *station, struct event *event)
+{
+	tcgd_launch_draft(runtime, station, event);
+	struct tcgd_error *error = event->job ? tcgd_job_launch(event->job, event->stream, &event->view) : NULL;
+	if (error)
+		note_failure(runtime, station, event, error);
+}
+
+/** Whether a `break` at a probe or a step may fire. */
+static bool may_break(const struct runtime *runtime, const struct event *event, bool surely)
+{
+	FOR_EACH_RULE(i, tcgd_observe_rules(event)) {
+		const struct tcgd_rule *rule = &runtime->config.rules[i].rule;
+		if (((rule->kind == TCGD_RULE_BREAK_PROBE && !(surely && rule->cond.count)) ||
+		     (rule->kind == TCGD_RULE_BREAK_STEP && event->step >= rule->number)) &&
+		    tcgd_rule_may_stop(runtime, (int)i, event->step))
+			return true;
+	}
+	return false;
+}
+
+bool tcgd_event_is_destination(const struct runtime *runtime, const struct event *event)
+{
+	return !event->skipped && (tcgd_pause_due(runtime, event->step) || may_break(runtime, event, true));
+}
+
+bool tcgd_event_is_urgent(const struct runtime *runtime, const struct event *event)
+{
+	/* At a breakpoint the user looks at the program's state, so the program must not have gone past it. */
+	return !event->skipped && (runtime->config.sync || tcgd_rules_of_kind(runtime, TCGD_RULE_OPS) ||
+				   tcgd_pause_due(runtime, event->step) || may_break(runtime, event, false));
+}

@@ -1,0 +1,19 @@
+/* Which non-finite values belong to a healthy program. */
+#ifndef TCGD_PROBE_RULES_LENIENCY_H
+#define TCGD_PROBE_RULES_LENIENCY_H
+
+#include "runtime/probe/device/event.h"
+
+/**
+ * Which non-finite values a rule lets pass in an event's tensor.
+ * @param scaled Whether a loss scaler may excuse an overflow.
+ * @param summary The tensor's, or NULL if that is not known yet.
+ */
+enum tcgd_leniency tcgd_leniency_of(const struct runtime *runtime, const struct event *event, int rule, bool scaled,
+				    const struct tcgd_summary *summary);
+/** Note what a buffer, an attribute or an optimizer's state holds, if this is the first sight of it. */
+void tcgd_leniency_learn(const struct event *event, const struct tcgd_summary *summary);
+/** Whether a NaN or Inf has been reported, excused or ignored in this step or the last, so that more may come of it. */
+bool tcgd_hook_expects_nonfinite(void);
+
+#endif

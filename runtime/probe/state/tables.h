@@ -1,0 +1,115 @@
+/*
+ * Sites and probes, and their copies on the board. A site is a module, or a name that the program has given. A probe is
+ * one of a site's tensors, such as `fc:out`. Both last as long as the process.
+ */
+#ifndef TCGD_PROBE_STATE_TABLES_H
+#define TCGD_PROBE_STATE_TABLES_H
+
+#include "runtime/base/hash.h"
+#include "runtime/probe/state/runtime.h"
+
+/** A site number for code outside every module. */
+#define TCGD_SITE_SCRIPT (-1)
+/** A site number for "not known". */
+#define TCGD_SITE_UNKNOWN (-2)
+
+struct site {
+	char *path;
+	int32_t parent, root;
+	uint32_t flags;
+	uint64_t offset; /* on the board, or 0 */
+	uint64_t calls;
+	int64_t step; /* in which `step_calls` were made */
+	int32_t step_calls;
+
+	/* What features keep for each site. */
+	uint64_t noted_in;   /* the recording that says that it is hidden */
+	uint64_t shifted_in; /* the jump in the reference since which its calls there are `shift` behind ours */
+	int32_t shift;
+	int64_t given_neg_inf; /* one more than the last step in which its own code was handed -Inf */
+};
+
+/** What the configuration asks of one probe. Masks have a bit for each index in the list of rules. */
+struct plan {
+	uint64_t generation;
+	uint64_t rules, named, specific; /* those that match; by a pattern; by one that singles it out */
+	uint64_t guards;                 /* those that are `break nonfinite` */
+	uint64_t stale;                  /* those that ask whether it stays the same over replays */
+	uint64_t drift;                  /* those that compare it with its replicas */
+	unsigned parts;
+	bool ignored, recorded, compared;
+	bool opted_in; /* an attribute that `probe` or `record` asks for by its role */
+};
+
+/** What a buffer, an attribute or an optimizer's state held when it was first seen. */
+enum initial_values {
+	INITIAL_UNKNOWN,
+	INITIAL_FINITE, /* or a mask */
+	INITIAL_POS_INF,
+	INITIAL_NAN
+};
+
+struct probe {
+	UT_hash_handle hh;
+	uint32_t id;
+	int32_t site, role;
+	uint64_t offset;
+	struct plan plan;
+	struct tcgd_counters counters;
+	struct tcgd_sample last;
+
+	/* What features keep for each probe. */
+	bool starts_masked;
+	enum initial_values initial;
+	uint64_t overwritten; /* the last observation of an input that its call then wrote over */
+	double noise;         /* the relative distance that a second healthy run last allowed it */
+	uint64_t last_job;    /* that left the probe's past on a device: 0 for no observation, UINT64_MAX for no past */
+	struct sliced *slices;
+	size_t slice_count;
+	struct replica {
+		int group;    /* of the ranks that have the same parameter: from 1, or 0 for none */
+		bool assumed; /* nothing says so, but nothing says otherwise */
+		int64_t step; /* in which it has had so many updates: */
+		uint64_t updates;
+	} replica;
+	struct {
+		uint64_t serial; /* of the recording that has named it */
+		uint32_t id;
+		bool excluded;
+	} in_log;
+
+	char name[];
+};
+
+/* Each of these three returns the number that stands for the name from then on, or TCGD_SITE_UNKNOWN. */
+int tcgd_hook_site(const char *path, int parent, unsigned flags);
+int tcgd_hook_probe(const char *name, int site, int role);
+/** The site of the explicit probes of that name. */
+int tcgd_hook_explicit_site(const char *name);
+/** Add an enum tcgd_site_flag. */
+void tcgd_hook_mark(int site, unsigned flag);
+
+/** Put every site and probe on a new board. */
+struct tcgd_error *tcgd_tables_publish(struct runtime *runtime);
+/** Forget what the sites and probes have seen. */
+void tcgd_tables_reset(struct runtime *runtime);
+/** The site of a path of that length, or TCGD_SITE_UNKNOWN. */
+int tcgd_site_find(const struct runtime *runtime, const char *path, size_t length);
+/** A probe's name without its model's prefix, or NULL if it has none. `site` may be TCGD_SITE_UNKNOWN. */
+const char *tcgd_site_short_name(const struct runtime *runtime, int site, const char *name);
+/** Whether calls of a module may have gone unseen, in compiled code. */
+bool tcgd_site_is_hidden(const struct runtime *runtime, int site);
+/** Count a module's call. @return Its index within the program's step. */
+int tcgd_site_enter(struct runtime *runtime, int site);
+struct probe *tcgd_probe_get(const struct runtime *runtime, int id);
+struct probe *tcgd_probe_find(const char *name);
+void tcgd_probe_publish(struct runtime *runtime, const struct probe *probe);
+
+/** Count a tensor that went unscanned or uncompared. `probe` may be null. */
+void tcgd_gap_note(struct runtime *runtime, struct probe *probe, enum tcgd_gap gap);
+/** Note that some tensor of a step has gone unchecked. */
+void tcgd_unchecked_note(struct runtime *runtime, int64_t step);
+/** Note that a NaN or Inf has been reported, excused or ignored, so that more may come in this step and the next. */
+void tcgd_nonfinite_note(struct runtime *runtime);
+
+#endif

@@ -1,0 +1,30 @@
+/* Who made the bad value out of good ones, and how sure that is. */
+#ifndef TCGD_PROBE_STOP_CULPRIT_H
+#define TCGD_PROBE_STOP_CULPRIT_H
+
+#include "runtime/probe/stop/hit.h"
+
+int tcgd_culprit_of(const struct runtime *runtime, const struct probe *probe, int caller);
+/** The culprit for a probe that only the reference has. */
+int tcgd_culprit_of_missing(const struct runtime *runtime, const char *name);
+/** Weigh one of the culprit's inputs. `summary` is null if it cannot be scanned. */
+void tcgd_culprit_weigh_input(struct hit *hit, const struct probe *probe, const struct tcgd_view *view,
+			      const struct tcgd_summary *summary);
+/** Weigh them by their probes alone. */
+void tcgd_culprit_weigh_probes(const struct runtime *runtime, struct hit *hit);
+/** Weigh a parameter, buffer or attribute that the culprit has read. */
+void tcgd_culprit_weigh_member(struct hit *hit, const char *name, const struct tcgd_view *view,
+			       const struct tcgd_summary *summary);
+/** Weigh the state with which an optimizer began to update that parameter. */
+void tcgd_culprit_weigh_state(const struct runtime *runtime, struct hit *hit, const struct probe *updated);
+void tcgd_culprit_conclude(const struct runtime *runtime, struct hit *hit);
+
+/** The site that is to blame for the open hit, as far as the probes can tell. */
+int tcgd_hook_culprit(void);
+/**
+ * Replace the culprit of a gradient by the sites whose code lies between it and the last good gradients.
+ * TCGD_SITE_UNKNOWN alone says that they cannot be told.
+ */
+void tcgd_hook_candidates(const int *sites, int count);
+
+#endif

@@ -1,0 +1,21 @@
+/* Copies of the tensors that explain a stop, within a limit on their size. */
+#ifndef TCGD_PROBE_STOP_EVIDENCE_H
+#define TCGD_PROBE_STOP_EVIDENCE_H
+
+#include "runtime/probe/stop/hit.h"
+
+/**
+ * Copy a tensor, or as much around element `focus` as `share` of the room that is left allows.
+ * @param held What a device has sent of its values, or NULL to read them through `view`.
+ */
+void tcgd_evidence_add(struct hit *hit, const char *name, enum tcgd_evidence_kind kind, const struct tcgd_view *view,
+		       const struct tcgd_held *held, const struct tcgd_summary *summary, int64_t focus, double share);
+struct bad_rows tcgd_evidence_rows(const struct tcgd_view *view, enum tcgd_leniency leniency);
+
+/** The program has gone on since the open hit: tensors that are added from now on have later values. */
+void tcgd_hook_late(void);
+#define TCGD_MEMBER_OF_CULPRIT (-3)
+/** `probe` is the one that observes an input of the culprit; that constant for its weights and buffers; or -1. */
+void tcgd_hook_evidence(const char *name, int kind, int probe, const struct tcgd_hook_tensor *tensor);
+
+#endif

@@ -1,0 +1,191 @@
+#include "runtime/probe/stop/json.h"
+
+static void set(json_t *object, const char *key, json_t *value)
+{
+	json_object_set_new(object, key, value);
+}
+
+/** A flag that is false is left out. */
+static void flag(json_t *object, const char *key, bool value)
+{
+	set(object, key, value ? json_true() : NULL);
+}
+
+const char *tcgd_hit_reason(const struct hit *hit)
+{
+	static const char *const reasons[] = {
+		[TCGD_RULE_NONFINITE] = "nonfinite", [TCGD_RULE_DIVERGENCE] = "divergence",
+		[TCGD_RULE_CHECK] = "check",         [TCGD_RULE_WATCH] = "watch",
+		[TCGD_RULE_BREAK_PROBE] = "probe",   [TCGD_RULE_BREAK_STEP] = "step",
+		[TCGD_RULE_GRAPH] = "graph",         [TCGD_RULE_OOM] = "oom",
+		[TCGD_RULE_MEMORY] = "memory",       [TCGD_RULE_RANK_DRIFT] = "rank-drift",
+		[TCGD_RULE_KIND_COUNT] = "pause"
+	};
+	return reasons[hit->kind];
+}
+
+const char *tcgd_counterpart_difference(const struct counterpart *counterpart)
+{
+	const struct pairing *pairing = &counterpart->pairing;
+	return counterpart->kind == COUNTERPART_MISSING ? "missing"
+	       : pairing->lookup == TCGD_LOOKUP_ABSENT  ? "extra"
+	       : pairing->judged                        ? tcgd_agreement_names[pairing->difference.agreement]
+							: NULL;
+}
+
+static json_t *counterpart_json(const struct counterpart *counterpart)
+{
+	const struct pairing *pairing = &counterpart->pairing;
+	const struct tcgd_observation *recorded = &pairing->recorded;
+	const struct tcgd_difference *difference = &pairing->difference;
+	const struct tcgd_limits *limits = &pairing->limits;
+	json_t *json = counterpart->kind == COUNTERPART_EXPECTED
+			       ? json_pack("{sb}", "expected", true)
+			       : json_pack("{sI sb}", "step", (json_int_t)counterpart->step, "tolerant",
+					   limits->rel_l2 >= 0 || limits->rtol >= 0 || limits->atol >= 0);
+	if (pairing->lookup == TCGD_LOOKUP_FOUND) {
+		set(json, "dtype", json_string(tcgd_dtype_name(recorded->dtype)));
+		set(json, "shape", tcgd_shape_json(recorded->shape, recorded->ndim));
+		set(json, "stats", tcgd_summary_json(&recorded->digest.summary, recorded->dtype));
+	}
+	set(json, "difference", json_string(tcgd_counterpart_difference(counterpart)));
+	if (pairing->lookup == TCGD_LOOKUP_FOUND && pairing->judged && difference->agreement <= TCGD_OTHER_VALUES) {
+		set(json, "rel_l2", tcgd_json_real(difference->rel_l2));
+		set(json, "estimated", json_boolean(!difference->measured));
+		if (difference->measured)
+			set(json, "max_abs_error", tcgd_json_real(difference->comparison.max_abs_error));
+		if (limits->rel_l2 >= 0)
+			set(json, "allowed_rel_l2", tcgd_json_real(limits->rel_l2));
+	}
+	if (counterpart->skipped)
+		set(json, "skipped", tcgd_json_text(counterpart->skipped));
+	json_object_set(json, "changed_settings", counterpart->changed_settings);
+	if (counterpart->has_value)
+		set(json, "value", tcgd_value_json(counterpart->value, recorded->dtype));
+	return json;
+}
+
+static json_t *tensor_json(const struct kept_tensor *kept)
+{
+	static const char *const kinds[TCGD_EVIDENCE_KIND_COUNT] = { "value",  "reference", "input", "parameter",
+								     "buffer", "attribute", "rng" };
+	const struct tcgd_view *view = &kept->view;
+	json_t *json = json_pack(
+		"{so ss ss so so so sb sI sI sI sI}", "name", tcgd_json_text(kept->name), "kind", kinds[kept->kind],
+		"dtype", tcgd_dtype_name(view->dtype), "shape", tcgd_shape_json(view->sizes, view->ndim), "strides",
+		tcgd_shape_json(view->strides, view->ndim), "stats", tcgd_summary_json(&kept->summary, view->dtype),
+		"partial", kept->count < kept->summary.numel, "start", (json_int_t)kept->start, "count",
+		(json_int_t)kept->count, "offset", (json_int_t)kept->offset, "focus", (json_int_t)kept->focus);
+	flag(json, "overwritten", kept->overwritten);
+	flag(json, "later", kept->later);
+	return json;
+}
+
+static json_t *sample_json(const struct runtime *runtime, const struct tcgd_sample *sample)
+{
+	return json_pack("{so so}", "probe", tcgd_json_text(runtime->probes[sample->probe]->name), "stats",
+			 tcgd_summary_json(&sample->summary, sample->dtype));
+}
+
+static void add_rules(json_t *stop, const struct hit *hit)
+{
+	json_t *also = json_array();
+	for (int i = 0; i < hit->rule_count; i++)
+		if (hit->rule_ids[i] != hit->rule.id && hit->rule_ids[i] != TCGD_GUARD_ID)
+			json_array_append_new(also, json_integer(hit->rule_ids[i]));
+	if (hit->rule_text) {
+		set(stop, "rule", json_integer(hit->rule.id == TCGD_GUARD_ID ? 0 : hit->rule.id));
+		set(stop, "rule_text", tcgd_json_text(hit->rule_text));
+	}
+	set(stop, "also", also);
+}
+
+static void add_values(const struct runtime *runtime, json_t *stop, const struct hit *hit)
+{
+	const struct tcgd_sample *previous = &hit->previous;
+	if (hit->has_digest)
+		set(stop, "stats", tcgd_summary_json(&hit->observation.digest.summary, hit->observation.dtype));
+	if (hit->slice.sequence)
+		set(stop, "slice_stats", tcgd_summary_json(&hit->slice.summary, hit->slice.dtype));
+	if (previous->sequence)
+		set(stop, "previous",
+		    json_pack("{sI so}", "step", (json_int_t)previous->step, "stats",
+			      tcgd_summary_json(&previous->summary, previous->dtype)));
+	if (hit->rows.count >= 0)
+		set(stop, "rows",
+		    json_pack("{sI so}", "count", (json_int_t)hit->rows.count, "first",
+			      tcgd_shape_json(hit->rows.first,
+					      hit->rows.count < ROWS_LISTED ? (int)hit->rows.count : ROWS_LISTED)));
+	json_t *suspects = hit->has_suspects ? json_array() : NULL;
+	for (int i = 0; i < SUSPECT_COUNT && hit->suspects[i].sequence; i++)
+		json_array_append_new(suspects, sample_json(runtime, &hit->suspects[i]));
+	set(stop, "suspects", suspects);
+	if (hit->has_value)
+		set(stop, "value", tcgd_value_json(hit->value, hit->observation.dtype));
+	if (hit->counterpart.kind != COUNTERPART_NONE)
+		set(stop, "reference", counterpart_json(&hit->counterpart));
+}
+
+static json_t *site_json(const struct runtime *runtime, int site)
+{
+	if (site >= 0 && (size_t)site < runtime->site_count)
+		return tcgd_json_text(runtime->sites[site].path);
+	return site == TCGD_SITE_SCRIPT ? json_string(TCGD_SCRIPT) : json_null();
+}
+
+static void add_blame(const struct runtime *runtime, json_t *stop, const struct blame *blame)
+{
+	static const char *const states[] = { "none", "good", "unchecked", "bad" };
+	flag(stop, "recomputation", blame->recomputation);
+	if (blame->overflow.sequence)
+		set(stop, "overflow", sample_json(runtime, &blame->overflow));
+	if (blame->source)
+		set(stop, "brought_by", tcgd_json_text(blame->source));
+	json_t *others = blame->others ? json_array() : NULL;
+	for (size_t i = 0; blame->others && i < blame->other_count; i++)
+		json_array_append_new(others, site_json(runtime, blame->others[i]));
+	set(stop, "other_candidates", others);
+	set(stop, "culprit", blame->inputs == INPUTS_BAD ? json_null() : site_json(runtime, blame->site));
+	set(stop, "culprit_certain", json_boolean(blame->certain));
+	set(stop, "blame",
+	    json_pack("{so ss ss sb sb sb}", "site", site_json(runtime, blame->site), "role",
+		      blame->role < TCGD_ROLE_COUNT ? tcgd_role_names[blame->role] : "", "inputs",
+		      states[blame->inputs], "all_checked", blame->all_checked, "compiled", blame->compiled, "vague",
+		      blame->vague));
+}
+
+json_t *tcgd_hit_json(const struct runtime *runtime, const struct hit *hit)
+{
+	const struct tcgd_observation *at = &hit->observation;
+	json_t *tensors = json_array();
+	for (size_t i = 0; i < hit->tensor_count; i++)
+		json_array_append_new(tensors, tensor_json(&hit->tensors[i]));
+	json_t *stop = json_pack(
+		"{ss si sI ss sn so si so ss? so so so s[] so sf sb sI}", "reason", tcgd_hit_reason(hit), "rank",
+		hit->rank, "step", (json_int_t)hit->step, "phase", tcgd_phase_names[at->phase], "culprit", "probe",
+		hit->probe ? tcgd_json_text(hit->probe) : json_null(), "call", at->call, "replay",
+		tcgd_json_optional(at->replay ? at->replay : -1), "dtype",
+		at->dtype < 0 ? NULL : tcgd_dtype_name(at->dtype), "shape",
+		at->dtype < 0 ? json_null() : tcgd_shape_json(at->shape, at->ndim), "first_index",
+		tcgd_json_optional(hit->first_index), "bad_count", tcgd_json_optional(hit->bad_count), "stack",
+		"tensors", tensors, "clock", hit->clock, "halts", hit->halts, "order", (json_int_t)hit->order);
+	add_rules(stop, hit);
+	flag(stop, "passing", hit->passing);
+	if (hit->graph)
+		set(stop, "graph", json_integer(hit->graph));
+	if (hit->device >= 0)
+		set(stop, "device", json_integer(hit->device));
+	if (hit->has_address)
+		set(stop, "address", json_integer((json_int_t)(uintptr_t)hit->data));
+	add_values(runtime, stop, hit);
+	flag(stop, "late", hit->late);
+	flag(stop, "synchronous", hit->late && hit->synchronous);
+	flag(stop, "replayable", hit->replayable);
+	flag(stop, "deterministic", getenv("TCGD_DETERMINISTIC"));
+	if (hit->skipped_updates >= 0)
+		set(stop, "skipped_updates", json_integer(hit->skipped_updates));
+	json_object_set(stop, "origin", hit->origin);
+	json_object_update(stop, hit->details);
+	add_blame(runtime, stop, &hit->blame);
+	return stop;
+}
