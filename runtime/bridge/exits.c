@@ -5,7 +5,7 @@
 #define LEAF (-1)
 
 /** `seen` holds nodes, and the exits' nodes and slots. @return 1 if the key is new, 0 if not, or -1. */
-static int see(struct walk *walk, object *key)
+static int mark_seen(struct walk *walk, object *key)
 {
 	int known = key ? PY.PySet_Contains(walk->seen, key) : -1;
 	if (known)
@@ -15,7 +15,7 @@ static int see(struct walk *walk, object *key)
 
 static bool visit_later(struct walk *walk, object *node)
 {
-	int is_new = see(walk, node);
+	int is_new = mark_seen(walk, node);
 	return is_new > 0 ? !PY.PyList_Append(walk->unvisited, node) : !is_new;
 }
 
@@ -50,7 +50,7 @@ static bool follow(struct walk *walk, object *edge, bool walked)
 	if (walked && sequence == LEAF && PY.PyList_Append(walk->leaves, edge))
 		return false;
 	OWNED *key = PY.PyTuple_Pack(2, item(edge, EDGE_NODE), item(edge, EDGE_SLOT));
-	int is_new = see(walk, key);
+	int is_new = mark_seen(walk, key);
 	if (is_new <= 0)
 		return !is_new;
 	return (!source || append(walk->fed, PY.PyTuple_Pack(2, edge, source))) && !PY.PyList_Append(walk->exits, edge);
@@ -59,7 +59,7 @@ static bool follow(struct walk *walk, object *edge, bool walked)
 static object *make_edge(object *node, ssize_t index, object *to, object *number)
 {
 	OWNED *slot = PY.PyLong_FromLongLong(index);
-	OWNED *sequence = slot ? METHOD(to, _sequence_nr) : NULL;
+	OWNED *sequence = slot ? SEQUENCE_OF(to) : NULL;
 	if (!sequence)
 		return NULL;
 	OWNED *leaf = number_of(sequence) == LEAF ? ATTRIBUTE(to, variable) : hold(PY.none);
@@ -77,13 +77,13 @@ static object *moved(object *edge, const object *from, object *to)
 			       item(edge, EDGE_SEQUENCE), item(edge, EDGE_LEAF));
 }
 
-/** What the callers need of an exit, or None. An edge to a weight matters to none of them, unless that is an input. */
-static object *passed_on(const struct walk *walk, object *edge, object *shares)
+/** What the callers need of an exit, or None. They need an edge to a leaf only if that leaf is an input. */
+static object *passed_on(const struct walk *walk, object *edge, object *sums)
 {
 	object *source = source_of(walk, edge), *leaf = item(edge, EDGE_LEAF);
-	object *share = source && !is_base(source) ? PY.PyDict_GetItem(shares, item(source, SOURCE_ROLE)) : NULL;
-	if (share)
-		return tcgd_share_as_edge(share, edge);
+	object *sum = source && !is_base(source) ? PY.PyDict_GetItem(sums, item(source, SOURCE_ROLE)) : NULL;
+	if (sum)
+		return tcgd_sum_as_edge(sum, edge);
 	OWNED *identity = PY.PyLong_FromLongLong((intptr_t)leaf);
 	int is_needed = !identity ? -1 : leaf == PY.none ? 1 : PY.PySet_Contains(walk->leaf_inputs, identity);
 	return is_needed < 0 ? NULL : hold(is_needed ? edge : PY.none);
@@ -93,16 +93,16 @@ static object *passed_on(const struct walk *walk, object *edge, object *shares)
  * Only the output node keeps a shortcut, so a graph that the caller discards dies at once, with its activations. None
  * stands there for the node itself, which would otherwise never die.
  */
-bool tcgd_walk_leave_shortcut(const struct walk *walk, object *node, object *shortcuts, object *shares)
+bool tcgd_walk_leave_shortcut(const struct walk *walk, object *node, object *shortcuts, object *sums)
 {
-	OWNED *sequence = METHOD(node, _sequence_nr);
+	OWNED *sequence = SEQUENCE_OF(node);
 	OWNED *edges = sequence ? PY.PyList_New(0) : NULL;
 	for (ssize_t i = 0; edges && i < PY.PyList_Size(walk->exits); i++) {
-		OWNED *edge = passed_on(walk, PY.PyList_GetItem(walk->exits, i), shares);
+		OWNED *edge = passed_on(walk, PY.PyList_GetItem(walk->exits, i), sums);
 		if (!edge || (edge != PY.none && !append(edges, moved(edge, node, PY.none))))
 			return false;
 	}
-	object **kept = edges ? tcgd_node_keepsake(node) : NULL;
+	object **kept = edges ? tcgd_node_shortcut(node) : NULL;
 	if (!kept)
 		return false;
 	object *old = *kept;
@@ -113,8 +113,8 @@ bool tcgd_walk_leave_shortcut(const struct walk *walk, object *node, object *sho
 
 static object *take_shortcut(const struct walk *walk, object *node)
 {
-	OWNED *sequence = METHOD(node, _sequence_nr);
-	object **kept = sequence && PY.PySet_Contains(walk->shortcuts, sequence) > 0 ? tcgd_node_keepsake(node) : NULL;
+	OWNED *sequence = SEQUENCE_OF(node);
+	object **kept = sequence && PY.PySet_Contains(walk->shortcuts, sequence) > 0 ? tcgd_node_shortcut(node) : NULL;
 	object *shortcut = kept ? *kept : NULL;
 	if (kept)
 		*kept = NULL;

@@ -1,7 +1,9 @@
-/* Showing tensors to the rules, and noting where the program is. */
+/* Handing a call's tensors to the rules, and reading the Python stack. */
+#include "runtime/probe/session/observe.h"
 #include "runtime/bridge/bridge.h"
+#include "runtime/probe/graph/graphs.h"
 
-bool tcgd_bridge_read_call(object *whole, struct call *call)
+bool tcgd_call_read(object *whole, struct call *call)
 {
 	call->whole = whole;
 	call->index = (int)take_number(ATTRIBUTE(whole, index));
@@ -9,10 +11,10 @@ bool tcgd_bridge_read_call(object *whole, struct call *call)
 	return !PY.PyErr_Occurred();
 }
 
-bool tcgd_bridge_probe(const struct call *call, object *role, object *member, int *probe)
+bool tcgd_call_probe(const struct call *call, object *role, object *member, int *probe)
 {
 	OWNED *site = ATTRIBUTE(call->whole, site);
-	OWNED *probes = site ? ATTRIBUTE(site, _probes) : NULL;
+	OWNED *probes = site ? ATTRIBUTE(site, probes) : NULL;
 	OWNED *key = probes ? PY.PyTuple_Pack(2, role, member) : NULL;
 	if (!key)
 		return false;
@@ -22,49 +24,55 @@ bool tcgd_bridge_probe(const struct call *call, object *role, object *member, in
 	return number;
 }
 
-object *tcgd_bridge_show(object *self, object *const *arguments, ssize_t count)
+int64_t tcgd_call_observe(const struct call *call, int probe, int phase, unsigned flags, object *tensor)
 {
-	(void)self;
-	struct call call;
-	if (count != 5)
-		return misused();
-	if (!tcgd_bridge_read_call(arguments[0], &call))
-		return NULL;
-	return tcgd_bridge_outcome(tcgd_bridge_try(&call, (int)number_of(arguments[1]), (int)number_of(arguments[2]),
-						   (unsigned)number_of(arguments[4]), arguments[3]));
+	union description description;
+	/* During a capture a host tensor may be pinned, which only PyTorch can tell. */
+	if (!tcgd_bridge_describe(tensor, &description.head) || (!description.head.device && tcgd_hook_capturing()))
+		return NOT_OBSERVED;
+	return tcgd_hook_observe(probe, call->index, phase, call->caller, flags, &description.head);
 }
 
-object *tcgd_bridge_observe(object *self, object *const *arguments, ssize_t count)
+object *tcgd_outcome_object(int64_t outcome)
 {
-	(void)self;
+	return outcome == NOT_OBSERVED ? hold(PY.none) : PY.PyLong_FromLongLong(outcome);
+}
+
+object *tcgd_bridge_try_observe(object *whole, int probe, int phase, object *tensor, unsigned flags)
+{
 	struct call call;
-	if (count != 6)
-		return misused();
-	if (!tcgd_bridge_read_call(arguments[0], &call))
+	if (!tcgd_call_read(whole, &call))
 		return NULL;
-	object *member = arguments[1], *named = arguments[3], *notes = arguments[5], *scanned = NULL;
-	int phase = (int)number_of(arguments[2]), probe;
+	return tcgd_outcome_object(tcgd_call_observe(&call, probe, phase, flags, tensor));
+}
+
+object *tcgd_bridge_observe_all(object *settle, object *whole, object *member, int phase, object *named,
+				unsigned common_flags, object *notes)
+{
+	struct call call;
+	if (!tcgd_call_read(whole, &call))
+		return NULL;
+	object *scanned = NULL;
+	int probe;
 	bool settled = false;
 	for (ssize_t i = 0; i < PY.PyList_Size(named); i++) {
 		OWNED *pair = hold(PY.PyList_GetItem(named, i));
 		object *tensor = item(pair, 1);
-		if (!tensor || !tcgd_bridge_probe(&call, item(pair, 0), member, &probe))
+		if (!tensor || !tcgd_call_probe(&call, item(pair, 0), member, &probe))
 			return NULL;
-		unsigned flags = (unsigned)number_of(arguments[4]) | (tensor == scanned ? TCGD_HOOK_SAME : 0);
-		int64_t outcome = tcgd_bridge_try(&call, probe, phase, flags, tensor);
+		unsigned flags = common_flags | (tensor == scanned ? TCGD_HOOK_SAME : 0);
+		int64_t outcome = tcgd_call_observe(&call, probe, phase, flags, tensor);
 		scanned = outcome ? NULL : tensor;
 		settled |= outcome != 0;
-		if (outcome &&
-		    !succeeded(PY.PyObject_CallFunction(tcgd_known.settle, "NOiiOIO", tcgd_bridge_outcome(outcome),
-							call.whole, probe, phase, tensor, flags, notes)))
+		if (outcome && !succeeded(PY.PyObject_CallFunction(settle, "NOiiOIO", tcgd_outcome_object(outcome),
+								   call.whole, probe, phase, tensor, flags, notes)))
 			return NULL;
 	}
 	return PY.PyErr_Occurred() ? NULL : hold(settled ? PY.yes : PY.no);
 }
 
-object *tcgd_bridge_stack(object *self, object *const *arguments, ssize_t count)
+object *tcgd_bridge_stack(void)
 {
-	(void)self, (void)arguments, (void)count;
 	OWNED *stack = PY.PyList_New(0);
 	OWNED *frame = hold(PY.PyEval_GetFrame());
 	while (stack && frame && frame != PY.none) {

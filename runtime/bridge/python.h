@@ -25,44 +25,58 @@ struct method {
 
 // clang-format off
 #define TCGD_PYTHON_FUNCTIONS(X) \
+	X(object *, Py_BuildValue, const char *, ...) \
 	X(void, Py_DecRef, object *) \
 	X(void, Py_IncRef, object *) \
+	X(int, PyArg_ParseTuple, object *, const char *, ...) \
+	X(int, PyBytes_AsStringAndSize, object *, char **, ssize_t *) \
+	X(object *, PyBytes_FromStringAndSize, const char *, ssize_t) \
 	X(void *, PyCapsule_GetPointer, object *, const char *) \
 	X(object *, PyCapsule_New, void *, const char *, void (*)(object *)) \
 	X(object *, PyCFunction_NewEx, const struct method *, object *, object *) \
 	X(object *, PyDict_GetItem, object *, object *) \
-	X(object *, PyDict_GetItemString, object *, const char *) \
 	X(object *, PyDict_New, void) \
 	X(int, PyDict_Next, object *, ssize_t *, object **, object **) \
 	X(int, PyDict_SetItem, object *, object *, object *) \
 	X(int, PyDict_SetItemString, object *, const char *, object *) \
-	X(int, PyErr_BadArgument, void) \
 	X(void, PyErr_Clear, void) \
 	X(int, PyErr_ExceptionMatches, object *) \
 	X(void, PyErr_Fetch, object **, object **, object **) \
+	X(object *, PyErr_Format, object *, const char *, ...) \
 	X(object *, PyErr_NoMemory, void) \
 	X(object *, PyErr_Occurred, void) \
 	X(void, PyErr_Restore, object *, object *, object *) \
 	X(object *, PyEval_GetFrame, void) \
+	X(void, PyEval_RestoreThread, void *) \
+	X(void *, PyEval_SaveThread, void) \
 	X(double, PyFloat_AsDouble, object *) \
+	X(int, PyGILState_Ensure, void) \
+	X(void, PyGILState_Release, int) \
 	X(int, PyList_Append, object *, object *) \
 	X(object *, PyList_GetItem, object *, ssize_t) \
 	X(object *, PyList_New, ssize_t) \
 	X(int, PyList_SetSlice, object *, ssize_t, ssize_t, object *) \
 	X(ssize_t, PyList_Size, object *) \
+	X(long long, PyLong_AsLongLong, object *) \
+	X(unsigned long long, PyLong_AsUnsignedLongLong, object *) \
 	X(unsigned long long, PyLong_AsUnsignedLongLongMask, object *) \
 	X(object *, PyLong_FromLongLong, long long) \
+	X(object *, PyLong_FromUnsignedLongLong, unsigned long long) \
 	X(object *, PyMapping_Items, object *) \
 	X(object *, PyObject_Call, object *, object *, object *) \
 	X(object *, PyObject_CallFunction, object *, const char *, ...) \
 	X(object *, PyObject_CallFunctionObjArgs, object *, ...) \
+	X(object *, PyObject_CallMethod, object *, const char *, const char *, ...) \
 	X(object *, PyObject_CallMethodObjArgs, object *, object *, ...) \
 	X(object *, PyObject_Format, object *, object *) \
 	X(object *, PyObject_GetAttr, object *, object *) \
+	X(object *, PyObject_GetAttrString, object *, const char *) \
 	X(int, PyObject_IsInstance, object *, object *) \
+	X(int, PyObject_IsTrue, object *) \
 	X(int, PyObject_RichCompareBool, object *, object *, int) \
 	X(object *, PyObject_Type, object *) \
-	X(int, PyType_IsSubtype, object *, object *) \
+	X(object *, PySequence_GetItem, object *, ssize_t) \
+	X(ssize_t, PySequence_Size, object *) \
 	X(object *, PySequence_Tuple, object *) \
 	X(int, PySet_Add, object *, object *) \
 	X(int, PySet_Clear, object *) \
@@ -72,22 +86,28 @@ struct method {
 	X(object *, PyTuple_GetItem, object *, ssize_t) \
 	X(object *, PyTuple_Pack, ssize_t, ...) \
 	X(ssize_t, PyTuple_Size, object *) \
+	X(int, PyType_IsSubtype, object *, object *) \
+	X(object *, PyUnicode_AsEncodedString, object *, const char *, const char *) \
 	X(object *, PyUnicode_Concat, object *, object *) \
 	X(int, PyUnicode_Contains, object *, object *) \
-	X(object *, PyUnicode_InternFromString, const char *)
+	X(object *, PyUnicode_DecodeFSDefault, const char *) \
+	X(object *, PyUnicode_DecodeUTF8, const char *, ssize_t, const char *) \
+	X(int, PyUnicode_FSConverter, object *, object **) \
+	X(object *, PyUnicode_InternFromString, const char *) \
+	X(object *, PyUnicode_Replace, object *, object *, object *, ssize_t)
 
 #define TCGD_PYTHON_OBJECTS(X) \
 	X(none, _Py_NoneStruct) X(yes, _Py_TrueStruct) X(no, _Py_FalseStruct) X(bool_type, PyBool_Type) \
 	X(dict_type, PyDict_Type) X(float_type, PyFloat_Type) X(int_type, PyLong_Type) X(str_type, PyUnicode_Type) \
-	X(tuple_type, PyTuple_Type) X(list_type, PyList_Type)
+	X(tuple_type, PyTuple_Type) X(list_type, PyList_Type) X(set_type, PySet_Type)
 
 #define TCGD_PYTHON_NAMES(X) \
-	X(_base) X(_cdata) X(_probes) X(_sequence_nr) X(caller) X(data_ptr) X(dtype) X(emit) X(f_back) X(f_code) \
-	X(f_lasti) X(get_device) X(grad_) X(grad_fn) X(index) X(is_conj) X(is_contiguous) X(is_cpu) X(is_cuda) \
-	X(is_neg) X(is_nested) X(layout) X(metadata) X(next_functions) X(numel) X(open_count) X(output_nr) X(probe) \
-	X(reference) X(register_hook) X(register_prehook) X(requires_grad) X(shape) X(site) X(state) X(tcgd) \
-	X(variable) X(waiting) X(wants) X(_version) X(is_inference) X(inplace) X(nan) X(out) X(leaf_inputs) \
-	X(retains_grad)
+	X(caller) X(data_ptr) X(dtype) X(emit) X(f_back) X(f_code) X(f_lasti) X(get_device) X(grad_) \
+	X(grad_fn) X(index) X(inplace) X(is_conj) X(is_contiguous) X(is_cpu) X(is_cuda) X(is_inference) X(is_neg) \
+	X(is_nested) X(is_observed) X(key_of_slot) X(layout) X(leaf_inputs) X(metadata) X(nan) X(next_functions) \
+	X(numel) X(out) X(output_nr) X(probe) X(probes) X(process) X(reference) \
+	X(register_hook) X(register_prehook) X(requires_grad) X(retains_grad) X(shape) X(site) X(state) X(tcgd) \
+	X(thread) X(use_state) X(variable) X(waiting) X(wants) X(writes_through_view)
 // clang-format on
 
 // NOLINTBEGIN(bugprone-macro-parentheses): these are declarators
@@ -97,7 +117,8 @@ struct tcgd_python {
 #undef TCGD_DECLARE
 #define TCGD_DECLARE(name, ...) object *name;
 	TCGD_PYTHON_OBJECTS(TCGD_DECLARE)
-	object *runtime_error, *dot, *empty;
+	object **runtime_error, **type_error, *error;
+	object *dot, *empty, *nul, *escaped_nul;
 	struct {
 		TCGD_PYTHON_NAMES(TCGD_DECLARE)
 	} names;
@@ -108,8 +129,24 @@ struct tcgd_python {
 extern struct tcgd_python tcgd_python;
 #define PY tcgd_python
 
-/** Fill in `tcgd_python`. @return Whether the process has all of it. */
-bool tcgd_python_load(void);
+/** Fill in `tcgd_python`. `error` is the class tcgd.Error. @return Whether the process has all of it. */
+bool tcgd_python_load(object *error);
+/** A str, in which what is not UTF-8 is escaped. */
+object *tcgd_python_text(const char *text);
+/** Raise tcgd.Error with tcgd_last_error(). @return Null. */
+object *tcgd_python_raise(void);
+
+static inline void retake_lock(void *const *thread)
+{
+	PY.PyEval_RestoreThread(*thread);
+}
+
+/** Evaluates an expression while other Python threads run. */
+#define WITHOUT_LOCK(expression)                                                                                       \
+	({                                                                                                             \
+		TCGD_CLEANUP(retake_lock) void *thread = PY.PyEval_SaveThread();                                       \
+		expression;                                                                                            \
+	})
 
 static inline void drop_object(object *const *slot)
 {
@@ -168,13 +205,6 @@ static inline bool append(object *list, object *result)
 static inline bool has_type(object *thing, const object *type)
 {
 	return is(PY.PyObject_Type(thing), type);
-}
-
-/** For a function that is given a wrong number of arguments. */
-static inline object *misused(void)
-{
-	PY.PyErr_BadArgument();
-	return NULL;
 }
 
 #endif

@@ -5,21 +5,7 @@
 #include "kernels/kernels.h"
 #include "runtime/bridge/bridge.h"
 #include "runtime/bundle/bundle.h"
-
-/** What a function does with its arguments. _operations.Way mirrors it. */
-enum way {
-	WAY_INERT,     /* it reads no element */
-	WAY_COMPUTES,  /* new results, from its arguments */
-	WAY_MAKES,     /* the same, but an integer result says nothing about the values */
-	WAY_NOTED,     /* its result is to be noted whatever it holds */
-	WAY_GRADIENT,  /* it gives what backward has made, which is not scanned until it is used */
-	WAY_UPDATES,   /* its first argument, in place */
-	WAY_FILLS,     /* its first argument, without reading it */
-	WAY_SCATTERS,  /* a part of its first argument, which may be far larger than the work */
-	WAY_TO_NUMBER, /* or a list of them */
-	WAY_TO_TEXT,
-	WAY_HANDS_OUT /* its first argument's values, in a form that is not looked at */
-};
+#include "runtime/probe/device/fetch.h"
 
 enum finding {
 	FOUND_NAN = TCGD_HAS_NAN,
@@ -41,17 +27,24 @@ struct look {
 	unsigned found;
 };
 
-static int operations;
+static struct follower {
+	object *effects, *effect_of; /* a dict of each function's enum effect, and what works out a missing one */
+	object *replacements;        /* a dict of what is to be called in position of some functions */
+	object *marks, *gradients;   /* those of _provenance.py */
+	/* Called in vmap and its like; for an operation that NaN may be involved in; and where it leaves tensors. */
+	object *on_transform, *on_operation, *on_escape;
+	int operations;
+} follower;
 
 static bool has_marks(void)
 {
-	return PY.PyDict_Next(tcgd_known.marks, &(ssize_t){ 0 }, NULL, NULL);
+	return PY.PyDict_Next(follower.marks, &(ssize_t){ 0 }, NULL, NULL);
 }
 
 static bool is_marked(uint64_t storage)
 {
 	OWNED *key = has_marks() ? PY.PyLong_FromLongLong((long long)storage) : NULL;
-	return key && PY.PyDict_GetItem(tcgd_known.marks, key);
+	return key && PY.PyDict_GetItem(follower.marks, key);
 }
 
 static void look_at_tensor(struct look *look, const struct tcgd_hook_tensor *tensor)
@@ -77,7 +70,7 @@ static void look_into(struct look *look, object *value, int depth)
 	union description description;
 	if (!type || type == PY.int_type || depth == MAX_DEPTH)
 		return;
-	if (type == tcgd_known.Tensor || type == tcgd_known.Parameter) {
+	if (type == tcgd_torch.Tensor || type == tcgd_torch.Parameter) {
 		if (tcgd_bridge_describe(value, &description.head))
 			look_at_tensor(look, &description.head);
 	} else if (PY.PyType_IsSubtype(type, PY.float_type)) {
@@ -90,7 +83,7 @@ static void look_into(struct look *look, object *value, int depth)
 			look_into(look, PY.PyList_GetItem(value, i), depth + 1);
 	} else if (type == PY.dict_type) {
 		object *member;
-		for (ssize_t place = 0; PY.PyDict_Next(value, &place, NULL, &member);)
+		for (ssize_t position = 0; PY.PyDict_Next(value, &position, NULL, &member);)
 			look_into(look, member, depth + 1);
 	}
 }
@@ -105,7 +98,7 @@ static unsigned scan(object *value)
 struct operation {
 	object *function, *args, *kwargs; /* `kwargs` may be null */
 	object *target;                   /* its `out`, or else its first argument; or null */
-	enum way way;
+	enum effect effect;
 };
 
 /** Look at the arguments from the one at `first` on. */
@@ -118,37 +111,37 @@ static unsigned look_at_arguments(const struct operation *operation, ssize_t fir
 	return look.found;
 }
 
-static bool read_way(struct operation *operation)
+static bool read_effect(struct operation *operation)
 {
-	object *known = PY.PyDict_GetItem(tcgd_known.ways, operation->function);
-	OWNED *way =
-		known ? hold(known) : CALL(tcgd_known.way_of, operation->function, operation->args, operation->kwargs);
-	operation->way = way && way != PY.none ? (enum way)number_of(way) : WAY_INERT;
+	object *known = PY.PyDict_GetItem(follower.effects, operation->function);
+	OWNED *effect =
+		known ? hold(known) : CALL(follower.effect_of, operation->function, operation->args, operation->kwargs);
+	operation->effect = effect && effect != PY.none ? (enum effect)number_of(effect) : EFFECT_INERT;
 	if (PY.PyTuple_Size(operation->args))
 		operation->target = item(operation->args, 0);
 	else if (operation->kwargs)
 		PY.PyDict_Next(operation->kwargs, &(ssize_t){ 0 }, NULL, &operation->target);
-	if (!operation->kwargs || operation->way != WAY_COMPUTES)
-		return way;
+	if (!operation->kwargs || operation->effect != EFFECT_COMPUTES)
+		return effect;
 	object *out = PY.PyDict_GetItem(operation->kwargs, PY.names.out);
 	if (PY.PyDict_GetItem(operation->kwargs, PY.names.inplace) == PY.yes) {
-		operation->way = WAY_UPDATES;
+		operation->effect = EFFECT_UPDATES;
 	} else if (out && out != PY.none) {
-		operation->way = out == operation->target ? WAY_UPDATES : WAY_FILLS;
+		operation->effect = out == operation->target ? EFFECT_UPDATES : EFFECT_FILLS;
 		operation->target = out;
 	}
-	return way;
+	return effect;
 }
 
-static bool tell_exit(const struct operation *operation)
+static bool report_escape(const struct operation *operation)
 {
-	return !operation->target || succeeded(CALL(tcgd_known.on_exit, operation->function, operation->target));
+	return !operation->target || succeeded(CALL(follower.on_escape, operation->function, operation->target));
 }
 
-static bool tell(const struct operation *operation, object *written, unsigned before)
+static bool report_operation(const struct operation *operation, object *written, unsigned before)
 {
-	return succeeded(PY.PyObject_CallFunction(tcgd_known.on_operation, "OiOOOi", operation->function,
-						  (int)operation->way, operation->args,
+	return succeeded(PY.PyObject_CallFunction(follower.on_operation, "OiOOOi", operation->function,
+						  (int)operation->effect, operation->args,
 						  operation->kwargs ? operation->kwargs : PY.none,
 						  written ? written : PY.none, (int)(before & FOUND_NAN)));
 }
@@ -161,7 +154,7 @@ static bool is_of_interest(const struct operation *operation, unsigned written)
 	       (look_at_arguments(operation, 0, on_device) & (FOUND_MARK | (on_device ? FOUND_NAN : 0)));
 }
 
-static bool see_results(const struct operation *operation, object *result)
+static bool check_results(const struct operation *operation, object *result)
 {
 	union description first;
 	struct look look = { .scans = true };
@@ -174,12 +167,12 @@ static bool see_results(const struct operation *operation, object *result)
 	if ((look.found & (FOUND_VIEW | FOUND_NEW)) == FOUND_VIEW)
 		return true;
 	bool decides = (look.found & FOUND_INTEGERS) || ((look.found & FOUND_TRUTH) && is_single);
-	if (operation->way == WAY_COMPUTES && decides && look.viewed &&
+	if (operation->effect == EFFECT_COMPUTES && decides && look.viewed &&
 	    (scan(operation->target) & (FOUND_NAN | FOUND_DEVICE)) &&
-	    !succeeded(CALL(tcgd_known.on_exit, operation->function, operation->target,
+	    !succeeded(CALL(follower.on_escape, operation->function, operation->target,
 			    look.found & FOUND_INTEGERS ? PY.no : PY.yes)))
 		return false;
-	return !is_of_interest(operation, look.found) || tell(operation, result, 0);
+	return !is_of_interest(operation, look.found) || report_operation(operation, result, 0);
 }
 
 static bool note_gradient(object *gradient)
@@ -187,37 +180,37 @@ static bool note_gradient(object *gradient)
 	union description description;
 	if (!tcgd_bridge_describe(gradient, &description.head))
 		return true;
-	if (PY.PySet_Size(tcgd_known.gradients) >= MAX_GRADIENTS)
-		PY.PySet_Clear(tcgd_known.gradients);
+	if (PY.PySet_Size(follower.gradients) >= MAX_GRADIENTS)
+		PY.PySet_Clear(follower.gradients);
 	OWNED *address = PY.PyLong_FromLongLong((long long)description.head.storage);
-	return address && !PY.PySet_Add(tcgd_known.gradients, address);
+	return address && !PY.PySet_Add(follower.gradients, address);
 }
 
 /** @param before What a scan found in the target before an update. */
-static bool see(const struct operation *operation, object *result, unsigned before)
+static bool check(const struct operation *operation, object *result, unsigned before)
 {
-	switch (operation->way) {
-	case WAY_NOTED:
-		return tell(operation, result, 0);
-	case WAY_GRADIENT:
+	switch (operation->effect) {
+	case EFFECT_NOTED:
+		return report_operation(operation, result, 0);
+	case EFFECT_GRADIENT:
 		return note_gradient(result);
-	case WAY_UPDATES:
-	case WAY_FILLS:
+	case EFFECT_UPDATES:
+	case EFFECT_FILLS:
 		return !is_of_interest(operation, scan(operation->target)) ||
-		       tell(operation, operation->target, before);
-	case WAY_SCATTERS:
+		       report_operation(operation, operation->target, before);
+	case EFFECT_SCATTERS:
 		return !((look_at_arguments(operation, 1, true) & FOUND_NAN) ||
 			 (look_at_arguments(operation, 0, false) & FOUND_MARK)) ||
-		       tell(operation, operation->target, 0);
-	case WAY_TO_NUMBER:
-		return !(scan(result) & FOUND_NAN) || tell_exit(operation);
-	case WAY_TO_TEXT:
+		       report_operation(operation, operation->target, 0);
+	case EFFECT_TO_NUMBER:
+		return !(scan(result) & FOUND_NAN) || report_escape(operation);
+	case EFFECT_TO_TEXT:
 		return !has_type(result, PY.str_type) || PY.PyUnicode_Contains(result, PY.names.nan) <= 0 ||
-		       tell_exit(operation);
-	case WAY_HANDS_OUT:
-		return !(scan(operation->target) & (FOUND_NAN | FOUND_MARK)) || tell_exit(operation);
+		       report_escape(operation);
+	case EFFECT_EXPORTS:
+		return !(scan(operation->target) & (FOUND_NAN | FOUND_MARK)) || report_escape(operation);
 	default:
-		return see_results(operation, result);
+		return check_results(operation, result);
 	}
 }
 
@@ -226,38 +219,41 @@ static object *follow(object *mode, object *const *arguments, ssize_t count)
 {
 	(void)mode;
 	if (count < 2)
-		return misused();
+		return PY.PyErr_Format(*PY.type_error, "__torch_function__() takes a function and types");
 	OWNED *args = count > 2 ? PY.PySequence_Tuple(arguments[2]) : PY.PyTuple_Pack(0);
 	struct operation operation = { arguments[0], args, count > 3 && arguments[3] != PY.none ? arguments[3] : NULL,
-				       NULL, WAY_INERT };
-	if (!args || !read_way(&operation))
+				       NULL, EFFECT_INERT };
+	if (!args || !read_effect(&operation))
 		return NULL;
-	object *function = PY.PyDict_GetItem(tcgd_known.stand_ins, operation.function) ?: operation.function;
-	if (operation.way == WAY_INERT)
+	object *function = PY.PyDict_GetItem(follower.replacements, operation.function) ?: operation.function;
+	if (operation.effect == EFFECT_INERT)
 		return PY.PyObject_Call(function, args, operation.kwargs);
 	/* The tensors of vmap and its like cannot be read. */
-	if (!is(CALL(tcgd_known.transform), PY.none))
-		return !PY.PyErr_Occurred() && succeeded(CALL(tcgd_known.on_transform))
+	if (!is(CALL(tcgd_torch.current_transform), PY.none))
+		return !PY.PyErr_Occurred() && succeeded(CALL(follower.on_transform))
 			       ? PY.PyObject_Call(function, args, operation.kwargs)
 			       : NULL;
 	OWNED *target = hold(operation.target);
-	unsigned before = operation.way == WAY_UPDATES ? scan(target) : 0;
+	unsigned before = operation.effect == EFFECT_UPDATES ? scan(target) : 0;
 	OWNED *result = PY.PyObject_Call(function, args, operation.kwargs);
-	operations += operations < INT32_MAX;
-	return result && see(&operation, result, before) ? hold(result) : NULL;
+	follower.operations += follower.operations < INT32_MAX;
+	return result && check(&operation, result, before) ? hold(result) : NULL;
 }
 
-object *tcgd_bridge_follower(object *self, object *const *arguments, ssize_t count)
+object *tcgd_bridge_torch_function(object *mode, object *effects, object *effect_of, object *replacements,
+				   object *marks, object *gradients, object *on_transform, object *on_operation,
+				   object *on_escape)
 {
 	static const struct method method = { "__torch_function__", follow, METH_FASTCALL, NULL };
-	(void)self;
-	return count == 1 ? PY.PyCFunction_NewEx(&method, arguments[0], NULL) : misused();
+	follower = (struct follower){ hold(effects),      hold(effect_of), hold(replacements),
+				      hold(marks),        hold(gradients), hold(on_transform),
+				      hold(on_operation), hold(on_escape), 0 };
+	return PY.PyCFunction_NewEx(&method, mode, NULL);
 }
 
-object *tcgd_bridge_followed(object *self, object *const *arguments, ssize_t count)
+int tcgd_bridge_take_operation_count(void)
 {
-	(void)self, (void)arguments, (void)count;
-	int total = operations;
-	operations = 0;
-	return PY.PyLong_FromLongLong(total);
+	int count = follower.operations;
+	follower.operations = 0;
+	return count;
 }

@@ -17,8 +17,13 @@ static struct {
 	int (*storage_size)(const int64_t *, int64_t *);
 } shim;
 
-void tcgd_bridge_find_shim(void)
+struct tcgd_torch tcgd_torch;
+
+void tcgd_bridge_use_torch(object *adapter, object *dtypes)
 {
+#define TAKE(name) tcgd_torch.name = PY.PyObject_GetAttrString(adapter, #name);
+	TCGD_TORCH_MEMBERS(TAKE)
+	tcgd_torch.dtypes = hold(dtypes);
 	void *library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
 #define FIND(name) (shim.name = dlsym(library, "aoti_torch_get_" #name))
 	shim.found = library && FIND(dim) && FIND(sizes) && FIND(strides) && FIND(storage_offset) && FIND(storage_size);
@@ -27,14 +32,14 @@ void tcgd_bridge_find_shim(void)
 static bool is_plain(object *tensor)
 {
 	OWNED *type = PY.PyObject_Type(tensor);
-	return (type == tcgd_known.Tensor || type == tcgd_known.Parameter) && is(ATTRIBUTE(tensor, is_nested), PY.no) &&
-	       is(ATTRIBUTE(tensor, layout), tcgd_known.strided) && is(METHOD(tensor, is_neg), PY.no);
+	return (type == tcgd_torch.Tensor || type == tcgd_torch.Parameter) && is(ATTRIBUTE(tensor, is_nested), PY.no) &&
+	       is(ATTRIBUTE(tensor, layout), tcgd_torch.strided) && is(METHOD(tensor, is_neg), PY.no);
 }
 
 static bool read_dtype(object *tensor, struct tcgd_hook_tensor *out)
 {
 	OWNED *dtype = ATTRIBUTE(tensor, dtype);
-	out->dtype = dtype ? number_of(PY.PyDict_GetItem(tcgd_known.dtypes, dtype)) : -1;
+	out->dtype = dtype ? number_of(PY.PyDict_GetItem(tcgd_torch.dtypes, dtype)) : -1;
 	return out->dtype >= TCGD_COMPLEX32 ? is(METHOD(tensor, is_conj), PY.no) : out->dtype >= 0;
 }
 
@@ -43,10 +48,10 @@ static bool read_device(object *tensor, struct tcgd_hook_tensor *out)
 	out->device = out->stream = 0;
 	if (is(ATTRIBUTE(tensor, is_cpu), PY.yes))
 		return true;
-	if (tcgd_known.stream_of == PY.none || !is(ATTRIBUTE(tensor, is_cuda), PY.yes))
+	if (tcgd_torch.stream_of == PY.none || !is(ATTRIBUTE(tensor, is_cuda), PY.yes))
 		return false;
 	OWNED *ordinal = METHOD(tensor, get_device);
-	int64_t stream = ordinal ? take_number(CALL(tcgd_known.stream_of, ordinal)) : -1;
+	int64_t stream = ordinal ? take_number(CALL(tcgd_torch.stream_of, ordinal)) : -1;
 	out->device = (uint64_t)number_of(ordinal) + 1;
 	out->stream = (uint64_t)stream;
 	return stream != -1;
@@ -56,7 +61,7 @@ static bool read_device(object *tensor, struct tcgd_hook_tensor *out)
 static bool read_extent(object *tensor, struct tcgd_hook_tensor *out)
 {
 	int64_t data = take_number(METHOD(tensor, data_ptr));
-	int64_t impl = data == 0 || data == -1 ? -1 : take_number(ATTRIBUTE(tensor, _cdata));
+	int64_t impl = data == 0 || data == -1 ? -1 : take_number(TORCH_ATTRIBUTE(tensor, CDATA));
 	int64_t *sizes, *strides, offset, bytes;
 	if (impl == -1 || shim.dim(&impl, &out->ndim) || out->ndim > TCGD_MAX_DIMS || shim.sizes(&impl, &sizes) ||
 	    shim.strides(&impl, &strides) || shim.storage_offset(&impl, &offset) || shim.storage_size(&impl, &bytes))
@@ -80,49 +85,31 @@ bool tcgd_bridge_describe(object *tensor, struct tcgd_hook_tensor *out)
 	return false;
 }
 
-object *tcgd_bridge_is_ordinary(object *self, object *const *arguments, ssize_t count)
+bool tcgd_bridge_is_ordinary(object *tensor)
 {
-	(void)self;
 	union description description;
-	return count != 1 ? misused() : hold(tcgd_bridge_describe(arguments[0], &description.head) ? PY.yes : PY.no);
+	return tcgd_bridge_describe(tensor, &description.head);
 }
 
-object *tcgd_bridge_is_nonfinite(object *self, object *const *arguments, ssize_t count)
+object *tcgd_bridge_try_is_nonfinite(object *tensor)
 {
-	(void)self;
 	union description description;
-	if (count != 1)
-		return misused();
-	if (!tcgd_bridge_describe(arguments[0], &description.head))
+	if (!tcgd_bridge_describe(tensor, &description.head))
 		return hold(PY.none);
 	return hold(tcgd_hook_is_nonfinite(&description.head) ? PY.yes : PY.no);
 }
 
-object *tcgd_bridge_versions(object *self, object *const *arguments, ssize_t count)
+object *tcgd_bridge_versions(object *named)
 {
-	(void)self;
-	OWNED *versions = count == 1 ? PY.PyList_New(0) : misused();
-	for (ssize_t i = 0; versions && i < PY.PyList_Size(arguments[0]); i++) {
-		OWNED *tensor = hold(item(PY.PyList_GetItem(arguments[0], i), 1));
-		object *version =
-			tensor && is(METHOD(tensor, is_inference), PY.no) ? ATTRIBUTE(tensor, _version) : NULL;
+	OWNED *versions = PY.PyList_New(0);
+	for (ssize_t i = 0; versions && i < PY.PyList_Size(named); i++) {
+		OWNED *tensor = hold(item(PY.PyList_GetItem(named, i), 1));
+		object *version = tensor && is(METHOD(tensor, is_inference), PY.no)
+					  ? TORCH_ATTRIBUTE(tensor, VERSION_COUNTER)
+					  : NULL;
 		PY.PyErr_Clear();
 		if (!append(versions, version ? version : hold(PY.none)))
 			return NULL;
 	}
 	return hold(versions);
-}
-
-int64_t tcgd_bridge_try(const struct call *call, int probe, int phase, unsigned flags, object *tensor)
-{
-	union description description;
-	if (number_of(PY.PyDict_GetItem(tcgd_known.captures, PY.names.open_count)) ||
-	    !tcgd_bridge_describe(tensor, &description.head))
-		return NOT_SHOWN;
-	return tcgd_hook_observe(probe, call->index, phase, call->caller, flags, &description.head);
-}
-
-object *tcgd_bridge_outcome(int64_t outcome)
-{
-	return outcome == NOT_SHOWN ? hold(PY.none) : PY.PyLong_FromLongLong(outcome);
 }

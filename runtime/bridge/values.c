@@ -6,7 +6,7 @@
 #define SHORT_TUPLE 64
 
 struct search {
-	object *found;
+	object *members_of, *found;
 	object *others; /* a list of the values that are neither tensors nor containers, or null */
 	object *holders[MAX_DEPTH];
 	int depth;
@@ -34,7 +34,7 @@ static bool search_member(struct search *search, object *value, object *prefix, 
 static bool has_text_keys(object *dict)
 {
 	object *key;
-	for (ssize_t place = 0; PY.PyDict_Next(dict, &place, &key, NULL);)
+	for (ssize_t position = 0; PY.PyDict_Next(dict, &position, &key, NULL);)
 		if (!has_type(key, PY.str_type))
 			return false;
 	return true;
@@ -46,7 +46,7 @@ static bool search_members(struct search *search, object *holder, object *path)
 	bool fine = prefix;
 	if (has_type(holder, PY.dict_type) && has_text_keys(holder)) {
 		object *key, *value;
-		for (ssize_t place = 0; fine && PY.PyDict_Next(holder, &place, &key, &value);)
+		for (ssize_t position = 0; fine && PY.PyDict_Next(holder, &position, &key, &value);)
 			fine = search_member(search, value, prefix, key);
 		return fine;
 	}
@@ -57,7 +57,7 @@ static bool search_members(struct search *search, object *holder, object *path)
 		}
 		return fine;
 	}
-	OWNED *members = fine ? CALL(tcgd_known.members_of, holder) : NULL;
+	OWNED *members = fine ? CALL(search->members_of, holder) : NULL;
 	if (members == PY.none)
 		return !search->others || append(search->others, PY.PyTuple_Pack(2, path, holder));
 	OWNED *pairs = members ? PY.PySequence_Tuple(members) : NULL;
@@ -68,7 +68,7 @@ static bool search_members(struct search *search, object *holder, object *path)
 
 static bool search_in(struct search *search, object *value, object *path)
 {
-	int is_tensor = PY.PyObject_IsInstance(value, tcgd_known.Tensor);
+	int is_tensor = PY.PyObject_IsInstance(value, tcgd_torch.Tensor);
 	if (is_tensor)
 		return is_tensor > 0 && append(search->found, PY.PyTuple_Pack(2, path, value));
 	bool is_passed_over = search->depth == MAX_DEPTH || is_scalar(value);
@@ -82,53 +82,47 @@ static bool search_in(struct search *search, object *value, object *path)
 	return fine;
 }
 
-object *tcgd_bridge_find(object *self, object *const *arguments, ssize_t count)
+object *tcgd_bridge_find(object *members_of, object *others, object *value, object *path, object *found)
 {
-	(void)self;
-	if (count != 3 && count != 4)
-		return misused();
-	struct search search = { .found = arguments[2], .others = count == 4 ? arguments[3] : NULL };
-	return search_in(&search, arguments[0], arguments[1]) ? hold(arguments[2]) : NULL;
+	struct search search = { members_of, found, .others = others == PY.none ? NULL : others };
+	return search_in(&search, value, path) ? hold(found) : NULL;
 }
 
-static bool add_member(object *members, object *seconds, object *site, object *name, object *tensor)
+static bool add_member(object *members, object *tied, object *site, object *name, object *tensor)
 {
 	OWNED *identity = PY.PyLong_FromLongLong((intptr_t)tensor);
 	if (!identity)
 		return false;
 	object *first = PY.PyDict_GetItem(members, identity);
 	if (first)
-		return item(first, 0) == site || append(seconds, PY.PyTuple_Pack(2, site, identity));
+		return item(first, 0) == site || append(tied, PY.PyTuple_Pack(2, site, identity));
 	OWNED *member = PY.PyTuple_Pack(3, site, name, tensor);
 	return member && !PY.PyDict_SetItem(members, identity, member);
 }
 
-static bool add_members(object *members, object *seconds, object *site, object *table_name)
+static bool add_members(object *members, object *tied, object *site, object *table_of)
 {
 	OWNED *reference = ATTRIBUTE(site, reference);
 	OWNED *module = reference && reference != PY.none ? CALL(reference) : hold(reference);
 	if (!module || module == PY.none)
 		return module;
-	OWNED *table = PY.PyObject_GetAttr(module, table_name);
+	OWNED *table = CALL(table_of, module);
 	OWNED *pairs = table ? PY.PyMapping_Items(table) : NULL;
 	for (ssize_t i = 0; pairs && i < PY.PyList_Size(pairs); i++) {
 		object *pair = PY.PyList_GetItem(pairs, i), *tensor = item(pair, 1);
-		if (!tensor || (tensor != PY.none && !add_member(members, seconds, site, item(pair, 0), tensor)))
+		if (!tensor || (tensor != PY.none && !add_member(members, tied, site, item(pair, 0), tensor)))
 			return false;
 	}
 	return pairs;
 }
 
-object *tcgd_bridge_members(object *self, object *const *arguments, ssize_t count)
+object *tcgd_bridge_members(object *list, object *table_of)
 {
-	(void)self;
-	if (count != 2)
-		return misused();
-	OWNED *sites = PY.PySequence_Tuple(arguments[0]);
+	OWNED *sites = PY.PySequence_Tuple(list);
 	OWNED *members = sites ? PY.PyDict_New() : NULL;
-	OWNED *seconds = members ? PY.PyList_New(0) : NULL;
-	for (ssize_t i = 0; seconds && i < PY.PyTuple_Size(sites); i++)
-		if (!add_members(members, seconds, item(sites, i), arguments[1]))
+	OWNED *tied = members ? PY.PyList_New(0) : NULL;
+	for (ssize_t i = 0; tied && i < PY.PyTuple_Size(sites); i++)
+		if (!add_members(members, tied, item(sites, i), table_of))
 			return NULL;
-	return seconds ? PY.PyTuple_Pack(2, members, seconds) : NULL;
+	return tied ? PY.PyTuple_Pack(2, members, tied) : NULL;
 }

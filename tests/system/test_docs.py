@@ -10,7 +10,6 @@ import manual
 import pytest
 
 from harness import ROOT, TRAIN
-from tcgd import _native
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("tests/*/*.md")])
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -153,19 +152,3 @@ def test_a_reader_written_from_the_specification(work):
             seen.append((names[fields[3]], fields[1], fields[6], fields[28:30], fields[20], values[17]))
     assert kind == 6
     assert seen == [("gate:out", step, 13, (3, 6), 17 * (step + 1), 17 * (step + 1)) for step in range(5)]
-
-
-def test_the_hooks_constants_are_those_of_the_c_headers(work):
-    prefixes = dict.fromkeys(("SITE_", "WANT_", "EVIDENCE_", "GAP_", "HIT_", "WAIT_", "PLACE_", "REPLAY_"), "TCGD_")
-    prefixes |= dict.fromkeys(("PROFILER_", "HISTORY_", "STORE_", "DRIFT_", "HAS_", "MEMBER_"), "TCGD_")
-    prefixes |= dict.fromkeys(("FORWARD", "BACKWARD", "OPTIMIZER"), "TCGD_PHASE_") | {"": "TCGD_HOOK_"}
-    constants = {
-        next(prefix for start, prefix in prefixes.items() if name.startswith(start)) + name: value
-        for name, value in vars(_native).items()
-        if name.isupper() and isinstance(value, int)
-    }
-    constants |= {f"TCGD_ROLE_{role.upper()}": number for number, role in enumerate(_native.ROLES)}
-    assertions = [f'_Static_assert({name} == {value}, "{name}");' for name, value in constants.items()]
-    work.write(*(f'#include "{header}"' for header in ROOT.glob("runtime/probe/*/*.h")), *assertions, name="same.c")
-    result = work.execute("cc", "-D_GNU_SOURCE", "-I", ROOT, "-fsyntax-only", "same.c")
-    assert len(constants) > 40 and result.status == 0, result.stderr

@@ -8,7 +8,6 @@ from tcgd._startup import _start
 TYPE_CHECKING = False  # the typing module would slow the start of every process below the launcher
 if TYPE_CHECKING:
     from tcgd._api._graph_update import GraphUpdateError, update_graph
-    from tcgd._api._library import Error
     from tcgd._api._points import Bundle, Comparison, Difference, Observation, Point, compare, load
     from tcgd._api._probes import (
         CheckStatus,
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
         watch_grad,
     )
     from tcgd._api._recorder import Recorder
+    from tcgd._native import Error
 
 __all__ = [
     "Bundle",
@@ -54,9 +54,9 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'tcgd' has no attribute {name!r}")
     homes = dict.fromkeys(("Bundle", "Comparison", "Difference", "Observation", "Point", "compare", "load"), "_points")
-    homes |= dict.fromkeys(("GraphUpdateError", "update_graph"), "_graph_update")
-    home = (homes | {"Error": "_library", "Recorder": "_recorder"}).get(name, "_probes")
-    return globals().setdefault(name, getattr(importlib.import_module(f"tcgd._api.{home}"), name))
+    homes |= {"GraphUpdateError": "_graph_update", "update_graph": "_graph_update", "Recorder": "_recorder"}
+    home = "_native" if name == "Error" else f"_api.{homes.get(name, '_probes')}"
+    return globals().setdefault(name, getattr(importlib.import_module(f"tcgd.{home}"), name))
 
 
 def __dir__() -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from tcgd import _native
-from tcgd._api import _library, _probes  # noqa: F401
+from tcgd._api import _probes  # noqa: F401
 from tcgd._base import _wrapping
 from tcgd._source import _stacks
 from tcgd._state import _process
@@ -28,7 +28,7 @@ _WORK = ("regions", "outside", "inputs", "outputs", "lost", "lost_reported", "ro
 _as_captured: "weakref.WeakKeyDictionary[Capture, Capture]" = weakref.WeakKeyDictionary()
 
 
-class GraphUpdateError(_library.Error):
+class GraphUpdateError(_native.Error):
     """The driver has refused an update, and the executable graph is as it was.
 
     `reason` names the CUgraphExecUpdateResult. `node` is the one that the driver objects to, `difference` the change
@@ -51,8 +51,8 @@ GraphUpdateError.__module__ = "tcgd"
 
 @dataclass
 class _Handles:
-    executable: int | None = None
-    graph: int | None = None
+    executable: int = 0
+    graph: int = 0
     number: int = 0
 
 
@@ -72,7 +72,7 @@ def _raw(value: Any, role: str, classes: tuple[str, str]) -> int:
 
 def _finished(graph: torch.cuda.CUDAGraph, role: str) -> _Handles:
     if not hasattr(graph, "raw_cuda_graph_exec"):
-        raise _library.Error(f"PyTorch {torch.__version__} does not give out the handles of a CUDAGraph")
+        raise _native.Error(f"PyTorch {torch.__version__} does not give out the handles of a CUDAGraph")
     try:
         graph.pool()
     except RuntimeError:
@@ -99,7 +99,7 @@ def _source(source: Any, role: str) -> _Handles:
     if not isinstance(source, torch.cuda.CUDAGraph):
         return _Handles(graph=_raw(source, role, _GRAPHS))
     handles = _finished(source, role)
-    if handles.graph is None:
+    if not handles.graph:
         raise ValueError(f"the {role} has not kept its graph: make it with CUDAGraph(keep_graph=True)")
     return handles
 
@@ -111,7 +111,7 @@ def _report(number: int, hazard: dict[str, Any]) -> None:
     _journal.drain(_journal.PATIENCE)
     capture = _captures.by_number.get(number)
     stacks = {"captured": _stacks.describe(capture.stack)} if capture and capture.stack else {}
-    if _native.graph_fault(number, json.dumps(hazard | {"stacks": stacks}).encode()):
+    if _native.graph_fault(number, json.dumps(hazard | {"stacks": stacks})):
         _stops.stop()
 
 
@@ -134,18 +134,12 @@ def update_graph(target: object, source: object, *, original: object = None) -> 
     `original` is the graph that a CUgraphExec was instantiated from, with which a refusal names the difference.
     """
     new = _source(source, "source")
-    kept = None if original is None else _source(original, "original").graph
+    kept = 0 if original is None else _source(original, "original").graph
     old = _target(target)
-    hazard = ctypes.c_void_p()
-    try:
-        _library.update_graph(old.executable, new.graph, kept or old.graph, old.number, new.number, hazard)
-    except _library.Error:
-        if not hazard:
-            raise
-        refusal = json.loads(ctypes.string_at(hazard))
-        _library.free(hazard)
-        _report(old.number, refusal)
-        raise GraphUpdateError(refusal) from None
+    if refusal := _native.update_graph(old.executable, new.graph, kept or old.graph, old.number, new.number):
+        hazard = json.loads(refusal)
+        _report(old.number, hazard)
+        raise GraphUpdateError(hazard)
     if isinstance(target, torch.cuda.CUDAGraph):
         # Its replays now use the source's pool, which is released with the source.
         target._tcgd_source = source  # type: ignore[attr-defined]

@@ -1,6 +1,5 @@
 """Points: the observations of one labelled moment or one step, in memory or in a bundle. It needs no PyTorch."""
 
-import ctypes
 import json
 import math
 import os
@@ -9,14 +8,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from tcgd._api import _library
+from tcgd import _native
 
 if TYPE_CHECKING:
     import numpy
     import torch
 
 Status = Literal["match", "inconclusive", "mismatch"]
-_STATUSES: tuple[Status, ...] = ("match", "inconclusive", "mismatch")
+_STATUSES: dict[int, Status] = {
+    _native.MATCH: "match",
+    _native.INCONCLUSIVE: "inconclusive",
+    _native.MISMATCH: "mismatch",
+}
 
 
 class _Handle:
@@ -24,7 +27,7 @@ class _Handle:
 
     def __init__(self, pointer: int) -> None:
         self.pointer = pointer
-        weakref.finalize(self, _library.point_free, pointer).atexit = False
+        weakref.finalize(self, _native.point_free, pointer).atexit = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +54,7 @@ class Observation:
 
     def _read(self, address: int) -> None:
         handle, index, size = self._source
-        _library.point_read(handle.pointer, index, address, size)
+        _native.point_read(handle.pointer, index, address, size)
 
     def tensor(self) -> "torch.Tensor":
         """Load the values into a new CPU tensor."""
@@ -87,26 +90,22 @@ class Point:
 
     def _ended(self) -> _Handle:
         if self._handle is None:
-            raise _library.Error(f"the point {self.label!r} is still open, or was dropped")
+            raise _native.Error(f"the point {self.label!r} is still open, or was dropped")
         return self._handle
 
     def _adopt(self, pointer: int) -> "Point":
         self._handle = _Handle(pointer)
-        self.label, self.step = _library.text(_library.point_label(pointer)), _library.point_step(pointer)
+        self.label, self.step = _native.point_label(pointer), _native.point_step(pointer)
         return self
 
     def __len__(self) -> int:
-        return int(_library.point_count(self._ended().pointer))
+        return _native.point_count(self._ended().pointer)
 
     def __iter__(self) -> Iterator[Observation]:
         handle = self._ended()
         for index in range(len(self)):
-            item = _library.Item()
-            _library.point_get(handle.pointer, index, item)
-            head = _library.text(item.name), item.call, item.dtype.decode(), tuple(item.sizes[: item.ndim])
-            counts = item.has_values, item.fingerprint, item.numel, item.nan, item.inf, item.zeros
-            measures = item.min, item.max, item.absmax, item.mean, item.std, item.l2
-            yield Observation(*head, *counts, *measures, (handle, index, item.bytes))
+            fields = _native.point_get(handle.pointer, index)
+            yield Observation(*fields[:-1], _source=(handle, index, fields[-1]))  # type: ignore[misc]
 
     def __getitem__(self, key: str | tuple[str, int]) -> Observation:
         """By a probe's name, or by that and a call. Without a role, a name means NAME:out."""
@@ -126,20 +125,20 @@ class Bundle:
     metadata: dict[str, Any]
 
     def __init__(self, path: "str | os.PathLike[str]", rank: int | None = None) -> None:
-        self._place = os.path.abspath(_library.path_bytes(path)), -1 if rank is None else rank
-        points = _library.points_open(*self._place)
-        self.metadata = json.loads(_library.points_metadata(points))
-        _library.points_close(points)
+        self._place = os.path.abspath(path), -1 if rank is None else rank
+        points = _native.points_open(*self._place)
+        self.metadata = json.loads(_native.points_metadata(points))
+        _native.points_close(points)
         self._complete: bool | None = None
 
     def __iter__(self) -> Iterator[Point]:
-        points, pointer = _library.points_open(*self._place), ctypes.c_void_p()
+        points = _native.points_open(*self._place)
         try:
-            while _library.points_next(points, pointer) == 0 and pointer.value:
-                yield Point("")._adopt(pointer.value)
-            self._complete = _library.points_complete(points)
+            while pointer := _native.points_next(points):
+                yield Point("")._adopt(pointer)
+            self._complete = _native.points_complete(points)
         finally:
-            _library.points_close(points)
+            _native.points_close(points)
 
     def __getitem__(self, key: str | int) -> Point:
         """The first point with that label, or of that step."""
@@ -194,17 +193,12 @@ class Comparison:
 
 def compare(reference: Point, candidate: Point, *, rtol: float = 0, atol: float = 0, rel_l2: float = 0) -> Comparison:
     """Pair observations by name and call. With no tolerance, every bit must agree."""
-    rows: list[Difference] = []
+    status, rows = _native.point_compare(reference._ended().pointer, candidate._ended().pointer, rel_l2, rtol, atol)
+    return Comparison(_STATUSES[status], tuple(map(_difference, rows)))
 
-    def add(pointer: Any, _: object) -> None:
-        row = pointer.contents
-        head = _library.text(row.name), row.call, _STATUSES[row.status], row.difference.decode(), row.estimated
-        distance, error = (None if math.isnan(value) else value for value in (row.rel_l2, row.max_abs_error))
-        count, first = (None if value < 0 else value for value in (row.bad_count, row.first_index))
-        rows.append(Difference(*head, distance, error, count, first))
 
-    options = _library.CompareOptions(rel_l2, rtol, atol)
-    status = _library.point_compare(
-        reference._ended().pointer, candidate._ended().pointer, options, _library.Each(add), None
-    )
-    return Comparison(_STATUSES[status], tuple(rows))
+def _difference(row: tuple[Any, ...]) -> Difference:
+    name, call, status, difference, estimated = row[:5]
+    distance, error = (None if math.isnan(value) else value for value in row[5:7])
+    count, first = (None if value < 0 else value for value in row[7:])
+    return Difference(name, call, _STATUSES[status], difference, estimated, distance, error, count, first)

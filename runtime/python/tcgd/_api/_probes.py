@@ -1,6 +1,5 @@
 """The explicit probes, steps, commands and checks."""
 
-import ctypes
 import functools
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -10,12 +9,12 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from tcgd import _install, _native
-from tcgd._api import _library
 from tcgd._api._recorder import check_probe
 from tcgd._base import _wrapping
 from tcgd._compiler import _explicit
 from tcgd._model import _calls
 from tcgd._rules import _memory
+from tcgd._source import _origins
 from tcgd._state import _process
 from tcgd._stop import _journal, _stops
 
@@ -56,7 +55,7 @@ def watch_grad(name: str, tensor: torch.Tensor, *, strict: bool = False) -> Remo
 
 
 @_wrapping.shielded
-def _count(requester: bytes) -> None:
+def _count(requester: str) -> None:
     _process.has_board()
     if _native.step(requester):
         _stops.stop()
@@ -66,10 +65,11 @@ def _count(requester: bytes) -> None:
 
 def step(name: str = "") -> int:
     """Count a step for a requester. It returns the step, which is the most that any requester has counted."""
-    requester = _native.encode(name)
+    if not isinstance(name, str):
+        raise TypeError(f"a requester's name is a string, not {name!r}")
     if _calls.thread.witness is None:
-        _count(requester)
-    return int(_native.current_step())
+        _count(name)
+    return _native.current_step()
 
 
 @_wrapping.shielded
@@ -84,17 +84,17 @@ def mark(label: str) -> None:
     if not isinstance(label, str) or not label:
         raise ValueError(f"a label is a string that is not empty, not {label!r}")
     if _calls.thread.witness is None and not torch.compiler.is_compiling():
-        _take_point(_native.POINT_MARK, _native.encode(label).decode())
+        _take_point(_native.POINT_MARK, _origins.text(label))
 
 
 def add_requester(name: str) -> None:
     """Align a new requester to the current step. A known one is left alone."""
-    _library.add_requester(_native.encode(name))
+    _native.add_requester(name)
 
 
 def remove_requester(name: str) -> bool:
     """Forget a requester, and return whether it was known. The step stays."""
-    return bool(_library.remove_requester(_native.encode(name)))
+    return _native.remove_requester(name)
 
 
 @_wrapping.shielded
@@ -110,17 +110,13 @@ def command(line: str) -> str:
     program go on.
     """
     if not _process.has_board():
-        raise _library.Error("this process is not probed")
+        raise _native.Error("this process is not probed")
     _catch_up()
     if line.lstrip().startswith(_ON_MEMORY):
         _take_point(_native.POINT_QUERY, "now")
-    output = ctypes.c_void_p()
-    _library.command(_native.encode(line), output)
-    try:
-        _process.poll()
-        return _library.text(ctypes.string_at(output))
-    finally:
-        _library.free(output)
+    output = _native.command(line)
+    _process.poll()
+    return output
 
 
 @dataclass(frozen=True)
@@ -141,9 +137,6 @@ class CheckStatus:
 
 def check_status() -> CheckStatus:
     _catch_up()
-    failure = _library.CheckFailure()
-    if _library.check_status(failure):
+    if (failure := _native.check_failure()) is None:
         return CheckStatus(True)
-    message, name = _library.text(failure.message), _library.text(failure.probe)
-    first = failure.first_index if failure.first_index >= 0 else None
-    return CheckStatus(False, message, failure.rule, name, failure.step, failure.call, first)
+    return CheckStatus(False, *failure[:-1], failure[-1] if failure[-1] >= 0 else None)

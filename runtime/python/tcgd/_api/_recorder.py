@@ -1,7 +1,6 @@
 """Recording labelled points, to a bundle or in memory."""
 
 import contextlib
-import ctypes
 import json
 import os
 import threading
@@ -11,18 +10,17 @@ from typing import Literal
 import torch
 
 from tcgd import _native
-from tcgd._api import _library
 from tcgd._api._points import Point
 from tcgd._base import _tensors, _wrapping
 
 Payload = Literal["full", "summary"]
-_PAYLOADS = ("full", "summary")
+_PAYLOADS = {"full": _native.PAYLOAD_FULL, "summary": _native.PAYLOAD_SUMMARY}
 
 
 def _payload_number(payload: str) -> int:
-    if payload not in _PAYLOADS:
+    if payload not in ("full", "summary"):
         raise ValueError(f"payload must be 'full' or 'summary', not {payload!r}")
-    return _PAYLOADS.index(payload)
+    return _PAYLOADS[payload]
 
 
 def _job() -> tuple[int, int]:
@@ -59,26 +57,21 @@ class Recorder:
         self._payload, self._strict = _payload_number(payload), strict
         self._lock, self._in_point = threading.RLock(), False
         own_rank, world_size = _job()
-        options = _library.RecorderOptions(
-            None if path is None else _library.path_bytes(path),
-            json.dumps(dict(metadata or {}), allow_nan=False).encode(),
-            own_rank if rank is None else rank,
-            rank is not None or world_size > 1,
-            force,
-        )
-        self._pointer: int | None = _library.recorder_open(options)
+        described, is_shared = json.dumps(dict(metadata or {}), allow_nan=False), rank is not None or world_size > 1
+        rank = own_rank if rank is None else rank
+        self._pointer: int | None = _native.recorder_open(path, described, rank, is_shared, force)
 
     def _open(self) -> int:
         if self._pointer is None:
-            raise _library.Error("the recorder is closed")
+            raise _native.Error("the recorder is closed")
         return self._pointer
 
     @contextlib.contextmanager
     def point(self, label: str) -> Iterator[Point]:
         """Collect observations. The point can be read once the block has ended; an exception drops it."""
-        point, pointer, whole = Point(label), ctypes.c_void_p(), False
+        point, whole = Point(label), False
         with self._lock:
-            _library.recorder_begin(self._open(), _native.encode(label))
+            _native.recorder_begin(self._open(), label)
             self._in_point = True
         try:
             yield point
@@ -86,10 +79,8 @@ class Recorder:
         finally:
             with self._lock:
                 self._in_point = False
-                if whole or self._pointer is not None:
-                    _library.recorder_end(self._open(), whole, pointer if whole else None)
-            if pointer.value:
-                point._adopt(pointer.value)
+                if (whole or self._pointer is not None) and (pointer := _native.recorder_end(self._open(), whole)):
+                    point._adopt(pointer)
 
     def observe(self, name: str, tensor: torch.Tensor, *, payload: Payload | None = None) -> torch.Tensor:
         """Add a tensor to the open point as NAME:out, and return it. Outside a point it does nothing, unless strict."""
@@ -106,7 +97,7 @@ class Recorder:
 
         def hook(gradient: torch.Tensor | None) -> None:
             if gradient is not None and self._pointer is not None:
-                self._add(name, gradient, number, _library.PROBE_GRADIENT)
+                self._add(name, gradient, number, _native.PROBE_GRADIENT)
 
         return tensor.register_hook(hook)  # type: ignore[no-untyped-call,no-any-return]
 
@@ -116,20 +107,15 @@ class Recorder:
                 return
             with _wrapping.unseen(), torch.no_grad():
                 on_host = tensor if tensor.is_cpu or tensor.is_meta else tensor.cpu()
-                plain = _tensors.readable(on_host)
-            if plain is None:
-                raise _library.Error(f"the values of {name!r} cannot be read: it is not a dense tensor with storage")
-            numbers = ctypes.c_int64 * plain.dim()
-            dtype = str(plain.dtype).removeprefix("torch.").encode()
-            view = _library.Tensor(
-                plain.data_ptr(), dtype, plain.dim(), numbers(*plain.shape), numbers(*plain.stride())
-            )
-            _library.recorder_observe(self._open(), _native.encode(name), view, payload, flags)
+                description = _tensors.describe(on_host)
+            if not _native.is_readable(description):
+                raise _native.Error(f"the values of {name!r} cannot be read: it is not a dense tensor with storage")
+            _native.recorder_observe(self._open(), name, description, payload, flags)
 
     def close(self, *, complete: bool = True) -> None:
         with self._lock:
             pointer, self._pointer, self._in_point = self._pointer, None, False
-            _library.recorder_close(pointer, complete)
+            _native.recorder_close(pointer or 0, complete)
 
     def __enter__(self) -> "Recorder":
         return self

@@ -1,6 +1,5 @@
 """Temporary copies of tensors. On a device they are in tcgd's own memory, so that PyTorch's allocator sees nothing."""
 
-import ctypes
 import weakref
 from typing import Any
 
@@ -25,21 +24,21 @@ def copy(tensor: torch.Tensor) -> torch.Tensor:
             return tensor.detach().resolve_conj().resolve_neg().clone()
         device, size = tensor.get_device(), tensor.numel() * tensor.element_size()
         stream = stream_of(device)
-        address = _native.borrow(device, ctypes.c_void_p(stream), ctypes.c_size_t(size))
+        address = _native.borrow(device, stream, size)
         if not address:
             return NO_ROOM
         storage = _C._construct_storage_from_data_pointer(address, tensor.device, size)
         own = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
         own.set_(storage, 0, tensor.shape, ())
         vars(own)["_tcgd_stream"] = stream
-        weakref.finalize(own, _native.give_back, device, ctypes.c_void_p(address)).atexit = False
+        weakref.finalize(own, _native.give_back, device, address).atexit = False
         return _claimed(own.copy_(tensor))
 
 
 def _claimed(written: torch.Tensor) -> torch.Tensor:
     """In a capture, the work that has just written it is tcgd's to join."""
     if written.numel():
-        _native.capture_claim(written.get_device(), ctypes.c_void_p(vars(written)["_tcgd_stream"]))
+        _native.capture_claim(written.get_device(), vars(written)["_tcgd_stream"])
     return written
 
 

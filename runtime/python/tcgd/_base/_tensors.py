@@ -1,21 +1,18 @@
-"""Finding the tensors in a value, and describing one as a struct tcgd_hook_tensor."""
+"""Finding the tensors in a value, and telling libtcgd where one's elements are."""
 
 import dataclasses
-import struct
+import functools
 from collections import UserDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from tcgd import _native
-from tcgd._base import _bridge, _scratch, _wrapping
+from tcgd import _native, _torch
+from tcgd._base import _scratch, _wrapping
 
 Named = list[tuple[str, torch.Tensor]]
-#: The struct, and the plain tensor that it points into, which must outlive it.
-Description = tuple[bytes, torch.Tensor | None]
-
 #: A tensor's identity and version. It changes when the tensor is replaced, or written to by PyTorch.
 Stamp = tuple[int, int | None]
 
@@ -25,15 +22,27 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _ANY_SIZE = 2**63
 _graph_task = torch._C._current_graph_task_id
 _functorch: Any = torch._C._functorch
+#: The number of each of PyTorch's dtypes, or -1 for one that cannot be scanned.
+_DTYPES = {
+    dtype: _native.dtype(str(dtype).removeprefix("torch."))
+    for dtype in vars(torch).values()
+    if type(dtype) is torch.dtype
+}
+_native.use_torch(_torch, _DTYPES)
 
 
-find = _bridge.find
+class Description(NamedTuple):
+    """A struct tcgd_hook_tensor, after the plain tensor that it points into; that is None if it cannot be scanned."""
 
-
-def find_inputs(args: tuple[Any, ...], kwargs: dict[str, Any], others: list[tuple[str, object]] | None = None) -> Named:
-    others = [] if others is None else others
-    inputs = find(args[0] if len(args) == 1 else args, "in", [], others)
-    return find(kwargs, "in", inputs, others) if kwargs else inputs
+    plain: torch.Tensor | None
+    dtype: int
+    data: int = 0
+    storage: int = 0
+    storage_size: int = 0
+    device: int = 0
+    stream: int = 0
+    sizes: Sequence[int] = ()
+    strides: Sequence[int] = ()
 
 
 def _members(value: Any) -> Iterable[tuple[object, object]] | None:
@@ -54,16 +63,28 @@ def _members(value: Any) -> Iterable[tuple[object, object]] | None:
     return None
 
 
-_bridge.meet(members_of=_members)
+#: (value, path, found) appends the tensors in a value to `found`, named by the path and their keys, and returns that.
+find = functools.partial(_native.find, _members, None)
+#: The same, after a list that collects the objects in the value that are neither tensors nor containers.
+find_all = functools.partial(_native.find, _members)
+
+
+def find_inputs(args: tuple[Any, ...], kwargs: dict[str, Any], others: list[tuple[str, object]] | None = None) -> Named:
+    inputs = find_all(others, args[0] if len(args) == 1 else args, "in", [])
+    return find_all(others, kwargs, "in", inputs) if kwargs else inputs
+
+
+def within(value: object) -> list[torch.Tensor]:
+    return [tensor for _, tensor in find(value, "", [])]
 
 
 def stamps(tensors: Named) -> dict[str, Stamp]:
-    versions = _bridge.versions(tensors)
+    versions = _native.versions(tensors)
     return {path: (id(tensor), version) for (path, tensor), version in zip(tensors, versions, strict=True)}
 
 
 def gap(reason: int) -> Description:
-    return struct.pack("7q", -1 - reason, 0, 0, 0, 0, 0, 0), None
+    return Description(None, -1 - reason)
 
 
 def describe(tensor: torch.Tensor) -> Description:
@@ -81,7 +102,7 @@ def describe(tensor: torch.Tensor) -> Description:
         stream = _scratch.stream_of(device - 1)
     if tensor.layout is not torch.strided:
         return gap(_native.GAP_SPARSE)
-    dtype = _bridge.DTYPES.get(tensor.dtype, -1)
+    dtype = _DTYPES.get(tensor.dtype, -1)
     if dtype < 0:
         return gap(_native.GAP_DTYPE)
     if _functorch.is_functorch_wrapped_tensor(tensor) or _functorch.is_legacy_batchedtensor(tensor):
@@ -96,10 +117,9 @@ def describe(tensor: torch.Tensor) -> Description:
         else:
             # A storage's Python object would keep autograd from adding to this gradient in place.
             start, size = max(data - int(tensor.storage_offset()) * tensor.element_size(), 0), _ANY_SIZE
-        head = dtype, data, start, size, len(shape), device, stream
     except RuntimeError:
         return gap(_native.GAP_STORAGE)
-    return struct.pack(f"qQQQqQQ{2 * len(shape)}q", *head, *shape, *tensor.stride()), tensor
+    return Description(tensor, dtype, data, start, size, device, stream, shape, tensor.stride())
 
 
 def _describe_wrapper(tensor: Any) -> Description:
@@ -113,12 +133,12 @@ def _describe_wrapper(tensor: Any) -> Description:
 
 def readable(tensor: torch.Tensor) -> torch.Tensor | None:
     """The plain tensor behind this one, if all its elements are there to be read."""
-    description, plain = describe(tensor)
-    return plain if _native.is_readable(description) else None
+    description = describe(tensor)
+    return description.plain if _native.is_readable(description) else None
 
 
 def _plain(tensor: torch.Tensor) -> torch.Tensor | None:
-    return tensor if _bridge.is_ordinary(tensor) else describe(tensor)[1]
+    return tensor if _native.is_ordinary(tensor) else describe(tensor).plain
 
 
 def add(total: torch.Tensor | None, term: torch.Tensor) -> torch.Tensor:
@@ -139,8 +159,7 @@ def add(total: torch.Tensor | None, term: torch.Tensor) -> torch.Tensor:
 
 def worst_in(tensor: torch.Tensor) -> int:
     """HAS_NAN, HAS_POS_INF or 0. On a device this waits for the tensor's stream."""
-    description = describe(tensor)
-    return int(_native.worst(description[0]))
+    return _native.worst(describe(tensor))
 
 
 def has_nan(tensor: torch.Tensor) -> bool:
@@ -149,8 +168,5 @@ def has_nan(tensor: torch.Tensor) -> bool:
 
 def is_nonfinite(tensor: torch.Tensor) -> bool:
     """Whether it is the host's, and holds a NaN or an Inf."""
-    answer = _bridge.is_nonfinite(tensor)
-    if answer is None:
-        description = describe(tensor)
-        return bool(_native.is_nonfinite(description[0]))
-    return answer
+    answer = _native.try_is_nonfinite(tensor)
+    return _native.is_nonfinite(describe(tensor)) if answer is None else answer

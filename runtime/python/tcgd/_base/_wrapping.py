@@ -90,7 +90,7 @@ def _report(error: Exception) -> None:
     if any(local is frame for frame, callee in itertools.pairwise(frames) for local in callee.f_locals.values()):
         raise error
     place = f"{frames[-1].f_code.co_filename}:{frames[-1].f_lineno}"
-    _native.fail(_native.encode(f"a hook failed at {place}: {error!r}"))
+    _native.fail(f"a hook failed at {place}: {error!r}")
 
 
 def unseen() -> Any:

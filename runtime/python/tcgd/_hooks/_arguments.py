@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from tcgd import _native
-from tcgd._base import _bridge, _tensors
+from tcgd._base import _tensors
 from tcgd._base._tensors import Named
 from tcgd._model._calls import Frame
 from tcgd._stop import _journal
@@ -75,7 +75,7 @@ def _search(path: str, value: object) -> tuple[Named, bool]:
     for place, other in itertools.islice(others, _MAX_OBJECTS):
         if id(other) not in seen and (attributes := _attributes_of(other)):
             seen.add(id(other))
-            _tensors.find(attributes, place, found, others)
+            _tensors.find_all(others, attributes, place, found)
     return found, max(len(found), len(seen)) > _FEW
 
 
@@ -90,17 +90,17 @@ def observe_objects(frames: list[Frame], others: Others) -> None:
             frames[0].large_objects |= {id(value)}
         frame.objects = (*frame.objects, Held(path, value, is_large, _tensors.stamps(tensors)))
         flags = _native.GUARDED | _native.IN_OBJECT
-        frame.may_hold |= _bridge.observe(frame.call, "", frame.phase, tensors, flags, _journal.NO_NOTES)
+        frame.may_hold |= _journal.observe_all(frame.call, "", frame.phase, tensors, flags, _journal.NO_NOTES)
 
 
 def _show_written(frame: Frame, role: str, tensor: torch.Tensor, flags: int, notes: _journal.Notes) -> None:
-    _bridge.observe(frame.call, "", frame.phase, [(f"out.{role}", tensor)], flags | _native.WRITTEN, notes)
+    _journal.observe_all(frame.call, "", frame.phase, [(f"out.{role}", tensor)], flags | _native.WRITTEN, notes)
 
 
 def observe_written(frame: Frame, outputs: Named) -> None:
     """Show, as outputs, the arguments that the call has written to or may have."""
     is_held = frame.may_hold and _native.holds_arguments()
-    versions = _bridge.versions(frame.inputs) if frame.versions else frame.versions
+    versions = _native.versions(frame.inputs) if frame.versions else frame.versions
     if is_held or not outputs or versions != frame.versions or None in versions or frame.names_output:
         for (role, tensor), before, now in itertools.zip_longest(frame.inputs, frame.versions, versions):
             is_returned = any(tensor is output for _, output in outputs)
@@ -126,9 +126,9 @@ def observe_results(frames: list[Frame], others: Others) -> None:
         if not any(held.value is value for each in frames for held in each.objects):
             tensors, is_large = _search(path, value)
             notes = _FROM_INSIDE if is_large else _journal.NO_NOTES
-            _bridge.observe(frame.call, "", frame.phase, tensors, _native.GUARDED, notes)
+            _journal.observe_all(frame.call, "", frame.phase, tensors, _native.GUARDED, notes)
 
 
 def note_inputs(frame: Frame, kwargs: dict[str, Any]) -> None:
-    frame.versions = _bridge.versions(frame.inputs)
+    frame.versions = _native.versions(frame.inputs)
     frame.names_output = "out" in kwargs or "output" in kwargs

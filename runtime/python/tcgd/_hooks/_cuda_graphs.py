@@ -1,7 +1,6 @@
 """Following the captures and replays of torch.cuda.CUDAGraph, through which all of PyTorch's graphs go."""
 
 import contextlib
-import ctypes
 import functools
 import gc
 import json
@@ -60,7 +59,7 @@ def _on_capture(graph: Any) -> None:
         return
     device, stack, thread = torch.cuda.current_device(), _stacks.stack(), _calls.thread
     managed = _is_managed(stack)
-    number = _native.capture_begin(device, ctypes.c_void_p(_scratch.stream_of(device)), not managed)
+    number = _native.capture_begin(device, _scratch.stream_of(device), not managed)
     if not number:
         return
     capture = Capture(number, device, stack, managed)
@@ -99,15 +98,15 @@ def _before_end(capture: Capture) -> None:
     _native.capture_seal(capture.number)
 
 
-def _facts(graph: Any, capture: Capture) -> bytes:
+def _facts(graph: Any, capture: Capture) -> str:
     with contextlib.suppress(RuntimeError):
         capture.pool = tuple(graph.pool())
-    return json.dumps({"pool": capture.pool, "stack": _stacks.describe(capture.stack)}).encode()
+    return json.dumps({"pool": capture.pool, "stack": _stacks.describe(capture.stack)})
 
 
 @_wrapping.shielded
 def _on_end(graph: Any, capture: Capture, failed: bool) -> None:
-    facts = b"{}"
+    facts = "{}"
     try:
         facts = _facts(graph, capture)
     finally:

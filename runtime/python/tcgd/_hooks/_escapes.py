@@ -2,18 +2,18 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from tcgd import _native
-from tcgd._base import _bridge, _tensors, _wrapping
+from tcgd._base import _tensors, _wrapping
 from tcgd._model import _calls, _sites
 from tcgd._state import _process
 from tcgd._stop import _journal
 from tcgd._tracking import _functions, _provenance
-from tcgd._tracking._functions import Way
 from tcgd._tracking._provenance import Cause
 
 #: Whoever ended the program here would lose more than it saves: the rest of a run, or a file that is half written.
@@ -41,7 +41,7 @@ def _is_loss(tensor: torch.Tensor) -> bool:
 
 
 @_wrapping.shielded
-def _on_exit(function: object, tensor: object, is_test: bool = False) -> None:
+def on_escape(function: object, tensor: object, is_test: bool = False) -> None:
     """Its values have gone into something that is no floating-point tensor. A test is how NaN is masked, too."""
     if not isinstance(tensor, torch.Tensor) or _wrapping.is_tracing() or (is_test and not _is_loss(tensor)):
         return
@@ -53,29 +53,32 @@ def _on_exit(function: object, tensor: object, is_test: bool = False) -> None:
 def _is_weight(tensor: torch.Tensor) -> bool:
     if isinstance(tensor, torch.nn.Parameter) or (tensor.requires_grad and tensor._base is None and tensor.is_leaf):
         return True
-    tables = (_bridge.members(_sites.every(), table)[0].values() for table in ("_parameters", "_buffers"))
+    tables = (
+        _native.members(_sites.every(), operator.attrgetter(table))[0].values() for table in ("_parameters", "_buffers")
+    )
     return _provenance.is_among(tensor, (member[2] for member in itertools.chain(*tables)))
 
 
 @_wrapping.shielded
-def _on_operation(
-    function: object, way: int, args: tuple[Any, ...], kwargs: dict[str, Any] | None, written: object, had_nan: int
+def on_operation(
+    function: object, effect: int, args: tuple[Any, ...], kwargs: dict[str, Any] | None, written: object, had_nan: int
 ) -> None:
     name = _functions.name_of(function)
     # Of a tensor's attributes, only `data` is its values.
     if _wrapping.is_tracing() or (name == "__set__" and _functions.attribute_of(function) != "data"):
         return
-    for tensor in _provenance.follow(name, Way(way), (*args, *(kwargs or {}).values()), written, bool(had_nan)):
-        if way >= Way.UPDATES and _provenance.trace(tensor).cause >= Cause.ACCOUNTED_FOR and _is_weight(tensor):
+    for tensor in _provenance.follow(name, effect, (*args, *(kwargs or {}).values()), written, bool(had_nan)):
+        if (
+            effect >= _native.EFFECT_UPDATES
+            and _provenance.trace(tensor).cause >= Cause.ACCOUNTED_FOR
+            and _is_weight(tensor)
+        ):
             _show(name, tensor, into_weight=True)
-
-
-_bridge.meet(on_operation=_on_operation, on_exit=_on_exit)
 
 
 @_wrapping.shielded
 def _after_saving(saved: object) -> None:
-    for _, tensor in _tensors.find(saved, "", []) if not _wrapping.is_tracing() else ():
+    for tensor in _tensors.within(saved) if not _wrapping.is_tracing() else ():
         if _tensors.has_nan(tensor):
             _show("save", tensor)
 

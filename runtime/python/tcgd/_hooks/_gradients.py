@@ -9,14 +9,15 @@ from typing import Any
 import torch
 
 from tcgd import _native
-from tcgd._base import _bridge, _scratch, _tensors, _wrapping
+from tcgd._base import _scratch, _tensors, _wrapping
 from tcgd._hooks import _script, _views
+from tcgd._hooks._gradient_hooks import HANDLERS
 from tcgd._model import _calls, _sites
-from tcgd._model._calls import Call, Frame
+from tcgd._model._calls import Frame
 from tcgd._rules import _ops, _parameters
-from tcgd._source import _origins, _stacks
+from tcgd._source import _stacks
 from tcgd._state import _process
-from tcgd._stop import _evidence, _journal, _stops
+from tcgd._stop import _journal
 from tcgd._tracking import _autograd, _captures, _provenance
 
 Gradients = Sequence[torch.Tensor | None]
@@ -46,7 +47,7 @@ def begin(frame: Frame) -> None:
         leaf_inputs = _autograd.thread.state.leaf_inputs
         if frame.call.caller == _native.SITE_SCRIPT:
             leaf_inputs.clear()
-        frame.fed_by = _bridge.sources(frame.inputs, frame.sources, leaf_inputs)
+        frame.fed_by = _native.sources(frame.inputs, frame.sources, leaf_inputs)
         if _next_sequence() != before and frame.call.emit is None:
             _views.put_off_inputs(frame, before)
     frame.first_node = _next_sequence()
@@ -58,7 +59,9 @@ def end(frame: Frame, outputs: _tensors.Named, caller: Frame | None) -> None:
     before = _next_sequence()
     if first < 0 or not (frame.with_grad or before > first):
         return
-    nodes = _bridge.listen(call, state, _views.without_inputs(frame, outputs) if frame.stale else outputs, first)
+    nodes = _native.probe_outputs(
+        HANDLERS, call, state, _views.without_inputs(frame, outputs) if frame.stale else outputs, first
+    )
     # Only now: a view whose base has been written to gets a new node when it is asked for one.
     end = _next_sequence()
     if call.emit is None:
@@ -74,7 +77,10 @@ def end(frame: Frame, outputs: _tensors.Named, caller: Frame | None) -> None:
         _ops.hook_nodes(frame, nodes)
     if nodes:
         outer, owned = caller and caller.shortcuts, _parameters.owned_by(call.site)
-        if leaves := _bridge.hook_inputs(call, state, nodes, first, end, frame.sources, frame.shortcuts, outer, owned):
+        leaves = _native.probe_inputs(
+            HANDLERS, call, state, nodes, first, end, frame.sources, frame.shortcuts, outer, owned
+        )
+        if leaves:
             _hook_borrowed_parameters(frame, leaves)
 
 
@@ -95,75 +101,6 @@ def _on_borrowed_gradient(parameter: int, site: int, slot: int, gradients: Gradi
         _parameters.spoiled_by.setdefault(parameter, site)
 
 
-def _reshaped(call: Call, gradient: torch.Tensor, shape: torch.Size | None) -> torch.Tensor:
-    if shape is not None and call.emit is not None:
-        return gradient.reshape(shape)
-    if shape is None or _tensors.describe(gradient)[1] is not gradient:
-        return gradient
-    with torch.no_grad(), _wrapping.unseen():
-        return gradient.reshape(shape) if gradient.is_cpu or gradient.is_contiguous() else _scratch.NO_ROOM
-
-
-def _stand_in(call: Call, probe: int, number: int, gradient: torch.Tensor, shape: torch.Size | None) -> None:
-    """An output was a view, whose own hook has heard nothing. This is its base's gradient."""
-    if _autograd.was_overwritten(_autograd.current_node(), number):
-        _on_output(None, call, probe, number, None if shape is None else _reshaped(call, gradient, shape), 0)
-
-
-def _on_output(
-    outcome: int | None, call: Call, probe: int, number: int, gradient: torch.Tensor | None, flags: int
-) -> None:
-    if call.emit is not None:
-        if gradient is not None:
-            call.emit(probe, gradient)
-    elif _journal.is_hit(outcome, call, probe, _native.BACKWARD, gradient, flags, _journal.NO_NOTES):
-        slot = _autograd.current_node(), number
-        try:
-            _evidence.name_makers(_autograd.makers_of_gradient(*slot))
-        finally:
-            _stops.stop(call, gradient, keys=[_origins.key_of_slot(slot)])
-
-
-def _add_term(
-    call: Call, total: torch.Tensor | None, gradient: torch.Tensor, shape: torch.Size | None, terms: int
-) -> torch.Tensor:
-    """A grad_in probe sees the sum of what one call sends back to one of its inputs."""
-    gradient = _reshaped(call, gradient, shape)
-    if call.emit is None and terms > 1:
-        return _tensors.add(total, gradient)
-    return gradient if total is None else torch.add(total, gradient)
-
-
-def _on_input(
-    outcome: int | None, call: Call, probe: int, total: torch.Tensor, keys: list[int] | None, first_node: int
-) -> None:
-    if call.emit is not None:
-        call.emit(probe, total)
-    elif _journal.is_hit(outcome, call, probe, _native.BACKWARD, total, 0, _journal.Notes(keys=keys or ())):
-        try:
-            _evidence.name_makers(_autograd.makers_of_share(call.site.number, first_node))
-        finally:
-            _stops.stop(call, total, keys=keys or ())
-
-
-# Autograd calls the C hooks directly, so each way from them back to Python is shielded.
-_bridge.meet(
-    is_observed=_wrapping.shielded(_process.is_observed),
-    serve=_wrapping.shielded(_autograd.serve),
-    stand_in=_wrapping.shielded(_stand_in),
-    on_output=_wrapping.shielded(_on_output),
-    add_term=_wrapping.shielded(_add_term),
-    on_input=_wrapping.shielded(_on_input),
-)
-_bridge.meet(
-    process=vars(_process),
-    thread=_autograd.thread,
-    key_of_slot=_origins.key_of_slot,
-    writes_through_view=_autograd.writes_through_view,
-    next_sequence=_next_sequence,
-)
-
-
 def note_unscaled_loss(loss: torch.Tensor) -> None:
     """The next backward pass starts from a multiple of this, which is allowed to overflow."""
     with _wrapping.unseen():
@@ -174,7 +111,7 @@ def note_unscaled_loss(loss: torch.Tensor) -> None:
 def _note_start(outputs: Sequence[Any], seeds: Sequence[Any], nodes: list[Any]) -> None:
     """A backward pass may be a warm-up on uninitialised memory, or have a loss scaler's factor on it."""
     if _provenance.marks and not _captures.open_count and not _calls.thread.frames:
-        sides = ([tensor for _, tensor in _tensors.find(side, "", [])] for side in (outputs, seeds))
+        sides = map(_tensors.within, (outputs, seeds))
         _thread.is_dry_run = any(side and all(map(_provenance.is_uninitialised, side)) for side in sides)
         _native.dry_run(_thread.is_dry_run)
     if not _native.scaler_is_possible() or _calls.thread.frames:
@@ -192,14 +129,14 @@ def _note_start(outputs: Sequence[Any], seeds: Sequence[Any], nodes: list[Any]) 
 def _show_factor(gradients: Gradients, _: object = None) -> None:
     factor = next((gradient for gradient in gradients if gradient is not None and gradient.numel() == 1), None)
     description = _tensors.gap(_native.GAP_DTYPE) if factor is None else _tensors.describe(factor)
-    _journal.follow(_native.scaler_factor(description[0]), description[1])
+    _journal.follow(_native.scaler_factor(description), description.plain)
 
 
 @_wrapping.shielded
 def _before_backward(outputs: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
     _autograd.thread.depth += 1
     if capture := _captures.current():
-        for _, seed in _tensors.find(seeds, "", []):
+        for seed in _tensors.within(seeds):
             capture.note(seed)
     state = _autograd.thread.state
     outer = state.roots
@@ -223,7 +160,7 @@ def _after_backward(outer: list[Any] | None, outputs: Sequence[Any], accumulates
     _autograd.thread.depth -= 1
     if _wrapping.in_backward():
         return
-    _bridge.flush(state.waiting)
+    _native.flush_sums(state.waiting)
     loss, _thread.unscaled_loss = _thread.unscaled_loss, None
     hook, _thread.factor_hook = _thread.factor_hook, None
     if hook is not None:

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from tcgd import _native
-from tcgd._base import _bridge, _tensors
+from tcgd._base import _tensors
 from tcgd._model._calls import Frame
 from tcgd._model._sites import Site
 from tcgd._rules import _parameters
@@ -16,7 +16,7 @@ _SMALL_BUFFER = 1 << 14
 
 
 def _guard(frame: Frame, name: str, role: str, tensor: torch.Tensor, flags: int = 0) -> None:
-    _bridge.observe(frame.call, name, frame.phase, [(role, tensor)], _native.GUARD_ONLY | flags, _journal.NO_NOTES)
+    _journal.observe_all(frame.call, name, frame.phase, [(role, tensor)], _native.GUARD_ONLY | flags, _journal.NO_NOTES)
 
 
 def _changed_buffers(site: Site, module: nn.Module) -> _tensors.Named:

@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn.utils.parametrize import ParametrizationList
 
 from tcgd import _native
-from tcgd._base import _bridge, _tensors, _wrapping
+from tcgd._base import _tensors, _wrapping
 from tcgd._hooks import _arguments, _gradients, _members, _script
 from tcgd._model import _calls, _owners, _sites
 from tcgd._model._calls import Call, Frame, Ops
@@ -162,7 +162,7 @@ def observe_inputs(frame: Frame) -> None:
         _members.observe_first_call(frame, module)
     if site.attributes:
         frame.attributes = site.stamp_attributes()
-    frame.may_hold = _bridge.observe(frame.call, "", frame.phase, frame.inputs, _mode_of(frame), _journal.INPUT)
+    frame.may_hold = _journal.observe_all(frame.call, "", frame.phase, frame.inputs, _mode_of(frame), _journal.INPUT)
     if _process.wants & _native.WANT_HAZARDS and not _captures.open_count:
         _hazards.check_inputs(frame)
     _gradients.begin(frame)
@@ -171,7 +171,7 @@ def observe_inputs(frame: Frame) -> None:
 def observe_outputs(frames: list[Frame], outputs: _tensors.Named) -> None:
     """End the innermost frame's call."""
     frame = frames[-1]
-    _bridge.observe(frame.call, "", frame.phase, outputs, 0, _journal.REPLAYABLE)
+    _journal.observe_all(frame.call, "", frame.phase, outputs, 0, _journal.REPLAYABLE)
     if (module := frame.call.site.module) is not None and module._buffers:
         _members.observe_buffers(frame, module)
     if module is not None and frame.attributes:
@@ -227,7 +227,7 @@ def _leave(frames: list[Frame], frame: Frame, result: object) -> None:
     if not (_process.is_observed() and frames and frames[-1] is frame):
         return
     others: _arguments.Others = []
-    outputs = _tensors.find(result, "out", [], others)
+    outputs = _tensors.find_all(others, result, "out", [])
     if frame.versions or frame.objects or not outputs:
         _arguments.observe_written(frame, outputs)
     if others:

@@ -73,7 +73,7 @@ def _on_scale(scaler: Any, outputs: Any) -> None:
         capture.scalers.add(id(scaler))
     losses = _tensors.find(outputs, "", []) if _process.is_observed() else []
     for description in [_tensors.describe(loss) for _, loss in losses] or [_tensors.gap(_native.GAP_DTYPE)]:
-        _journal.follow(_native.scaler_open(description[0]), description[1])
+        _journal.follow(_native.scaler_open(description), description.plain)
     if losses and isinstance(outputs, torch.Tensor):
         _gradients.note_unscaled_loss(outputs)
 
@@ -143,6 +143,6 @@ def _decide(scaler: Any) -> None:
         capture.scalers.discard(id(scaler))
     for state in scaler._per_optimizer_states.values() if _process.wants else ():
         for flag in state["found_inf_per_device"].values():
-            _journal.follow(_native.scaler_flag(_tensors.describe(flag)[0]), flag)
+            _journal.follow(_native.scaler_flag(_tensors.describe(flag)), flag)
     if not _open:
         _journal.follow(_native.scaler_decide())

@@ -15,11 +15,11 @@ from typing import Any
 import torch
 
 from tcgd import _native
-from tcgd._base import _bridge, _wrapping
+from tcgd._base import _wrapping
 from tcgd._hooks import _escapes
 from tcgd._startup import _start
 from tcgd._state import _process
-from tcgd._tracking import _provenance
+from tcgd._tracking import _functions, _provenance
 
 _C: Any = torch._C
 _stack_size: Callable[[], int] = _C._len_torch_function_stack
@@ -33,7 +33,17 @@ Place = tuple[int, int] | None
 
 class _Mode(torch.overrides.TorchFunctionMode):
     def __init__(self) -> None:
-        vars(self)["__torch_function__"] = _bridge.follower(self)
+        vars(self)["__torch_function__"] = _native.torch_function(
+            self,
+            _functions.effects,
+            _functions.effect_of,
+            _functions.replacements,
+            _provenance.marks,
+            _provenance.gradients,
+            _provenance.note_unseen_code,
+            _escapes.on_operation,
+            _escapes.on_escape,
+        )
 
 
 class _UntilThreadEnds:
@@ -253,10 +263,10 @@ def uninstall() -> None:
 
 
 def after_fork() -> None:
-    _bridge.followed()
+    _native.take_operation_count()
 
 
 def finish() -> None:
     leave()
-    if (count := _bridge.followed()) and _is_launched:
+    if (count := _native.take_operation_count()) and _is_launched:
         _native.followed(count)

@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tcgd._base import _bridge, _tensors
+from tcgd import _native
+from tcgd._base import _tensors
+from tcgd._hooks._gradient_hooks import HANDLERS
 from tcgd._model._calls import Call, Frame
 from tcgd._tracking import _autograd
 
@@ -173,9 +175,11 @@ def find_outputs(roots: list[Any]) -> None:
 
 
 def _settle(output: _Output, node: Any, base: Any) -> None:
-    _bridge.move_listeners(output.listeners, node)
+    _native.move_probes(output.listeners, node)
     node.metadata[_autograd.SEQUENCE] = output.sequence
     sources = [(_as_source(base), output.number, role, None) for role in output.fed_roles]
     if sources:
         end = node._sequence_nr() + 1
-        _bridge.hook_inputs(output.call, output.state, [node], end - len(output.recipe), end, sources, set(), None, {})
+        _native.probe_inputs(
+            HANDLERS, output.call, output.state, [node], end - len(output.recipe), end, sources, set(), None, {}
+        )

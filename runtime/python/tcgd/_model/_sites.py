@@ -52,7 +52,7 @@ class Site:
         self.buffer_stamps: dict[str, Stamp] = {}
         self.attributes: list[str] = []  # those that have held a tensor at one of its module's first two calls
         self.reference: weakref.ref[nn.Module] | None = None
-        self._probes: dict[tuple[str, str], int] = {}
+        self.probes: dict[tuple[str, str], int] = {}  # by role and member
 
     @property
     def module(self) -> nn.Module | None:
@@ -63,12 +63,12 @@ class Site:
         return f"{_join(self.path, member)}:{role}"
 
     def probe(self, role: str, member: str = "") -> int:
-        number = self._probes.get((role, member))
+        number = self.probes.get((role, member))
         if number is None:
-            kind = _native.ROLES.index(role.partition(".")[0])
-            number = _native.probe(_native.encode(self.name(role, member)), self.number, kind)
+            kind = getattr(_native, "ROLE_" + role.partition(".")[0].upper())
+            number = _native.probe(self.name(role, member), self.number, kind)
             if number >= 0:
-                self._probes[role, member] = number
+                self.probes[role, member] = number
         return number
 
     def stamp_attributes(self) -> dict[str, Stamp]:
@@ -76,7 +76,7 @@ class Site:
         return stamps([(name, members[name]) for name in self.attributes if isinstance(members.get(name), Tensor)])
 
     def name_of(self, probe: int) -> str:
-        return next((self.name(*key) for key, number in self._probes.items() if number == probe), "")
+        return next((self.name(*key) for key, number in self.probes.items() if number == probe), "")
 
 
 #: Stands for code outside every module.
@@ -246,7 +246,7 @@ def explicit(name: str) -> Site:
     """The site of the program's own probes of that name."""
     site = _explicit.get(name)
     if site is None or site.number < 0:
-        site = _explicit[name] = Site(name, _native.explicit_site(_native.encode(name)))
+        site = _explicit[name] = Site(name, _native.explicit_site(name))
     return site
 
 
@@ -340,7 +340,7 @@ def _place(module: nn.Module, path: str, parent: Site | None) -> Site | None:
         container = inspect.getattr_static(layers[-1], "forward") is nn.Module.forward
         flags = container * _native.SITE_CONTAINER | compiled * _native.SITE_COMPILED
         flags |= isinstance(layers[-1], _LAYERS) * _native.SITE_LAYER
-        number = _native.site(_native.encode(path), parent.number if parent else _native.SITE_SCRIPT, flags)
+        number = _native.site(path, parent.number if parent else _native.SITE_SCRIPT, flags)
         if number < 0:
             return None
         site = _by_path[path] = _by_number[number] = Site(path, number, parent and parent.root)

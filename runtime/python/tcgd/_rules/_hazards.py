@@ -72,7 +72,7 @@ def _note_operation(capture: Capture, operation: _origins.Operation, result: obj
     if operation.makes_values and not capture.ended and torch.cuda.is_current_stream_capturing():
         for tensor in [] if only_form else [tensor for _, tensor in operation.arguments]:
             capture.note(tensor, needed=True)
-        for _, tensor in _tensors.find(result, "", []):
+        for tensor in _tensors.within(result):
             capture.note(tensor)
 
 
@@ -146,7 +146,7 @@ def _fire(capture: Capture, kind: str, name: str, text: str, before_replay: bool
     stacks["captured"] = _stacks.describe(capture.stack)
     known = {key: stack for key, stack in stacks.items() if stack}
     hazard = {"kind": kind, "text": text, "probe": name, "before_replay": before_replay, "stacks": known}
-    if _native.graph_fault(capture.number, json.dumps(hazard).encode()):
+    if _native.graph_fault(capture.number, json.dumps(hazard)):
         _stops.stop()
 
 
@@ -215,7 +215,7 @@ def _is_collected(region: Region) -> bool:
 
 
 def _is_in(tensor: torch.Tensor, storage: torch.UntypedStorage | None) -> bool:
-    return _tensors.describe(tensor)[1] is tensor and tensor.untyped_storage() is storage
+    return _tensors.describe(tensor).plain is tensor and tensor.untyped_storage() is storage
 
 
 def _check_output(capture: Capture, output: _Output, before_replay: bool) -> None:

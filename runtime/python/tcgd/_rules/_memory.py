@@ -1,8 +1,6 @@
 """Taking points of the CUDA allocator's state: at steps, marks, captures and stops. None waits for the device."""
 
-import array
 import contextlib
-import ctypes
 import functools
 import os
 import pickle
@@ -24,11 +22,12 @@ from tcgd._tracking import _captures
 
 _C: Any = torch._C
 _has_cuda: Callable[[], bool] = torch.cuda.is_initialized
-_KINDS = ("step", "mark", "capture", "exit", "stop", "query")
+_KINDS = {
+    getattr(_native, f"POINT_{kind.upper()}"): kind for kind in ("step", "mark", "capture", "exit", "stop", "query")
+}
 _HISTORIES = {"state": _native.HISTORY_STATE, "full": _native.HISTORY_FULL}
-#: As enum block_state has them.
-_STATES = {"active_allocated": 0, "active_pending_free": 1, "active_awaiting_free": 1, "inactive": 2}
-_LABEL_SIZE = 128
+_STATES = {"active_allocated": _native.BLOCK_ALLOCATED, "inactive": _native.BLOCK_INACTIVE}
+_STATES |= dict.fromkeys(("active_pending_free", "active_awaiting_free"), _native.BLOCK_AWAITING_FREE)
 
 _run = uuid.uuid4().hex
 #: How many points have been kept. Those at stops and for queries are not.
@@ -89,7 +88,7 @@ def _is_unsupported() -> bool:
     """If so, that is reported."""
     if _has_observer or not _has_cuda():
         return False
-    _native.fail(_native.encode(f"GPU memory cannot be seen with the {torch.cuda.get_allocator_backend()} allocator"))
+    _native.fail(f"GPU memory cannot be seen with the {torch.cuda.get_allocator_backend()} allocator")
     return True
 
 
@@ -113,9 +112,10 @@ def _describe_failure(failure: Note, traces: list[list[Note]], graphs: list[Note
     return failure | known | {"pool_id": next(pools, (0, 0)), "stack": _memory_notes.frames(_stacks.stack())}
 
 
-def _table(segments: list[Note], samples: dict[int, tuple[int, int]]) -> tuple[bytes, int]:
+def _table(segments: list[Note], samples: dict[int, tuple[int, int]]) -> tuple[list[int], int]:
     """As tcgd_hook_memory_judge() takes it."""
-    table, devices = array.array("q"), sorted({segment["device"] for segment in segments})
+    table: list[int] = []
+    devices = sorted({segment["device"] for segment in segments})
     for device in devices:
         own = [segment for segment in segments if segment["device"] == device]
         table.extend((device, *samples.get(device, (-1, -1)), len(own)))
@@ -123,8 +123,8 @@ def _table(segments: list[Note], samples: dict[int, tuple[int, int]]) -> tuple[b
             table.extend((segment["total_size"], segment["allocated_size"], segment["active_size"]))
             table.extend((segment["is_expandable"], any(segment["segment_pool_id"]), len(segment["blocks"])))
             for block in segment["blocks"]:
-                table.extend((block["size"], block["requested_size"], _STATES.get(block["state"], 3)))
-    return table.tobytes(), len(devices)
+                table.extend((block["size"], block["requested_size"], _STATES.get(block["state"], _native.BLOCK_OTHER)))
+    return table, len(devices)
 
 
 def take(kind: int, label: str) -> None:
@@ -147,10 +147,9 @@ def take(kind: int, label: str) -> None:
             if status == "disabled":
                 snapshot["device_traces"][device].clear()
         _count += is_kept
-        content = pickle.dumps(snapshot | {"tcgd": notes}, 4)
-        _native.memory_point(kind, content, ctypes.c_int64(len(content)))
+        _native.memory_point(kind, pickle.dumps(snapshot | {"tcgd": notes}, 4))
     is_judged = is_kept and _native.memory_is_followed()
-    if is_judged and _native.memory_judge(kind, _native.encode(label), *_table(segments, samples)):
+    if is_judged and _native.memory_judge(kind, label, *_table(segments, samples)):
         _stop()
 
 
@@ -178,12 +177,12 @@ def _attend() -> None:
     global _is_attending
     if _is_attending or _is_unsupported():
         return
-    _is_attending, label = True, ctypes.create_string_buffer(_LABEL_SIZE)
+    _is_attending = True
     try:
         if _can_look():
             _memory_history.follow(_native.memory_history())
-        while (kind := _native.memory_due(label)) >= 0:
-            take(kind, label.value.decode(errors="replace"))
+        while due := _native.memory_due():
+            take(*due)
     finally:
         _is_attending = False
 

@@ -66,7 +66,7 @@ def _named_tensors() -> Iterator[tuple[str, torch.Tensor]]:
 
 
 def _tensor_note(name: str, tensor: torch.Tensor) -> Note | None:
-    plain = _tensors.describe(tensor)[1] if tensor.is_cuda and not tensor.is_conj() and not tensor.is_neg() else None
+    plain = _tensors.describe(tensor).plain if tensor.is_cuda and not tensor.is_conj() and not tensor.is_neg() else None
     if plain is None or not plain.numel():
         return None
     # A storage's Python object would keep autograd from adding to a gradient in place.

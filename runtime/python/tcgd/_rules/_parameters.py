@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tcgd import _native
-from tcgd._base import _bridge, _tensors
+from tcgd._base import _tensors
 from tcgd._model import _calls, _sites
 from tcgd._model._calls import Frame
 from tcgd._model._sites import Site
@@ -86,7 +87,7 @@ def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
 def _members(table: str) -> dict[int, Member]:
     """By identity, in the order of named_parameters() or named_buffers()."""
     global _tied, _tied_as_of
-    members, further_owners = _bridge.members(_sites.every(), table)
+    members, further_owners = _native.members(_sites.every(), operator.attrgetter(table))
     if table == "_parameters":
         _tied, _tied_as_of = {}, _sites.surveys
         for site, identity in further_owners:
@@ -152,7 +153,7 @@ def _observe(member: Member, phase: int, tensors: _tensors.Named, flags: int = 0
     if makers or _process.wants & _native.WANT_OPS:
         keys = [_origins.key_of_object(parameter)] if _process.wants & _native.WANT_OPS else ()
         notes = _journal.Notes(keys=keys, makers=makers)
-    _bridge.observe(_calls.outside(site), name, phase, tensors, flags, notes)
+    _journal.observe_all(_calls.outside(site), name, phase, tensors, flags, notes)
 
 
 def _observe_gradient(member: Member, flags: int = 0) -> None:
@@ -297,4 +298,4 @@ def _observe_attributes(call: _calls.Call, phase: int) -> None:
     module = call.site.module
     for name, value in list(vars(module).items()) if module is not None else ():
         if name not in _sites.BOOKKEEPING:
-            _bridge.observe(call, name, phase, _tensors.find(value, "attr", []), 0, _journal.NO_NOTES)
+            _journal.observe_all(call, name, phase, _tensors.find(value, "attr", []), 0, _journal.NO_NOTES)

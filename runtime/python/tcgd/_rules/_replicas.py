@@ -1,8 +1,6 @@
 """For `break rank-drift`: saying which parameters have replicas on which ranks, and carrying bytes to the store."""
 
-import ctypes
 import functools
-import struct
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -17,7 +15,6 @@ from tcgd._state import _job, _process
 from tcgd._stop import _evidence, _journal, _stops
 from tcgd._tracking import _autograd, _captures
 
-_Store = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
 _ABSENT = b"?"
 #: The owner and the name of each parameter's probe.
 _owners: dict[int, tuple[Site, str]] = {}
@@ -36,7 +33,7 @@ def declare(members: Iterable[tuple[Site, str, torch.Tensor]]) -> None:
     def number_of(ranks: Iterable[int], group: Any) -> int:
         key = tuple(sorted(ranks))
         if key not in numbers:
-            numbers[key] = _native.replicas(struct.pack(f"{len(key)}i", *key), len(key), _collectives(group))
+            numbers[key] = _native.replicas(key, _collectives(group))
         return numbers[key]
 
     known: dict[int, int] = {}
@@ -74,40 +71,39 @@ def _mesh_replicas(mesh: Any, placements: tuple[Any, ...]) -> tuple[list[int], A
         return ranks.flatten().tolist(), mesh.get_group(replicated.index(True)) if sum(replicated) == 1 else None
 
 
-def _collectives(group: Any) -> ctypes.c_int64:
+def _collectives(group: Any) -> int:
     try:
-        return ctypes.c_int64(group._get_sequence_number_for_group())
+        return int(group._get_sequence_number_for_group())
     except (AttributeError, RuntimeError):  # no group, or a backend that does not count
-        return ctypes.c_int64(-1)
+        return -1
 
 
-def _perform(store: Any, op: int, key: str, data: int, size: int) -> int:
+def _perform(store: Any, op: int, key: str, data: bytes) -> int | bytes:
     if op == _native.STORE_READ:
         # Unlike get(), this does not wait for a key that is absent.
         value = store.compare_set(key, _ABSENT, _ABSENT)
-        ctypes.memmove(data, value, min(size, len(value)))
-        return 0 if value == _ABSENT else len(value)
+        return b"" if value == _ABSENT else bytes(value)
     if op == _native.STORE_COUNT:
         return int(store.add(key, 1))
     if op == _native.STORE_APPEND:
-        store.append(key, ctypes.string_at(data, size))
+        store.append(key, data)
     elif op == _native.STORE_REMOVE:
         store.delete_key(key)
     elif not store.check([key]):
-        store.set(key, ctypes.string_at(data, size))
+        store.set(key, data)
     return 0
 
 
 def _carry(store: Callable[[], Any], prefix: str) -> None:
-    def perform(op: int, key: bytes, data: int, size: int) -> int:
+    def perform(op: int, key: str, data: bytes) -> int | bytes:
         try:
-            return -1 if prefix in _has_failed else _perform(store(), op, prefix + key.decode(), data, size)
+            return -1 if prefix in _has_failed else _perform(store(), op, prefix + key, data)
         except Exception:
             # The rounds that are lost are counted. PyTorch would log a warning at each further attempt.
             _has_failed.add(prefix)
             return -1
 
-    _native.drift_exchange(_Store(perform))
+    _native.drift_exchange(perform)
 
 
 def compare(due: int = _native.DRIFT_TO_READ) -> None:

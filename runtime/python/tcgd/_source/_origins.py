@@ -51,7 +51,7 @@ def key_of_object(thing: object) -> int:
 
 
 def key_of(tensor: torch.Tensor) -> int:
-    scanned = _tensors.describe(tensor)[1]
+    scanned = _tensors.describe(tensor).plain
     return 0 if scanned is None else key_of_object(scanned.untyped_storage())
 
 
@@ -63,7 +63,8 @@ def key_of_slot(slot: Slot) -> int:
 
 
 def text(words: str) -> str:
-    return _native.encode(words).decode()
+    """As libtcgd can take it in JSON."""
+    return words.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
 
 
 def source_line(file: str, line: int) -> str:
@@ -81,15 +82,13 @@ def place() -> dict[str, object]:
 
 
 def begin(op: dict[str, object], inputs: Iterable[tuple[int, torch.Tensor]], deliberate: bool = False) -> None:
-    _native.op_begin(json.dumps(op, ensure_ascii=False).encode(), deliberate)
+    _native.op_begin(json.dumps(op, ensure_ascii=False), deliberate)
     for key, tensor in inputs:
-        description = _tensors.describe(tensor)
-        _native.op_input(key, description[0])
+        _native.op_input(key, _tensors.describe(tensor))
 
 
 def add_result(key: int, tensor: torch.Tensor) -> None:
-    description = _tensors.describe(tensor)
-    _native.op_result(key, description[0])
+    _native.op_result(key, _tensors.describe(tensor))
 
 
 def _tensors_in(value: object) -> list[torch.Tensor]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
-from tcgd._base import _bridge
+from tcgd import _native
 from tcgd._model import _sites
 from tcgd._model._calls import Call
 from tcgd._source import _lines, _origins
@@ -41,7 +41,7 @@ waiting: deque[tuple[int, Place]] = deque()
 captured: dict[int, Place] = {}
 
 
-stack = _bridge.stack
+stack = _native.stack
 
 
 def traced(tx: Any) -> Traced:

@@ -1,7 +1,6 @@
 """This process's place in a torch.distributed job, the job's store, and its timeouts."""
 
 import _thread
-import ctypes
 import datetime
 import functools
 import inspect
@@ -83,7 +82,7 @@ def announce(first: bool = False) -> None:
     if group is None:
         _membership = None
         if first:
-            _native.job(-1, _variable("WORLD_SIZE"), _variable("LOCAL_WORLD_SIZE"), 0, ctypes.c_uint64(0))
+            _native.job(-1, _variable("WORLD_SIZE"), _variable("LOCAL_WORLD_SIZE"), 0, 0)
         return
     if _membership is None or _membership.world() is not group:
         _membership = _Membership(group)
@@ -93,8 +92,7 @@ def announce(first: bool = False) -> None:
     if first or _membership.group_count != len(groups):
         _membership.group_count = len(groups)
         timeout = min((seconds for each in groups for seconds in _timeouts(each)), default=0)
-        token = ctypes.c_uint64(_membership.token)
-        _native.job(group.rank(), group.size(), _variable("LOCAL_WORLD_SIZE"), timeout, token)
+        _native.job(group.rank(), group.size(), _variable("LOCAL_WORLD_SIZE"), timeout, _membership.token)
 
 
 def forget() -> None:

@@ -28,7 +28,7 @@ def has_board() -> bool:
     global _has_board
     if _has_board is None:
         in_worker = torch.utils.data.get_worker_info() is not None
-        environment = json.dumps(_environment()).encode()
+        environment = json.dumps(_environment())
         if not in_worker:
             _job.announce(first=True)
         _has_board = not in_worker and _native.start(*_identity(), environment, uninstall is not None)

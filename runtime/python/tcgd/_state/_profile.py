@@ -1,6 +1,5 @@
 """`profile`: running torch.profiler over the steps that the debugger asks for."""
 
-import ctypes
 import functools
 import gc
 import json
@@ -16,8 +15,6 @@ from torch.profiler import ProfilerAction, ProfilerActivity, profile, record_fun
 
 from tcgd import _native
 from tcgd._base import _wrapping
-
-_PATH_SIZE = 4096
 
 
 @dataclass
@@ -39,10 +36,9 @@ def follow(rank: int) -> None:
         return
     if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
         return
-    path = ctypes.create_string_buffer(_PATH_SIZE)
-    action = _native.profile(path, ctypes.c_size_t(_PATH_SIZE))
+    action, path = _native.profile()
     if action == _native.PROFILER_BEGIN:
-        _begin(os.fsdecode(path.value), rank)
+        _begin(path, rank)
     elif action == _native.PROFILER_END:
         finish()
     if _recording is not None and action != _native.PROFILER_STAY:
@@ -62,7 +58,7 @@ def _is_taken() -> bool:
 def _begin(path: str, rank: int) -> None:
     global _recording
     if _is_taken():
-        _native.profiled(b"the program's own profiler is running")
+        _native.profiled("the program's own profiler is running")
         return
     if not _wrapping.is_wrapped(torch.autograd.profiler.profile, "__init__"):
         _wrapping.wrap(torch.autograd.profiler.profile, "__init__", _wrap_constructor)
@@ -110,7 +106,7 @@ def finish(problem: str = "") -> None:
     except Exception as error:
         problem = repr(error)
     finally:
-        _native.profiled(_native.encode(problem))
+        _native.profiled(problem)
 
 
 @_wrapping.shielded

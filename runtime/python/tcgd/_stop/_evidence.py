@@ -1,7 +1,6 @@
 """Adding to an open hit what only Python knows: stacks, sources, and the tensors around its culprit."""
 
-import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import torch
 
@@ -12,10 +11,6 @@ from tcgd._model._calls import Call, Frame
 from tcgd._model._sites import Site
 from tcgd._source import _definitions, _stacks
 from tcgd._source._origins import text as _text
-
-
-def name_makers(sites: Sequence[int]) -> None:
-    _native.candidates(struct.pack(f"{len(sites)}i", *sites), len(sites))
 
 
 def frame_of(site: Site | None) -> Frame | None:
@@ -49,8 +44,7 @@ def _source(site: Site) -> dict[str, object]:
 
 
 def keep(name: str, kind: int, tensor: torch.Tensor, probe: int = -1) -> None:
-    description = _tensors.describe(tensor)
-    _native.evidence(_native.encode(name), kind, probe, description[0])
+    _native.evidence(name, kind, probe, _tensors.describe(tensor))
 
 
 def keep_inputs(site: Site, is_culprit: bool) -> None:

@@ -1,6 +1,7 @@
 """Handing tensors to libtcgd, and taking up the hits that come later because a device works behind the host."""
 
 import _thread
+import functools
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,11 +9,11 @@ from typing import NamedTuple
 import torch
 
 from tcgd import _native
-from tcgd._base import _bridge, _tensors, _wrapping
+from tcgd._base import _tensors, _wrapping
 from tcgd._model._calls import Call
 from tcgd._source import _stacks
 from tcgd._state import _process
-from tcgd._stop import _evidence, _stops
+from tcgd._stop import _stops
 from tcgd._tracking import _autograd, _captures
 
 #: Seconds for which a device may finish nothing before the program goes on without it.
@@ -40,7 +41,7 @@ NO_NOTES, REPLAYABLE, INPUT = Notes(), Notes(replayable=True), Notes(replayable=
 
 def observe(call: Call, probe: int, phase: int, tensor: torch.Tensor, flags: int = 0, notes: Notes = NO_NOTES) -> None:
     """Show a tensor to the rules."""
-    outcome = _bridge.show(call, probe, phase, tensor, flags)
+    outcome = _native.try_observe(call, probe, phase, tensor, flags)
     if outcome != 0:
         settle(outcome, call, probe, phase, tensor, flags, notes)
 
@@ -49,11 +50,12 @@ def settle(
     outcome: int | None, call: Call, probe: int, phase: int, tensor: torch.Tensor, flags: int, notes: Notes
 ) -> None:
     if is_hit(outcome, call, probe, phase, tensor, flags, notes):
-        _evidence.name_makers(notes.makers)
+        _native.candidates(notes.makers)
         _stops.stop(call, tensor, notes.replayable and tensor.is_cpu, notes.keys, notes.op, notes.is_input)
 
 
-_bridge.meet(settle=settle, captures=vars(_captures))
+#: (call, member, phase, tensors by role, flags, notes) observes each, and returns whether any outcome was not 0.
+observe_all = functools.partial(_native.observe_all, settle)
 
 
 def is_hit(
@@ -62,9 +64,10 @@ def is_hit(
     """Finish showing a tensor, and give whether a hit on it is open. None stands for a gradient whose hook is lost."""
     plain = tensor
     if outcome in (None, _native.WAIT_AND_RETRY):
-        description, plain = _tensors.gap(_native.GAP_HOOK_LOST) if tensor is None else _tensors.describe(tensor)
-        if _captures.open_count and _captures.is_live_on_host(plain):
-            description, plain = _tensors.gap(_native.GAP_PINNED)
+        description = _tensors.gap(_native.GAP_HOOK_LOST) if tensor is None else _tensors.describe(tensor)
+        if _captures.open_count and _captures.is_live_on_host(description.plain):
+            description = _tensors.gap(_native.GAP_PINNED)
+        plain = description.plain
     if outcome is None:
         outcome = _native.observe(probe, call.index, phase, call.caller, flags, description)
     if outcome == _native.WAIT_AND_RETRY:

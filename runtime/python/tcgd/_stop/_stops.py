@@ -74,7 +74,7 @@ def stop_late(number: int) -> None:
     call = place.call if place else None
     context: dict[str, object] = {"op": place.op} if place and place.op else {}
     try:
-        _evidence.name_makers(place.makers if place else ())
+        _native.candidates(place.makers if place else ())
         _native.late()
         culprit = _sites.by_number(_native.culprit())
         _evidence.describe(context, call, culprit, place.stack if place else [])
@@ -96,12 +96,12 @@ def commit(context: dict[str, object], culprit: Frame | None = None, call: Call 
             try:
                 before_commit()
             finally:
-                asked = _native.commit(json.dumps(context).encode())
+                asked = _native.commit(json.dumps(context))
             while asked:
                 asked = _why.answer(culprit, call)
         except BaseException:
             # A signal that came during the stop is handled as soon as Python runs. The program gets that afterwards.
-            while _native.answer(0, -1, b"a signal's handler raised an exception in the program"):
+            while _native.answer(0, -1, "a signal's handler raised an exception in the program"):
                 pass
             raise
         finally:

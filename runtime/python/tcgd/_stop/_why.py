@@ -24,7 +24,7 @@ _C: Any = torch._C
 
 
 def _conclude(obstacle: str = "") -> NoReturn:
-    _native.conclude(_native.encode(obstacle))
+    _native.conclude(obstacle)
     os._exit(1)
 
 
@@ -58,8 +58,7 @@ class _Replay(_wrapping.Mode):
 
 def _show(tensors: _tensors.Named) -> None:
     for _, tensor in tensors:
-        description = _tensors.describe(tensor)
-        if _native.recognise(_origins.key_of(tensor), description[0]):
+        if _native.recognise(_origins.key_of(tensor), _tensors.describe(tensor)):
             _conclude()
 
 
@@ -143,5 +142,5 @@ def answer(culprit: Frame | None, call: Call | None) -> bool:
         except OSError as error:
             obstacle = f"the process could not be forked ({error.strerror})"
         finally:
-            asked: bool = _native.answer(child, fd, _native.encode(obstacle))
+            asked: bool = _native.answer(child, fd, obstacle)
     return asked

@@ -54,7 +54,7 @@ class _Thread(threading.local):
 thread = _Thread()
 
 
-def serve(state: State) -> None:
+def use_state(state: State) -> None:
     """A gradient has come to a hook that the thread with this state has set."""
     if not thread.depth and state is not thread.state:
         thread.state, thread.is_worker = state, True

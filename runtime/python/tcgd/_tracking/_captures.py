@@ -1,6 +1,5 @@
 """What is known of each CUDA graph, and of the memory that it uses. Nothing here keeps a tensor alive."""
 
-import ctypes
 import functools
 import weakref
 from dataclasses import dataclass, field
@@ -63,7 +62,7 @@ class Capture:
     lost_reported: int = 0
 
     def note(self, tensor: torch.Tensor, name: str = "", needed: bool = False) -> Region | None:
-        plain = _tensors.describe(tensor)[1] if tensor.is_cuda and not tensor.is_conj() else None
+        plain = _tensors.describe(tensor).plain if tensor.is_cuda and not tensor.is_conj() else None
         if plain is None or not plain.numel() or _scratch.is_ours(plain):
             return None
         key = torch._C._storage_address(plain)  # type: ignore[attr-defined]
@@ -135,7 +134,7 @@ def current() -> Capture | None:
         return None
     if _wrapping.in_backward():
         device = torch.cuda.current_device()
-        _native.capture_join(device, ctypes.c_void_p(_scratch.stream_of(device)))
+        _native.capture_join(device, _scratch.stream_of(device))
     return by_number.get(_native.capturing())
 
 
@@ -220,4 +219,4 @@ def retire_lost(capture: Capture) -> None:
         if region.needed:
             capture.lost.append(region)
         for place in region.places:
-            _native.graph_retire(capture.number, ctypes.c_int64(place))
+            _native.graph_retire(capture.number, place)

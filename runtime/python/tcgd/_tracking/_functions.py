@@ -1,30 +1,14 @@
 """What each of PyTorch's functions does with its arguments, as far as following a NaN needs to know."""
 
-import enum
 import sys
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from tcgd._base import _bridge, _wrapping
+from tcgd import _native
+from tcgd._base import _wrapping
 
 _MAX_KNOWN = 8192
-
-
-class Way(enum.IntEnum):
-    """As runtime/bridge/script.c has it."""
-
-    INERT = 0
-    COMPUTES = enum.auto()
-    MAKES = enum.auto()
-    NOTED = enum.auto()
-    GRADIENT = enum.auto()
-    UPDATES = enum.auto()
-    FILLS = enum.auto()
-    SCATTERS = enum.auto()
-    TO_NUMBER = enum.auto()
-    TO_TEXT = enum.auto()
-    HANDS_OUT = enum.auto()
 
 
 def _names(text: str) -> frozenset[str]:
@@ -38,29 +22,33 @@ SELECTING = _names("where masked_fill masked_fill_ masked_scatter masked_scatter
 #: They take values in from outside PyTorch.
 IMPORTING = _names("tensor as_tensor asarray new_tensor")
 _REDUCING = _names("sum mean prod var std norm vector_norm dist dot mm bmm matmul __matmul__ linear einsum logsumexp")
-_WAYS = {
-    Way.INERT: _names(
+_EFFECTS = {
+    _native.EFFECT_INERT: _names(
         """__get__ __delete__ __len__ __hash__ __dir__ size dim ndimension numel nelement stride element_size
         is_contiguous is_floating_point get_device requires_grad_ retain_grad register_hook backward detach_
         unsqueeze_ squeeze_ t_ transpose_ as_strided_ share_memory_ _set_grad_enabled device record_stream"""
     ),
-    Way.MAKES: _names("view count_nonzero nonzero argwhere where unique unique_consecutive nanmedian __getitem__"),
-    Way.NOTED: ALLOCATING | {"set_"},
-    Way.FILLS: _names(
+    _native.EFFECT_MAKES: _names(
+        "view count_nonzero nonzero argwhere where unique unique_consecutive nanmedian __getitem__"
+    ),
+    _native.EFFECT_NOTED: ALLOCATING | {"set_"},
+    _native.EFFECT_FILLS: _names(
         """copy_ fill_ zero_ normal_ uniform_ random_ bernoulli_ exponential_ constant_ kaiming_uniform_
         _foreach_copy_ _foreach_zero_"""
     ),
-    Way.SCATTERS: _names(
+    _native.EFFECT_SCATTERS: _names(
         """__setitem__ __set__ index_put_ index_copy_ index_add_ index_fill_ index_reduce_ put_ scatter_ scatter_add_
         scatter_reduce_ masked_scatter_ fill_diagonal_ resize_ resize_as_"""
     ),
-    Way.UPDATES: _names("__iadd__ __isub__ __imul__ __idiv__ __itruediv__ __ifloordiv__ __imod__ __ipow__"),
-    Way.TO_NUMBER: _names("item tolist __float__"),
-    Way.TO_TEXT: _names("__repr__ __str__ __format__"),
-    Way.HANDS_OUT: _names("numpy __array__ __dlpack__ __bool__"),
+    _native.EFFECT_UPDATES: _names("__iadd__ __isub__ __imul__ __idiv__ __itruediv__ __ifloordiv__ __imod__ __ipow__"),
+    _native.EFFECT_TO_NUMBER: _names("item tolist __float__"),
+    _native.EFFECT_TO_TEXT: _names("__repr__ __str__ __format__"),
+    _native.EFFECT_EXPORTS: _names("numpy __array__ __dlpack__ __bool__"),
 }
-_ways: dict[object, int] = {}
-_stand_ins: dict[object, Callable[..., Any]] = {}
+#: Of the functions met so far.
+effects: dict[object, int] = {}
+#: What is to be called in place of some functions.
+replacements: dict[object, Callable[..., Any]] = {}
 
 
 def name_of(function: object) -> str:
@@ -82,14 +70,14 @@ def reduces(name: str) -> bool:
     return is_loss(name) or name.removeprefix("linalg_") in _REDUCING
 
 
-def _classify(name: str) -> Way:
-    if (way := next((way for way, names in _WAYS.items() if name in names), None)) is not None:
-        return way
+def _classify(name: str) -> int:
+    if (effect := next((effect for effect, names in _EFFECTS.items() if name in names), None)) is not None:
+        return effect
     if is_loss(name):
-        return Way.NOTED
+        return _native.EFFECT_NOTED
     if name.endswith("_like") or name.startswith("new"):
-        return Way.MAKES
-    return Way.UPDATES if name.endswith("_") and not name.endswith("__") else Way.COMPUTES
+        return _native.EFFECT_MAKES
+    return _native.EFFECT_UPDATES if name.endswith("_") and not name.endswith("__") else _native.EFFECT_COMPUTES
 
 
 def _left_out(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
@@ -112,14 +100,11 @@ def _with_all_arguments(function: FunctionType) -> Callable[..., Any]:
 
 
 @_wrapping.shielded
-def _way_of(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> int:
+def effect_of(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> int:
     name = name_of(function)
-    way = int(Way.GRADIENT if name == "__get__" and attribute_of(function) == "grad" else _classify(name))
+    effect = _native.EFFECT_GRADIENT if name == "__get__" and attribute_of(function) == "grad" else _classify(name)
     if isinstance(function, FunctionType) and _left_out(function, args, kwargs or {}):
-        _stand_ins[function] = _with_all_arguments(function)
-    if len(_ways) < _MAX_KNOWN and type(function).__hash__ is not None:
-        _ways[function] = way
-    return way
-
-
-_bridge.meet(ways=_ways, way_of=_way_of, stand_ins=_stand_ins)
+        replacements[function] = _with_all_arguments(function)
+    if len(effects) < _MAX_KNOWN and type(function).__hash__ is not None:
+        effects[function] = effect
+    return effect

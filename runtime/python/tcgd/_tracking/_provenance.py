@@ -16,11 +16,10 @@ from typing import Any
 import torch
 
 from tcgd import _native
-from tcgd._base import _bridge, _tensors
+from tcgd._base import _tensors
 from tcgd._model import _sites
 from tcgd._source import _origins
 from tcgd._tracking import _functions
-from tcgd._tracking._functions import Way
 
 #: So many bytes of new memory are kept, to tell whether code that no mode sees has written to it.
 _SAMPLE_SIZE = 256
@@ -52,20 +51,12 @@ marks: dict[int, tuple["weakref.ref[torch.UntypedStorage]", Mark]] = {}
 #: Code outside modules has run whose operations were not seen, as in torch.compile or vmap.
 _has_unseen_code = False
 #: The addresses of the storages that the script has had from a tensor's `grad`.
-_gradients: set[int] = set()
+gradients: set[int] = set()
 
 
 def note_unseen_code() -> None:
     global _has_unseen_code
     _has_unseen_code = True
-
-
-_bridge.meet(
-    marks=marks,
-    gradients=_gradients,
-    transform=torch._C._functorch.peek_interpreter_stack,
-    on_transform=note_unseen_code,
-)
 
 
 def _storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
@@ -95,7 +86,7 @@ def get(tensor: torch.Tensor) -> Mark | None:
 def _sample_of(tensor: torch.Tensor) -> Sample:
     storage = _storage_of(tensor) if tensor.is_cpu else None
     start = b"" if storage is None else ctypes.string_at(storage.data_ptr(), min(storage.nbytes(), _SAMPLE_SIZE))
-    return _bridge.versions([("", tensor)])[0], start
+    return _native.versions([("", tensor)])[0], start
 
 
 def _note_uninitialised(tensor: torch.Tensor, cause: Cause) -> None:
@@ -125,7 +116,7 @@ def _attributes_of_modules() -> Iterator[torch.Tensor]:
 def is_among(tensor: torch.Tensor, others: Iterator[torch.Tensor]) -> bool:
     storage = _storage_of(tensor)
     span = range(0) if storage is None else range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
-    return any(_bridge.is_ordinary(other) and other.data_ptr() in span for other in others)
+    return any(_native.is_ordinary(other) and other.data_ptr() in span for other in others)
 
 
 def _seems_computed(tensor: torch.Tensor) -> bool:
@@ -136,7 +127,7 @@ def _seems_computed(tensor: torch.Tensor) -> bool:
     storage = _storage_of(tensor)
     if storage is None or not storage.resizable() or storage.is_shared():
         return False
-    is_gradient = storage.data_ptr() in _gradients
+    is_gradient = storage.data_ptr() in gradients
     return is_gradient or _has_unseen_code or _native.expects_nonfinite() or is_among(tensor, _attributes_of_modules())
 
 
@@ -200,37 +191,45 @@ def _infinite(name: str, arguments: Sequence[Any], inputs: list[torch.Tensor]) -
     return None if op is None else Mark(Cause.INFINITE, op)
 
 
-def follow(name: str, way: Way, arguments: Sequence[Any], written: object, had_nan: bool) -> list[torch.Tensor]:
+def follow(name: str, effect: int, arguments: Sequence[Any], written: object, had_nan: bool) -> list[torch.Tensor]:
     """Mark what an operation has written. It gives those tensors that are known to hold a NaN."""
     results = [tensor for _, tensor in _tensors.find(written, "", [])]
     given = [tensor for _, tensor in _tensors.find(arguments, "", []) if _storage_of(tensor) is not None]
-    in_place = way >= Way.UPDATES
+    in_place = effect >= _native.EFFECT_UPDATES
     inputs = [tensor for tensor in given if not (in_place and any(tensor is result for result in results))]
-    is_dry = way in (Way.COMPUTES, Way.NOTED) and inputs and results and all(map(is_uninitialised, inputs))
+    is_dry = (
+        effect in (_native.EFFECT_COMPUTES, _native.EFFECT_NOTED)
+        and inputs
+        and results
+        and all(map(is_uninitialised, inputs))
+    )
     if is_dry or name in _functions.ALLOCATING:
         for result in results:
             _note_uninitialised(result, trace(inputs[0]).cause if is_dry else Cause.UNINITIALISED)
         return []
     sources = [trace(tensor) for tensor in inputs if _holds_nan(tensor)]
-    if way is Way.UPDATES:
+    if effect == _native.EFFECT_UPDATES:
         sources += [trace(result) for result in results if had_nan or (not result.is_cpu and get(result))]
-    read = given if way is Way.UPDATES else inputs
+    read = given if effect == _native.EFFECT_UPDATES else inputs
     is_loss = _functions.is_loss(name) or any(source.is_loss for source in sources)
     derived = Mark(Cause.DATA) if name == "set_" else _derive(name, arguments, inputs, sources)
     for tensor in given:
         touch(tensor)
     bad = []
     for result in results:
-        if way is Way.SCATTERS or name == "set_":
+        if effect == _native.EFFECT_SCATTERS or name == "set_":
             old = get(result)
             if derived and not (old and old.cause > derived.cause > Cause.DELIBERATE):
                 put(result, derived)
-            bad += [result] if derived and way is Way.SCATTERS and result.is_cpu else []
+            bad += [result] if derived and effect == _native.EFFECT_SCATTERS and result.is_cpu else []
         elif (worst := result.is_cpu and _tensors.worst_in(result)) == _native.HAS_NAN:
             put(result, replace(derived or _computed(name, read, result), is_loss=is_loss))
             bad.append(result)
         elif worst:
-            put(result, _infinite(name, arguments, inputs) or (get(result) if way is Way.UPDATES else None))
+            put(
+                result,
+                _infinite(name, arguments, inputs) or (get(result) if effect == _native.EFFECT_UPDATES else None),
+            )
         elif not result.is_cpu and (derived or is_loss):
             put(result, replace(derived or Mark(Cause.COMPUTED), is_loss=is_loss))
         elif (storage := _storage_of(result)) is not None and storage.nbytes() <= result.nbytes:
