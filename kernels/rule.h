@@ -7,7 +7,10 @@
 
 #define TCGD_MAX_RULES 64
 
-/** Where several rules fire at once, the lowest kind gives the stop its reason. */
+/**
+ * Where several rules fire at once, the lowest kind gives the stop its reason. Core files hold these numbers, so add at
+ * the end, and add a row to runtime/board/rule_kinds.c.
+ */
 enum tcgd_rule_kind {
 	TCGD_RULE_NONFINITE,
 	TCGD_RULE_DIVERGENCE,

@@ -48,7 +48,7 @@ static struct tcgd_error *add_rule(struct session *session, const struct call *c
 	entry->rule.on_device = call_option(call, "--on-device") != NULL;
 	if (entry->rule.on_device && session->front != FRONT_GDB)
 		return tcgd_error_new("--on-device needs cuda-gdb");
-	bool takes_slice = rule.kind <= TCGD_RULE_BREAK_PROBE && rule.kind != TCGD_RULE_DIVERGENCE;
+	bool takes_slice = tcgd_rule_traits[rule.kind].takes_slice;
 	struct tcgd_error *error = parse_pattern(pattern, entry->pattern, takes_slice ? &entry->rule.slice : NULL);
 	if (error || (call->condition && (error = (rule.kind == TCGD_RULE_MEMORY ? cond_compile_memory : cond_compile)(
 						  call->condition, call->condition_column, &entry->rule.cond))))
@@ -66,7 +66,7 @@ static struct tcgd_error *add_rule(struct session *session, const struct call *c
 		return error;
 	}
 	session->last_rule_id++;
-	session->has_chosen |= rule.kind < TCGD_RULE_PROBE || rule.kind >= TCGD_RULE_RANK_DRIFT;
+	session->has_chosen |= !tcgd_rule_traits[rule.kind].only_selects;
 	session_apply(session);
 	confirm(session, "Rule %u: %s", entry->rule.id, entry->text);
 	warn_if_unmatched(session, entry->pattern);

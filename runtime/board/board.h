@@ -4,6 +4,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/board/layout.h"
+#include "runtime/board/rule_kinds.h"
 
 /* In `control.pause` it ends the program. No stray write will give it, and as a request it is TCGD_PAUSE_NONE. */
 #define TCGD_DISMISSAL 0x7463676465786974

@@ -75,9 +75,10 @@ static void examine_rule(const struct run *run, const struct tcgd_config *config
 	struct tcgd_rule_counters counters;
 	if (!rule->enabled)
 		return;
-	bool stops = rule->kind < TCGD_RULE_BREAK_CHECK;
+	const struct tcgd_rule_traits *traits = &tcgd_rule_traits[rule->kind];
+	bool stops = traits->reason && traits->judges_tensors;
 	if (!coverage_rule_counters(run, rule->id, &counters)) {
-		if ((stops || rule->kind >= TCGD_RULE_RANK_DRIFT) && !run->stops_seen && run->state != RUN_STORED)
+		if (traits->reason && !run->stops_seen && run->state != RUN_STORED)
 			json_array_append_new(findings->doubts,
 					      tcgd_json_format("rule %u: no tensor came after it was set", rule->id));
 		return;

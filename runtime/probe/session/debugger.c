@@ -152,7 +152,7 @@ static unsigned wants_of(const struct runtime *runtime)
 	wants |= tcgd_pattern_names_role(runtime->config.record.pattern, TCGD_ROLE_ATTR) ? TCGD_WANT_ATTRS : 0;
 	for (uint32_t i = 0; i < runtime->config.rule_count; i++) {
 		const struct tcgd_board_rule *entry = &runtime->config.rules[i];
-		bool judges = entry->rule.kind <= TCGD_RULE_LOG && entry->pattern[0];
+		bool judges = tcgd_rule_traits[entry->rule.kind].judges_tensors && entry->pattern[0];
 		if (!entry->rule.enabled)
 			continue;
 		wants |= judges ? TCGD_WANT_REQUESTS : 0;

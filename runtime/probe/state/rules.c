@@ -77,8 +77,7 @@ static struct plan make_plan(const struct runtime *runtime, const char *name, in
 			plan.drift |= RULE_BIT(i);
 			plan.parts |= TCGD_PART_FINGERPRINT;
 		}
-		if (!rule->enabled || rule->kind == TCGD_RULE_BREAK_CHECK || rule->kind > TCGD_RULE_LOG ||
-		    !matches(entry->pattern, names))
+		if (!rule->enabled || !tcgd_rule_traits[rule->kind].judges_tensors || !matches(entry->pattern, names))
 			continue;
 		plan.guards |= rule->kind == TCGD_RULE_NONFINITE ? RULE_BIT(i) : 0;
 		if (tcgd_pattern_names_role(name, TCGD_ROLE_ATTR) && !plan.opted_in &&

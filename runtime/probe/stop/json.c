@@ -13,15 +13,7 @@ static void flag(json_t *object, const char *key, bool value)
 
 const char *tcgd_hit_reason(const struct hit *hit)
 {
-	static const char *const reasons[] = {
-		[TCGD_RULE_NONFINITE] = "nonfinite", [TCGD_RULE_DIVERGENCE] = "divergence",
-		[TCGD_RULE_CHECK] = "check",         [TCGD_RULE_WATCH] = "watch",
-		[TCGD_RULE_BREAK_PROBE] = "probe",   [TCGD_RULE_BREAK_STEP] = "step",
-		[TCGD_RULE_GRAPH] = "graph",         [TCGD_RULE_OOM] = "oom",
-		[TCGD_RULE_MEMORY] = "memory",       [TCGD_RULE_RANK_DRIFT] = "rank-drift",
-		[TCGD_RULE_KIND_COUNT] = "pause"
-	};
-	return reasons[hit->kind];
+	return hit->kind < TCGD_RULE_KIND_COUNT ? tcgd_rule_traits[hit->kind].reason : "pause";
 }
 
 const char *tcgd_counterpart_difference(const struct counterpart *counterpart)

@@ -1,0 +1,16 @@
+/* What each kind of rule is, for the debugger and the runtime alike. */
+#ifndef TCGD_BOARD_RULE_KINDS_H
+#define TCGD_BOARD_RULE_KINDS_H
+
+#include "kernels/rule.h"
+
+struct tcgd_rule_traits {
+	const char *reason;  /* of its stops, or null if it makes none */
+	bool judges_tensors; /* tcgd_rule_judge() is asked about each tensor that its pattern matches */
+	bool takes_slice;
+	bool only_selects; /* it says what is probed, and asks for nothing else */
+};
+
+extern const struct tcgd_rule_traits tcgd_rule_traits[TCGD_RULE_KIND_COUNT];
+
+#endif
