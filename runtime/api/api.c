@@ -6,6 +6,7 @@
 #include "runtime/base/text.h"
 #include "runtime/probe/rules/checks.h"
 #include "runtime/probe/session/debugger.h"
+#include "runtime/probe/session/drain.h"
 #include "runtime/probe/session/observe.h"
 #include "runtime/probe/session/process.h"
 #include "runtime/probe/session/steps.h"

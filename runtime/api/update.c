@@ -66,7 +66,7 @@ int tcgd_graph_update(struct CUgraphExec_st *executable, struct CUgraph_st *grap
 		tcgd_api_copy(failure, &found);
 	if (hazard) {
 		tcgd_api_start();
-		if (tcgd_hook_poll() && tcgd_hook_graph_fault(0, hazard))
+		if (tcgd_hook_poll() && tcgd_hook_graph_fault(0, "", false, hazard))
 			tcgd_stop_without_python();
 	}
 	errno = saved_errno;

@@ -39,6 +39,7 @@ struct method {
 	X(int, PyDict_Next, object *, ssize_t *, object **, object **) \
 	X(int, PyDict_SetItem, object *, object *, object *) \
 	X(int, PyDict_SetItemString, object *, const char *, object *) \
+	X(int, PyErr_CheckSignals, void) \
 	X(void, PyErr_Clear, void) \
 	X(int, PyErr_ExceptionMatches, object *) \
 	X(void, PyErr_Fetch, object **, object **, object **) \

@@ -4,9 +4,11 @@
 #include "kernels/kernels.h"
 #include "runtime/api/api.h"
 #include "runtime/bridge/bridge.h"
+#include "runtime/probe/device/queue.h"
 #include "runtime/probe/ranks/drift.h"
 #include "runtime/probe/rules/memory.h"
 #include "runtime/probe/rules/profile.h"
+#include "runtime/probe/session/drain.h"
 
 #define TEXT tcgd_python_text
 
@@ -44,6 +46,24 @@ void tcgd_bridge_drift_exchange(object *store)
 {
 	python_store = store;
 	tcgd_hook_drift_exchange(call_store);
+}
+
+static bool call_stop(void *stop, int64_t event)
+{
+	return succeeded(PY.PyObject_CallFunction(stop, "L", (long long)event));
+}
+
+/** The program's other threads and its signal handlers run meanwhile. */
+static bool wait_for_device(int patience)
+{
+	return WITHOUT_LOCK(tcgd_queue_await(patience)) && !PY.PyErr_CheckSignals();
+}
+
+object *tcgd_bridge_drain(object *stop, int patience, int64_t present, bool ending)
+{
+	bool is_hit =
+		tcgd_drain(&(struct tcgd_drain_calls){ call_stop, wait_for_device, stop }, patience, present, ending);
+	return PY.PyErr_Occurred() ? NULL : hold(is_hit ? PY.yes : PY.no);
 }
 
 object *tcgd_bridge_update_graph(void *executable, void *graph, void *original, int target, int source)

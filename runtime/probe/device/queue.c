@@ -88,7 +88,7 @@ int64_t tcgd_hook_oldest(void)
 	return queue.first ? queue.first->serial : queue.last_number + 1;
 }
 
-int64_t tcgd_hook_newest(void)
+int64_t tcgd_queue_newest(void)
 {
 	LOCK_RUNTIME(runtime);
 	return queue.last_number;
@@ -108,7 +108,7 @@ static bool keep_waiting(int patience, double seconds, bool *stalled)
 	return !*stalled;
 }
 
-bool tcgd_hook_await(int patience)
+bool tcgd_queue_await(int patience)
 {
 	bool stalled = false;
 	double start = tcgd_now(), last = start, now = start;

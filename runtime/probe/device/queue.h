@@ -22,10 +22,12 @@ int64_t tcgd_queue_next_number(void);
 /** Say whether a hit is held back, which like a waiting tensor would go unjudged if the process ended now. */
 void tcgd_queue_note_held(struct runtime *runtime, bool held);
 
+/* These take the lock themselves. */
+
 /** The number of the first event that is still waiting, or one more than the last. */
 int64_t tcgd_hook_oldest(void);
-int64_t tcgd_hook_newest(void);
-/** Wait a little for the first. It needs no interpreter lock. @return False once it has taken so many seconds. */
-bool tcgd_hook_await(int patience);
+int64_t tcgd_queue_newest(void);
+/** Wait a little for the first. @return False once it has taken so many seconds. */
+bool tcgd_queue_await(int patience);
 
 #endif

@@ -24,28 +24,24 @@ void tcgd_hook_graph_checked(void)
 	tcgd_rules_count_judged(runtime, tcgd_rules_of_kind(runtime, TCGD_RULE_GRAPH));
 }
 
-bool tcgd_hook_graph_fault(int number, const char *hazard)
+bool tcgd_hook_graph_fault(int number, const char *probe, bool before_replay, const char *hazard)
 {
 	LOCK_RUNTIME(runtime);
 	uint64_t fired = 0;
 	if (runtime->board.header)
 		tcgd_config_refresh(runtime);
-	json_auto_t *json = runtime->awake ? tcgd_json_load(hazard) : NULL;
-	FOR_EACH_RULE(i, json ? tcgd_rules_of_kind(runtime, TCGD_RULE_GRAPH) : 0) {
+	FOR_EACH_RULE(i, tcgd_rules_of_kind(runtime, TCGD_RULE_GRAPH)) {
 		runtime->rules[i].counters.hits++;
 		tcgd_rule_publish(runtime, (int)i);
 		if (!runtime->rules[i].stopped || !(runtime->config.first_only || runtime->debugger_gone))
 			fired |= RULE_BIT(i);
 	}
 	const struct graph *graph = tcgd_graph_get(number);
-	const char *probe = tcgd_json_get_text(json, "probe");
 	struct hit *hit = fired ? tcgd_hit_open(runtime, *probe ? probe : NULL, NULL, fired) : NULL;
 	if (!hit)
 		return false;
 	hit->graph = graph ? graph->number : 0;
-	hit->observation.replay = graph && tcgd_json_get_bool(json, "before_replay") ? (int64_t)graph->replays + 1 : 0;
-	json_object_del(json, "probe");
-	json_object_del(json, "before_replay");
-	tcgd_hit_detail(hit, "hazard", json_incref(json));
+	hit->observation.replay = graph && before_replay ? (int64_t)graph->replays + 1 : 0;
+	tcgd_hit_detail(hit, "hazard", tcgd_json_load(hazard));
 	return true;
 }

@@ -12,7 +12,7 @@
 int tcgd_hook_replay(int graph, int within, int waited);
 /** `break graph` has looked for hazards before a replay. */
 void tcgd_hook_graph_checked(void);
-/** Fire `break graph`. The JSON object has "kind" and "text", and may have "probe" and "before_replay". */
-bool tcgd_hook_graph_fault(int graph, const char *hazard);
+/** Fire `break graph`. `probe` may be "". The hazard is a JSON object with "kind" and "text". */
+bool tcgd_hook_graph_fault(int graph, const char *probe, bool before_replay, const char *hazard);
 
 #endif

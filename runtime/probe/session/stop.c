@@ -5,8 +5,6 @@
 
 #include "runtime/base/io.h"
 #include "runtime/base/text.h"
-#include "runtime/probe/device/queue.h"
-#include "runtime/probe/pipeline/events.h"
 #include "runtime/probe/reference/align.h"
 #include "runtime/probe/rules/arguments.h"
 #include "runtime/probe/rules/checks.h"
@@ -56,7 +54,7 @@ static struct hit *defer(struct runtime *runtime, struct hit *hit)
 	return NULL;
 }
 
-bool tcgd_hook_commit(const char *context)
+bool tcgd_hook_commit(unsigned facts, const char *context)
 {
 	LOCK_RUNTIME(runtime);
 	struct hit *hit = tcgd_hit_take();
@@ -65,12 +63,10 @@ bool tcgd_hook_commit(const char *context)
 		return false;
 	}
 	if (!hit->concluded) {
-		json_auto_t *stacks = tcgd_json_load(context);
-		hit->replayable = tcgd_json_get_bool(stacks, "replayable");
-		hit->deliberate = tcgd_json_get_bool(stacks, "deliberate");
-		hit->computed = tcgd_json_get_bool(stacks, "computed");
-		json_object_del(stacks, "replayable");
-		json_object_update(hit->details, stacks);
+		hit->replayable = facts & TCGD_STOP_REPLAYABLE;
+		hit->deliberate = facts & TCGD_STOP_DELIBERATE;
+		hit->computed = facts & TCGD_STOP_COMPUTED;
+		json_object_update_new(hit->details, tcgd_json_load(context));
 		tcgd_culprit_conclude(runtime, hit);
 		hit->concluded = true;
 		hit->failed_allocations =
@@ -101,7 +97,8 @@ bool tcgd_hook_is_dismissed(void)
 	return tcgd_board_is_dismissed(&runtime->board);
 }
 
-/** A Python is left to its handler of the debugger's signal. exit() may be called only once, also from a handler. */
+/** Python exits in its handler of the debugger's signal instead. exit() may be called only once, also from a handler.
+ */
 static bool must_exit(void)
 {
 	static atomic_flag exiting = ATOMIC_FLAG_INIT;
@@ -114,26 +111,8 @@ static bool must_exit(void)
 
 void tcgd_stop_without_python(void)
 {
-	for (bool asked = tcgd_hook_commit("{}"); asked;)
+	for (bool asked = tcgd_hook_commit(0, "{}"); asked;)
 		asked = tcgd_hook_answer(0, -1, "only a PyTorch module can be run again");
 	if (must_exit())
 		exit(EXIT_FAILURE);
-}
-
-int64_t tcgd_hook_drain(int ending)
-{
-	LOCK_RUNTIME(runtime);
-	if (runtime->awake)
-		tcgd_config_refresh(runtime);
-	return tcgd_events_judge_ready(runtime, ending);
-}
-
-void tcgd_drain_without_python(void)
-{
-	for (int64_t goal = tcgd_hook_newest(); tcgd_hook_oldest() <= goal;) {
-		if (tcgd_hook_drain(false))
-			tcgd_stop_without_python();
-		else if (!tcgd_hook_await((int)TCGD_PATIENCE_SECONDS))
-			return;
-	}
 }

@@ -4,8 +4,18 @@
 
 #include "runtime/base/base.h"
 
-/** Merge in a JSON object with the stacks, and stop. @return Whether the debugger asks why, so the stop goes on. */
-bool tcgd_hook_commit(const char *context);
+/** What only Python can tell about a hit. struct hit explains each. */
+enum tcgd_stop_fact {
+	TCGD_STOP_REPLAYABLE = 1,
+	TCGD_STOP_DELIBERATE = 2,
+	TCGD_STOP_COMPUTED = 4
+};
+
+/**
+ * Stop at the open hit. @return Whether the debugger asks why, so that the stop goes on.
+ * @param context A JSON object of what is only shown, such as stacks and source lines.
+ */
+bool tcgd_hook_commit(unsigned facts, const char *context);
 /**
  * Answer, and wait on.
  * @param child, fd The process that runs the culprit again and the file that it writes to; or 0 and -1.
@@ -17,10 +27,5 @@ bool tcgd_hook_answer(int child, int fd, const char *obstacle);
 bool tcgd_hook_is_dismissed(void);
 /** Commit the open hit where there is no Python to add to it. */
 void tcgd_stop_without_python(void);
-
-/** Judge what is ready, up to a hit. @return enum tcgd_outcome, or the number of the event at which a hit is open. */
-int64_t tcgd_hook_drain(int ending);
-/** Judge all that is waiting, and stop as need be, where there is no Python to add to a hit. */
-void tcgd_drain_without_python(void);
 
 #endif

@@ -60,16 +60,6 @@ struct bad_rows tcgd_evidence_rows(const struct tcgd_view *view, enum tcgd_lenie
 	return rows;
 }
 
-void tcgd_hook_late(void)
-{
-	LOCK_RUNTIME(runtime);
-	struct hit *hit = tcgd_hit_current();
-	if (!hit)
-		return;
-	hit->late = hit->later = true;
-	tcgd_culprit_weigh_probes(runtime, hit);
-}
-
 void tcgd_hook_evidence(const char *name, int kind, int probe, const struct tcgd_hook_tensor *tensor)
 {
 	LOCK_RUNTIME(runtime);

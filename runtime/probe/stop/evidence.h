@@ -12,8 +12,6 @@ void tcgd_evidence_add(struct hit *hit, const char *name, enum tcgd_evidence_kin
 		       const struct tcgd_held *held, const struct tcgd_summary *summary, int64_t focus, double share);
 struct bad_rows tcgd_evidence_rows(const struct tcgd_view *view, enum tcgd_leniency leniency);
 
-/** The program has gone on since the open hit: tensors that are added from now on have later values. */
-void tcgd_hook_late(void);
 #define TCGD_MEMBER_OF_CULPRIT (-3)
 /** `probe` is the one that observes an input of the culprit; that constant for its weights and buffers; or -1. */
 void tcgd_hook_evidence(const char *name, int kind, int probe, const struct tcgd_hook_tensor *tensor);

@@ -111,7 +111,7 @@ def _report(number: int, hazard: dict[str, Any]) -> None:
     _journal.drain(_journal.PATIENCE)
     capture = _captures.by_number.get(number)
     stacks = {"captured": _stacks.describe(capture.stack)} if capture and capture.stack else {}
-    if _native.graph_fault(number, json.dumps(hazard | {"stacks": stacks})):
+    if _native.graph_fault(number, "", False, json.dumps(hazard | {"stacks": stacks})):
         _stops.stop()
 
 

@@ -145,8 +145,8 @@ def _fire(capture: Capture, kind: str, name: str, text: str, before_replay: bool
     _journal.drain(_journal.PATIENCE)
     stacks["captured"] = _stacks.describe(capture.stack)
     known = {key: stack for key, stack in stacks.items() if stack}
-    hazard = {"kind": kind, "text": text, "probe": name, "before_replay": before_replay, "stacks": known}
-    if _native.graph_fault(capture.number, json.dumps(hazard)):
+    hazard = {"kind": kind, "text": text, "stacks": known}
+    if _native.graph_fault(capture.number, name, before_replay, json.dumps(hazard)):
         _stops.stop()
 
 

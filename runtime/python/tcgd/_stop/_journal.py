@@ -102,18 +102,9 @@ def drain(patience: int = 0, present: int = 0, ending: bool = False) -> bool:
     if not busy or not _stops.lock.acquire(blocking=patience > 0):
         return False
     try:
-        goal = present or _native.newest()
-        while True:
-            outcome = _native.drain(ending)
-            if outcome == present != 0:
-                return True
-            if outcome == _native.HIT_COMPLETE:
-                _stops.commit({})
-            elif outcome:
-                _stops.stop_late(outcome)
-            elif _native.oldest() > goal or not patience or not _native.wait(patience):
-                _stacks.forget_before(_native.oldest())
-                return False
+        is_hit = _native.drain(_stops.stop_late, patience, present, ending)
+        _stacks.forget_before(_native.oldest())
+        return is_hit
     finally:
         _stops.lock.release()
 

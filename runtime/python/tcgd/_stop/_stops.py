@@ -39,7 +39,7 @@ def stop(
 ) -> None:
     """Complete a hit at which the program still stands. It is committed whatever goes wrong here."""
     context: dict[str, object] = {"op": op} if op else {}
-    frame = None
+    frame, facts = None, 0
     try:
         culprit = _sites.by_number(_native.culprit())
         if _native.is_complete():
@@ -47,9 +47,10 @@ def stop(
             call = next((each.call for each in _calls.thread.frames if frame and each.call.parent is frame.call), None)
             return
         if is_input and tensor is not None:
-            context |= _provenance.describe_input(tensor, culprit is _sites.script)
+            facts, made_by = _provenance.describe_input(tensor, culprit is _sites.script)
+            context |= {"op": made_by} if made_by else {}
         frame = _evidence.frame_of(culprit) if replayable else None
-        context["replayable"] = frame is not None and frame.start is not None
+        facts |= _native.STOP_REPLAYABLE if frame and frame.start else 0
         _evidence.describe(context, call, culprit, _autograd.stack())
         if tensor is not None and _process.wants & _native.WANT_OPS:
             # A loss that was already bad has the earlier cause.
@@ -65,17 +66,19 @@ def stop(
             rng = frame.start[2].get_state() if frame and frame.start else torch.get_rng_state()
             _evidence.keep("rng", _native.EVIDENCE_RNG, rng)
     finally:
-        commit(context, frame, call)
+        commit(context, frame, call, facts)
 
 
 def stop_late(number: int) -> None:
     """Complete a hit at a place that the program has gone past."""
+    if _native.is_complete():
+        commit({})
+        return
     place = _stacks.find(number)
     call = place.call if place else None
     context: dict[str, object] = {"op": place.op} if place and place.op else {}
     try:
         _native.candidates(place.makers if place else ())
-        _native.late()
         culprit = _sites.by_number(_native.culprit())
         _evidence.describe(context, call, culprit, place.stack if place else [])
         context["freed"] = _captures.describe_lost(number)
@@ -86,7 +89,7 @@ def stop_late(number: int) -> None:
         commit(context)
 
 
-def commit(context: dict[str, object], culprit: Frame | None = None, call: Call | None = None) -> None:
+def commit(context: dict[str, object], culprit: Frame | None = None, call: Call | None = None, facts: int = 0) -> None:
     """Stop, and answer `why` for as long as the debugger asks."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):
@@ -96,7 +99,7 @@ def commit(context: dict[str, object], culprit: Frame | None = None, call: Call 
             try:
                 before_commit()
             finally:
-                asked = _native.commit(json.dumps(context))
+                asked = _native.commit(facts, json.dumps(context))
             while asked:
                 asked = _why.answer(culprit, call)
         except BaseException:

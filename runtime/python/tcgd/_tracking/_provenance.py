@@ -245,11 +245,11 @@ def follow_call(inputs: _tensors.Named, outputs: _tensors.Named, is_dry_run: boo
         _note_uninitialised(tensor, Cause.DELIBERATE)
 
 
-def describe_input(tensor: torch.Tensor, from_script: bool) -> dict[str, object]:
-    """What a stop at a module's input is to know of it."""
+def describe_input(tensor: torch.Tensor, from_script: bool) -> tuple[int, dict[str, object] | None]:
+    """For a stop at a module's input: how its NaN came about, and the operation that made it."""
     mark = trace(tensor) if from_script and tensor.is_cpu and _tensors.has_nan(tensor) else None
     if mark is not None and mark.cause <= Cause.DATA:
-        return {"deliberate": True}
+        return _native.STOP_DELIBERATE, None
     if mark is not None and mark.op:
-        return {"computed": True, "op": mark.op}
-    return {"computed": True} if tensor.requires_grad else {}
+        return _native.STOP_COMPUTED, mark.op
+    return _native.STOP_COMPUTED if tensor.requires_grad else 0, None
