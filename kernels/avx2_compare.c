@@ -25,7 +25,7 @@ struct findings {
 	struct mismatches mismatches;
 	int64_t nonfinite_mismatches;
 	double max_error, squared_errors, squared_references;
-	double max_reference; /* only from a careful pass */
+	double max_reference; /* only if `checked` */
 };
 
 /* Replace the pairs that have a non-finite side by zeros, and return a bit for each of them that does not match. */
@@ -46,8 +46,8 @@ TCGD_AVX2_INLINE uint32_t beyond_tolerance(__m256d error, __m256d magnitude, __m
 	return _mm256_movemask_pd(_mm256_cmp_pd(error, _mm256_add_pd(atol, relative), _CMP_GT_OQ));
 }
 
-/* Unless it is `careful`, a non-finite element spoils the findings, and shows in `squared_errors`. */
-TCGD_AVX2_INLINE struct findings compare_values(int dtype, bool careful, const struct tcgd_strip *actual,
+/* Unless `checked`, a non-finite element makes the result invalid, and shows in `squared_errors`. */
+TCGD_AVX2_INLINE struct findings compare_values(int dtype, bool checked, const struct tcgd_strip *actual,
 						const char *reference, const struct tcgd_tolerance *tolerance)
 {
 	bool exact = tcgd_element_is_exact(dtype);
@@ -63,12 +63,12 @@ TCGD_AVX2_INLINE struct findings compare_values(int dtype, bool careful, const s
 		for (int j = 0; j < 2; j++) {
 			__m256d a = tcgd_avx2_load_doubles(dtype, actual->data + (i + 4 * j) * size);
 			__m256d b = tcgd_avx2_load_doubles(dtype, reference + (i + 4 * j) * size);
-			uint32_t unlike = careful ? drop_nonfinite(&a, &b) : 0;
+			uint32_t unlike = checked ? drop_nonfinite(&a, &b) : 0;
 			__m256d error = tcgd_avx2_abs(_mm256_sub_pd(a, b)), magnitude = tcgd_avx2_abs(b);
 			findings.nonfinite_mismatches += __builtin_popcount(unlike);
 			bits |= (unlike | beyond_tolerance(error, magnitude, rtol, atol)) << 4 * j;
 			max_error = _mm256_max_pd(max_error, error);
-			if (careful)
+			if (checked)
 				max_reference = _mm256_max_pd(max_reference, magnitude);
 			errors[j] = _mm256_fmadd_pd(error, error, errors[j]);
 			references[j] = _mm256_fmadd_pd(b, b, references[j]);

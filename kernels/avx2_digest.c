@@ -1,5 +1,5 @@
 /*
- * The digest with AVX2. For float32, bfloat16 and float16, one fused sweep computes every part on the bet that the
+ * The digest with AVX2. For float32, bfloat16 and float16, one fused sweep computes every part assuming that the
  * values are ordinary. Where the result shows that they were not, the strip, still in cache, goes to avx2_values.c.
  */
 #include "kernels/avx2.h"

@@ -32,7 +32,7 @@ static TCGD_AVX2 void widen(const struct tcgd_strip *batch, __m256d *values)
 }
 
 /* Set the counts and extremes of the finite values, and return their sum. */
-static TCGD_AVX2 double survey(const __m256d *values, int vectors, struct tcgd_partial *partial)
+static TCGD_AVX2 double count_and_sum(const __m256d *values, int vectors, struct tcgd_partial *partial)
 {
 	__m256d min = _mm256_set1_pd(partial->min), max = _mm256_set1_pd(partial->max), sum = _mm256_setzero_pd();
 	__m256i nonfinite = _mm256_setzero_si256(), zeros = nonfinite;
@@ -91,7 +91,7 @@ static TCGD_AVX2 bool add_batch(const struct tcgd_strip *batch, size_t first_row
 	struct tcgd_partial partial;
 	tcgd_partial_init(&partial);
 	widen(batch, values);
-	double sum = survey(values, vectors, &partial);
+	double sum = count_and_sum(values, vectors, &partial);
 	bool has_nonzero = partial.finite > partial.zeros;
 	if (has_nonzero && tcgd_partial_scale(&partial) != 1)
 		return false;

@@ -22,7 +22,7 @@ enum tcgd_field {
 	TCGD_FIELD_COUNT
 };
 
-/** Whose fields: this observation's, the probe's previous one's, or the reference's. */
+/** Where a field is read: in this observation, in the probe's previous one, or in the reference's. */
 enum tcgd_source {
 	TCGD_SOURCE_NOW,
 	TCGD_SOURCE_PREV,

@@ -18,7 +18,7 @@ struct Walk {
 	int64_t weights[TCGD_MAX_DIMS]; /* the strides of the logical index */
 };
 
-/** Plan a walk in logical order, or else in that of memory. One thread does it. */
+/** Plan a walk in logical order, or else in that of memory. Call it in one thread. */
 __device__ __noinline__ static void plan_walk(const tcgd_view &view, bool logical, Walk &walk)
 {
 	int count = 0;
@@ -82,7 +82,7 @@ __device__ static uint4 chunk_of(uint64_t low, uint64_t high)
 	return make_uint4((uint32_t)low, (uint32_t)(low >> 32), (uint32_t)high, (uint32_t)(high >> 32));
 }
 
-/** A chunk whose elements are `stride` apart. Its loads are all under way at once. */
+/** A chunk whose elements are `stride` apart. Its loads are all in flight at once. */
 template <typename T> __device__ static uint4 gather_evenly(const char *at, int64_t stride)
 {
 	constexpr int PER_HALF = 8 / sizeof(T);

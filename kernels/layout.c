@@ -46,12 +46,12 @@ static void measure_axes(struct tcgd_layout *layout)
 	int64_t inner_stride = layout->axes[layout->ndim - 1].stride;
 	bool scattered = inner_stride != 0 && inner_stride != layout->element_size;
 	layout->numel = 1;
-	layout->crosswise = -1;
+	layout->transposed = -1;
 	for (int i = layout->ndim - 1; i >= 0; i--) {
 		layout->axes[i].span = layout->numel;
 		layout->numel *= layout->axes[i].size;
-		if (scattered && layout->crosswise < 0 && layout->axes[i].stride == layout->element_size)
-			layout->crosswise = i;
+		if (scattered && layout->transposed < 0 && layout->axes[i].stride == layout->element_size)
+			layout->transposed = i;
 	}
 }
 
@@ -115,15 +115,15 @@ static void gather_run(const char *from, int64_t stride, int64_t count, int size
 	}
 }
 
-/* Copy `rows` whole steps of the crosswise axis, which are read together so that each cache line is fetched once. */
-static void gather_crosswise(const struct tcgd_layout *layout, int dim, const char *from, int64_t rows, int64_t pitch,
-			     char *out)
+/* Copy `rows` whole steps of the transposed axis, which are read together so that each cache line is fetched once. */
+static void gather_transposed(const struct tcgd_layout *layout, int dim, const char *from, int64_t rows, int64_t pitch,
+			      char *out)
 {
 	const struct tcgd_axis *axis = &layout->axes[dim];
 	if (dim < layout->ndim - 1) {
 		for (int64_t i = 0; i < axis->size; i++)
-			gather_crosswise(layout, dim + 1, from + i * axis->stride, rows, pitch,
-					 out + i * axis->span * layout->element_size);
+			gather_transposed(layout, dim + 1, from + i * axis->stride, rows, pitch,
+					  out + i * axis->span * layout->element_size);
 		return;
 	}
 	struct tcgd_transpose transpose = {
@@ -152,10 +152,10 @@ static void gather_axis(const struct tcgd_layout *layout, int dim, const char *f
 	while (count > 0) {
 		const char *at = from + step * axis->stride;
 		int64_t steps = 1, done = tcgd_min_count(count, axis->span - within);
-		if (done == axis->span && dim == layout->crosswise) {
+		if (done == axis->span && dim == layout->transposed) {
 			steps = count / axis->span;
 			done = steps * axis->span;
-			gather_crosswise(layout, dim + 1, at, steps, axis->span * size, out);
+			gather_transposed(layout, dim + 1, at, steps, axis->span * size, out);
 		} else {
 			gather_axis(layout, dim + 1, at, within, done, out);
 			if (done == axis->span && axis->stride == 0) {
@@ -178,10 +178,10 @@ void tcgd_layout_gather(const struct tcgd_layout *layout, int64_t start, int64_t
 
 void tcgd_layout_gather_steps(const struct tcgd_layout *layout, int64_t first, int64_t steps, int64_t pitch, char *out)
 {
-	const struct tcgd_axis *axis = &layout->axes[layout->crosswise];
+	const struct tcgd_axis *axis = &layout->axes[layout->transposed];
 	for (int64_t done = 0, rows, adjacent; done < steps; done += rows) {
 		const char *from = tcgd_layout_locate(layout, (first + done) * axis->span, &adjacent);
 		rows = tcgd_min_count(steps - done, axis->size - (first + done) % axis->size);
-		gather_crosswise(layout, layout->crosswise + 1, from, rows, pitch, out + done * pitch);
+		gather_transposed(layout, layout->transposed + 1, from, rows, pitch, out + done * pitch);
 	}
 }

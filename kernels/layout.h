@@ -16,7 +16,7 @@ struct tcgd_layout {
 	int64_t numel;
 	int ndim; /* at least 1 */
 	/* An outer axis that is contiguous in memory while the innermost is not, as in a transpose; or -1. */
-	int crosswise;
+	int transposed;
 	struct tcgd_axis axes[TCGD_MAX_DIMS];
 };
 
@@ -32,7 +32,7 @@ bool tcgd_layout_init(struct tcgd_layout *layout, const struct tcgd_view *view, 
 const char *tcgd_layout_locate(const struct tcgd_layout *layout, int64_t index, int64_t *adjacent);
 /** Pack `count` elements, from `start` on, into `out`. */
 void tcgd_layout_gather(const struct tcgd_layout *layout, int64_t start, int64_t count, void *out);
-/** Cut a crosswise layout into steps of that axis, and pack each of some of them, `pitch` bytes after the last. */
+/** Cut a transposed layout into steps of that axis, and pack each of some of them, `pitch` bytes after the last. */
 void tcgd_layout_gather_steps(const struct tcgd_layout *layout, int64_t first, int64_t steps, int64_t pitch, char *out);
 
 static inline int64_t tcgd_min_count(int64_t a, int64_t b)

@@ -1,4 +1,4 @@
-/* Counts do not depend on order, so this scan follows memory, and turns to logical order only to place a hit. */
+/* Counts do not depend on order, so this scan follows memory, and uses logical order only to find first indices. */
 #include "kernels/nonfinite.h"
 
 #include "kernels/isa.h"
@@ -37,7 +37,7 @@ static void find_first(const struct tcgd_view *view, struct tcgd_tally *tally)
 	struct tcgd_layout layout;
 	struct tcgd_tally found;
 	tcgd_layout_init(&layout, view, TCGD_TRAVERSE_DISTINCT);
-	/* A mask shows at once; anything else is worth the threads. */
+	/* A mask has its -Inf near the start, so look there first; a longer search is worth the threads. */
 	struct tcgd_layout head = layout;
 	head.numel = tcgd_min_count(layout.numel, TCGD_STRIP_BYTES / layout.element_size);
 	tcgd_reduce(&reducer, tally, &head, NULL, &found);

@@ -9,7 +9,7 @@
 enum {
 	CACHE_LINE = 64,
 	PANEL_RUN_BYTES = 512, /* how much a panel should take from each place that it reads */
-	CROWDING_PITCH = 1024, /* rows a multiple of this apart would compete for a few sets of the cache */
+	CONFLICT_PITCH = 1024, /* rows a multiple of this apart would compete for a few sets of the cache */
 	PANEL_MIN_BYTES = 256 << 10,
 	PANEL_MAX_BYTES = 8 << 20,
 };
@@ -26,13 +26,13 @@ struct tcgd_strip tcgd_strip_part(const struct tcgd_strip *strip, int64_t skip, 
 
 /*
  * One strip of a transposed tensor may use one element of each cache line that it touches. A panel holds many whole
- * steps of the crosswise axis, so that the rest of each line is used too.
+ * steps of the transposed axis, so that the rest of each line is used too.
  */
 int64_t tcgd_packer_panel_numel(const struct tcgd_layout *layout)
 {
-	if (layout->crosswise < 0)
+	if (layout->transposed < 0)
 		return 0;
-	const struct tcgd_axis *axis = &layout->axes[layout->crosswise];
+	const struct tcgd_axis *axis = &layout->axes[layout->transposed];
 	int size = layout->element_size;
 	int64_t most = PANEL_MAX_BYTES / size / axis->span, least = PANEL_MIN_BYTES / size / axis->span;
 	int64_t steps = tcgd_min_count(tcgd_min_count(axis->size, PANEL_RUN_BYTES / size), most);
@@ -45,13 +45,13 @@ int64_t tcgd_packer_panel_numel(const struct tcgd_layout *layout)
 static void allocate_panel(struct tcgd_packer *packer, int64_t numel)
 {
 	const struct tcgd_layout *layout = packer->layout;
-	const struct tcgd_axis *axis = &layout->axes[layout->crosswise];
+	const struct tcgd_axis *axis = &layout->axes[layout->transposed];
 	int size = layout->element_size;
 	int64_t steps_in_range = (packer->end - 1) / axis->span - packer->next / axis->span + 1;
 	struct tcgd_panel *panel = &packer->panel;
 	panel->capacity = tcgd_min_count(numel / axis->span, steps_in_range);
 	panel->pitch = axis->span * size;
-	if (panel->pitch % CROWDING_PITCH == 0)
+	if (panel->pitch % CONFLICT_PITCH == 0)
 		panel->pitch += CACHE_LINE;
 	int64_t bytes = (panel->capacity * panel->pitch + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
 	panel->data = aligned_alloc(CACHE_LINE, bytes);
@@ -73,7 +73,7 @@ static const char *locate_in_panel(struct tcgd_packer *packer, int64_t index, in
 {
 	const struct tcgd_layout *layout = packer->layout;
 	struct tcgd_panel *panel = &packer->panel;
-	int64_t span = layout->axes[layout->crosswise].span, step = index / span;
+	int64_t span = layout->axes[layout->transposed].span, step = index / span;
 	if (step >= panel->end) {
 		panel->first = step;
 		panel->end = tcgd_min_count(step + panel->capacity, (packer->end - 1) / span + 1);

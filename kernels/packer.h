@@ -19,7 +19,7 @@ struct tcgd_strip {
 /** The part of a strip that begins `skip` elements in and has at most `limit`. */
 struct tcgd_strip tcgd_strip_part(const struct tcgd_strip *strip, int64_t skip, int64_t limit);
 
-/** A copy of steps [first, end) of a crosswise axis. */
+/** A copy of steps [first, end) of a transposed axis. */
 struct tcgd_panel {
 	char *data; /* NULL if there is no panel */
 	int64_t first, end, capacity;

@@ -73,7 +73,7 @@ static void take_tasks(void *context)
 {
 	struct plan *plan = context;
 	size_t size = plan->reducer->result_size;
-	/* Neighbouring results share cache lines, so each is built elsewhere. */
+	/* Neighbouring results share cache lines, so each is built in a local buffer. */
 	_Alignas(64) char result[TCGD_REDUCE_MAX_RESULT];
 	tcgd_fpenv fpenv;
 	tcgd_fpenv_enter(&fpenv);
@@ -122,7 +122,7 @@ static bool reduce_in_parallel(struct plan *plan, void *result)
 }
 
 /* Out of line, so that its buffers are not on the stack twice in a caller that takes tasks. */
-static __attribute__((noinline)) void reduce_in_turn(const struct plan *plan, void *result)
+static __attribute__((noinline)) void reduce_serially(const struct plan *plan, void *result)
 {
 	_Alignas(64) char next[TCGD_REDUCE_MAX_RESULT];
 	struct cursor cursor;
@@ -153,6 +153,6 @@ void tcgd_reduce(const struct tcgd_reducer *reducer, const void *context, const 
 		plan.chunks = (int)divide_up(plan.numel, plan.chunk_numel);
 	}
 	if (plan.chunks == 1 || !reduce_in_parallel(&plan, result))
-		reduce_in_turn(&plan, result);
+		reduce_serially(&plan, result);
 	errno = saved_errno;
 }

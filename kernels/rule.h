@@ -1,4 +1,5 @@
-/* Rules, and how one judges a digest. Freestanding and free of state, so that a device can run the same code. */
+/* Rules, and evaluating one on a tensor's digest. Freestanding and free of state, so that a device can run the same
+ * code. */
 #ifndef TCGD_KERNELS_RULE_H
 #define TCGD_KERNELS_RULE_H
 
@@ -44,7 +45,7 @@ struct tcgd_rule {
 	uint64_t on_device; /* a kernel calls tcgd_device_stop_hook() at a hit */
 };
 
-/** Which non-finite values are part of a healthy program at this place. */
+/** Which non-finite values are part of a healthy program at a probe. */
 enum tcgd_leniency {
 	TCGD_ALLOW_NOTHING,
 	TCGD_ALLOW_NEG_INF, /* activations: masks */
@@ -59,7 +60,7 @@ enum tcgd_judgement {
 	TCGD_HIT
 };
 
-/** Everything that a rule is judged on. */
+/** All the inputs of a rule's evaluation. */
 struct tcgd_situation {
 	struct tcgd_facts facts[TCGD_SOURCE_COUNT];
 	uint32_t leniency;
@@ -68,7 +69,7 @@ struct tcgd_situation {
 	bool unexpected; /* by the rule's expected values */
 };
 
-/** Whether NaN and Inf fire it. Statistics leave them out, so they break any bound that does not speak of them. */
+/** Whether NaN and Inf fire it. Statistics leave them out, so they fail any bound that does not mention them. */
 TCGD_SHARED bool tcgd_rule_wants_finite(const struct tcgd_rule *rule)
 {
 	if (rule->kind != TCGD_RULE_CHECK)
@@ -135,7 +136,7 @@ TCGD_SHARED bool tcgd_has_changed(const struct tcgd_situation *situation)
 	return situation->reshaped || ((prev->parts & TCGD_PART_FINGERPRINT) && prev->fingerprint != now->fingerprint);
 }
 
-/** What a rule makes of NaN and Inf alone. */
+/** A rule's result from NaN and Inf alone. */
 TCGD_SHARED enum tcgd_judgement tcgd_rule_judge_nonfinite(const struct tcgd_rule *rule,
 							  const struct tcgd_situation *situation)
 {

@@ -1,8 +1,8 @@
 /*
- * One block's share of a digest.
+ * One thread block's part of a digest.
  *
- * float32, bfloat16 and float16 are summed in float32 over short runs, and in float64 from there. A run that is not
- * finite is taken again by the code that the host defines digests with, which also serves the other dtypes.
+ * float32, bfloat16 and float16 are summed in float32 over short runs, and in float64 from there. That is the fast
+ * path. A run with NaN or Inf, and any other dtype, takes the generic path: the code that defines digests on the host.
  * The order of all additions is fixed, so the same tensor always gives the same digest.
  */
 #ifndef TCGD_KERNELS_SCAN_CUH
@@ -11,12 +11,12 @@
 #include "kernels/gather.cuh"
 #include "kernels/sketch.h"
 
-constexpr unsigned EVERY_LANE = 0xffffffff;
+constexpr unsigned FULL_MASK = 0xffffffff;
 constexpr int WARP = 32, WARPS = THREADS / WARP;
-/* In shared memory a gap follows each block of the fingerprint, so that their lanes fall in different banks. */
-constexpr int BLOCK_BYTES = TCGD_FINGERPRINT_BLOCK_BYTES, GAP = 32;
+/* In shared memory each block of the fingerprint (fingerprint.h) is padded, to avoid bank conflicts. */
+constexpr int BLOCK_BYTES = TCGD_FINGERPRINT_BLOCK_BYTES, PADDING = 32;
 
-/** What the quick path has seen. The sums are of distances from an origin that all threads share. */
+/** The fast path's accumulators. `first` and `second` are moments about an origin that all threads share. */
 struct Sums {
 	double first, second;
 	int64_t count, zeros;
@@ -25,17 +25,17 @@ struct Sums {
 };
 
 /** A block's shared memory while it scans. */
-struct Bench {
-	uint4 tile[(TILE + TILE / BLOCK_BYTES * GAP) / CHUNK];
+struct ScanMemory {
+	uint4 tile[(TILE + TILE / BLOCK_BYTES * PADDING) / CHUNK];
 	uint64_t salts[BLOCK_BYTES / 8];
 	uint64_t windows[TCGD_SKETCH_RING / TCGD_SKETCH_WINDOW_STEP];
 	Sums sums[WARPS];
 	tcgd_partial partials[WARPS];
 };
 
-__device__ static char *in_tile(Bench &bench, unsigned byte)
+__device__ static char *in_tile(ScanMemory &smem, unsigned byte)
 {
-	return (char *)bench.tile + byte + byte / BLOCK_BYTES * GAP;
+	return (char *)smem.tile + byte + byte / BLOCK_BYTES * PADDING;
 }
 
 __device__ static uint32_t word_of(const uint4 &chunk, int word)
@@ -77,9 +77,9 @@ __device__ __forceinline__ static bool has_nonfinite(int dtype, const uint4 *chu
 	return (high | (type == TCGD_FLOAT64 ? 0 : low)) & signs;
 }
 
-/** Take a chunk's elements one by one. */
-__device__ __noinline__ static void take_slowly(const Walk &walk, int64_t number, uint4 chunk, bool statistics,
-						tcgd_partial &partial)
+/** Accumulate a chunk's elements one by one. */
+__device__ __noinline__ static void accumulate_generic(const Walk &walk, int64_t number, uint4 chunk, bool statistics,
+						       tcgd_partial &partial)
 {
 	const int count = CHUNK / walk.item;
 	uint64_t words[2] = { chunk.x | (uint64_t)chunk.y << 32, chunk.z | (uint64_t)chunk.w << 32 };
@@ -92,9 +92,9 @@ __device__ __noinline__ static void take_slowly(const Walk &walk, int64_t number
 	}
 }
 
-/** Take this thread's elements among the tile's first `count`. @return False, having taken none, if one is bad. */
+/** Accumulate this thread's elements among the tile's first `count`; or none and false, if one is not finite. */
 template <int DTYPE, bool WHOLE>
-__device__ __forceinline__ static bool take_quickly(const uint4 *chunks, int count, double origin, Sums &sums)
+__device__ __forceinline__ static bool accumulate_fast(const uint4 *chunks, int count, double origin, Sums &sums)
 {
 	constexpr int PER_WORD = DTYPE == TCGD_FLOAT32 ? 1 : 2, PER_CHUNK = 4 * PER_WORD;
 	const auto value = [&](int i) {
@@ -116,7 +116,7 @@ __device__ __forceinline__ static bool take_quickly(const uint4 *chunks, int cou
 		zeros += value(i) == 0;
 		taken++;
 	}
-	/* Scaled to about 1 and taken from the run's own first value, the squares neither vanish nor cancel. */
+	/* Scaled to about 1 and relative to the run's first value, the squares neither underflow nor cancel. */
 	uint32_t exponent = __float_as_uint(fmaxf(fabsf(min), fabsf(max))) >> 23;
 	exponent = exponent > 253 ? 253 : exponent;
 	const float scale = __uint_as_float((254 - exponent) << 23), start = -value(0) * scale;
@@ -140,47 +140,47 @@ __device__ __forceinline__ static bool take_quickly(const uint4 *chunks, int cou
 }
 
 template <int DTYPE>
-__device__ __forceinline__ static bool take_floats(const uint4 *chunks, int bytes, double origin, Sums &sums)
+__device__ __forceinline__ static bool accumulate_floats(const uint4 *chunks, int bytes, double origin, Sums &sums)
 {
-	return bytes == TILE ? take_quickly<DTYPE, true>(chunks, 0, origin, sums)
-			     : take_quickly<DTYPE, false>(chunks, bytes / tcgd_element_size(DTYPE), origin, sums);
+	return bytes == TILE ? accumulate_fast<DTYPE, true>(chunks, 0, origin, sums)
+			     : accumulate_fast<DTYPE, false>(chunks, bytes / tcgd_element_size(DTYPE), origin, sums);
 }
 
-/** The term of one lane of one of the tile's blocks. */
-__device__ static uint64_t fingerprint_lane(Bench &bench, int64_t tile, int bytes)
+/** This thread's term of the fingerprint. Block and lane are those of fingerprint.h, and not CUDA's. */
+__device__ static uint64_t fingerprint_lane(ScanMemory &smem, int64_t tile, int bytes)
 {
 	const unsigned block = threadIdx.x / TCGD_FINGERPRINT_LANES, lane = threadIdx.x % TCGD_FINGERPRINT_LANES;
 	if ((int)block * BLOCK_BYTES >= bytes)
 		return 0;
-	const uint64_t *words = (const uint64_t *)in_tile(bench, block * BLOCK_BYTES);
+	const uint64_t *words = (const uint64_t *)in_tile(smem, block * BLOCK_BYTES);
 	uint64_t sum = 0;
 	TCGD_UNROLLED
 	for (unsigned slot = 0; slot < BLOCK_BYTES / 8; slot += TCGD_FINGERPRINT_LANES)
-		sum += tcgd_fingerprint_salted(words[slot + lane], bench.salts[slot + lane]);
+		sum += tcgd_fingerprint_salted(words[slot + lane], smem.salts[slot + lane]);
 	return tcgd_fingerprint_term(sum, (uint64_t)tile * THREADS + threadIdx.x);
 }
 
 /*
- * Each warp takes its share of the tile's rows, and each lane has two buckets. A lane fetches the columns that the
- * row's shuffle sends there, so no two threads add to the same sum.
+ * Each warp takes an equal number of the tile's rows, and each lane has two buckets. A lane fetches the columns that
+ * the row's shuffle sends there, so no two threads add to the same sum.
  */
-struct Pair {
+struct BucketPair {
 	double even, odd;
 };
 
-__device__ __noinline__ static Pair sketch_slowly(Bench &bench, int dtype, int64_t tile, int bytes)
+__device__ __noinline__ static BucketPair sketch_generic(ScanMemory &smem, int dtype, int64_t tile, int bytes)
 {
 	const int size = tcgd_element_size(tcgd_element_component(dtype)), row_bytes = TCGD_SKETCH_SIZE * size;
-	const int rows = TILE / row_bytes, share = rows / WARPS, first = (int)threadIdx.x / WARP * share;
+	const int rows = TILE / row_bytes, warp_rows = rows / WARPS, first = (int)threadIdx.x / WARP * warp_rows;
 	const bool complex = tcgd_element_is_complex(dtype);
 	double sums[2] = { 0, 0 };
-	for (int number = first; number < first + share && number * row_bytes < bytes; number++) {
+	for (int number = first; number < first + warp_rows && number * row_bytes < bytes; number++) {
 		const tcgd_sketch_row row = tcgd_sketch_row_at((uint64_t)(tile * rows + number));
 		TCGD_UNROLLED
 		for (unsigned half = 0; half < 2; half++) {
 			const unsigned column = (threadIdx.x % WARP * 2 + half) ^ row.shuffle;
 			const tcgd_element element = tcgd_element_load(
-				dtype, in_tile(bench, number * row_bytes + (complex ? column & ~1U : column) * size));
+				dtype, in_tile(smem, number * row_bytes + (complex ? column & ~1U : column) * size));
 			if (element.kind == TCGD_KIND_FINITE)
 				sums[half] += tcgd_sketch_term(row, column,
 							       complex && column % 2 ? element.imag : element.real);
@@ -189,20 +189,22 @@ __device__ __noinline__ static Pair sketch_slowly(Bench &bench, int dtype, int64
 	return { sums[0], sums[1] };
 }
 
-template <int DTYPE> __device__ __forceinline__ static bool sketch_quickly(Bench &bench, int64_t tile, Pair &pair)
+template <int DTYPE>
+__device__ __forceinline__ static bool sketch_fast(ScanMemory &smem, int64_t tile, BucketPair &pair)
 {
-	constexpr int SIZE = DTYPE == TCGD_FLOAT32 ? 4 : 2, ROWS = TILE / SIZE / TCGD_SKETCH_SIZE, SHARE = ROWS / WARPS;
-	const unsigned first = threadIdx.x / WARP * SHARE;
-	const char *rows = in_tile(bench, first * TCGD_SKETCH_SIZE * SIZE);
+	constexpr int SIZE = DTYPE == TCGD_FLOAT32 ? 4 : 2, ROWS = TILE / SIZE / TCGD_SKETCH_SIZE,
+		      WARP_ROWS = ROWS / WARPS;
+	const unsigned first = threadIdx.x / WARP * WARP_ROWS;
+	const char *rows = in_tile(smem, first * TCGD_SKETCH_SIZE * SIZE);
 	float even = 0, odd = 0;
 	uint64_t draws = 0;
 	TCGD_UNROLLED
-	for (unsigned i = 0; i < SHARE; i++) {
+	for (unsigned i = 0; i < WARP_ROWS; i++) {
 		draws = i % 4 ? draws >> 16 : tcgd_sketch_draws(((uint64_t)tile * ROWS + first + i) / 4);
 		const unsigned column = threadIdx.x % WARP * 2 ^ ((unsigned)draws >> 2 & 63), left = column & ~1U;
-		const uint32_t signs = (uint32_t)(bench.windows[(unsigned)draws >> 10 & 63] >> left);
+		const uint32_t signs = (uint32_t)(smem.windows[(unsigned)draws >> 10 & 63] >> left);
 		const unsigned byte = i * TCGD_SKETCH_SIZE * SIZE;
-		const uint32_t *at = (const uint32_t *)(rows + byte + byte / BLOCK_BYTES * GAP + left * SIZE);
+		const uint32_t *at = (const uint32_t *)(rows + byte + byte / BLOCK_BYTES * PADDING + left * SIZE);
 		const uint2 words = SIZE == 4 ? *(const uint2 *)at : uint2{ *at, *at >> 16 };
 		const float a = __uint_as_float(__float_as_uint(widen<DTYPE>(words.x)) ^ signs << 31);
 		const float b = __uint_as_float(__float_as_uint(widen<DTYPE>(words.y)) ^ (signs << 30 & 1U << 31));
@@ -213,8 +215,8 @@ template <int DTYPE> __device__ __forceinline__ static bool sketch_quickly(Bench
 	return fabsf(even) + fabsf(odd) < 1e38f;
 }
 
-/** The value that another lane of the warp holds. */
-template <typename T> __device__ __forceinline__ static T from_lane_above(const T &own, int distance)
+/** __shfl_down_sync() for a struct. */
+template <typename T> __device__ __forceinline__ static T shuffle_down(const T &own, int distance)
 {
 	union {
 		T value;
@@ -222,7 +224,7 @@ template <typename T> __device__ __forceinline__ static T from_lane_above(const 
 	} cast = { own };
 	TCGD_UNROLLED
 	for (unsigned i = 0; i < sizeof(T) / 8; i++)
-		cast.words[i] = __shfl_down_sync(EVERY_LANE, cast.words[i], distance);
+		cast.words[i] = __shfl_down_sync(FULL_MASK, cast.words[i], distance);
 	return cast.value;
 }
 
@@ -244,7 +246,7 @@ template <typename T> __device__ __noinline__ static void merge_block(T &own, in
 	const int warp = (int)threadIdx.x / WARP;
 	for (int distance = WARP / 2; warp * WARP < count && distance; distance /= 2)
 		if (distance < count)
-			merge(own, from_lane_above(own, distance));
+			merge(own, shuffle_down(own, distance));
 	if (count <= WARP)
 		return;
 	if (threadIdx.x % WARP == 0)
@@ -256,9 +258,9 @@ template <typename T> __device__ __noinline__ static void merge_block(T &own, in
 }
 
 /** Add up the sketches that the warps hold. */
-__device__ static void merge_sketches(Bench &bench, Pair own, double *sketch)
+__device__ static void merge_sketches(ScanMemory &smem, BucketPair own, double *sketch)
 {
-	Pair *pairs = (Pair *)bench.tile;
+	BucketPair *pairs = (BucketPair *)smem.tile;
 	__syncthreads();
 	pairs[threadIdx.x] = own;
 	__syncthreads();
@@ -270,7 +272,7 @@ __device__ static void merge_sketches(Bench &bench, Pair own, double *sketch)
 	sketch[threadIdx.x] = sum;
 }
 
-__device__ __noinline__ static void conclude(const Sums &sums, double origin, tcgd_partial &out)
+__device__ __noinline__ static void to_partial(const Sums &sums, double origin, tcgd_partial &out)
 {
 	tcgd_partial_init(&out);
 	out.fingerprint = sums.fingerprint;
@@ -285,15 +287,15 @@ __device__ __noinline__ static void conclude(const Sums &sums, double origin, tc
 		tcgd_partial_set_moments(&out, origin, sums.first, sums.second);
 }
 
-__device__ static void fill_tables(Bench &bench, unsigned parts)
+__device__ static void fill_tables(ScanMemory &smem, unsigned parts)
 {
 	if (parts & TCGD_PART_FINGERPRINT && threadIdx.x < BLOCK_BYTES / 8)
-		bench.salts[threadIdx.x] = tcgd_splitmix(threadIdx.x);
+		smem.salts[threadIdx.x] = tcgd_splitmix(threadIdx.x);
 	if (parts & TCGD_PART_SKETCH && threadIdx.x < TCGD_SKETCH_RING / TCGD_SKETCH_WINDOW_STEP)
-		bench.windows[threadIdx.x] = tcgd_sketch_signs(threadIdx.x);
+		smem.windows[threadIdx.x] = tcgd_sketch_signs(threadIdx.x);
 }
 
-/** The first element, if the quick path can take distances from it. */
+/** The first element, if the fast path can use it as the origin of its moments. */
 __device__ static double choose_origin(const Walk &walk)
 {
 	if (walk.dtype < TCGD_FLOAT16 || walk.dtype > TCGD_FLOAT32)
@@ -302,9 +304,9 @@ __device__ static double choose_origin(const Walk &walk)
 	return tcgd_kind_of(first) == TCGD_KIND_FINITE ? first : 0;
 }
 
-/** Scan this block's tiles into `out` and `sketch`, and copy those that the order, if there is one, asks for. */
-__device__ __forceinline__ static void scan(Bench &bench, const Walk &walk, unsigned parts, const tcgd_order *copying,
-					    tcgd_partial &out, double *sketch)
+/** Scan this block's tiles into `out` and `sketch`, and copy those that `copying`, if not null, asks for. */
+__device__ __forceinline__ static void scan(ScanMemory &smem, const Walk &walk, unsigned parts,
+					    const tcgd_descriptor *copying, tcgd_partial &out, double *sketch)
 {
 	const int dtype = walk.dtype;
 	const bool statistics = parts & TCGD_PART_STATS, through_tile = parts > (TCGD_PART_NONFINITE | TCGD_PART_STATS);
@@ -313,11 +315,11 @@ __device__ __forceinline__ static void scan(Bench &bench, const Walk &walk, unsi
 	const int64_t tiles = statistics || through_tile || tallies || copying ? (all_bytes + TILE - 1) / TILE : 0;
 	const double origin = statistics && tiles ? choose_origin(walk) : 0;
 	Sums sums = { 0, 0, 0, 0, 0, (float)tcgd_infinity(), -(float)tcgd_infinity() };
-	Pair pair = { 0, 0 };
+	BucketPair pair = { 0, 0 };
 	tcgd_partial slow;
 	bool has_slow = false;
 	uint4 chunks[CHUNKS];
-	fill_tables(bench, parts);
+	fill_tables(smem, parts);
 
 	if (blockIdx.x < tiles)
 		gather_tile(walk, blockIdx.x, chunks);
@@ -329,35 +331,36 @@ __device__ __forceinline__ static void scan(Bench &bench, const Walk &walk, unsi
 			__syncthreads();
 			TCGD_UNROLLED
 			for (int k = 0; k < CHUNKS; k++)
-				*(uint4 *)in_tile(bench, (k * THREADS + threadIdx.x) * CHUNK) = chunks[k];
+				*(uint4 *)in_tile(smem, (k * THREADS + threadIdx.x) * CHUNK) = chunks[k];
 		}
-		const bool done = !statistics              ? !tallies || !has_nonfinite(dtype, chunks)
-				  : dtype == TCGD_FLOAT32  ? take_floats<TCGD_FLOAT32>(chunks, bytes, origin, sums)
-				  : dtype == TCGD_BFLOAT16 ? take_floats<TCGD_BFLOAT16>(chunks, bytes, origin, sums)
-				  : dtype == TCGD_FLOAT16  ? take_floats<TCGD_FLOAT16>(chunks, bytes, origin, sums)
-							   : (int)threadIdx.x * CHUNK >= bytes;
+		const bool done = !statistics             ? !tallies || !has_nonfinite(dtype, chunks)
+				  : dtype == TCGD_FLOAT32 ? accumulate_floats<TCGD_FLOAT32>(chunks, bytes, origin, sums)
+				  : dtype == TCGD_BFLOAT16
+					  ? accumulate_floats<TCGD_BFLOAT16>(chunks, bytes, origin, sums)
+				  : dtype == TCGD_FLOAT16 ? accumulate_floats<TCGD_FLOAT16>(chunks, bytes, origin, sums)
+							  : (int)threadIdx.x * CHUNK >= bytes;
 		if (!done) {
 			if (!has_slow)
 				tcgd_partial_init(&slow);
 			has_slow = true;
 			TCGD_UNROLLED
 			for (int k = 0; k < CHUNKS; k++)
-				take_slowly(walk, chunk_number(tile, k), chunks[k], statistics, slow);
+				accumulate_generic(walk, chunk_number(tile, k), chunks[k], statistics, slow);
 		}
-		/* The next tile is on its way while this one is read from shared memory. */
+		/* The next tile's loads are in flight while this one is read from shared memory. */
 		if (tile + gridDim.x < tiles)
 			gather_tile(walk, tile + gridDim.x, chunks);
 		if (through_tile)
 			__syncthreads();
 		if (parts & TCGD_PART_FINGERPRINT)
-			sums.fingerprint += fingerprint_lane(bench, tile, bytes);
+			sums.fingerprint += fingerprint_lane(smem, tile, bytes);
 		if (parts & TCGD_PART_SKETCH) {
-			Pair more;
-			if (!(dtype == TCGD_FLOAT32    ? sketch_quickly<TCGD_FLOAT32>(bench, tile, more)
-			      : dtype == TCGD_BFLOAT16 ? sketch_quickly<TCGD_BFLOAT16>(bench, tile, more)
-			      : dtype == TCGD_FLOAT16  ? sketch_quickly<TCGD_FLOAT16>(bench, tile, more)
+			BucketPair more;
+			if (!(dtype == TCGD_FLOAT32    ? sketch_fast<TCGD_FLOAT32>(smem, tile, more)
+			      : dtype == TCGD_BFLOAT16 ? sketch_fast<TCGD_BFLOAT16>(smem, tile, more)
+			      : dtype == TCGD_FLOAT16  ? sketch_fast<TCGD_FLOAT16>(smem, tile, more)
 						       : false))
-				more = sketch_slowly(bench, dtype, tile, bytes);
+				more = sketch_generic(smem, dtype, tile, bytes);
 			pair = { pair.even + more.even, pair.odd + more.odd };
 		}
 	}
@@ -366,18 +369,18 @@ __device__ __forceinline__ static void scan(Bench &bench, const Walk &walk, unsi
 	const int busy = all_bytes >= THREADS * CHUNK ? THREADS : (int)all_bytes / CHUNK + TCGD_FINGERPRINT_LANES;
 	Sums total = sums;
 	if (parts & (TCGD_PART_STATS | TCGD_PART_FINGERPRINT))
-		merge_block(total, busy, bench.sums);
+		merge_block(total, busy, smem.sums);
 	if (threadIdx.x == 0)
-		conclude(total, origin, out);
+		to_partial(total, origin, out);
 	if (__syncthreads_or(has_slow)) {
 		if (!has_slow)
 			tcgd_partial_init(&slow);
-		merge_block(slow, busy, bench.partials);
+		merge_block(slow, busy, smem.partials);
 		if (threadIdx.x == 0)
 			merge(out, slow);
 	}
 	if (parts & TCGD_PART_SKETCH)
-		merge_sketches(bench, pair, sketch);
+		merge_sketches(smem, pair, sketch);
 }
 
 #endif

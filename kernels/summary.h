@@ -6,8 +6,8 @@
 
 #include "kernels/digest.h"
 
-/** Clear the counts that it does not have. @return Whether the rest can be true. */
-static inline bool tcgd_summary_admit(struct tcgd_summary *summary)
+/** Clear the counts that `parts` leaves out. @return Whether the rest is consistent. */
+static inline bool tcgd_summary_validate(struct tcgd_summary *summary)
 {
 	if (!(summary->parts & (TCGD_PART_NONFINITE | TCGD_PART_STATS)))
 		summary->nan = summary->pos_inf = summary->neg_inf = 0;

@@ -17,7 +17,7 @@
 
 enum {
 	/* Some tens of microseconds: about one chunk's time, and about what it costs to sleep and be woken. */
-	PATIENCE_SPINS = 1000,
+	MAX_SPINS = 1000,
 };
 
 static atomic_int limit = 1;
@@ -26,13 +26,13 @@ static pthread_once_t fork_handler_once = PTHREAD_ONCE_INIT;
 static bool fork_handler_installed;
 
 static struct {
-	atomic_bool hired; /* whoever sets it may write the plain fields */
+	atomic_bool in_use; /* whoever sets it may write the plain fields */
 	int started;
 	void (*work)(void *);
 	void *context;
-	atomic_int seats;  /* how many more helpers may join the work; they sleep on it */
-	atomic_int absent; /* seats that are open or in use; the caller sleeps on it */
-} crew;
+	atomic_int vacancies; /* how many more workers may join; they sleep on it */
+	atomic_int pending;   /* vacancies plus running workers; the caller sleeps on it */
+} pool;
 
 void tcgd_kernels_set_threads(int threads)
 {
@@ -62,33 +62,33 @@ static void relax(void)
 #endif
 }
 
-static void *serve(void *unused)
+static void *run_worker(void *unused)
 {
 	pthread_setname_np(pthread_self(), "tcgd-kernels");
 	for (;;) {
-		int seats = crew.seats;
-		if (seats == 0) {
-			sleep_while(&crew.seats, 0);
-		} else if (atomic_compare_exchange_weak(&crew.seats, &seats, seats - 1)) {
-			crew.work(crew.context);
-			if (--crew.absent == 0)
-				wake(&crew.absent, 1);
+		int vacancies = pool.vacancies;
+		if (vacancies == 0) {
+			sleep_while(&pool.vacancies, 0);
+		} else if (atomic_compare_exchange_weak(&pool.vacancies, &vacancies, vacancies - 1)) {
+			pool.work(pool.context);
+			if (--pool.pending == 0)
+				wake(&pool.pending, 1);
 		}
 	}
 	return unused;
 }
 
-/* A forked child has none of the threads, and not the caller that may have hired them. */
-static void start_afresh(void)
+/* A forked child has none of the threads, nor the caller that may have been using them. */
+static void reset_after_fork(void)
 {
-	crew.started = 0;
-	crew.seats = 0;
-	crew.hired = false;
+	pool.started = 0;
+	pool.vacancies = 0;
+	pool.in_use = false;
 }
 
 static void install_fork_handler(void)
 {
-	fork_handler_installed = pthread_atfork(NULL, NULL, start_afresh) == 0;
+	fork_handler_installed = pthread_atfork(NULL, NULL, reset_after_fork) == 0;
 }
 
 /* Threads inherit their creator's mask, so blocking here leaves no moment at which one could take a signal. */
@@ -98,43 +98,43 @@ static void start_threads(int wanted)
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
 	pthread_t thread;
-	while (crew.started < wanted && pthread_create(&thread, NULL, serve, NULL) == 0) {
+	while (pool.started < wanted && pthread_create(&thread, NULL, run_worker, NULL) == 0) {
 		pthread_detach(thread);
-		crew.started++;
+		pool.started++;
 	}
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 }
 
-/* Returns false if the threads are not to be had. */
-static bool open_seats(void (*work)(void *), void *context, int helpers)
+/* Returns false if the pool is busy or cannot be set up. */
+static bool start_work(void (*work)(void *), void *context, int helpers)
 {
 	pthread_once(&fork_handler_once, install_fork_handler);
-	if (!fork_handler_installed || atomic_exchange(&crew.hired, true))
+	if (!fork_handler_installed || atomic_exchange(&pool.in_use, true))
 		return false;
-	if (crew.started < helpers)
+	if (pool.started < helpers)
 		start_threads(helpers);
-	crew.work = work;
-	crew.context = context;
-	crew.absent = helpers;
-	crew.seats = helpers;
-	wake(&crew.seats, helpers);
+	pool.work = work;
+	pool.context = context;
+	pool.pending = helpers;
+	pool.vacancies = helpers;
+	wake(&pool.vacancies, helpers);
 	return true;
 }
 
-static void close_seats(void)
+static void finish_work(void)
 {
-	crew.absent -= atomic_exchange(&crew.seats, 0);
-	for (int spins = 0; crew.absent && spins < PATIENCE_SPINS; spins++)
+	pool.pending -= atomic_exchange(&pool.vacancies, 0);
+	for (int spins = 0; pool.pending && spins < MAX_SPINS; spins++)
 		relax();
-	for (int absent = crew.absent; absent; absent = crew.absent)
-		sleep_while(&crew.absent, absent);
-	crew.hired = false;
+	for (int pending = pool.pending; pending; pending = pool.pending)
+		sleep_while(&pool.pending, pending);
+	pool.in_use = false;
 }
 
 void tcgd_workers_run(void (*work)(void *), void *context, int helpers)
 {
-	bool helped = open_seats(work, context, helpers);
+	bool helped = start_work(work, context, helpers);
 	work(context);
 	if (helped)
-		close_seats();
+		finish_work();
 }

@@ -253,7 +253,7 @@ static struct tcgd_error *ask(struct session *session, const struct call *call, 
 	if (target_take_answer(&session->run, stop) || !target->board.header)
 		return NULL;
 	if (tcgd_board_has_answered(&target->board))
-		tcgd_board_ask(&target->board);
+		tcgd_board_ask_why(&target->board);
 	if (session->gdb_holds) {
 		*pending = true;
 		queue_add_next(session, call->line);
@@ -264,7 +264,7 @@ static struct tcgd_error *ask(struct session *session, const struct call *call, 
 		if (!target_is_alive(target) || !target_is_waiting(target))
 			return tcgd_error_new("the program ended, or left the stop, before it answered");
 		if (session_is_interrupted(session) && !tcgd_board_has_answered(&target->board))
-			tcgd_board_ask(&target->board);
+			tcgd_board_ask_why(&target->board);
 		usleep(2000);
 	}
 	return NULL;

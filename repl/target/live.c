@@ -71,7 +71,7 @@ void run_dismiss(struct run *run)
 	static const struct tcgd_config nothing;
 	for (size_t i = 0; i < run->target_count; i++)
 		if (is_ours(run->targets[i]))
-			tcgd_board_dismiss(&run->targets[i]->board);
+			tcgd_board_request_exit(&run->targets[i]->board);
 	run_configure(run, &nothing);
 	for (size_t i = 0; i < run->target_count; i++) {
 		target_release(run->targets[i]);

@@ -1,4 +1,4 @@
-/* Mapping a board, and the protocol on it. One thread at a time on each side. */
+/* Mapping a board, the shared memory of layout.h, and the protocol on it. One thread at a time on each side. */
 #ifndef TCGD_BOARD_BOARD_H
 #define TCGD_BOARD_BOARD_H
 
@@ -6,8 +6,8 @@
 #include "runtime/board/layout.h"
 #include "runtime/board/rule_kinds.h"
 
-/* In `control.pause` it ends the program. No stray write will give it, and as a request it is TCGD_PAUSE_NONE. */
-#define TCGD_DISMISSAL 0x7463676465786974
+/* In `control.pause` it tells the program to exit. A stray write will not give it, and modulo 4 it is no pause. */
+#define TCGD_EXIT_REQUEST 0x7463676465786974
 /* The debugger sends these when it ends a program. runtime/python/tcgd/_startup/_ending.py handles them. */
 #define TCGD_EXIT_SIGNAL (SIGRTMAX - 2)
 #define TCGD_HOLD_SIGNAL (SIGRTMAX - 3)
@@ -33,7 +33,7 @@ pid_t tcgd_board_holder(const struct tcgd_board *board, int side);
 
 /** A stray write that left the rules well-formed would otherwise switch them off unnoticed. */
 uint64_t tcgd_config_checksum(const char *part, const struct tcgd_config *config);
-/** The history that is set, or else the least that the rules and the recording need. */
+/** The level of the allocator's history that is set, or else the least that the rules and the recording need. */
 enum tcgd_history tcgd_config_history(const struct tcgd_config *config);
 const char *tcgd_history_name(enum tcgd_history history);
 
@@ -61,12 +61,12 @@ struct tcgd_error *tcgd_board_read_config(const struct tcgd_board *board, struct
 					  uint64_t *generation);
 
 /** Whether the debugger has ended the program. */
-bool tcgd_board_is_dismissed(const struct tcgd_board *board);
+bool tcgd_board_is_exit_requested(const struct tcgd_board *board);
 
 enum tcgd_wake {
 	TCGD_WAKE_ABANDONED, /* there is no controller, or it died */
 	TCGD_WAKE_RELEASED,
-	TCGD_WAKE_ASKED
+	TCGD_WAKE_ASKED_WHY
 };
 
 /** Wait at a stop until the controller releases it, or asks why. */
@@ -98,9 +98,9 @@ void tcgd_board_write_config(struct tcgd_board *board, const struct tcgd_config 
 void tcgd_board_request_pause(struct tcgd_board *board, enum tcgd_pause pause);
 void tcgd_board_release(struct tcgd_board *board, uint32_t number);
 /** Tell the process to exit from its stop, once that is released. */
-void tcgd_board_dismiss(struct tcgd_board *board);
-/** Ask why the current stop came about. Asking again before the answer calls the question off. */
-void tcgd_board_ask(struct tcgd_board *board);
+void tcgd_board_request_exit(struct tcgd_board *board);
+/** Request `why` for the current stop. A second request before the answer cancels the first. */
+void tcgd_board_ask_why(struct tcgd_board *board);
 bool tcgd_board_has_answered(const struct tcgd_board *board);
 
 #endif

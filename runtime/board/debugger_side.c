@@ -1,4 +1,4 @@
-/* The debugger's side of a board. The process may have scribbled on any byte. */
+/* The debugger's side of a board. The process may have corrupted any byte. */
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <sched.h>
@@ -95,10 +95,10 @@ struct tcgd_error *tcgd_board_next_entry(const struct tcgd_board *board, uint64_
 	return NULL;
 }
 
-static bool admit(struct tcgd_sample *sample)
+static bool validate(struct tcgd_sample *sample)
 {
 	return sample->phase < TCGD_PHASE_COUNT && sample->dtype < TCGD_DTYPE_COUNT &&
-	       sample->ndim <= TCGD_SAMPLE_DIMS && tcgd_summary_admit(&sample->summary);
+	       sample->ndim <= TCGD_SAMPLE_DIMS && tcgd_summary_validate(&sample->summary);
 }
 
 void tcgd_board_read_probe(const struct tcgd_probe_entry *entry, struct tcgd_counters *counters,
@@ -110,7 +110,7 @@ void tcgd_board_read_probe(const struct tcgd_probe_entry *entry, struct tcgd_cou
 		*last = entry->last;
 		atomic_thread_fence(memory_order_acquire);
 		if (!(before & 1) && atomic_load_explicit(&entry->version, memory_order_relaxed) == before &&
-		    admit(last))
+		    validate(last))
 			return;
 		sched_yield();
 	}
@@ -125,7 +125,7 @@ bool tcgd_board_read_ring(const struct tcgd_board *board, uint64_t index, struct
 	*sample = header->ring[index % TCGD_RING_SIZE];
 	atomic_thread_fence(memory_order_acquire);
 	return atomic_load_explicit(&header->ring_written, memory_order_relaxed) - index < TCGD_RING_SIZE &&
-	       admit(sample);
+	       validate(sample);
 }
 
 void tcgd_board_write_config(struct tcgd_board *board, const struct tcgd_config *config)
@@ -152,12 +152,12 @@ void tcgd_board_release(struct tcgd_board *board, uint32_t number)
 	syscall(SYS_futex, released, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
-void tcgd_board_dismiss(struct tcgd_board *board)
+void tcgd_board_request_exit(struct tcgd_board *board)
 {
-	atomic_store(&board->header->control.pause, TCGD_DISMISSAL);
+	atomic_store(&board->header->control.pause, TCGD_EXIT_REQUEST);
 }
 
-void tcgd_board_ask(struct tcgd_board *board)
+void tcgd_board_ask_why(struct tcgd_board *board)
 {
 	atomic_fetch_add(&board->header->control.asked, 1);
 	tcgd_board_release(board, atomic_load(&board->header->control.released));

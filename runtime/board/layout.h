@@ -2,7 +2,8 @@
  * The board: the shared memory through which a probed process and its debugger talk.
  *
  * A fixed header is followed by an arena of entries that only grows. Everything is an offset, never a pointer. Each
- * word has one writer: the controller writes `control`, the runtime all the rest. Neither trusts what it reads.
+ * word has one writer: the controller, which is the debugger in charge, writes `control`, and the runtime in the probed
+ * process all the rest. Neither trusts what it reads. Core files hold a board, so no field may move.
  */
 #ifndef TCGD_BOARD_LAYOUT_H
 #define TCGD_BOARD_LAYOUT_H
@@ -93,8 +94,8 @@ struct tcgd_memory_request {
 
 /** All that the user has asked for. */
 struct tcgd_config {
-	uint64_t session;                /* tells one controller's tenure from the next; 0 for none */
-	uint64_t lasting;                /* it stays in force if the controller dies */
+	uint64_t session;                /* a new number for each controller; 0 for none */
+	uint64_t lasting;                /* the rules stay in force if the controller dies */
 	char address[TCGD_ADDRESS_SIZE]; /* of the controller's socket */
 	char expected[PATH_MAX];         /* a folder with a bundle of expected values for each rule that has some */
 	int64_t statistics;              /* the period in steps at which large tensors get statistics unasked, or 0 */
@@ -102,7 +103,7 @@ struct tcgd_config {
 	uint32_t first_only; /* a rule that has stopped once only counts its hits */
 	uint32_t sync;       /* wait for the device at each probe and replay */
 	uint16_t no_graph_probes;
-	uint16_t unattended; /* a halt may end the program, with nobody there to resume it */
+	uint16_t unattended; /* a halt may end the program, since no user is there to resume it */
 	int64_t evidence_bytes;
 	uint64_t step_serial;
 	int64_t step;
@@ -124,7 +125,7 @@ struct tcgd_control {
 	_Atomic uint64_t pause;         /* a serial number times 4, plus enum tcgd_pause */
 	_Atomic uint64_t ring_read;     /* samples before this one may be overwritten */
 	_Atomic uint32_t released;      /* the last stop that may go on; a futex */
-	_Atomic uint32_t asked;         /* raised to ask why the current stop came about */
+	_Atomic uint32_t asked;         /* incremented to request `why` for the current stop */
 	char part[TCGD_PART_NAME_SIZE]; /* this process's part of a bundle */
 	uint64_t checksum;              /* of `part` and `config` */
 	struct tcgd_config config;
@@ -196,7 +197,7 @@ enum tcgd_site_flag {
 	TCGD_SITE_LAYER = 32     /* a matrix product or convolution of PyTorch's, which masks nothing */
 };
 
-/** A module. Sites and probes are each numbered from 0 in the order of their entries. */
+/** A site is a module. Sites and probes are each numbered from 0 in the order of their entries. */
 struct tcgd_site_entry {
 	struct tcgd_entry entry;
 	int32_t parent; /* or -1 */
@@ -260,7 +261,7 @@ enum tcgd_profile_phase {
 	TCGD_PROFILE_DONE
 };
 
-/** How far a process has come with the request of that serial number. */
+/** A process's progress with the profile request of that serial number. */
 struct tcgd_profile_state {
 	uint64_t serial;
 	_Atomic uint64_t phase;
@@ -283,7 +284,7 @@ struct tcgd_world {
 	uint64_t token;           /* the same on all its ranks, and in no other job */
 };
 
-/** How far `break rank-drift` has come: one more than the last step that was sent, and that was compared. */
+/** The progress of `break rank-drift`: one more than the last step that was sent, and that was compared. */
 struct tcgd_replicas {
 	int64_t sent, judged;
 };

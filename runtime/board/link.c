@@ -6,7 +6,7 @@
 #include <sys/time.h>
 #include <sys/un.h>
 
-#define CLIENT_PATIENCE_SECONDS 5
+#define CLIENT_TIMEOUT_SECONDS 5
 
 union rights {
 	char bytes[CMSG_SPACE(TCGD_LINK_MAX_FDS * sizeof(int))];
@@ -29,7 +29,7 @@ static bool is_same_user(int fd)
 	return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
 }
 
-static void set_patience(int fd, int seconds)
+static void set_timeout(int fd, int seconds)
 {
 	struct timeval limit = { .tv_sec = seconds };
 	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
@@ -47,14 +47,14 @@ struct tcgd_error *tcgd_link_listen(const char *address, int *fd)
 	return NULL;
 }
 
-struct tcgd_error *tcgd_link_connect(const char *address, int patience, int *fd)
+struct tcgd_error *tcgd_link_connect(const char *address, int timeout, int *fd)
 {
 	struct sockaddr_un name;
 	socklen_t size = make_address(address, &name);
 	TCGD_AUTO_CLOSE int link = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
 	if (link < 0)
 		return tcgd_error_os("cannot create a socket");
-	set_patience(link, patience);
+	set_timeout(link, timeout);
 	if (TEMP_FAILURE_RETRY(connect(link, (struct sockaddr *)&name, size)))
 		return tcgd_error_os("cannot reach the debugger");
 	if (!is_same_user(link))
@@ -67,7 +67,7 @@ int tcgd_link_accept(int listener)
 {
 	for (int fd; (fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0; close(fd)) {
 		if (is_same_user(fd)) {
-			set_patience(fd, CLIENT_PATIENCE_SECONDS);
+			set_timeout(fd, CLIENT_TIMEOUT_SECONDS);
 			return fd;
 		}
 	}

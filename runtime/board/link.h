@@ -30,8 +30,8 @@ struct tcgd_message {
 };
 
 struct tcgd_error *tcgd_link_listen(const char *address, int *fd);
-/** Connect to a debugger. Waits for its replies end after `patience` seconds, or never if that is 0. */
-struct tcgd_error *tcgd_link_connect(const char *address, int patience, int *fd);
+/** Connect to a debugger. Waits for its replies end after `timeout` seconds, or never if that is 0. */
+struct tcgd_error *tcgd_link_connect(const char *address, int timeout, int *fd);
 /** Accept a waiting connection from this user. @return Its descriptor, or -1. */
 int tcgd_link_accept(int listener);
 

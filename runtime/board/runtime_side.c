@@ -11,7 +11,7 @@
 #include "runtime/board/board.h"
 
 #define GROWTH ((size_t)1 << 20)
-#define LOG_PATIENCE_SECONDS 2.0
+#define LOG_TIMEOUT_SECONDS 2.0
 
 static size_t round_up(size_t size, size_t unit)
 {
@@ -84,9 +84,10 @@ void tcgd_board_write_probe(struct tcgd_board *board, uint64_t offset, const str
 static bool await_reader(const struct tcgd_board *board, uint64_t index)
 {
 	const struct tcgd_control *control = &board->header->control;
-	/* One that has already lost a line is stuck: waiting for each of the next would stall the program. */
+	/* A controller that has already lost a line is stuck, and waiting at each further one would stall the program.
+	 */
 	bool keeping_up = control->ring_read + 1 >= index;
-	double deadline = tcgd_now() + LOG_PATIENCE_SECONDS;
+	double deadline = tcgd_now() + LOG_TIMEOUT_SECONDS;
 	while (control->ring_read <= index) {
 		if (!keeping_up || tcgd_now() > deadline || !tcgd_board_is_held(board, TCGD_LOCK_CONTROLLER))
 			return false;
@@ -110,7 +111,7 @@ void tcgd_board_push(struct tcgd_board *board, const struct tcgd_sample *sample)
 
 #define IS_TERMINATED(text) (memchr((text), '\0', sizeof(text)) != NULL)
 
-static bool is_sound_slice(const struct tcgd_slice *slice)
+static bool is_valid_slice(const struct tcgd_slice *slice)
 {
 	for (int i = 0; i < TCGD_SLICE_MAX_TERMS; i++)
 		if (slice->terms[i].start < -INT64_MAX / 2 || slice->terms[i].stop < -INT64_MAX / 2)
@@ -118,7 +119,7 @@ static bool is_sound_slice(const struct tcgd_slice *slice)
 	return slice->count >= 0 && slice->count <= TCGD_SLICE_MAX_TERMS;
 }
 
-static bool is_sound(const struct tcgd_config *config)
+static bool is_valid(const struct tcgd_config *config)
 {
 	if (config->rule_count > TCGD_MAX_RULES || config->evidence_bytes < 0 || config->step < 0 ||
 	    config->step > INT64_MAX / 2 || config->reference.from_step > INT64_MAX / 2)
@@ -127,7 +128,7 @@ static bool is_sound(const struct tcgd_config *config)
 		const struct tcgd_board_rule *rule = &config->rules[i];
 		if (rule->rule.kind >= TCGD_RULE_KIND_COUNT || !IS_TERMINATED(rule->pattern) ||
 		    !IS_TERMINATED(rule->text) || !tcgd_cond_is_valid(&rule->rule.cond) ||
-		    !is_sound_slice(&rule->rule.slice))
+		    !is_valid_slice(&rule->rule.slice))
 			return false;
 	}
 	if (config->profile.steps > INT32_MAX || !IS_TERMINATED(config->profile.path))
@@ -150,12 +151,12 @@ struct tcgd_error *tcgd_board_read_config(const struct tcgd_board *board, struct
 	if (atomic_load_explicit(&control->generation, memory_order_relaxed) != before)
 		return NULL;
 	*generation = before;
-	return intact && is_sound(config) ? NULL : tcgd_error_new("the rules in shared memory are damaged");
+	return intact && is_valid(config) ? NULL : tcgd_error_new("the rules in shared memory are damaged");
 }
 
-bool tcgd_board_is_dismissed(const struct tcgd_board *board)
+bool tcgd_board_is_exit_requested(const struct tcgd_board *board)
 {
-	return board->header && atomic_load(&board->header->control.pause) == TCGD_DISMISSAL;
+	return board->header && atomic_load(&board->header->control.pause) == TCGD_EXIT_REQUEST;
 }
 
 enum tcgd_wake tcgd_board_await_release(const struct tcgd_board *board, uint32_t number)
@@ -163,9 +164,9 @@ enum tcgd_wake tcgd_board_await_release(const struct tcgd_board *board, uint32_t
 	_Atomic uint32_t *released = &board->header->control.released;
 	for (;;) {
 		uint32_t seen = atomic_load(released);
-		/* Under gdb a stop is released at once, since the breakpoint holds it; so the question comes first. */
+		/* Under gdb a stop is released at once, since the breakpoint holds it; so `why` is checked first. */
 		if (!tcgd_board_has_answered(board))
-			return TCGD_WAKE_ASKED;
+			return TCGD_WAKE_ASKED_WHY;
 		if (seen == number)
 			return TCGD_WAKE_RELEASED;
 		if (!tcgd_board_is_held(board, TCGD_LOCK_CONTROLLER))

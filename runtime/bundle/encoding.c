@@ -126,6 +126,6 @@ bool tcgd_observation_decode(const unsigned char *payload, size_t size, struct t
 	double scale = ldexp(1, head.sketch_exponent);
 	for (int i = 0; i < TCGD_SKETCH_SIZE; i++)
 		out->digest.sketch[i] = sketch[i] * scale;
-	return tcgd_summary_admit(&out->digest.summary) &&
+	return tcgd_summary_validate(&out->digest.summary) &&
 	       tcgd_shape_numel(out->shape, out->ndim) == head.summary.numel;
 }

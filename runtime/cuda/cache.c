@@ -41,16 +41,16 @@ void *tcgd_cache_get(const char *key)
 void tcgd_cache_put(const char *key, const void *data, size_t size)
 {
 	TCGD_AUTO_FREE char *path = path_of(key);
-	TCGD_AUTO_FREE char *draft = path ? tcgd_text_format("%s.XXXXXX", path) : NULL;
-	if (!draft)
+	TCGD_AUTO_FREE char *temporary = path ? tcgd_text_format("%s.XXXXXX", path) : NULL;
+	if (!temporary)
 		return;
 	for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
 		*slash = '\0';
 		mkdir(path, 0700);
 	}
-	TCGD_AUTO_CLOSE int fd = mkostemp(draft, O_CLOEXEC);
+	TCGD_AUTO_CLOSE int fd = mkostemp(temporary, O_CLOEXEC);
 	uint64_t check = XXH3_64bits(data, size);
 	if (fd >= 0 &&
-	    (!tcgd_write_all(fd, data, size) || !tcgd_write_all(fd, &check, sizeof(check)) || rename(draft, path)))
-		unlink(draft);
+	    (!tcgd_write_all(fd, data, size) || !tcgd_write_all(fd, &check, sizeof(check)) || rename(temporary, path)))
+		unlink(temporary);
 }

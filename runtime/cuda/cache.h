@@ -1,4 +1,4 @@
-/* Files under $XDG_CACHE_HOME/tcgd or ~/.cache/tcgd. Whatever goes wrong there only costs time. */
+/* Files under $XDG_CACHE_HOME/tcgd or ~/.cache/tcgd. Any failure counts as a cache miss. */
 #ifndef TCGD_CUDA_CACHE_H
 #define TCGD_CUDA_CACHE_H
 

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-#include "runtime/cuda/supplies.h"
+#include "runtime/cuda/buffers.h"
 
-struct tcgd_stream_state tcgd_stream_state(const struct tcgd_station *station, void *stream)
+struct tcgd_stream_state tcgd_stream_state(const struct tcgd_gpu *gpu, void *stream)
 {
-	TCGD_VISIT(station);
+	TCGD_CONTEXT_GUARD(gpu);
 	struct tcgd_stream_state state = { 0 };
 	int status = 0;
 	if (tcgd_cu.StreamGetCaptureInfo(stream, &status, &state.id, &state.graph, NULL, NULL))
@@ -14,31 +14,31 @@ struct tcgd_stream_state tcgd_stream_state(const struct tcgd_station *station, v
 	return status == CU_CAPTURE_ACTIVE ? state : (struct tcgd_stream_state){ .runs = !status };
 }
 
-/* It runs on a thread of the driver's, and may not call it. */
+/* A user object's destructor: it runs on a thread of the driver's, and may not call CUDA. */
 static void note_gone(void *capture)
 {
 	atomic_store(&((struct tcgd_capture *)capture)->gone, true);
 }
 
-struct tcgd_error *tcgd_capture_begin(struct tcgd_capture *capture, struct tcgd_station *station, void *stream)
+struct tcgd_error *tcgd_capture_begin(struct tcgd_capture *capture, struct tcgd_gpu *gpu, void *stream)
 {
-	struct tcgd_stream_state state = tcgd_stream_state(station, stream);
+	struct tcgd_stream_state state = tcgd_stream_state(gpu, stream);
 	void *object;
 	struct tcgd_error *error;
-	capture->station = station;
+	capture->gpu = gpu;
 	if (!state.id)
 		return tcgd_error_new("the stream is not capturing");
-	TCGD_VISIT(station);
-	if ((error = tcgd_block_device(station, sizeof(struct tcgd_replay), &capture->replay)) ||
-	    (error = tcgd_block_pinned(station, sizeof(struct tcgd_mailbox), &capture->mailbox)) ||
+	TCGD_CONTEXT_GUARD(gpu);
+	if ((error = tcgd_block_device(gpu, sizeof(struct tcgd_replay), &capture->replay)) ||
+	    (error = tcgd_block_pinned(gpu, sizeof(struct tcgd_batch_queue), &capture->queue)) ||
 	    (error = TCGD_CU(UserObjectCreate, &object, capture, note_gone, 1, CU_OBJECT_NO_DESTRUCTOR_SYNC)))
 		return error;
 	if ((error = TCGD_CU(GraphRetainUserObject, state.graph, object, 1, CU_OBJECT_MOVE))) {
 		tcgd_cu.UserObjectRelease(object, 1);
 		return error;
 	}
-	struct tcgd_replay_arguments arguments = { (void *)capture->replay.device, (void *)capture->mailbox.device };
-	error = TCGD_CU(LaunchKernel, station->replay_kernel, 1, 1, 1, TCGD_DEVICE_THREADS, 1, 1, 0, stream,
+	struct tcgd_replay_arguments arguments = { (void *)capture->replay.device, (void *)capture->queue.device };
+	error = TCGD_CU(LaunchKernel, gpu->replay_kernel, 1, 1, 1, TCGD_DEVICE_THREADS, 1, 1, 0, stream,
 			(void *[]){ &arguments }, NULL);
 	capture->id = error ? 0 : state.id;
 	return error;
@@ -52,7 +52,7 @@ struct tcgd_error *tcgd_capture_add(struct tcgd_capture *capture, void *stream, 
 	struct tcgd_block *outgrown = tcgd_array_extend(&capture->outgrown, capture->outgrown_count, sizeof(*outgrown));
 	if (!outgrown)
 		return tcgd_error_memory();
-	struct tcgd_error *error = tcgd_station_launch(capture->station, stream, &capture->lanes, &arguments, outgrown);
+	struct tcgd_error *error = tcgd_gpu_launch(capture->gpu, stream, &capture->scratches, &arguments, outgrown);
 	capture->outgrown_count += outgrown->size != 0;
 	capture->node_count += !error;
 	return error ? error : tcgd_capture_claim(capture, stream);
@@ -60,7 +60,7 @@ struct tcgd_error *tcgd_capture_add(struct tcgd_capture *capture, void *stream, 
 
 struct tcgd_error *tcgd_capture_claim(struct tcgd_capture *capture, void *stream)
 {
-	TCGD_VISIT(capture->station);
+	TCGD_CONTEXT_GUARD(capture->gpu);
 	void **last = NULL;
 	size_t count = 0;
 	int status = 0;
@@ -73,92 +73,93 @@ struct tcgd_error *tcgd_capture_claim(struct tcgd_capture *capture, void *stream
 	return NULL;
 }
 
-static struct tcgd_mailbox *mailbox_of(const struct tcgd_capture *capture)
+static struct tcgd_batch_queue *queue_of(const struct tcgd_capture *capture)
 {
-	return (void *)capture->mailbox.host;
+	return (void *)capture->queue.host;
 }
 
 uint64_t tcgd_capture_replays(const struct tcgd_capture *capture)
 {
-	return mailbox_of(capture) ? __atomic_load_n(&mailbox_of(capture)->replays, __ATOMIC_ACQUIRE) : 0;
+	return queue_of(capture) ? __atomic_load_n(&queue_of(capture)->replays, __ATOMIC_ACQUIRE) : 0;
 }
 
-/** A ticket's place is free once a replay after its own has begun. */
-static bool await_ticket(struct tcgd_capture *capture)
+/** A header's slot in the queue is free once a replay after its own has begun. */
+static bool await_free_header(struct tcgd_capture *capture)
 {
-	const struct tcgd_mailbox *mailbox = mailbox_of(capture);
-	struct tcgd_station *station = capture->station;
-	uint64_t last = mailbox->tickets[mailbox->posted % TCGD_DEVICE_TICKETS].replay;
+	const struct tcgd_batch_queue *queue = queue_of(capture);
+	struct tcgd_gpu *gpu = capture->gpu;
+	uint64_t last = queue->headers[queue->submitted % TCGD_DEVICE_BATCHES].replay;
 	double waited = 0;
 	for (unsigned turn = 0; last && tcgd_capture_replays(capture) <= last; turn++) {
-		if (station->fault || ((station->stalled |= waited > TCGD_PATIENCE_SECONDS) && turn))
+		if (gpu->fault || ((gpu->stalled |= waited > TCGD_STALL_SECONDS) && turn))
 			return false;
-		waited += tcgd_station_pause(station, turn);
+		waited += tcgd_gpu_back_off(gpu, turn);
 	}
 	return true;
 }
 
-struct tcgd_error *tcgd_posting_begin(struct tcgd_capture *capture, struct tcgd_posting *posting)
+struct tcgd_error *tcgd_batch_begin(struct tcgd_capture *capture, struct tcgd_batch *batch)
 {
-	size_t size = capture->node_count * sizeof(struct tcgd_order);
-	*posting = (struct tcgd_posting){ 0 };
-	/* A posting that got no job has left its room behind. */
-	if (!capture->station->first && capture->station->tray)
-		tcgd_tray_clear(capture->station->tray, tcgd_tray_head(capture->station->tray));
+	size_t size = capture->node_count * sizeof(struct tcgd_descriptor);
+	*batch = (struct tcgd_batch){ 0 };
+	/* Staging space is freed with jobs, so that of a batch with no job is still allocated. */
+	if (!capture->gpu->first && capture->gpu->staging)
+		tcgd_staging_free(capture->gpu->staging, tcgd_staging_head(capture->gpu->staging));
 	struct tcgd_error *error =
-		capture->mirror.size ? NULL : tcgd_block_device(capture->station, size, &capture->mirror);
-	if (error || !await_ticket(capture) || (error = tcgd_station_lend(capture->station, size, &posting->room)))
+		capture->device_descs.size ? NULL : tcgd_block_device(capture->gpu, size, &capture->device_descs);
+	if (error || !await_free_header(capture) ||
+	    (error = tcgd_job_reserve_staging(capture->gpu, size, &batch->space)))
 		return error;
-	posting->orders = (void *)posting->room.host;
-	for (size_t i = 0; posting->orders && i < capture->node_count; i++)
-		posting->orders[i].sequence = 0;
+	batch->descs = (void *)batch->space.host;
+	for (size_t i = 0; batch->descs && i < capture->node_count; i++)
+		batch->descs[i].sequence = 0;
 	return NULL;
 }
 
-void tcgd_posting_add(struct tcgd_posting *posting, size_t node, struct tcgd_job *draft)
+void tcgd_batch_add(struct tcgd_batch *batch, size_t node, struct tcgd_job *job)
 {
-	posting->orders[node] = draft->order;
-	posting->first = posting->first ? posting->first : draft;
+	batch->descs[node] = job->desc;
+	batch->first = batch->first ? batch->first : job;
 }
 
-void tcgd_posting_send(struct tcgd_capture *capture, const struct tcgd_posting *posting, uint64_t replay)
+void tcgd_batch_submit(struct tcgd_capture *capture, const struct tcgd_batch *batch, uint64_t replay)
 {
-	struct tcgd_mailbox *mailbox = mailbox_of(capture);
-	mailbox->tickets[mailbox->posted % TCGD_DEVICE_TICKETS] =
-		(struct tcgd_ticket){ replay, capture->node_count, (void *)posting->room.device,
-				      (void *)capture->mirror.device };
-	__atomic_store_n(&mailbox->posted, mailbox->posted + 1, __ATOMIC_RELEASE);
-	for (struct tcgd_job *job = posting->first; job; job = job->next)
-		job->state = job->state == TCGD_JOB_DRAFT ? TCGD_JOB_QUEUED : job->state;
+	struct tcgd_batch_queue *queue = queue_of(capture);
+	queue->headers[queue->submitted % TCGD_DEVICE_BATCHES] =
+		(struct tcgd_batch_header){ replay, capture->node_count, (void *)batch->space.device,
+					    (void *)capture->device_descs.device };
+	__atomic_store_n(&queue->submitted, queue->submitted + 1, __ATOMIC_RELEASE);
+	for (struct tcgd_job *job = batch->first; job; job = job->next)
+		job->state = job->state == TCGD_JOB_PREPARED ? TCGD_JOB_QUEUED : job->state;
 }
 
-void tcgd_posting_recall(struct tcgd_capture *capture, uint64_t first, uint64_t end)
+void tcgd_batch_cancel(struct tcgd_capture *capture, uint64_t first, uint64_t end)
 {
-	struct tcgd_mailbox *mailbox = mailbox_of(capture);
-	__atomic_store_n(&mailbox->posted, mailbox->posted - 1, __ATOMIC_RELEASE);
-	mailbox->tickets[mailbox->posted % TCGD_DEVICE_TICKETS].replay = 0;
-	for (struct tcgd_job *job = capture->station->first; job; job = job->next)
-		if (job->order.sequence >= first && job->order.sequence < end)
+	struct tcgd_batch_queue *queue = queue_of(capture);
+	__atomic_store_n(&queue->submitted, queue->submitted - 1, __ATOMIC_RELEASE);
+	queue->headers[queue->submitted % TCGD_DEVICE_BATCHES].replay = 0;
+	for (struct tcgd_job *job = capture->gpu->first; job; job = job->next)
+		if (job->desc.sequence >= first && job->desc.sequence < end)
 			job->state = TCGD_JOB_LOST;
 }
 
 void tcgd_capture_clear(struct tcgd_capture *capture)
 {
-	struct tcgd_station *station = capture->station;
+	struct tcgd_gpu *gpu = capture->gpu;
 	if (capture->id)
-		tcgd_loans_clear(station, capture->id);
-	tcgd_block_release(station, &capture->replay);
-	tcgd_block_release(station, &capture->mailbox);
-	tcgd_block_release(station, &capture->mirror);
-	while (capture->lanes.count)
-		tcgd_block_release(station, &capture->lanes.items[--capture->lanes.count].scratch);
+		tcgd_temporaries_clear(gpu, capture->id);
+	tcgd_block_release(gpu, &capture->replay);
+	tcgd_block_release(gpu, &capture->queue);
+	tcgd_block_release(gpu, &capture->device_descs);
+	while (capture->scratches.count)
+		tcgd_block_release(gpu, &capture->scratches.items[--capture->scratches.count].scratch);
 	while (capture->outgrown_count)
-		tcgd_block_release(station, &capture->outgrown[--capture->outgrown_count]);
-	free(capture->lanes.items);
+		tcgd_block_release(gpu, &capture->outgrown[--capture->outgrown_count]);
+	free(capture->scratches.items);
 	free(capture->outgrown);
 	free(capture->own);
 	capture->own = NULL;
 	capture->own_count = 0;
-	capture->lanes.items = NULL;
+	capture->scratches.items = NULL;
 	capture->outgrown = NULL;
 }

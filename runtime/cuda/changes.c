@@ -60,7 +60,7 @@ static bool follows_unpaired(const struct side *side, const json_t *edges)
 	return false;
 }
 
-/** An edge that has moved because a node was added or removed is no change of its own. */
+/** An edge that has moved because a node was added or removed is not reported as a change. */
 static bool has_other_edges(const struct side sides[2], const json_t *was, const json_t *now)
 {
 	const json_t *old = json_object_get(was, "after"), *new = json_object_get(now, "after");

@@ -33,7 +33,7 @@ static struct tcgd_error *load(void)
 	void *library = dlopen("libcuda.so.1", RTLD_NOW);
 	if (!library)
 		return tcgd_error_new("cannot load the CUDA driver: %s", dlerror());
-	/* A bare name from dlsym() would be the function's oldest form. */
+	/* A bare name from dlsym() would give the function's oldest signature. */
 	if (!(get_address = dlsym(library, "cuGetProcAddress_v2")))
 		return tcgd_error_new("the driver is older than CUDA 12");
 #define TCGD_RESOLVE(name, ...)                                                                                        \

@@ -4,7 +4,7 @@
 
 #include "runtime/base/error.h"
 
-/* Each function has the form that it had in this version, which CUDA 13 serves too. */
+/* Functions are requested with their signatures of this version, which CUDA 13 provides too. */
 #define TCGD_CUDA_VERSION 12000
 
 enum {
@@ -62,7 +62,7 @@ struct tcgd_driver {
 /** Valid once tcgd_driver_load() has succeeded. */
 extern struct tcgd_driver tcgd_cu;
 
-/** Any thread may call it, again and again. */
+/** Thread-safe and idempotent. */
 struct tcgd_error *tcgd_driver_load(void);
 /** Another function of a loaded driver, in the form that it had in `version`; or NULL. */
 void *tcgd_driver_find(const char *name, int version);

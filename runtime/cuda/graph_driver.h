@@ -78,7 +78,7 @@ struct cu_update_result {
 	void *node, *from_node;
 };
 
-/* The member, the driver's name for it, and the version whose form it has. */
+/* The member, the driver's name for it, and the version whose signature it has. */
 // clang-format off
 #define TCGD_GRAPH_FUNCTIONS(X) \
 	X(GraphGetNodes, "cuGraphGetNodes", 12000, void *, void **, size_t *) \
@@ -109,7 +109,7 @@ struct tcgd_graph_driver {
 /** Valid once tcgd_graph_driver_load() has succeeded. A function that the driver lacks is null. */
 extern struct tcgd_graph_driver tcgd_graph_cu;
 
-/** Load the driver too. Any thread may call it, again and again. */
+/** Load the driver too. Thread-safe and idempotent. */
 struct tcgd_error *tcgd_graph_driver_load(void);
 
 /** Call a function that may be missing, and give whether it succeeded. */

@@ -5,11 +5,11 @@
 #include <string.h>
 #include <time.h>
 
-#include "runtime/cuda/supplies.h"
+#include "runtime/cuda/buffers.h"
 
 #define SPINS 2000
-#define NAP_NANOSECONDS 50000
-/* A longer pause was spent in a debugger. */
+#define SLEEP_NANOSECONDS 50000
+/* A longer pause means that a debugger had stopped the process, so it does not count towards a timeout. */
 #define LONGEST_PAUSE 0.1
 
 static uint64_t sequence;
@@ -19,83 +19,83 @@ uint64_t tcgd_job_next_sequence(void)
 	return sequence + 1;
 }
 
-static void hold(struct tcgd_job *job, const char *from, int64_t first_tile, uint64_t bytes)
+static void copy_values(struct tcgd_job *job, const char *from, int64_t first_tile, uint64_t bytes)
 {
 	int64_t item = tcgd_element_size(job->dtype), start = first_tile * TCGD_DEVICE_TILE / item;
 	int64_t count = (int64_t)bytes / item < job->numel - start ? (int64_t)bytes / item : job->numel - start;
-	if (!job->released && count > 0 && (job->held.data = malloc((size_t)(count * item)))) {
-		memcpy(job->held.data, from, (size_t)(count * item));
-		job->held.start = start;
-		job->held.count = count;
+	if (!job->released && count > 0 && (job->values.data = malloc((size_t)(count * item)))) {
+		memcpy(job->values.data, from, (size_t)(count * item));
+		job->values.start = start;
+		job->values.count = count;
 	}
 }
 
 static void take_report(struct tcgd_job *job)
 {
 	const struct tcgd_report *report = job->report;
-	const struct tcgd_order *order = &job->order;
+	const struct tcgd_descriptor *desc = &job->desc;
 	job->state = TCGD_JOB_DONE;
 	job->replay = report->replay;
 	job->digest.summary = report->summary;
-	memcpy(job->slices, report->slices, (size_t)__builtin_popcountll(order->sliced) * sizeof(*job->slices));
-	if (order->parts & TCGD_PART_SKETCH)
+	memcpy(job->slices, report->slices, (size_t)__builtin_popcountll(desc->sliced) * sizeof(*job->slices));
+	if (desc->parts & TCGD_PART_SKETCH)
 		memcpy(job->digest.sketch, report->sketch, sizeof(report->sketch));
 	if (job->copy)
-		hold(job, job->copy, order->copy_first,
-		     (uint64_t)(order->copy_end - order->copy_first) * TCGD_DEVICE_TILE);
-	if (report->shelf_end) {
-		hold(job, tcgd_shelf_at(job->shelf, report->shelf_at), report->first_tile,
-		     report->shelf_end - report->shelf_at);
-		tcgd_shelf_clear(job->shelf, report->shelf_from, report->shelf_end);
+		copy_values(job, job->copy, desc->copy_first,
+			    (uint64_t)(desc->copy_end - desc->copy_first) * TCGD_DEVICE_TILE);
+	if (report->ring_end) {
+		copy_values(job, tcgd_ring_at(job->ring, report->ring_at), report->first_tile,
+			    report->ring_end - report->ring_at);
+		tcgd_ring_free(job->ring, report->ring_from, report->ring_end);
 	}
 }
 
 static void destroy(struct tcgd_job *job)
 {
-	free(job->held.data);
+	free(job->values.data);
 	free(job);
 }
 
-/** Take the jobs that are over off the station's list, in order. @return Whether there was one. */
-static bool collect(struct tcgd_station *station)
+/** Read the reports of finished jobs and unlink those jobs, oldest first. @return Whether there was one. */
+static bool collect(struct tcgd_gpu *gpu)
 {
 	bool any = false;
-	for (struct tcgd_job *job; (job = station->first) && job->state != TCGD_JOB_DRAFT; any = true) {
+	for (struct tcgd_job *job; (job = gpu->first) && job->state != TCGD_JOB_PREPARED; any = true) {
 		if (job->state == TCGD_JOB_QUEUED) {
-			if (__atomic_load_n(&job->report->sequence, __ATOMIC_ACQUIRE) == job->order.sequence)
+			if (__atomic_load_n(&job->report->sequence, __ATOMIC_ACQUIRE) == job->desc.sequence)
 				take_report(job);
-			else if (station->fault)
+			else if (gpu->fault)
 				job->state = TCGD_JOB_LOST;
 			else
 				break;
 		}
-		station->first = job->next;
-		station->stalled = job->listed = false;
-		tcgd_tray_clear(job->tray, job->tray_end);
+		gpu->first = job->next;
+		gpu->stalled = job->listed = false;
+		tcgd_staging_free(job->staging, job->staging_end);
 		if (job->released)
 			destroy(job);
 	}
 	return any;
 }
 
-double tcgd_station_pause(struct tcgd_station *station, unsigned turn)
+double tcgd_gpu_back_off(struct tcgd_gpu *gpu, unsigned turn)
 {
 	double start = tcgd_now();
-	if (!tcgd_station_has_failed(station) && turn > SPINS)
-		nanosleep(&(struct timespec){ 0, NAP_NANOSECONDS }, NULL);
+	if (!tcgd_gpu_has_failed(gpu) && turn > SPINS)
+		nanosleep(&(struct timespec){ 0, SLEEP_NANOSECONDS }, NULL);
 	return fmin(tcgd_now() - start, LONGEST_PAUSE);
 }
 
 /** Wait for the oldest job. */
-static bool advance(struct tcgd_station *station, double patience)
+static bool advance(struct tcgd_gpu *gpu, double timeout)
 {
 	double waited = 0;
-	for (unsigned turn = 0; !collect(station); turn++) {
-		if (!station->first || station->first->state == TCGD_JOB_DRAFT)
+	for (unsigned turn = 0; !collect(gpu); turn++) {
+		if (!gpu->first || gpu->first->state == TCGD_JOB_PREPARED)
 			return false;
-		if ((station->stalled |= waited > patience) && turn)
+		if ((gpu->stalled |= waited > timeout) && turn)
 			return false;
-		waited += tcgd_station_pause(station, turn);
+		waited += tcgd_gpu_back_off(gpu, turn);
 	}
 	return true;
 }
@@ -103,13 +103,13 @@ static bool advance(struct tcgd_station *station, double patience)
 bool tcgd_job_is_over(struct tcgd_job *job)
 {
 	if (job->listed)
-		collect(job->station);
+		collect(job->gpu);
 	return !job->listed;
 }
 
-bool tcgd_job_await(struct tcgd_job *job, double patience)
+bool tcgd_job_await(struct tcgd_job *job, double timeout)
 {
-	while (job->listed && advance(job->station, patience))
+	while (job->listed && advance(job->gpu, timeout))
 		continue;
 	return !job->listed;
 }
@@ -118,91 +118,91 @@ void tcgd_job_release(struct tcgd_job *job)
 {
 	if (job && job->listed) {
 		job->released = true;
-		job->state = job->state == TCGD_JOB_DRAFT ? TCGD_JOB_LOST : job->state;
+		job->state = job->state == TCGD_JOB_PREPARED ? TCGD_JOB_LOST : job->state;
 	} else if (job) {
 		destroy(job);
 	}
 }
 
-struct tcgd_error *tcgd_station_lend(struct tcgd_station *station, size_t size, struct tcgd_block *room)
+struct tcgd_error *tcgd_job_reserve_staging(struct tcgd_gpu *gpu, size_t size, struct tcgd_block *space)
 {
-	*room = (struct tcgd_block){ 0 };
-	while (!station->fault && !tcgd_tray_take(station->tray, size, room)) {
-		/* Waiting cannot free what the replay that is being prepared has taken. */
-		bool can_wait = station->first && station->first->state != TCGD_JOB_DRAFT &&
-				size <= tcgd_tray_size(station->tray) / 2;
-		struct tcgd_error *error = can_wait ? NULL : tcgd_tray_grow(station, size);
-		if (error || (can_wait && !advance(station, TCGD_PATIENCE_SECONDS)))
+	*space = (struct tcgd_block){ 0 };
+	while (!gpu->fault && !tcgd_staging_allocate(gpu->staging, size, space)) {
+		/* Jobs that are not launched yet never free their space, so the ring must grow instead. */
+		bool can_wait = gpu->first && gpu->first->state != TCGD_JOB_PREPARED &&
+				size <= tcgd_staging_size(gpu->staging) / 2;
+		struct tcgd_error *error = can_wait ? NULL : tcgd_staging_grow(gpu, size);
+		if (error || (can_wait && !advance(gpu, TCGD_STALL_SECONDS)))
 			return error;
 	}
 	return NULL;
 }
 
-static size_t copy_size(const struct tcgd_order *order, int dtype, int64_t numel)
+static size_t copy_size(const struct tcgd_descriptor *desc, int dtype, int64_t numel)
 {
-	int64_t end = order->copy_end * TCGD_DEVICE_TILE, all = (numel * tcgd_element_size(dtype) + 15) / 16 * 16;
-	return (size_t)((end < all ? end : all) - order->copy_first * TCGD_DEVICE_TILE);
+	int64_t end = desc->copy_end * TCGD_DEVICE_TILE, all = (numel * tcgd_element_size(dtype) + 15) / 16 * 16;
+	return (size_t)((end < all ? end : all) - desc->copy_first * TCGD_DEVICE_TILE);
 }
 
-struct tcgd_error *tcgd_job_draft(struct tcgd_station *station, const struct tcgd_request *request, int dtype,
-				  int64_t numel, struct tcgd_job **job)
+struct tcgd_error *tcgd_job_prepare(struct tcgd_gpu *gpu, const struct tcgd_request *request, int dtype, int64_t numel,
+				    struct tcgd_job **job)
 {
-	struct tcgd_order order = request->order;
-	size_t hints = order.hint_count * sizeof(struct tcgd_hint), copy = copy_size(&order, dtype, numel);
+	struct tcgd_descriptor desc = request->desc;
+	size_t hints = desc.hint_count * sizeof(struct tcgd_hint), copy = copy_size(&desc, dtype, numel);
 	size_t fixed = (sizeof(struct tcgd_report) + hints + 15) / 16 * 16;
-	struct tcgd_block room;
-	struct tcgd_error *error = tcgd_supplies_provide(station, request, &order);
+	struct tcgd_block space;
+	struct tcgd_error *error = tcgd_buffers_provide(gpu, request, &desc);
 	*job = NULL;
 	copy = copy <= TCGD_MAX_COPY ? copy : 0;
-	if (error || (error = tcgd_station_lend(station, fixed + copy, &room)) || !room.host)
+	if (error || (error = tcgd_job_reserve_staging(gpu, fixed + copy, &space)) || !space.host)
 		return error;
 	struct tcgd_job *made = *job = malloc(sizeof(*made));
 	if (!made)
 		return tcgd_error_memory();
-	order.sequence = ++sequence;
-	order.report = (void *)room.device;
-	order.hints = (void *)(room.device + sizeof(struct tcgd_report));
-	order.copy = copy ? room.device + fixed : NULL;
-	((struct tcgd_report *)room.host)->sequence = 0;
+	desc.sequence = ++sequence;
+	desc.report = (void *)space.device;
+	desc.hints = (void *)(space.device + sizeof(struct tcgd_report));
+	desc.copy = copy ? space.device + fixed : NULL;
+	((struct tcgd_report *)space.host)->sequence = 0;
 	if (hints)
-		memcpy(room.host + sizeof(struct tcgd_report), request->hints, hints);
-	*made = (struct tcgd_job){ .station = station,
+		memcpy(space.host + sizeof(struct tcgd_report), request->hints, hints);
+	*made = (struct tcgd_job){ .gpu = gpu,
 				   .listed = true,
-				   .order = order,
+				   .desc = desc,
 				   .dtype = dtype,
 				   .numel = numel,
-				   .tray = station->tray,
-				   .tray_end = tcgd_tray_head(station->tray),
-				   .report = (void *)room.host,
-				   .copy = copy ? room.host + fixed : NULL,
-				   .shelf = station->shelf };
-	*(station->first ? &station->last->next : &station->first) = made;
-	station->last = made;
+				   .staging = gpu->staging,
+				   .staging_end = tcgd_staging_head(gpu->staging),
+				   .report = (void *)space.host,
+				   .copy = copy ? space.host + fixed : NULL,
+				   .ring = gpu->ring };
+	*(gpu->first ? &gpu->last->next : &gpu->first) = made;
+	gpu->last = made;
 	return NULL;
 }
 
 struct tcgd_error *tcgd_job_launch(struct tcgd_job *job, void *stream, const struct tcgd_view *view)
 {
-	struct tcgd_station *station = job->station;
-	struct tcgd_probe_arguments arguments = { .order = job->order, .view = *view };
+	struct tcgd_gpu *gpu = job->gpu;
+	struct tcgd_probe_arguments arguments = { .desc = job->desc, .view = *view };
 	struct tcgd_block outgrown;
-	struct tcgd_error *error = tcgd_station_launch(station, stream, &station->lanes, &arguments, &outgrown);
+	struct tcgd_error *error = tcgd_gpu_launch(gpu, stream, &gpu->scratches, &arguments, &outgrown);
 	job->state = error ? TCGD_JOB_LOST : TCGD_JOB_QUEUED;
 	return error;
 }
 
-struct tcgd_error *tcgd_job_run(struct tcgd_station *station, void *stream, const struct tcgd_view *view,
-				unsigned parts, int64_t start, int64_t count, struct tcgd_job **job)
+struct tcgd_error *tcgd_job_run(struct tcgd_gpu *gpu, void *stream, const struct tcgd_view *view, unsigned parts,
+				int64_t start, int64_t count, struct tcgd_job **job)
 {
-	struct tcgd_request request = { .order.parts = (uint8_t)parts, .past = -1 };
+	struct tcgd_request request = { .desc.parts = (uint8_t)parts, .last_seen = -1 };
 	if (count) {
-		request.order.copy_first = start * tcgd_element_size(view->dtype) / TCGD_DEVICE_TILE;
-		request.order.copy_end = tcgd_tile_count(view->dtype, start + count);
+		request.desc.copy_first = start * tcgd_element_size(view->dtype) / TCGD_DEVICE_TILE;
+		request.desc.copy_end = tcgd_tile_count(view->dtype, start + count);
 	}
 	*job = NULL;
 	struct tcgd_error *error =
-		station->stalled ? NULL : tcgd_job_draft(station, &request, view->dtype, tcgd_view_numel(view), job);
-	if (*job && ((error = tcgd_job_launch(*job, stream, view)) || !tcgd_job_await(*job, TCGD_PATIENCE_SECONDS) ||
+		gpu->stalled ? NULL : tcgd_job_prepare(gpu, &request, view->dtype, tcgd_view_numel(view), job);
+	if (*job && ((error = tcgd_job_launch(*job, stream, view)) || !tcgd_job_await(*job, TCGD_STALL_SECONDS) ||
 		     (*job)->state != TCGD_JOB_DONE)) {
 		tcgd_job_release(*job);
 		*job = NULL;

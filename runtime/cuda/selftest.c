@@ -1,4 +1,4 @@
-/* Before a device's digests count, they must equal the host's on known data. */
+/* A device is used only if its digests of known data equal the CPU's. */
 #include <math.h>
 #include <string.h>
 
@@ -28,13 +28,13 @@ static const char *first_difference(const struct tcgd_digest *device, const stru
 	return is_near(tcgd_sketch_distance(device->sketch, host->sketch), 0, b->l2) ? NULL : "sketches";
 }
 
-static struct tcgd_error *test_view(struct tcgd_station *station, struct tcgd_view view, const void *on_device)
+static struct tcgd_error *test_view(struct tcgd_gpu *gpu, struct tcgd_view view, const void *on_device)
 {
 	struct tcgd_digest expected;
 	struct tcgd_job *job;
 	tcgd_digest_compute(&view, TCGD_PART_ALL, &expected);
 	view.data = on_device;
-	struct tcgd_error *error = tcgd_job_run(station, station->stream, &view, TCGD_PART_ALL, 0, 0, &job);
+	struct tcgd_error *error = tcgd_job_run(gpu, gpu->stream, &view, TCGD_PART_ALL, 0, 0, &job);
 	if (error || !job)
 		return error ? error : tcgd_error_new("no answer came");
 	const char *difference = first_difference(&job->digest, &expected);
@@ -44,7 +44,7 @@ static struct tcgd_error *test_view(struct tcgd_station *station, struct tcgd_vi
 			  : NULL;
 }
 
-struct tcgd_error *tcgd_station_test(struct tcgd_station *station)
+struct tcgd_error *tcgd_gpu_self_test(struct tcgd_gpu *gpu)
 {
 	const size_t count = (size_t)ROWS * COLUMNS;
 	TCGD_AUTO_FREE float *values = calloc(count, sizeof(*values));
@@ -60,12 +60,12 @@ struct tcgd_error *tcgd_station_test(struct tcgd_station *station)
 		{ values, TCGD_INT64, 1, { COLUMNS }, { 1 } },
 	};
 	struct tcgd_block block = { 0 };
-	struct tcgd_error *error = tcgd_block_device(station, count * sizeof(*values), &block);
-	error = error ? error : tcgd_block_upload(station, &block, values, count * sizeof(*values));
+	struct tcgd_error *error = tcgd_block_device(gpu, count * sizeof(*values), &block);
+	error = error ? error : tcgd_block_upload(gpu, &block, values, count * sizeof(*values));
 	for (size_t i = 0; !error && i < TCGD_LENGTH(views); i++)
-		error = test_view(station, views[i], block.device);
+		error = test_view(gpu, views[i], block.device);
 	if (error)
 		return tcgd_error_wrap(error, "the kernels' self-test failed");
-	tcgd_block_release(station, &block);
+	tcgd_block_release(gpu, &block);
 	return NULL;
 }

@@ -6,7 +6,7 @@ struct node {
 	void *handle;
 	bool is_ours;
 	struct link *before, *after;
-	size_t pass; /* the last walk that has come here */
+	size_t pass; /* the number of the last traversal that reached it */
 };
 
 struct link {
@@ -19,7 +19,7 @@ struct nodes {
 	size_t count;
 };
 
-struct shape {
+struct dag {
 	void *graph;
 	struct node *nodes; /* by handle, and then one that stands for the end of the capture */
 	size_t count, pass;
@@ -28,13 +28,13 @@ struct shape {
 	struct nodes near, marked, sources; /* each has room for all */
 };
 
-static void clear_shape(const struct shape *shape)
+static void clear_dag(const struct dag *dag)
 {
-	free(shape->nodes);
-	free(shape->links);
-	free(shape->near.items);
-	free(shape->marked.items);
-	free(shape->sources.items);
+	free(dag->nodes);
+	free(dag->links);
+	free(dag->near.items);
+	free(dag->marked.items);
+	free(dag->sources.items);
 }
 
 static int by_handle(const void *a, const void *b)
@@ -44,73 +44,72 @@ static int by_handle(const void *a, const void *b)
 	return (first > second) - (first < second);
 }
 
-static struct node *find(const struct shape *shape, void *handle)
+static struct node *find(const struct dag *dag, void *handle)
 {
-	return bsearch(&(struct node){ .handle = handle }, shape->nodes, shape->count, sizeof(struct node), by_handle);
+	return bsearch(&(struct node){ .handle = handle }, dag->nodes, dag->count, sizeof(struct node), by_handle);
 }
 
-static void connect(struct shape *shape, struct node *from, struct node *to)
+static void connect(struct dag *dag, struct node *from, struct node *to)
 {
 	if (!from || !to)
 		return;
-	struct link *pair = &shape->links[shape->link_count];
-	shape->link_count += 2;
+	struct link *pair = &dag->links[dag->link_count];
+	dag->link_count += 2;
 	pair[0] = (struct link){ to, from->after };
 	pair[1] = (struct link){ from, to->before };
 	from->after = &pair[0];
 	to->before = &pair[1];
 }
 
-static struct tcgd_error *read_shape(struct shape *shape, const struct tcgd_capture *capture, void **last,
-				     size_t last_count)
+static struct tcgd_error *read_dag(struct dag *dag, const struct tcgd_capture *capture, void **last, size_t last_count)
 {
 	TCGD_AUTO_FREE void **handles = NULL;
 	TCGD_CLEANUP(tcgd_graph_edges_clear) struct tcgd_graph_edges edges = { 0 };
 	struct tcgd_error *error;
-	if ((error = tcgd_graph_nodes(shape->graph, &handles, &shape->count)) ||
-	    (error = tcgd_graph_edges(shape->graph, &edges)))
+	if ((error = tcgd_graph_nodes(dag->graph, &handles, &dag->count)) ||
+	    (error = tcgd_graph_edges(dag->graph, &edges)))
 		return error;
-	size_t room = shape->count + 1;
-	if (!(shape->nodes = calloc(room, sizeof(struct node))) ||
-	    !(shape->links = calloc(2 * (edges.count + last_count) + 1, sizeof(struct link))) ||
-	    !(shape->near.items = calloc(room, sizeof(struct node *))) ||
-	    !(shape->marked.items = calloc(room, sizeof(struct node *))) ||
-	    !(shape->sources.items = calloc(room, sizeof(struct node *))))
+	size_t room = dag->count + 1;
+	if (!(dag->nodes = calloc(room, sizeof(struct node))) ||
+	    !(dag->links = calloc(2 * (edges.count + last_count) + 1, sizeof(struct link))) ||
+	    !(dag->near.items = calloc(room, sizeof(struct node *))) ||
+	    !(dag->marked.items = calloc(room, sizeof(struct node *))) ||
+	    !(dag->sources.items = calloc(room, sizeof(struct node *))))
 		return tcgd_error_memory();
-	for (size_t i = 0; i < shape->count; i++)
-		shape->nodes[i].handle = handles[i];
-	qsort(shape->nodes, shape->count, sizeof(struct node), by_handle);
+	for (size_t i = 0; i < dag->count; i++)
+		dag->nodes[i].handle = handles[i];
+	qsort(dag->nodes, dag->count, sizeof(struct node), by_handle);
 	for (size_t i = 0; i < capture->own_count; i++) {
-		struct node *node = find(shape, capture->own[i]);
+		struct node *node = find(dag, capture->own[i]);
 		if (node)
 			node->is_ours = true;
 	}
 	for (size_t i = 0; i < edges.count; i++)
-		connect(shape, find(shape, edges.from[i]), find(shape, edges.to[i]));
+		connect(dag, find(dag, edges.from[i]), find(dag, edges.to[i]));
 	for (size_t i = 0; i < last_count; i++)
-		connect(shape, find(shape, last[i]), &shape->nodes[shape->count]);
+		connect(dag, find(dag, last[i]), &dag->nodes[dag->count]);
 	return NULL;
 }
 
-/** List the nodes on one side of a node, up to the first of the program's. They get a new pass's number. */
-static void walk(struct shape *shape, const struct node *start, bool forward, struct nodes *found)
+/** List a node's successors or predecessors, going on through tcgd's nodes only. Each gets a new `pass`. */
+static void walk(struct dag *dag, const struct node *start, bool forward, struct nodes *found)
 {
-	shape->pass++;
+	dag->pass++;
 	found->count = 0;
 	for (size_t i = 0; i <= found->count; i++) {
 		const struct node *node = i ? found->items[i - 1] : start;
 		if (i && !node->is_ours)
 			continue;
 		for (const struct link *link = forward ? node->after : node->before; link; link = link->next) {
-			if (link->node->pass != shape->pass)
+			if (link->node->pass != dag->pass)
 				found->items[found->count++] = link->node;
-			link->node->pass = shape->pass;
+			link->node->pass = dag->pass;
 		}
 	}
 }
 
-/** Whether a node is the last of a run of ours. */
-static bool ends_run(const struct node *node)
+/** Whether a node is the last of a chain of tcgd's nodes. */
+static bool ends_chain(const struct node *node)
 {
 	for (const struct link *link = node->after; link; link = link->next)
 		if (link->node->is_ours)
@@ -118,67 +117,67 @@ static bool ends_run(const struct node *node)
 	return node->is_ours;
 }
 
-/** How many of a list are the program's; or how many of those the last walk has come to. */
-static size_t count_theirs(const struct shape *shape, const struct nodes *nodes, bool in_last_walk)
+/** How many of a list are the program's; or how many of those the last walk() reached. */
+static size_t count_program_nodes(const struct dag *dag, const struct nodes *nodes, bool in_last_walk)
 {
 	size_t count = 0;
 	for (size_t i = 0; i < nodes->count; i++)
-		count += !nodes->items[i]->is_ours && (!in_last_walk || nodes->items[i]->pass == shape->pass);
+		count += !nodes->items[i]->is_ours && (!in_last_walk || nodes->items[i]->pass == dag->pass);
 	return count;
 }
 
-/** Put the end of a run before each node that already follows all the program's nodes which the run follows. */
-static struct tcgd_error *guard(struct shape *shape, struct node *end)
+/** Add an edge from a chain's end to each node that depends on all the program's nodes that the chain does. */
+static struct tcgd_error *order_before_followers(struct dag *dag, struct node *end)
 {
-	walk(shape, end, false, &shape->sources);
-	size_t source_count = count_theirs(shape, &shape->sources, false), first = 0;
+	walk(dag, end, false, &dag->sources);
+	size_t source_count = count_program_nodes(dag, &dag->sources, false), first = 0;
 	if (!source_count)
 		return NULL;
-	while (shape->sources.items[first]->is_ours)
+	while (dag->sources.items[first]->is_ours)
 		first++;
-	walk(shape, shape->sources.items[first], true, &shape->near);
-	for (size_t i = 0; i < shape->near.count; i++) {
-		struct node *follower = shape->near.items[i];
+	walk(dag, dag->sources.items[first], true, &dag->near);
+	for (size_t i = 0; i < dag->near.count; i++) {
+		struct node *follower = dag->near.items[i];
 		if (follower->is_ours || !follower->handle)
 			continue;
-		walk(shape, follower, false, &shape->marked);
-		if (end->pass == shape->pass || count_theirs(shape, &shape->sources, true) < source_count)
+		walk(dag, follower, false, &dag->marked);
+		if (end->pass == dag->pass || count_program_nodes(dag, &dag->sources, true) < source_count)
 			continue;
 		struct tcgd_error *error =
-			TCGD_GRAPH_CU(GraphAddDependencies, shape->graph, &end->handle, &follower->handle, 1);
+			TCGD_GRAPH_CU(GraphAddDependencies, dag->graph, &end->handle, &follower->handle, 1);
 		if (error)
 			return error;
 	}
 	return NULL;
 }
 
-/** Give a new pass's number to every node that the end of the capture follows. */
-static void mark_joined(struct shape *shape)
+/** Give a new `pass` to every node that the end of the capture depends on. */
+static void mark_joined(struct dag *dag)
 {
-	struct nodes *found = &shape->marked;
-	shape->pass++;
-	found->items[0] = &shape->nodes[shape->count];
+	struct nodes *found = &dag->marked;
+	dag->pass++;
+	found->items[0] = &dag->nodes[dag->count];
 	found->count = 1;
 	for (size_t i = 0; i < found->count; i++)
 		for (const struct link *link = found->items[i]->before; link; link = link->next) {
-			if (link->node->pass != shape->pass)
+			if (link->node->pass != dag->pass)
 				found->items[found->count++] = link->node;
-			link->node->pass = shape->pass;
+			link->node->pass = dag->pass;
 		}
 }
 
-/** A node of ours counts as joined once all before it do. They come in the order of their launches. */
-static struct tcgd_error *join(struct shape *shape, const struct tcgd_capture *capture, void *origin)
+/** Join each of tcgd's nodes whose predecessors are all joined. Launch order is a topological order. */
+static struct tcgd_error *join(struct dag *dag, const struct tcgd_capture *capture, void *origin)
 {
-	mark_joined(shape);
+	mark_joined(dag);
 	for (size_t i = 0; i < capture->own_count; i++) {
-		struct node *node = find(shape, capture->own[i]);
-		bool is_due = node && node->pass != shape->pass;
+		struct node *node = find(dag, capture->own[i]);
+		bool is_due = node && node->pass != dag->pass;
 		for (const struct link *link = is_due ? node->before : NULL; link; link = link->next)
-			is_due &= link->node->pass == shape->pass;
+			is_due &= link->node->pass == dag->pass;
 		if (!is_due)
 			continue;
-		node->pass = shape->pass;
+		node->pass = dag->pass;
 		struct tcgd_error *error = node->after ? NULL
 						       : TCGD_GRAPH_CU(StreamUpdateCaptureDependencies, origin,
 								       &node->handle, 1, CU_CAPTURE_ADD_DEPENDENCIES);
@@ -192,20 +191,20 @@ struct tcgd_error *tcgd_capture_splice(const struct tcgd_capture *capture, void 
 {
 	if (!capture->own_count)
 		return NULL;
-	TCGD_VISIT(capture->station);
-	TCGD_CLEANUP(clear_shape) struct shape shape = { 0 };
+	TCGD_CONTEXT_GUARD(capture->gpu);
+	TCGD_CLEANUP(clear_dag) struct dag dag = { 0 };
 	void **last = NULL;
 	size_t last_count = 0;
 	int status = 0;
 	struct tcgd_error *error;
 	if ((error = tcgd_graph_driver_load()) ||
-	    (error = tcgd_graph_capture_info(origin, &status, &shape.graph, &last, &last_count)) ||
-	    status != CU_CAPTURE_ACTIVE || (error = read_shape(&shape, capture, last, last_count)) ||
-	    (error = join(&shape, capture, origin)))
+	    (error = tcgd_graph_capture_info(origin, &status, &dag.graph, &last, &last_count)) ||
+	    status != CU_CAPTURE_ACTIVE || (error = read_dag(&dag, capture, last, last_count)) ||
+	    (error = join(&dag, capture, origin)))
 		return error;
 	for (size_t i = 0; !error && i < capture->own_count; i++) {
-		struct node *node = find(&shape, capture->own[i]);
-		error = node && ends_run(node) ? guard(&shape, node) : NULL;
+		struct node *node = find(&dag, capture->own[i]);
+		error = node && ends_chain(node) ? order_before_followers(&dag, node) : NULL;
 	}
 	return error;
 }

@@ -1,7 +1,7 @@
 /*
  * Fitting tcgd's nodes into a capture. Each is launched after the last node of some stream. An event that the program
- * has already recorded there does not cover it, so whoever waits for that event runs beside it, and may be the only one
- * to join the stream.
+ * has already recorded there does not cover it, so work that waits for that event would race with tcgd's node, and
+ * the node would be left unjoined.
  */
 #ifndef TCGD_CUDA_SPLICE_H
 #define TCGD_CUDA_SPLICE_H
@@ -9,8 +9,8 @@
 #include "runtime/cuda/capture.h"
 
 /**
- * Make whatever directly follows the program's nodes follow tcgd's nodes behind them too, and so the end of the
- * capture. The program's nodes get no new order among themselves, and one that it has not joined stays unjoined.
+ * Make each successor of a program's node, and the end of the capture, depend on tcgd's nodes after that node
+ * too. The program's nodes get no new order among themselves, and one that it has not joined stays unjoined.
  * @param origin The stream on which the capture has begun, and is about to end.
  */
 struct tcgd_error *tcgd_capture_splice(const struct tcgd_capture *capture, void *origin);

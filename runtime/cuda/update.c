@@ -41,9 +41,9 @@ static const struct reason {
 /** What the explanation is made from. Any of it may be null. */
 struct findings {
 	json_t *was, *now;   /* expanded nodes */
-	json_t *node, *from; /* the driver's two, exported */
+	json_t *node, *from; /* the driver's error node and its predecessor, exported */
 	json_t *changes;
-	bool topology; /* is the driver's reason */
+	bool topology; /* the driver's reason is a changed topology */
 };
 
 static void findings_clear(struct findings *findings)
@@ -114,8 +114,8 @@ static json_t *export_node(void *graph, const json_t *nodes, void *handle)
 	return exported;
 }
 
-static void investigate(const struct tcgd_update *update, struct tcgd_known_graph was, const json_t *probes,
-			struct findings *findings)
+static void collect_findings(const struct tcgd_update *update, struct tcgd_known_graph was, const json_t *probes,
+			     struct findings *findings)
 {
 	json_auto_t *structure = NULL;
 	struct tcgd_error *error = tcgd_graph_describe(update->graph, &structure);
@@ -260,7 +260,7 @@ json_t *tcgd_update_explain(const struct tcgd_update *update, struct tcgd_known_
 	TCGD_CLEANUP(findings_clear)
 	struct findings findings = { .topology = update->refusal.reason == REASON_TOPOLOGY };
 	const struct reason *reason = reason_of(update->refusal.reason);
-	investigate(update, was, probes, &findings);
+	collect_findings(update, was, probes, &findings);
 	json_auto_t *change = json_incref(offending_change(&findings));
 	json_t *text = explanation(&findings, reason, change);
 	size_t count = json_array_size(findings.changes);

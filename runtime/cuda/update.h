@@ -11,7 +11,7 @@ struct tcgd_update {
 	struct cu_update_result refusal;
 };
 
-/** Try it. The error names the CUresult. */
+/** Call cuGraphExecUpdate(). The error names the CUresult. */
 struct tcgd_error *tcgd_update_attempt(struct tcgd_update *update);
 /** The name of a CUgraphExecUpdateResult. */
 const char *tcgd_update_reason_name(int reason);

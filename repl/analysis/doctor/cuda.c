@@ -6,7 +6,7 @@
 #include "repl/analysis/doctor/doctor.h"
 #include "repl/target/helper.h"
 #include "runtime/cuda/compile.h"
-#include "runtime/cuda/station.h"
+#include "runtime/cuda/gpu.h"
 
 #define PYTHON_SECONDS 20
 #define CUDA_SECONDS 120
@@ -95,16 +95,16 @@ static const char *advice_on(const struct tcgd_error *error)
 
 static void check_device(int ordinal)
 {
-	struct tcgd_station *station;
+	struct tcgd_gpu *gpu;
 	char name[32];
 	snprintf(name, sizeof(name), "device %d", ordinal);
-	struct tcgd_error *error = tcgd_station_get(ordinal, &station);
+	struct tcgd_error *error = tcgd_gpu_get(ordinal, &gpu);
 	if (error)
 		tell_error(name, "failed", error, advice_on(error));
 	else
 		tell(name, "ok",
-		     tcgd_json_format("%s, compute capability %d.%d: the kernels' digests equal the CPU's",
-				      station->name, station->capability / 10, station->capability % 10),
+		     tcgd_json_format("%s, compute capability %d.%d: the kernels' digests equal the CPU's", gpu->name,
+				      gpu->capability / 10, gpu->capability % 10),
 		     NULL);
 }
 

@@ -3,17 +3,17 @@
 #include "runtime/cuda/capture.h"
 #include "runtime/probe/device/event.h"
 
-struct tcgd_station *tcgd_device_station(struct runtime *runtime, int device)
+struct tcgd_gpu *tcgd_device_gpu(struct runtime *runtime, int device)
 {
-	struct tcgd_station *station = NULL;
+	struct tcgd_gpu *gpu = NULL;
 	if (runtime->board.header)
-		tcgd_runtime_fail(runtime, tcgd_station_get(device, &station));
-	return station;
+		tcgd_runtime_fail(runtime, tcgd_gpu_get(device, &gpu));
+	return gpu;
 }
 
-void tcgd_device_fail(struct runtime *runtime, struct tcgd_station *station, struct tcgd_error *error)
+void tcgd_device_fail(struct runtime *runtime, struct tcgd_gpu *gpu, struct tcgd_error *error)
 {
-	if (error && tcgd_station_has_failed(station))
+	if (error && tcgd_gpu_has_failed(gpu))
 		tcgd_error_free(error);
 	else
 		tcgd_runtime_fail(runtime, error);
@@ -22,11 +22,10 @@ void tcgd_device_fail(struct runtime *runtime, struct tcgd_station *station, str
 static bool run(struct runtime *runtime, const struct event *where, unsigned parts, int64_t start, int64_t count,
 		struct fetched *fetched)
 {
-	struct tcgd_station *station = tcgd_station_find(where->device);
+	struct tcgd_gpu *gpu = tcgd_gpu_find(where->device);
 	tcgd_job_release(fetched->job);
-	struct tcgd_error *error =
-		tcgd_job_run(station, where->stream, &where->view, parts, start, count, &fetched->job);
-	tcgd_device_fail(runtime, station, error);
+	struct tcgd_error *error = tcgd_job_run(gpu, where->stream, &where->view, parts, start, count, &fetched->job);
+	tcgd_device_fail(runtime, gpu, error);
 	if (fetched->job)
 		fetched->digest = fetched->job->digest;
 	return fetched->job;
@@ -45,8 +44,8 @@ bool tcgd_tensor_fetch(struct runtime *runtime, const struct tcgd_hook_tensor *t
 		tcgd_digest_compute(&where.view, parts, &fetched->digest);
 		return true;
 	}
-	const struct tcgd_station *station = tcgd_station_find(where.device);
-	if (!station || !tcgd_stream_state(station, where.stream).runs)
+	const struct tcgd_gpu *gpu = tcgd_gpu_find(where.device);
+	if (!gpu || !tcgd_stream_state(gpu, where.stream).runs)
 		return false;
 	int64_t numel = tcgd_view_numel(&where.view), count = (int64_t)(bytes / tcgd_dtype_size(where.view.dtype));
 	if (count >= numel || !count)
@@ -77,18 +76,18 @@ unsigned tcgd_hook_worst(const struct tcgd_hook_tensor *tensor)
 void *tcgd_hook_borrow(int device, void *stream, size_t size)
 {
 	LOCK_RUNTIME(runtime);
-	struct tcgd_station *station = tcgd_device_station(runtime, device);
+	struct tcgd_gpu *gpu = tcgd_device_gpu(runtime, device);
 	void *address = NULL;
-	if (station && !tcgd_station_has_failed(station))
-		tcgd_runtime_fail(runtime, tcgd_loan_take(station, stream, tcgd_stream_state(station, stream).id, size,
-							  &address));
+	if (gpu && !tcgd_gpu_has_failed(gpu))
+		tcgd_runtime_fail(runtime, tcgd_temporary_allocate(gpu, stream, tcgd_stream_state(gpu, stream).id, size,
+								   &address));
 	return address;
 }
 
 void tcgd_hook_give_back(int device, const void *address)
 {
 	LOCK_RUNTIME(runtime);
-	struct tcgd_station *station = tcgd_station_find(device);
-	if (station)
-		tcgd_loan_return(station, address);
+	struct tcgd_gpu *gpu = tcgd_gpu_find(device);
+	if (gpu)
+		tcgd_temporary_free(gpu, address);
 }

@@ -6,10 +6,10 @@
 #include "runtime/probe/state/runtime.h"
 #include "runtime/probe/state/tensor.h"
 
-/** A device's station. If there can be none, that is reported. */
-struct tcgd_station *tcgd_device_station(struct runtime *runtime, int device);
+/** tcgd_gpu_get(), with a failure reported and given as NULL. */
+struct tcgd_gpu *tcgd_device_gpu(struct runtime *runtime, int device);
 /** Report a failed call, unless the program's own fault has killed the context. NULL is fine. */
-void tcgd_device_fail(struct runtime *runtime, struct tcgd_station *station, struct tcgd_error *error);
+void tcgd_device_fail(struct runtime *runtime, struct tcgd_gpu *gpu, struct tcgd_error *error);
 
 /** A tensor's digest and, if asked, values; wherever it is. Release it with tcgd_fetched_clear(). */
 struct fetched {

@@ -101,9 +101,9 @@ static bool keep_waiting(int patience, double seconds, bool *stalled)
 	struct event *first = queue.first;
 	if (!first || is_ready(first))
 		return false;
-	struct tcgd_station *station = first->job->station;
+	struct tcgd_gpu *gpu = first->job->gpu;
 	queue.waited += seconds;
-	tcgd_station_has_failed(station);
+	tcgd_gpu_has_failed(gpu);
 	*stalled = !is_ready(first) && queue.waited > patience;
 	return !*stalled;
 }

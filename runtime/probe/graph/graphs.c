@@ -76,20 +76,19 @@ struct graph *tcgd_graph_taking(struct runtime *runtime, struct event *event)
 	struct graph *graph = tcgd_graph_current();
 	if ((!runtime->awake && !graphs.open) || (graph && (graph->flags & TCGD_GRAPH_BARE)))
 		return graph;
-	const struct tcgd_station *station = tcgd_device_station(runtime, event->device);
-	if (!station) {
+	const struct tcgd_gpu *gpu = tcgd_device_gpu(runtime, event->device);
+	if (!gpu) {
 		event->gap = TCGD_GAP_LAUNCH;
 		return graph;
 	}
-	struct tcgd_stream_state state = tcgd_stream_state(station, event->stream);
+	struct tcgd_stream_state state = tcgd_stream_state(gpu, event->stream);
 	if (state.runs)
 		return NULL;
 	joined = state.id;
 	graph = find_open(state.id, !state.id);
 	if (!graph || !state.id)
-		event->gap = !state.id && tcgd_station_has_failed(tcgd_station_find(event->device))
-				     ? TCGD_GAP_DEVICE_FAULT
-				     : TCGD_GAP_FOREIGN_CAPTURE;
+		event->gap = !state.id && tcgd_gpu_has_failed(tcgd_gpu_find(event->device)) ? TCGD_GAP_DEVICE_FAULT
+											    : TCGD_GAP_FOREIGN_CAPTURE;
 	return graph;
 }
 
@@ -182,7 +181,7 @@ void tcgd_hook_capture_prepare(int device)
 	reap(runtime);
 	tcgd_error_free(tcgd_driver_load());
 	if (wants_probes(runtime))
-		tcgd_device_station(runtime, device);
+		tcgd_device_gpu(runtime, device);
 }
 
 int tcgd_hook_capture_begin(int device, void *stream, int own)
@@ -195,11 +194,11 @@ int tcgd_hook_capture_begin(int device, void *stream, int own)
 	int status;
 	if (tcgd_cu.StreamGetCaptureInfo)
 		tcgd_cu.StreamGetCaptureInfo(stream, &status, &graph->capture_id, NULL, NULL, NULL);
-	struct tcgd_station *station = wants_probes(runtime) ? tcgd_station_find(device) : NULL;
-	struct tcgd_error *error = station ? tcgd_capture_begin(&graph->capture, station, stream) : NULL;
+	struct tcgd_gpu *gpu = wants_probes(runtime) ? tcgd_gpu_find(device) : NULL;
+	struct tcgd_error *error = gpu ? tcgd_capture_begin(&graph->capture, gpu, stream) : NULL;
 	if (error)
 		tcgd_runtime_fail(runtime, tcgd_error_wrap(error, "cannot put probes into graph %u", graph->number));
-	else if (station)
+	else if (gpu)
 		graph->flags = 0;
 	if (own && runtime->awake)
 		tcgd_event_submit(runtime, &(struct event){ .kind = EVENT_CAPTURE });
@@ -216,15 +215,15 @@ int tcgd_hook_capturing(void)
 void tcgd_hook_capture_join(int device, void *stream)
 {
 	LOCK_RUNTIME(runtime);
-	const struct tcgd_station *station = tcgd_station_find(device);
-	joined = station && graphs.open ? tcgd_stream_state(station, stream).id : 0;
+	const struct tcgd_gpu *gpu = tcgd_gpu_find(device);
+	joined = gpu && graphs.open ? tcgd_stream_state(gpu, stream).id : 0;
 }
 
 void tcgd_hook_capture_claim(int device, void *stream)
 {
 	LOCK_RUNTIME(runtime);
-	const struct tcgd_station *station = graphs.open ? tcgd_station_find(device) : NULL;
-	struct graph *graph = station ? find_open(tcgd_stream_state(station, stream).id, false) : NULL;
+	const struct tcgd_gpu *gpu = graphs.open ? tcgd_gpu_find(device) : NULL;
+	struct graph *graph = gpu ? find_open(tcgd_stream_state(gpu, stream).id, false) : NULL;
 	if (graph && graph->capture.id)
 		tcgd_runtime_fail(runtime, tcgd_capture_claim(&graph->capture, stream));
 }

@@ -12,8 +12,8 @@
 struct replay {
 	struct graph *graph;
 	int within; /* the module in whose call the graph is replayed */
-	struct tcgd_posting posting;
-	bool posting_begun, urgent;
+	struct tcgd_batch batch;
+	bool batch_begun, urgent;
 	bool stepping; /* the user is going to stop in this replay, and may go on from probe to probe */
 	int64_t bytes_kept;
 };
@@ -21,21 +21,21 @@ struct replay {
 static void add_job(struct runtime *runtime, struct replay *replay, size_t node, struct event *event)
 {
 	struct tcgd_capture *capture = &replay->graph->capture;
-	struct tcgd_posting *posting = &replay->posting;
-	if (!replay->posting_begun) {
-		replay->posting_begun = true;
-		struct tcgd_error *error = tcgd_posting_begin(capture, posting);
+	struct tcgd_batch *batch = &replay->batch;
+	if (!replay->batch_begun) {
+		replay->batch_begun = true;
+		struct tcgd_error *error = tcgd_batch_begin(capture, batch);
 		if (error)
-			tcgd_device_fail(runtime, capture->station,
+			tcgd_device_fail(runtime, capture->gpu,
 					 tcgd_error_wrap(error, "cannot probe graph %u", event->graph));
 	}
-	if (!posting->orders) {
-		event->gap = capture->station->fault ? TCGD_GAP_DEVICE_FAULT : TCGD_GAP_OVERFLOW;
+	if (!batch->descs) {
+		event->gap = capture->gpu->fault ? TCGD_GAP_DEVICE_FAULT : TCGD_GAP_OVERFLOW;
 		return;
 	}
-	tcgd_launch_draft(runtime, capture->station, event);
+	tcgd_launch_draft(runtime, capture->gpu, event);
 	if (event->job)
-		tcgd_posting_add(posting, node, event->job);
+		tcgd_batch_add(batch, node, event->job);
 }
 
 static bool may_be_visited(const struct runtime *runtime, struct replay *replay, const struct event *event)
@@ -113,8 +113,8 @@ enum tcgd_replay_advice tcgd_graph_replay(struct runtime *runtime, struct graph 
 	}
 	tcgd_events_defer_all(false);
 	tcgd_scout_end_replay();
-	if (replay.posting.first)
-		tcgd_posting_send(&graph->capture, &replay.posting, graph->replays);
+	if (replay.batch.first)
+		tcgd_batch_submit(&graph->capture, &replay.batch, graph->replays);
 	graph->end_job = tcgd_job_next_sequence();
 	tcgd_graph_publish(runtime, graph);
 	return replay.urgent ? TCGD_REPLAY_URGENT : tcgd_queue_is_empty() ? TCGD_REPLAY_FREE : TCGD_REPLAY_QUEUED;
@@ -127,7 +127,7 @@ void tcgd_hook_replay_failed(int number)
 	if (!graph || !graph->replays)
 		return;
 	if (graph->first_job != graph->end_job)
-		tcgd_posting_recall(&graph->capture, graph->first_job, graph->end_job);
+		tcgd_batch_cancel(&graph->capture, graph->first_job, graph->end_job);
 	graph->end_job = graph->first_job;
 	graph->replays--;
 	tcgd_graph_publish(runtime, graph);

@@ -19,7 +19,7 @@ static bool judge(struct runtime *runtime, struct event *event)
 {
 	runtime->step = event->step;
 	if (event->job && event->job->state != TCGD_JOB_DONE)
-		event->gap = event->job->station->fault ? TCGD_GAP_DEVICE_FAULT : TCGD_GAP_LAUNCH;
+		event->gap = event->job->gpu->fault ? TCGD_GAP_DEVICE_FAULT : TCGD_GAP_LAUNCH;
 	switch (event->kind) {
 	case EVENT_TENSOR:
 		return tcgd_observe_judge(runtime, event);
@@ -49,7 +49,7 @@ int64_t tcgd_event_submit(struct runtime *runtime, struct event *event)
 	if (event->kind == EVENT_TENSOR && !tcgd_observe_prepare(runtime, event))
 		return TCGD_NOTHING;
 	if (event->on_device && event->gap == TCGD_GAP_COUNT && !event->skipped && runtime->awake)
-		tcgd_launch(runtime, tcgd_station_find(event->device), event);
+		tcgd_launch(runtime, tcgd_gpu_find(event->device), event);
 	if (tcgd_queue_is_empty() && !event->job && !defers_all)
 		return judge(runtime, event) ? TCGD_HIT_OPEN : TCGD_NOTHING;
 	if (!tcgd_event_copy_values(event)) {

@@ -11,17 +11,17 @@
 #include "runtime/probe/stop/evidence.h"
 
 /** What a device has sent of a scan's values, or NULL if they are the host's. */
-static const struct tcgd_held *held_of(const struct scan *scan)
+static const struct tcgd_copied_values *held_of(const struct scan *scan)
 {
-	static const struct tcgd_held nothing;
+	static const struct tcgd_copied_values nothing;
 	const struct event *event = scan->event;
-	return !event->on_device ? NULL : event->job ? &event->job->held : &nothing;
+	return !event->on_device ? NULL : event->job ? &event->job->values : &nothing;
 }
 
 /** @return False if a device has not sent that element. */
 static bool read_value(const struct scan *scan, int64_t index, struct tcgd_value *value)
 {
-	const struct tcgd_held *held = held_of(scan);
+	const struct tcgd_copied_values *held = held_of(scan);
 	if (held && (index < held->start || index - held->start >= held->count))
 		return false;
 	*value = !held ? tcgd_view_get(&scan->view, index)

@@ -31,10 +31,10 @@ static bool looks_back(const struct tcgd_rule *rule)
 	return tcgd_cond_uses(&rule->cond, TCGD_SOURCE_PREV) || (rule->kind == TCGD_RULE_WATCH && !rule->cond.count);
 }
 
-/** Put the rules into an order. @return Whether the host needs every value to judge them. */
+/** Put the rules into a descriptor. @return Whether the host needs every value to judge them. */
 static bool add_rules(const struct runtime *runtime, struct event *event, struct tcgd_request *request)
 {
-	struct tcgd_order *order = &request->order;
+	struct tcgd_descriptor *desc = &request->desc;
 	bool needs_values = false;
 	int slices = 0;
 	FOR_EACH_RULE(i, tcgd_observe_rules(event)) {
@@ -44,16 +44,16 @@ static bool add_rules(const struct runtime *runtime, struct event *event, struct
 			continue;
 		}
 		if (rule->slice.count) {
-			order->sliced |= RULE_BIT(i);
+			desc->sliced |= RULE_BIT(i);
 			event->sliced[slices++] = rule->id;
 		}
 		if (rule->kind == TCGD_RULE_LOG || !tcgd_rule_may_stop(runtime, (int)i, event->step))
 			continue;
 		uint64_t leniency = tcgd_leniency_of(runtime, event, (int)i, tcgd_scaler_is_armed(), NULL);
-		order->rules |= RULE_BIT(i);
-		order->leniency[0] |= (leniency & 1) << i;
-		order->leniency[1] |= (leniency >> 1) << i;
-		request->past = looks_back(rule) ? (int)event->probe->id : request->past;
+		desc->rules |= RULE_BIT(i);
+		desc->leniency[0] |= (leniency & 1) << i;
+		desc->leniency[1] |= (leniency >> 1) << i;
+		request->last_seen = looks_back(rule) ? (int)event->probe->id : request->last_seen;
 	}
 	return needs_values;
 }
@@ -61,67 +61,63 @@ static bool add_rules(const struct runtime *runtime, struct event *event, struct
 static void describe_tensor(struct runtime *runtime, struct event *event, struct tcgd_request *request,
 			    struct tcgd_hint *hints)
 {
-	struct tcgd_order *order = &request->order;
+	struct tcgd_descriptor *desc = &request->desc;
 	bool needs_values = add_rules(runtime, event, request) || event->visited;
-	order->parts = (uint8_t)tcgd_observe_parts(runtime, event);
-	order->previous = event->probe->last_job;
+	desc->parts = (uint8_t)tcgd_observe_parts(runtime, event);
+	desc->previous = event->probe->last_job;
 	if (!(event->flags & TCGD_HOOK_ON_REQUEST))
-		needs_values |= tcgd_scout_hint(runtime, event, order, hints);
+		needs_values |= tcgd_scout_hint(runtime, event, desc, hints);
 	needs_values |= runtime->config.record.full && tcgd_observe_is_recorded(runtime, event);
 	if ((!event->graph && tcgd_pause_due(runtime, event->step)) || tcgd_stale_may_fire(runtime, event))
-		order->flags |= TCGD_ORDER_KEEP;
+		desc->flags |= TCGD_DESCRIPTOR_KEEP;
 	if (needs_values)
-		order->copy_end = tcgd_tile_count(event->view.dtype, tcgd_view_numel(&event->view));
+		desc->copy_end = tcgd_tile_count(event->view.dtype, tcgd_view_numel(&event->view));
 }
 
-static void note_failure(struct runtime *runtime, struct tcgd_station *station, struct event *event,
-			 struct tcgd_error *error)
+static void note_failure(struct runtime *runtime, struct tcgd_gpu *gpu, struct event *event, struct tcgd_error *error)
 {
-	event->gap = tcgd_station_has_failed(station) ? TCGD_GAP_DEVICE_FAULT
-		     : error                          ? TCGD_GAP_LAUNCH
-						      : TCGD_GAP_OVERFLOW;
+	event->gap = tcgd_gpu_has_failed(gpu) ? TCGD_GAP_DEVICE_FAULT : error ? TCGD_GAP_LAUNCH : TCGD_GAP_OVERFLOW;
 	if (error)
-		tcgd_device_fail(runtime, station,
-				 tcgd_error_wrap(error, "cannot probe on CUDA device %d", station->ordinal));
+		tcgd_device_fail(runtime, gpu, tcgd_error_wrap(error, "cannot probe on CUDA device %d", gpu->ordinal));
 }
 
-void tcgd_launch_draft(struct runtime *runtime, struct tcgd_station *station, struct event *event)
+void tcgd_launch_draft(struct runtime *runtime, struct tcgd_gpu *gpu, struct event *event)
 {
 	struct tcgd_hint hints[TCGD_DEVICE_HINTS];
-	struct tcgd_request request = { .order = { .round_start = round_start,
-						   .step = event->step,
-						   .call = event->call,
-						   .rank = runtime->rank,
-						   .parts = event->kind == EVENT_BASELINE ? TCGD_PART_NONFINITE
-											  : TCGD_PART_STATS },
+	struct tcgd_request request = { .desc = { .round_start = round_start,
+						  .step = event->step,
+						  .call = event->call,
+						  .rank = runtime->rank,
+						  .parts = event->kind == EVENT_BASELINE ? TCGD_PART_NONFINITE
+											 : TCGD_PART_STATS },
 					.rules = device_rules,
 					.rule_count = runtime->config.rule_count,
 					.rules_version = rules_version,
 					.evidence_bytes = (size_t)runtime->config.evidence_bytes,
 					.hints = hints,
-					.past = -1 };
-	const struct tcgd_order *order = &request.order;
+					.last_seen = -1 };
+	const struct tcgd_descriptor *desc = &request.desc;
 	if (event->kind == EVENT_TENSOR) {
 		describe_tensor(runtime, event, &request, hints);
 		if (!(event->flags & TCGD_HOOK_GUARD_ONLY))
 			event->probe->last_job = UINT64_MAX;
 	}
-	if (!order->parts && !order->rules && !order->sliced && !order->flags && !order->copy_end)
+	if (!desc->parts && !desc->rules && !desc->sliced && !desc->flags && !desc->copy_end)
 		return;
 	struct tcgd_error *error =
-		tcgd_job_draft(station, &request, event->view.dtype, tcgd_view_numel(&event->view), &event->job);
+		tcgd_job_prepare(gpu, &request, event->view.dtype, tcgd_view_numel(&event->view), &event->job);
 	if (!event->job)
-		note_failure(runtime, station, event, error);
-	else if (request.past >= 0)
-		event->probe->last_job = event->job->order.sequence;
+		note_failure(runtime, gpu, event, error);
+	else if (request.last_seen >= 0)
+		event->probe->last_job = event->job->desc.sequence;
 }
 
-void tcgd_launch(struct runtime *runtime, struct tcgd_station *station, struct event *event)
+void tcgd_launch(struct runtime *runtime, struct tcgd_gpu *gpu, struct event *event)
 {
-	tcgd_launch_draft(runtime, station, event);
+	tcgd_launch_draft(runtime, gpu, event);
 	struct tcgd_error *error = event->job ? tcgd_job_launch(event->job, event->stream, &event->view) : NULL;
 	if (error)
-		note_failure(runtime, station, event, error);
+		note_failure(runtime, gpu, event, error);
 }
 
 /** Whether a `break` at a probe or a step may fire. */

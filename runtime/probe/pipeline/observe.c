@@ -109,10 +109,10 @@ static void take_digest(const struct runtime *runtime, struct scan *scan)
 	digest->summary.numel = tcgd_view_numel(&event->view);
 	if (event->job)
 		*digest = event->job->digest;
-	scan->readable = (event->job ? event->job->held.count : 0) == digest->summary.numel;
+	scan->readable = (event->job ? event->job->values.count : 0) == digest->summary.numel;
 	if (!scan->readable)
 		return;
-	scan->view.data = event->job ? event->job->held.data : NULL;
+	scan->view.data = event->job ? event->job->values.data : NULL;
 	tcgd_view_make_contiguous(&scan->view);
 	if (tcgd_observe_parts(runtime, event) & ~digest->summary.parts)
 		tcgd_digest_compute(&scan->view, TCGD_PART_ALL, digest);

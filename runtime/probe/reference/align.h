@@ -72,8 +72,8 @@ bool tcgd_align_release(struct runtime *runtime, bool ending);
 
 /* scout.c */
 
-/** Add what the reference has for an event to its order. @return Whether the host needs every value. */
-bool tcgd_scout_hint(struct runtime *runtime, const struct event *event, struct tcgd_order *order,
+/** Add what the reference has for an event to its descriptor. @return Whether the host needs every value. */
+bool tcgd_scout_hint(struct runtime *runtime, const struct event *event, struct tcgd_descriptor *desc,
 		     struct tcgd_hint *hints);
 void tcgd_scout_end_replay(void);
 

@@ -54,9 +54,9 @@ static void fill_hint(const struct runtime *runtime, const struct event *event, 
 	const struct tcgd_reference_request *request = &runtime->config.reference;
 	const struct tcgd_view *view = &event->view;
 	struct tcgd_limits limits = { request->rel_l2, request->rtol, request->atol, false };
-	*hint = (struct tcgd_hint){ .same_form = recorded->dtype == view->dtype && recorded->ndim == view->ndim &&
-						 memcmp(recorded->shape, view->sizes,
-							(size_t)view->ndim * sizeof(int64_t)) == 0,
+	*hint = (struct tcgd_hint){ .same_shape = recorded->dtype == view->dtype && recorded->ndim == view->ndim &&
+						  memcmp(recorded->shape, view->sizes,
+							 (size_t)view->ndim * sizeof(int64_t)) == 0,
 				    .step = recorded->step,
 				    .call = recorded->call,
 				    .replay = recorded->replay,
@@ -69,7 +69,7 @@ static void fill_hint(const struct runtime *runtime, const struct event *event, 
 	}
 }
 
-static struct tcgd_error *gather(struct runtime *runtime, const struct event *event, struct tcgd_order *order,
+static struct tcgd_error *gather(struct runtime *runtime, const struct event *event, struct tcgd_descriptor *desc,
 				 struct tcgd_hint *hints, bool *has_values)
 {
 	struct alignment *alignment = tcgd_reference->alignment;
@@ -89,11 +89,11 @@ static struct tcgd_error *gather(struct runtime *runtime, const struct event *ev
 		}
 		any |= lookup <= TCGD_LOOKUP_ABSENT;
 	}
-	order->hint_count = any ? (uint8_t)alignment->scout_count : 0;
+	desc->hint_count = any ? (uint8_t)alignment->scout_count : 0;
 	return error;
 }
 
-bool tcgd_scout_hint(struct runtime *runtime, const struct event *event, struct tcgd_order *order,
+bool tcgd_scout_hint(struct runtime *runtime, const struct event *event, struct tcgd_descriptor *desc,
 		     struct tcgd_hint *hints)
 {
 	struct alignment *alignment = tcgd_reference ? tcgd_reference->alignment : NULL;
@@ -108,11 +108,11 @@ bool tcgd_scout_hint(struct runtime *runtime, const struct event *event, struct 
 	if ((searches && !tcgd_align_index(runtime)) ||
 	    !tcgd_reference_check(runtime, follow_jump(runtime, alignment)) ||
 	    (searches && !tcgd_reference_check(runtime, fan_out(runtime, alignment, event->step))) ||
-	    !tcgd_reference_check(runtime, gather(runtime, event, order, hints, &has_values)))
+	    !tcgd_reference_check(runtime, gather(runtime, event, desc, hints, &has_values)))
 		return false;
 	if (alignment->scout_count > 1 || request->align == TCGD_ALIGN_INPUTS) {
-		order->pass = alignment->pass;
-		order->flags |= is_key && order->hint_count ? TCGD_ORDER_KEY : 0;
+		desc->pass = alignment->pass;
+		desc->flags |= is_key && desc->hint_count ? TCGD_DESCRIPTOR_KEY : 0;
 	}
 	return has_values && event->probe->plan.compared && (request->rtol >= 0 || request->atol >= 0);
 }

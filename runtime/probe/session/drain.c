@@ -43,5 +43,5 @@ static bool stop_without_python(void *context, int64_t event)
 void tcgd_drain_without_python(void)
 {
 	static const struct tcgd_drain_calls calls = { stop_without_python, tcgd_queue_await, NULL };
-	tcgd_drain(&calls, (int)TCGD_PATIENCE_SECONDS, 0, false);
+	tcgd_drain(&calls, (int)TCGD_STALL_SECONDS, 0, false);
 }

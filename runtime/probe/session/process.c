@@ -1,6 +1,6 @@
 #include "runtime/probe/session/process.h"
 
-#include "runtime/cuda/station.h"
+#include "runtime/cuda/gpu.h"
 #include "runtime/probe/device/queue.h"
 #include "runtime/probe/graph/graphs.h"
 #include "runtime/probe/reference/recording.h"
@@ -27,7 +27,7 @@ static void in_child(struct runtime *runtime)
 {
 	if (runtime->board.header)
 		drop_board(runtime);
-	tcgd_stations_disown();
+	tcgd_gpus_after_fork();
 	tcgd_graphs_disown(runtime);
 }
 

@@ -28,11 +28,11 @@ static void warn_abandoned(struct runtime *runtime, const struct hit *hit)
 static bool hand_over(struct runtime *runtime, struct hit *hit)
 {
 	enum tcgd_wake wake = tcgd_stop_wait(runtime, hit);
-	if (wake == TCGD_WAKE_ASKED) {
+	if (wake == TCGD_WAKE_ASKED_WHY) {
 		tcgd_hit_reopen(hit);
 		return true;
 	}
-	if (wake == TCGD_WAKE_ABANDONED && !tcgd_board_is_dismissed(&runtime->board))
+	if (wake == TCGD_WAKE_ABANDONED && !tcgd_board_is_exit_requested(&runtime->board))
 		warn_abandoned(runtime, hit);
 	tcgd_config_refresh(runtime);
 	tcgd_hit_free(hit);
@@ -94,7 +94,7 @@ bool tcgd_hook_answer(int child, int fd, const char *obstacle)
 bool tcgd_hook_is_dismissed(void)
 {
 	LOCK_RUNTIME(runtime);
-	return tcgd_board_is_dismissed(&runtime->board);
+	return tcgd_board_is_exit_requested(&runtime->board);
 }
 
 /** Python exits in its handler of the debugger's signal instead. exit() may be called only once, also from a handler.
@@ -104,7 +104,7 @@ static bool must_exit(void)
 	static atomic_flag exiting = ATOMIC_FLAG_INIT;
 	LOCK_RUNTIME(runtime);
 	struct sigaction action;
-	return tcgd_board_is_dismissed(&runtime->board) && !runtime->board.header->finished &&
+	return tcgd_board_is_exit_requested(&runtime->board) && !runtime->board.header->finished &&
 	       sigaction(TCGD_EXIT_SIGNAL, NULL, &action) == 0 && action.sa_handler == SIG_DFL &&
 	       !atomic_flag_test_and_set(&exiting);
 }

@@ -8,7 +8,8 @@
 #define ALIGNMENT 16
 
 void tcgd_evidence_add(struct hit *hit, const char *name, enum tcgd_evidence_kind kind, const struct tcgd_view *view,
-		       const struct tcgd_held *held, const struct tcgd_summary *summary, int64_t focus, double share)
+		       const struct tcgd_copied_values *held, const struct tcgd_summary *summary, int64_t focus,
+		       double share)
 {
 	size_t item = tcgd_dtype_size(view->dtype);
 	size_t offset = (hit->evidence_size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
@@ -75,7 +76,7 @@ void tcgd_hook_evidence(const char *name, int kind, int probe, const struct tcgd
 		int64_t first;
 		tcgd_count_bad(summary, TCGD_ALLOW_NEG_INF, &first);
 		/* One large tensor must leave room for those after it. */
-		tcgd_evidence_add(hit, name, kind, &fetched.view, fetched.job ? &fetched.job->held : NULL, summary,
+		tcgd_evidence_add(hit, name, kind, &fetched.view, fetched.job ? &fetched.job->values : NULL, summary,
 				  first, 0.75);
 	}
 	if (kept && probe == TCGD_MEMBER_OF_CULPRIT)

@@ -9,7 +9,8 @@
  * @param held What a device has sent of its values, or NULL to read them through `view`.
  */
 void tcgd_evidence_add(struct hit *hit, const char *name, enum tcgd_evidence_kind kind, const struct tcgd_view *view,
-		       const struct tcgd_held *held, const struct tcgd_summary *summary, int64_t focus, double share);
+		       const struct tcgd_copied_values *held, const struct tcgd_summary *summary, int64_t focus,
+		       double share);
 struct bad_rows tcgd_evidence_rows(const struct tcgd_view *view, enum tcgd_leniency leniency);
 
 #define TCGD_MEMBER_OF_CULPRIT (-3)

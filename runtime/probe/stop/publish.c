@@ -108,7 +108,7 @@ enum tcgd_wake tcgd_stop_wait(struct runtime *runtime, struct hit *hit)
 			tcgd_stop_hook();
 		wake = tcgd_board_await_release(&runtime->board, stops.count);
 	}
-	if (wake != TCGD_WAKE_ASKED)
+	if (wake != TCGD_WAKE_ASKED_WHY)
 		atomic_store(&header->stop.waiting, 0);
 	return wake;
 }

@@ -1,0 +1,150 @@
+#include "runtime/cuda/gpu.h"
+
+#include <pthread.h>
+#include <string.h>
+
+#include "runtime/cuda/compile.h"
+#include "runtime/cuda/describe.h"
+
+/* As many as the probe kernel's launch bounds let a multiprocessor hold. */
+#define BLOCKS_PER_PROCESSOR 3
+#define LEAST_CAPABILITY 70
+
+static struct tcgd_gpu *gpus[TCGD_MAX_DEVICES];
+static struct tcgd_error *failures[TCGD_MAX_DEVICES];
+static int limit;
+static bool is_forked;
+
+struct tcgd_context_guard tcgd_context_enter(const struct tcgd_gpu *gpu)
+{
+	struct tcgd_context_guard guard = { CU_CAPTURE_RELAXED, false };
+	void *current = NULL;
+	tcgd_cu.ThreadExchangeStreamCaptureMode(&guard.mode);
+	tcgd_cu.CtxGetCurrent(&current);
+	guard.pushed = current != gpu->context && !tcgd_cu.CtxPushCurrent(gpu->context);
+	return guard;
+}
+
+void tcgd_context_leave(struct tcgd_context_guard *guard)
+{
+	void *context;
+	if (guard->pushed)
+		tcgd_cu.CtxPopCurrent(&context);
+	tcgd_cu.ThreadExchangeStreamCaptureMode(&guard->mode);
+}
+
+static struct tcgd_error *identify(struct tcgd_gpu *gpu)
+{
+	int device, major, minor, processors;
+	struct tcgd_error *error;
+	if ((error = tcgd_driver_load()) || (error = TCGD_CU(DeviceGet, &device, gpu->ordinal)) ||
+	    (error = TCGD_CU(DeviceGetName, gpu->name, sizeof(gpu->name), device)) ||
+	    (error = TCGD_CU(DeviceGetAttribute, &major, CU_ATTRIBUTE_MAJOR, device)) ||
+	    (error = TCGD_CU(DeviceGetAttribute, &minor, CU_ATTRIBUTE_MINOR, device)) ||
+	    (error = TCGD_CU(DeviceGetAttribute, &processors, CU_ATTRIBUTE_PROCESSORS, device)))
+		return error;
+	gpu->capability = 10 * major + minor;
+	gpu->max_blocks = (unsigned)processors * BLOCKS_PER_PROCESSOR;
+	if (gpu->capability < LEAST_CAPABILITY)
+		return tcgd_error_new("its compute capability is %d.%d, and the kernels need 7.0", major, minor);
+	return TCGD_CU(DevicePrimaryCtxRetain, &gpu->context, device);
+}
+
+static struct tcgd_error *load_kernels(struct tcgd_gpu *gpu)
+{
+	TCGD_AUTO_FREE void *image = NULL;
+	void *module;
+	struct tcgd_error *error = tcgd_compile_kernels(gpu->capability, &image);
+	if (error)
+		return error;
+	TCGD_CONTEXT_GUARD(gpu);
+	if ((error = TCGD_CU(ModuleLoadData, &module, image)) ||
+	    (error = TCGD_CU(ModuleGetFunction, &gpu->probe_kernel, module, "tcgd_probe_kernel")) ||
+	    (error = TCGD_CU(ModuleGetFunction, &gpu->replay_kernel, module, "tcgd_replay_kernel")) ||
+	    (error = TCGD_CU(StreamCreate, &gpu->stream, CU_STREAM_NON_BLOCKING)) ||
+	    (error = tcgd_block_device(gpu, sizeof(struct tcgd_keep_state), &gpu->keep_state)))
+		return error;
+	tcgd_graph_name_kernel(gpu->probe_kernel, "tcgd_probe_kernel");
+	tcgd_graph_name_kernel(gpu->replay_kernel, "tcgd_replay_kernel");
+	return tcgd_gpu_self_test(gpu);
+}
+
+struct tcgd_error *tcgd_gpu_get(int ordinal, struct tcgd_gpu **gpu)
+{
+	if ((*gpu = tcgd_gpu_find(ordinal)))
+		return NULL;
+	if (is_forked || ordinal < 0 || ordinal >= TCGD_MAX_DEVICES)
+		return tcgd_error_new("this process cannot use CUDA device %d", ordinal);
+	if (!failures[ordinal]) {
+		/* One that fails is kept too: the device may still be writing to its memory. */
+		static struct tcgd_gpu storage[TCGD_MAX_DEVICES];
+		struct tcgd_gpu *opened = &storage[ordinal];
+		opened->ordinal = ordinal;
+		if (!(failures[ordinal] = identify(opened)) && !(failures[ordinal] = load_kernels(opened))) {
+			*gpu = gpus[ordinal] = opened;
+			limit = ordinal < limit ? limit : ordinal + 1;
+			return NULL;
+		}
+	}
+	return tcgd_error_new("cannot probe CUDA device %d: %s", ordinal, tcgd_error_message(failures[ordinal]));
+}
+
+struct tcgd_gpu *tcgd_gpu_find(int ordinal)
+{
+	return ordinal >= 0 && ordinal < limit ? gpus[ordinal] : NULL;
+}
+
+void tcgd_gpus_after_fork(void)
+{
+	is_forked |= tcgd_cu.Init != NULL;
+	limit = 0;
+}
+
+bool tcgd_gpu_has_failed(struct tcgd_gpu *gpu)
+{
+	if (!gpu->fault) {
+		TCGD_CONTEXT_GUARD(gpu);
+		int result = tcgd_cu.StreamQuery(gpu->stream);
+		gpu->fault = result == CU_NOT_READY ? 0 : result;
+	}
+	return gpu->fault;
+}
+
+static struct tcgd_stream_scratch *find_scratch(struct tcgd_stream_scratches *scratches, void *stream)
+{
+	unsigned long thread = (uintptr_t)stream == CU_STREAM_PER_THREAD ? pthread_self() : 0;
+	for (size_t i = 0; i < scratches->count; i++)
+		if (scratches->items[i].stream == stream && scratches->items[i].thread == thread)
+			return &scratches->items[i];
+	struct tcgd_stream_scratch *entry = tcgd_array_extend(&scratches->items, scratches->count, sizeof(*entry));
+	if (entry) {
+		*entry = (struct tcgd_stream_scratch){ .stream = stream, .thread = thread };
+		scratches->count++;
+	}
+	return entry;
+}
+
+struct tcgd_error *tcgd_gpu_launch(struct tcgd_gpu *gpu, void *stream, struct tcgd_stream_scratches *scratches,
+				   struct tcgd_probe_arguments *arguments, struct tcgd_block *outgrown)
+{
+	int64_t tiles = tcgd_tile_count(arguments->view.dtype, tcgd_view_numel(&arguments->view));
+	unsigned blocks = tiles < 1 ? 1 : tiles < gpu->max_blocks ? (unsigned)tiles : gpu->max_blocks;
+	if (blocks > 1) {
+		struct tcgd_stream_scratch *entry = find_scratch(scratches, stream);
+		size_t size = sizeof(struct tcgd_scratch) + blocks * sizeof(struct tcgd_block_result);
+		if (!entry)
+			return tcgd_error_memory();
+		if (entry->scratch.size < size) {
+			struct tcgd_block larger;
+			struct tcgd_error *error = tcgd_block_device(gpu, size, &larger);
+			if (error)
+				return error;
+			*outgrown = entry->scratch;
+			entry->scratch = larger;
+		}
+		arguments->scratch = (void *)entry->scratch.device;
+	}
+	TCGD_CONTEXT_GUARD(gpu);
+	return TCGD_CU(LaunchKernel, gpu->probe_kernel, blocks, 1, 1, TCGD_DEVICE_THREADS, 1, 1, 0, stream,
+		       (void *[]){ arguments }, NULL);
+}
