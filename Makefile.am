@@ -1,6 +1,6 @@
 ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) $(JANSSON_CFLAGS) $(XXHASH_CFLAGS) $(SMARTCOLS_CFLAGS) $(ELF_CFLAGS) \
-	$(ZLIB_CFLAGS) $(YAJL_CFLAGS) $(NETTLE_CFLAGS) $(CHECK_CFLAGS)
+	$(ZLIB_CFLAGS) $(NETTLE_CFLAGS) $(CHECK_CFLAGS)
 AM_CFLAGS = -std=gnu11 -Wall -Wextra -pthread
 
 # The sources are listed in the files.am that are included at the end.
@@ -18,7 +18,7 @@ libprobe_la_SOURCES =
 
 # The debugger's side.
 librepl_la_SOURCES =
-librepl_la_LIBADD = libcore.la $(SMARTCOLS_LIBS) $(ELF_LIBS) $(ZLIB_LIBS) $(YAJL_LIBS) $(NETTLE_LIBS)
+librepl_la_LIBADD = libcore.la $(SMARTCOLS_LIBS) $(ELF_LIBS) $(ZLIB_LIBS) $(NETTLE_LIBS)
 
 lib_LTLIBRARIES = libtcgd.la
 libtcgd_la_SOURCES =

@@ -19,7 +19,6 @@ LIBRARIES = {
     "libsmartcols": ("LGPL-2.1-or-later", "libsmartcols1"),
     "libtinfo": ("X11", "libtinfo6"),
     "libxxhash": ("BSD-2-Clause", "libxxhash0"),
-    "libyajl": ("ISC", "libyajl2"),
     "uthash": ("BSD-1-Clause", "uthash-dev"),
 }
 NOTICE = """\

@@ -1,12 +1,11 @@
 /* Executing lines: one by one, or from the queue that -ex, -x and `source` fill. */
-#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "repl/commands/handlers.h"
 #include "repl/formats/inputs.h"
-#include "runtime/base/io.h"
+#include "repl/formats/text_file.h"
 
 #define MAX_SCRIPT (1 << 20)
 #define MAX_QUEUE 20000
@@ -85,25 +84,14 @@ struct tcgd_error *command_execute_for_program(struct session *session, const st
 	return error;
 }
 
-static struct tcgd_error *read_script(const char *path, char **text)
-{
-	size_t size;
-	TCGD_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-	if (fd < 0 || !tcgd_read_text(fd, MAX_SCRIPT, text, &size))
-		return errno == EFBIG ? tcgd_error_new("%s is larger than %d MiB, the limit for a file of commands",
-						       path, MAX_SCRIPT >> 20)
-				      : tcgd_error_os("cannot read %s", path);
-	if (strlen(*text) != size)
-		return tcgd_error_new("%s has NUL bytes: it is not text, or is UTF-16 and not UTF-8", path);
-	return NULL;
-}
-
 struct tcgd_error *queue_add_file(struct session *session, const char *path, bool next)
 {
 	TCGD_AUTO_FREE char *text = NULL;
-	struct tcgd_error *error = read_script(path, &text);
+	TCGD_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	size_t size;
+	struct tcgd_error *error = text_file_read(fd, MAX_SCRIPT, &text, &size);
 	if (error)
-		return error;
+		return tcgd_error_wrap(error, "%s", path);
 	inputs_keep(path);
 	size_t place = next ? 0 : json_array_size(session->queue), number = 1;
 	for (char *line = text; *line; number++) {

@@ -17,6 +17,10 @@ handler do_record, do_reference, do_dump;
 handler do_run, do_continue, do_next, do_step, do_interrupt, do_quit;
 /* attach.c */
 handler do_attach, do_detach;
+/* export.c */
+handler do_export;
+/* verify.c */
+handler do_verify;
 /* open.c */
 handler do_open;
 /* ps.c */

@@ -4,8 +4,8 @@
 #include "repl/analysis/tensor/verdict.h"
 #include "repl/commands/memory/memory.h"
 #include "repl/commands/ranks/ranks.h"
-#include "repl/formats/cudagraph_debug/memory_bundle.h"
 #include "repl/formats/inputs.h"
+#include "repl/formats/memory/memory.h"
 #include "repl/formats/tensor/tensor_set.h"
 #include "repl/report/format.h"
 #include "repl/report/report.h"
@@ -47,18 +47,6 @@ struct tcgd_error *session_open(struct session *session, const char *path)
 	return NULL;
 }
 
-static bool holds_memory_alone(const char *path)
-{
-	enum memory_file_kind kind = MEMORY_FILE_OTHER;
-	const char *what;
-	struct stat status;
-	tcgd_error_free(memory_file_kind(path, &kind, &what));
-	if (kind == MEMORY_FILE_BUNDLE)
-		return folder_is_named(path, ".tcgd-memory") || memory_bundle_is(path);
-	/* Each command reads it again, which a pipe does not allow. */
-	return kind == MEMORY_FILE_SNAPSHOT && stat(path, &status) == 0 && S_ISREG(status.st_mode);
-}
-
 /** No process is in such a file, so the session has no run, and the commands for memory take it as their file. */
 static struct tcgd_error *open_memory(struct session *session, char *path)
 {
@@ -85,7 +73,7 @@ struct tcgd_error *do_open(struct session *session, const struct call *call)
 	if (tensor_file_is(path) || tensor_source_of(path) == SOURCE_FOREIGN)
 		return tcgd_error_new("%s holds tensors but no process: `report` and `compare` read it",
 				      short_path(path));
-	if (!session->dry && holds_memory_alone(path))
+	if (!session->dry && memory_file_is_alone(path))
 		return open_memory(session, path);
 	if (!session->dry && (error = session_open(session, path)))
 		return error;

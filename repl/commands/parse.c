@@ -5,8 +5,6 @@
 #include "repl/commands/command.h"
 #include "runtime/base/text.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
 static const char *skip_blanks(const char *text)
 {
 	while (isspace((unsigned char)*text))
@@ -197,7 +195,7 @@ static struct tcgd_error *take_arguments(struct call *call, const char *cursor)
 struct tcgd_error *call_parse(const char *line, struct call *call)
 {
 	/* Files that were joined have one in the middle, and "$(cat FILE)" keeps its own. */
-	line += strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0 ? strlen(BYTE_ORDER_MARK) : 0;
+	line += tcgd_text_mark_size(line, strlen(line));
 	const char *cursor = line;
 	*call = (struct call){ .line = line };
 	struct tcgd_error *error = command_find(line, &cursor, &call->command);

@@ -1,12 +1,11 @@
 /* Telling what a file is, and picking its reader: as a set of tensors, or as a run of memory points. */
+#include <fcntl.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <zlib.h>
 
 #include "repl/formats/cudagraph_debug/memory_bundle.h"
 #include "repl/formats/cudagraph_debug/tensor_bundle.h"
-#include "repl/formats/growth.h"
 #include "repl/formats/inputs.h"
 #include "repl/formats/memory/snapshot.h"
 #include "repl/formats/stray_file.h"
@@ -15,7 +14,6 @@
 
 #define MAX_SNAPSHOT_GIB 4
 #define MAX_SNAPSHOT ((size_t)MAX_SNAPSHOT_GIB << 30)
-#define PIECE (1U << 16)
 
 static const char tcgd_bundle[] = "a .tcgd bundle", core_file[] = "a core file or a program";
 
@@ -46,7 +44,7 @@ static const char *describe_folder(const char *path)
 		return tcgd_bundle;
 	if (tensor_source_of(path) == SOURCE_FOREIGN)
 		return "a .tcgd-tensor bundle (for `tcgd report` and `compare`)";
-	return bundle_has_manifest(path) || access(path, X_OK) ? NULL : "a folder with no " BUNDLE_MANIFEST;
+	return folder_has_manifest(path) || access(path, X_OK) ? NULL : "a folder with no " BUNDLE_MANIFEST;
 }
 
 /** A gzipped file is told by what it holds. If it cannot be read, opening it will say why. */
@@ -71,39 +69,34 @@ struct tcgd_error *memory_file_kind(const char *path, enum memory_file_kind *kin
 		: S_ISREG(status.st_mode)  ? describe_file(path)
 		: S_ISFIFO(status.st_mode) ? NULL
 					   : "a device or a socket";
-	*kind = *what ? MEMORY_FILE_OTHER : S_ISDIR(status.st_mode) ? MEMORY_FILE_BUNDLE : MEMORY_FILE_SNAPSHOT;
+	*kind = *what ? MEMORY_FILE_OTHER : S_ISDIR(status.st_mode) ? MEMORY_FILE_FOREIGN : MEMORY_FILE_SNAPSHOT;
 	if (*what == tcgd_bundle || *what == core_file)
 		*kind = MEMORY_FILE_RUN;
 	return NULL;
 }
 
-static struct tcgd_error *too_large(void)
+bool memory_file_is_alone(const char *path)
 {
-	return tcgd_error_new("it is larger than the limit, %d GiB", MAX_SNAPSHOT_GIB);
+	enum memory_file_kind kind = MEMORY_FILE_OTHER;
+	const char *what;
+	struct stat status;
+	tcgd_error_free(memory_file_kind(path, &kind, &what));
+	if (kind == MEMORY_FILE_FOREIGN)
+		return folder_is_named(path, ".tcgd-memory") || memory_bundle_is(path);
+	/* Each command reads it again, which a pipe does not allow. */
+	return kind == MEMORY_FILE_SNAPSHOT && stat(path, &status) == 0 && S_ISREG(status.st_mode);
 }
 
-/** zlib passes a file that is not compressed through as it is. */
-static struct tcgd_error *read_whole(gzFile file, char **bytes, size_t *size)
+static struct tcgd_error *read_whole(const char *path, struct stream *stream)
 {
-	for (size_t room = 0; *size <= MAX_SNAPSHOT;) {
-		char *grown = *size < room ? *bytes : realloc(*bytes, room += room / PIECE / 2 * PIECE + PIECE);
-		if (!grown)
-			return tcgd_error_memory();
-		*bytes = grown;
-		size_t got = gzfread(grown + *size, 1, PIECE, file);
-		*size += got;
-		int status;
-		const char *message = gzerror(file, &status);
-		if (status != Z_OK)
-			return tcgd_error_new("cannot read it: %s",
-					      strrchr(message, ':') ? strrchr(message, ':') + 2 : message);
-		z_off_t stored = gzoffset(file); /* unknown in a pipe */
-		struct tcgd_error *error =
-			stored < 0 ? NULL : growth_check((uint64_t)stored, *size, GROWTH_PARSED, "it inflates");
-		if (error || got < PIECE)
-			return error;
-	}
-	return too_large();
+	struct stat status;
+	bool too_large = stat(path, &status) == 0 && (uintmax_t)status.st_size > MAX_SNAPSHOT;
+	struct tcgd_error *error = stream_open(stream, open(path, O_RDONLY | O_CLOEXEC));
+	while (!error && !stream->exhausted)
+		error = too_large || stream->filled > MAX_SNAPSHOT
+				? tcgd_error_new("it is larger than the limit, %d GiB", MAX_SNAPSHOT_GIB)
+				: stream_read(stream);
+	return error || !stream->cut ? error : tcgd_error_new("cannot read it: unexpected end of file");
 }
 
 /** A file's name without its folder and extensions. */
@@ -125,19 +118,10 @@ static struct tcgd_error *add_snapshot(struct memory_store *store, const char *p
 	stem_of(path, stem);
 	if (!*run && !(*run = snapshot_run_start(store, path, stem)))
 		return tcgd_error_memory();
-	gzFile file = gzopen(path, "rbe");
-	if (!file)
-		return tcgd_error_os("cannot open %s", path);
-	TCGD_AUTO_FREE char *bytes = NULL;
-	size_t size = 0;
-	struct stat status;
-	struct tcgd_error *error = stat(path, &status) == 0 && (uintmax_t)status.st_size > MAX_SNAPSHOT
-					   ? too_large()
-					   : read_whole(file, &bytes, &size);
-	gzclose(file);
-	if (error || (error = snapshot_run_add(*run, stem, &bytes, size)))
-		return tcgd_error_wrap(error, "%s", path);
-	return NULL;
+	AUTO_STREAM stream = { 0 };
+	struct tcgd_error *error =
+		read_whole(path, &stream) ?: snapshot_run_add(*run, stem, &stream.buffer, stream.filled);
+	return error ? tcgd_error_wrap(error, "%s", path) : NULL;
 }
 
 struct tcgd_error *memory_open(struct memory_store *store, char *const *paths, size_t count, struct memory_run **run)

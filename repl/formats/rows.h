@@ -2,7 +2,7 @@
 #ifndef TCGD_FORMATS_ROWS_H
 #define TCGD_FORMATS_ROWS_H
 
-#include "runtime/base/base.h"
+#include "repl/formats/insist.h"
 
 /** Start from the two sizes and zeros. Keys are compared as bytes, so they must have no padding. Rows never move. */
 struct rowset {

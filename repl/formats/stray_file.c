@@ -4,7 +4,6 @@
 
 #define BYTES(text) text, sizeof(text) - 1
 #define FOR_TENSORS " (for `tcgd report` and `compare`)"
-#define UTF_16 "text in UTF-16 (save it as UTF-8)"
 
 static const struct {
 	size_t offset;
@@ -12,7 +11,8 @@ static const struct {
 	size_t size;
 	const char *what;
 } kinds[] = {
-	{ 0, BYTES("PK\3\4"), "a zip archive, such as an npz or torch.save's" FOR_TENSORS },
+	{ 0, BYTES("PK\3\4"),
+	  "a zip archive (unpack it, unless it is an npz or torch.save's, for `tcgd report` and `compare`)" },
 	{ 0, BYTES("\x93NUMPY"), "an npy file" FOR_TENSORS },
 	{ 4, BYTES("\0\0\0\0{"), "a safetensors file" FOR_TENSORS },
 	{ 2, BYTES("\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"),
@@ -22,10 +22,7 @@ static const struct {
 	{ 0, BYTES("\xfd\x37zXZ"), "compressed with xz (unpack it first)" },
 	{ 0, BYTES("\x28\xb5\x2f\xfd"), "compressed with zstd (unpack it first)" },
 	{ 0, BYTES("BZh"), "compressed with bzip2 (unpack it first)" },
-	{ 0, BYTES("\xff\xfe"), UTF_16 },
-	{ 0, BYTES("\xfe\xff"), UTF_16 },
-	{ 0, BYTES("{\0"), UTF_16 },
-	{ 0, BYTES("\0{"), UTF_16 },
+	{ 0, BYTES("\x04\x22\x4d\x18"), "compressed with lz4 (unpack it first)" },
 };
 
 const char *stray_file_describe(const void *bytes, size_t size)
@@ -35,9 +32,4 @@ const char *stray_file_describe(const void *bytes, size_t size)
 		    memcmp((const char *)bytes + kinds[i].offset, kinds[i].mark, kinds[i].size) == 0)
 			return kinds[i].what;
 	return NULL;
-}
-
-size_t byte_order_mark_size(const void *bytes, size_t size)
-{
-	return size >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 }

@@ -9,7 +9,5 @@
 
 /** A phrase for what starts with these bytes, with what to do about it; or NULL if they are not known. */
 const char *stray_file_describe(const void *bytes, size_t size);
-/** The size of a UTF-8 byte order mark at the start, or 0. */
-size_t byte_order_mark_size(const void *bytes, size_t size);
 
 #endif

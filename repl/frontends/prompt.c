@@ -5,11 +5,11 @@
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include <readline/history.h>
 #include <readline/readline.h>
 
+#include "repl/formats/folders.h"
 #include "repl/target/relay.h"
 #include "repl/target/system.h"
 #include "runtime/base/text.h"
@@ -66,11 +66,8 @@ static void open_history(void)
 {
 	TCGD_AUTO_FREE char *state = system_user_folder("XDG_STATE_HOME", ".local/state");
 	terminal.history = state ? tcgd_text_format("%s/tcgd/history", state) : NULL;
-	for (char *slash = terminal.history; slash && (slash = strchr(slash + 1, '/'));) {
-		*slash = '\0';
-		mkdir(terminal.history, 0700);
-		*slash = '/';
-	}
+	if (terminal.history)
+		folders_make(terminal.history, 0700);
 	stifle_history(HISTORY_LINES);
 	if (terminal.history && read_history(terminal.history) == 0)
 		history_truncate_file(terminal.history, HISTORY_LINES);
@@ -177,6 +174,7 @@ static bool confirm_quit(struct driver *driver)
 static char *read_from_pipe(struct driver *driver)
 {
 	AUTO_LINE line = { 0 };
+	struct tcgd_error *error;
 	for (char byte = 0; byte != '\n';) {
 		if (!has_input()) {
 			driver_tend(driver, 0, false);
@@ -186,12 +184,8 @@ static char *read_from_pipe(struct driver *driver)
 				return is_running(driver->session) ? strdup("interrupt") : NULL;
 		} else if (TEMP_FAILURE_RETRY(read(STDIN_FILENO, &byte, 1)) != 1) {
 			return line.length ? strdup(line_text(&line)) : NULL;
-		} else if (!byte) {
-			session_complain(
-				driver->session,
-				tcgd_error_new(
-					"standard input has NUL bytes: it is not text, or is UTF-16 and not UTF-8"),
-				true);
+		} else if ((error = tcgd_text_check(&byte, 1))) {
+			session_complain(driver->session, tcgd_error_wrap(error, "standard input"), true);
 			return NULL;
 		} else {
 			line_add(&line, "%c", byte);

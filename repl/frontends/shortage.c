@@ -9,7 +9,7 @@
 #include <jansson.h>
 #include <stdarg.h>
 
-#include "repl/report/output.h"
+#include "repl/formats/insist.h"
 
 #define LARGE ((size_t)1 << 20)
 

@@ -1,11 +1,11 @@
 #include "repl/report/folder.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "repl/formats/folders.h"
 #include "repl/formats/inputs.h"
 #include "runtime/base/text.h"
 
@@ -29,16 +29,6 @@ static const char *name_of(const char *kind, char *name)
 	snprintf(name, NAME_SIZE, strcmp(kind, "json") == 0 || strcmp(kind, "html") == 0 ? "report.%s" : "%s.csv",
 		 kind);
 	return name;
-}
-
-void make_folders(const char *path)
-{
-	TCGD_AUTO_FREE char *copy = strdup(path);
-	for (char *slash = copy; slash && *slash && (slash = strchr(slash + 1, '/')); *slash = '/') {
-		*slash = '\0';
-		mkdir(copy, 0777);
-	}
-	mkdir(path, 0777);
 }
 
 struct tcgd_error *report_folder_check(const char *path, bool replace, const char *option)
@@ -71,8 +61,8 @@ struct tcgd_error *report_folder_prepare(const char *path, bool replace)
 	struct tcgd_error *error = report_folder_check(path, replace, NULL);
 	if (error)
 		return error;
-	make_folders(path);
-	TCGD_AUTO_CLOSE int folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	TCGD_AUTO_FREE char *inside = tcgd_text_format("%s/", path);
+	TCGD_AUTO_CLOSE int folder = folders_make(inside, 0777) ? open(path, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
 	if (folder < 0)
 		return tcgd_error_os("cannot make %s", path);
 	for (size_t i = 0; i < TCGD_LENGTH(kinds); i++) {

@@ -5,8 +5,6 @@
 #include "repl/report/output.h"
 #include "runtime/base/error.h"
 
-/** Make a folder and its parents, as far as that can be done. */
-void make_folders(const char *path);
 /** Fail if report_folder_prepare() would refuse the folder. `option` is the one that sets `replace`. */
 struct tcgd_error *report_folder_check(const char *path, bool replace, const char *option);
 /** Make the folder. With `replace` it need not be empty, and loses the files of any earlier report. */

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
-#include "runtime/base/io.h"
 #include "runtime/base/text.h"
 
 static bool is_screen(FILE *file)
@@ -137,23 +136,4 @@ void line_clear(struct line *line)
 {
 	free(line->text);
 	*line = (struct line){ 0 };
-}
-
-void end_for_lack_of_memory(void)
-{
-	tcgd_warn("out of memory");
-	_exit(2);
-}
-
-void *insist(void *block)
-{
-	if (!block)
-		end_for_lack_of_memory();
-	return block;
-}
-
-char *insist_on_format(const char *format, va_list arguments)
-{
-	char *text;
-	return insist(vasprintf(&text, format, arguments) < 0 ? NULL : text);
 }

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "repl/formats/insist.h"
 #include "runtime/base/json.h"
 
 struct output {
@@ -50,12 +51,5 @@ const char *line_text(const struct line *line);
 void line_say(struct line *line, const struct output *output, enum style style);
 void line_clear(struct line *line);
 #define AUTO_LINE TCGD_CLEANUP(line_clear) struct line
-
-/** Say so and exit with the status of an error, rather than give part of an answer. */
-_Noreturn void end_for_lack_of_memory(void);
-/** Give back what was just allocated; or end, if that has failed. */
-__attribute__((returns_nonnull)) void *insist(void *block);
-/** The same for formatted text, which the caller frees. */
-char *insist_on_format(const char *format, va_list arguments);
 
 #endif

@@ -7,6 +7,18 @@
 
 #include "runtime/base/error.h"
 
+/* Loops that declare their two variables. Anything but an array, or an object, has no turns. */
+// NOLINTBEGIN(bugprone-macro-parentheses): these are declarators
+#define FOR_EACH_ITEM(index, item, array)                                                                              \
+	for (json_t *item##_of = (json_t *)(array), *item; item##_of; item##_of = NULL)                                \
+		for (size_t index = 0; (item = json_array_get(item##_of, index)); index++)
+#define FOR_EACH_MEMBER(key, value, object)                                                                            \
+	for (json_t *value##_of = (json_t *)(object), *value; value##_of; value##_of = NULL)                           \
+		for (const char *key = json_object_iter_key(json_object_iter(value##_of));                             \
+		     key && (value = json_object_iter_value(json_object_key_to_iter(key)));                            \
+		     key = json_object_iter_key(json_object_iter_next(value##_of, json_object_key_to_iter(key))))
+// NOLINTEND(bugprone-macro-parentheses)
+
 /** A string from any bytes. */
 json_t *tcgd_json_text(const char *text);
 TCGD_PRINTF(1) json_t *tcgd_json_format(const char *format, ...);

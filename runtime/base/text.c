@@ -48,6 +48,16 @@ char *tcgd_text_clean(const char *text, bool controls)
 	return clean;
 }
 
+struct tcgd_error *tcgd_text_check(const char *bytes, size_t size)
+{
+	return memchr(bytes, '\0', size) ? tcgd_error_new("it is not UTF-8 text") : NULL;
+}
+
+size_t tcgd_text_mark_size(const char *bytes, size_t size)
+{
+	return size >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+}
+
 char *tcgd_text_format(const char *format, ...)
 {
 	char *text;

@@ -2,13 +2,18 @@
 #ifndef TCGD_BASE_TEXT_H
 #define TCGD_BASE_TEXT_H
 
-#include "runtime/base/base.h"
+#include "runtime/base/error.h"
 
 /**
  * Copy text as valid UTF-8. Stray bytes become \xNN; with `controls`, so do characters that steer a terminal.
  * @return NULL if out of memory. The caller frees it.
  */
 char *tcgd_text_clean(const char *text, bool controls);
+
+/** Fail for bytes that cannot be UTF-8 text, since they hold a NUL. Binary files and other Unicode encodings do. */
+struct tcgd_error *tcgd_text_check(const char *bytes, size_t size);
+/** The size of the byte order mark that an editor may have put at the start, or 0. */
+size_t tcgd_text_mark_size(const char *bytes, size_t size);
 
 /** @return NULL if out of memory. The caller frees it. */
 TCGD_PRINTF(1) char *tcgd_text_format(const char *format, ...);

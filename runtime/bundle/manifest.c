@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "runtime/base/io.h"
+#include "runtime/base/text.h"
 #include "runtime/bundle/format.h"
 
 struct checksum {
@@ -100,10 +101,8 @@ struct tcgd_error *tcgd_manifest_read(int folder, json_t **manifest)
 	if (!tcgd_read_text(fd, MAX_MANIFEST, &text, &size))
 		return errno == EFBIG ? tcgd_error_new(MANIFEST_FILE " is over %d MiB", MAX_MANIFEST >> 20)
 				      : tcgd_error_os("cannot read " MANIFEST_FILE);
-	if (strncmp(text, "\xff\xfe", 2) == 0 || strncmp(text, "\xfe\xff", 2) == 0)
-		return tcgd_error_new(MANIFEST_FILE " is in UTF-16: save it as UTF-8");
-	size_t mark = strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-	struct tcgd_error *error = tcgd_json_parse(text + mark, size - mark, manifest);
+	size_t mark = tcgd_text_mark_size(text, size);
+	struct tcgd_error *error = tcgd_text_check(text, size) ?: tcgd_json_parse(text + mark, size - mark, manifest);
 	if (error)
 		return tcgd_error_wrap(error, MANIFEST_FILE);
 	return restore_integers(*manifest) ? NULL : tcgd_error_memory();

@@ -1,6 +1,6 @@
 /* Changes that leave JSON well formed. Those of single bytes seldom do, and so seldom get past a parser. */
 #include "kernels/splitmix.h"
-#include "repl/formats/trace/scan.h"
+#include "repl/formats/scan.h"
 #include "tests/fuzz/fuzz.h"
 
 // clang-format off

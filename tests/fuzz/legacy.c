@@ -12,7 +12,7 @@
 #include "repl/analysis/cudagraph_debug/compare.h"
 #include "repl/formats/cudagraph_debug/tensor_bundle.h"
 #include "repl/formats/sha256.h"
-#include "repl/report/cudagraph_debug/tensor.h"
+#include "repl/report/cudagraph_debug/reports.h"
 #include "runtime/base/io.h"
 #include "runtime/base/text.h"
 #include "tests/fuzz/fuzz.h"

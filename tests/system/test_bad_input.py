@@ -138,7 +138,7 @@ def test_json_without_its_file_does_not_destroy_the_program(work):
     [
         (b"# rules\nbreak nonfinite\nwach x\n", "rules.txt:3"),
         (b"source rules.txt\n", "itself"),
-        ("break nonfinite\n".encode("utf-16"), "UTF-16"),
+        ("break nonfinite\n".encode("utf-16"), "it is not UTF-8 text"),
         (b"\xff\x1b[2J\n", "unknown command"),
     ],
 )

@@ -100,7 +100,7 @@ def test_reformatted_manifests(work, faulty, bundle, change):
 @pytest.mark.parametrize(
     ("change", "text"),
     [
-        (lambda text: text.encode("utf-16"), "UTF-16"),
+        (lambda text: text.encode("utf-16"), "it is not UTF-8 text"),
         (lambda text: text.replace("recording", "dump").encode(), "does not match its checksum"),
         (lambda text: text.encode() + b" " * (1 << 20), "over 1 MiB"),
         (lambda text: b"[" * 100000, "depth"),

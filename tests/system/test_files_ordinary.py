@@ -69,9 +69,12 @@ LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
         ("pools", npy(X), "`tcgd report`"),
         ("pools", LFS, "git lfs pull"),
         ("pools", lzma.compress(b"{}"), "compressed with xz"),
-        ("pools", '{"segments": []}'.encode("utf-16"), "UTF-16"),
+        ("pools", '{"segments": []}'.encode("utf-16"), "nor JSON in UTF-8"),
+        ("pools", '{"segments": []}'.encode("utf-16-le"), "it is not UTF-8 text"),
+        ("pools", b'{"segments": []} []', "line 1: bad JSON"),
+        ("pools", b'{"segments": [', "it is truncated"),
         ("pools", b"step,loss\n", "neither a pickle nor JSON"),
-        ("pools", b'{\n"segments": [],\n}\n', "line 3"),
+        ("pools", b'{\n"segments": [],\n}\n', "line 3: bad JSON: unexpected '}'"),
         ("pools", pickle.dumps({"segments": []}, 0), "protocol 0"),
         ("pools", pickle.dumps({"segments": []}) * 2, "several pickles"),
         ("pools", gzip.compress(pickle.dumps({"segments": []}), mtime=0)[:-9], "unexpected end of file"),
@@ -145,10 +148,10 @@ def test_a_reformatted_manifest(work, bundle):
     for text in reformatted(manifest):
         (bundle / "manifest.json").write_bytes(text)
         assert verified(work, bundle) == clean
-    # The format's own tool refuses these too.
-    for encoding, cause in ("utf-8-sig", "byte order mark"), ("utf-16", "UTF-16"):
-        (bundle / "manifest.json").write_text(json.dumps(manifest), encoding)
-        assert cause in work.tcgd("verify", bundle).expect("error").stderr
+    (bundle / "manifest.json").write_text(json.dumps(manifest), "utf-8-sig")
+    assert verified(work, bundle) == clean
+    (bundle / "manifest.json").write_text(json.dumps(manifest), "utf-16")
+    assert "it is not UTF-8 text" in work.tcgd("verify", bundle).expect("error").stderr
 
 
 #: The second is in Latin-1, as old archives unpack.
@@ -229,7 +232,7 @@ def test_a_fifo_in_a_bundle_is_not_waited_for(work, bundle):
             (work / "aside").replace(path)
     Allocator().dump(work / "s.pickle")
     if "memory" in bundle.name:
-        assert "not replaced" in work.tcgd("export", "s.pickle", bundle, "--force").expect("error").stderr
+        assert "left alone" in work.tcgd("export", "s.pickle", bundle, "--force").expect("error").stderr
 
 
 def test_a_manifest_cannot_name_a_file_elsewhere(work, bundle):

@@ -200,7 +200,7 @@ def test_mistakes_are_explained(work):
 
 def test_a_report_from_windows(work):
     (work / "wide.json").write_text(json.dumps(benchmark()), encoding="utf-16")
-    assert "UTF-16" in archive(work, "a", "wide.json").expect("error").stderr
+    assert "it is not UTF-8 text" in archive(work, "a", "wide.json").expect("error").stderr
     (work / "marked.json").write_text(json.dumps(benchmark(), indent=1), encoding="utf-8-sig", newline="\r\n")
     assert "passed (1 CPU figure" in add(work, "a", "marked.json").stdout
 

@@ -331,7 +331,7 @@ DAMAGE = {
     "0002-0003.json.gz: its SHA-256": lambda b: os.truncate(b / "events/0002-0003.json.gz", 99),
     "states/0003.json.gz: No such file": lambda b: (b / "states/0003.json.gz").unlink(),
     "leads out of the bundle": leave_bundle,
-    "manifest.json: line": lambda b: os.truncate(b / "manifest.json", 500),
+    "manifest.json: it is not JSON: line": lambda b: os.truncate(b / "manifest.json", 500),
     "format_version": lambda b: edit_manifest(b, lambda m: m.update(format_version=2)),
     'point 1: the label "a" is there twice': lambda b: edit_manifest(b, lambda m: m["points"][1].update(label="a")),
     "but the manifest says": lambda b: rewrite_payload(b, "state", lambda state: state["segments"].pop()),
@@ -353,8 +353,8 @@ def test_verify_finds_damage(work, cause):
 def test_nothing_is_overwritten_unasked(work):
     source = captures(work / "a.pickle", ["decode"])
     work.write("mine", name="notes.tcgd-memory/notes.txt")
-    fails(work.tcgd("export", source, "notes.tcgd-memory", "--force"), "is not replaced")
-    fails(work.tcgd("export", source, source), "--force replaces it")
+    fails(work.tcgd("export", source, "notes.tcgd-memory", "--force"), "is left alone")
+    fails(work.tcgd("export", source, source), "add --force to replace it")
     fails(work.tcgd("export", source, "out.txt"), ".tcgd-memory or .pickle")
     assert [work.tcgd("export", source, "b.tcgd-memory", "--force").status for _ in "12"] == [0, 0]
     report = ["memory", "timeline", source, "--output", "notes.tcgd-memory"]

@@ -44,10 +44,10 @@ def test_every_form_sets_the_same_rules(work, way):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_utf16_is_named(work, way):
+def test_utf16_is_refused(work, way):
     for encoding in "utf-16", "utf-16-le", "utf-16-be":
         result = give(work, way, SCRIPT.encode(encoding))
-        assert "is UTF-16 and not UTF-8" in result.output and not result.answers
+        assert "it is not UTF-8 text" in result.output and not result.answers
         assert result.status == 2 or way == "gdb"
 
 

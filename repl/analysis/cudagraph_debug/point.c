@@ -5,7 +5,7 @@
 
 #include "repl/analysis/cudagraph_debug/compare.h"
 #include "repl/analysis/tensor/pairs.h"
-#include "repl/analysis/tensor/tasks.h"
+#include "repl/formats/tasks.h"
 #include "runtime/base/wide_json.h"
 
 /** The first of these that applies decides a row. */

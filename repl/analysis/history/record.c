@@ -112,7 +112,7 @@ struct tcgd_error *record_make(const char *report, const struct run_identity *ru
 struct tcgd_error *record_parse(const char *text, size_t size, const char *name, json_t **record)
 {
 	json_auto_t *json = NULL;
-	struct tcgd_error *error = history_parse(text, size, &json);
+	struct tcgd_error *error = text_file_json(text, size, &json);
 	if (error)
 		return error;
 	if (!json_object_get(json, CHECKSUM_KEY) || !json_is_array(json_object_get(json, "results")))

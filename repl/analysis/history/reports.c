@@ -1,7 +1,6 @@
 /* Reading a report, and the reports that a status file lists. */
 #include "repl/analysis/history/reports.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <math.h>
@@ -9,8 +8,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
-#include "repl/formats/memory/memory.h"
-#include "runtime/base/io.h"
+#include "repl/formats/sha256.h"
 #include "runtime/base/text.h"
 
 #define MAX_REPORT (64 << 20)
@@ -64,33 +62,6 @@ json_t *short_number(double value)
 	return isnan(value) ? json_null() : tcgd_json_real(value);
 }
 
-struct tcgd_error *history_parse(const char *text, size_t size, json_t **json)
-{
-	static const char mark[] = "\xef\xbb\xbf";
-	json_error_t problem;
-	if (strlen(text) != size)
-		return tcgd_error_new("it has NUL bytes: it is not text, or is UTF-16 and not UTF-8");
-	*json = json_loads(text + (strncmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0), JSON_REJECT_DUPLICATES,
-			   &problem);
-	if (*json)
-		return NULL;
-	/* Where an allocation fails, jansson may say nothing. */
-	return !*problem.text || json_error_code(&problem) == json_error_out_of_memory
-		       ? tcgd_error_memory()
-		       : tcgd_error_new("it is not JSON: line %d: %s", problem.line, problem.text);
-}
-
-struct tcgd_error *history_read(int fd, size_t limit, char **text, size_t *size)
-{
-	struct stat status;
-	if (fd >= 0 && fstat(fd, &status) == 0 && (size_t)status.st_size > limit)
-		errno = EFBIG;
-	else if (fd >= 0 && tcgd_read_text(fd, limit, text, size))
-		return NULL;
-	return errno == EFBIG ? tcgd_error_new("it is larger than the limit of %zu MiB", limit >> 20)
-			      : tcgd_error_os("cannot read it");
-}
-
 /** `sha256` is what the file must have, or null. */
 static struct tcgd_error *report_load(const char *path, const char *sha256, struct report *report)
 {
@@ -98,7 +69,7 @@ static struct tcgd_error *report_load(const char *path, const char *sha256, stru
 	TCGD_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
 	struct stat status;
 	size_t size = 0;
-	struct tcgd_error *error = history_read(fd, MAX_REPORT, &text, &size);
+	struct tcgd_error *error = text_file_read(fd, MAX_REPORT, &text, &size);
 	if (error || fstat(fd, &status))
 		return error ? error : tcgd_error_os("cannot read it");
 	report->written = status.st_mtime;
@@ -108,7 +79,7 @@ static struct tcgd_error *report_load(const char *path, const char *sha256, stru
 	if (!size)
 		return tcgd_error_new("it is empty; archive a run that left no report by a status file, such as "
 				      "{\"phase\": \"train\", \"exit_code\": 137}");
-	return history_parse(text, size, &report->json);
+	return text_file_json(text, size, &report->json);
 }
 
 /** A report need not say which run it is from, but what it says must be true. */

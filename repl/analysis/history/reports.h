@@ -6,6 +6,7 @@
 #define TCGD_ANALYSIS_HISTORY_REPORTS_H
 
 #include "repl/analysis/history/history.h"
+#include "repl/formats/text_file.h"
 
 /** Of a report's figures, or a status file's reports. A record has no room for more. */
 #define MAX_ITEMS 8192
@@ -18,10 +19,6 @@ struct tcgd_error *reports_read(const char *path, const struct run_identity *run
 json_t *public_text(const char *text);
 /** A finite number to six digits; anything else as tcgd_json_real() has it, but null for NaN. */
 json_t *short_number(double value);
-/** Read a whole file. `fd` may be the -1 of an open() that has just failed. The caller frees `*text`. */
-struct tcgd_error *history_read(int fd, size_t limit, char **text, size_t *size);
-/** `text` has a NUL after its `size` bytes. */
-struct tcgd_error *history_parse(const char *text, size_t size, json_t **json);
 
 /* verdicts.c */
 

@@ -1,59 +1,28 @@
 /* A history's folder. A record appears whole or not at all, and is never replaced. */
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <string.h>
 #include <sys/random.h>
-#include <sys/stat.h>
 
 #include "repl/analysis/history/reports.h"
+#include "repl/formats/folders.h"
 #include "runtime/base/io.h"
 #include "runtime/base/text.h"
 
 #define RECORDS "records"
 
-static int open_folder(int parent, const char *path)
-{
-	return openat(parent, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-}
-
 /** @return The folder of records, or -1. */
 static int open_records(const char *history)
 {
-	TCGD_AUTO_CLOSE int folder = open_folder(AT_FDCWD, history);
-	return folder < 0 ? -1 : open_folder(folder, RECORDS);
-}
-
-/** Some file systems cannot flush a folder, and say EINVAL. */
-static bool flush_folder(int folder)
-{
-	return fsync(folder) == 0 || errno == EINVAL;
-}
-
-/** Make a folder, and see that its parent keeps it through a crash. */
-static void make_folder(const char *path)
-{
-	TCGD_AUTO_CLOSE int folder = mkdir(path, 0777) ? -1 : open_folder(AT_FDCWD, path);
-	TCGD_AUTO_CLOSE int parent = folder < 0 ? -1 : open_folder(folder, "..");
-	if (parent >= 0)
-		flush_folder(parent);
+	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/" RECORDS, history);
+	return open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
 struct tcgd_error *store_create(const char *history)
 {
 	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/" RECORDS "/", history);
-	if (!path)
-		return tcgd_error_memory();
-	int cause = 0;
-	for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-		*slash = errno = 0;
-		make_folder(path);
-		cause = cause || errno == EEXIST ? cause : errno;
-		*slash = '/';
-	}
-	TCGD_AUTO_CLOSE int folder = open_records(history);
-	errno = cause ? cause : errno;
+	TCGD_AUTO_CLOSE int folder = folders_make(path, 0777) ? open_records(history) : -1;
 	return folder < 0 ? tcgd_error_os("cannot create %s", path) : NULL;
 }
 
@@ -73,16 +42,18 @@ static bool put(int folder, const char *name, const char *text)
 	int cause = errno;
 	unlinkat(folder, temporary, 0);
 	errno = cause;
-	return done && flush_folder(folder);
+	/* Some file systems cannot flush a folder, and say EINVAL. */
+	return done && (fsync(folder) == 0 || errno == EINVAL);
 }
 
-static struct tcgd_error *read_record(const char *history, int folder, const char *name, json_t **record)
+static struct tcgd_error *read_record(const char *path, json_t **record)
 {
 	TCGD_AUTO_FREE char *text = NULL;
-	TCGD_AUTO_CLOSE int fd = openat(folder, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	TCGD_AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 	size_t size = 0;
-	struct tcgd_error *error = history_read(fd, MAX_RECORD, &text, &size) ?: record_parse(text, size, name, record);
-	return error ? tcgd_error_wrap(error, "%s/" RECORDS "/%s", history, name) : NULL;
+	struct tcgd_error *error =
+		text_file_read(fd, MAX_RECORD, &text, &size) ?: record_parse(text, size, basename(path), record);
+	return error ? tcgd_error_wrap(error, "%s", path) : NULL;
 }
 
 struct tcgd_error *store_add(const char *history, const json_t *record, bool *added)
@@ -91,16 +62,16 @@ struct tcgd_error *store_add(const char *history, const json_t *record, bool *ad
 	if (error)
 		return error;
 	char name[NAME_MAX + 1];
-	record_name(record, name);
+	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/" RECORDS "/%s", history, record_name(record, name));
 	TCGD_AUTO_FREE char *text = record_text(record);
 	TCGD_AUTO_CLOSE int folder = text ? open_records(history) : -1;
 	*added = folder >= 0 && put(folder, name, text);
 	if (*added)
 		return NULL;
 	if (errno != EEXIST)
-		return tcgd_error_os("cannot write %s/" RECORDS "/%s", history, name);
+		return tcgd_error_os("cannot write %s", path);
 	json_auto_t *kept = NULL;
-	error = read_record(history, folder, name, &kept);
+	error = read_record(path, &kept);
 	return error ? error : record_check_same(kept, record, history);
 }
 
@@ -111,19 +82,17 @@ static int is_record(const struct dirent *entry)
 
 struct tcgd_error *store_load(const char *history, json_t **records)
 {
-	struct dirent **entries;
-	TCGD_AUTO_CLOSE int folder = open_records(history);
-	int count = folder < 0 ? -1 : scandirat(folder, ".", &entries, is_record, alphasort);
-	if (count < 0)
-		return tcgd_error_os("%s is not a history: cannot read %s/" RECORDS, history, history);
-	struct tcgd_error *error = (*records = json_object()) ? NULL : tcgd_error_memory();
-	for (int i = 0; i < count; i++) {
+	TCGD_AUTO_FREE char *folder = tcgd_text_format("%s/" RECORDS, history);
+	json_auto_t *paths = folder_list(folder, is_record);
+	if (!paths)
+		return tcgd_error_os("%s is not a history: cannot read %s", history, folder);
+	*records = json_object();
+	FOR_EACH_ITEM(i, path, paths) {
 		json_t *record = NULL;
-		if (!error && !(error = read_record(history, folder, entries[i]->d_name, &record)) &&
-		    json_object_set_new(*records, tcgd_json_get_text(record, "run_id"), record))
-			error = tcgd_error_memory();
-		free(entries[i]);
+		struct tcgd_error *error = read_record(json_string_value(path), &record);
+		if (error)
+			return error;
+		json_object_set_new(*records, tcgd_json_get_text(record, "run_id"), record);
 	}
-	free(entries);
-	return error;
+	return NULL;
 }

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "repl/analysis/history/github.h"
-#include "repl/formats/memory/memory.h"
+#include "repl/formats/sha256.h"
 
 #define TAG_PREFIX "benchmark-history-"
 #define TAG_SIZE sizeof(TAG_PREFIX "2026-01")

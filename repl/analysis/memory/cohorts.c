@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "repl/analysis/memory/replay.h"
+#include "repl/formats/sha256.h"
 
 #define ID_DIGITS 16
 

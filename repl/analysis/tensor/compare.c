@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "repl/analysis/tensor/findings.h"
-#include "repl/analysis/tensor/tasks.h"
+#include "repl/formats/tasks.h"
 #include "repl/formats/tensor/renaming.h"
 
 struct comparison {

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "repl/analysis/tensor/survey.h"
-#include "repl/analysis/tensor/tasks.h"
+#include "repl/formats/tasks.h"
 #include "repl/target/run.h"
 
 /* Another writer may sum in another order. Relative to the largest magnitude. */

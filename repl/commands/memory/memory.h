@@ -17,7 +17,5 @@ handler do_pools, do_blocks, do_whatis, do_leaks;
 /* reports.c */
 handler do_memory_summary, do_memory_timeline, do_memory_lifetimes, do_memory_compare, do_memory_phases,
 	do_memory_group;
-/* files.c */
-handler do_export_memory, do_verify;
 
 #endif

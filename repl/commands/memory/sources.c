@@ -1,9 +1,8 @@
 /* Finding the runs that a question about memory is about. */
-#include <dirent.h>
 #include <string.h>
 
 #include "repl/commands/memory/request.h"
-#include "repl/formats/cudagraph_debug/files.h"
+#include "repl/formats/folders.h"
 #include "repl/formats/memory/snapshot.h"
 #include "runtime/base/text.h"
 
@@ -140,20 +139,6 @@ struct tcgd_error *request_open_point(struct memory_request *request, struct mem
 	return NULL;
 }
 
-static struct tcgd_error *add_member(struct memory_request *request, struct memory_group *group, const char *name)
-{
-	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/%s", group->path, name);
-	if (!path)
-		return tcgd_error_memory();
-	if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0 || !bundle_has_manifest(path))
-		return NULL;
-	struct memory_run **slot = tcgd_array_extend(&group->runs, group->count, sizeof(void *));
-	struct tcgd_error *error =
-		slot ? memory_open(&request->store, &path, 1, slot) ?: narrow(request, *slot) : tcgd_error_memory();
-	group->count += !error;
-	return error;
-}
-
 /** Only one rank stops, so a point at a stop or for a query is left out. */
 static struct tcgd_error *add_processes(struct memory_request *request, const struct source *source,
 					struct memory_group *group)
@@ -183,14 +168,13 @@ struct tcgd_error *request_open_group(struct memory_request *request, size_t fil
 		return error ?: add_processes(request, &source, group);
 	if (!(group->path = memory_intern(&request->store, path)))
 		return tcgd_error_memory();
-	struct dirent **entries;
-	int count = scandir(path, &entries, NULL, alphasort);
-	if (count < 0)
+	json_auto_t *members = folder_list_bundles(path);
+	if (!members)
 		return tcgd_error_os("cannot open %s", path);
-	for (int i = 0; i < count; i++) {
-		error = error ?: add_member(request, group, entries[i]->d_name);
-		free(entries[i]);
+	for (size_t i = 0; !error && i < json_array_size(members); i++) {
+		char *member = (char *)json_string_value(json_array_get(members, i));
+		struct memory_run **slot = APPEND(group->runs, group->count);
+		error = memory_open(&request->store, &member, 1, slot) ?: narrow(request, *slot);
 	}
-	free(entries);
 	return error;
 }

@@ -3,16 +3,16 @@
 #define TCGD_COMMANDS_TENSOR_COMPARE_H
 
 #include "repl/commands/handlers.h"
+#include "repl/formats/tensor/tensor_set.h"
+#include "runtime/base/progress.h"
 
 /* compare.c */
 handler do_compare, do_report;
 
-/* files.c */
+/* events.c */
 
-/** It hands what is not about tensors to do_export_memory(). */
-handler do_export;
-/** As verify_set(), but `*answer` is left null if the path is not one that holds tensors. */
-struct tcgd_error *verify_tensors(const struct session *session, const char *path, json_t **answer);
+/** TensorBoard takes each folder for a run, so each rank gets one. */
+struct tcgd_error *export_events(const struct tensor_set *set, const char *path, bool force, struct progress *progress);
 
 /* foreign.c */
 

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "repl/formats/stray_file.h"
+#include "repl/formats/text_file.h"
 #include "runtime/base/text.h"
 
 #define MAX_MAPPED_GIB 2
@@ -14,20 +15,6 @@ void bundle_file_clear(struct bundle_file *file)
 	if (file->bytes)
 		munmap(file->bytes, file->size);
 	*file = (struct bundle_file){ 0 };
-}
-
-bool bundle_has_manifest(const char *folder)
-{
-	struct stat status;
-	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/" BUNDLE_MANIFEST, folder);
-	return path && lstat(path, &status) == 0;
-}
-
-bool folder_is_named(const char *path, const char *extension)
-{
-	const char *dot = strrchr(path, '.');
-	size_t length = strlen(extension);
-	return dot && strncmp(dot, extension, length) == 0 && !dot[length + strspn(dot + length, "/")];
 }
 
 /** The caller frees `*real`, which has no link in it. A device is never opened, since that alone can act on it. */
@@ -89,14 +76,12 @@ struct tcgd_error *bundle_file_map(const char *bundle, const char *name, struct 
 struct tcgd_error *bundle_manifest_read(const char *bundle, json_t **manifest)
 {
 	AUTO_BUNDLE_FILE file = { 0 };
-	json_error_t problem;
 	struct tcgd_error *error = bundle_file_map(bundle, BUNDLE_MANIFEST, &file);
-	if (error || (file.size && (*manifest = json_loadb(file.bytes, file.size, JSON_REJECT_DUPLICATES, &problem))))
+	if (error)
 		return error;
-	const char *what = file.size ? stray_file_describe(file.bytes, file.size) : "empty";
+	const char *what = file.bytes ? stray_file_describe(file.bytes, file.size) : "empty";
 	if (what)
 		return tcgd_error_new("%s/" BUNDLE_MANIFEST " is %s", bundle, what);
-	return tcgd_error_new("%s/" BUNDLE_MANIFEST ": line %d: %s", bundle, problem.line,
-			      byte_order_mark_size(file.bytes, file.size) ? "the format allows no byte order mark"
-									  : problem.text);
+	error = tcgd_text_check(file.bytes, file.size) ?: text_file_json(file.bytes, file.size, manifest);
+	return error ? tcgd_error_wrap(error, "%s/" BUNDLE_MANIFEST, bundle) : NULL;
 }

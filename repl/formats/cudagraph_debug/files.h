@@ -4,8 +4,7 @@
 
 #include <sys/stat.h>
 
-#include "runtime/base/error.h"
-#include "runtime/base/json.h"
+#include "repl/formats/folders.h"
 
 #define BUNDLE_MANIFEST "manifest.json"
 
@@ -17,11 +16,6 @@ struct bundle_file {
 
 void bundle_file_clear(struct bundle_file *file);
 #define AUTO_BUNDLE_FILE TCGD_CLEANUP(bundle_file_clear) struct bundle_file
-
-/** Whether a folder has something by the manifest's name, be it only a link to nowhere. */
-bool bundle_has_manifest(const char *folder);
-/** Whether a path ends in an extension, and then perhaps in slashes. */
-bool folder_is_named(const char *path, const char *extension);
 
 /** Check the file that has a name within a bundle, without opening it. `size` may be null. */
 struct tcgd_error *bundle_file_check(const char *bundle, const char *name, int64_t *size);

@@ -4,6 +4,7 @@
 
 #include "repl/formats/cudagraph_debug/files.h"
 #include "repl/formats/memory/memory.h"
+#include "repl/formats/sha256.h"
 
 #define MEMORY_BUNDLE_SCHEMA "torch-cudagraph-debug/memory-run"
 
@@ -24,7 +25,7 @@ struct tcgd_error *memory_bundle_read_events(struct memory_point *point);
 
 /* memory_bundle_write.c */
 
-/** Write a run into an empty folder. */
-struct tcgd_error *memory_bundle_write(const struct memory_run *run, const char *folder);
+/** It replaces whatever is there. */
+struct tcgd_error *memory_bundle_write(const struct memory_run *run, const char *path);
 
 #endif

@@ -14,17 +14,25 @@ struct label memory_bundle_events_name(size_t index)
 	return label_of("events/%04zu-%04zu.json.gz", index - 1, index);
 }
 
-static struct tcgd_error *read_payload(const struct memory_point *point, const struct bundle_file *file,
-				       const char *digest_key, const struct json_fold *fold, struct data *data,
-				       uint32_t *root)
+static struct tcgd_error *read_payload(const struct memory_point *point, const char *name, const char *digest_key,
+				       const struct json_fold *fold, struct data *data, uint32_t *root)
 {
 	char digest[SHA256_TEXT_SIZE];
-	sha256_text(file->bytes ?: "", file->size, digest);
+	AUTO_BUNDLE_FILE file = { 0 };
+	AUTO_STREAM stream = { 0 };
+	struct stat status;
+	int fd;
+	struct tcgd_error *error = bundle_file_map(point->run->path, name, &file);
+	if (error)
+		return error;
+	sha256_text(file.bytes ?: "", file.size, digest);
 	if (!tcgd_json_is(point->entry, digest_key, digest))
 		return tcgd_error_new("its SHA-256 is not the manifest's: it is damaged or truncated");
-	if (!file->bytes || file->size < 2 || memcmp(file->bytes, "\x1f\x8b", 2) != 0)
+	if ((error = bundle_file_open(point->run->path, name, &fd, &status)) || (error = stream_open(&stream, fd)))
+		return error;
+	if (gzdirect(stream.source))
 		return tcgd_error_new("it is not compressed with gzip");
-	struct tcgd_error *error = snapshot_parse_json(file->bytes, file->size, fold, data, root);
+	error = snapshot_parse_json(&stream, fold, data, root);
 	return error || data->nodes[*root].kind == DATUM_DICT ? error : tcgd_error_new("it is not a JSON object");
 }
 
@@ -57,11 +65,7 @@ struct tcgd_error *memory_bundle_read_state(struct memory_point *point)
 	struct label name = memory_bundle_state_name(point->index);
 	struct memory_state *state = NULL;
 	uint32_t root = 0, traces = 0;
-	AUTO_BUNDLE_FILE file = { 0 };
-	struct tcgd_error *error = bundle_file_map(point->run->path, name.text, &file);
-	if (error)
-		return error;
-	error = read_payload(point, &file, "state_sha256", NULL, &data, &root);
+	struct tcgd_error *error = read_payload(point, name.text, "state_sha256", NULL, &data, &root);
 	if (!error && !(error = snapshot_read_state(point->run->store, &data, root, &state, &traces)))
 		error = traces ? tcgd_error_new("a state must not have \"device_traces\"")
 			       : check_against_manifest(point, state);
@@ -133,10 +137,7 @@ struct tcgd_error *memory_bundle_read_events(struct memory_point *point)
 	uint32_t root = 0;
 	for (size_t i = 0; i < point->window_count; i++)
 		point->windows[i].count = 0;
-	AUTO_BUNDLE_FILE file = { 0 };
-	struct tcgd_error *error = bundle_file_map(point->run->path, name.text, &file);
-	if (error)
-		return error;
-	error = read_payload(point, &file, "event_sha256", &fold, &data, &root) ?: check_windows(point, &data, root);
+	struct tcgd_error *error = read_payload(point, name.text, "event_sha256", &fold, &data, &root)
+					   ?: check_windows(point, &data, root);
 	return error ? tcgd_error_wrap(error, "%s/%s", point->run->path, name.text) : NULL;
 }

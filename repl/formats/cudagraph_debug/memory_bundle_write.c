@@ -129,8 +129,9 @@ static struct tcgd_error *write_point(int folder, struct memory_point *point, js
 	return failed ? tcgd_error_memory() : NULL;
 }
 
-struct tcgd_error *memory_bundle_write(const struct memory_run *run, const char *folder)
+static struct tcgd_error *fill_bundle(const char *folder, const void *argument)
 {
+	const struct memory_run *run = argument;
 	TCGD_AUTO_CLOSE int fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (fd < 0 || mkdirat(fd, "states", 0700) || mkdirat(fd, "events", 0700))
 		return tcgd_error_os("cannot make its folders");
@@ -149,4 +150,9 @@ struct tcgd_error *memory_bundle_write(const struct memory_run *run, const char 
 	if (file < 0 || !tcgd_write_all(file, text, strlen(text)) || !tcgd_write_all(file, "\n", 1))
 		return tcgd_error_os("cannot write manifest.json");
 	return NULL;
+}
+
+struct tcgd_error *memory_bundle_write(const struct memory_run *run, const char *path)
+{
+	return whole_folder_write(path, fill_bundle, run);
 }

@@ -1,7 +1,6 @@
 /* Reading .tcgd-tensor bundles, alone or as the ranks of a job. */
 #include "repl/formats/cudagraph_debug/tensor_bundle.h"
 
-#include <dirent.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -14,33 +13,15 @@ bool tensor_bundle_is(const char *path)
 {
 	static const char schema[] = "/tensor-run\"";
 	AUTO_BUNDLE_FILE file = { 0 };
-	if (bundle_has_manifest(path) && folder_is_named(path, ".tcgd-tensor"))
+	if (folder_has_manifest(path) && folder_is_named(path, ".tcgd-tensor"))
 		return true;
 	tcgd_error_free(bundle_file_map(path, BUNDLE_MANIFEST, &file));
 	return file.bytes && memmem(file.bytes, file.size, schema, strlen(schema));
 }
 
-/** The paths of the bundles in a folder, in order, or NULL with errno set. */
-static json_t *list_bundles(const char *folder)
-{
-	struct dirent **entries;
-	int count = scandir(folder, &entries, NULL, alphasort);
-	json_t *paths = count < 0 ? NULL : json_array();
-	for (int i = 0; i < count; i++) {
-		const char *name = entries[i]->d_name;
-		TCGD_AUTO_FREE char *path = tcgd_text_format("%s/%s", folder, name);
-		if (path && strcmp(name, ".") != 0 && strcmp(name, "..") != 0 && bundle_has_manifest(path))
-			json_array_append_new(paths, json_string_nocheck(path));
-		free(entries[i]);
-	}
-	if (count >= 0)
-		free(entries);
-	return paths;
-}
-
 bool tensor_bundle_is_group(const char *path)
 {
-	json_auto_t *paths = bundle_has_manifest(path) ? NULL : list_bundles(path);
+	json_auto_t *paths = folder_has_manifest(path) ? NULL : folder_list_bundles(path);
 	return json_array_size(paths) && tensor_bundle_is(json_string_value(json_array_get(paths, 0)));
 }
 
@@ -192,7 +173,7 @@ static int by_rank(const void *a, const void *b)
 struct tcgd_error *tensor_bundle_open_group(const char *path, struct tensor_set *set)
 {
 	static const char *const shared[] = { "name", "execution", "group_id", "world_size" };
-	json_auto_t *paths = list_bundles(path);
+	json_auto_t *paths = folder_list_bundles(path);
 	if (!json_array_size(paths))
 		return paths ? tcgd_error_new("%s holds no bundle", path) : tcgd_error_os("cannot list %s", path);
 	struct tcgd_error *error = NULL;

@@ -31,8 +31,8 @@ const struct tensor_run *tensor_bundle_longest(const struct tensor_set *set);
 
 /* tensor_bundle_write.c */
 
-/** Write a set into an empty folder: as a bundle, or as one for each rank. Sentences go to `notes`. */
-struct tcgd_error *tensor_bundle_write(const struct tensor_set *set, const char *folder, struct progress *progress,
+/** Write a bundle, or a folder with one for each rank, in place of whatever is there. Sentences go to `notes`. */
+struct tcgd_error *tensor_bundle_write(const struct tensor_set *set, const char *path, struct progress *progress,
 				       json_t *notes);
 
 #endif

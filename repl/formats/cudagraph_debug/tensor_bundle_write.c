@@ -9,9 +9,8 @@
 #include "repl/formats/sha256.h"
 #include "runtime/base/text.h"
 
-struct export
-{
-	const char *folder;
+struct writing {
+	const struct tensor_set *set;
 	struct progress *progress;
 	double time;
 	int64_t written, without_values, other_dtype, cut_off;
@@ -87,32 +86,33 @@ static struct tcgd_error *add_entry(const char *folder, const struct tensor_entr
 		       : NULL;
 }
 
-static struct tcgd_error *write_point(struct export *export, const char *folder, const struct tensor_point *point,
+static struct tcgd_error *write_point(struct writing *writing, const char *folder, const struct tensor_point *point,
 				      size_t index, FILE *file)
 {
 	json_auto_t *observations = json_array(), *calls = json_object();
 	for (size_t i = 0; i < point->count; i++) {
 		const struct tensor_entry *entry = &point->entries[i];
-		int64_t *tally = !entry->has_values                                   ? &export->without_values
-				 : !tensor_bundle_has_dtype(entry->observation.dtype) ? &export->other_dtype
-										      : &export->written;
+		int64_t *tally = !entry->has_values                                   ? &writing->without_values
+				 : !tensor_bundle_has_dtype(entry->observation.dtype) ? &writing->other_dtype
+										      : &writing->written;
 		++*tally;
 		struct tcgd_error *error =
-			tally == &export->written ? add_entry(folder, entry, calls, observations) : NULL;
+			tally == &writing->written ? add_entry(folder, entry, calls, observations) : NULL;
 		if (error)
 			return error;
-		progress_add(export->progress, 1 / (double)point->count);
+		progress_add(writing->progress, 1 / (double)point->count);
 	}
-	json_auto_t *json = json_pack("{sI so sf s{sI} sn sO}", "index", (json_int_t)index, "label",
-				      tcgd_json_text(point->head->label), "timestamp", export->time, "metadata", "step",
-				      (json_int_t)point->head->step, "replay_index", "observations", observations);
+	json_auto_t *json =
+		json_pack("{sI so sf s{sI} sn sO}", "index", (json_int_t)index, "label",
+			  tcgd_json_text(point->head->label), "timestamp", writing->time, "metadata", "step",
+			  (json_int_t)point->head->step, "replay_index", "observations", observations);
 	fputs(index ? ",\n" : "\n", file);
 	return json_dumpf(json, file, JSON_INDENT(2) | JSON_ENSURE_ASCII) ? tcgd_error_os("cannot write in %s", folder)
 									  : NULL;
 }
 
 /** The ranks of a group must share their name, which is the source's. */
-static json_t *describe_run(const struct export *export, const struct tensor_run *run, int64_t world_size)
+static json_t *describe_run(const struct writing *writing, const struct tensor_run *run, int64_t world_size)
 {
 	TCGD_AUTO_FREE char *real = realpath(run->path, NULL);
 	const char *name = real && *basename(real) ? basename(real) : "run";
@@ -120,22 +120,22 @@ static json_t *describe_run(const struct export *export, const struct tensor_run
 	json_auto_t *none = json_object();
 	return json_pack("{ss si so so ss so so so sf so sb ss s{s{ss ss}} sO}", "schema", TENSOR_BUNDLE_SCHEMA,
 			 "format_version", 1, "run_id",
-			 json_sprintf("%016" PRIx64 "%08x%08x", (uint64_t) export->time, getpid(), (unsigned)run->rank),
+			 json_sprintf("%016" PRIx64 "%08x%08x", (uint64_t)writing->time, getpid(), (unsigned)run->rank),
 			 "name", tcgd_json_text(name), "execution", "eager", "rank", tcgd_json_optional(run->rank),
 			 "group_id", world_size ? tcgd_json_text(name) : json_null(), "world_size",
-			 tcgd_json_optional(world_size ? world_size : -1), "created_at", export->time, "finished_at",
-			 json_real(export->time), "complete", run->complete, "default_payload", "full", "provenance",
+			 tcgd_json_optional(world_size ? world_size : -1), "created_at", writing->time, "finished_at",
+			 json_real(writing->time), "complete", run->complete, "default_payload", "full", "provenance",
 			 "producer", "name", "tcgd", "version", PACKAGE_VERSION, "run_metadata",
 			 json_is_object(metadata) ? metadata : none);
 }
 
 /** The manifest is written a point at a time, so memory does not grow with the run. */
-static struct tcgd_error *write_run(struct export *export, struct tensor_run *run, const char *folder,
+static struct tcgd_error *write_run(struct writing *writing, struct tensor_run *run, const char *folder,
 				    int64_t world_size)
 {
 	TCGD_AUTO_FREE char *blobs = tcgd_text_format("%s/blobs", folder);
 	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/" BUNDLE_MANIFEST, folder);
-	json_auto_t *head = describe_run(export, run, world_size);
+	json_auto_t *head = describe_run(writing, run, world_size);
 	FILE *file = head && blobs && path && mkdir(blobs, 0700) == 0 ? fopen(path, "we") : NULL;
 	if (!file)
 		return tcgd_error_os("cannot write in %s", folder);
@@ -146,30 +146,34 @@ static struct tcgd_error *write_run(struct export *export, struct tensor_run *ru
 	struct tcgd_error *error = NULL;
 	for (size_t i = 0; !error && i < run->head_count; i++) {
 		if (!run->heads[i].whole && !run->complete)
-			export->cut_off++;
+			writing->cut_off++;
 		else if (!(error = tensor_run_load(run, i, &point)))
-			error = write_point(export, folder, &point, i, file);
+			error = write_point(writing, folder, &point, i, file);
 	}
 	tensor_run_rest(run);
 	fputs("\n]}\n", file);
 	return close_whole(file) || error ? error : tcgd_error_os("cannot write %s", path);
 }
 
-static struct tcgd_error *write_group(struct export *export, const struct tensor_set *set)
+static struct tcgd_error *fill_bundle(const char *path, const void *argument)
 {
-	for (size_t i = 0; i < set->count; i++) {
+	struct writing *writing = (struct writing *)argument;
+	const struct tensor_set *set = writing->set;
+	struct tcgd_error *error = set->count == 1 ? write_run(writing, set->runs[0], path, 0) : NULL;
+	for (size_t i = 0; !error && set->count > 1 && i < set->count; i++) {
 		struct tensor_run *run = set->runs[i];
 		if (strchr(run->part, '.'))
 			return tcgd_error_new("%s is a further process of its rank, which the format has no place for",
 					      run->part);
-		TCGD_AUTO_FREE char *folder = tcgd_text_format("%s/%s.tcgd-tensor", export->folder, run->part);
-		struct tcgd_error *error = folder && mkdir(folder, 0700) == 0
-						   ? write_run(export, run, folder, set->runs[set->count - 1]->rank + 1)
-						   : tcgd_error_os("cannot write in %s", export->folder);
-		if (error)
-			return error;
+		TCGD_AUTO_FREE char *folder = tcgd_text_format("%s/%s.tcgd-tensor", path, run->part);
+		error = mkdir(folder, 0700) ? tcgd_error_os("cannot write in %s", path)
+					    : write_run(writing, run, folder, set->runs[set->count - 1]->rank + 1);
 	}
-	return NULL;
+	if (error || writing->written)
+		return error;
+	return tcgd_error_new(writing->without_values
+				      ? "it holds digests alone: record with --full"
+				      : "it holds no whole step with a tensor that the format can take");
 }
 
 static void note(json_t *notes, int64_t count, const char *what)
@@ -178,20 +182,15 @@ static void note(json_t *notes, int64_t count, const char *what)
 		json_array_append_new(notes, json_sprintf("%s: %" PRId64, what, count));
 }
 
-struct tcgd_error *tensor_bundle_write(const struct tensor_set *set, const char *folder, struct progress *progress,
+struct tcgd_error *tensor_bundle_write(const struct tensor_set *set, const char *path, struct progress *progress,
 				       json_t *notes)
 {
-	struct export export = { folder, progress, (double)time(NULL), 0, 0, 0, 0 };
+	struct writing writing = { set, progress, (double)time(NULL), 0, 0, 0, 0 };
 	for (size_t i = 0; i < set->count; i++)
 		progress->total += (double)set->runs[i]->head_count;
-	struct tcgd_error *error =
-		set->count == 1 ? write_run(&export, set->runs[0], folder, 0) : write_group(&export, set);
-	if (!error && !export.written)
-		return tcgd_error_new(export.without_values
-					      ? "it holds digests alone: record with --full"
-					      : "it holds no whole step with a tensor that the format can take");
-	note(notes, export.without_values, "tensors left out, since their values were not recorded");
-	note(notes, export.other_dtype, "tensors left out, since the format lacks their dtype");
-	note(notes, export.cut_off, "steps left out, since they were cut off");
+	struct tcgd_error *error = whole_folder_write(path, fill_bundle, &writing);
+	note(notes, writing.without_values, "tensors left out, since their values were not recorded");
+	note(notes, writing.other_dtype, "tensors left out, since the format lacks their dtype");
+	note(notes, writing.cut_off, "steps left out, since they were cut off");
 	return error;
 }

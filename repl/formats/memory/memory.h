@@ -4,7 +4,6 @@
 
 #include "repl/formats/memory/labels.h"
 #include "repl/formats/rows.h"
-#include "repl/formats/sha256.h"
 #include "runtime/base/allocator.h"
 
 /** An address, stream, pool or time that the source does not give. */
@@ -134,8 +133,7 @@ struct memory_point {
 	struct memory_run *run;
 	size_t index;
 	const char *label;
-	json_t *entry; /* as in a .tcgd-memory manifest: label, timestamp, metadata, boundary_marker, warnings and so on
-			*/
+	json_t *entry; /* label, timestamp, metadata, warnings and so on */
 	struct rowset observations;
 	struct rowset samples;
 	struct memory_state *state;    /* after memory_load_state() */
@@ -152,7 +150,7 @@ struct memory_point {
 struct memory_run {
 	struct memory_store *store;
 	const char *path;
-	json_t *header; /* as in a .tcgd-memory manifest: run_id, name, rank, complete and so on */
+	json_t *header; /* run_id, name, rank, complete and so on */
 	struct memory_point **points;
 	size_t point_count;
 	struct tcgd_error *(*read_state)(struct memory_point *point);
@@ -264,13 +262,15 @@ struct tcgd_error *memory_rewind(const struct memory_state *state, const struct 
 
 enum memory_file_kind {
 	MEMORY_FILE_SNAPSHOT,
-	MEMORY_FILE_BUNDLE, /* .tcgd-memory */
-	MEMORY_FILE_RUN,    /* a .tcgd bundle or a core file, which repl/target reads */
+	MEMORY_FILE_FOREIGN, /* a folder that may be another tool's bundle */
+	MEMORY_FILE_RUN,     /* a .tcgd bundle or a core file, which repl/target reads */
 	MEMORY_FILE_OTHER
 };
 
 /** For the last two kinds, `what` is a phrase that says what the file is instead. */
 struct tcgd_error *memory_file_kind(const char *path, enum memory_file_kind *kind, const char **what);
+/** Whether a path holds points of memory, but no process, and can be read more than once. */
+bool memory_file_is_alone(const char *path);
 /** A run from one bundle, or from snapshots in the order of their taking. */
 struct tcgd_error *memory_open(struct memory_store *store, char *const *paths, size_t count, struct memory_run **run);
 /** If a run is one snapshot with a trace, put the point "start" before it: the state where that trace begins. */

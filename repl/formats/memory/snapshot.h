@@ -4,6 +4,7 @@
 
 #include "repl/formats/memory/memory.h"
 #include "repl/formats/pickle.h"
+#include "repl/formats/stream.h"
 
 /* snapshot_run.c */
 
@@ -55,8 +56,8 @@ struct json_fold {
 	void *context;
 };
 
-/** Parse JSON, which may be compressed with gzip. `fold` may be null. */
-struct tcgd_error *snapshot_parse_json(const void *bytes, size_t size, const struct json_fold *fold, struct data *data,
+/** Parse a stream that has just been opened. `fold` may be null. */
+struct tcgd_error *snapshot_parse_json(struct stream *stream, const struct json_fold *fold, struct data *data,
 				       uint32_t *root);
 
 /* snapshot_write.c */

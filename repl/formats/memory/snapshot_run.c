@@ -5,7 +5,9 @@
 
 #include "repl/formats/memory/snapshot.h"
 #include "repl/formats/pickle_opcodes.h"
+#include "repl/formats/sha256.h"
 #include "repl/formats/stray_file.h"
+#include "runtime/base/text.h"
 
 #define RUN_ID_LENGTH 32
 
@@ -161,7 +163,7 @@ static void stamp(struct memory_point *point)
 /** The first byte that is neither a byte order mark nor blank, or a blank if there is none. */
 static int first_byte(const char *bytes, size_t size)
 {
-	size_t start = byte_order_mark_size(bytes, size);
+	size_t start = tcgd_text_mark_size(bytes, size);
 	while (start < size && isspace((unsigned char)bytes[start]))
 		start++;
 	return start < size ? (unsigned char)bytes[start] : ' ';
@@ -174,25 +176,27 @@ const char *snapshot_describe_other(const char *bytes, size_t size)
 		'{', '[', ' ', PICKLE_PROTO, PICKLE_EMPTY_DICT, PICKLE_EMPTY_LIST, PICKLE_MARK
 	};
 	return stray_file_describe(bytes, size)
-		       ?: memchr(starts, first_byte(bytes, size), sizeof(starts)) ? NULL
-										  : "neither a pickle nor JSON";
+		       ?: memchr(starts, first_byte(bytes, size), sizeof(starts))
+			  ? NULL
+			  : "neither a pickle nor JSON in UTF-8";
 }
 
-static struct tcgd_error *parse_either(const char *bytes, size_t size, struct data *data, uint32_t *root)
+static struct tcgd_error *parse_either(char *bytes, size_t size, struct data *data, uint32_t *root)
 {
 	const char *what = snapshot_describe_other(bytes, size);
 	if (what)
 		return tcgd_error_new("it is not an allocator snapshot: it is %s", what);
-	size_t mark = byte_order_mark_size(bytes, size), taken = size;
 	if (strchr("{[ ", first_byte(bytes, size)))
-		return snapshot_parse_json(bytes + mark, size - mark, NULL, data, root);
+		return snapshot_parse_json(&(struct stream){ .buffer = bytes, .filled = size, .exhausted = true }, NULL,
+					   data, root);
+	size_t taken = size;
 	struct tcgd_error *error = pickle_read(bytes, &taken, NULL, data, root);
 	if (!error && taken < size && (unsigned char)bytes[taken] == PICKLE_PROTO)
 		return tcgd_error_new("it holds several pickles, one after another; give each snapshot its own file");
 	return error;
 }
 
-static struct tcgd_error *parse(const char *bytes, size_t size, struct data *data, uint32_t *root)
+static struct tcgd_error *parse(char *bytes, size_t size, struct data *data, uint32_t *root)
 {
 	static const char *const names[] = { "segments", "traceEvents", NULL };
 	struct tcgd_error *error = parse_either(bytes, size, data, root);
@@ -219,6 +223,8 @@ struct tcgd_error *snapshot_read_point(struct memory_run *run, const char *label
 {
 	AUTO_DATA data = { 0 };
 	uint32_t root, traces;
+	*bytes = insist(realloc(*bytes, size + 1));
+	(*bytes)[size] = '\0'; /* the JSON scanner stops at it */
 	struct tcgd_error *error = parse(*bytes, size, &data, &root);
 	free(*bytes);
 	*bytes = NULL;

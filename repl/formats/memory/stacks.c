@@ -4,6 +4,7 @@
 
 #include "repl/formats/memory/labels.h"
 #include "repl/formats/memory/memory.h"
+#include "repl/formats/sha256.h"
 
 /* A pickle names a frame again in two bytes, however long its text, and reports spell it out. */
 #define FRAME_OVERHEAD 64

@@ -1,13 +1,12 @@
 #include "repl/formats/trace/file.h"
 
-#include <errno.h>
-#include <zlib.h>
+#include <fcntl.h>
 
-#define FIRST_BUFFER (1U << 18)
-#define MAX_PIECE (1U << 26)
+#include "repl/formats/stray_file.h"
+#include "repl/formats/stream.h"
+#include "runtime/base/text.h"
+
 #define MAX_ARGS 65536
-/* Traces shrink to a tenth or a thirtieth. What is no larger than a piece may have shrunk by any factor. */
-#define MAX_INFLATION 200
 
 enum place {
 	AT_START,
@@ -18,101 +17,25 @@ enum place {
 };
 
 struct trace_file {
-	gzFile source;
+	struct stream stream;
 	const char *list;
-	char *buffer;
-	size_t capacity, filled, used;
-	uint64_t offset; /* of the buffer, in the uncompressed file */
-	bool exhausted, cut, has_list, bare, out_of_room;
+	bool cut, has_list, bare, out_of_room;
 	enum place place;
 	bool after_item;
 	size_t items, arg_capacity;
 	struct piece piece;
 };
 
-/** Of a pipe, zlib does not tell how much it has read. */
-static bool is_too_dense(const struct trace_file *file)
-{
-	z_off_t packed = file->offset > MAX_PIECE ? gzoffset(file->source) : -1;
-	return packed > 0 && file->offset / MAX_INFLATION > (uint64_t)packed;
-}
-
-/** Drop what has been used, and read more. The buffer grows if one piece fills it. */
-static struct tcgd_error *refill(struct trace_file *file)
-{
-	memmove(file->buffer, file->buffer + file->used, file->filled - file->used);
-	file->offset += file->used;
-	file->filled -= file->used;
-	file->used = 0;
-	if (is_too_dense(file))
-		return tcgd_error_new("it unpacks to more than %d times its size; if that is right, gunzip it first",
-				      MAX_INFLATION);
-	if (file->filled == file->capacity) {
-		if (file->capacity >= MAX_PIECE)
-			return tcgd_error_new("the value at byte %ju is longer than %u MiB", (uintmax_t)file->offset,
-					      MAX_PIECE >> 20);
-		char *grown = realloc(file->buffer, 2 * file->capacity + 1);
-		if (!grown)
-			return tcgd_error_memory();
-		file->buffer = grown;
-		file->capacity *= 2;
-	}
-	int code, count = gzread(file->source, file->buffer + file->filled, (unsigned)(file->capacity - file->filled));
-	gzerror(file->source, &code);
-	if (code == Z_ERRNO)
-		return tcgd_error_os("cannot read it");
-	if (code != Z_OK && code != Z_BUF_ERROR)
-		return code == Z_MEM_ERROR ? tcgd_error_memory() : tcgd_error_new("its gzip data is damaged");
-	file->exhausted = count <= 0;
-	file->filled += count > 0 ? (size_t)count : 0;
-	file->buffer[file->filled] = '\0';
-	return NULL;
-}
-
-/** The program that made a file which starts with these bytes, or NULL. */
-static const char *packing_of(const char *start, size_t size)
-{
-	static const struct {
-		const char *program, *magic;
-	} packings[] = { { "gzip", "\x1f\x8b" },
-			 { "zstd", "\x28\xb5\x2f\xfd" },
-			 { "lz4", "\x04\x22\x4d\x18" },
-			 { "xz", "\xfd\x37\x7a\x58" },
-			 { "bzip2", "BZh" },
-			 { "zip", "PK\x03\x04" } };
-	for (size_t i = 0; i < TCGD_LENGTH(packings); i++)
-		if (size >= strlen(packings[i].magic) &&
-		    memcmp(start, packings[i].magic, strlen(packings[i].magic)) == 0)
-			return packings[i].program;
-	return NULL;
-}
-
-static struct tcgd_error *check_start(const char *start, size_t size)
-{
-	if (!size)
-		return tcgd_error_new("it is empty");
-	if (strncmp(start, "\xff\xfe", 2) == 0 || strncmp(start, "\xfe\xff", 2) == 0 ||
-	    (size >= 4 && !start[0] != !start[1] && !start[0] == !start[2] && !start[1] == !start[3]))
-		return tcgd_error_new("it is UTF-16, and JSON must be UTF-8");
-	const char *packing = packing_of(start, size);
-	return packing ? tcgd_error_new("it is packed with %s: unpack it first", packing) : NULL;
-}
-
 struct tcgd_error *trace_file_open(const char *path, const char *list, struct trace_file **file)
 {
-	struct trace_file *opened = *file = calloc(1, sizeof(**file));
-	if (!opened || !(opened->buffer = malloc(FIRST_BUFFER + 1)))
-		return tcgd_error_memory();
-	opened->capacity = FIRST_BUFFER;
-	opened->list = list;
-	if (!(opened->source = gzopen(path, "rbe")))
-		return tcgd_error_os("cannot open it");
-	gzbuffer(opened->source, FIRST_BUFFER / 4);
-	struct tcgd_error *error = refill(opened);
-	if (error || (error = check_start(opened->buffer, opened->filled)))
+	*file = new_array(1, sizeof(**file));
+	(*file)->list = list;
+	struct stream *stream = &(*file)->stream;
+	struct tcgd_error *error = stream_open(stream, open(path, O_RDONLY | O_CLOEXEC));
+	if (error)
 		return error;
-	opened->used = strncmp(opened->buffer, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-	return NULL;
+	const char *what = stream->filled ? stray_file_describe(stream->buffer, stream->filled) : "empty";
+	return what ? tcgd_error_new("it is %s", what) : stream_begin_text(stream);
 }
 
 static bool scan_args(struct trace_file *file, struct scan *scan, struct token *args)
@@ -121,14 +44,10 @@ static bool scan_args(struct trace_file *file, struct scan *scan, struct token *
 	struct piece_arg arg;
 	const char *start = scan->at++;
 	while (scan_key(scan, &arg.key) && scan_value(scan, &arg.value) && scan_comma(scan, '}')) {
-		if (piece->arg_count == file->arg_capacity) {
-			if (piece->arg_count == MAX_ARGS ||
-			    !tcgd_array_extend(&piece->args, file->arg_capacity, sizeof(arg))) {
-				scan->failed = file->out_of_room = true;
-				break;
-			}
-			file->arg_capacity++;
-		}
+		if ((file->out_of_room = scan->failed = piece->arg_count == MAX_ARGS))
+			break;
+		if (piece->arg_count == file->arg_capacity)
+			APPEND(piece->args, file->arg_capacity);
 		piece->args[piece->arg_count++] = arg;
 	}
 	*args = (struct token){ start, (uint32_t)(scan->at - start), TOKEN_OBJECT };
@@ -210,11 +129,9 @@ static enum place advance(struct trace_file *file, struct scan *scan)
 static struct tcgd_error *explain(const struct trace_file *file, const struct scan *scan)
 {
 	const char *at = scan->at;
-	uintmax_t offset = file->offset + (uintmax_t)(at - file->buffer);
+	uintmax_t offset = file->stream.offset + (uintmax_t)(at - file->stream.buffer);
 	if (file->out_of_room)
-		return file->piece.arg_count == MAX_ARGS
-			       ? tcgd_error_new("event %zu has more than %d arguments", file->items, MAX_ARGS)
-			       : tcgd_error_memory();
+		return tcgd_error_new("event %zu has more than %d arguments", file->items, MAX_ARGS);
 	if (scan->too_deep)
 		return tcgd_error_new("the value at byte %ju is nested more than %d deep", offset, SCAN_MAX_DEPTH);
 	if (file->place == AT_START)
@@ -222,7 +139,7 @@ static struct tcgd_error *explain(const struct trace_file *file, const struct sc
 	if (file->place == AT_END)
 		return tcgd_error_new("more follows the end of the JSON, at byte %ju: were two files joined?", offset);
 	if (!*at)
-		return tcgd_error_new("it has a NUL at byte %ju, so it is not text", offset);
+		return tcgd_error_wrap(tcgd_text_check(at, 1), "at byte %ju", offset);
 	int shown = (int)strcspn(at, "\r\n");
 	return tcgd_error_new("bad JSON at byte %ju, after %zu events, near '%.*s'", offset, file->items,
 			      shown < 24 ? shown : 24, at);
@@ -232,11 +149,11 @@ struct tcgd_error *trace_file_next(struct trace_file *file, const struct piece *
 {
 	*piece = &file->piece;
 	for (;;) {
-		struct scan scan = { .at = file->buffer + file->used, .end = file->buffer + file->filled };
+		struct scan scan = stream_scan(&file->stream);
 		file->piece.kind = PIECE_END;
 		enum place place = advance(file, &scan);
 		if (!scan.failed) {
-			file->used = (size_t)(scan.at - file->buffer);
+			file->stream.used = (size_t)(scan.at - file->stream.buffer);
 			file->place = place;
 			file->has_list |= place == IN_LIST;
 			file->after_item = file->piece.kind == PIECE_ITEM;
@@ -244,8 +161,8 @@ struct tcgd_error *trace_file_next(struct trace_file *file, const struct piece *
 			file->items += file->after_item;
 			if (file->piece.kind != PIECE_END)
 				return NULL;
-		} else if (scan.at == scan.end && !file->exhausted) {
-			struct tcgd_error *error = refill(file);
+		} else if (scan.at == scan.end && !file->stream.exhausted) {
+			struct tcgd_error *error = stream_read_value(&file->stream);
 			if (error)
 				return error;
 		} else if (file->out_of_room || file->place == AT_START || scan.at[0] ||
@@ -274,9 +191,7 @@ void trace_file_drop(struct trace_file **file)
 {
 	if (!*file)
 		return;
-	if ((*file)->source)
-		gzclose((*file)->source);
-	free((*file)->buffer);
+	stream_close(&(*file)->stream);
 	free((*file)->piece.args);
 	free(*file);
 }

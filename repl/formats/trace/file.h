@@ -3,7 +3,7 @@
 #ifndef TCGD_FORMATS_TRACE_FILE_H
 #define TCGD_FORMATS_TRACE_FILE_H
 
-#include "repl/formats/trace/scan.h"
+#include "repl/formats/scan.h"
 #include "runtime/base/error.h"
 
 enum piece_kind {

@@ -1,49 +1,34 @@
 /* The files of a job: finding them, reading them in parallel, and telling their ranks apart. */
-#include <dirent.h>
 #include <fnmatch.h>
-#include <pthread.h>
-#include <sched.h>
-#include <stdatomic.h>
 #include <sys/stat.h>
 
+#include "repl/formats/folders.h"
 #include "repl/formats/inputs.h"
+#include "repl/formats/tasks.h"
 #include "repl/formats/trace/trace.h"
-#include "runtime/base/text.h"
-
-#define MAX_THREADS 32
 
 struct source {
 	struct trace trace;
 	bool named; /* by the user, rather than found in a folder */
-	struct tcgd_error *error;
 };
 
 struct sources {
 	struct source *items;
 	size_t count;
-	atomic_size_t next;
 	const struct trace_reading *reading;
 };
 
 static void sources_clear(struct sources *sources)
 {
-	for (size_t i = 0; i < sources->count; i++) {
+	for (size_t i = 0; i < sources->count; i++)
 		trace_clear(&sources->items[i].trace);
-		tcgd_error_free(sources->items[i].error);
-	}
 	free(sources->items);
 }
 
-/** It takes over `path`. */
-static struct tcgd_error *add_source(struct sources *sources, char *path, bool named)
+static void add_source(struct sources *sources, const char *path, bool named)
 {
-	if (!path || !tcgd_array_extend(&sources->items, sources->count, sizeof(*sources->items))) {
-		free(path);
-		return tcgd_error_memory();
-	}
 	inputs_add(path);
-	sources->items[sources->count++] = (struct source){ .trace = { .path = path }, .named = named };
-	return NULL;
+	*APPEND(sources->items, sources->count) = (struct source){ .trace = { .path = strdup(path) }, .named = named };
 }
 
 static int looks_like_trace(const struct dirent *entry)
@@ -54,51 +39,24 @@ static int looks_like_trace(const struct dirent *entry)
 
 static struct tcgd_error *add_folder(struct sources *sources, const char *folder)
 {
-	struct dirent **entries;
-	int count = scandir(folder, &entries, looks_like_trace, versionsort);
-	if (count < 0)
+	json_auto_t *paths = folder_list(folder, looks_like_trace);
+	if (!paths)
 		return tcgd_error_os("cannot list %s", folder);
-	struct tcgd_error *error = count ? NULL : tcgd_error_new("%s holds no .json or .gz file", folder);
-	const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
-	for (int i = 0; i < count; i++) {
-		if (!error)
-			error = add_source(sources, tcgd_text_format("%s%s%s", folder, slash, entries[i]->d_name),
-					   false);
-		free(entries[i]);
-	}
-	free(entries);
-	return error;
+	FOR_EACH_ITEM(i, path, paths)
+		add_source(sources, json_string_value(path), false);
+	return json_array_size(paths) ? NULL : tcgd_error_new("%s holds no .json or .gz file", folder);
 }
 
-static void *read_some(void *argument)
+static struct tcgd_error *read_source(void *context, size_t index)
 {
-	struct sources *sources = argument;
-	for (size_t i; (i = sources->next++) < sources->count;)
-		sources->items[i].error = trace_read(&sources->items[i].trace, sources->reading);
-	return NULL;
-}
-
-static void read_all(struct sources *sources)
-{
-	pthread_t threads[MAX_THREADS];
-	cpu_set_t cores;
-	size_t count = 0, wanted = sched_getaffinity(0, sizeof(cores), &cores) ? 1 : (size_t)CPU_COUNT(&cores);
-	while (count + 1 < wanted && count + 1 < sources->count && count < MAX_THREADS &&
-	       pthread_create(&threads[count], NULL, read_some, sources) == 0)
-		count++;
-	read_some(sources);
-	while (count)
-		pthread_join(threads[--count], NULL);
+	const struct sources *sources = context;
+	return trace_read(&sources->items[index].trace, sources->reading);
 }
 
 /** Move a file's trace into the set, if it is one. */
 static struct tcgd_error *admit(struct trace_set *set, struct source *source)
 {
 	struct trace *trace = &source->trace;
-	struct tcgd_error *error = source->error;
-	source->error = NULL;
-	if (error)
-		return error;
 	if (!trace->has_list) {
 		const char *why = trace->is_cut ? "it is cut off before any traceEvents" : "it has no traceEvents list";
 		if (source->named)
@@ -150,12 +108,14 @@ struct tcgd_error *trace_set_read(struct trace_set *set, char *const *paths, siz
 	*set = (struct trace_set){ .warnings = json_array() };
 	for (size_t i = 0; !error && i < count; i++) {
 		struct stat status;
-		bool is_folder = stat(paths[i], &status) == 0 && S_ISDIR(status.st_mode);
-		error = is_folder ? add_folder(&sources, paths[i]) : add_source(&sources, strdup(paths[i]), true);
+		if (stat(paths[i], &status) == 0 && S_ISDIR(status.st_mode))
+			error = add_folder(&sources, paths[i]);
+		else
+			add_source(&sources, paths[i], true);
 	}
-	if (error || !(set->traces = calloc(sources.count + 1, sizeof(*set->traces))))
-		return error ? error : tcgd_error_memory();
-	read_all(&sources);
+	if (error || (error = tasks_run(sources.count, read_source, &sources)))
+		return error;
+	set->traces = new_array(sources.count, sizeof(*set->traces));
 	pass_over_timelines(set, &sources);
 	for (size_t i = 0; !error && i < sources.count; i++)
 		if (sources.items[i].trace.path)

@@ -2,7 +2,7 @@
 #ifndef TCGD_FORMATS_TRACE_STRINGS_H
 #define TCGD_FORMATS_TRACE_STRINGS_H
 
-#include "repl/formats/trace/scan.h"
+#include "repl/formats/scan.h"
 
 #define NO_STRING UINT32_MAX
 

@@ -5,6 +5,7 @@
 
 #include "repl/analysis/tensor/verdict.h"
 #include "repl/commands/memory/request.h"
+#include "repl/report/cudagraph_debug/reports.h"
 
 #define LIFETIME_STACK_DEPTH 4
 

@@ -5,7 +5,7 @@
 
 #include "repl/analysis/cudagraph_debug/compare.h"
 #include "repl/commands/command.h"
-#include "repl/report/cudagraph_debug/tensor.h"
+#include "repl/report/cudagraph_debug/reports.h"
 #include "repl/report/folder.h"
 
 #define NOT_A_MATCH 1

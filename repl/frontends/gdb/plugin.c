@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
+#include "repl/formats/folders.h"
 #include "repl/frontends/gdb/gdb.h"
 #include "repl/target/system.h"
 #include "runtime/base/io.h"
@@ -75,16 +76,6 @@ static struct tcgd_error *replace_file(const char *path, const char *text)
 	return error;
 }
 
-/** Make the folders above a file. Writing the file reports what went wrong. */
-static void make_parents(char *path)
-{
-	for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
-		*slash = '\0';
-		mkdir(path, 0700);
-		*slash = '/';
-	}
-}
-
 struct tcgd_error *plugin_locate(char **path)
 {
 	TCGD_AUTO_FREE char *program = system_own_path();
@@ -104,7 +95,7 @@ struct tcgd_error *plugin_locate(char **path)
 		     : NULL;
 	if (!*path)
 		return tcgd_error_new("neither HOME nor XDG_DATA_HOME is set, so there is nowhere to write the plugin");
-	make_parents(*path);
+	folders_make(*path, 0700); /* writing the file reports what went wrong */
 	error = holds(*path, text) ? NULL : replace_file(*path, text);
 	return error ? tcgd_error_wrap(error, "the plugin needs a folder, which XDG_DATA_HOME can name") : NULL;
 }

@@ -1,5 +1,5 @@
 /* The text of `tcgd-tensor`. */
-#include "repl/report/cudagraph_debug/tensor.h"
+#include "repl/report/cudagraph_debug/reports.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "repl/report/csv.h"
-#include "repl/report/cudagraph_debug/tensor.h"
+#include "repl/report/cudagraph_debug/reports.h"
 #include "repl/report/folder.h"
 #include "repl/report/html.h"
 #include "runtime/base/wide_json.h"

@@ -45,8 +45,6 @@ void report_memory_stop(const struct output *output, const json_t *stop);
 
 /** Any report that has a "kind". */
 memory_reporter report_memory;
-/** A summary in the lines that scripts expect of `tcgd-memory summary`. */
-memory_reporter report_plain_summary;
 
 /* folder.c */
 

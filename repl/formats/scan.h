@@ -2,12 +2,12 @@
  * JSON as profilers write it, scanned in place. Beyond the standard it takes NaN and Infinity, any bytes in a string,
  * and a comma before a closing bracket. Numbers stay text until they are asked for, so no digit is lost.
  */
-#ifndef TCGD_FORMATS_TRACE_SCAN_H
-#define TCGD_FORMATS_TRACE_SCAN_H
+#ifndef TCGD_FORMATS_SCAN_H
+#define TCGD_FORMATS_SCAN_H
 
 #include <string.h>
 
-#include "runtime/base/base.h"
+#include "repl/formats/insist.h"
 
 #define SCAN_MAX_DEPTH 200
 

@@ -1,69 +1,27 @@
-/* export and verify. */
-#include <errno.h>
+/* `verify`: checking every tensor and memory point in a file. */
 #include <string.h>
-#include <sys/stat.h>
 
+#include "repl/analysis/tensor/survey.h"
 #include "repl/commands/memory/request.h"
-#include "repl/commands/tensor/compare.h"
-#include "repl/formats/cudagraph_debug/memory_bundle.h"
-#include "repl/formats/memory/snapshot.h"
-#include "repl/formats/whole_file.h"
-#include "repl/formats/whole_folder.h"
+#include "repl/formats/folders.h"
 #include "repl/report/format.h"
 
-static bool ends_with(const char *text, const char *end)
+static bool holds_tensors(const char *path)
 {
-	return strlen(text) > strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
+	enum tensor_source source = tensor_source_of(path);
+	if (source != SOURCE_RECORDING)
+		return source == SOURCE_FOREIGN || tensor_file_is(path);
+	json_auto_t *manifest = NULL;
+	tcgd_error_free(tcgd_bundle_inspect(path, &manifest));
+	return manifest || folder_is_named(path, ".tcgd") || folder_is_named(path, ".tcgd-tensor");
 }
 
-/** --force replaces a file of the same kind, and never anything else. */
-static struct tcgd_error *check_free(const char *path, bool is_bundle, bool force)
+/** `*answer` is left null if the path is not one that holds tensors. */
+static struct tcgd_error *verify_tensors(const struct session *session, const char *path, json_t **answer)
 {
-	struct stat status;
-	if (lstat(path, &status))
-		return errno == ENOENT ? NULL : tcgd_error_os("cannot write %s", short_path(path));
-	if (!force)
-		return tcgd_error_new("%s exists; --force replaces it", short_path(path));
-	if (is_bundle ? S_ISDIR(status.st_mode) && memory_bundle_is(path) : S_ISREG(status.st_mode))
-		return NULL;
-	return tcgd_error_new("%s is not a %s, so it is not replaced", short_path(path),
-			      is_bundle ? ".tcgd-memory bundle" : "regular file");
-}
-
-static struct tcgd_error *fill_pickle(FILE *file, const void *point)
-{
-	return snapshot_write((struct memory_point *)point, file);
-}
-
-static struct tcgd_error *fill_bundle(const char *folder, const void *run)
-{
-	return memory_bundle_write(run, folder);
-}
-
-struct tcgd_error *do_export_memory(struct session *session, const struct call *call)
-{
-	AUTO_REQUEST(request);
-	char path[PATH_MAX];
-	struct tcgd_error *error = request_from_call(&request, session, call);
-	const char *name = call->words[--request.file_count];
-	if (error || (error = parse_path(name, path)))
-		return error;
-	bool is_bundle = ends_with(path, ".tcgd-memory");
-	if (!is_bundle && !ends_with(path, ".pickle"))
-		return tcgd_error_new("the last argument is what to write, and ends in .tcgd-memory or .pickle; not %s",
-				      name);
-	if (is_bundle && request.labels[LABEL_AT])
-		return tcgd_error_new("--at is for a pickle: a bundle gets every point");
-	struct memory_point *point = NULL;
-	if ((error = check_free(path, is_bundle, call_option(call, "--force"))) || session->dry ||
-	    (error = request_open_point(&request, &point)) || !point)
-		return error;
-	if (is_bundle)
-		error = memory_add_start(point->run) ?: whole_folder_write(path, fill_bundle, point->run);
-	else
-		error = whole_file_write_private(path, fill_pickle, point);
-	if (!error)
-		say(&session->out, "Exported to %s", name);
+	struct progress progress = progress_on(session->err.file, "Verifying");
+	struct tcgd_error *error = holds_tensors(path) ? verify_set(path, &progress, answer) : NULL;
+	progress_end(&progress);
 	return error;
 }
 

@@ -1,4 +1,4 @@
-#include "repl/formats/trace/scan.h"
+#include "repl/formats/scan.h"
 
 #include <ctype.h>
 #include <stdio.h>

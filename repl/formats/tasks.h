@@ -1,6 +1,6 @@
 /* Independent pieces of work, spread over the processor's cores. */
-#ifndef TCGD_ANALYSIS_TASKS_H
-#define TCGD_ANALYSIS_TASKS_H
+#ifndef TCGD_FORMATS_TASKS_H
+#define TCGD_FORMATS_TASKS_H
 
 #include "runtime/base/error.h"
 

@@ -1,9 +1,8 @@
-/* The reports of `tcgd-tensor`. Their file names, columns and first lines are those that its users' scripts read. */
-#ifndef TCGD_REPORT_CUDAGRAPH_DEBUG_TENSOR_H
-#define TCGD_REPORT_CUDAGRAPH_DEBUG_TENSOR_H
+/* Reports whose file names, columns and first lines are those that scripts for torch-cudagraph-debug read. */
+#ifndef TCGD_REPORT_CUDAGRAPH_DEBUG_REPORTS_H
+#define TCGD_REPORT_CUDAGRAPH_DEBUG_REPORTS_H
 
-#include "repl/report/output.h"
-#include "runtime/base/error.h"
+#include "repl/report/memory/memory.h"
 
 /** A run's manifest, and the rows of its inventory. */
 void report_bundle_run(const struct output *output, const json_t *manifest, const json_t *inventory);
@@ -11,5 +10,7 @@ void report_bundles(const struct output *output, const json_t *report, bool only
 /** Write report.txt, report.json, report.html and the table, and say where each is. */
 struct tcgd_error *report_bundles_folder(const struct output *output, const json_t *report, bool only_changed,
 					 const char *path, bool replace);
+
+memory_reporter report_plain_summary;
 
 #endif

@@ -1,4 +1,4 @@
-#include "repl/analysis/tensor/tasks.h"
+#include "repl/formats/tasks.h"
 
 #include <pthread.h>
 #include <sched.h>
