@@ -106,6 +106,7 @@ HOOK(Address, borrow, Int, Address, Uint64)
 HOOK(None, give_back, Int, Address)
 BRIDGE(Python(bool), drain, Object, Int, Int64, Bool)
 HOOK(Int64, oldest)
+HOOK(Int64, newest)
 CONSTANT(TCGD_, WAIT_AND_RETRY) CONSTANT(TCGD_, PLACE_URGENT)
 CONSTANT(TCGD_, PLACE_CAPTURED) CONSTANT(TCGD_, PLACE_UNIT)
 

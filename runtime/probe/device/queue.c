@@ -88,7 +88,7 @@ int64_t tcgd_hook_oldest(void)
 	return queue.first ? queue.first->serial : queue.last_number + 1;
 }
 
-int64_t tcgd_queue_newest(void)
+int64_t tcgd_hook_newest(void)
 {
 	LOCK_RUNTIME(runtime);
 	return queue.last_number;

@@ -26,7 +26,7 @@ void tcgd_queue_note_held(struct runtime *runtime, bool held);
 
 /** The number of the first event that is still waiting, or one more than the last. */
 int64_t tcgd_hook_oldest(void);
-int64_t tcgd_queue_newest(void);
+int64_t tcgd_hook_newest(void);
 /** Wait a little for the first. @return False once it has taken so many seconds. */
 bool tcgd_queue_await(int patience);
 
