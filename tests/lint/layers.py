@@ -181,7 +181,9 @@ def check(build: Path) -> list[str]:
     forbidden = [use for use in uses if rows_of(use.user, rows) and not allowed(use, rows)]
     problems += (f"{line}, which {DECLARATION} does not allow" for line in describe(forbidden))
 
-    for circle in circles([use for use in calls if use.user.is_relative_to(CIRCLES_ROOT)]):
+    # A forbidden use is reported already, and the circles that it closes would bury it.
+    calls = [use for use in calls if use.user.is_relative_to(CIRCLES_ROOT) and use not in forbidden]
+    for circle in circles(calls):
         crosses = len({file.parent for file in circle}) > 1
         if crosses or len(circle) > LARGEST_CIRCLE:
             fault = "crosses a folder" if crosses else f"has more than {LARGEST_CIRCLE}"
