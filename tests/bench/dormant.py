@@ -13,6 +13,7 @@ import figures
 import training
 from tcgd._base import _wrapping
 from tcgd._state import _process
+from tcgd._stop import _debugger
 
 PAIRS = {"small-transformer": 1000, "resnet18": 12, "distilgpt2": 12}
 TARGETS = {"resnet18": 1.01, "distilgpt2": 1.01}
@@ -41,7 +42,7 @@ def prepare(name):
 def main():
     torch.set_num_threads(2)
     timers = {name: prepare(name) for name in PAIRS}
-    assert _process.has_board() and not _process.wants, "the runtime is not dormant"
+    assert _debugger.has_board() and not _process.wants, "the runtime is not dormant"
     dormant = [(owner(), name, wrapper()) for owner, name, wrapper in _wrapping._wrapped]
     _wrapping.unwrap_all()
     sides = {"dormant": dormant, "bare": [(owner, name, getattr(owner, name)) for owner, name, _ in dormant]}

@@ -19,7 +19,7 @@ def _inject(file: str) -> None:
             sys.modules["tcgd"] = module_from_spec(spec)
             vars(sys.modules["tcgd"])["_injected"] = True
             spec.loader.exec_module(sys.modules["tcgd"])
-        sys.modules["tcgd._startup._start"].start(injected=True)
+        sys.modules["tcgd"]._start(injected=True)
     except Exception as error:
         sys.stderr.write(f"tcgd: process {os.getpid()} is not probed: {error!r}\n")
 

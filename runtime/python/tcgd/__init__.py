@@ -3,7 +3,10 @@
 Importing it makes the process one that `tcgd-repl attach` can join without ptrace.
 """
 
-from tcgd._startup import _start
+import os as _os
+import sys as _sys
+
+from tcgd._startup import _ending, _imports, _marker
 
 TYPE_CHECKING = False  # the typing module would slow the start of every process below the launcher
 if TYPE_CHECKING:
@@ -63,5 +66,26 @@ def __dir__() -> list[str]:
     return __all__
 
 
+def _start(injected: bool) -> None:
+    """Put the hooks in once the program has imported torch, which they need."""
+
+    def install() -> None:
+        _marker.create()
+        try:
+            from tcgd import _install
+
+            _install.install(injected)
+        except Exception as error:
+            _marker.close()
+            _sys.stderr.write(f"tcgd: process {_os.getpid()} is not probed: {error!r}\n")
+
+    # A process that a debugger has launched gets only the handlers that end it, unless it imports torch.
+    if "TCGD_DEBUGGER" in _os.environ:
+        _ending.listen()
+    else:
+        _marker.create()
+    _imports.after_import("torch", install)
+
+
 if "_injected" not in globals():
-    _start.start(injected=False)
+    _start(injected=False)

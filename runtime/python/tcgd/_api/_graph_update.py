@@ -14,8 +14,7 @@ from tcgd import _native
 from tcgd._api import _probes  # noqa: F401
 from tcgd._base import _wrapping
 from tcgd._source import _stacks
-from tcgd._state import _process
-from tcgd._stop import _journal, _stops
+from tcgd._stop import _debugger, _journal, _stops
 from tcgd._tracking import _captures
 from tcgd._tracking._captures import Capture
 
@@ -106,7 +105,7 @@ def _source(source: Any, role: str) -> _Handles:
 
 @_wrapping.shielded
 def _report(number: int, hazard: dict[str, Any]) -> None:
-    if not _process.poll():
+    if not _debugger.poll():
         return
     _journal.drain(_journal.PATIENCE)
     capture = _captures.by_number.get(number)

@@ -8,15 +8,13 @@ from typing import Literal, TypeVar
 import torch
 from torch.utils.hooks import RemovableHandle
 
-from tcgd import _install, _native
+from tcgd import _install, _native, _torch
 from tcgd._api._recorder import check_probe
 from tcgd._base import _wrapping
 from tcgd._compiler import _explicit
 from tcgd._model import _calls
-from tcgd._rules import _memory
-from tcgd._source import _origins
-from tcgd._state import _process
-from tcgd._stop import _journal, _stops
+from tcgd._source import _lines
+from tcgd._stop import _debugger, _journal, _stops
 
 #: The commands that look at the allocator, or may.
 _ON_MEMORY = ("pools", "blocks", "whatis", "leaks", "memory", "export", "dump", "source")
@@ -24,7 +22,6 @@ _T = TypeVar("_T", bound=torch.Tensor)
 
 # A program that uses the API keeps the runtime, even one that was first injected.
 _install.install(injected=False)
-_process.uninstall = None
 
 
 def probe(name: str, tensor: _T, *, when: Literal["always", "capture"] = "always") -> _T:
@@ -56,10 +53,10 @@ def watch_grad(name: str, tensor: torch.Tensor, *, strict: bool = False) -> Remo
 
 @_wrapping.shielded
 def _count(requester: str) -> None:
-    _process.has_board()
+    _debugger.has_board()
     if _native.step(requester):
         _stops.stop()
-    _process.poll()
+    _debugger.poll()
     _journal.drain()
 
 
@@ -67,24 +64,24 @@ def step(name: str = "") -> int:
     """Count a step for a requester. It returns the step, which is the most that any requester has counted."""
     if not isinstance(name, str):
         raise TypeError(f"a requester's name is a string, not {name!r}")
-    if _calls.thread.witness is None:
+    if _calls.thread.rerun_observer is None:
         _count(name)
     return _native.current_step()
 
 
 @_wrapping.shielded
 def _take_point(kind: int, label: str) -> None:
-    if _process.has_board() and not _wrapping.is_tracing():
-        _process.poll()
-        _memory.take(kind, label)
+    if _debugger.has_board() and not _torch.is_tracing():
+        _debugger.poll()
+        _debugger.take_point(kind, label)
 
 
 def mark(label: str) -> None:
     """Take a point of the CUDA allocator's state, now. It waits for no stream, and so works during a capture."""
     if not isinstance(label, str) or not label:
         raise ValueError(f"a label is a string that is not empty, not {label!r}")
-    if _calls.thread.witness is None and not torch.compiler.is_compiling():
-        _take_point(_native.POINT_MARK, _origins.text(label))
+    if _calls.thread.rerun_observer is None and not torch.compiler.is_compiling():
+        _take_point(_native.POINT_MARK, _lines.text(label))
 
 
 def add_requester(name: str) -> None:
@@ -109,13 +106,13 @@ def command(line: str) -> str:
     If there is no debugger, one is started that reports each rule's first stop on standard error and lets the
     program go on.
     """
-    if not _process.has_board():
+    if not _debugger.has_board():
         raise _native.Error("this process is not probed")
     _catch_up()
     if line.lstrip().startswith(_ON_MEMORY):
         _take_point(_native.POINT_QUERY, "now")
     output = _native.command(line)
-    _process.poll()
+    _debugger.poll()
     return output
 
 

@@ -9,9 +9,10 @@ from typing import Literal
 
 import torch
 
-from tcgd import _native
+from tcgd import _native, _torch
 from tcgd._api._points import Point
-from tcgd._base import _tensors, _wrapping
+from tcgd._base import _tensors
+from tcgd._state import _job
 
 Payload = Literal["full", "summary"]
 _PAYLOADS = {"full": _native.PAYLOAD_FULL, "summary": _native.PAYLOAD_SUMMARY}
@@ -23,9 +24,8 @@ def _payload_number(payload: str) -> int:
     return _PAYLOADS[payload]
 
 
-def _job() -> tuple[int, int]:
-    """The rank and the world size."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
+def _rank_and_size() -> tuple[int, int]:
+    if _job.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
 
@@ -56,7 +56,7 @@ class Recorder:
     ) -> None:
         self._payload, self._strict = _payload_number(payload), strict
         self._lock, self._in_point = threading.RLock(), False
-        own_rank, world_size = _job()
+        own_rank, world_size = _rank_and_size()
         described, is_shared = json.dumps(dict(metadata or {}), allow_nan=False), rank is not None or world_size > 1
         rank = own_rank if rank is None else rank
         self._pointer: int | None = _native.recorder_open(path, described, rank, is_shared, force)
@@ -105,7 +105,7 @@ class Recorder:
         with self._lock:
             if not self._in_point and not self._strict:
                 return
-            with _wrapping.unseen(), torch.no_grad():
+            with _torch.no_dispatch_modes(), torch.no_grad():
                 on_host = tensor if tensor.is_cpu or tensor.is_meta else tensor.cpu()
                 description = _tensors.describe(on_host)
             if not _native.is_readable(description):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tcgd import _native, _torch
-from tcgd._base import _scratch, _wrapping
+from tcgd._base import _scratch
 
 Named = list[tuple[str, torch.Tensor]]
 #: A tensor's identity and version. It changes when the tensor is replaced, or written to by PyTorch.
@@ -20,8 +20,6 @@ _VALUES = frozenset([bool, int, float, str])
 _SEQUENCES, _MAPPINGS, _KEYS = (tuple, list), (dict, UserDict), (str, int)
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _ANY_SIZE = 2**63
-_graph_task = torch._C._current_graph_task_id
-_functorch: Any = torch._C._functorch
 #: The number of each of PyTorch's dtypes, or -1 for one that cannot be scanned.
 _DTYPES = {
     dtype: _native.dtype(str(dtype).removeprefix("torch."))
@@ -57,7 +55,7 @@ def _members(value: Any) -> Iterable[tuple[object, object]] | None:
     if isinstance(value, _MAPPINGS):
         # Other keys may print with their address, which differs from run to run.
         items = dict.items(value if isinstance(value, dict) else value.data)
-        return [(key if isinstance(key, _KEYS) else place, item) for place, (key, item) in enumerate(items)]
+        return [(key if isinstance(key, _KEYS) else position, item) for position, (key, item) in enumerate(items)]
     if dataclasses.is_dataclass(type(value)):
         return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
     return None
@@ -99,23 +97,23 @@ def describe(tensor: torch.Tensor) -> Description:
         if not tensor.is_cuda or torch.version.hip:
             return gap(_native.GAP_META if tensor.is_meta else _native.GAP_DEVICE)
         device = tensor.get_device() + 1
-        stream = _scratch.stream_of(device - 1)
+        stream = _torch.current_stream(device - 1)
     if tensor.layout is not torch.strided:
         return gap(_native.GAP_SPARSE)
     dtype = _DTYPES.get(tensor.dtype, -1)
     if dtype < 0:
         return gap(_native.GAP_DTYPE)
-    if _functorch.is_functorch_wrapped_tensor(tensor) or _functorch.is_legacy_batchedtensor(tensor):
+    if _torch.is_transform_wrapper(tensor) or _torch.is_legacy_batched(tensor):
         return gap(_native.GAP_TRANSFORM)
     if tensor.is_conj() or tensor.is_neg():
         return describe(_scratch.copy(tensor))
     try:
         data, shape = tensor.data_ptr(), tensor.shape
-        if _graph_task() == -1:
+        if _torch.graph_task() == -1:
             storage = tensor.untyped_storage()
             start, size = storage.data_ptr(), storage.nbytes()
         else:
-            # A storage's Python object would keep autograd from adding to this gradient in place.
+            # A storage's Python object would keep autograd from adding to this gradient in position.
             start, size = max(data - int(tensor.storage_offset()) * tensor.element_size(), 0), _ANY_SIZE
     except RuntimeError:
         return gap(_native.GAP_STORAGE)
@@ -125,7 +123,7 @@ def describe(tensor: torch.Tensor) -> Description:
 def _describe_wrapper(tensor: Any) -> Description:
     kind = type(tensor).__name__
     if kind == "DTensor":
-        return describe(tensor._local_tensor)
+        return describe(_torch.shard_of(tensor))
     if kind == "AsyncCollectiveTensor":
         return describe(tensor.elem) if tensor.completed else gap(_native.GAP_PENDING)
     return gap(_native.GAP_SUBCLASS)
@@ -153,7 +151,7 @@ def add(total: torch.Tensor | None, term: torch.Tensor) -> torch.Tensor:
         return total
     if plain.is_cuda:
         return _scratch.add_to(so_far, plain)
-    with _wrapping.unseen():
+    with _torch.no_dispatch_modes():
         return so_far.detach() + plain.detach() if torch.is_grad_enabled() else so_far + plain
 
 

@@ -1,37 +1,78 @@
-"""Keeping the hooks out of the program's way: unseen by its compiler and its modes, and never raising into it."""
+"""Wrapping PyTorch's functions so that the program does not notice, and taking the wrappers out again."""
 
+import contextlib
 import functools
+import gc
 import itertools
-import sys
 import traceback
 import weakref
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from tcgd import _native
+from tcgd import _native, _torch
+from tcgd._startup import _imports
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
-_F = TypeVar("_F", bound=Callable[..., Any])
+_Function = Callable[..., Any]
 
-_C: Any = torch._C
-_frames = _C._dynamo.eval_frame
-_TRACING_MODES = (_C._TorchDispatchModeKey.FAKE, _C._TorchDispatchModeKey.PROXY, _C._TorchDispatchModeKey.FUNCTIONAL)
-
-
+_INHERITED = object()
+_set_eval_frame, _no_function_modes = _torch.set_eval_frame, _torch.no_function_modes
+_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 #: Each replaced attribute: its owner and name, and the wrapper, which holds the original. It keeps nothing alive.
 _wrapped: list[tuple["weakref.ref[Any]", str, "weakref.ref[Any]"]] = []
-_INHERITED = object()
+#: Every other change that installing the hooks makes adds its reversal here.
+undo = contextlib.ExitStack()
 
 
-def wrap(owner: object, name: str, make_wrapper: Callable[[Any], Any]) -> None:
-    wrapper = make_wrapper(getattr(owner, name))
+def wrap(owner: object, name: str, make_wrapper: Callable[[Any], _Function], *importers: object) -> None:
+    """The wrapper takes on the function's name, and is never compiled. `importers` have the function by that name."""
+    function = getattr(owner, name)
+    wrapper: Any = functools.wraps(function)(_torch.never_compiled(make_wrapper(function)))
     wrapper._tcgd_replaces = vars(owner).get(name, _INHERITED)
-    _wrapped.append((weakref.ref(owner), name, weakref.ref(wrapper)))
-    setattr(owner, name, wrapper)
+    for each in owner, *importers:
+        _wrapped.append((weakref.ref(each), name, weakref.ref(wrapper)))
+        setattr(each, name, wrapper)
+
+
+def before(hook: _Function) -> Callable[[_Function], _Function]:
+    """For wrap(): pass each call's arguments to the hook first, unless Dynamo is tracing the call."""
+
+    def make_wrapper(function: _Function) -> _Function:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            if not _is_dynamo_compiling():
+                hook(*args, **kwargs)
+            return function(*args, **kwargs)
+
+        return run
+
+    return make_wrapper
+
+
+def after(hook: _Function) -> Callable[[_Function], _Function]:
+    """As before(), once the call has returned."""
+
+    def make_wrapper(function: _Function) -> _Function:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            result = function(*args, **kwargs)
+            if not _is_dynamo_compiling():
+                hook(*args, **kwargs)
+            return result
+
+        return run
+
+    return make_wrapper
+
+
+def on_import(module: str, install: Callable[[], object]) -> None:
+    undo.callback(_imports.after_import(module, install))
+
+
+def instances_of(kind: type[_R]) -> list[_R]:
+    """For what was made before the hooks were installed. Unlike isinstance(), it runs none of an object's own code."""
+    return [item for item in gc.get_objects() if issubclass(type(item), kind)]
 
 
 def is_wrapped(owner: object, name: str) -> bool:
@@ -41,44 +82,33 @@ def is_wrapped(owner: object, name: str) -> bool:
 
 
 def unwrap_all() -> None:
-    """One that the program has since wrapped in turn has to stay, and does nothing without a board."""
+    """A wrapper that the program has since wrapped in turn has to stay, and does nothing without a board."""
     while _wrapped:
         reference, name, weak_wrapper = _wrapped.pop()
         owner, wrapper = reference(), weak_wrapper()
         if owner is None or wrapper is None or vars(owner).get(name) is not wrapper:
             continue
-        original = wrapper._tcgd_replaces
-        if original is _INHERITED:
+        if wrapper._tcgd_replaces is _INHERITED:
             delattr(owner, name)
         else:
-            setattr(owner, name, original)
-
-
-def never_compiled(function: _F) -> _F:
-    """Make torch.compile run this function as it is. What the function calls is still compiled."""
-    if hasattr(_frames, "set_code_exec_strategy"):
-        strategy = _frames._FrameExecStrategy(_frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT)
-        _frames.set_code_exec_strategy(function.__code__, strategy)
-    else:
-        _frames.skip_code(function.__code__)
-    return function
+            setattr(owner, name, wrapper._tcgd_replaces)
 
 
 def shielded(function: Callable[_P, _R]) -> Callable[_P, _R | None]:
     """Run a hook's work outside torch.compile and __torch_function__. A fault is reported, and gives None."""
 
     @functools.wraps(function)
-    @never_compiled
+    @_torch.never_compiled
     def run(*args: _P.args, **kwargs: _P.kwargs) -> _R | None:
-        compiler = _frames.set_eval_frame(None)
+        compiler = _set_eval_frame(None)
         try:
-            with _C.DisableTorchFunction():
+            with _no_function_modes():
                 return function(*args, **kwargs)
         except Exception as error:
             _report(error)
             return None
         finally:
-            _frames.set_eval_frame(compiler)
+            _set_eval_frame(compiler)
 
     return run
 
@@ -89,44 +119,13 @@ def _report(error: Exception) -> None:
     # A handler is given the frame that it interrupted.
     if any(local is frame for frame, callee in itertools.pairwise(frames) for local in callee.f_locals.values()):
         raise error
-    place = f"{frames[-1].f_code.co_filename}:{frames[-1].f_lineno}"
-    _native.fail(f"a hook failed at {place}: {error!r}")
+    location = f"{frames[-1].f_code.co_filename}:{frames[-1].f_lineno}"
+    _native.fail(f"a hook failed at {location}: {error!r}")
 
 
-def unseen() -> Any:
-    """A context in which our own tensor operations reach no dispatch mode."""
-    return _C._DisableTorchDispatch()
-
-
-class Mode(TorchDispatchMode):
-    """A dispatch mode that passes on whatever it is given, and neither loads the compiler nor switches it off."""
-
-    supports_higher_order_operators = True
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True
-
-
-def is_tracing() -> bool:
-    """Whether PyTorch is running the program's code only to build a graph of it."""
-    if _C._len_torch_dispatch_stack() and any(_C._get_dispatch_mode(key) is not None for key in _TRACING_MODES):
-        return True
-    symbolic = sys.modules.get("torch.fx._symbolic_trace")
-    return bool(_C._is_tracing() or getattr(symbolic, "_is_fx_tracing_flag", False))
-
-
-@never_compiled
+@_torch.never_compiled
 def is_compiler_on() -> bool:
     """Whether this is inside a function that torch.compile was given."""
-    compiler = _frames.set_eval_frame(None)
-    _frames.set_eval_frame(compiler)
+    compiler = _set_eval_frame(None)
+    _set_eval_frame(compiler)
     return compiler is not None
-
-
-def in_backward() -> bool:
-    return bool(_C._current_graph_task_id() != -1)

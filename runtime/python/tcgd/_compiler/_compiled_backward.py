@@ -1,6 +1,6 @@
 """Gradient probes under compiled autograd, which gives each hook to Dynamo to trace.
 
-Dynamo cannot trace tcgd's hooks. It is given others in their places, which add one operator to the graph. At run time
+Dynamo cannot trace tcgd's hooks. It is given replacements, which add one operator to the graph. At run time
 that operator calls the real hook.
 """
 
@@ -11,12 +11,13 @@ from typing import Any
 
 import torch
 
+from tcgd import _torch
 from tcgd._base import _wrapping
 from tcgd._compiler import _explicit
 from tcgd._tracking import _autograd
 
 _NAME = "<compiled autograd>"
-#: In place of a tuple's length, for an argument that is a single gradient.
+#: Instead of a tuple's length, for an argument that is a single gradient.
 _SINGLE = -1
 
 
@@ -29,8 +30,6 @@ _thread = _Thread()
 
 
 def wrap_end_capture(end_capture: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(end_capture)
-    @_wrapping.never_compiled
     def run(self: Any, *args: Any, **kwargs: Any) -> Any:
         _keep_compiled_probes(self.fx_tracer.graph)
         result = end_capture(self, *args, **kwargs)
@@ -56,20 +55,20 @@ def _traced_gradient(*arguments: Any) -> None:
         torch.ops.tcgd.gradient(*arguments)
 
 
-@_wrapping.never_compiled
-def _run(compiled: Callable[..., Any], place: int, *args: Any) -> Any:
-    """The hooks are the argument at that place."""
-    hooks = args[place]
+@_torch.never_compiled
+def _run(compiled: Callable[..., Any], index: int, *args: Any) -> Any:
+    """The hooks are the argument at that index."""
+    hooks = args[index]
     outer, _thread.hooks = _thread.hooks, hooks
     try:
-        return compiled(*args[:place], _traceable(hooks) or hooks, *args[place + 1 :])
+        return compiled(*args[:index], _traceable(hooks) or hooks, *args[index + 1 :])
     finally:
         _thread.hooks = outer
 
 
 @_wrapping.shielded
 def _traceable(hooks: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple(_stand_in(place) if _is_ours(hook) else hook for place, hook in enumerate(hooks))
+    return tuple(_replacement(index) if _is_ours(hook) else hook for index, hook in enumerate(hooks))
 
 
 def _is_ours(hook: Any) -> bool:
@@ -80,20 +79,20 @@ def _is_ours(hook: Any) -> bool:
 
 
 @functools.cache
-def _stand_in(place: int) -> Callable[..., None]:
-    return functools.partial(_traced, place)
+def _replacement(index: int) -> Callable[..., None]:
+    return functools.partial(_traced, index)
 
 
-def _traced(place: int, *arguments: Any) -> None:
+def _traced(index: int, *arguments: Any) -> None:
     """Dynamo traces this. It also runs it as it is, where the program's own code has broken the graph."""
     if not torch.compiler.is_compiling():
-        _call(place, arguments)
+        _call(index, arguments)
     elif _explicit.can_compile_unasked(_NAME):
         lengths = [len(argument) if isinstance(argument, (list, tuple)) else _SINGLE for argument in arguments]
         gradients = []
         for argument, length in zip(arguments, lengths):  # noqa: B905
             gradients += [_if_plain(gradient) for gradient in ([argument] if length == _SINGLE else argument)]
-        torch.ops.tcgd.hook(place, lengths, gradients)
+        torch.ops.tcgd.hook(index, lengths, gradients)
 
 
 def _if_plain(gradient: Any) -> torch.Tensor | None:
@@ -105,18 +104,18 @@ def _if_plain(gradient: Any) -> torch.Tensor | None:
     return None
 
 
-@_wrapping.never_compiled
-def call_hook(place: int, lengths: list[int], gradients: list[torch.Tensor | None]) -> None:
+@_torch.never_compiled
+def call_hook(index: int, lengths: list[int], gradients: list[torch.Tensor | None]) -> None:
     arguments: list[Any] = []
     for length in lengths:
         arguments.append(gradients[0] if length == _SINGLE else tuple(gradients[:length]))
         gradients = gradients[1 if length == _SINGLE else length :]
-    _call(place, arguments)
+    _call(index, arguments)
 
 
-@_wrapping.never_compiled
-def _call(place: int, arguments: Sequence[Any]) -> None:
-    hook = _autograd.thread.compiled_hook = _thread.hooks[place]
+@_torch.never_compiled
+def _call(index: int, arguments: Sequence[Any]) -> None:
+    hook = _autograd.thread.compiled_hook = _thread.hooks[index]
     try:
         hook(*arguments)
     finally:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from tcgd import _native
+from tcgd import _native, _torch
 from tcgd._base import _wrapping
 from tcgd._compiler import _compiled_backward, _explicit
 from tcgd._hooks import _modules
@@ -19,7 +19,8 @@ from tcgd._model import _calls, _sites
 from tcgd._model._calls import Call
 from tcgd._source import _stacks
 from tcgd._state import _process
-from tcgd._stop import _journal
+from tcgd._stop import _debugger, _journal
+from tcgd._torch import _compile
 from tcgd._tracking import _autograd
 
 _R = TypeVar("_R")
@@ -31,11 +32,11 @@ _GONE = torch.empty(0, device="meta")
 
 
 @dataclass
-class Ticket:
+class TracedCall:
     """One traced call of a module. The same code may later run for another instance, as in a stack of blocks."""
 
     module: "weakref.ref[nn.Module]"
-    place: _stacks.Traced
+    where: _stacks.Traced
     #: How to find the module from the variables of the function that was compiled, L and G.
     expression: CodeType
     names: dict[str, Any]
@@ -49,113 +50,111 @@ class Ticket:
     last_call: tuple[int, ...] = _NO_CALL
 
 
-tickets: list[Ticket] = []
-#: The roles of gradients, which compiled code holds by their places here.
+traced_calls: list[TracedCall] = []
+#: The roles of gradients, which compiled code holds by their indices here.
 roles: list[str] = []
 
 
-def _module_of(ticket: Ticket) -> nn.Module | None:
-    wanted, frame = ticket.place.function, sys._getframe().f_back
+def _module_of(traced: TracedCall) -> nn.Module | None:
+    wanted, frame = traced.where.function, sys._getframe().f_back
     while frame is not None:
         if _stacks.is_compiled_from(frame.f_code, wanted):
             try:
-                module = eval(ticket.expression, ticket.names, {"L": frame.f_locals, "G": frame.f_globals})
+                module = eval(traced.expression, traced.names, {"L": frame.f_locals, "G": frame.f_globals})
                 return module if isinstance(module, nn.Module) else None
             except (LookupError, AttributeError, NameError, TypeError):
                 break
         frame = frame.f_back
-    return ticket.module()
+    return traced.module()
 
 
 @_wrapping.shielded
-def _on_enter(ticket: Ticket, inputs: list[torch.Tensor]) -> tuple[int, ...]:
+def _on_enter(traced: TracedCall, inputs: list[torch.Tensor]) -> tuple[int, ...]:
     frames = _calls.thread.frames
-    if ticket.outermost:
+    if traced.outermost:
         _modules.drop_compiled_frames(frames)
-    if _calls.thread.idle or not (ticket.outermost or frames) or not _process.has_board():
+    if _calls.thread.idle or not (traced.outermost or frames) or not _debugger.has_board():
         return _NO_CALL
-    module = _module_of(ticket)
+    module = _module_of(traced)
     frame = None if module is None else _modules.open_frame(frames, module)
     if frame is None:
         return _NO_CALL
-    frame.inputs = list(zip(ticket.inputs, inputs, strict=True))
+    frame.inputs = list(zip(traced.inputs, inputs, strict=True))
     _modules.observe_inputs(frame)
-    frame.inputs = [(role, _GONE) for role in ticket.inputs]
+    frame.inputs = [(role, _GONE) for role in traced.inputs]
     return frame.call.site.number, frame.call.index, frame.call.caller, len(frames)
 
 
-def _call_of(ticket: Ticket, handle: torch.Tensor) -> Sequence[int]:
+def _call_of(traced: TracedCall, handle: torch.Tensor) -> Sequence[int]:
     if not handle.is_cpu:
-        return ticket.calls.get(handle.data_ptr(), ticket.last_call)
-    with _wrapping.unseen():
+        return traced.calls.get(handle.data_ptr(), traced.last_call)
+    with _torch.no_dispatch_modes():
         return handle.tolist()
 
 
 @_wrapping.shielded
-def _on_leave(ticket: Ticket, handle: torch.Tensor, outputs: list[torch.Tensor]) -> None:
-    frames, depth = _calls.thread.frames, _call_of(ticket, handle)[3]
+def _on_leave(traced: TracedCall, handle: torch.Tensor, outputs: list[torch.Tensor]) -> None:
+    frames, depth = _calls.thread.frames, _call_of(traced, handle)[3]
     if not 0 < depth <= len(frames):
         return
     del frames[depth:]
     try:
         if _process.wants:
-            _modules.observe_outputs(frames, list(zip(ticket.outputs, outputs, strict=True)))
+            _modules.observe_outputs(frames, list(zip(traced.outputs, outputs, strict=True)))
     finally:
         frames.pop()
 
 
 @_wrapping.shielded
-def _on_gradient(ticket: int, role: int, handle: torch.Tensor, gradient: torch.Tensor) -> None:
-    number, index, caller, _ = _call_of(tickets[ticket], handle)
-    site = _sites.by_number(number)
+def _on_gradient(number: int, role: int, handle: torch.Tensor, gradient: torch.Tensor) -> None:
+    site_number, index, caller, _ = _call_of(traced_calls[number], handle)
+    site = _sites.by_number(site_number)
     if site is not None and _process.wants:
         _journal.observe(Call(site, index, caller), site.probe(roles[role]), _native.BACKWARD, gradient)
 
 
-@_wrapping.never_compiled
-def _as_traced(places: Sequence[_stacks.Traced], function: Callable[..., _R], *args: object) -> _R:
+@_torch.never_compiled
+def _as_traced(candidates: Sequence[_stacks.Traced], function: Callable[..., _R], *args: object) -> _R:
     thread = _autograd.thread
-    outer, thread.traced = thread.traced, places
+    outer, thread.traced = thread.traced, candidates
     try:
         return function(*args)
     finally:
         thread.traced = outer
 
 
-@_wrapping.never_compiled
+@_torch.never_compiled
 def _enter(number: int, inputs: list[torch.Tensor]) -> torch.Tensor:
-    ticket = tickets[number]
-    call = _as_traced((ticket.place,), _on_enter, ticket, inputs) or _NO_CALL
-    if ticket.device.type == "cpu":
+    traced = traced_calls[number]
+    call = _as_traced((traced.where,), _on_enter, traced, inputs) or _NO_CALL
+    if traced.device.type == "cpu":
         return torch.tensor(call, dtype=torch.int64, device="cpu")
     handle = blank_handle(number)
-    if len(ticket.calls) >= _MAX_HANDLES:
-        del ticket.calls[next(iter(ticket.calls))]
-    ticket.calls.pop(handle.data_ptr(), None)
-    ticket.calls[handle.data_ptr()] = ticket.last_call = call
+    if len(traced.calls) >= _MAX_HANDLES:
+        del traced.calls[next(iter(traced.calls))]
+    traced.calls.pop(handle.data_ptr(), None)
+    traced.calls[handle.data_ptr()] = traced.last_call = call
     return handle
 
 
-@_wrapping.never_compiled
-def _leave(ticket: int, handle: torch.Tensor, outputs: list[torch.Tensor]) -> None:
-    _as_traced((tickets[ticket].place,), _on_leave, tickets[ticket], handle, outputs)
+@_torch.never_compiled
+def _leave(number: int, handle: torch.Tensor, outputs: list[torch.Tensor]) -> None:
+    _as_traced((traced_calls[number].where,), _on_leave, traced_calls[number], handle, outputs)
 
 
-@_wrapping.never_compiled
+@_torch.never_compiled
 def _probe(name: str, tensor: torch.Tensor) -> None:
     _as_traced(list(_explicit.traced.get(name, {}).values()), _explicit.observe, name, tensor)
 
 
 @functools.cache
 def register() -> torch.library.Library:
-    from torch._higher_order_ops import effects
-
     library = torch.library.Library("tcgd", "DEF")  # type: ignore[no-untyped-call]
     for name, schema, function, fake in (
-        ("enter", "(int ticket, Tensor[] inputs) -> Tensor", _enter, blank_handle),
-        ("leave", "(int ticket, Tensor handle, Tensor[] outputs) -> ()", _leave, _nothing),
-        ("gradient", "(int ticket, int role, Tensor handle, Tensor gradient) -> ()", _on_gradient, _nothing),
-        ("hook", "(int place, int[] lengths, Tensor?[] gradients) -> ()", _compiled_backward.call_hook, _nothing),
+        ("enter", "(int number, Tensor[] inputs) -> Tensor", _enter, blank_handle),
+        ("leave", "(int number, Tensor handle, Tensor[] outputs) -> ()", _leave, _nothing),
+        ("gradient", "(int number, int role, Tensor handle, Tensor gradient) -> ()", _on_gradient, _nothing),
+        ("hook", "(int index, int[] lengths, Tensor?[] gradients) -> ()", _compiled_backward.call_hook, _nothing),
         ("probe", "(str name, Tensor tensor) -> ()", _probe, _nothing),
     ):
         library.define(name + schema)  # type: ignore[no-untyped-call]
@@ -163,13 +162,13 @@ def register() -> torch.library.Library:
         library.impl(name, torch.library.fallthrough_kernel, "Autograd")  # type: ignore[no-untyped-call]
         torch.library.register_fake(f"tcgd::{name}", fake, lib=library)
         operator = getattr(torch.ops.tcgd, name).default
-        effects._register_effectful_op(operator, effects._EffectType.ORDERED)
+        _compile.give_ordered_effect(operator)
         torch.fx.node.has_side_effect(operator)
     return library
 
 
-def blank_handle(ticket: int, *_: object) -> torch.Tensor:
-    return torch.empty(len(_NO_CALL), dtype=torch.int64, device=tickets[ticket].device)
+def blank_handle(number: int, *_: object) -> torch.Tensor:
+    return torch.empty(len(_NO_CALL), dtype=torch.int64, device=traced_calls[number].device)
 
 
 def _nothing(*_: object) -> None:

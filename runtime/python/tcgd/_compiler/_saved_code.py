@@ -7,39 +7,21 @@ or take a refusal for an error.
 import functools
 import sys
 from collections.abc import Callable
-from types import CodeType
 from typing import Any
 
 import torch
 from torch import nn
 
-from tcgd import _native
+from tcgd import _native, _torch
 from tcgd._base import _wrapping
 from tcgd._hooks import _modules
 from tcgd._model import _sites
-from tcgd._startup import _start
 from tcgd._state import _process
-
-#: By module, PyTorch's back ends that keep nothing but in its own caches.
-_TRANSIENT_BACKENDS = tuple(f"torch._dynamo.backends.{name}" for name in ("inductor", "debugging", "cudagraphs"))
+from tcgd._stop import _debugger
+from tcgd._torch import _compile
 
 #: Some graph has been given probes.
 _has_probed_code = False
-
-
-def may_be_saved(output: Any) -> bool:
-    """Whether the graph that Dynamo is building goes to a package, or to a back end that may keep it."""
-    from torch._dynamo.backends import registry
-
-    backend = getattr(output.compiler_fn, "_torchdynamo_orig_backend", output.compiler_fn)
-    backend = backend.compiler_fn if type(backend) is torch._TorchCompileWrapper else backend
-    if getattr(output, "package", None) is not None:
-        return True
-    if type(backend) is torch._TorchCompileInductorWrapper:
-        return False
-    modules = (sys.modules[name] for name in _TRANSIENT_BACKENDS if name in sys.modules)
-    is_registered = any(backend is known for known in registry._COMPILER_FNS.values())
-    return not (is_registered and any(backend is member for module in modules for member in vars(module).values()))
 
 
 def note_probes() -> None:
@@ -50,53 +32,40 @@ def note_probes() -> None:
 def install() -> None:
     if hasattr(torch.compiler, "save_cache_artifacts"):
         _wrapping.wrap(torch.compiler, "save_cache_artifacts", _wrap_saving)
-    _start.after_import("torch._dynamo.package", functools.partial(_follow, "package", "CompilePackage", "install"))
-    _start.after_import(
-        "torch._dynamo.aot_compile", functools.partial(_follow, "aot_compile", "AOTCompiledFunction", "__call__")
-    )
+    for module, kind, method in _compile.SAVED_CODE_ENTRIES:
+        _wrapping.on_import(module, functools.partial(_follow, module, kind, method))
 
 
 def _wrap_saving(save: Callable[[], Any]) -> Callable[[], Any]:
     """If probes have kept all code out of the caches, the program gets an empty artifact where it expects one."""
 
-    @functools.wraps(save)
-    @_wrapping.never_compiled
     def run() -> Any:
         return save() or (_empty_artifact() if _has_probed_code else None)
 
     return run
 
 
-@_wrapping.shielded
-def _empty_artifact() -> tuple[bytes, Any]:
-    from torch.compiler import _cache
-
-    return _cache.CacheArtifactManager._serializer.to_bytes(), _cache.CacheInfo()
+_empty_artifact = _wrapping.shielded(_compile.empty_cache_artifact)
 
 
 def _follow(module: str, kind: str, method: str) -> None:
-    owner = getattr(sys.modules[f"torch._dynamo.{module}"], kind, None)
+    owner = getattr(sys.modules[module], kind, None)
     if hasattr(owner, method):
-        _wrapping.wrap(owner, method, _wrap_saved_code)
+        _wrapping.wrap(owner, method, _wrapping.before(_on_saved_code))
 
 
-def _wrap_saved_code(method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    @_wrapping.never_compiled
-    def run(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not _process.is_dormant():
-            _list_as_gap(self, (*args, *kwargs.values()))
-        return method(self, *args, **kwargs)
-
-    return run
+@_torch.never_compiled
+def _on_saved_code(saved: Any, /, *args: Any, **kwargs: Any) -> None:
+    if not _process.is_dormant():
+        _list_as_gap(saved, (*args, *kwargs.values()))
 
 
 @_wrapping.shielded
 def _list_as_gap(saved: Any, arguments: tuple[object, ...]) -> None:
     """Dynamo does not trace this code, so only its name is known, and the modules that it is given."""
-    if not _process.has_board():
+    if not _debugger.has_board():
         return
-    code: CodeType = saved._artifacts.original_code if hasattr(saved, "_artifacts") else next(iter(saved._codes))
+    code = _compile.code_of_saved(saved)
     _native.mark(_sites.explicit(f"<compiled {code.co_name}>").number, _native.SITE_HIDDEN)
     for argument in arguments:
         if isinstance(argument, nn.Module) and (site := _modules.site_of(argument, None)) is not None:

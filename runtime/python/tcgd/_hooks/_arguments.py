@@ -21,7 +21,7 @@ from tcgd._stop import _journal
 Others = list[tuple[str, object]]
 
 #: Their tensors have probes of their own, or have nothing to do with the call.
-_FOREIGN = (
+_NOT_SEARCHED = (
     nn.Module,
     torch.optim.Optimizer,
     torch.utils.data.Dataset,
@@ -37,7 +37,7 @@ _MAX_OBJECTS = 512
 #: An object with more tensors or objects in it, such as a whole model's cache, is searched only by its outermost call.
 _FEW = 8
 _OUTPUT_NAMES = ("in.out", "in.output")
-_FROM_INSIDE = _journal.Notes(makers=[_native.SITE_UNKNOWN])
+_FROM_INSIDE = _journal.Notes(producers=[_native.SITE_UNKNOWN])
 
 
 @dataclass(slots=True)
@@ -51,7 +51,7 @@ class Held:
 
 
 def _attributes_of(value: Any) -> dict[str, object]:
-    if isinstance(value, _FOREIGN):
+    if isinstance(value, _NOT_SEARCHED):
         return {}
     slots = (member for kind in type(value).__mro__ if "__slots__" in vars(kind) for member in vars(kind).values())
     attributes = {slot.__name__: _read(slot, value) for slot in slots if type(slot) is types.MemberDescriptorType}
@@ -72,10 +72,10 @@ def _search(path: str, value: object) -> tuple[Named, bool]:
     """The tensors in an object, and whether it is large. None of its own code is run."""
     found: Named = []
     others, seen = [(path, value)], set()
-    for place, other in itertools.islice(others, _MAX_OBJECTS):
+    for inner_path, other in itertools.islice(others, _MAX_OBJECTS):
         if id(other) not in seen and (attributes := _attributes_of(other)):
             seen.add(id(other))
-            _tensors.find_all(others, attributes, place, found)
+            _tensors.find_all(others, attributes, inner_path, found)
     return found, max(len(found), len(seen)) > _FEW
 
 
@@ -93,7 +93,7 @@ def observe_objects(frames: list[Frame], others: Others) -> None:
         frame.may_hold |= _journal.observe_all(frame.call, "", frame.phase, tensors, flags, _journal.NO_NOTES)
 
 
-def _show_written(frame: Frame, role: str, tensor: torch.Tensor, flags: int, notes: _journal.Notes) -> None:
+def _observe_written(frame: Frame, role: str, tensor: torch.Tensor, flags: int, notes: _journal.Notes) -> None:
     _journal.observe_all(frame.call, "", frame.phase, [(f"out.{role}", tensor)], flags | _native.WRITTEN, notes)
 
 
@@ -105,16 +105,16 @@ def observe_written(frame: Frame, outputs: Named) -> None:
         for (role, tensor), before, now in itertools.zip_longest(frame.inputs, frame.versions, versions):
             is_returned = any(tensor is output for _, output in outputs)
             if not is_returned and (before != now or role in _OUTPUT_NAMES):
-                _show_written(frame, role, tensor, _native.GUARDED, _journal.NO_NOTES)
+                _observe_written(frame, role, tensor, _native.GUARDED, _journal.NO_NOTES)
             elif tensor.is_floating_point() and (
                 (is_held and tensor.is_cpu) or not (is_returned or (outputs and (now is not None or not tensor.is_cpu)))
             ):
-                _show_written(frame, role, tensor, _native.GUARD_ONLY, _journal.NO_NOTES)
+                _observe_written(frame, role, tensor, _native.GUARD_ONLY, _journal.NO_NOTES)
     for held in frame.objects:
         tensors = _search(held.path, held.value)[0]
         for (path, tensor), stamp in zip(tensors, _tensors.stamps(tensors).values(), strict=False):
             if stamp != held.stamps.get(path) or stamp[1] is None:
-                _show_written(
+                _observe_written(
                     frame, path, tensor, _native.GUARDED, _FROM_INSIDE if held.is_large else _journal.NO_NOTES
                 )
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 import json
 from collections.abc import Callable
 from typing import Any
@@ -10,35 +9,51 @@ from typing import Any
 import torch
 from torch import nn
 
-from tcgd import _native
-from tcgd._base import _scratch, _wrapping
+from tcgd import _native, _torch
+from tcgd._base import _wrapping
 from tcgd._hooks import _scalers
-from tcgd._model import _calls, _sites
+from tcgd._memory import _notes
+from tcgd._model import _calls, _naming, _sites
 from tcgd._rules import _hazards, _parameters, _replicas
-from tcgd._source import _origins, _stacks
+from tcgd._source import _lines, _stacks
 from tcgd._state import _process
-from tcgd._stop import _journal
+from tcgd._stop import _debugger, _journal
 from tcgd._tracking import _captures
 from tcgd._tracking._captures import Capture
 
-_MANAGERS = ("make_graphed_callables", "cudagraphify_impl", "_record", "__init__")
+
+def install() -> None:
+    kind = torch.cuda.CUDAGraph
+    _wrapping.wrap(kind, "capture_begin", _wrap_begin)
+    _wrapping.wrap(kind, "capture_end", _wrap_end)
+    _wrapping.wrap(kind, "replay", _wrap_replay)
+    _wrapping.wrap(kind, "reset", _wrapping.after(_torch.never_compiled(lambda graph: _captures.drop(id(graph)))))
+    _wrapping.wrap(torch.cuda.graphs, "make_graphed_callables", _wrap_graphing, torch.cuda)
 
 
-def wrap_begin(begin: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(begin)
-    @_wrapping.never_compiled
+@_wrapping.shielded
+def _note_memory(graph: Any, moment: str, pool: object = None) -> None:
+    capture = _captures.of(graph)
+    if capture is not None and moment != "middle":
+        _notes.note_graph(graph, capture, pool)
+    if capture is not None and _native.memory_is_followed():
+        _debugger.take_point(_native.POINT_CAPTURE, f"graph {capture.number} {moment}")
+
+
+def _wrap_begin(begin: Callable[..., None]) -> Callable[..., None]:
     def run(self: Any, *args: Any, **kwargs: Any) -> None:
         _before_capture()
         begin(self, *args, **kwargs)
         _on_capture(self)
+        _note_memory(self, "start", args[0] if args else kwargs.get("pool"))
 
     return run
 
 
 @_wrapping.shielded
 def _before_capture() -> None:
-    if _process.has_board():
-        _process.poll()
+    if _debugger.has_board():
+        _debugger.poll()
         _journal.drain()
         _captures.sweep()
         _native.capture_prepare(torch.cuda.current_device())
@@ -47,19 +62,19 @@ def _before_capture() -> None:
 def _is_managed(stack: _stacks.Stack) -> bool:
     """Whether PyTorch itself is capturing."""
     callers = (
-        code for code, _ in stack if not code.co_filename.startswith(_origins.OURS) and code.co_name != "__enter__"
+        code for code, _ in stack if not code.co_filename.startswith(_lines.OURS) and code.co_name != "__enter__"
     )
     code = next(callers, None)
-    return code is not None and code.co_filename.startswith(_origins.TORCH) and code.co_name in _MANAGERS
+    return code is not None and code.co_filename.startswith(_torch.FOLDER) and code.co_name in _torch.GRAPH_MANAGERS
 
 
 @_wrapping.shielded
 def _on_capture(graph: Any) -> None:
-    if not _process.has_board():
+    if not _debugger.has_board():
         return
     device, stack, thread = torch.cuda.current_device(), _stacks.stack(), _calls.thread
     managed = _is_managed(stack)
-    number = _native.capture_begin(device, _scratch.stream_of(device), not managed)
+    number = _native.capture_begin(device, _torch.current_stream(device), not managed)
     if not number:
         return
     capture = Capture(number, device, stack, managed)
@@ -68,23 +83,23 @@ def _on_capture(graph: Any) -> None:
     # Even inside a call that is not observed, the graph gets its probes.
     capture.restore.append(functools.partial(setattr, thread, "idle", thread.idle))
     thread.idle = False
-    if _process.poll() & _native.WANT_HAZARDS and not managed:
+    if _debugger.poll() & _native.WANT_HAZARDS and not managed:
         capture.restore.append(_hazards.watch_operations(capture))
 
 
-def wrap_end(end: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(end)
-    @_wrapping.never_compiled
+def _wrap_end(end: Callable[..., None]) -> Callable[..., None]:
     def run(self: Any, *args: Any, **kwargs: Any) -> None:
         capture, failed = _captures.of(self), True
         if capture is None or capture.ended:
             return end(self, *args, **kwargs)
+        _note_memory(self, "middle")
         try:
             _before_end(capture)
             end(self, *args, **kwargs)
             failed = False
         finally:
             _on_end(self, capture, failed)
+        _note_memory(self, "end")
 
     return run
 
@@ -111,30 +126,18 @@ def _on_end(graph: Any, capture: Capture, failed: bool) -> None:
         facts = _facts(graph, capture)
     finally:
         _native.capture_end(capture.number, failed, facts)
-        _process.poll()
+        _debugger.poll()
     if not failed:
-        _captures.settle(capture)
+        _captures.classify_regions(capture)
         _hazards.end_capture(capture)
 
 
-def wrap_reset(reset: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(reset)
-    @_wrapping.never_compiled
-    def run(self: Any) -> None:
-        reset(self)
-        _captures.drop(id(self))
-
-    return run
-
-
-def wrap_replay(replay: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(replay)
-    @_wrapping.never_compiled
+def _wrap_replay(replay: Callable[..., None]) -> Callable[..., None]:
     def run(self: Any) -> None:
         try:
             begun = _before_replay(self)
         except BaseException:
-            # A signal's handler has raised it, most likely during a wait, when the orders are already posted.
+            # A signal's handler has raised it, most likely during a wait, when libtcgd already expects the launch.
             replay(self)
             raise
         try:
@@ -151,7 +154,7 @@ def wrap_replay(replay: Callable[..., None]) -> Callable[..., None]:
 
 
 def _adopt(graph: Any) -> Capture | None:
-    """Take in a graph that was captured before tcgd came."""
+    """Register a graph that was captured before tcgd was loaded."""
     capture = Capture(0, torch.cuda.current_device(), ended=True)
     facts = _facts(graph, capture)
     capture.number = _native.graph_adopt(capture.device, facts) if capture.pool is not None else 0
@@ -162,17 +165,17 @@ def _adopt(graph: Any) -> Capture | None:
 
 @_wrapping.shielded
 def _before_replay(graph: Any) -> tuple[Capture, int, bool] | None:
-    if not _process.has_board() or _captures.current() is not None:
+    if not _debugger.has_board() or _captures.current() is not None:
         return None
     thread = _calls.thread
-    nested = thread.idle or _wrapping.in_backward()
+    nested = thread.idle or _torch.in_backward()
     within = (
         thread.frames[-1].call.site.number if thread.frames else _native.SITE_UNKNOWN if nested else _native.SITE_SCRIPT
     )
     if within == _native.SITE_SCRIPT:
-        _process.poll()
+        _debugger.poll()
     capture = _captures.of(graph) or _adopt(graph)
-    if capture is None or not capture.ended or not _process.has_board():
+    if capture is None or not capture.ended or not _debugger.has_board():
         return None
     _scalers.reopen(capture.scalers)
     if _process.wants:
@@ -197,7 +200,7 @@ def _after_replay(capture: Capture, advice: int, outermost: bool) -> None:
     if advice == _native.REPLAY_URGENT:
         _journal.drain(_journal.PATIENCE)
     if outermost:
-        _process.after_count()
+        _debugger.after_count()
     if _process.wants & _native.WANT_ATTRS:
         _parameters.observe_attributes_of(capture.roots)
     if outermost and capture.roots:
@@ -206,11 +209,9 @@ def _after_replay(capture: Capture, advice: int, outermost: bool) -> None:
             _parameters.observe_on_request(gradients=True)
 
 
-def wrap_graphing(make: Callable[..., Any]) -> Callable[..., Any]:
+def _wrap_graphing(make: Callable[..., Any]) -> Callable[..., Any]:
     """make_graphed_callables warms up on sample inputs, and on gradients that are not initialised."""
 
-    @functools.wraps(make)
-    @_wrapping.never_compiled
     def run(callables: Any, *args: Any, **kwargs: Any) -> Any:
         _name_models(callables if isinstance(callables, tuple) else (callables,))
         _native.rehearse(True)
@@ -226,12 +227,14 @@ def wrap_graphing(make: Callable[..., Any]) -> Callable[..., Any]:
 def _name_models(callables: tuple[Any, ...]) -> None:
     """The parts of a model that has not been called yet must get the names that they would have in it."""
     parts = [part for part in callables if isinstance(part, nn.Module) and _sites.known(part) is None]
-    if not parts or not _process.has_board():
+    if not parts or not _debugger.has_board():
         return
-    modules = (item for item in gc.get_objects() if issubclass(type(item), nn.Module))
-    parents = {id(child): module for module in modules for child in vars(module).get("_modules", {}).values()}
+    modules = _wrapping.instances_of(nn.Module)
+    parents = {id(child): module for module in modules for child in vars(module).get(_torch.CHILDREN, {}).values()}
     for part in parts:
-        line = [part]
-        while (parent := parents.get(id(line[-1]))) is not None and not any(parent is seen for seen in line):
-            line.append(parent)
-        _sites.adopt(next((top for top in reversed(line) if type(top).forward is not nn.Module.forward), part), None)
+        ancestors = [part]
+        while (parent := parents.get(id(ancestors[-1]))) is not None and not any(parent is seen for seen in ancestors):
+            ancestors.append(parent)
+        _naming.name_at_first_call(
+            next((top for top in reversed(ancestors) if type(top).forward is not nn.Module.forward), part), None
+        )

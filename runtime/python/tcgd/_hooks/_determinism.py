@@ -10,13 +10,11 @@ from typing import Any
 
 import torch
 
-from tcgd._base import _wrapping
+from tcgd import _torch
 
-_C: Any = torch._C
-#: What scaled_dot_product_attention's backward calls on a GPU, in eager and in compiled code.
-_BACKWARDS = "_flash_attention_backward", "_efficient_attention_backward"
 #: Every call passes this dispatch key, just before the device's kernel.
 _KEY = "BackendSelect"
+_WARN = 1
 
 #: The kernels stay registered for as long as their library lives.
 _libraries: list[torch.library.Library] = []
@@ -32,25 +30,25 @@ def install() -> None:
     # cuDNN's attention has no deterministic backward. The strict mode passes it over too.
     torch.backends.cuda.enable_cudnn_sdp(False)
     library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
-    for name in _BACKWARDS:
+    for name in _torch.ATTENTION_BACKWARDS:
         library.impl(name, _strictly(getattr(torch.ops.aten, name).default), _KEY, with_keyset=True)  # type: ignore[no-untyped-call]
     _libraries.append(library)
 
 
 def _strictly(operator: Any) -> Callable[..., Any]:
-    below = _C._dispatch_keyset_full_after(getattr(_C.DispatchKey, _KEY))
+    below = _torch.dispatch_keys_after(getattr(_torch.DispatchKey, _KEY))
 
-    @_wrapping.never_compiled
+    @_torch.never_compiled
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         with _lock:
-            only_warns = _C._get_deterministic_algorithms() and _C._get_deterministic_algorithms_warn_only()
+            only_warns = torch.get_deterministic_debug_mode() == _WARN
             # The strict mode raises if the caller has itself asked for several splits.
             if not only_warns or (kwargs.get("num_splits_key") or 1) > 1:
                 return operator.redispatch(keys & below, *args, **kwargs)
-            _C._set_deterministic_algorithms(True, warn_only=False)
+            _torch.set_deterministic(True, warn_only=False)
             try:
                 return operator.redispatch(keys & below, *args, **kwargs)
             finally:
-                _C._set_deterministic_algorithms(True, warn_only=True)
+                _torch.set_deterministic(True, warn_only=True)
 
     return kernel

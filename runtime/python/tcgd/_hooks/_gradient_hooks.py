@@ -4,12 +4,12 @@ import types
 
 import torch
 
-from tcgd import _native
+from tcgd import _native, _torch
 from tcgd._base import _scratch, _tensors, _wrapping
 from tcgd._model._calls import Call
 from tcgd._source import _origins
 from tcgd._state import _process
-from tcgd._stop import _journal, _stops
+from tcgd._stop import _debugger, _journal, _stops
 from tcgd._tracking import _autograd
 
 
@@ -18,7 +18,7 @@ def _reshaped(call: Call, gradient: torch.Tensor, shape: torch.Size | None) -> t
         return gradient.reshape(shape)
     if shape is None or _tensors.describe(gradient).plain is not gradient:
         return gradient
-    with torch.no_grad(), _wrapping.unseen():
+    with torch.no_grad(), _torch.no_dispatch_modes():
         return gradient.reshape(shape) if gradient.is_cpu or gradient.is_contiguous() else _scratch.NO_ROOM
 
 
@@ -37,7 +37,7 @@ def _on_output(
     elif _journal.is_hit(outcome, call, probe, _native.BACKWARD, gradient, flags, _journal.NO_NOTES):
         slot = _autograd.current_node(), number
         try:
-            _native.candidates(_autograd.makers_of_gradient(*slot))
+            _native.candidates(_autograd.producers_of_grad_out(*slot))
         finally:
             _stops.stop(call, gradient, keys=[_origins.key_of_slot(slot)])
 
@@ -59,7 +59,7 @@ def _on_input(
         call.emit(probe, total)
     elif _journal.is_hit(outcome, call, probe, _native.BACKWARD, total, 0, _journal.Notes(keys=keys or ())):
         try:
-            _native.candidates(_autograd.makers_of_share(call.site.number, first_node))
+            _native.candidates(_autograd.producers_of_grad_in(call.site.number, first_node))
         finally:
             _stops.stop(call, total, keys=keys or ())
 
@@ -70,7 +70,7 @@ HANDLERS = types.SimpleNamespace(
     thread=_autograd.thread,
     key_of_slot=_origins.key_of_slot,
     writes_through_view=_autograd.writes_through_view,
-    is_observed=_wrapping.shielded(_process.is_observed),
+    is_observed=_wrapping.shielded(_debugger.is_observed),
     use_state=_wrapping.shielded(_autograd.use_state),
     on_base=_wrapping.shielded(_on_base),
     on_output=_wrapping.shielded(_on_output),

@@ -1,13 +1,13 @@
-"""What a module holds while it is called: its weights, buffers and attributes, as the guard sees them."""
+"""What a module holds while it is called: its weights, buffers and attributes, for `break nonfinite`."""
 
 import torch
 from torch import nn
 
-from tcgd import _native
+from tcgd import _native, _torch
 from tcgd._base import _tensors
+from tcgd._model import _registry
 from tcgd._model._calls import Frame
 from tcgd._model._sites import Site
-from tcgd._rules import _parameters
 from tcgd._stop import _journal
 from tcgd._tracking import _captures, _provenance
 
@@ -23,7 +23,7 @@ def _changed_buffers(site: Site, module: nn.Module) -> _tensors.Named:
     """Batch norm's kernels write their statistics without counting a version."""
     buffers = [
         (name, buffer)
-        for name, buffer in module._buffers.items()
+        for name, buffer in _torch.buffers_of(module).items()
         if buffer is not None and buffer.is_floating_point() and not isinstance(buffer, nn.UninitializedBuffer)
     ]
     before, site.buffer_stamps = site.buffer_stamps, (now := _tensors.stamps(buffers))
@@ -36,7 +36,7 @@ def _changed_buffers(site: Site, module: nn.Module) -> _tensors.Named:
 
 
 def observe_first_call(frame: Frame, module: nn.Module) -> None:
-    """Show the guard what a module starts with. In training its parameters are seen at each update."""
+    """Check what a module starts with. In training its parameters are seen at each update."""
     site = frame.call.site
     site.first_calls += 1
     # The first call may make a table or a cache.
@@ -52,13 +52,13 @@ def observe_first_call(frame: Frame, module: nn.Module) -> None:
     site.buffer_stamps = {}
     for name, buffer in _changed_buffers(site, module):
         _guard(frame, name, "buffer", buffer, _native.FIRST_SIGHT)
-    for name, parameter in () if _parameters.has_optimizer else list(_parameters.owned_by(site).items()):
+    for name, parameter in () if _registry.has_optimizer else list(_registry.owned_by(site).items()):
         if parameter is not None:
             _guard(frame, name, "param", parameter, _native.FROZEN)
 
 
 def observe_buffers(frame: Frame, module: nn.Module) -> None:
-    """Show the guard those that a call may have written to."""
+    """Check those that a call may have written to."""
     for name, buffer in _changed_buffers(frame.call.site, module):
         mark = _provenance.get(buffer)
         is_meant = mark is not None and mark.cause is _provenance.Cause.DELIBERATE and not _captures.open_count
@@ -66,7 +66,7 @@ def observe_buffers(frame: Frame, module: nn.Module) -> None:
 
 
 def observe_caches(frame: Frame, module: nn.Module, before: dict[str, _tensors.Stamp]) -> None:
-    """Show the guard the attributes that a call has written in place. One that it replaces may be mere scratch."""
+    """Check the attributes that a call has written in place. One that it replaces may be mere scratch."""
     for name, (identity, version) in frame.call.site.stamp_attributes().items():
         was = before.get(name)
         if was and was[0] == identity and (version is None or version != was[1]):

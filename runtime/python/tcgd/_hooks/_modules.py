@@ -1,6 +1,5 @@
 """Probing each module's inputs and outputs, by wrapping nn.Module._call_impl."""
 
-import functools
 import itertools
 import sys
 import traceback
@@ -11,48 +10,37 @@ import torch
 from torch import nn
 from torch.nn.utils.parametrize import ParametrizationList
 
-from tcgd import _native
+from tcgd import _native, _torch
 from tcgd._base import _tensors, _wrapping
 from tcgd._hooks import _arguments, _gradients, _members, _script
-from tcgd._model import _calls, _owners, _sites
+from tcgd._model import _calls, _naming, _owners, _sites, _structure
 from tcgd._model._calls import Call, Frame, Ops
 from tcgd._model._sites import Site
 from tcgd._rules import _hazards, _ops, _parameters
-from tcgd._source import _origins
+from tcgd._source import _lines
 from tcgd._state import _process
-from tcgd._stop import _journal, _stops
+from tcgd._stop import _debugger, _journal, _stops
+from tcgd._torch import _compile
 from tcgd._tracking import _captures, _provenance
 
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
-_COMPILER_FOLDERS = tuple(
-    _origins.TORCH + name
-    for name in (
-        "_functorch/_aot_autograd",
-        "_dynamo/backends",
-        "_dynamo/compiled_autograd",
-        "_inductor",
-        "_higher_order_ops",
-    )
-)
 #: At every so many levels of a recursion, the interpreter's limit is raised to make up for the hooks' frames.
 _DEPTH_STEP = 32
-_MODULE_FILE = nn.Module._wrapped_call_impl.__code__.co_filename
+_MODULE_FILE = nn.Module.__call__.__code__.co_filename
 
 
 def wrap_call(call_impl: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(call_impl)
-    @_wrapping.never_compiled
     def call(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if _is_dynamo_compiling():
             return call_impl(self, *args, **kwargs)
         thread = _calls.thread
         if thread.idle:
-            if thread.witness is not None:
-                thread.witness(_sites.known(self), _tensors.find_inputs(args, kwargs))
+            if thread.rerun_observer is not None:
+                thread.rerun_observer(_sites.known(self), _tensors.find_inputs(args, kwargs))
             return call_impl(self, *args, **kwargs)
         frames = thread.frames
         depth = len(frames)
-        place = None if depth else _script.suspend()
+        position = None if depth else _script.suspend()
         frame, is_deep = None, depth % _DEPTH_STEP == _DEPTH_STEP - 1
         if is_deep:
             sys.setrecursionlimit(sys.getrecursionlimit() + 2 * _DEPTH_STEP)
@@ -74,48 +62,51 @@ def wrap_call(call_impl: Callable[..., Any]) -> Callable[..., Any]:
             if not depth:
                 if frame is not None and frame.is_dry_run:
                     _native.dry_run(False)
-                _script.resume(place)
+                _script.resume(position)
                 _script.begin()
 
     return call
 
 
-def _is_scaffolding(module: nn.Module) -> bool:
+def _is_internal(module: nn.Module) -> bool:
     """Whether PyTorch made this module for its own use: a compiler's graph, or DataParallel's copy."""
-    module = _sites.unwrapped(module)
+    module = _structure.unwrapped(module)
     # A graph that is split for DDP's buckets is a module of wrappers around compiled pieces.
-    if any(type(part).__module__.startswith("torch._dynamo.backends") for part in (module, *module._modules.values())):
+    if any(
+        type(part).__module__.startswith(_compile.BACKENDS) for part in (module, *_torch.children_of(module).values())
+    ):
         return True
-    fx = sys.modules.get("torch.fx")
-    if fx is not None and isinstance(module, fx.GraphModule):
+    if isinstance(module, torch.fx.GraphModule):
         if "compile_subgraph_reason" in vars(module) or "dynamo_compile_id" in module.meta:
             return True
         files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
-        library = itertools.takewhile(lambda file: file.startswith((_origins.OURS, _origins.TORCH, "<")), files)
-        return any(file.startswith(_COMPILER_FOLDERS) for file in library)
-    return bool(vars(module).get("_is_replica"))
+        library = itertools.takewhile(lambda file: file.startswith((_lines.OURS, _torch.FOLDER, "<")), files)
+        return any(file.startswith(_compile.GRAPH_CALLERS) for file in library)
+    return bool(vars(module).get(_torch.IS_REPLICA))
 
 
 def _is_inside_unseen_call(frames: list[Frame]) -> bool:
     """Whether the outermost module on the stack was called before tcgd was injected."""
-    if frames or _process.uninstall is None:
+    if frames or not _process.is_injected:
         return False
-    places = [(frame.f_code.co_filename, frame.f_code.co_name) for frame, _ in traceback.walk_stack(sys._getframe())]
-    return (_MODULE_FILE, "_call_impl") in places
+    callers = [(frame.f_code.co_filename, frame.f_code.co_name) for frame, _ in traceback.walk_stack(sys._getframe())]
+    return (_MODULE_FILE, _torch.CALL_IMPL) in callers
 
 
 def _is_early_parametrization(module: nn.Module) -> bool:
-    """It runs while its layer is being built, and would become the root in place of the model."""
+    """It runs while its layer is being built, and would become the root in position of the model."""
     return isinstance(module, ParametrizationList) and _sites.known(module) is None
 
 
 def site_of(module: nn.Module, caller: Site | None) -> Site | None:
     if _owners.moved and caller is None:
-        _sites.rename_moved()
+        _naming.rename_moved()
     site = _sites.known(module)
     if site is None:
-        return None if _is_scaffolding(module) else _sites.adopt(module, caller)
-    return _sites.guest_of(caller, module) if site.is_shared and caller and caller is not site.host else site
+        return None if _is_internal(module) else _naming.name_at_first_call(module, caller)
+    return (
+        _naming.under_caller(caller, module) if site.is_shared and caller and caller is not site.named_under else site
+    )
 
 
 def open_frame(frames: list[Frame], module: nn.Module) -> Frame | None:
@@ -125,16 +116,16 @@ def open_frame(frames: list[Frame], module: nn.Module) -> Frame | None:
     # A wrapper has the site of the module inside it, and the outermost takes the probes.
     if site is None or (parent and parent.site is site and frames[-1].module is not module):
         return None
-    recomputing = _wrapping.in_backward()
+    recomputing = _torch.in_backward()
     if parent is None and not recomputing:
-        if _process.poll():
+        if _debugger.poll():
             _native.set_threads(torch.get_num_threads())
             _journal.drain()
         if _native.outermost(site.number):
             _stops.stop()
         if _process.profiling:
-            _process.poll()
-        _process.after_count()
+            _debugger.poll()
+        _debugger.after_count()
         _ops.follow_script()
     if not _process.wants:
         return None
@@ -148,7 +139,7 @@ def open_frame(frames: list[Frame], module: nn.Module) -> Frame | None:
 
 
 def _mode_of(frame: Frame) -> int:
-    """What tells an outermost call from an evaluation. Compiled code runs with gradients off, so it cannot tell."""
+    """The flags that tell training from evaluation. Compiled code always runs with gradients off, and gets none."""
     if frame.call.caller != _native.SITE_SCRIPT or frame.start is None:
         return 0
     if not torch.is_grad_enabled():
@@ -172,7 +163,7 @@ def observe_outputs(frames: list[Frame], outputs: _tensors.Named) -> None:
     """End the innermost frame's call."""
     frame = frames[-1]
     _journal.observe_all(frame.call, "", frame.phase, outputs, 0, _journal.REPLAYABLE)
-    if (module := frame.call.site.module) is not None and module._buffers:
+    if (module := frame.call.site.module) is not None and _torch.buffers_of(module):
         _members.observe_buffers(frame, module)
     if module is not None and frame.attributes:
         _members.observe_caches(frame, module, frame.attributes)
@@ -193,10 +184,14 @@ def drop_compiled_frames(frames: list[Frame]) -> None:
 
 @_wrapping.shielded
 def _enter(frames: list[Frame], module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Frame | None:
-    if torch.compiler.is_compiling() or _wrapping.is_tracing():
+    if torch.compiler.is_compiling() or _torch.is_tracing():
         return None
     drop_compiled_frames(frames)
-    if not _process.has_board() or _is_inside_unseen_call(frames) or (not frames and _is_early_parametrization(module)):
+    if (
+        not _debugger.has_board()
+        or _is_inside_unseen_call(frames)
+        or (not frames and _is_early_parametrization(module))
+    ):
         _calls.thread.idle = True
         return None
     frame = open_frame(frames, module)
@@ -224,7 +219,7 @@ def _enter(frames: list[Frame], module: nn.Module, args: tuple[Any, ...], kwargs
 @_wrapping.shielded
 def _leave(frames: list[Frame], frame: Frame, result: object) -> None:
     drop_compiled_frames(frames)
-    if not (_process.is_observed() and frames and frames[-1] is frame):
+    if not (_debugger.is_observed() and frames and frames[-1] is frame):
         return
     others: _arguments.Others = []
     outputs = _tensors.find_all(others, result, "out", [])

@@ -1,7 +1,6 @@
 """Following optimizers' updates, and the gradient clipping that comes before them."""
 
 import functools
-import gc
 import threading
 import weakref
 from collections.abc import Callable
@@ -10,13 +9,13 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from tcgd import _native
+from tcgd import _native, _torch
 from tcgd._base import _tensors, _wrapping
 from tcgd._hooks import _script
-from tcgd._model import _calls
+from tcgd._model import _calls, _registry
 from tcgd._rules import _parameters, _replicas
 from tcgd._state import _process
-from tcgd._stop import _journal, _stops
+from tcgd._stop import _debugger, _journal, _stops
 from tcgd._tracking import _provenance
 
 _is_compiling = torch.compiler.is_compiling
@@ -30,20 +29,27 @@ class _Thread(threading.local):
 thread = _Thread()
 
 
-def wrap_constructor(construct: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(construct)
-    @_wrapping.never_compiled
-    def run(self: Optimizer, *args: Any, **kwargs: Any) -> None:
-        construct(self, *args, **kwargs)
-        if not _is_compiling():
-            _register(self)
+def install(injected: bool) -> None:
+    utils = torch.nn.utils
+    for name in "__init__", "__setstate__":
+        _wrapping.wrap(Optimizer, name, _wrapping.after(_on_construction))
+    _wrapping.wrap(utils.clip_grad, "clip_grad_norm_", _wrap_clipping, utils)
+    if hasattr(utils, "clip_grads_with_norm_"):
+        _wrapping.wrap(utils, "clip_grads_with_norm_", _wrap_clipping)
+    for kind in Optimizer, torch.nn.Module:
+        _wrapping.wrap(kind, "zero_grad", _wrap_clearing)
+    _register_existing(injected)
 
-    return run
+
+@_torch.never_compiled
+def _on_construction(optimizer: Optimizer, /, *args: object, **kwargs: object) -> None:
+    if not _is_compiling():
+        _register(optimizer)
 
 
 @_wrapping.shielded
 def _register(optimizer: Optimizer) -> None:
-    _parameters.trainer_of(optimizer)
+    _registry.register(optimizer)
     if not _wrapping.is_wrapped(type(optimizer), "step"):
         _wrapping.wrap(type(optimizer), "step", _wrap_step)
 
@@ -53,14 +59,11 @@ def _has_instances(kind: type[Optimizer]) -> bool:
     return any(getattr(sub.step, "hooked", False) or _has_instances(sub) for sub in kind.__subclasses__())
 
 
-def register_existing(injected: bool) -> None:
-    """Take in the optimizers that were made before tcgd came."""
-    found = (
-        [item for item in gc.get_objects() if issubclass(type(item), Optimizer)] if _has_instances(Optimizer) else []
-    )
-    for optimizer in found:
+def _register_existing(injected: bool) -> None:
+    """Those that were made before tcgd was loaded."""
+    for optimizer in _wrapping.instances_of(Optimizer) if _has_instances(Optimizer) else ():
         if injected:
-            _parameters.mid_step.update(map(id, _parameters.parameters_of(optimizer)))
+            _parameters.mid_step.update(map(id, _registry.parameters_of(optimizer)))
         _register(optimizer)
         # A learning-rate scheduler puts its own step on the instance, and that calls the class's as it was then.
         if "step" in vars(optimizer):
@@ -68,10 +71,9 @@ def register_existing(injected: bool) -> None:
 
 
 def _wrap_own_step(optimizer: "weakref.ref[Optimizer]", step: Callable[..., Any]) -> Callable[..., Any]:
-    wrapped = _wrap_step(_wrapping.never_compiled(lambda _, *args, **kwargs: step(*args, **kwargs)))
+    unbound = _torch.never_compiled(lambda _, *args, **kwargs: step(*args, **kwargs))
+    wrapped = _torch.never_compiled(_wrap_step(unbound))
 
-    @functools.wraps(step)
-    @_wrapping.never_compiled
     def run(*args: Any, **kwargs: Any) -> Any:
         return wrapped(optimizer(), *args, **kwargs)
 
@@ -79,8 +81,6 @@ def _wrap_own_step(optimizer: "weakref.ref[Optimizer]", step: Callable[..., Any]
 
 
 def _wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(step)
-    @_wrapping.never_compiled
     def run(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
         if _is_compiling():
             return step(self, *args, **kwargs)
@@ -88,7 +88,7 @@ def _wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
         updating.append(self)
         if len(updating) > 1:
             return step(self, *args, **kwargs)
-        place = _script.suspend()
+        position = _script.suspend()
         try:
             if not _process.is_dormant():
                 _before_update(self, callable(args[0] if args else kwargs.get("closure")))
@@ -97,49 +97,47 @@ def _wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
             return result
         finally:
             updating.clear()
-            _script.resume(place)
+            _script.resume(position)
 
     return run
 
 
 @_wrapping.shielded
 def _before_update(optimizer: Optimizer, has_closure: bool) -> None:
-    if _wrapping.is_tracing() or not _process.is_observed():
+    if _torch.is_tracing() or not _debugger.is_observed():
         return
     # Every replica has sent the last step's fingerprints by now, and the parameters are still those.
     _replicas.compare()
     _parameters.observe_baseline(optimizer)
     if not has_closure:  # which makes the gradients inside the update
-        _parameters.observe_gradients(_parameters.parameters_of(optimizer))
+        _parameters.observe_gradients(_registry.parameters_of(optimizer))
 
 
 @_wrapping.shielded
 def after_update(optimizers: list[Optimizer]) -> None:
     """An update is over, or a loss scaler has skipped it."""
-    if _wrapping.is_tracing():
+    if _torch.is_tracing():
         return
-    trainer = _parameters.trainer_of(optimizers[0])
+    known = _registry.register(optimizers[0])
     thread.updates += 1
     try:
-        if _process.is_observed():
-            _parameters.observe_gradients(_parameters.parameters_of(optimizers[0]))
-            _parameters.observe_update(optimizers, _native.optimizer_leads(trainer.number))
+        if _debugger.is_observed():
+            _parameters.observe_gradients(_registry.parameters_of(optimizers[0]))
+            _parameters.observe_update(optimizers, _native.optimizer_leads(known.number))
     finally:
-        if _parameters.mid_step and _process.has_board():
-            _parameters.mid_step.difference_update(*(map(id, _parameters.parameters_of(each)) for each in optimizers))
-        if _native.optimizer_done(trainer.number):
+        if _parameters.mid_step and _debugger.has_board():
+            _parameters.mid_step.difference_update(*(map(id, _registry.parameters_of(each)) for each in optimizers))
+        if _native.optimizer_done(known.number):
             _stops.stop()
-        _process.poll()
+        _debugger.poll()
         _journal.drain()
         _replicas.compare()
 
 
-def wrap_clipping(clip: Callable[..., Any]) -> Callable[..., Any]:
+def _wrap_clipping(clip: Callable[..., Any]) -> Callable[..., Any]:
     """Clipping by the total norm spreads one bad gradient to all, so they are seen before it."""
-    clip_apart = _script.wrap_apart(clip)
+    clip_unfollowed = _script.unfollowed(clip)
 
-    @functools.wraps(clip)
-    @_wrapping.never_compiled
     def run(parameters: Any, *args: Any, **kwargs: Any) -> Any:
         if _is_compiling() or _process.is_dormant():
             return clip(parameters, *args, **kwargs)
@@ -148,7 +146,7 @@ def wrap_clipping(clip: Callable[..., Any]) -> Callable[..., Any]:
         elif listed := list(parameters):
             _before_clipping(listed)
             parameters = listed
-        norm = clip_apart(parameters, *args, **kwargs)
+        norm = clip_unfollowed(parameters, *args, **kwargs)
         _after_clipping(norm)
         return norm
 
@@ -158,32 +156,30 @@ def wrap_clipping(clip: Callable[..., Any]) -> Callable[..., Any]:
 @_wrapping.shielded
 def _after_clipping(norm: object) -> None:
     """The program may log the norm of gradients that a loss scaler is going to throw away, and much later."""
-    if isinstance(norm, torch.Tensor) and not _wrapping.is_tracing() and (not norm.is_cpu or _tensors.has_nan(norm)):
+    if isinstance(norm, torch.Tensor) and not _torch.is_tracing() and (not norm.is_cpu or _tensors.has_nan(norm)):
         _provenance.put(norm, _provenance.Mark(_provenance.Cause.ACCOUNTED_FOR))
 
 
-def wrap_clearing(clear: Callable[..., Any]) -> Callable[..., Any]:
+def _wrap_clearing(clear: Callable[..., Any]) -> Callable[..., Any]:
     """A loop that finds a bad gradient may clear it and skip the update."""
-    clear_apart = _script.wrap_apart(clear)
+    clear_unfollowed = _script.unfollowed(clear)
 
-    @functools.wraps(clear)
-    @_wrapping.never_compiled
     def run(*args: Any, **kwargs: Any) -> Any:
         if _is_compiling() or _process.is_dormant():
             return clear(*args, **kwargs)
         guard_gradients()
-        return clear_apart(*args, **kwargs)
+        return clear_unfollowed(*args, **kwargs)
 
     return run
 
 
 @_wrapping.shielded
 def guard_gradients() -> None:
-    if _process.wants and not _wrapping.is_tracing():
+    if _process.wants and not _torch.is_tracing():
         _parameters.guard_gradients()
 
 
 @_wrapping.shielded
 def _before_clipping(parameters: list[torch.Tensor]) -> None:
-    if not _wrapping.is_tracing() and _process.is_observed():
+    if not _torch.is_tracing() and _debugger.is_observed():
         _parameters.observe_gradients(parameters)

@@ -1,6 +1,5 @@
 """Following loss scalers: when gradients may overflow, and whether the update was then skipped."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,13 +7,13 @@ import torch
 from torch.amp.grad_scaler import GradScaler
 from torch.optim import Optimizer
 
-from tcgd import _native
+from tcgd import _native, _torch
 from tcgd._base import _tensors, _wrapping
-from tcgd._hooks import _gradients, _optimizers, _script
+from tcgd._hooks import _backward, _optimizers, _script
 from tcgd._model import _calls
 from tcgd._rules import _parameters
 from tcgd._state import _process
-from tcgd._stop import _journal
+from tcgd._stop import _debugger, _journal
 from tcgd._tracking import _captures
 
 _is_compiling = torch.compiler.is_compiling
@@ -30,39 +29,28 @@ def reopen(scalers: set[int]) -> None:
 def install(kind: type[GradScaler] = GradScaler) -> None:
     """Follow a class of scalers and its subclasses, which may have methods of their own, as FSDP's does."""
     for name, wrapper in (
-        ("scale", _wrap_scale),
+        ("__init__", _wrapping.after(_on_construction)),
+        ("scale", _wrapping.before(_before_scaling)),
         ("unscale_", _wrap_unscale),
         ("step", _wrap_step),
-        ("update", _wrap_update),
+        ("update", _wrapping.before(_decide)),
     ):
         if not _wrapping.is_wrapped(kind, name):
             _wrapping.wrap(kind, name, wrapper)
-    if not _wrapping.is_wrapped(kind, "__init__"):
-        _wrapping.wrap(kind, "__init__", _wrap_constructor)
     for subclass in kind.__subclasses__():
         install(subclass)
 
 
-def _wrap_constructor(construct: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(construct)
-    @_wrapping.never_compiled
-    def run(self: Any, *args: Any, **kwargs: Any) -> None:
-        construct(self, *args, **kwargs)
-        if not _is_compiling():
-            _wrapping.shielded(install)(type(self))
-
-    return run
+@_wrapping.shielded
+def _on_construction(scaler: Any, /, *args: object, **kwargs: object) -> None:
+    if not _is_compiling():
+        install(type(scaler))
 
 
-def _wrap_scale(scale: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(scale)
-    @_wrapping.never_compiled
-    def run(self: Any, outputs: Any) -> Any:
-        if not _is_compiling() and self.is_enabled():
-            _on_scale(self, outputs)
-        return scale(self, outputs)
-
-    return run
+@_torch.never_compiled
+def _before_scaling(scaler: Any, outputs: Any) -> None:
+    if not _is_compiling() and scaler.is_enabled():
+        _on_scale(scaler, outputs)
 
 
 @_wrapping.shielded
@@ -71,11 +59,11 @@ def _on_scale(scaler: Any, outputs: Any) -> None:
     _open.add(id(scaler))
     if capture := _captures.current():
         capture.scalers.add(id(scaler))
-    losses = _tensors.find(outputs, "", []) if _process.is_observed() else []
+    losses = _tensors.find(outputs, "", []) if _debugger.is_observed() else []
     for description in [_tensors.describe(loss) for _, loss in losses] or [_tensors.gap(_native.GAP_DTYPE)]:
         _journal.follow(_native.scaler_open(description), description.plain)
     if losses and isinstance(outputs, torch.Tensor):
-        _gradients.note_unscaled_loss(outputs)
+        _backward.note_unscaled_loss(outputs)
 
 
 @_wrapping.shielded
@@ -86,22 +74,18 @@ def _ensure_open(scaler: Any) -> None:
 
 
 def _wrap_unscale(unscale: Callable[..., Any]) -> Callable[..., Any]:
-    unscale_apart = _script.wrap_apart(unscale)
+    unscale_unfollowed = _script.unfollowed(unscale)
 
-    @functools.wraps(unscale)
-    @_wrapping.never_compiled
     def run(self: Any, optimizer: Optimizer) -> Any:
         if _is_compiling():
             return unscale(self, optimizer)
         _ensure_open(self)
-        return unscale_apart(self, optimizer)
+        return unscale_unfollowed(self, optimizer)
 
     return run
 
 
 def _wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(step)
-    @_wrapping.never_compiled
     def run(self: Any, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         if _is_compiling():
             return step(self, optimizer, *args, **kwargs)
@@ -118,30 +102,19 @@ def _wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
 @_wrapping.shielded
 def _on_skip(optimizer: Optimizer) -> None:
     if isinstance(optimizer, Optimizer):
-        if _process.is_observed():
+        if _debugger.is_observed():
             _parameters.observe_baseline(optimizer)
         _optimizers.after_update([optimizer])
 
 
-def _wrap_update(update: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(update)
-    @_wrapping.never_compiled
-    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if not _is_compiling():
-            _decide(self)
-        return update(self, *args, **kwargs)
-
-    return run
-
-
 @_wrapping.shielded
-def _decide(scaler: Any) -> None:
-    if id(scaler) not in _open:
+def _decide(scaler: Any, /, *args: object, **kwargs: object) -> None:
+    if _is_compiling() or id(scaler) not in _open:
         return
     _open.remove(id(scaler))
     if capture := _captures.current():
         capture.scalers.discard(id(scaler))
-    for state in scaler._per_optimizer_states.values() if _process.wants else ():
+    for state in _torch.scaler_states_of(scaler).values() if _process.wants else ():
         for flag in state["found_inf_per_device"].values():
             _journal.follow(_native.scaler_flag(_tensors.describe(flag)), flag)
     if not _open:

@@ -36,8 +36,8 @@ class Ops:
     """What `probe --ops` has seen of a call's own code."""
 
     count: int = 0
-    #: By the sequence numbers of its autograd nodes, the place of the operation that made each.
-    places: dict[int, dict[str, object]] = field(default_factory=dict)
+    #: By the sequence numbers of its autograd nodes, the source location of the operation that made each.
+    locations: dict[int, dict[str, object]] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -58,7 +58,7 @@ class Frame:
     stale: Sequence[Any] = ()  # the inputs that are yet to get their nodes, as _views.Stale
     #: The sequence numbers at which each finished child began and ended.
     bounds: list[int] = field(default_factory=list)
-    #: Those of the children's output nodes that keep the edges which leave the child.
+    #: Those of the children's output nodes that keep a shortcut (runtime/bridge/autograd.h).
     shortcuts: set[int] = field(default_factory=set)
     versions: Sequence[int | None] = ()  # of its inputs at the start, if it has several
     names_output: bool = False  # it is given a buffer for its result by name
@@ -73,10 +73,10 @@ class Frame:
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.frames: list[Frame] = []
-        #: It is inside a call that is not observed: one that began while the runtime was dormant, or a second run.
+        #: It is inside a call that is not observed: one that began while the runtime was dormant, or a rerun for `why`.
         self.idle = False
-        #: In a second run, this is shown each module's inputs and each explicit probe's tensor.
-        self.witness: Callable[[Site | None, Named], None] | None = None
+        #: While `why` runs a culprit again, this gets each module's inputs and each explicit probe's tensor.
+        self.rerun_observer: Callable[[Site | None, Named], None] | None = None
         #: The optimizer that is updating, then those that it has called. Only the first counts a step.
         self.updating: list[Any] = []
 

@@ -1,21 +1,21 @@
 """Which module holds which. PyTorch links a module only to its children, and a part may be called before its model."""
 
 import functools
-import gc
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import torch
 from torch import nn
 
+from tcgd import _torch
 from tcgd._base import _wrapping
+from tcgd._torch import _compile
 
 _HOOK_KEY = "tcgd"
 #: By a module's identity: a reference that takes the entry out, and the modules that have held it, earliest first.
 _owners: dict[int, tuple["weakref.ref[nn.Module]", list["weakref.ref[nn.Module]"]]] = {}
-#: The identities of the modules that are named as roots, and those of them that another has taken in since.
-roots: set[int] = set()
+#: The identities of the modules that are named as roots, and those of them that have become another's child since.
+root_ids: set[int] = set()
 moved: list["weakref.ref[nn.Module]"] = []
 
 
@@ -29,48 +29,33 @@ def _note(owner: nn.Module, *children: nn.Module | None) -> None:
         references = _owners[id(child)][1]
         references[:] = [each for each in references if each() is not None and each() is not owner]
         references.append(weakref.ref(owner))
-        if id(child) in roots:
+        if id(child) in root_ids:
             moved.append(weakref.ref(child))
 
 
-@_wrapping.never_compiled
+@_torch.never_compiled
 def _on_registration(owner: nn.Module, _: str, child: nn.Module | None) -> None:
     if not torch.compiler.is_dynamo_compiling():
         _note(owner, child)
 
 
-def _wrap_restoring(restore: Callable[..., None]) -> Callable[..., None]:
+@_torch.never_compiled
+def _note_children(module: nn.Module, state: object = None) -> None:
     """A copy, or a module out of a pickle, gets its children without registering them."""
-
-    @functools.wraps(restore)
-    @_wrapping.never_compiled
-    def run(self: nn.Module, state: Any) -> None:
-        restore(self, state)
-        if not torch.compiler.is_dynamo_compiling():
-            _note(self, *vars(self).get("_modules", {}).values())
-
-    return run
-
-
-def _hooks() -> dict[Any, Any]:
-    return torch.nn.modules.module._global_module_registration_hooks
+    _note(module, *vars(module).get(_torch.CHILDREN, {}).values())
 
 
 def install(is_late: bool) -> None:
-    _hooks()[_HOOK_KEY] = _on_registration
-    _wrapping.wrap(nn.Module, "__setstate__", _wrap_restoring)
-    for module in gc.get_objects() if is_late else ():
-        if issubclass(type(module), nn.Module):
-            _note(module, *vars(module).get("_modules", {}).values())
-
-
-def uninstall() -> None:
-    _hooks().pop(_HOOK_KEY, None)
+    _torch.registration_hooks[_HOOK_KEY] = _on_registration
+    _wrapping.undo.callback(_torch.registration_hooks.pop, _HOOK_KEY, None)
+    _wrapping.wrap(nn.Module, "__setstate__", _wrapping.after(_note_children))
+    for module in _wrapping.instances_of(nn.Module) if is_late else ():
+        _note_children(module)
 
 
 def _is_compilers(module: nn.Module) -> bool:
     """A graph that a tracer has made shares the program's modules."""
-    return any(kind.__module__.startswith(("torch.fx.", "torch._dynamo.output_graph")) for kind in type(module).__mro__)
+    return any(kind.__module__.startswith(("torch.fx.", _compile.GRAPH_BUILDER)) for kind in type(module).__mro__)
 
 
 def above(module: nn.Module) -> Iterator[nn.Module]:
@@ -81,7 +66,7 @@ def above(module: nn.Module) -> Iterator[nn.Module]:
             owner = reference()
             if owner is None or id(owner) in seen or _is_compilers(owner):
                 continue
-            if any(child is module for child in owner._modules.values()):
+            if any(child is module for child in _torch.children_of(owner).values()):
                 break
         else:
             return

@@ -4,6 +4,7 @@ import functools
 import gc
 import json
 import sys
+import traceback
 import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
@@ -14,16 +15,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from tcgd import _native
+from tcgd import _native, _torch
 from tcgd._base import _tensors, _wrapping
 from tcgd._model._calls import Frame
-from tcgd._source import _origins, _stacks
+from tcgd._source import _lines, _origins, _stacks
 from tcgd._state import _process
 from tcgd._stop import _journal, _stops
 from tcgd._tracking import _captures
 from tcgd._tracking._captures import Capture, Region
 
-_C: Any = torch._C
 #: An output whose holders grow over this many replays in a row is being collected, in whatever structure.
 _SURE_GROWTH = 8
 #: A global's name, and an attribute of its value or "".
@@ -54,12 +54,12 @@ class _Output:
 _overwritten: dict[_Output, Capture] = {}
 
 
-class _Operations(_wrapping.Mode):
+class _Operations(_torch.DispatchMode):
     def __init__(self, capture: Capture) -> None:
         super().__init__()
         self.capture = capture
 
-    @_wrapping.never_compiled
+    @_torch.never_compiled
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         _note_operation(self.capture, _origins.Operation(func, args, kwargs or {}), result)
@@ -79,14 +79,8 @@ def _note_operation(capture: Capture, operation: _origins.Operation, result: obj
 def watch_operations(capture: Capture) -> Callable[[], None]:
     """Note what each operation reads and writes, until the result is called."""
     mode = _Operations(capture)
-    _C._push_on_torch_dispatch_stack(mode)
-
-    def stop() -> None:
-        depth = _C._len_torch_dispatch_stack()
-        if depth and _C._get_dispatch_stack_at(depth - 1) is mode:
-            _C._pop_torch_dispatch_stack(None)
-
-    return stop
+    _torch.push_dispatch_mode(mode)
+    return mode.leave
 
 
 def note_call(capture: Capture, frame: Frame, module: nn.Module, outputs: _tensors.Named, outermost: bool) -> None:
@@ -95,11 +89,11 @@ def note_call(capture: Capture, frame: Frame, module: nn.Module, outputs: _tenso
     capture.roots.add(site.root)
     if capture.managed:
         return
-    for role, members in ("param", module._parameters), ("buffer", module._buffers):
+    for role, members in ("param", _torch.parameters_of(module)), ("buffer", _torch.buffers_of(module)):
         for name, member in members.items():
             if member is not None:
-                capture.note(member, site.name(role, name), needed=role == "param" and not module._modules)
-    is_builtin = not module._modules and type(module).__module__.startswith("torch.nn.")
+                capture.note(member, site.name(role, name), needed=role == "param" and not _torch.children_of(module))
+    is_builtin = not _torch.children_of(module) and type(module).__module__.startswith("torch.nn.")
     for role, tensor in frame.inputs:
         if capture.note(tensor, site.name(role), needed=is_builtin or len(frame.inputs) == 1) and outermost:
             capture.inputs.append(_Input(weakref.ref(tensor), site.name(role)))
@@ -108,17 +102,12 @@ def note_call(capture: Capture, frame: Frame, module: nn.Module, outputs: _tenso
             capture.outputs.append(_Output(weakref.ref(tensor), region, site.name(role)))
 
 
-def _program_frames() -> Iterator[FrameType]:
-    frame = sys._getframe().f_back
-    while frame is not None:
-        if not frame.f_code.co_filename.startswith((_origins.OURS, _origins.TORCH)):
-            yield frame
-        frame = frame.f_back
-
-
 def _globals() -> Iterator[tuple[_Variable, object]]:
     """The globals of the innermost of the program's frames, and the attributes of those that are objects."""
-    frame = next(_program_frames(), None)
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    frame = next(
+        (each for each in frames if not each.f_code.co_filename.startswith((_lines.OURS, _torch.FOLDER))), None
+    )
     for name, value in list(frame.f_globals.items()) if frame else ():
         yield (name, ""), value
         if type(value).__module__ == "__main__" and not isinstance(value, type):
@@ -126,7 +115,7 @@ def _globals() -> Iterator[tuple[_Variable, object]]:
 
 
 def _version_of(tensor: torch.Tensor) -> int:
-    return -1 if tensor.is_inference() else int(tensor._version)
+    return -1 if tensor.is_inference() else int(_torch.version_of(tensor))
 
 
 def end_capture(capture: Capture) -> None:
@@ -191,9 +180,7 @@ def _check_input(capture: Capture, given: _Input) -> None:
 
 def _count_holders(output: _Output) -> int:
     tensor, storage = output.tensor(), output.region.storage()
-    return (0 if tensor is None else sys.getrefcount(tensor)) + (
-        _C._storage_Use_Count(storage._cdata) if storage else 0
-    )
+    return (0 if tensor is None else sys.getrefcount(tensor)) + (_torch.storage_use_count(storage) if storage else 0)
 
 
 def _is_collected(region: Region) -> bool:

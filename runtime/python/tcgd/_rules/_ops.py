@@ -7,16 +7,14 @@ from typing import Any
 
 import torch
 
-from tcgd import _native
+from tcgd import _native, _torch
 from tcgd._base import _wrapping
 from tcgd._model import _calls
 from tcgd._model._calls import Call, Frame, Ops
 from tcgd._source import _origins
 from tcgd._state import _process
 from tcgd._stop import _journal
-
-_C: Any = torch._C
-_ITEM = torch.ops.aten._local_scalar_dense.default
+from tcgd._tracking import _autograd
 
 
 class _Thread(threading.local):
@@ -30,11 +28,11 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-class _OpMode(_wrapping.Mode):
-    @_wrapping.never_compiled
+class _OpMode(_torch.DispatchMode):
+    @_torch.never_compiled
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # TorchScript reads its constants, and a mode is given a Python number for each that was one.
-        if func is _ITEM and not isinstance(args[0], torch.Tensor):
+        if func is _torch.read_scalar and not isinstance(args[0], torch.Tensor):
             return args[0]
         begun = _begin(func, args, kwargs or {})
         result = func(*args, **(kwargs or {}))
@@ -46,48 +44,46 @@ class _OpMode(_wrapping.Mode):
 class Watching:
     """A context in which operations are seen. It adds the mode unless the thread has it already."""
 
-    @_wrapping.never_compiled
+    @_torch.never_compiled
     def __enter__(self) -> None:
         self.mode = _push()
 
-    @_wrapping.never_compiled
+    @_torch.never_compiled
     def __exit__(self, *_: object) -> None:
         if self.mode is not None:
-            _pop()
+            _pop(self.mode)
 
 
 @_wrapping.shielded
 def _push() -> "_OpMode | None":
-    if any(isinstance(_C._get_dispatch_stack_at(i), _OpMode) for i in range(_C._len_torch_dispatch_stack())):
+    if any(isinstance(mode, _OpMode) for mode in _torch.dispatch_modes()):
         return None
     mode = _OpMode()
-    _C._push_on_torch_dispatch_stack(mode)
+    _torch.push_dispatch_mode(mode)
     return mode
 
 
-@_wrapping.shielded
-def _pop() -> None:
-    _C._pop_torch_dispatch_stack(None)
+_pop = _wrapping.shielded(_OpMode.leave)
 
 
 def follow_script() -> None:
     """Start or stop seeing the main thread's code outside modules. Our mode goes under any of the program's."""
     if not (_process.wants & _native.WANT_OPS and _native.wants_ops(_native.SITE_SCRIPT)):
         leave_script()
-    elif not _C._len_torch_dispatch_stack() and threading.current_thread() is threading.main_thread():
+    elif not _torch.dispatch_modes() and threading.current_thread() is threading.main_thread():
         _thread.script_mode = _push()
 
 
 def leave_script() -> None:
     mode = _thread.script_mode
-    if mode is not None and _C._len_torch_dispatch_stack() == 1 and _C._get_dispatch_stack_at(0) is mode:
-        _pop()
+    if mode is not None and _torch.dispatch_modes() == [mode]:
+        _pop(mode)
         _thread.script_mode = _thread.script = None
 
 
 def _current_frame() -> Frame | None:
     thread = _calls.thread
-    if thread.frames or _thread.script_mode is None or _wrapping.in_backward():
+    if thread.frames or _thread.script_mode is None or _torch.in_backward():
         return thread.frames[-1] if thread.frames else None
     step = _native.current_step()
     if _thread.script is None or _thread.script_step != step:
@@ -96,26 +92,26 @@ def _current_frame() -> Frame | None:
     return _thread.script
 
 
-def _note_nodes(ops: Ops, place: dict[str, object], makes_node: bool) -> None:
-    """An operation's node is numbered just before it runs. Any other since the last one ran is that one's."""
-    following = _C._autograd._get_sequence_nr()
+def _note_nodes(ops: Ops, location: dict[str, object], makes_node: bool) -> None:
+    """An operation's node is numbered just before it runs. Any other new node belongs to the previous operation."""
+    following = _torch.next_sequence()
     if _thread.last is not None:
-        owner, last_place, first = _thread.last
+        owner, last_location, first = _thread.last
         for sequence in range(first, following - makes_node) if following - first < 8 else ():
-            owner.places.setdefault(sequence, last_place)
+            owner.locations.setdefault(sequence, last_location)
     if makes_node:
-        ops.places.setdefault(following - 1, place)
-    _thread.last = ops, place, following
+        ops.locations.setdefault(following - 1, location)
+    _thread.last = ops, location, following
 
 
 @_wrapping.shielded
 def _begin(func: Any, args: Any, kwargs: Any) -> tuple[Frame, _origins.Operation, dict[str, object]] | None:
-    frame = None if _calls.thread.idle or not _process.wants or _wrapping.is_tracing() else _current_frame()
+    frame = None if _calls.thread.idle or not _process.wants or _torch.is_tracing() else _current_frame()
     if frame is None or frame.ops is None:
         _thread.last = None
         return None
     operation = _origins.Operation(func, args, kwargs)
-    op = operation.begin() if operation.makes_values else _origins.place()
+    op = operation.begin() if operation.makes_values else _origins.location()
     _note_nodes(frame.ops, op, any(tensor.requires_grad for _, tensor in operation.arguments))
     return (frame, operation, op) if operation.makes_values else None
 
@@ -135,30 +131,21 @@ def _end(frame: Frame, operation: _origins.Operation, op: dict[str, object], res
 def hook_nodes(frame: Frame | None, outputs: Sequence[Any]) -> None:
     """Probe the nodes that a call's own code has made and that these depend on. None stands for the script."""
     frame = frame or _thread.script
-    if frame is None or frame.ops is None or not frame.ops.places:
+    if frame is None or frame.ops is None or not frame.ops.locations:
         return
     _note_nodes(frame.ops, {}, False)
     _thread.last = None
-    places, frame.ops.places = frame.ops.places, {}
-    first, own = min(places), []
-    seen, unvisited = set(outputs), list(outputs)
-    while unvisited:
-        node = unvisited.pop()
-        if node._sequence_nr() in places:
-            own.append(node)
-        for to, _ in node.next_functions:
-            if to is not None and to not in seen and to._sequence_nr() >= first:
-                seen.add(to)
-                unvisited.append(to)
-    for number, node in enumerate(sorted(set(own), key=lambda node: node._sequence_nr())):
+    locations, frame.ops.locations = frame.ops.locations, {}
+    own = [node for node in _autograd.reachable(outputs, min(locations)) if _torch.sequence_of(node) in locations]
+    for number, node in enumerate(sorted(own, key=_torch.sequence_of)):
         name = node.name().rpartition("::")[2]
-        op = {**places[node._sequence_nr()], "name": name, "backward": True}
+        op = {**locations[_torch.sequence_of(node)], "name": name, "backward": True}
         node.register_hook(functools.partial(_on_node, frame.call, f"grad_op.{number}.{name}", op))
 
 
 @_wrapping.shielded
 def _on_node(call: Call, role: str, op: dict[str, object], results: Sequence[Any], inputs: Sequence[Any]) -> None:
-    node = _C._current_autograd_node()
+    node = _torch.current_node()
     if not _process.wants or node is None:
         return
     _origins.begin(

@@ -1,20 +1,15 @@
 """Probing parameters, their gradients and optimizer state, and buffers."""
 
-import functools
-import itertools
-import operator
-import weakref
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
 
 import torch
 from torch.optim import Optimizer
-from torch.utils.weak import WeakIdKeyDictionary
 
 from tcgd import _native
 from tcgd._base import _tensors
-from tcgd._model import _calls, _sites
+from tcgd._model import _calls, _registry, _sites
 from tcgd._model._calls import Frame
+from tcgd._model._registry import Member, parameters_of
 from tcgd._model._sites import Site
 from tcgd._rules import _replicas
 from tcgd._source import _origins
@@ -22,149 +17,47 @@ from tcgd._state import _process
 from tcgd._stop import _journal
 from tcgd._tracking import _captures
 
-#: A tensor, with its owner and its name there.
-Member = tuple[Site, str, torch.Tensor]
-
-
-@dataclass
-class Trainer:
-    """What is known of one optimizer."""
-
-    number: int
-    site: Site  # stands for the owner of parameters that are in no module
-    has_baseline: bool = False
-    bare: set[int] = field(default_factory=set)
-
-
-_trainers = WeakIdKeyDictionary()
-_numbers = itertools.count()
-#: The names of the live optimizers, for the parameters that only they hold.
-_names: set[str] = set()
-has_optimizer = False
 _gradients_seen: set[int] = set()
 #: Since a backward pass with no loss scaler, the parameters whose gradients have been seen; or None if all have.
 _checked: set[int] | None = None
 #: Parameters whose step was under way when tcgd was injected: their names, and any loss scaler, are not yet known.
 mid_step: set[int] = set()
 #: By a parameter's identity, the first site other than its owner to have sent it a gradient that is not finite.
-spoiled_by: dict[int, int] = {}
+nonfinite_from: dict[int, int] = {}
 #: On a device, where that cannot be seen at once: every such site that has sent it a gradient.
-borrowers: dict[int, dict[int, None]] = {}
-#: By site, the identities of its parameters that bear another owner's name; as of a count of surveys.
-_tied: dict[Site, set[int]] = {}
-_tied_as_of = -1
+other_users: dict[int, dict[int, None]] = {}
 _called: set[Site] = set()
 
 
-def trainer_of(optimizer: Optimizer) -> Trainer:
-    """Register an optimizer, if it is new."""
-    global has_optimizer
-    trainer: Trainer | None = _trainers.get(optimizer)  # type: ignore[no-untyped-call]
-    if trainer is None:
-        name = next(name for name in _sites.numbered(type(optimizer).__name__) if name not in _names)
-        trainer = _trainers[optimizer] = Trainer(next(_numbers), _site_of_optimizer(name))
-        _names.add(name)
-        has_optimizer = True
-        _native.optimizer_made(trainer.number)
-        weakref.finalize(optimizer, _forget, name, trainer.number).atexit = False
-    return trainer
-
-
-@functools.cache
-def _site_of_optimizer(name: str) -> Site:
-    return Site(name, _native.SITE_SCRIPT)
-
-
-def _forget(name: str, number: int) -> None:
-    _names.discard(name)
-    _native.optimizer_gone(number)
-
-
-def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
-    return [parameter for group in getattr(optimizer, "param_groups", ()) for parameter in group["params"]]
-
-
-def _members(table: str) -> dict[int, Member]:
-    """By identity, in the order of named_parameters() or named_buffers()."""
-    global _tied, _tied_as_of
-    members, further_owners = _native.members(_sites.every(), operator.attrgetter(table))
-    if table == "_parameters":
-        _tied, _tied_as_of = {}, _sites.surveys
-        for site, identity in further_owners:
-            _tied.setdefault(site, set()).add(identity)
-    return members
-
-
-def owned_by(site: Site) -> Mapping[str, torch.Tensor | None]:
-    """The parameters whose probes bear this site's name."""
-    if _tied_as_of != _sites.surveys:
-        _members("_parameters")
-    module = site.module
-    if module is None:
-        return {}
-    own = module._parameters
-    if type(own) is dict and site not in _tied:
-        return own
-    return {name: parameter for name, parameter in own.items() if id(parameter) not in _tied.get(site, ())}
-
-
-def _all_parameters() -> tuple[dict[int, Member], set[int]]:
-    """Every parameter, with those that only an optimizer holds at the end; and the identities of the trained ones."""
-    members = _members("_parameters")
-    trained: set[int] = set()
-    for optimizer, trainer in list(_trainers.items()):  # type: ignore[no-untyped-call]
-        parameters = parameters_of(optimizer)
-        trained.update(map(id, parameters))
-        strays = set(map(id, parameters)) - members.keys()
-        if strays - trainer.bare:
-            _sites.survey_all()
-            members = _members("_parameters") | members
-        trainer.bare = strays
-        for place, parameter in enumerate(parameters if strays else ()):
-            members.setdefault(id(parameter), (trainer.site, str(place), parameter))
-    return members, trained
-
-
-def named_tensors() -> Iterator[tuple[str, torch.Tensor]]:
-    """Every parameter with its gradient and optimizer state, and every buffer, under their probes' names."""
-    optimizers = list(_trainers.keys())  # type: ignore[no-untyped-call]
-    for site, name, parameter in _all_parameters()[0].values():
-        yield site.name("param", name), parameter
-        if parameter.is_leaf and parameter.grad is not None:
-            yield site.name("grad", name), parameter.grad
-        for state in (getattr(optimizer, "state", {}).get(parameter) for optimizer in optimizers):
-            yield from ((site.name(role, name), tensor) for role, tensor in _tensors.find(state, "state", []))
-    for site, name, buffer in _members("_buffers").values():
-        yield site.name("buffer", name), buffer
-
-
-def _makers_of(owner: Site, parameter: int) -> list[int]:
-    if parameter in spoiled_by:
-        return [spoiled_by.pop(parameter)]
-    others = [site for site in borrowers.get(parameter, ()) if site != owner.number]
+def _producers_of(owner: Site, parameter: int) -> list[int]:
+    if parameter in nonfinite_from:
+        return [nonfinite_from.pop(parameter)]
+    others = [site for site in other_users.get(parameter, ()) if site != owner.number]
     module = owner.module
-    # A module that is never called, such as the output projection in attention, has no share in it.
+    # A module that is never called, such as the output projection in attention, adds nothing to it.
     return [owner.number, *others] if others and module is not None and owner.has_been_called else others
 
 
-def _observe(member: Member, phase: int, tensors: _tensors.Named, flags: int = 0, makers: Sequence[int] = ()) -> None:
+def _observe(
+    member: Member, phase: int, tensors: _tensors.Named, flags: int = 0, producers: Sequence[int] = ()
+) -> None:
     site, name, parameter = member
     notes = _journal.NO_NOTES
-    if makers or _process.wants & _native.WANT_OPS:
+    if producers or _process.wants & _native.WANT_OPS:
         keys = [_origins.key_of_object(parameter)] if _process.wants & _native.WANT_OPS else ()
-        notes = _journal.Notes(keys=keys, makers=makers)
+        notes = _journal.Notes(keys=keys, producers=producers)
     _journal.observe_all(_calls.outside(site), name, phase, tensors, flags, notes)
 
 
 def _observe_gradient(member: Member, flags: int = 0) -> None:
     site, _, parameter = member
     if (gradient := parameter.grad) is not None:
-        makers = _makers_of(site, id(parameter)) if spoiled_by or borrowers else ()
-        _observe(member, _native.BACKWARD, [("grad", gradient)], flags, makers)
+        producers = _producers_of(site, id(parameter)) if nonfinite_from or other_users else ()
+        _observe(member, _native.BACKWARD, [("grad", gradient)], flags, producers)
 
 
 def _chosen(identities: Collection[int]) -> Iterator[Member]:
-    return (member for identity, member in _all_parameters()[0].items() if identity in identities)
+    return (member for identity, member in _registry.all_parameters()[0].items() if identity in identities)
 
 
 def _note_gradients_seen() -> None:
@@ -177,9 +70,9 @@ def expect_gradients(is_scaled: bool) -> None:
     """A backward pass is over. With no optimizer to wait for, its gradients are seen at once."""
     global _checked
     _gradients_seen.clear()
-    _checked = None if is_scaled or not has_optimizer else set()
-    if not has_optimizer:
-        observe_gradients([member[2] for member in _members("_parameters").values()])
+    _checked = None if is_scaled or not _registry.has_optimizer else set()
+    if not _registry.has_optimizer:
+        observe_gradients([member[2] for member in _registry.module_parameters().values()])
 
 
 def guard_gradients() -> None:
@@ -187,7 +80,7 @@ def guard_gradients() -> None:
     global _checked
     checked, _checked = _checked, None
     if checked is not None and not _captures.open_count:
-        for identity, member in _all_parameters()[0].items():
+        for identity, member in _registry.all_parameters()[0].items():
             if identity not in checked and identity not in mid_step and member[2].is_leaf:
                 _observe_gradient(member, _native.GUARDED)
 
@@ -212,9 +105,9 @@ def observe_gradients(parameters: list[torch.Tensor]) -> None:
 
 def observe_baseline(optimizer: Optimizer) -> None:
     """Show the parameters and any state as they are before the optimizer first changes them."""
-    trainer = trainer_of(optimizer)
-    if not trainer.has_baseline and not mid_step.intersection(map(id, parameters_of(optimizer))):
-        trainer.has_baseline = True
+    known = _registry.register(optimizer)
+    if not known.has_baseline and not mid_step.intersection(map(id, parameters_of(optimizer))):
+        known.has_baseline = True
         for member in _chosen(set(map(id, parameters_of(optimizer)))):
             _observe(member, _native.OPTIMIZER, [("param", member[2])], _native.BASELINE)
             state = _tensors.find(optimizer.state.get(member[2]), "state", []) if not _captures.open_count else []
@@ -251,7 +144,7 @@ def observe_update(optimizers: list[Optimizer], ends_step: bool) -> None:
     updated = {id(parameter) for optimizer in optimizers for parameter in parameters_of(optimizer)}
     _gradients_seen.difference_update(updated)
     _note_gradients_seen()
-    members, trained = _all_parameters()
+    members, trained = _registry.all_parameters()
     _settle_unused_gradients(members, trained)
     if _replicas.is_wanted():
         _replicas.declare(members.values())
@@ -260,20 +153,20 @@ def observe_update(optimizers: list[Optimizer], ends_step: bool) -> None:
         if identity not in mid_step and (identity in updated or (ends_step and identity not in trained)):
             frozen = identity not in updated or not (parameter.requires_grad or parameter.grad is not None)
             _observe(member, _native.OPTIMIZER, _with_state(parameter, optimizers), frozen * _native.FROZEN)
-    for member in _members("_buffers").values() if ends_step else ():
+    for member in _registry.module_buffers().values() if ends_step else ():
         _observe(member, _native.OPTIMIZER, [("buffer", member[2])])
 
 
 def observe_on_request(gradients: bool) -> None:
     """In a program with no optimizer, show parameters and buffers, or gradients, to the rules that name them."""
-    if has_optimizer or not _process.wants & _native.WANT_REQUESTS:
+    if _registry.has_optimizer or not _process.wants & _native.WANT_REQUESTS:
         return
-    for member in _members("_parameters").values():
+    for member in _registry.module_parameters().values():
         if gradients:
             _observe_gradient(member, _native.ON_REQUEST)
         else:
             _observe(member, _native.FORWARD, [("param", member[2])], _native.ON_REQUEST | _native.FROZEN)
-    for member in () if gradients else _members("_buffers").values():
+    for member in () if gradients else _registry.module_buffers().values():
         _observe(member, _native.FORWARD, [("buffer", member[2])], _native.ON_REQUEST)
 
 

@@ -1,4 +1,4 @@
-"""For `break rank-drift`: saying which parameters have replicas on which ranks, and carrying bytes to the store."""
+"""For `break rank-drift`: which parameters have replicas on which ranks, and libtcgd's way to the job's store."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -7,17 +7,17 @@ from typing import Any
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from tcgd import _native
+from tcgd import _native, _torch
 from tcgd._base import _wrapping
 from tcgd._model import _calls, _sites
 from tcgd._model._sites import Site
 from tcgd._state import _job, _process
-from tcgd._stop import _evidence, _journal, _stops
+from tcgd._stop import _debugger, _evidence, _journal
 from tcgd._tracking import _autograd, _captures
 
 _ABSENT = b"?"
 #: The owner and the name of each parameter's probe.
-_owners: dict[int, tuple[Site, str]] = {}
+_owner_of_probe: dict[int, tuple[Site, str]] = {}
 _has_failed: set[str] = set()
 
 
@@ -33,23 +33,23 @@ def declare(members: Iterable[tuple[Site, str, torch.Tensor]]) -> None:
     def number_of(ranks: Iterable[int], group: Any) -> int:
         key = tuple(sorted(ranks))
         if key not in numbers:
-            numbers[key] = _native.replicas(key, _collectives(group))
+            numbers[key] = _native.replicas(key, _torch.collective_count(group))
         return numbers[key]
 
     known: dict[int, int] = {}
     for wrapper in _sites.wrappers(DistributedDataParallel) if world else ():
         group = wrapper.process_group
-        if group in _job.c10d._world.pg_map:
+        if group in _torch.groups.pg_map:
             known |= dict.fromkeys(map(id, wrapper.module.parameters()), 0)
             number = number_of(_job.c10d.get_process_group_ranks(group), group)
-            known |= dict.fromkeys(map(id, wrapper._module_parameters), number)
+            known |= dict.fromkeys(map(id, _torch.synchronised_parameters_of(wrapper)), number)
     everyone = functools.cache(lambda: number_of(range(world.size()), world))
     on_mesh = functools.cache(lambda mesh, placements: number_of(*_mesh_replicas(mesh, placements)))
     for site, name, parameter in members:
         probe, assumed = site.probe("param", name), False
         tensor: Any = parameter
-        _owners[probe] = site, name
-        if world is None or getattr(parameter, "_fsdp_flattened", False):
+        _owner_of_probe[probe] = site, name
+        if world is None or getattr(parameter, _torch.IS_FLATTENED, False):
             number = 0
         elif id(parameter) in known:
             number = known[id(parameter)]
@@ -63,19 +63,12 @@ def declare(members: Iterable[tuple[Site, str, torch.Tensor]]) -> None:
 def _mesh_replicas(mesh: Any, placements: tuple[Any, ...]) -> tuple[list[int], Any]:
     """The ranks that hold the same shard of a DTensor, and a process group among them."""
     replicated = [placement.is_replicate() for placement in placements]
-    place = mesh.get_coordinate()
-    if place is None or not any(replicated):
+    coordinate = mesh.get_coordinate()
+    if coordinate is None or not any(replicated):
         return [], None
-    with _wrapping.unseen():
-        ranks = mesh.mesh[tuple(slice(None) if whole else at for whole, at in zip(replicated, place, strict=True))]
+    with _torch.no_dispatch_modes():
+        ranks = mesh.mesh[tuple(slice(None) if whole else at for whole, at in zip(replicated, coordinate, strict=True))]
         return ranks.flatten().tolist(), mesh.get_group(replicated.index(True)) if sum(replicated) == 1 else None
-
-
-def _collectives(group: Any) -> int:
-    try:
-        return int(group._get_sequence_number_for_group())
-    except (AttributeError, RuntimeError):  # no group, or a backend that does not count
-        return -1
 
 
 def _perform(store: Any, op: int, key: str, data: bytes) -> int | bytes:
@@ -94,7 +87,7 @@ def _perform(store: Any, op: int, key: str, data: bytes) -> int | bytes:
     return 0
 
 
-def _carry(store: Callable[[], Any], prefix: str) -> None:
+def _exchange(store: Callable[[], Any], prefix: str) -> None:
     def perform(op: int, key: str, data: bytes) -> int | bytes:
         try:
             return -1 if prefix in _has_failed else _perform(store(), op, prefix + key, data)
@@ -111,37 +104,33 @@ def compare(due: int = _native.DRIFT_TO_READ) -> None:
     if not is_wanted() or _captures.open_count:
         return
     if _native.drift_due() >= due:
-        _job.send_courier(_carry)
-    with _stops.lock:
+        _job.use_store(_exchange)
+    with _process.stop_lock:
         while outcome := _native.drift_judge():
             context: dict[str, object] = {}
             try:
                 if outcome > 0:
-                    _describe(context, *_owners[outcome - 1])
+                    _describe(context, *_owner_of_probe[outcome - 1])
             finally:
-                _stops.commit(context)
+                _debugger.commit(context)
 
 
 def _describe(context: dict[str, object], site: Site, name: str) -> None:
     _evidence.describe(context, _calls.outside(site), site, _autograd.stack())
-    parameter = site.module._parameters.get(name) if site.module is not None else None
+    parameter = _torch.parameters_of(site.module).get(name) if site.module is not None else None
     if parameter is not None:
         _evidence.keep(site.name("param", name), _native.EVIDENCE_VALUE, parameter)
     _evidence.keep_members(site, but=parameter)
 
 
 @_wrapping.shielded
-def finish() -> None:
-    """Send what a device has held back. The store's host may have gone by now, so it is asked for nothing else."""
+def finish(*args: object, **kwargs: object) -> None:
+    """At the exit or a group's destruction, send what a device has held back. The store may be gone: read nothing."""
     if is_wanted():
         _journal.drain(_journal.PATIENCE)
         compare(_native.DRIFT_TO_SEND)
 
 
-def wrap_destroy(destroy: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(destroy)
-    def run(*args: Any, **kwargs: Any) -> None:
-        finish()
-        destroy(*args, **kwargs)
-
-    return run
+def install() -> None:
+    if _job.c10d:
+        _wrapping.wrap(_job.c10d, "destroy_process_group", _wrapping.before(finish), torch.distributed)

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from tcgd._model import _sites
+from tcgd import _torch
+from tcgd._model import _structure
 from tcgd._source import _lines
 
 _MAX_WRAPPERS = 64
@@ -31,7 +32,7 @@ def of(module: nn.Module) -> Definition:
         return _of_script(module)
     if isinstance(module, torch.fx.GraphModule) or type(module).__module__ == "torch.export.unflatten":
         return _of_graph(module) or Definition(kind)
-    function = _sites.function_of(module)
+    function = _structure.function_of(module)
     code = function.__code__ if function else _undecorated(inspect.getattr_static(type(module), "forward", None))
     if code is None or code is nn.Module.forward.__code__:
         return Definition(kind)
@@ -81,7 +82,7 @@ def _around(kind: str, file: str, line: int) -> Definition:
 def _of_script(module: Any) -> Definition:
     kind = module.original_name
     # A traced module that only calls its children has no line of its own, but is on their stacks.
-    for graph in (module.graph, module.inlined_graph) if module._c._has_method("forward") else ():
+    for graph in (module.graph, module.inlined_graph) if _torch.has_script_forward(module) else ():
         for node in graph.nodes():
             lines = [line for line in _lines.of_script_node(node) if line[2] in ("", "forward")]
             if lines and node.kind() != "prim::Constant":
@@ -94,12 +95,12 @@ def _operations(module: nn.Module, depth: int = 0) -> Iterator[tuple[Any, int]]:
     graph = getattr(module, "graph", None)
     nodes = graph.nodes if isinstance(graph, torch.fx.Graph) else ()
     yield from ((node, depth) for node in nodes if node.op == "call_function")
-    for child in module._modules.values():
+    for child in _torch.children_of(module).values():
         yield from () if child is None else _operations(child, depth + 1)
 
 
 def _of_graph(module: Any) -> Definition | None:
-    fields = getattr(getattr(module, "graph", None), "_co_fields", None) or {}
+    fields = getattr(getattr(module, "graph", None), _torch.CODE_FIELDS, None) or {}
     file, function = fields.get("co_filename", _lines.GENERATED), fields.get("co_name", "")
     if function == "forward" and not file.startswith(_lines.GENERATED):
         return Definition(type(module).__name__, file, _past_decorators(file, fields["co_firstlineno"], function))
@@ -107,8 +108,8 @@ def _of_graph(module: Any) -> Definition | None:
     for node, depth in _operations(module):
         kinds = [kind for _, kind in node.meta.get("nn_module_stack", {}).values()]
         forwards = [line for line in reversed(_lines.of_node(node)) if line[2] == "forward"]
-        place = -1 - depth if is_part else 0
+        index = -1 - depth if is_part else 0
         if min(len(kinds), len(forwards)) > (depth if is_part else 0):
-            kind = getattr(kinds[place], "__name__", str(kinds[place])).rpartition(".")[2]
-            return _around(kind, *forwards[place][:2])
+            kind = getattr(kinds[index], "__name__", str(kinds[index])).rpartition(".")[2]
+            return _around(kind, *forwards[index][:2])
     return None

@@ -12,18 +12,18 @@ from types import FrameType
 from typing import Any
 
 import torch
+import torch.fx
 
+from tcgd import _torch
 from tcgd._base import _wrapping
 from tcgd._model import _calls, _sites
+from tcgd._torch import _compile
 
 #: A file, a line in it, and the function.
 Line = tuple[str, int, str]
 
 GENERATED = "<eval_with_key"
-_C: Any = torch._C
-_NOT_THE_PROGRAMS = os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(torch.__file__) + os.sep
-#: In the path of a wrapper from torch.export, on whichever machine.
-_DYNAMO = os.path.join("", "torch", "_dynamo", "")
+OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _NO_FILE = "", "<string>", "<unknown>"
 _TRACE_ENTRY = re.compile(r'File "([^"]+)", line (\d+),? in (\S+)')
 #: Each line of generated code gives its node's name to the result.
@@ -41,34 +41,29 @@ _traced: "weakref.WeakKeyDictionary[Any, list[Line]]" = weakref.WeakKeyDictionar
 _archives: "weakref.WeakKeyDictionary[Any, dict[tuple[str, int], Line]]" = weakref.WeakKeyDictionary()
 
 
+def text(words: str) -> str:
+    """As libtcgd can take it in JSON."""
+    return words.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+
+
+def source_line(file: str, line: int) -> str:
+    """Python 3.13 also has the source of `python -c`, but that is an argument and may hold secrets."""
+    return "" if file == "<string>" else linecache.getline(file, line).strip()
+
+
 def install() -> None:
-    from torch import fx
-
-    _wrapping.wrap(fx.GraphModule, "recompile", _wrap_recompile)
-    _wrapping.wrap(fx.Tracer, "trace", _wrap_trace)
-
-
-def _wrap_recompile(recompile: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(recompile)
-    @_wrapping.never_compiled
-    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
-        result = recompile(self, *args, **kwargs)
-        _note_graph_module(self)
-        return result
-
-    return run
+    _wrapping.wrap(torch.fx.GraphModule, "recompile", _wrapping.after(_note_graph_module))
+    _wrapping.wrap(torch.fx.Tracer, "trace", _wrap_trace)
 
 
 @_wrapping.shielded
-def _note_graph_module(module: Any) -> None:
+def _note_graph_module(module: Any, *args: object, **kwargs: object) -> None:
     _graph_modules[type(module).forward.__code__.co_filename] = module
 
 
 def _wrap_trace(trace: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(trace)
-    @_wrapping.never_compiled
     def run(self: Any, *args: Any, **kwargs: Any) -> Any:
-        is_the_compilers = type(self).__module__.startswith(("torch._", "torch.fx.experimental"))
+        is_the_compilers = type(self).__module__.startswith(_compile.OWN_TRACERS)
         if is_the_compilers or self.record_stack_traces or "create_node" in vars(self):
             return trace(self, *args, **kwargs)
         self.create_node = functools.partial(_create_node, self.create_node)
@@ -80,14 +75,14 @@ def _wrap_trace(trace: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-@_wrapping.never_compiled
+@_torch.never_compiled
 def _create_node(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     node, lines = create(*args, **kwargs), []
     for frame, line in traceback.walk_stack(sys._getframe()):
         code = frame.f_code
         if code.co_filename == __file__ and code.co_name == "run":
             break
-        if not code.co_filename.startswith(_NOT_THE_PROGRAMS):
+        if not code.co_filename.startswith((OURS, _torch.FOLDER)):
             lines.append((code.co_filename, line, code.co_name))
     _traced[node] = lines
     return node
@@ -97,7 +92,7 @@ def of_node(node: Any) -> list[Line]:
     """Innermost first, where an fx node was traced."""
     entries = _TRACE_ENTRY.findall(node.meta.get("stack_trace") or "")
     lines = [(file, int(line), function) for file, line, function in reversed(entries)]
-    return [line for line in lines if _DYNAMO not in line[0]] or _traced.get(node, [])
+    return [line for line in lines if _compile.DYNAMO_FOLDER not in line[0]] or _traced.get(node, [])
 
 
 def of_script_node(node: Any) -> list[Line]:
@@ -117,14 +112,14 @@ def _archive_of(module: Any) -> dict[tuple[str, int], Line]:
     if module not in _archives:
         _archives[module] = {
             (archived[1], int(archived[2])): lines[0]
-            for node in (_script_nodes(module.inlined_graph) if module._c._has_method("forward") else ())
+            for node in (_script_nodes(module.inlined_graph) if _torch.has_script_forward(module) else ())
             if (archived := _ARCHIVE_ENTRY.search(node.sourceRange())) and (lines := of_script_node(node))
         }
     return _archives[module]
 
 
 def _of_archived(file: str, line: int) -> Line | None:
-    """Archives have the same names for their files, so it takes the module in progress, or else an answer of all."""
+    """Archives have the same names for their files, so it asks the module being called, or else all, if they agree."""
     modules = [frame.module for frame in _calls.thread.frames[-1:]] or [site.module for site in _sites.every()]
     scripts = (module for module in modules if isinstance(module, torch.jit.ScriptModule))
     answers = {_archive_of(script).get((file, line)) for script in scripts} - {None}
@@ -151,9 +146,7 @@ def in_source(lines: Iterable[Line]) -> Iterator[Line]:
 
 def running() -> Iterator[Line]:
     """Innermost first, the lines of the operation that this thread is executing."""
-    profiler = _C._profiler
-    script = profiler.symbolize_tracebacks([profiler.gather_traceback(python=False, script=True, cpp=False)])[0]
-    for entry in script:
+    for entry in _torch.script_stack():
         file, line = entry["filename"], entry["line"]
         if file not in _NO_FILE:
             yield (_of_archived(file, line) if file.startswith("code/") else None) or (file, line, entry["name"])

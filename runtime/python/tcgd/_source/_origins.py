@@ -2,9 +2,7 @@
 
 import itertools
 import json
-import linecache
 import math
-import os
 import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -12,15 +10,13 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tcgd import _native
+from tcgd import _native, _torch
 from tcgd._base import _tensors
 from tcgd._source import _lines
 
 #: Where a gradient goes: an autograd node and the number of its input.
 Slot = tuple[Any, int]
 
-OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
-TORCH = os.path.dirname(torch.__file__) + os.sep
 _MAX_CODE = 200
 _SLOTS = "tcgd keys"
 #: Their first argument's old values do not matter.
@@ -32,8 +28,8 @@ _keys = WeakIdKeyDictionary()
 #: By address, since PyTorch refuses to swap a tensor that has a weak reference.
 _leaf_keys: dict[int, int] = {}
 _serial = itertools.count()
-#: In a second run, which has a thread of its own, the place of the call that it repeats.
-outer_place: dict[str, object] = {}
+#: The location of the call that `why` runs again. The rerun has a thread of its own, whose stack lacks it.
+_outer_location: dict[str, object] = {}
 
 
 def _new_key() -> int:
@@ -62,23 +58,17 @@ def key_of_slot(slot: Slot) -> int:
     return int(node.metadata.setdefault(_SLOTS, {}).setdefault(number, _new_key()))
 
 
-def text(words: str) -> str:
-    """As libtcgd can take it in JSON."""
-    return words.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
-
-
-def source_line(file: str, line: int) -> str:
-    """Python 3.13 also has the source of `python -c`, but that is an argument and may hold secrets."""
-    return "" if file == "<string>" else linecache.getline(file, line).strip()
-
-
-def place() -> dict[str, object]:
+def location() -> dict[str, object]:
     """The innermost line outside PyTorch."""
     for file, line, _ in _lines.running():
-        if not file.startswith((OURS, TORCH, threading.__file__)):
-            code = source_line(file, line or 0)[:_MAX_CODE]
-            return {"file": text(file)[-_MAX_CODE * 2 :], "line": line, "code": text(code)}
-    return dict(outer_place)
+        if not file.startswith((_lines.OURS, _torch.FOLDER, threading.__file__)):
+            code = _lines.source_line(file, line or 0)[:_MAX_CODE]
+            return {"file": _lines.text(file)[-_MAX_CODE * 2 :], "line": line, "code": _lines.text(code)}
+    return dict(_outer_location)
+
+
+def keep_location() -> None:
+    _outer_location.update(location())
 
 
 def begin(op: dict[str, object], inputs: Iterable[tuple[int, torch.Tensor]], deliberate: bool = False) -> None:
@@ -101,7 +91,7 @@ class Operation:
     def __init__(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.func, self.args, self.kwargs = func, args, kwargs
         self.name: str = func.__name__.partition(".")[0]
-        schema = getattr(func, "_schema", None)
+        schema = _torch.schema_of(func)
         self.arguments = list(self._arguments(schema.arguments)) if schema else []
         self.makes_values = bool(schema) and not (
             func.is_view or torch.Tag.inplace_view in func.tags or "empty" in self.name or func.namespace == "tcgd"
@@ -116,8 +106,8 @@ class Operation:
         return [tensor for formal, tensor in self.arguments if formal.alias_info and formal.alias_info.is_write]
 
     def begin(self) -> dict[str, object]:
-        """Show the inputs. It gives the operation's description."""
-        op = {"name": str(self.func), **place()}
+        """Report the inputs, and return the operation's description."""
+        op = {"name": str(self.func), **location()}
         unread = "self" if self.name in _OVERWRITING else None
         read = [tensor for formal, tensor in self.arguments if not formal.is_out and formal.name != unread]
         deliberate = any(
@@ -127,7 +117,7 @@ class Operation:
         return op
 
     def end(self, result: object) -> list[torch.Tensor]:
-        """Show the results, and give them."""
+        """Report the results, and return them."""
         results = _tensors_in(result) or self.written()
         if isinstance(result, tuple) and self.name.startswith(_INTERNAL):
             results = results[:1]

@@ -5,18 +5,18 @@ import os
 from collections import deque
 from collections.abc import Iterable, Sequence
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tcgd import _native
+from tcgd import _native, _torch
 from tcgd._model import _sites
 from tcgd._model._calls import Call
-from tcgd._source import _lines, _origins
-from tcgd._source._origins import text as _text
+from tcgd._source import _lines
+from tcgd._source._lines import text as _text
 
 #: Innermost first, each frame's code and the offset of its instruction. It keeps no variable alive.
 Stack = list[tuple[CodeType, int]]
 
-PLUMBING = os.path.join(_origins.TORCH, "nn", "modules", "module.py")
+PLUMBING = os.path.join(_torch.FOLDER, "nn", "modules", "module.py")
 _MAX_FRAMES = 100
 
 
@@ -24,8 +24,8 @@ class Place(NamedTuple):
     call: Call
     stack: Stack
     op: dict[str, object] | None
-    #: For a parameter's gradient, the sites that have a share in it.
-    makers: Sequence[int]
+    #: For a parameter's gradient, the sites that have added to it.
+    producers: Sequence[int]
 
 
 class Traced(NamedTuple):
@@ -42,15 +42,6 @@ captured: dict[int, Place] = {}
 
 
 stack = _native.stack
-
-
-def traced(tx: Any) -> Traced:
-    function, frames = tx.output.root_tx.f_code, []
-    while tx is not None:
-        code = tx.f_code
-        frames.append((code, next((start for start, _, line in code.co_lines() if line == tx.lineno), 0)))
-        tx = getattr(tx, "parent", None)
-    return Traced(function, frames)
 
 
 def is_compiled_from(code: CodeType, function: CodeType) -> bool:
@@ -86,14 +77,14 @@ def _line_of(code: CodeType, offset: int) -> int:
 
 def describe_lines(frames: Iterable[tuple[str, int, str]]) -> list[dict[str, object]]:
     """From each frame's file, line and function."""
-    shown = (frame for frame in _lines.in_source(frames) if not frame[0].startswith((_origins.OURS, PLUMBING)))
+    shown = (frame for frame in _lines.in_source(frames) if not frame[0].startswith((_lines.OURS, PLUMBING)))
     return [
         {
             "file": _text(file),
             "line": line,
             "function": _text(function),
-            "code": _text(_origins.source_line(file, line)),
-            "library": file.startswith((_origins.TORCH, _lines.GENERATED)) or "inductor" in file,
+            "code": _text(_lines.source_line(file, line)),
+            "library": file.startswith((_torch.FOLDER, _lines.GENERATED)) or "inductor" in file,
         }
         for file, line, function in itertools.islice(shown, _MAX_FRAMES)
     ]

@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 
 _EXIT_SIGNAL, _HOLD_SIGNAL = _signal.SIGRTMAX - 2, _signal.SIGRTMAX - 3
 _HOLD_SECONDS, _HOLD_SECONDS_WITH_WORKERS, _DAEMON_SECONDS = 60, 2, 5
-_NAP_SECONDS = 0.01
+_POLL_SECONDS = 0.01
 
-#: The process whose main thread has been told to exit, and the one whose main thread is on its way out.
+#: This process's id, once its main thread has been told to exit, and once it is exiting. A forked child's differs.
 _told = _leaving = 0
 
 
@@ -38,7 +38,7 @@ def exit_from_stop() -> None:
         _exit_main()
         return
     if thread is not None and thread.daemon:
-        _outlast(thread)
+        _join_at_exit(thread)
     raise SystemExit(_status())
 
 
@@ -74,7 +74,7 @@ def _on_exit(number: int, frame: "FrameType | None") -> None:
     # Otherwise the program's own `except` or `finally` may be running, as when another rank has left a collective.
     # The signal is repeated, in case the program then goes on.
     elif trace is None or trace.tb_frame.f_globals.get("__name__", "").partition(".")[0] in ("torch", "tcgd"):
-        _outlast_joined(frame)
+        _join_again_at_exit(frame)
         _exit_main()
 
 
@@ -96,26 +96,26 @@ def _on_hold(number: int, frame: "FrameType | None") -> None:
     # Workers may need their parent's queues in order to finish, and it joins them when it exits.
     has_workers = multiprocessing is not None and multiprocessing.active_children()
     deadline = time.monotonic() + (_HOLD_SECONDS_WITH_WORKERS if has_workers else _HOLD_SECONDS)
-    _outlast_joined(frame)
+    _join_again_at_exit(frame)
     while _told != os.getpid() and time.monotonic() < deadline:
-        time.sleep(_NAP_SECONDS)
+        time.sleep(_POLL_SECONDS)
     _on_exit(number, None)
 
 
-def _outlast_joined(frame: "FrameType | None") -> None:
+def _join_again_at_exit(frame: "FrameType | None") -> None:
     """Before Python 3.13, an exception in join() marks the thread as finished, and nothing waits for it at exit."""
     if frame is not None and frame.f_code.co_name == "_wait_for_tstate_lock":
-        _outlast(frame.f_locals["self"])
+        _join_at_exit(frame.f_locals["self"])
 
 
-def _outlast(thread: "Thread") -> None:
+def _join_at_exit(thread: "Thread") -> None:
     """Wait for a thread before the atexit handlers run. A daemon may swallow the exception and never finish."""
     threading = sys.modules["threading"]
 
     def wait() -> None:
         deadline = time.monotonic() + (_DAEMON_SECONDS if thread.daemon else float("inf"))
         while thread in threading.enumerate() and time.monotonic() < deadline:
-            time.sleep(_NAP_SECONDS)
+            time.sleep(_POLL_SECONDS)
 
     if not _is_shutting_down():
         threading._threading_atexits.append(wait)

@@ -1,4 +1,4 @@
-"""This process's place in a torch.distributed job, the job's store, and its timeouts."""
+"""This process's rank in a torch.distributed job, the job's store, and its timeouts."""
 
 import _thread
 import datetime
@@ -11,12 +11,12 @@ from typing import Any
 
 import torch
 
-from tcgd import _native
+from tcgd import _native, _torch
 from tcgd._base import _wrapping
 
 #: torch.distributed's own module, which a build of PyTorch may lack.
 c10d: Any = torch.distributed.distributed_c10d if torch.distributed.is_available() else None
-_PATIENCE = 2
+_STORE_SECONDS = 2
 
 
 class _Membership:
@@ -38,10 +38,10 @@ class _Membership:
         """A socket of its own, where there is one, since the program may be waiting on the other."""
         if self.connection is not None:
             return self.connection
-        store = inner = c10d._get_default_store()
+        store = inner = _torch.default_store()
         while hasattr(inner, "underlying_store"):
             inner = inner.underlying_store
-        if isinstance(inner, torch._C._distributed_c10d.TCPStore) and hasattr(store, "clone"):
+        if isinstance(inner, torch.distributed.TCPStore) and hasattr(store, "clone"):  # type: ignore[attr-defined]
             store = self.connection = store.clone()
         return store
 
@@ -49,21 +49,25 @@ class _Membership:
 _membership: _Membership | None = None
 
 
+def is_initialized() -> bool:
+    return c10d is not None and c10d.is_initialized()
+
+
 def world() -> Any:
     """The default process group, if the job has other ranks."""
-    group = c10d._world.default_pg if c10d else None
+    group = _torch.groups.default_pg if c10d else None
     return group if group is not None and group.size() > 1 and c10d.get_backend(group) != "fake" else None
 
 
-def send_courier(errand: Callable[[Callable[[], Any], str], None]) -> None:
-    """Use the store from another thread, and wait a little for that. While it hangs, no other errand is run."""
+def use_store(task: Callable[[Callable[[], Any], str], None]) -> None:
+    """Use the store from another thread, and wait a little for that. While it hangs, no other task is run."""
     membership = _membership
     if membership is None or not membership.idle.acquire(blocking=False):
         return
 
     def run() -> None:
         try:
-            errand(membership.store, membership.prefix)
+            task(membership.store, membership.prefix)
         finally:
             membership.idle.release()
 
@@ -71,7 +75,7 @@ def send_courier(errand: Callable[[Callable[[], Any], str], None]) -> None:
         _thread.start_new_thread(run, ())
     except RuntimeError:  # the interpreter is exiting, and starts no more threads
         run()
-    if membership.idle.acquire(timeout=_PATIENCE):
+    if membership.idle.acquire(timeout=_STORE_SECONDS):
         membership.idle.release()
 
 
@@ -87,11 +91,11 @@ def announce(first: bool = False) -> None:
     if _membership is None or _membership.world() is not group:
         _membership = _Membership(group)
         if "TCGD_DEBUGGER" in os.environ and _variable("LOCAL_WORLD_SIZE") != group.size():
-            send_courier(functools.partial(_agree_on_token, _membership))
-    groups = list(c10d._world.pg_map)
+            use_store(functools.partial(_agree_on_token, _membership))
+    groups = list(_torch.groups.pg_map)
     if first or _membership.group_count != len(groups):
         _membership.group_count = len(groups)
-        timeout = min((seconds for each in groups for seconds in _timeouts(each)), default=0)
+        timeout = min((min(int(each), 2**31 - 1) for one in groups for each in _torch.timeouts_of(one)), default=0)
         _native.job(group.rank(), group.size(), _variable("LOCAL_WORLD_SIZE"), timeout, _membership.token)
 
 
@@ -106,7 +110,7 @@ def _variable(name: str) -> int:
 
 
 def _agree_on_token(membership: _Membership, store: Callable[[], Any], prefix: str) -> None:
-    """By this the job's launchers know each other's dumps."""
+    """The job's launchers recognise each other's dumps by this token."""
     try:
         membership.token = int(store().compare_set(prefix + "token", "", os.urandom(8).hex()), 16)
     except Exception:
@@ -114,20 +118,11 @@ def _agree_on_token(membership: _Membership, store: Callable[[], Any], prefix: s
     membership.group_count = 0
 
 
-def _timeouts(group: Any) -> list[int]:
-    try:
-        backends = [group._get_backend(device) for device in group._device_types]
-        return [min(int(backend.options._timeout.total_seconds()), 2**31 - 1) for backend in backends]
-    except (AttributeError, RuntimeError):  # a backend that does not say
-        return []
-
-
 def hold(seconds: int) -> None:
     """Give every process group that is made from now on at least this timeout."""
     least = datetime.timedelta(seconds=seconds)
 
     def wrap_making(make: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(make)
         def run(*args: Any, **kwargs: Any) -> Any:
             call = inspect.signature(make).bind(*args, **kwargs)
             call.arguments["timeout"] = max(call.arguments.get("timeout") or least, least)
@@ -140,4 +135,4 @@ def hold(seconds: int) -> None:
         return run
 
     if c10d:
-        _wrapping.wrap(c10d, "_new_process_group_helper", wrap_making)
+        _wrapping.wrap(c10d, _torch.MAKE_GROUP, wrap_making)

@@ -1,20 +1,18 @@
 """`profile`: running torch.profiler over the steps that the debugger asks for."""
 
-import functools
-import gc
 import json
 import os
 import threading
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.profiler import ProfilerAction, ProfilerActivity, profile, record_function
 
-from tcgd import _native
+from tcgd import _native, _torch
 from tcgd._base import _wrapping
+from tcgd._state import _job
 
 
 @dataclass
@@ -49,9 +47,8 @@ def follow(rank: int) -> None:
 
 def _is_taken() -> bool:
     """Whether the program's own profiler is running or warming up. A process can have only one."""
-    warming = (item for item in gc.get_objects() if issubclass(type(item), profile))
-    return torch._C._autograd._profiler_enabled() or any(
-        getattr(item, "current_action", None) == ProfilerAction.WARMUP for item in warming
+    return _torch.is_profiler_enabled() or any(
+        getattr(item, "current_action", None) == ProfilerAction.WARMUP for item in _wrapping.instances_of(profile)
     )
 
 
@@ -61,7 +58,7 @@ def _begin(path: str, rank: int) -> None:
         _native.profiled("the program's own profiler is running")
         return
     if not _wrapping.is_wrapped(torch.autograd.profiler.profile, "__init__"):
-        _wrapping.wrap(torch.autograd.profiler.profile, "__init__", _wrap_constructor)
+        _wrapping.wrap(torch.autograd.profiler.profile, "__init__", _wrapping.before(_give_way))
     activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * torch.cuda.is_initialized()]  # type: ignore[no-untyped-call]
     try:
         with warnings.catch_warnings():
@@ -69,23 +66,17 @@ def _begin(path: str, rank: int) -> None:
             profiler: Any = profile(activities=activities)
             profiler.start()
         _recording = _Recording(profiler, path, threading.get_ident())
-        if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        if not (_job.is_initialized()):
             profiler.add_metadata_json("distributedInfo", json.dumps({"rank": rank}))
     except Exception as error:
         finish(f"torch.profiler did not start: {error!r}")
 
 
-def _wrap_constructor(construct: Callable[..., None]) -> Callable[..., None]:
-    """Give way to a profiler of the program's."""
-
-    @functools.wraps(construct)
-    @_wrapping.never_compiled
-    def run(*args: Any, **kwargs: Any) -> None:
-        if kwargs.get("enabled", args[1] if args[1:] else True):
-            finish_early()
-        construct(*args, **kwargs)
-
-    return run
+@_torch.never_compiled
+def _give_way(_: object, enabled: bool = True, *args: object, **kwargs: object) -> None:
+    """The program is making a profiler of its own."""
+    if enabled:
+        finish_early()
 
 
 def _end_span(recording: _Recording) -> None:

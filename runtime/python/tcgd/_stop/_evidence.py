@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import torch
 
-from tcgd import _native
+from tcgd import _native, _torch
 from tcgd._base import _tensors
-from tcgd._model import _calls, _sites
+from tcgd._model import _calls, _sites, _structure
 from tcgd._model._calls import Call, Frame
 from tcgd._model._sites import Site
 from tcgd._source import _definitions, _stacks
-from tcgd._source._origins import text as _text
+from tcgd._source._lines import text as _text
 
 
 def frame_of(site: Site | None) -> Frame | None:
@@ -38,7 +38,7 @@ def _source(site: Site) -> dict[str, object]:
         return {}
     kind, file, line = _definitions.of(module)
     source: dict[str, object] = {"class": _text(kind)}
-    if function := _sites.function_of(module):
+    if function := _structure.function_of(module):
         source["function"] = _text(function.__name__)
     return source | {"file": _text(file), "line": line} if file else source
 
@@ -60,8 +60,8 @@ def keep_members(site: Site, is_culprit: bool = False, but: torch.Tensor | None 
     frame = frame_of(site)
     unchanged = dict(site.stamp_attributes().items() & frame.attributes.items()) if frame and frame.attributes else {}
     for kind, role, members in (
-        (_native.EVIDENCE_PARAMETER, "param", module._parameters),
-        (_native.EVIDENCE_BUFFER, "buffer", module._buffers),
+        (_native.EVIDENCE_PARAMETER, "param", _torch.parameters_of(module)),
+        (_native.EVIDENCE_BUFFER, "buffer", _torch.buffers_of(module)),
         (_native.EVIDENCE_ATTRIBUTE, "attr", vars(module)),
     ):
         for name, value in list(members.items()):
@@ -73,6 +73,10 @@ def keep_members(site: Site, is_culprit: bool = False, but: torch.Tensor | None 
 
 def keep_fused_children(culprit: Site) -> None:
     """A module uses the weights of a layer that it has not called, as attention does its output projection."""
-    for child in culprit.module._modules.values() if culprit.module is not None else ():
-        if child is not None and (part := _sites.known(child)) and not (part.has_been_called or child._modules):
+    for child in _torch.children_of(culprit.module).values() if culprit.module is not None else ():
+        if (
+            child is not None
+            and (part := _sites.known(child))
+            and not (part.has_been_called or _torch.children_of(child))
+        ):
             keep_members(part, is_culprit=True)

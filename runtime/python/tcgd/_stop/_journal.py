@@ -13,7 +13,7 @@ from tcgd._base import _tensors, _wrapping
 from tcgd._model._calls import Call
 from tcgd._source import _stacks
 from tcgd._state import _process
-from tcgd._stop import _stops
+from tcgd._stop import _debugger, _stops
 from tcgd._tracking import _autograd, _captures
 
 #: Seconds for which a device may finish nothing before the program goes on without it.
@@ -32,7 +32,7 @@ class Notes(NamedTuple):
     replayable: bool = False  # running the culprit again would make it
     keys: Sequence[int] = ()  # of where a gradient goes
     op: dict[str, object] | None = None
-    makers: Sequence[int] = ()  # the sites that can have spoiled a gradient
+    producers: Sequence[int] = ()  # the sites that can have spoiled a gradient
     is_input: bool = False
 
 
@@ -50,7 +50,7 @@ def settle(
     outcome: int | None, call: Call, probe: int, phase: int, tensor: torch.Tensor, flags: int, notes: Notes
 ) -> None:
     if is_hit(outcome, call, probe, phase, tensor, flags, notes):
-        _native.candidates(notes.makers)
+        _native.candidates(notes.producers)
         _stops.stop(call, tensor, notes.replayable and tensor.is_cpu, notes.keys, notes.op, notes.is_input)
 
 
@@ -76,7 +76,7 @@ def is_hit(
         outcome = _native.observe(probe, call.index, phase, call.caller, flags, description)
     if outcome <= 0:
         return bool(outcome)
-    number, place = outcome // _native.PLACE_UNIT, _stacks.Place(call, _autograd.stack(), notes.op, notes.makers)
+    number, place = outcome // _native.PLACE_UNIT, _stacks.Place(call, _autograd.stack(), notes.op, notes.producers)
     if outcome & _native.PLACE_CAPTURED:
         _captures.add_place(number, place, plain, probe)
         return False
@@ -90,7 +90,7 @@ def is_hit(
 def follow(outcome: int, tensor: torch.Tensor | None = None) -> None:
     """Act on what became of something that is no observation."""
     if outcome < 0:
-        _stops.commit({})
+        _debugger.commit({})
     elif outcome & _native.PLACE_CAPTURED:
         _captures.add_place(outcome // _native.PLACE_UNIT, None, tensor, -1)
     elif outcome:
@@ -99,14 +99,14 @@ def follow(outcome: int, tensor: torch.Tensor | None = None) -> None:
 
 def drain(patience: int = 0, present: int = 0, ending: bool = False) -> bool:
     """Judge what is ready or, with patience, all that is waiting. It gives whether a hit is open at `present`."""
-    if not busy or not _stops.lock.acquire(blocking=patience > 0):
+    if not busy or not _process.stop_lock.acquire(blocking=patience > 0):
         return False
     try:
         is_hit = _native.drain(_stops.stop_late, patience, present, ending)
         _stacks.forget_before(_native.oldest())
         return is_hit
     finally:
-        _stops.lock.release()
+        _process.stop_lock.release()
 
 
 def expect() -> None:

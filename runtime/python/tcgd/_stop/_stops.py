@@ -1,32 +1,16 @@
 """Completing an open hit, and stopping there."""
 
-import contextlib
-import json
-import sys
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 
-from tcgd import _native
-from tcgd._base import _wrapping
+from tcgd import _native, _torch
 from tcgd._model import _calls, _sites
-from tcgd._model._calls import Call, Frame
+from tcgd._model._calls import Call
 from tcgd._source import _origins, _stacks
-from tcgd._startup import _ending
 from tcgd._state import _process
-from tcgd._stop import _evidence, _why
+from tcgd._stop import _debugger, _evidence
 from tcgd._tracking import _autograd, _captures, _provenance
-
-#: Other threads can run while a stop is being put together, and their stops must wait for this one.
-lock = threading.RLock()
-#: Keeps the allocator's state.
-before_commit: Callable[[], None] = lambda: None  # noqa: E731
-
-
-def reset_lock() -> None:
-    global lock
-    lock = threading.RLock()
 
 
 def stop(
@@ -62,23 +46,23 @@ def stop(
                 _evidence.keep_members(site, site is culprit)
         if replayable and not is_input and call is not None and call.site is culprit:
             _evidence.keep_fused_children(call.site)
-        with _wrapping.unseen():
+        with _torch.no_dispatch_modes():
             rng = frame.start[2].get_state() if frame and frame.start else torch.get_rng_state()
             _evidence.keep("rng", _native.EVIDENCE_RNG, rng)
     finally:
-        commit(context, frame, call, facts)
+        _debugger.commit(context, frame, call, facts)
 
 
 def stop_late(number: int) -> None:
     """Complete a hit at a place that the program has gone past."""
     if _native.is_complete():
-        commit({})
+        _debugger.commit({})
         return
     place = _stacks.find(number)
     call = place.call if place else None
     context: dict[str, object] = {"op": place.op} if place and place.op else {}
     try:
-        _native.candidates(place.makers if place else ())
+        _native.candidates(place.producers if place else ())
         culprit = _sites.by_number(_native.culprit())
         _evidence.describe(context, call, culprit, place.stack if place else [])
         context["freed"] = _captures.describe_lost(number)
@@ -86,30 +70,4 @@ def stop_late(number: int) -> None:
             if site is not None:
                 _evidence.keep_members(site)
     finally:
-        commit(context)
-
-
-def commit(context: dict[str, object], culprit: Frame | None = None, call: Call | None = None, facts: int = 0) -> None:
-    """Stop, and answer `why` for as long as the debugger asks."""
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):
-            stream.flush()
-    with lock:
-        try:
-            try:
-                before_commit()
-            finally:
-                asked = _native.commit(facts, json.dumps(context))
-            while asked:
-                asked = _why.answer(culprit, call)
-        except BaseException:
-            # A signal that came during the stop is handled as soon as Python runs. The program gets that afterwards.
-            while _native.answer(0, -1, "a signal's handler raised an exception in the program"):
-                pass
-            raise
-        finally:
-            if is_dismissed := _native.is_dismissed():
-                _process.wants = 0
-    if is_dismissed:
-        _ending.exit_from_stop()
-    _process.poll()
+        _debugger.commit(context)

@@ -12,15 +12,14 @@ from typing import Any, NoReturn
 
 import torch
 
-from tcgd import _native
-from tcgd._base import _tensors, _wrapping
+from tcgd import _native, _torch
+from tcgd._base import _tensors
 from tcgd._model import _calls
 from tcgd._model._calls import Call, Frame
 from tcgd._model._sites import Site
 from tcgd._source import _origins
 from tcgd._state import _process
-
-_C: Any = torch._C
+from tcgd._torch import _compile
 
 
 def _conclude(obstacle: str = "") -> NoReturn:
@@ -28,7 +27,7 @@ def _conclude(obstacle: str = "") -> NoReturn:
     os._exit(1)
 
 
-class _Replay(_wrapping.Mode):
+class _Rerun(_torch.DispatchMode):
     def __init__(self, inputs: _tensors.Named) -> None:
         super().__init__()
         self.inputs = {_origins.key_of(tensor): role for role, tensor in inputs}
@@ -56,18 +55,16 @@ class _Replay(_wrapping.Mode):
                 _conclude(f"it writes to shared memory ({operation.func})")
 
 
-def _show(tensors: _tensors.Named) -> None:
+def _conclude_at_hit(tensors: _tensors.Named) -> None:
     for _, tensor in tensors:
         if _native.recognise(_origins.key_of(tensor), _tensors.describe(tensor)):
             _conclude()
 
 
 def _settings(culprit: Frame) -> Callable[[contextlib.ExitStack], None]:
-    """Note this thread's settings, and give a function that makes them another's."""
-    threads, modes = (
-        torch.get_num_threads(),
-        [_C._get_function_stack_at(i) for i in range(_C._len_torch_function_stack())],
-    )
+    """Note this thread's settings, and return a function that applies them in another."""
+    threads = torch.get_num_threads()
+    modes = [_torch.function_mode_at(index) for index in range(_torch.function_mode_count())]
     inference, with_grad = torch.is_inference_mode_enabled(), culprit.with_grad
     autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
 
@@ -77,21 +74,21 @@ def _settings(culprit: Frame) -> Callable[[contextlib.ExitStack], None]:
         stack.enter_context(torch.set_grad_enabled(with_grad))
         stack.enter_context(torch.autocast("cpu", *autocast))
         for mode in modes:
-            _C._push_on_torch_function_stack(mode)
+            _torch.push_function_mode(mode)
 
     return apply
 
 
-def _replay(culprit: Frame, call: Call, apply_settings: Callable[[contextlib.ExitStack], None]) -> NoReturn:
+def _rerun(culprit: Frame, call: Call, apply_settings: Callable[[contextlib.ExitStack], None]) -> NoReturn:
     """Run the culprit up to where `call` showed the stop's tensor."""
     module, calls_left = culprit.call.site.module, call.index + 1
     if module is None or culprit.start is None:
         _conclude("its inputs are gone")
 
-    def witness(site: Site | None, tensors: _tensors.Named) -> None:
+    def rerun_observer(site: Site | None, tensors: _tensors.Named) -> None:
         nonlocal calls_left
         if site is call.site and call is not culprit.call:
-            _show(tensors)
+            _conclude_at_hit(tensors)
             calls_left -= 1
             if not calls_left:
                 _conclude()
@@ -99,14 +96,14 @@ def _replay(culprit: Frame, call: Call, apply_settings: Callable[[contextlib.Exi
     args, kwargs, rng = culprit.start
     try:
         torch.default_generator.set_state(rng.get_state())
-        if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+        if _compile.DYNAMO in sys.modules and hasattr(torch.compiler, "set_stance"):
             torch.compiler.set_stance("force_eager")
-        _calls.thread.idle, _calls.thread.witness = True, witness
+        _calls.thread.idle, _calls.thread.rerun_observer = True, rerun_observer
         with contextlib.ExitStack() as stack:
             apply_settings(stack)
-            with _Replay(culprit.inputs):
-                result = module._call_impl(*args, **kwargs)  # type: ignore[no-untyped-call]
-        _show(_tensors.find(result, "out", []) if call is culprit.call else [])
+            with _Rerun(culprit.inputs):
+                result = getattr(module, _torch.CALL_IMPL)(*args, **kwargs)
+        _conclude_at_hit(_tensors.find(result, "out", []) if call is culprit.call else [])
     except BaseException as error:
         _conclude(f"its second run raised {error!r}")
     _conclude()
@@ -116,10 +113,10 @@ def _in_child(culprit: Frame, call: Call, fd: int) -> NoReturn:
     try:
         _native.inquire(fd)
         _process.stay_out()
-        _origins.outer_place = _origins.place()
+        _origins.keep_location()
         # The OpenMP threads of the one that forked are gone, and it would wait for them. A new one starts its own.
         thread = threading.Thread(
-            target=contextvars.copy_context().run, args=(_replay, culprit, call, _settings(culprit))
+            target=contextvars.copy_context().run, args=(_rerun, culprit, call, _settings(culprit))
         )
         thread.start()
         thread.join()

@@ -2,18 +2,18 @@
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from tcgd import _native
+from tcgd import _native, _torch
 from tcgd._model import _calls
 from tcgd._source import _stacks
 
 #: The key under which a node's metadata holds the probes that see its incoming gradients.
-LISTENERS = "tcgd"
+PROBES = "tcgd"
 #: And that of the sequence number by which a node belongs to a call, if it was made after the call.
 SEQUENCE = "tcgd sequence"
 
@@ -55,7 +55,7 @@ thread = _Thread()
 
 
 def use_state(state: State) -> None:
-    """A gradient has come to a hook that the thread with this state has set."""
+    """A gradient hook is running. One of autograd's worker threads takes on the state of the thread that set it."""
     if not thread.depth and state is not thread.state:
         thread.state, thread.is_worker = state, True
 
@@ -73,25 +73,34 @@ def node_of(tensor: torch.Tensor) -> Any:
 
 
 def current_node() -> Any:
-    """The node whose incoming gradients a hook is hearing. Compiled autograd runs no nodes, so it is looked up."""
+    """The node whose pre-hook is running. Compiled autograd runs no nodes, so it is looked up."""
     if thread.compiled_hook is None:
-        return torch._C._current_autograd_node()
+        return _torch.current_node()
     nodes = (*thread.state.roots, *(node for node, _ in _consumers() if node is not None))
-    return next(node for node in nodes if node.metadata.get(LISTENERS) is thread.compiled_hook.__self__)
+    return next(node for node in nodes if node.metadata.get(PROBES) is thread.compiled_hook.__self__)
+
+
+def reachable(roots: Iterable[Any], first: int = 0) -> Iterator[Any]:
+    """The nodes that these depend on, through nodes whose sequence numbers are at least `first`."""
+    unvisited = list(dict.fromkeys(roots))
+    seen = set(unvisited)
+    while unvisited:
+        node = unvisited.pop()
+        yield node
+        for to, _ in node.next_functions:
+            if to is not None and to not in seen and _torch.sequence_of(to) >= first:
+                seen.add(to)
+                unvisited.append(to)
 
 
 def _consumers() -> dict[tuple[Any, int], list[Any]]:
+    """By a node and the number of its output, the nodes that send it a gradient in this backward pass."""
     state = thread.state
     if state.consumers is None:
         state.consumers = consumers = defaultdict(list)
-        seen, unvisited = set(state.roots), list(state.roots)
-        while unvisited:
-            node = unvisited.pop()
-            for to, number in node.next_functions:
-                consumers[to, number].append(node)
-                if to is not None and to not in seen:
-                    seen.add(to)
-                    unvisited.append(to)
+        for node in reachable(state.roots):
+            for edge in node.next_functions:
+                consumers[edge].append(node)
     return state.consumers
 
 
@@ -105,7 +114,7 @@ def was_overwritten(node: Any, number: int) -> bool:
 
 
 def _span_of(node: Any) -> Span:
-    sequence = node.metadata.get(SEQUENCE, node._sequence_nr())
+    sequence = node.metadata.get(SEQUENCE, _torch.sequence_of(node))
     finished = (span for span in thread.state.spans if span[0] <= sequence < span[1])
     # A module may differentiate what it has computed so far.
     unfinished = (
@@ -117,17 +126,17 @@ def _span_of(node: Any) -> Span:
 
 
 def _leads_to_output(node: Any, end: int, above: dict[Any, list[Any]]) -> bool:
-    """Only then has a grad_in probe seen what it sends back. An auxiliary loss may leave its call in an attribute."""
+    """Whether a node feeds a probed output of its call. One of an auxiliary loss, kept in an attribute, does not."""
     nodes, seen = [node], {node}
     for each in nodes:
-        if LISTENERS in each.metadata:
+        if PROBES in each.metadata:
             return True
-        nodes += (higher for higher in above[each] if higher not in seen and higher._sequence_nr() < end)
+        nodes += (higher for higher in above[each] if higher not in seen and _torch.sequence_of(higher) < end)
         seen.update(above[each])
     return False
 
 
-def makers_of_gradient(node: Any, number: int) -> list[int]:
+def producers_of_grad_out(node: Any, number: int) -> list[int]:
     """The sites whose operations lie between this gradient and the probes that it has passed."""
     if _span_of(node) is _SCRIPT:  # another thread has made it, or its span is forgotten
         return [_native.SITE_UNKNOWN]
@@ -139,16 +148,16 @@ def makers_of_gradient(node: Any, number: int) -> list[int]:
     while edges:
         consumer, to = edges.popleft()
         _, end, site, inputs = _span_of(consumer)
-        if consumer in seen or (to._sequence_nr() in inputs and _leads_to_output(consumer, end, above)):
+        if consumer in seen or (_torch.sequence_of(to) in inputs and _leads_to_output(consumer, end, above)):
             continue
         seen.add(consumer)
         sites[site] = None
-        if LISTENERS not in consumer.metadata:
+        if PROBES not in consumer.metadata:
             edges += ((higher, consumer) for higher in above[consumer])
     return list(sites)
 
 
-def makers_of_share(site: int, first: int) -> list[int]:
+def producers_of_grad_in(site: int, first: int) -> list[int]:
     """The sites behind a call's grad_in, if part of an output's gradient has got past the probe on that output.
 
     That happens to a view that is read, and then written in place: the writer sends its part straight to the base.
@@ -156,9 +165,9 @@ def makers_of_share(site: int, first: int) -> list[int]:
     end = next((span[1] for span in reversed(thread.state.spans) if span[0] == first and span[2] == site), first)
     sites: dict[int, None] = {}
     for (node, number), consumers in _consumers().items():
-        if node is None or not first <= node._sequence_nr() < end or LISTENERS not in node.metadata:
+        if node is None or not first <= _torch.sequence_of(node) < end or PROBES not in node.metadata:
             continue
-        is_written = any(writes_through_view(other) and other._sequence_nr() >= end for other in consumers)
-        if is_written and any(other._sequence_nr() < end and LISTENERS in other.metadata for other in consumers):
-            sites |= dict.fromkeys([site, *makers_of_gradient(node, number)])
+        is_written = any(writes_through_view(other) and _torch.sequence_of(other) >= end for other in consumers)
+        if is_written and any(_torch.sequence_of(other) < end and PROBES in other.metadata for other in consumers):
+            sites |= dict.fromkeys([site, *producers_of_grad_out(node, number)])
     return list(sites)

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from tcgd import _native
-from tcgd._base import _scratch, _tensors, _wrapping
+from tcgd import _native, _torch
+from tcgd._base import _scratch, _tensors
 from tcgd._model._sites import Site
 from tcgd._source import _stacks
 
@@ -65,11 +65,11 @@ class Capture:
         plain = _tensors.describe(tensor).plain if tensor.is_cuda and not tensor.is_conj() else None
         if plain is None or not plain.numel() or _scratch.is_ours(plain):
             return None
-        key = torch._C._storage_address(plain)  # type: ignore[attr-defined]
+        key = _torch.storage_key(plain)
         region = self.by_storage.get(key)
         if region is None or region.is_gone():
             # What backward makes is in the graph's pool, and asking for its storage would change how it is summed.
-            if _wrapping.in_backward() and not needed:
+            if _torch.in_backward() and not needed:
                 return None
             storage = plain.untyped_storage()
             region = Region(weakref.ref(storage), storage.data_ptr(), storage.nbytes())
@@ -132,9 +132,9 @@ def current() -> Capture | None:
     """The capture in which this thread takes part."""
     if not open_count:
         return None
-    if _wrapping.in_backward():
+    if _torch.in_backward():
         device = torch.cuda.current_device()
-        _native.capture_join(device, _scratch.stream_of(device))
+        _native.capture_join(device, _torch.current_stream(device))
     return by_number.get(_native.capturing())
 
 
@@ -142,7 +142,7 @@ def is_live_on_host(tensor: torch.Tensor | None) -> bool:
     """Whether it is part of a capture, and each replay may read or write it although it is the host's."""
     if tensor is None or not tensor.is_cpu or not _native.capturing():
         return False
-    with _wrapping.unseen():
+    with _torch.no_dispatch_modes():
         return tensor.is_pinned()
 
 
@@ -189,8 +189,8 @@ def frames_of(block: dict[str, Any]) -> list[dict[str, object]]:
     return _stacks.describe_lines((frame["filename"], frame["line"], frame["name"]) for frame in frames)
 
 
-def settle(capture: Capture) -> None:
-    """Tell the memory that is the graph's own from what it borrows. Its pool outlasts the tensors in it."""
+def classify_regions(capture: Capture) -> None:
+    """Find which regions are in the graph's own pool, which keeps their memory even when the tensors are freed."""
     listed = segments(capture.device) if capture.regions else []
     spans = ((s["address"], s["address"] + s["total_size"], tuple(s["segment_pool_id"])) for s in listed)
     private = [span for span in spans if any(span[2])]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from tcgd import _native
+from tcgd import _native, _torch
 from tcgd._base import _wrapping
 
 _MAX_KNOWN = 8192
@@ -24,17 +24,18 @@ IMPORTING = _names("tensor as_tensor asarray new_tensor")
 _REDUCING = _names("sum mean prod var std norm vector_norm dist dot mm bmm matmul __matmul__ linear einsum logsumexp")
 _EFFECTS = {
     _native.EFFECT_INERT: _names(
-        """__get__ __delete__ __len__ __hash__ __dir__ size dim ndimension numel nelement stride element_size
+        f"""__get__ __delete__ __len__ __hash__ __dir__ size dim ndimension numel nelement stride element_size
         is_contiguous is_floating_point get_device requires_grad_ retain_grad register_hook backward detach_
-        unsqueeze_ squeeze_ t_ transpose_ as_strided_ share_memory_ _set_grad_enabled device record_stream"""
+        unsqueeze_ squeeze_ t_ transpose_ as_strided_ share_memory_ device record_stream
+        {_torch.INERT_FUNCTIONS}"""
     ),
     _native.EFFECT_MAKES: _names(
         "view count_nonzero nonzero argwhere where unique unique_consecutive nanmedian __getitem__"
     ),
     _native.EFFECT_NOTED: ALLOCATING | {"set_"},
     _native.EFFECT_FILLS: _names(
-        """copy_ fill_ zero_ normal_ uniform_ random_ bernoulli_ exponential_ constant_ kaiming_uniform_
-        _foreach_copy_ _foreach_zero_"""
+        f"""copy_ fill_ zero_ normal_ uniform_ random_ bernoulli_ exponential_ constant_ kaiming_uniform_
+        {_torch.FILLING_FUNCTIONS}"""
     ),
     _native.EFFECT_SCATTERS: _names(
         """__setitem__ __set__ index_put_ index_copy_ index_add_ index_fill_ index_reduce_ put_ scatter_ scatter_add_
@@ -89,7 +90,7 @@ def _left_out(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, A
 def _with_all_arguments(function: FunctionType) -> Callable[..., Any]:
     """Some functions forget an argument when they hand a call to a mode, as l1_loss does its `weight`."""
 
-    @_wrapping.never_compiled
+    @_torch.never_compiled
     def run(*args: Any, **kwargs: Any) -> Any:
         first_call = sys._getframe(1).f_back
         if first_call is not None and first_call.f_code is function.__code__:

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from tcgd import _native
+from tcgd import _native, _torch
 from tcgd._base import _tensors
 from tcgd._model import _sites
 from tcgd._source import _origins
@@ -122,7 +122,7 @@ def is_among(tensor: torch.Tensor, others: Iterator[torch.Tensor]) -> bool:
 def _seems_computed(tensor: torch.Tensor) -> bool:
     """Data comes to a device through the host, and to the host mostly in memory that is not PyTorch's own."""
     # A view would get an autograd node by being asked for one.
-    if not tensor.is_cpu or not (tensor if tensor._base is None else tensor._base).is_leaf:
+    if not tensor.is_cpu or not (tensor if _torch.base_of(tensor) is None else _torch.base_of(tensor)).is_leaf:
         return True
     storage = _storage_of(tensor)
     if storage is None or not storage.resizable() or storage.is_shared():
@@ -173,7 +173,7 @@ def _computed(name: str, inputs: list[torch.Tensor], result: torch.Tensor) -> Ma
     follows = not on_host or name == "grad" or any(map(_tensors.is_nonfinite, inputs))
     if result.is_cpu and follows and _native.expects_nonfinite():
         return Mark(Cause.ACCOUNTED_FOR)
-    return Mark(Cause.COMPUTED, (_maker_of_inf(inputs) or {"name": name, **_origins.place()}) if on_host else None)
+    return Mark(Cause.COMPUTED, (_maker_of_inf(inputs) or {"name": name, **_origins.location()}) if on_host else None)
 
 
 def _maker_of_inf(inputs: list[torch.Tensor]) -> dict[str, object] | None:
@@ -187,7 +187,7 @@ def _infinite(name: str, arguments: Sequence[Any], inputs: list[torch.Tensor]) -
     op = _maker_of_inf(inputs)
     is_given = any(isinstance(value, float) and math.isinf(value) for value in arguments)
     if op is None and inputs and not is_given and not any(map(_tensors.is_nonfinite, inputs)):
-        op = {"name": name, **_origins.place()}
+        op = {"name": name, **_origins.location()}
     return None if op is None else Mark(Cause.INFINITE, op)
 
 

@@ -7,10 +7,9 @@ from typing import Any
 import torch
 
 from tcgd._base import _tensors
-from tcgd._model import _calls
-from tcgd._rules import _parameters
+from tcgd._model import _calls, _registry
 from tcgd._source import _stacks
-from tcgd._source._origins import text as _text
+from tcgd._source._lines import text as _text
 from tcgd._tracking import _captures
 
 Note = dict[str, Any]
@@ -60,7 +59,7 @@ def graphs(segments: list[Note]) -> list[Note]:
 
 
 def _named_tensors() -> Iterator[tuple[str, torch.Tensor]]:
-    yield from _parameters.named_tensors()
+    yield from _registry.named_tensors()
     for frame in _calls.thread.frames:
         yield from ((frame.call.site.name(role), tensor) for role, tensor in frame.inputs)
 
@@ -69,7 +68,7 @@ def _tensor_note(name: str, tensor: torch.Tensor) -> Note | None:
     plain = _tensors.describe(tensor).plain if tensor.is_cuda and not tensor.is_conj() and not tensor.is_neg() else None
     if plain is None or not plain.numel():
         return None
-    # A storage's Python object would keep autograd from adding to a gradient in place.
+    # A storage's Python object would keep autograd from adding to a gradient in where.
     storage = plain.data_ptr() - int(plain.storage_offset()) * plain.element_size()
     form = {"dtype": str(plain.dtype).removeprefix("torch."), "shape": list(plain.shape)}
     return {"name": _text(name), "device": plain.get_device(), "storage": storage, **form}
@@ -82,6 +81,6 @@ def tensors() -> list[Note]:
         for region in capture.regions if capture.ended else ():
             if region.address not in members and not region.is_gone():
                 names = [f"graph{capture.number}:{'out' if region.in_pool else 'in'}", region.name]
-                place = {"device": capture.device, "storage": region.address}
-                notes += [{"name": _text(name), **place} for name in names if name]
+                where = {"device": capture.device, "storage": region.address}
+                notes += [{"name": _text(name), **where} for name in names if name]
     return notes

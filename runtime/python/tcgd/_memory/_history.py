@@ -1,19 +1,12 @@
 """Turning the allocator's history on for the debugger, and taking snapshots that hold only its new events."""
 
-import functools
 import inspect
-from collections.abc import Callable
 from typing import Any
 
-import torch
+from tcgd import _native, _torch
 
-from tcgd import _native
-from tcgd._base import _wrapping
-
-_C: Any = torch._C
-_memory: Any = torch.cuda.memory
 _MAX_ENTRIES = 1_000_000
-_record = _memory._record_memory_history
+_record = _torch.record_history
 _can_clear = "clear_history" in inspect.signature(_record).parameters
 
 #: The history that tcgd has turned on. It leaves alone one that the program has turned on.
@@ -25,16 +18,12 @@ _is_unbroken = False
 _marker = ""
 
 
-def wrap_record(record: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(record)
-    @_wrapping.never_compiled
-    def run(*args: Any, **kwargs: Any) -> None:
-        global _is_programs
-        follow(_native.HISTORY_OFF)
-        _is_programs = bool(args[0] if args else kwargs.get("enabled", True))
-        record(*args, **kwargs)
-
-    return run
+@_torch.never_compiled
+def give_way(enabled: object = True, *args: object, **kwargs: object) -> None:
+    """The program is turning its own history on or off."""
+    global _is_programs
+    follow(_native.HISTORY_OFF)
+    _is_programs = bool(enabled)
 
 
 def _enable(**options: bool) -> None:
@@ -45,7 +34,7 @@ def _enable(**options: bool) -> None:
 def follow(wanted: int) -> None:
     """CUDA must be initialised."""
     global level, _is_unbroken
-    if wanted == level or _is_programs or (level == _native.HISTORY_OFF and _C._cuda_isHistoryEnabled()):
+    if wanted == level or _is_programs or (level == _native.HISTORY_OFF and _torch.is_history_enabled()):
         return
     if level != _native.HISTORY_OFF:
         _record(None)
@@ -56,12 +45,12 @@ def follow(wanted: int) -> None:
 
 def _take_marked(marker: str) -> dict[str, Any]:
     """Each snapshot leaves an entry in the history, which the next one shows."""
-    previous = _C._cuda_getMemoryMetadata()
-    _C._cuda_setMemoryMetadata(marker)
+    previous = _torch.get_memory_metadata()
+    _torch.set_memory_metadata(marker)
     try:
-        return _memory._snapshot()  # type: ignore[no-any-return]
+        return _torch.memory_snapshot()  # type: ignore[no-any-return]
     finally:
-        _C._cuda_setMemoryMetadata(previous)
+        _torch.set_memory_metadata(previous)
 
 
 def _cut(trace: list[dict[str, Any]], can_mark: bool) -> str:
@@ -80,8 +69,8 @@ def _cut(trace: list[dict[str, Any]], can_mark: bool) -> str:
 def snapshot(point: str) -> tuple[dict[str, Any], list[str]]:
     """A snapshot, and each device's status. Given a `point`, its events will be left out of later snapshots."""
     global _marker, _is_unbroken
-    can_mark = hasattr(_C, "_cuda_setMemoryMetadata")
-    taken = _take_marked(point) if point and can_mark and level == _native.HISTORY_OFF else _memory._snapshot()
+    can_mark = _torch.has_memory_metadata
+    taken = _take_marked(point) if point and can_mark and level == _native.HISTORY_OFF else _torch.memory_snapshot()
     # Otherwise each snapshot would convert the whole history again.
     if point and level == _native.HISTORY_FULL:
         if not _can_clear:

@@ -1,0 +1,102 @@
+"""Putting the hooks into PyTorch, and taking injected ones out again."""
+
+import atexit
+import os
+import sys
+
+import torch
+
+from tcgd import _native, _torch
+from tcgd._base import _wrapping
+from tcgd._compiler import _dynamo
+from tcgd._hooks import _allocator, _backward, _cuda_graphs, _determinism, _modules, _optimizers, _scalers, _script
+from tcgd._memory import _snapshots
+from tcgd._model import _naming, _owners
+from tcgd._rules import _hazards, _ops, _replicas
+from tcgd._source import _lines
+from tcgd._startup import _marker
+from tcgd._state import _job, _process, _profile
+from tcgd._stop import _debugger, _journal, _stops
+from tcgd._torch import _compile, _needs
+
+_installed = False
+
+
+def install(injected: bool) -> None:
+    """Hooks that were injected stay for good once the program itself asks for them."""
+    global _installed
+    _process.is_injected = injected and (_process.is_injected or not _installed)
+    if _installed:
+        return
+    _needs.require_essentials()
+    _installed = True
+    _wrapping.undo.callback(_on_uninstall)
+    # The program may be running in another thread, and must not be probed by half of the hooks.
+    _process.stay_out()
+    if not injected:
+        _make_repeatable()
+    _wrapping.wrap(torch.autograd, _torch.RUN_BACKWARD, _backward.wrap_backward)
+    _optimizers.install(injected)
+    _scalers.install()
+    _owners.install(is_late=injected or os.environ.keys().isdisjoint(["TCGD_DEBUGGER", "TCGD_DORMANT"]))
+    _script.install()
+    _cuda_graphs.install()
+    _allocator.install()
+    _lines.install()
+    _replicas.install()
+    if not injected and os.environ.get("TCGD_HOLD", "").isdecimal():
+        _job.hold(int(os.environ["TCGD_HOLD"]))
+    # If Dynamo is imported after this, it takes the wrapper for PyTorch's own and traces past it.
+    _wrapping.wrap(torch.nn.Module, _torch.CALL_IMPL, _modules.wrap_call)
+    _wrapping.on_import(_compile.DYNAMO, _dynamo.install)
+    _process.forget()
+    if injected:
+        _debugger.has_board()
+    else:
+        _script.begin()
+
+
+def _on_uninstall() -> None:
+    global _installed
+    _ops.leave_script()
+    _installed = False
+    _marker.close()
+
+
+def _make_repeatable() -> None:
+    if "TCGD_SEED" in os.environ:
+        seed = int(os.environ["TCGD_SEED"]) + int(os.environ.get("RANK", "0"))
+        torch.manual_seed(seed)
+        if "numpy" in sys.modules:
+            sys.modules["numpy"].random.seed(seed % 2**32)
+    if "TCGD_DETERMINISTIC" in os.environ:
+        _determinism.install()
+
+
+def _after_fork() -> None:
+    _process.forget()
+    _profile.forget()
+    _naming.reset_lock()
+    _debugger.after_fork()
+    _journal.forget()
+    _snapshots.after_fork()
+    _job.forget()
+    _script.after_fork()
+
+
+@_wrapping.shielded
+def _finish() -> None:
+    _profile.finish_early()
+    _ops.leave_script()
+    _script.finish()
+    _optimizers.guard_gradients()
+    _journal.finish()
+    _replicas.finish()
+    _hazards.finish()
+    _allocator.finish()
+    if _native.finish():
+        _stops.stop()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+atexit.register(_finish)

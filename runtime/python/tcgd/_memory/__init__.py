@@ -1,0 +1,1 @@
+"""Points of the CUDA allocator's state: its snapshot, its history, and the names of its blocks."""
