@@ -1,4 +1,5 @@
 import functools
+import os
 import shutil
 import signal
 from pathlib import Path
@@ -7,10 +8,21 @@ import pytest
 
 pytest.register_assert_rewrite("allocators", "harness", "histories", "scenarios", "surface")
 
+from costs import Costs  # noqa: E402
 from harness import CUDA, ON_GPU, ROOT, Workspace  # noqa: E402
 
 
+def pytest_addoption(parser):
+    parser.addoption("--fresh", action="store_true", default=ON_GPU, help="start every Python afresh and as it comes")
+    parser.addoption("--costs", action="store_true", help="list the CPU seconds of each file and of the dearest tests")
+
+
 def pytest_configure(config):
+    config.addinivalue_line("markers", "fork_server: its programs are forks of a process that has imported PyTorch")
+    config.addinivalue_line("markers", "fresh_python: its programs are started afresh, whatever its file says")
+    config.addinivalue_line("markers", "stock_python: this file's programs do without the fixture python_startup")
+    if config.getoption("costs"):
+        config.pluginmanager.register(Costs())
     config.addinivalue_line("markers", "hardware: it needs a real GPU")
     config.addinivalue_line("markers", "simulator: it needs the simulator's faults or counts")
     if not shutil.which("tcgd"):
@@ -21,8 +33,13 @@ def pytest_configure(config):
             signal.signal(number, lambda *_: None)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """A test that is for the other kind of device is not skipped, since `./dev gpu-check` allows no skip."""
+    # Tests that share a run go to one worker, so that it is made once.
+    for item in items if config.pluginmanager.hasplugin("xdist") else ():
+        if "module_work" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    # A test that is for the other kind of device is not skipped, since `./dev gpu-check` allows no skip.
     other = "simulator" if ON_GPU else "hardware"
     config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(other)])
     items[:] = [item for item in items if not item.get_closest_marker(other)]
@@ -42,26 +59,41 @@ def pytest_runtest_makereport():
     return report
 
 
+@pytest.fixture(scope="module", autouse=True)
+def python_startup(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.config.getoption("fresh") and not request.node.get_closest_marker("stock_python"):
+            patch.setenv("PYTHONPATH", str(ROOT / "tests/system/startup"), prepend=os.pathsep)
+            # Otherwise Inductor tries out each instruction set of the CPU, in a process that imports PyTorch.
+            patch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "1")
+        yield
+
+
+def forks(request):
+    marked = request.node.get_closest_marker
+    return bool(marked("fork_server")) and not marked("fresh_python") and not request.config.getoption("fresh")
+
+
 @pytest.fixture
-def cuda(tmp_path):
+def cuda(work):
     """As `work`, with a CUDA device."""
-    return Workspace(tmp_path, CUDA)
+    return Workspace(work.path, CUDA, work.forks)
 
 
 @pytest.fixture(scope="module")
 def module_cuda(module_work):
-    return Workspace(module_work.path, CUDA)
+    return Workspace(module_work.path, CUDA, module_work.forks)
 
 
 @pytest.fixture
-def work(tmp_path):
-    return Workspace(tmp_path)
+def work(request, tmp_path):
+    return Workspace(tmp_path, forks=forks(request))
 
 
 @pytest.fixture(scope="module")
-def module_work(tmp_path_factory):
+def module_work(request, tmp_path_factory):
     """A folder for runs that several tests of a file look at."""
-    return Workspace(tmp_path_factory.mktemp("module"))
+    return Workspace(tmp_path_factory.mktemp("module"), forks=forks(request))
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,8 @@
 """Running programs under tcgd and gdb as a user would. The tools come from the PATH."""
 
+import atexit
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -151,16 +153,39 @@ def as_options(commands):
     return [word for command in commands for word in ("-ex", command)]
 
 
+@functools.cache
+def fork_server(before, probed):
+    """Start a server, which ends with this process. Give the command that stands in for `python`."""
+    folder = tempfile.TemporaryDirectory()
+    address, source = Path(folder.name, "socket"), Path(__file__).with_name("fork_server.py")
+    # The program gets a __main__ with nothing in it, and one frame below its own.
+    code = f"exec(__import__('runpy').run_path({str(source)!r})['serve']({str(address)!r}))"
+    argv = *(("tcgd", "run", "--") if probed else ()), sys.executable, "-c", code
+    with open(address.with_name("errors"), "w+") as errors:
+        pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+        server = Workspace(folder.name, before).start(*argv, stderr=errors, **pipes)
+        assert server.stdout.readline() == b"ready\n", Path(errors.name).read_text()
+    atexit.register(folder.cleanup)
+    atexit.register(server.communicate)
+    return sys.executable, "-I", "-S", source, address
+
+
 class Workspace:
     """A folder to run things in. `work / name` is a path in it. In `env`, None removes a variable."""
 
-    def __init__(self, path, before=()):
+    def __init__(self, path, before=(), forks=False):
         self.path = path
         #: What comes in front of each command.
         self.before = before
+        #: Whether `python` and `run` get train.py from fork_server.py.
+        self.forks = forks
 
     def __truediv__(self, name):
         return self.path / name
+
+    def subfolder(self, name):
+        (self / name).mkdir()
+        return Workspace(self / name, self.before, self.forks)
 
     def write(self, *parts, name="train.py"):
         """Write a file from parts, each dedented by itself."""
@@ -190,9 +215,13 @@ class Workspace:
         assert "tcgd-sim:" not in stderr or any(name.startswith("TCGD_SIM_") for name in env or ()), stderr
         return Result(process.returncode, stdout, stderr)
 
+    def interpreter(self, probed=True):
+        """The command that goes in front of a script."""
+        return fork_server(self.before, probed) if self.forks else (sys.executable,)
+
     def python(self, *args, env=None):
         """Run train.py without tcgd. It must succeed."""
-        result = self.execute(sys.executable, "train.py", *args, env=env)
+        result = self.execute(*self.interpreter(probed=False), "train.py", *args, env=env)
         assert result.status == 0, repr(result)
         return result
 
@@ -210,7 +239,7 @@ class Workspace:
         with tempfile.TemporaryDirectory() as folder:
             report = Path(folder, "report.json")
             argv = ["tcgd", "run", "--json", report, *options, *as_options(commands), "--"]
-            result = self.execute(*argv, *(program or (sys.executable, "train.py")), *args, env=env, stdin=stdin)
+            result = self.execute(*argv, *(program or (*self.interpreter(), "train.py")), *args, env=env, stdin=stdin)
             if report.exists() and (text := report.read_text()):
                 result.report = json.loads(text)
         return result

@@ -9,6 +9,8 @@ import pytest
 
 from harness import PRELUDE, assert_fields
 
+pytestmark = pytest.mark.fork_server
+
 MARKER = "touch", "started"
 
 

@@ -5,6 +5,8 @@ import pytest
 from harness import PRELUDE, TRAIN, assert_fields
 from scenarios import Scenarios
 
+pytestmark = pytest.mark.fork_server
+
 scenarios = Scenarios("""
 x = torch.randn(3, 4)
 

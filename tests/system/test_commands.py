@@ -7,6 +7,8 @@ import pytest
 from harness import PRELUDE, TRAIN, assert_fields, columns
 from scenarios import parse_log
 
+pytestmark = pytest.mark.fork_server
+
 
 @pytest.fixture
 def work(work):

@@ -12,6 +12,8 @@ from browser import needs_browser, show_page
 from harness import ROOT, TRAIN, assert_fields, columns
 from tensor_bundles import ask_peer, needs_peer
 
+pytestmark = pytest.mark.fork_server
+
 TENSORBOARD = ROOT / "build/tensorboard"
 
 

@@ -5,6 +5,8 @@ import pytest
 from harness import assert_fields, columns
 from scenarios import Scenarios
 
+pytestmark = pytest.mark.fork_server
+
 scenarios = Scenarios("""
 def due():
     return FAULT and step >= 2

@@ -13,6 +13,8 @@ from browser import needs_browser, show_page
 from harness import DTYPES, PRELUDE, assert_fields, columns
 from tensor_bundles import Seen, pickled_tensor, write_legacy, write_torch
 
+pytestmark = pytest.mark.fork_server
+
 X = np.arange(1, 13, dtype=np.float32).reshape(3, 4)
 
 #: It saves its modules' outputs by hooks, as people do. With an argument, `second` is slightly off.

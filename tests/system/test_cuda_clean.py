@@ -6,6 +6,8 @@ import devices
 from harness import assert_fields
 from scenarios import Scenarios
 
+pytestmark = pytest.mark.fork_server
+
 scenarios = Scenarios(
     devices.TOOLS
     + """

@@ -6,6 +6,8 @@ import devices
 from harness import assert_fields
 from scenarios import Scenarios
 
+pytestmark = pytest.mark.fork_server
+
 #: `serve` runs the model on each batch number, and in the second run does that through a graph.
 COMMON = """
 def feed(model, x, number, fault=None):

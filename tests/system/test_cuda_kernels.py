@@ -11,6 +11,8 @@ import pytest
 
 from harness import DTYPES, PRELUDE, ROOT, assert_fields
 
+pytestmark = pytest.mark.fork_server
+
 ARCHITECTURES = 75, 80, 86, 89, 90, 100
 ENTRIES = {"tcgd_probe_kernel": "struct tcgd_probe_arguments", "tcgd_replay_kernel": "struct tcgd_replay_arguments"}
 

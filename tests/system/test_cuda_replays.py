@@ -6,6 +6,8 @@ import devices
 from harness import ON_GPU, assert_fields, columns
 from scenarios import Scenarios
 
+pytestmark = pytest.mark.fork_server
+
 scenarios = Scenarios(devices.TOOLS)
 RULES = (
     "break nonfinite",

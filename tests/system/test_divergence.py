@@ -5,6 +5,8 @@ import pytest
 from harness import assert_fields
 from scenarios import Scenarios
 
+pytestmark = pytest.mark.fork_server
+
 scenarios = Scenarios("""
 def now(fault_step=2):
     return FAULT and step == fault_step

@@ -8,6 +8,8 @@ import pytest
 from harness import PRELUDE, columns
 from terminal import Terminal
 
+pytestmark = pytest.mark.stock_python
+
 ENDED = "tcgd ended the program, as if by sys.exit"
 
 #: Inside `with saving(NAME)`, a process leaves four files, and each needs another part of an orderly exit.

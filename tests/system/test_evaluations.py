@@ -8,6 +8,8 @@ import pytest
 from harness import assert_fields, columns
 from scenarios import Scenarios
 
+pytestmark = pytest.mark.fork_server
+
 scenarios = Scenarios("""
 EVALUATE = {int(word) for word in os.environ["EVALUATE"].split()}
 BATCH = torch.randn(3, 4)

@@ -8,6 +8,8 @@ import torch
 
 from harness import PRELUDE, assert_fields
 
+pytestmark = pytest.mark.fork_server
+
 VALUES = np.arange(12, dtype="float32").reshape(3, 4)
 
 #: In each of two steps `a` is called three times and gives VALUES + call; `half` gives VALUES as bfloat16.

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from allocators import Allocator, frames
 
-from harness import ROOT, Workspace, files_of
+from harness import ROOT, files_of
 from made_traces import steps, text
 
 
 @pytest.fixture(scope="module")
-def originals(tmp_path_factory):
-    work = Workspace(tmp_path_factory.mktemp("originals"))
+def originals(module_work):
+    work = module_work.subfolder("originals")
     for name, sample in {"run": "full", "dump": "stop", "graph": "graph", "memory": "memory"}.items():
         shutil.copytree(ROOT / f"tests/samples/{sample}-1.tcgd", work / f"{name}.tcgd")
     for name in "old.tcgd-tensor", "old.tcgd-memory":

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from harness import GDB_OPTIONS, TRAIN, Workspace, as_options, assert_fields, columns
+from harness import GDB_OPTIONS, TRAIN, as_options, assert_fields, columns
 
 NO_TORCH = sys.executable, "-c"
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, debugger):
-    work = Workspace(tmp_path_factory.mktemp(debugger))
+def folder(module_work, debugger):
+    work = module_work.subfolder(debugger)
     work.write(TRAIN)
     return work
 

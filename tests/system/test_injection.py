@@ -7,6 +7,8 @@ import pytest
 from harness import PRELUDE, assert_fields, columns
 from scenarios import parse_log
 
+pytestmark = pytest.mark.stock_python
+
 
 def test_a_process_that_never_imports_torch_is_untouched(work):
     work.write("""

@@ -7,6 +7,8 @@ import torch
 
 from harness import DTYPES, PRELUDE, TRAIN, assert_fields, columns
 
+pytestmark = pytest.mark.fork_server
+
 UTF8, ASCII = {"LC_ALL": "C.UTF-8"}, {"LC_ALL": "C"}
 
 #: `layer:out` is [4, 6, 50, 70] and grows 10x a step. An argument spoils step 8, in channel 2 of samples 1 and 3.

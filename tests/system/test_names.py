@@ -5,6 +5,8 @@ import pytest
 from harness import PRELUDE
 from scenarios import Scenarios, parse_log
 
+pytestmark = pytest.mark.fork_server
+
 scenarios = Scenarios()
 
 

@@ -2,8 +2,10 @@
 
 import pytest
 
-from harness import PRELUDE, Workspace, assert_fields, columns
+from harness import PRELUDE, assert_fields, columns
 from scenarios import Scenarios
+
+pytestmark = pytest.mark.fork_server
 
 scenarios = Scenarios("""
 generator = torch.Generator().manual_seed(int(os.environ["NOISE"]))
@@ -112,8 +114,8 @@ for step in range(6):
 
 
 @pytest.fixture(scope="module")
-def halves(tmp_path_factory):
-    work = Workspace(tmp_path_factory.mktemp("halves"))
+def halves(module_work):
+    work = module_work.subfolder("halves")
     work.write(PRELUDE, HALF)
     runs = {"good": "bfloat16 1 0", "same": "bfloat16 1 0", "third": "bfloat16 1 1", "wide": "float32 1 0"}
     for name, words in {**runs, "far": "bfloat16 1.1 0"}.items():

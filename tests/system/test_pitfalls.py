@@ -5,6 +5,8 @@ import pytest
 from harness import assert_fields
 from scenarios import Scenarios
 
+pytestmark = pytest.mark.fork_server
+
 scenarios = Scenarios("""
 def around(middle):
     return chain(stem=nn.Linear(4, 4), middle=middle, head=nn.Linear(4, 2))

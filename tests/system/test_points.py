@@ -11,6 +11,8 @@ import torch
 import tcgd
 from harness import DTYPES, PRELUDE, TRAIN, assert_fields
 
+pytestmark = pytest.mark.fork_server
+
 
 def snapshot(payload="full", **tensors):
     with tcgd.Recorder(payload=payload) as recorder, recorder.point("point") as point:

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from ranks import JOB
 
-from harness import PRELUDE, Workspace, assert_fields, columns
+from harness import PRELUDE, assert_fields, columns
 
 #: In step 2 rank 0 makes a NaN in its last layer. Rank 1 makes one in its first, but only once rank 0 has.
 #: Rank 2 is healthy, and rank 3 never gets there. Their timeout is 3 s, which --hold must lengthen.
@@ -151,8 +151,8 @@ def launch_two(work, *commands, args=()):
 
 
 @pytest.fixture(scope="module")
-def nodes(tmp_path_factory):
-    work = Workspace(tmp_path_factory.mktemp("nodes"))
+def nodes(module_work):
+    work = module_work.subfolder("nodes")
     work.write(PRELUDE, NODE)
     (work / "good.tcgd/rank-7").mkdir(parents=True)
     (work / "good.tcgd/manifest.json").write_text(json.dumps({"format": "tcgd-bundle", "format_version": 1}))

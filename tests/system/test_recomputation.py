@@ -4,6 +4,8 @@ import pytest
 
 from harness import PRELUDE, assert_fields
 
+pytestmark = pytest.mark.fork_server
+
 #: Each step has two batches, so a recomputation in one run has the number of a forward call in the other.
 PROGRAM = """
 from torch.utils.checkpoint import checkpoint

@@ -6,6 +6,8 @@ import pytest
 
 from harness import PRELUDE, TRAIN, assert_fields, columns
 
+pytestmark = pytest.mark.fork_server
+
 
 @pytest.fixture(scope="module")
 def work(module_work):
@@ -117,7 +119,7 @@ def resume(work):
         for step in range(int(sys.argv[1]), 6):
             model(torch.full((4,), step + 0.5 * (str(step) in sys.argv[2:])))
     """
-    program = sys.executable, work.write(PRELUDE, source, name="resume.py")
+    program = *work.interpreter(), work.write(PRELUDE, source, name="resume.py")
     work.run("record whole.tcgd", program=program, args=[0]).expect("clean")
     return lambda *commands: work.run(*commands, program=program, args=[3, 4])
 

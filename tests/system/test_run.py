@@ -10,6 +10,8 @@ import pytest
 
 from harness import PRELUDE, TIMEOUT, TRAIN, assert_fields, columns
 
+pytestmark = pytest.mark.stock_python
+
 #: Five steps with no optimizer, which starts faster than TRAIN.
 INFER = (
     PRELUDE

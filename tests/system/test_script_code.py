@@ -1,12 +1,13 @@
 """NaN in the code outside modules: what gets out is a stop, and what is masked or meant is not."""
 
-import sys
 import textwrap
 
 import pytest
 
 from harness import PRELUDE, assert_fields
 from scenarios import Scenarios
+
+pytestmark = pytest.mark.fork_server
 
 scenarios = Scenarios("""
 import math
@@ -262,4 +263,4 @@ def test_following_the_script_changes_no_fast_path_no_compilation_and_no_argumen
         print(torch.ones(1).__add__("text"), torch.ones(1) == None, 2 - torch.ones(1))
         """,
     )
-    assert work.run().expect("clean").stdout == work.execute(sys.executable, "train.py").stdout
+    assert work.run().expect("clean").stdout == work.python().stdout

@@ -1,4 +1,4 @@
-"""A signal reaches a launched program once, whether it is sent to the process group, to every process or to tcgd alone."""
+"""A signal reaches a launched program once, whether it is sent to its group, to every process or to tcgd alone."""
 
 import contextlib
 import os
@@ -11,6 +11,8 @@ import pytest
 
 from harness import PRELUDE, TIMEOUT
 from terminal import Terminal
+
+pytestmark = pytest.mark.stock_python
 
 SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM
 FRONTS = {"run": ("tcgd", "run", "--"), "repl": ("tcgd-repl", "--batch", "run", "--")}

@@ -4,6 +4,8 @@ import pytest
 
 from scenarios import Scenarios
 
+pytestmark = pytest.mark.fork_server
+
 MODELS = """
 def logged(function):
     def wrapper(*args, **kwargs):

@@ -4,6 +4,8 @@ import pytest
 
 from scenarios import Scenarios
 
+pytestmark = pytest.mark.fork_server
+
 scenarios = Scenarios("""
 model = chain(fc=nn.Linear(4, 4))
 x = torch.randn(3, 4)

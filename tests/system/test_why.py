@@ -5,8 +5,10 @@ import sys
 
 import pytest
 
-from harness import PRELUDE, ROOT, TRAIN, Workspace, assert_fields, columns
+from harness import PRELUDE, ROOT, TRAIN, assert_fields, columns
 from scenarios import Scenarios
+
+pytestmark = pytest.mark.fork_server
 
 CASES = ROOT.parent / "shared/cases"
 
@@ -33,7 +35,7 @@ def run_proposal(work, command, env=None):
 )
 def test_the_fault_cases(work, case, outcome, op, code):
     file = CASES / f"{case}.py"
-    answer = work.run("run", "why --json", program=[sys.executable, file], env={"FAULT": 1}).answers[0]
+    answer = work.run("run", "why --json", program=[*work.interpreter(), file], env={"FAULT": 1}).answers[0]
     if outcome == "probed":
         assert answer["outcome"] == "impossible" and "backward" in answer["explanation"]
         answer = run_proposal(work, *answer["commands"], env={"FAULT": 1}).expect("stopped").answers[0]
@@ -160,8 +162,8 @@ NAMES = "stateful", "masked", "in_place", "once", "weight", "large", "raises"
 
 
 @pytest.fixture(scope="module")
-def asked(tmp_path_factory):
-    work = Workspace(tmp_path_factory.mktemp("why"))
+def asked(module_work):
+    work = module_work.subfolder("why")
     work.write(PRELUDE, MODULES)
     rules = [f"break nonfinite {name}:out" if name != "large" else "watch large:out if max > 1e6" for name in NAMES]
     questions = ["why --json", "continue"] * len(NAMES)
