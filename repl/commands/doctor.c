@@ -19,9 +19,9 @@ static void report_checks(const struct output *output, const json_t *json)
 struct tcgd_error *do_doctor(struct session *session, const struct call *call)
 {
 	json_auto_t *checks = json_array();
-	struct tcgd_error *error =
-		checks ? doctor_check_cuda(checks, call_option(call, "--python")) : tcgd_error_memory();
-	if (error)
+	const char *python = call_option(call, "--python");
+	struct tcgd_error *error = checks ? doctor_check_cuda(checks, python) : tcgd_error_memory();
+	if (error || (error = doctor_check_pytorch(checks, python)))
 		return error;
 	doctor_check_debuggers(checks);
 	doctor_check_ptrace(checks);

@@ -1,5 +1,6 @@
 """`tcgd doctor`, on a healthy machine and on those that lack one thing or another."""
 
+import re
 import shutil
 import sys
 
@@ -8,10 +9,20 @@ import pytest
 from jobs import WITHOUT_PTRACE
 
 TCGD = shutil.which("tcgd")
+#: Importing PyTorch takes seconds.
+NO_TORCH = "raise ModuleNotFoundError('No module named torch')"
+REAL_TORCH = """
+import sys
+
+sys.path[:] = [folder for folder in sys.path if not folder.endswith("/packages")]
+del sys.modules["torch"]
+import torch
+"""
 
 
-def doctor(work, *options, before=(), **env):
-    """The findings by name, once the exit status has been checked against them."""
+def doctor(work, *options, before=(), torch=NO_TORCH, **env):
+    """The findings by name, once the exit status has been checked against them. `torch` runs in place of its import."""
+    env["PYTHONPATH"] = work.write(torch, name="packages/torch.py").parent
     result = work.execute(*before, TCGD, "doctor", "--json", *options, env=env)
     (answer,) = result.answers
     failed = [check["name"] for check in answer["checks"] if check["status"] == "failed"]
@@ -37,10 +48,11 @@ def test_the_kernels_pass_on_every_device(cuda):
 
 def test_a_machine_without_a_gpu_is_healthy(work):
     checks = doctor(work, CUDA_VISIBLE_DEVICES="", TCGD_NVRTC="none.so")
-    assert list(checks) == ["driver", "nvrtc", "gdb", "cuda-gdb", "ptrace"]
+    assert list(checks) == ["driver", "nvrtc", "pytorch", "gdb", "cuda-gdb", "ptrace"]
     assert_finding(checks["driver"], "absent", "", "CPU tensors need none")
     assert_finding(checks["nvrtc"], "absent", "none.so", "Only GPUs need it")
     text = work.tcgd("doctor", env={"CUDA_VISIBLE_DEVICES": ""}).expect("clean").stdout
+    assert re.search("ok +pytorch +.* has every private name that tcgd uses", text)
     assert text.startswith("absent   driver  ") and checks["driver"]["advice"] in text
 
 
@@ -103,3 +115,27 @@ def test_whether_the_plugin_is_installed(work, debugger):
 def test_ptrace(work):
     assert_finding(doctor(work, before=WITHOUT_PTRACE)["ptrace"], "limited", "Operation not permitted", "tcgd exec")
     assert "cannot start" not in doctor(work)["ptrace"]["detail"]
+
+
+def test_what_pytorch_lacks_is_named_with_what_is_lost(work):
+    remove = "del torch._C._autograd._profiler_enabled\ntorch.amp.GradScaler = torch.nn.Identity"
+    check = doctor(work, torch=REAL_TORCH + remove)["pytorch"]
+    lacking = "lacks torch.amp.GradScaler:_per_optimizer_states; torch._C._autograd._profiler_enabled"
+    assert_finding(check, "limited", lacking, "So the updates that a loss scaler skips are not known; `profile` does")
+
+
+def test_without_an_essential_name_no_process_is_probed(work):
+    source = REAL_TORCH + "del torch._C._current_graph_task_id"
+    check = doctor(work, torch=source)["pytorch"]
+    assert_finding(check, "failed", "lacks torch._C._current_graph_task_id", "So no process is probed.")
+    work.write(source.replace('del sys.modules["torch"]', ""), "import tcgd", "print(torch.nn.ReLU()(torch.ones(())))")
+    result = work.python()
+    assert "is not probed" in result.stderr and "lacks torch._C._current_graph_task_id" in result.stderr
+    assert result.stdout == "tensor(1.)\n"
+
+
+def test_a_pytorch_that_is_absent_or_broken(work):
+    assert_finding(doctor(work)["pytorch"], "absent", "No module named torch", "--python")
+    assert_finding(doctor(work, PATH="")["pytorch"], "absent", "cannot run python3", "--python")
+    broken = doctor(work, torch="raise OSError('libtorch.so is cut short')")["pytorch"]
+    assert_finding(broken, "failed", "libtorch.so is cut short", "import torch")

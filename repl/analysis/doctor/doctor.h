@@ -10,6 +10,8 @@
  * @param python Whose packages may hold NVRTC, or NULL for the one on the PATH. It is an error if this cannot run.
  */
 struct tcgd_error *doctor_check_cuda(json_t *checks, const char *python);
+/** Which private names the PyTorch of that Python lacks, and what is lost by that. */
+struct tcgd_error *doctor_check_pytorch(json_t *checks, const char *python);
 void doctor_check_debuggers(json_t *checks);
 void doctor_check_ptrace(json_t *checks);
 

@@ -27,9 +27,9 @@
 	  .example = "graph diff 1 2", .most = 2, .flags = QUERY,
 	  .options = { { "--with", "FILE", "take the second graph from a dump or a core file" }, DRAWING_OPTIONS } },
 	{ .name = "doctor", .usage = "[OPTION]...", .run = do_doctor,
-	  .summary = "Check the CUDA driver, NVRTC, the kernels, the debuggers and ptrace",
+	  .summary = "Check the CUDA driver, NVRTC, the kernels, PyTorch, the debuggers and ptrace",
 	  .details = "It compiles the kernels for each visible device and holds them against the CPU's on known data. What is "
 		     "merely absent, such as a GPU, is no failure. The exit status is 2 if a check fails.",
 	  .example = "doctor --python .venv/bin/python", .flags = COMMAND_ALONE,
-	  .options = { { "--python", "FILE", "look for NVRTC in this Python's packages (python, else python3)" },
+	  .options = { { "--python", "FILE", "check this Python's PyTorch and NVRTC (python, else python3)" },
 		       JSON_OPTION } },

@@ -186,7 +186,9 @@ _need = Need("--deterministic does not work")
 set_deterministic = _need("_C._set_deterministic_algorithms")
 dispatch_keys_after, DispatchKey = _need("_C._dispatch_keyset_full_after"), _need("_C.DispatchKey")
 #: What scaled_dot_product_attention's backward calls on a GPU, in eager and in compiled code.
-ATTENTION_BACKWARDS = [_need.name(f"ops.aten._{kind}_attention_backward") for kind in ("flash", "efficient")]
+ATTENTION_BACKWARDS = [
+    _need.name(f"ops.aten.{name}") for name in ("_flash_attention_backward", "_efficient_attention_backward")
+]
 
 _need = Need("tensors on a GPU are not scanned, and CUDA graphs are not followed", "UntypedStorage._cdata")
 current_stream: Callable[[int], int] = _need("_C._cuda_getCurrentRawStream")
