@@ -102,8 +102,7 @@ struct tcgd_error *queue_add_file(struct session *session, const char *path, boo
 			return tcgd_error_new("%s:%zu: more than %d lines are waiting to be executed", path, number,
 					      MAX_QUEUE);
 		json_t *entry = entry_of(line, tcgd_json_format("%s:%zu", path, number), next ? session->depth + 1 : 0);
-		if (json_array_insert_new(session->queue, place++, entry))
-			return tcgd_error_memory();
+		json_array_insert_new(session->queue, place++, entry);
 		line = following;
 	}
 	return NULL;
@@ -149,10 +148,9 @@ void queue_name_inputs(const struct session *session)
 	for (size_t i = 0; i < json_array_size(session->program); i++)
 		inputs_add(json_string_value(json_array_get(session->program, i)));
 	struct session *scratch = session_create(session->front, stderr);
-	if (scratch)
-		json_array_extend(scratch->queue, session->queue);
+	json_array_extend(scratch->queue, session->queue);
 	/* A mistake is reported when the commands are checked. */
-	for (int done = 0; scratch && json_array_size(scratch->queue) && done < MAX_QUEUE; done++) {
+	for (int done = 0; json_array_size(scratch->queue) && done < MAX_QUEUE; done++) {
 		json_auto_t *entry = json_incref(json_array_get(scratch->queue, 0));
 		TCGD_CLEANUP(call_clear) struct call call = { 0 };
 		json_array_remove(scratch->queue, 0);

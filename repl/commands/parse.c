@@ -32,9 +32,7 @@ struct tcgd_error *word_next(const char *line, const char **cursor, char **word)
 	*word = NULL;
 	if (!*at)
 		return NULL;
-	char *text = malloc(strlen(at) + 1), *out = text, quote = 0;
-	if (!text)
-		return tcgd_error_memory();
+	char *text = new_array(strlen(at), 1), *out = text, quote = 0;
 	const char *last_bracket = strrchr(at, ']');
 	/* Blanks inside brackets belong to the word, as in x:out[0, 1]. */
 	for (bool bracketed = false; *at && (quote || bracketed || !isspace((unsigned char)*at)); at++) {
@@ -48,7 +46,6 @@ struct tcgd_error *word_next(const char *line, const char **cursor, char **word)
 			*out++ = *at;
 		}
 	}
-	*out = '\0';
 	if (quote) {
 		free(text);
 		return tcgd_error_new("the quote at column %zu is not closed", column_of(line, opened));

@@ -11,9 +11,7 @@
 
 struct session *session_create(enum front front, FILE *out)
 {
-	struct session *session = calloc(1, sizeof(*session));
-	if (!session)
-		return NULL;
+	struct session *session = insist(calloc(1, sizeof(*session)));
 	const char *prefix = front == FRONT_GDB ? "tcgd " : "";
 	session->front = front;
 	session->out = output_to(out, prefix);
@@ -139,7 +137,7 @@ struct tcgd_error *session_begin_run(struct session *session, char **variables)
 	if (session->hold)
 		line_add(&lines, "\n" TCGD_HOLD_VARIABLES);
 	*variables = strdup(line_text(&lines));
-	return *variables ? NULL : tcgd_error_memory();
+	return NULL;
 }
 
 /** Forked workers leave through os._exit(), which runs no exit handler. */

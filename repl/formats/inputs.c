@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "repl/formats/insist.h"
 #include "runtime/base/text.h"
 
 struct input {
@@ -17,7 +18,6 @@ struct input {
 static struct {
 	struct input *items;
 	size_t count;
-	bool incomplete; /* for lack of memory */
 } inputs;
 
 static bool is_same(const struct stat *a, const struct stat *b)
@@ -32,7 +32,7 @@ static void add(const char *path, bool kept)
 		return;
 	/* A file that has been deleted, as behind /dev/stdin, has no path. */
 	char *real = realpath(path, NULL) ?: strdup(path);
-	for (size_t i = 0; real && i < inputs.count; i++) {
+	for (size_t i = 0; i < inputs.count; i++) {
 		struct input *known = &inputs.items[i];
 		if (strcmp(known->path, real) == 0) {
 			known->status = status;
@@ -41,12 +41,7 @@ static void add(const char *path, bool kept)
 			return;
 		}
 	}
-	if (real && tcgd_array_extend(&inputs.items, inputs.count, sizeof(*inputs.items))) {
-		inputs.items[inputs.count++] = (struct input){ real, status, kept };
-	} else {
-		inputs.incomplete = true;
-		free(real);
-	}
+	*APPEND(inputs.items, inputs.count) = (struct input){ real, status, kept };
 }
 
 void inputs_add(const char *path)
@@ -116,8 +111,6 @@ struct tcgd_error *inputs_check(const char *output)
 	char real[PATH_MAX];
 	if (stat(output, &status))
 		return NULL;
-	if (inputs.incomplete)
-		return tcgd_error_memory();
 	bool resolved = realpath(output, real);
 	for (size_t i = 0; i < inputs.count; i++) {
 		const struct input *input = &inputs.items[i];

@@ -16,10 +16,10 @@ __attribute__((returns_nonnull)) void *insist(void *block);
 /** The same for formatted text, which the caller frees. */
 char *insist_on_format(const char *format, va_list arguments);
 
-/** Zeros, even for a count of 0. The caller frees them. */
+/** Zeros, with one item to spare, so that a count of 0 is fine. The caller frees them. */
 static inline void *new_array(size_t count, size_t size)
 {
-	return insist(calloc(count ?: 1, size));
+	return insist(calloc(count + 1, size));
 }
 
 /** Add an item of zeros to an array that only this has grown, count it, and give its address. */

@@ -116,8 +116,7 @@ static struct tcgd_error *add_snapshot(struct memory_store *store, const char *p
 	inputs_add(path);
 	char stem[NAME_MAX + 1];
 	stem_of(path, stem);
-	if (!*run && !(*run = snapshot_run_start(store, path, stem)))
-		return tcgd_error_memory();
+	*run = *run ?: snapshot_run_start(store, path, stem);
 	AUTO_STREAM stream = { 0 };
 	struct tcgd_error *error =
 		read_whole(path, &stream) ?: snapshot_run_add(*run, stem, &stream.buffer, stream.filled);

@@ -29,8 +29,8 @@ static bool recall(struct pickler *pickler, const void *key, size_t size)
 
 static void memoize(struct pickler *pickler, const void *key, size_t size)
 {
-	if (rowset_get(&pickler->memo, key, size))
-		put(pickler, PICKLE_MEMOIZE, 0, 0);
+	rowset_get(&pickler->memo, key, size);
+	put(pickler, PICKLE_MEMOIZE, 0, 0);
 }
 
 void pickler_open(struct pickler *pickler, bool dict)

@@ -24,19 +24,13 @@ void *rowset_get(struct rowset *set, const void *key, size_t size)
 	if (row)
 		return row;
 	size_t needed = set->key_offset + size + 1;
-	void **slot = tcgd_array_extend(&set->rows, set->count, sizeof(void *));
 	struct rowset_entry *entry =
-		slot ? calloc(1, sizeof(*entry) + (needed > set->row_size ? needed : set->row_size)) : NULL;
-	if (!entry)
-		return NULL;
+		insist(calloc(1, sizeof(*entry) + (needed > set->row_size ? needed : set->row_size)));
 	memcpy(entry->row + set->key_offset, key, size);
 	HASH_ADD_KEYPTR(hh, set->table, entry->row + set->key_offset, size, entry);
-	if (!entry->hh.tbl) {
-		free(entry);
-		return NULL;
-	}
-	entry->place = set->count++;
-	return *slot = entry->row;
+	insist(entry->hh.tbl);
+	entry->place = set->count;
+	return *APPEND(set->rows, set->count) = entry->row;
 }
 
 size_t rowset_place(const void *row)

@@ -25,8 +25,8 @@ struct rowset {
 // NOLINTEND(bugprone-macro-parentheses)
 
 void *rowset_find(const struct rowset *set, const void *key, size_t size);
-/** Find a row, or add one that is all zeros but for its key. @return NULL if out of memory. */
-void *rowset_get(struct rowset *set, const void *key, size_t size);
+/** Find a row, or add one that is all zeros but for its key. */
+__attribute__((returns_nonnull)) void *rowset_get(struct rowset *set, const void *key, size_t size);
 /** How many rows were added before this one. */
 size_t rowset_place(const void *row);
 /** `compare` is given two rows. Equal ones stay in the order of their adding. */

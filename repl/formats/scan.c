@@ -244,9 +244,7 @@ char *token_text(const struct token *token)
 	static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
 	if (token->kind != TOKEN_STRING)
 		return strndup(token->at, token->length);
-	char *text = malloc(token->length + 1), *out = text;
-	if (!text)
-		return NULL;
+	char *text = new_array(token->length, 1), *out = text;
 	for (const char *at = token->at, *end = at + token->length; at < end;) {
 		const char *letter = *at == '\\' && at[1] ? strchr(letters, at[1]) : NULL;
 		long code = escaped_code(at, end);
@@ -262,6 +260,5 @@ char *token_text(const struct token *token)
 			*out++ = *at++;
 		}
 	}
-	*out = '\0';
 	return text;
 }

@@ -81,7 +81,7 @@ bool token_scaled(const struct token *token, int decimals, int64_t *value);
 bool token_is_whole(const struct token *token);
 /** An integer, or `otherwise` for anything else. */
 int64_t token_integer(const struct token *token, int64_t otherwise);
-/** A string unescaped, or any other value as it was written. @return NULL if out of memory. The caller frees it. */
+/** A string unescaped, or any other value as it was written. The caller frees it. */
 char *token_text(const struct token *token);
 
 #endif

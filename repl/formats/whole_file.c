@@ -15,8 +15,6 @@ struct tcgd_error *whole_file_check(const char *path, bool force)
 {
 	struct stat status;
 	TCGD_AUTO_FREE char *copy = strdup(path);
-	if (!copy)
-		return tcgd_error_memory();
 	if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
 		return tcgd_error_new("%s is not a regular file", path);
 	struct tcgd_error *error = inputs_check(path);

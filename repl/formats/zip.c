@@ -4,6 +4,7 @@
 #include <zlib.h>
 
 #include "repl/formats/growth.h"
+#include "repl/formats/insist.h"
 
 /* Each record's signature and fixed size. */
 #define END "PK\5\6"
@@ -106,12 +107,9 @@ struct tcgd_error *zip_open(const unsigned char *bytes, size_t size, struct zip 
 	if (!find_directory(file, &offset, &count))
 		return tcgd_error_new("it is a zip archive that is cut short");
 	while (zip->count < count) {
-		struct zip_member *member = tcgd_array_extend(&zip->members, zip->count, sizeof(*member));
-		if (!member)
-			return tcgd_error_memory();
+		struct zip_member *member = APPEND(zip->members, zip->count);
 		if (!read_entry(file, &offset, member))
 			return tcgd_error_new("it is a zip archive whose directory is damaged");
-		zip->count++;
 		if ((packed += member->packed_size) > size)
 			return tcgd_error_new("it is a zip archive whose members overlap");
 		if (__builtin_add_overflow(inflated, member->size, &inflated))

@@ -63,8 +63,7 @@ int serve_main(void)
 			       : 0;
 	}
 	struct session *session = session_create(FRONT_PROGRAM, stderr);
-	if (session)
-		serve(session, program, ends[1]);
+	serve(session, program, ends[1]);
 	session_destroy(session);
 	return 0;
 }

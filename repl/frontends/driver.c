@@ -16,10 +16,7 @@
 struct tcgd_error *driver_check_queue(struct driver *driver, bool *starts)
 {
 	struct session *dry = session_create(driver->session->front, stderr);
-	if (!dry || json_array_extend(dry->queue, driver->session->queue)) {
-		session_destroy(dry);
-		return tcgd_error_memory();
-	}
+	json_array_extend(dry->queue, driver->session->queue);
 	dry->dry = true;
 	struct tcgd_error *error = NULL;
 	while (!error && json_array_size(dry->queue) && dry->request != REQUEST_QUIT) {
@@ -219,9 +216,7 @@ static struct tcgd_error *start(struct driver *driver)
 	size_t count = json_array_size(session->program);
 	if (!count)
 		return tcgd_error_new("there is no program to run: give `run -- PROGRAM...`");
-	TCGD_AUTO_FREE char **argv = calloc(count + 1, sizeof(*argv));
-	if (!argv)
-		return tcgd_error_memory();
+	TCGD_AUTO_FREE char **argv = new_array(count, sizeof(*argv));
 	for (size_t i = 0; i < count; i++)
 		argv[i] = (char *)json_string_value(json_array_get(session->program, i));
 	enum tcgd_pause pause = session->pause;

@@ -140,8 +140,6 @@ int script_main(int argc, char **argv)
 {
 	struct script script = { .driver.session = session_create(FRONT_SCRIPT, stderr), .report = -1 };
 	struct session *session = script.driver.session;
-	if (!session)
-		return exit_with(tcgd_error_memory());
 	bool starts = false;
 	int status = 0;
 	struct tcgd_error *error = parse_options(&script, argc, argv);

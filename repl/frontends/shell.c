@@ -66,8 +66,6 @@ static struct tcgd_error *execute(struct session *session, int argc, char **argv
 int shell_main(int argc, char **argv)
 {
 	struct session *session = session_create(FRONT_SHELL, stdout);
-	if (!session)
-		return exit_with(tcgd_error_memory());
 	const struct command *command = NULL;
 	int status = exit_with(execute(session, argc, argv, &command));
 	if (!status && command && command->run == do_verdict && session->run.stored)

@@ -154,8 +154,6 @@ int main(int argc, char **argv)
 	}
 	struct repl repl = { .driver.session = session_create(FRONT_REPL, stdout) };
 	struct session *session = repl.driver.session;
-	if (!session)
-		return exit_with(tcgd_error_memory());
 	TCGD_AUTO_CLOSE int report = -1;
 	struct tcgd_error *error = parse_arguments(&repl, argc, argv);
 	if (repl.subject)

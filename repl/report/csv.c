@@ -54,14 +54,15 @@ void csv_text(struct csv *csv, const char *text)
 	put_field(csv, guard, clean);
 }
 
-void csv_integer(struct csv *csv, int64_t value)
+static void csv_integer(struct csv *csv, int64_t value)
 {
 	char text[24];
 	snprintf(text, sizeof(text), "%jd", (intmax_t)value);
 	put_field(csv, "", text);
 }
 
-void csv_real(struct csv *csv, double value)
+/** The fewest digits that read back as the same number. */
+static void csv_real(struct csv *csv, double value)
 {
 	char text[40];
 	int digits = 15, length;

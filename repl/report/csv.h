@@ -17,9 +17,6 @@ struct csv {
  * become \xNN, and so do control characters if the file is a terminal.
  */
 void csv_text(struct csv *csv, const char *text);
-void csv_integer(struct csv *csv, int64_t value);
-/** The fewest digits that read back as the same number. */
-void csv_real(struct csv *csv, double value);
 /** A null or missing value is an empty field; an array or object is written as JSON. */
 void csv_value(struct csv *csv, const json_t *value);
 void csv_end_row(struct csv *csv);

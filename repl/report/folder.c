@@ -50,7 +50,7 @@ struct tcgd_error *report_folder_check(const char *path, bool replace, const cha
 			error = tcgd_error_new("%s/%s is a folder, and the report needs that name", path, name);
 		TCGD_AUTO_FREE char *file = tcgd_text_format("%s/%s", path, name);
 		if (!error)
-			error = file ? inputs_check(file) : tcgd_error_memory();
+			error = inputs_check(file);
 	}
 	closedir(folder);
 	return error;

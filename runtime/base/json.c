@@ -8,10 +8,9 @@
 
 json_t *tcgd_json_text(const char *text)
 {
-	char *clean = tcgd_text_clean(text, false);
-	json_t *json = clean ? json_string(clean) : NULL;
-	free(clean);
-	return json;
+	json_t *json = json_string(text);
+	TCGD_AUTO_FREE char *clean = json ? NULL : tcgd_text_clean(text, false);
+	return clean ? json_string(clean) : json;
 }
 
 json_t *tcgd_json_vformat(const char *format, va_list arguments)

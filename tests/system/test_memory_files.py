@@ -333,7 +333,7 @@ DAMAGE = {
     "leads out of the bundle": leave_bundle,
     "manifest.json: it is not JSON: line": lambda b: os.truncate(b / "manifest.json", 500),
     "format_version": lambda b: edit_manifest(b, lambda m: m.update(format_version=2)),
-    'point 1: the label "a" is there twice': lambda b: edit_manifest(b, lambda m: m["points"][1].update(label="a")),
+    "1: an earlier point has the label 'a'": lambda b: edit_manifest(b, lambda m: m["points"][1].update(label="a")),
     "but the manifest says": lambda b: rewrite_payload(b, "state", lambda state: state["segments"].pop()),
     "not those that the manifest counts": lambda b: rewrite_payload(
         b, "event", lambda e: e["devices"][0]["entries"].pop()

@@ -43,7 +43,6 @@ struct tcgd_error *bundle_compare_points(struct tensor_run *reference, size_t re
 /* runs.c */
 
 struct tcgd_error *bundle_find_point(const struct tensor_run *run, const char *label, size_t *index);
-json_t *bundle_run_descriptor(const struct tensor_run *run);
 struct tcgd_error *bundle_compare_runs(struct tensor_run *reference, struct tensor_run *candidate,
 				       const struct bundle_options *options, json_t **report);
 struct tcgd_error *bundle_compare_series(struct tensor_run *reference, size_t index, struct tensor_run *candidate,

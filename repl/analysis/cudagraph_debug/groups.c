@@ -111,7 +111,7 @@ static json_t *group_descriptor(const struct tensor_set *group)
 		complete &= run->complete;
 		id = *tcgd_json_get_text(run->manifest, "group_id") ? json_object_get(run->manifest, "group_id") : id;
 		json_array_append_new(ranks, json_integer(run->rank));
-		json_object_set_new(runs, run->part + strlen("rank-"), bundle_run_descriptor(run));
+		json_object_set_new(runs, run->part + strlen("rank-"), bundle_manifest_header(run->manifest));
 	}
 	for (int64_t rank = 0; rank < group->world_size && rank < MAX_MISSING; rank++)
 		if (!find_rank(group, rank))

@@ -5,6 +5,7 @@
 
 #include "repl/analysis/cudagraph_debug/compare.h"
 #include "repl/analysis/tensor/pairs.h"
+#include "repl/formats/insist.h"
 #include "repl/formats/tasks.h"
 #include "runtime/base/wide_json.h"
 
@@ -233,10 +234,8 @@ static int worst_first(const void *a, const void *b)
 
 static json_t *worst_json(const struct rows *rows)
 {
-	TCGD_AUTO_FREE const struct row **order = calloc(rows->count + 1, sizeof(const struct row *));
+	TCGD_AUTO_FREE const struct row **order = new_array(rows->count, sizeof(const struct row *));
 	size_t count = 0;
-	if (!order)
-		return NULL;
 	for (size_t i = 0; i < rows->count; i++)
 		if (rows->items[i].rule == SAME_NAN || rows->items[i].rule == ELEMENTS_FAIL)
 			order[count++] = &rows->items[i];
@@ -269,13 +268,12 @@ static json_t *report_json(struct rows *rows, json_t *reference, json_t *candida
 {
 	json_t *list = json_array(), *warnings = json_array();
 	json_int_t counts[RESULT_MISMATCH + 1] = { 0 };
-	bool whole = true;
 	for (size_t i = 0; i < rows->count; i++) {
 		counts[rules[rows->items[i].rule].status]++;
-		whole &= !json_array_append_new(list, rows->items[i].json = row_json(&rows->items[i]));
+		json_array_append_new(list, rows->items[i].json = insist(row_json(&rows->items[i])));
 	}
-	json_t *worst = whole ? worst_json(rows) : NULL;
-	for (size_t i = 0; whole && i < rows->count; i++) {
+	json_t *worst = worst_json(rows);
+	for (size_t i = 0; i < rows->count; i++) {
 		json_object_set_new(rows->items[i].json, "reference", entry_descriptor(rows->items[i].listed[0]));
 		json_object_set_new(rows->items[i].json, "candidate", entry_descriptor(rows->items[i].listed[1]));
 	}
@@ -299,8 +297,8 @@ static const json_t *listed(const struct tensor_point *point, size_t index)
 		json_object_get(tensor_bundle_point(run, (size_t)(point->head - run->heads)), "observations"), index);
 }
 
-/** The reference's order, and then what only the candidate has. @return False if out of memory. */
-static bool make_rows(const struct tensor_point *reference, const struct tensor_point *candidate, struct rows *rows)
+/** The reference's order, and then what only the candidate has. */
+static void make_rows(const struct tensor_point *reference, const struct tensor_point *candidate, struct rows *rows)
 {
 	json_auto_t *places = json_object();
 	for (; rows->count < reference->count; rows->count++) {
@@ -309,14 +307,11 @@ static bool make_rows(const struct tensor_point *reference, const struct tensor_
 		json_auto_t *key = json_sprintf("%d %s", entry->observation.call, entry->name);
 		rows->items[rows->count].listed[0] = listed(reference, rows->count);
 		rows->bytes += (double)tensor_entry_size(entry);
-		if (json_object_set_new(places, json_string_value(key), json_integer((json_int_t)rows->count)))
-			return false;
+		json_object_set_new(places, json_string_value(key), json_integer((json_int_t)rows->count));
 	}
 	for (size_t j = 0; j < candidate->count; j++) {
 		json_auto_t *key =
 			json_sprintf("%d %s", candidate->entries[j].observation.call, candidate->entries[j].name);
-		if (!key)
-			return false;
 		int64_t place = tcgd_json_get_int(places, json_string_value(key));
 		struct row *row = &rows->items[place < 0 ? rows->count++ : (size_t)place];
 		row->candidate = &candidate->entries[j];
@@ -324,7 +319,6 @@ static bool make_rows(const struct tensor_point *reference, const struct tensor_
 		rows->reordered |= place != (int64_t)j;
 	}
 	rows->reordered &= rows->count == reference->count && rows->count == candidate->count;
-	return true;
 }
 
 struct tcgd_error *bundle_compare_points(struct tensor_run *reference, size_t reference_index,
@@ -337,10 +331,9 @@ struct tcgd_error *bundle_compare_points(struct tensor_run *reference, size_t re
 	if ((error = tensor_run_load(reference, reference_index, &first)) ||
 	    (error = tensor_run_load(candidate, candidate_index, &second)))
 		return error;
-	TCGD_AUTO_FREE struct row *items = calloc(first.count + second.count + 1, sizeof(*items));
+	TCGD_AUTO_FREE struct row *items = new_array(first.count + second.count, sizeof(*items));
 	struct rows rows = { .options = options, .items = items, .bytes = 1 };
-	if (!items || !make_rows(&first, &second, &rows))
-		return tcgd_error_memory();
+	make_rows(&first, &second, &rows);
 	if ((error = tasks_run(rows.count, decide, &rows)))
 		return error;
 	*report = report_json(&rows, bundle_point_descriptor(reference, reference_index),

@@ -17,15 +17,6 @@ struct tcgd_error *bundle_find_point(const struct tensor_run *run, const char *l
 	return tcgd_error_new("%s has no point '%s'%s", run->path, label, tcgd_near_hint(&near));
 }
 
-json_t *bundle_run_descriptor(const struct tensor_run *run)
-{
-	json_t *json = json_copy(run->manifest);
-	json_object_del(json, "schema");
-	json_object_del(json, "format_version");
-	json_object_del(json, "points");
-	return json;
-}
-
 /** What is gathered from the reports of several points. */
 struct gathering {
 	json_t *reports, *warnings;
@@ -121,12 +112,13 @@ struct tcgd_error *bundle_compare_runs(struct tensor_run *reference, struct tens
 		if ((error = gather(&gathering, reference, (size_t)tensor_run_find(reference, label), candidate,
 				    (size_t)tensor_run_find(candidate, json_string_value(partner)), options)))
 			return error;
-	*report = bundle_report(
-		"run-comparison",
-		json_pack("{ss sb so so sO sO sO sO}", "status", result_names[gathering.severity], "conclusive",
-			  gathering.severity != RESULT_INCONCLUSIVE, "reference", bundle_run_descriptor(reference),
-			  "candidate", bundle_run_descriptor(candidate), "reference_only_points", reference_only,
-			  "candidate_only_points", candidate_only, "warnings", warnings, "point_comparisons", reports));
+	*report = bundle_report("run-comparison",
+				json_pack("{ss sb so so sO sO sO sO}", "status", result_names[gathering.severity],
+					  "conclusive", gathering.severity != RESULT_INCONCLUSIVE, "reference",
+					  bundle_manifest_header(reference->manifest), "candidate",
+					  bundle_manifest_header(candidate->manifest), "reference_only_points",
+					  reference_only, "candidate_only_points", candidate_only, "warnings", warnings,
+					  "point_comparisons", reports));
 	return *report ? NULL : tcgd_error_memory();
 }
 
@@ -140,10 +132,11 @@ struct tcgd_error *bundle_compare_series(struct tensor_run *reference, size_t in
 		error = gather(&gathering, reference, index, candidate, i, options);
 	if (error)
 		return error;
-	*report = bundle_report(
-		"point-series-comparison",
-		json_pack("{ss sb so so sO sO}", "status", result_names[gathering.severity], "conclusive",
-			  gathering.conclusive, "reference", bundle_point_descriptor(reference, index), "candidate_run",
-			  bundle_run_descriptor(candidate), "warnings", warnings, "point_comparisons", reports));
+	*report =
+		bundle_report("point-series-comparison",
+			      json_pack("{ss sb so so sO sO}", "status", result_names[gathering.severity], "conclusive",
+					gathering.conclusive, "reference", bundle_point_descriptor(reference, index),
+					"candidate_run", bundle_manifest_header(candidate->manifest), "warnings",
+					warnings, "point_comparisons", reports));
 	return *report ? NULL : tcgd_error_memory();
 }

@@ -53,9 +53,7 @@ static struct tcgd_error *check_samples(const json_t *figure, double *median)
 		return is_absent(ratio) && is_absent(quartiles)
 			       ? NULL
 			       : tcgd_error_new("it has a ratio or quartiles, but no samples");
-	TCGD_AUTO_FREE double *sorted = calloc(count, sizeof(*sorted));
-	if (!sorted)
-		return tcgd_error_memory();
+	TCGD_AUTO_FREE double *sorted = new_array(count, sizeof(*sorted));
 	for (size_t i = 0; i < count; i++) {
 		sorted[i] = json_number_value(json_array_get(samples, i));
 		if (!json_is_number(json_array_get(samples, i)))
@@ -117,8 +115,7 @@ static struct tcgd_error *add_versions(json_t *versions, json_t *given)
 		json_auto_t *key = public_text(name);
 		if (!json_is_string(version))
 			return tcgd_error_new("the version of '%s' must be a string", name);
-		if (json_object_set_new(versions, json_string_value(key), public_text(json_string_value(version))))
-			return tcgd_error_memory();
+		json_object_set_new(versions, json_string_value(key), public_text(json_string_value(version)));
 	}
 	return NULL;
 }
@@ -131,9 +128,8 @@ static struct tcgd_error *add_failed(json_t *result, const json_t *failed)
 		const char *name = json_string_value(json_array_get(failed, i));
 		if (!name)
 			return tcgd_error_new("its 'failed' must be a list of names");
-		if (json_array_append_new(json_object_get(result, "failed"), public_text(name)) ||
-		    json_object_set_new(result, "outcome", json_string("failed")))
-			return tcgd_error_memory();
+		json_array_append_new(json_object_get(result, "failed"), public_text(name));
+		json_object_set_new(result, "outcome", json_string("failed"));
 	}
 	return NULL;
 }

@@ -4,7 +4,7 @@
 
 #include <limits.h>
 
-#include "runtime/base/error.h"
+#include "repl/formats/insist.h"
 #include "runtime/base/json.h"
 
 #define HISTORY_VERSION 1

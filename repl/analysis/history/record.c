@@ -66,8 +66,7 @@ static struct tcgd_error *check_figures_differ(const json_t *results)
 				tcgd_text_format("%s\n%s\n%s", tcgd_json_get_text(result, "device"), name, baseline);
 			if (json_object_get(seen, key))
 				return tcgd_error_new("the figure '%s' against '%s' is given twice", name, baseline);
-			if (json_object_set_new(seen, key, json_null()))
-				return tcgd_error_memory();
+			json_object_set_new(seen, key, json_null());
 		}
 	}
 	return NULL;
@@ -99,9 +98,8 @@ struct tcgd_error *record_make(const char *report, const struct run_identity *ru
 	if ((error = reports_read(report, run, made)) ||
 	    (error = check_figures_differ(json_object_get(made, "results"))))
 		return tcgd_error_wrap(error, "%s", report);
-	if (json_object_set_new(made, "outcome", json_string(outcome_of(made))) ||
-	    json_object_set_new(made, CHECKSUM_KEY, tcgd_manifest_checksum(made)))
-		return tcgd_error_memory();
+	json_object_set_new(made, "outcome", json_string(outcome_of(made)));
+	json_object_set_new(made, CHECKSUM_KEY, insist(tcgd_manifest_checksum(made)));
 	TCGD_AUTO_FREE char *text = record_text(made);
 	if (text && strlen(text) > MAX_RECORD)
 		return tcgd_error_new("%s: its record would be larger than %d bytes", report, MAX_RECORD);

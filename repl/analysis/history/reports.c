@@ -36,9 +36,7 @@ static bool starts_path(const char *text, const char *at)
 json_t *public_text(const char *text)
 {
 	TCGD_AUTO_FREE char *clean = tcgd_text_clean(text, true);
-	TCGD_AUTO_FREE char *kept = clean ? malloc(3 * strlen(clean) + 1) : NULL;
-	if (!kept)
-		return NULL;
+	TCGD_AUTO_FREE char *kept = new_array(3 * strlen(insist(clean)), 1);
 	char *out = kept;
 	for (const char *at = clean; *at;) {
 		if (starts_path(clean, at)) {
@@ -119,9 +117,9 @@ static struct tcgd_error *add_result(json_t *results, const struct report *repor
 	struct tcgd_error *error = summarise(json, &result);
 	if (error)
 		return error;
-	bool failed = json_object_set_new(result, "sha256", json_string(report->sha256)) ||
-		      json_array_append(results, result);
-	return failed ? tcgd_error_memory() : NULL;
+	json_object_set_new(result, "sha256", json_string(report->sha256));
+	json_array_append(results, result);
+	return NULL;
 }
 
 /** A status file may come from another machine, so it can name nothing outside its own folder. */
@@ -179,8 +177,7 @@ static struct tcgd_error *add_status(json_t *record, const char *path, const jso
 				      "'.', '_' and '-'");
 	if (!json_is_integer(code) || json_integer_value(code) < -255 || json_integer_value(code) > 255)
 		return tcgd_error_new("its exit_code must be a whole number from -255 to 255");
-	if (json_object_set_new(record, "status", json_pack("{sO sO}", "phase", phase, "exit_code", code)))
-		return tcgd_error_memory();
+	json_object_set_new(record, "status", json_pack("{sO sO}", "phase", phase, "exit_code", code));
 	return listed ? add_all_listed(json_object_get(record, "results"), path, listed, run) : NULL;
 }
 
@@ -195,8 +192,7 @@ struct tcgd_error *reports_read(const char *path, const struct run_identity *run
 	if (!gmtime_r(&report.written, &parts) ||
 	    strftime(written, sizeof(written), "%FT%TZ", &parts) != sizeof(written) - 1)
 		return tcgd_error_new("the time of its last change is out of range");
-	if (json_object_update_new(record, json_pack("{ss sn s[]}", "time", written, "status", "results")))
-		return tcgd_error_memory();
+	json_object_update_new(record, json_pack("{ss sn s[]}", "time", written, "status", "results"));
 	return is_status(report.json) ? add_status(record, path, report.json, run)
 				      : add_result(json_object_get(record, "results"), &report);
 }

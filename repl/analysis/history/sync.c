@@ -80,11 +80,12 @@ static struct tcgd_error *read_archive(const struct sync *sync, json_t *release)
 		const char *name = tcgd_json_get_text(asset, "name");
 		if (fnmatch("*.json", name, 0) != 0)
 			continue;
-		if (tcgd_json_is(asset, "state", "uploaded"))
+		if (tcgd_json_is(asset, "state", "uploaded")) {
 			error = read_asset(sync, asset);
-		else if (json_object_set(asset, "release", json_object_get(release, "id")) ||
-			 json_array_append(sync->stubs, asset))
-			error = tcgd_error_memory();
+		} else {
+			json_object_set(asset, "release", json_object_get(release, "id"));
+			json_array_append(sync->stubs, asset);
+		}
 		if (error)
 			return tcgd_error_wrap(error, "%s", name);
 	}
@@ -111,9 +112,8 @@ static struct tcgd_error *read_archives(const struct sync *sync)
 			continue;
 		if ((error = read_archive(sync, release)))
 			return tcgd_error_wrap(error, "%s", tag);
-		if (takes_precedence(release, json_object_get(sync->archives, tag)) &&
-		    json_object_set(sync->archives, tag, release))
-			return tcgd_error_memory();
+		if (takes_precedence(release, json_object_get(sync->archives, tag)))
+			json_object_set(sync->archives, tag, release);
 	}
 	return error;
 }
@@ -194,8 +194,9 @@ static struct tcgd_error *keep_new(const struct sync *sync, json_t *records)
 		bool added;
 		struct tcgd_error *error =
 			json_object_get(sync->kept, run_id) ? NULL : store_add(sync->request->output, record, &added);
-		if (error || json_object_set(sync->kept, run_id, record))
-			return error ? error : tcgd_error_memory();
+		if (error)
+			return error;
+		json_object_set(sync->kept, run_id, record);
 	}
 	return NULL;
 }

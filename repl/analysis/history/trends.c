@@ -34,9 +34,9 @@ static json_t *find_or_add(const struct walk *walk, const json_t *key, json_t *l
 	json_t *known = json_object_get(walk->by_key, json_string_value(key));
 	if (known)
 		return known;
-	bool failed =
-		json_object_set(walk->by_key, json_string_value(key), offered) || json_array_append(list, offered);
-	return failed ? NULL : fresh;
+	json_object_set(walk->by_key, json_string_value(key), offered);
+	json_array_append(list, offered);
+	return fresh;
 }
 
 static json_t *series_of(const struct walk *walk, const json_t *run, const json_t *result, const json_t *figure)
@@ -102,11 +102,9 @@ static bool add_run(const struct walk *walk, json_t *record)
 
 struct tcgd_error *history_index(const json_t *records, json_t **index)
 {
-	TCGD_AUTO_FREE json_t **sorted = calloc(json_object_size(records) + 1, sizeof(json_t *));
+	TCGD_AUTO_FREE json_t **sorted = new_array(json_object_size(records), sizeof(json_t *));
 	json_auto_t *made = json_pack("{si s[] s[]}", "format_version", HISTORY_VERSION, "runs", "trends");
 	json_auto_t *by_key = json_object();
-	if (!sorted || !made || !by_key)
-		return tcgd_error_memory();
 	size_t count = 0;
 	const char *run_id;
 	json_t *record;

@@ -16,7 +16,7 @@ struct memory_mapping {
 
 struct memory_options {
 	bool stacks, events, lifetimes;
-	bool strict; /* as tcgd-memory: missing history is an error, and only maps pair private pools */
+	bool strict; /* infer nothing: missing history is an error, and only maps pair private pools */
 	int64_t stack_depth, limit;
 	struct memory_mapping *maps;
 	size_t map_count;
@@ -33,7 +33,9 @@ struct tcgd_error *memory_timeline(struct memory_run *run, const struct memory_o
 
 /* summary.c */
 
-/** With `strict`, it reads no state and no event, and so lacks the pools and the peaks. */
+/** The points alone. It reads no state and no event. */
+json_t *memory_list_points(const struct memory_run *run, const struct memory_options *options);
+/** The same, with the last point's pools and the peaks on the way there. */
 struct tcgd_error *memory_summary(struct memory_run *run, const struct memory_options *options, json_t **report);
 
 /* compare.c */

@@ -62,24 +62,21 @@ static json_t *holding_json(const struct holding *holding)
 				keys->stream < 0 ? NULL : stream_label(keys->stream).text));
 }
 
-static bool hold_segment(struct rowset *holdings, struct holder holder, const struct memory_segment *segment, int side)
+static void hold_segment(struct rowset *holdings, struct holder holder, const struct memory_segment *segment, int side)
 {
 	FOR_EACH_BLOCK(block, segment) {
 		if (!block_is_active(block))
 			continue;
 		holder.stack = block->stack;
 		struct holding *holding = rowset_get(holdings, &holder, sizeof(holder));
-		if (!holding)
-			return false;
 		holding->amounts[side][AMOUNT_SIZE] += block->size;
 		holding->amounts[side][AMOUNT_REQUESTED] += block->requested;
 		holding->amounts[side][AMOUNT_BLOCKS]++;
 	}
-	return true;
 }
 
-static struct tcgd_error *list_holdings(json_t *rows, struct memory_point *const points[2], const struct pairs *pools,
-					enum key_level level)
+static void list_holdings(json_t *rows, struct memory_point *const points[2], const struct pairs *pools,
+			  enum key_level level)
 {
 	AUTO_ROWSET holdings = ROWSET_OF(struct holding);
 	for (int side = 0; side < 2; side++) {
@@ -87,17 +84,15 @@ static struct tcgd_error *list_holdings(json_t *rows, struct memory_point *const
 			struct memory_key key = key_at(segment->key, segment->key.stream < 0 ? LEVEL_POOL : level);
 			const struct pair itself = { { key, key }, NULL },
 					  *pair = pools ? pair_find(pools, side, &key) : &itself;
-			if (pair && pair->sides[!side].device >= 0 &&
-			    !hold_segment(&holdings, (struct holder){ { pair->sides[0], pair->sides[1] }, NULL },
-					  segment, side))
-				return tcgd_error_memory();
+			if (pair && pair->sides[!side].device >= 0)
+				hold_segment(&holdings, (struct holder){ { pair->sides[0], pair->sides[1] }, NULL },
+					     segment, side);
 		}
 	}
 	rowset_sort(&holdings, compare_holdings);
 	FOR_EACH_ROW(struct holding, holding, &holdings)
 		if (memcmp(holding->amounts[0], holding->amounts[1], sizeof(holding->amounts[0])) != 0)
 			json_array_append_new(rows, holding_json(holding));
-	return NULL;
 }
 
 static json_t *coverage_json(const struct memory_state *state)
@@ -135,11 +130,11 @@ struct tcgd_error *add_stacks(json_t *report, struct memory_point *const points[
 		complete &= !missing;
 	}
 	set_attribution(report, "stacks", true, available, complete);
-	struct tcgd_error *error =
-		list_holdings(json_object_get(report, "allocation_stack_comparisons"), points, pools, LEVEL_POOL);
-	return error || pools ? error
-			      : list_holdings(json_object_get(report, "allocation_stack_observation_comparisons"),
-					      points, NULL, LEVEL_STREAM);
+	list_holdings(json_object_get(report, "allocation_stack_comparisons"), points, pools, LEVEL_POOL);
+	if (!pools)
+		list_holdings(json_object_get(report, "allocation_stack_observation_comparisons"), points, NULL,
+			      LEVEL_STREAM);
+	return NULL;
 }
 
 static const char reported[] = "reported", matched[] = "matched", ambiguous[] = "ambiguous", unknown[] = "unknown",
@@ -197,19 +192,16 @@ static json_t *activity_json(const struct activity *activity, struct memory_span
 				(json_int_t)activity->count, "attribution_confidence", deed->confidence));
 }
 
-static bool count_window(struct rowset *activities, const struct memory_window *window, struct memory_span span)
+static void count_window(struct rowset *activities, const struct memory_window *window, struct memory_span span)
 {
 	for (size_t i = 0; i < window->count; i++) {
 		if (window->events[i].kind->action == ACTION_SNAPSHOT)
 			continue;
 		struct deed deed = deed_of(&window->events[i], window->device, span);
 		struct activity *activity = rowset_get(activities, &deed, sizeof(deed));
-		if (!activity)
-			return false;
 		activity->bytes += window->events[i].size;
 		activity->count++;
 	}
-	return true;
 }
 
 struct tcgd_error *add_events(json_t *report, struct memory_span span, bool strict)
@@ -223,8 +215,7 @@ struct tcgd_error *add_events(json_t *report, struct memory_span span, bool stri
 	for (size_t i = span.start->index + 1; i <= span.end->index; i++) {
 		const struct memory_point *point = span.end->run->points[i];
 		for (size_t j = 0; j < point->window_count; j++)
-			if (!count_window(&activities, &point->windows[j], span))
-				return tcgd_error_memory();
+			count_window(&activities, &point->windows[j], span);
 	}
 	rowset_sort(&activities, compare_activities);
 	FOR_EACH_ROW(struct activity, activity, &activities)

@@ -48,12 +48,9 @@ static bool frame_matches(const char *pattern, const struct memory_frame *frame)
 {
 	const char *file = frame->text[FRAME_FILE] ?: "";
 	TCGD_AUTO_FREE char *place = tcgd_text_format("%s:%jd", file, (intmax_t)frame->line);
-	const char *const texts[] = { file,
-				      basename(file),
-				      place,
-				      place ? basename(place) : NULL,
-				      frame->text[FRAME_NAME],
-				      frame->text[FRAME_FX_NAME] };
+	const char *const texts[] = {
+		file, basename(file), place, basename(place), frame->text[FRAME_NAME], frame->text[FRAME_FX_NAME]
+	};
 	for (size_t i = 0; i < TCGD_LENGTH(texts); i++)
 		if (texts[i] && fnmatch(pattern, texts[i], 0) == 0)
 			return true;
@@ -104,8 +101,7 @@ struct tcgd_error *memory_blocks(struct memory_point *point, const struct block_
 						 query->order == BLOCKS_BY_SIZE    ? block->size
 						 : query->order == BLOCKS_BY_WASTE ? waste
 										   : 0 };
-			if (!rowset_get(&found, &listed, sizeof(listed)))
-				return tcgd_error_memory();
+			rowset_get(&found, &listed, sizeof(listed));
 		}
 	}
 	rowset_sort(&found, compare_listed);

@@ -83,23 +83,24 @@ static struct cohort *cohort_of(struct rowset *cohorts, const struct instance *i
 				     instance->stack ? 0 : instance->size,
 				     instance->stack ? 0 : instance->requested };
 	struct cohort *cohort = rowset_get(cohorts, &identity, sizeof(identity));
-	if (!cohort || cohort->points)
+	if (cohort->points)
 		return cohort;
 	cohort->sizes = cohort->outcomes = ROWSET_OF(struct bucket);
 	for (int i = 0; i < PASSAGE_COUNT; i++)
 		cohort->flows[i] = ROWSET_OF(struct flow);
 	cohort->first_birth = UINT32_MAX;
-	return (cohort->points = calloc(points, sizeof(*cohort->points))) ? cohort : NULL;
+	cohort->points = new_array(points, sizeof(*cohort->points));
+	return cohort;
 }
 
-static bool count_bucket(struct rowset *buckets, const struct instance *instance, enum fate fate)
+static void count_bucket(struct rowset *buckets, const struct instance *instance, enum fate fate)
 {
 	struct bucket *bucket = rowset_get(buckets, &(struct bucket){ instance->size, instance->requested, fate, 0 },
 					   offsetof(struct bucket, count));
-	return bucket && ++bucket->count;
+	bucket->count++;
 }
 
-static bool enrol(struct cohort *cohort, const struct instance *instance, struct memory_span span)
+static void enrol(struct cohort *cohort, const struct instance *instance, struct memory_span span)
 {
 	for (size_t point = instance->first_seen; point < instance->first_seen + instance->seen; point++)
 		count_in(&cohort->points[point - span.start->index][awaits_free(instance, point)], instance);
@@ -108,8 +109,6 @@ static bool enrol(struct cohort *cohort, const struct instance *instance, struct
 		if (!transition->source)
 			continue;
 		struct flow *flow = rowset_get(&cohort->flows[i], transition, sizeof(*transition));
-		if (!flow)
-			return false;
 		count_in(&flow->amount, instance);
 		count_in(&cohort->passed[i], instance);
 		cohort->last_passage = larger(cohort->last_passage, transition->end);
@@ -120,8 +119,9 @@ static bool enrol(struct cohort *cohort, const struct instance *instance, struct
 	count_in(&cohort->fates[fate], instance);
 	cohort->owned = cohort->owned_peak = cohort->points[0][0].bytes;
 	cohort->unreusable = cohort->unreusable_peak = cohort->owned + cohort->points[0][1].bytes;
-	return rowset_get(&cohort->streams, &instance->key.stream, sizeof(int64_t)) &&
-	       count_bucket(&cohort->sizes, instance, FATE_UNKNOWN) && count_bucket(&cohort->outcomes, instance, fate);
+	rowset_get(&cohort->streams, &instance->key.stream, sizeof(int64_t));
+	count_bucket(&cohort->sizes, instance, FATE_UNKNOWN);
+	count_bucket(&cohort->outcomes, instance, fate);
 }
 
 static void follow_peaks(const struct replay *replay, struct cohort *const *membership)
@@ -218,10 +218,8 @@ static json_t *id_json(const struct identity *identity)
 		memory_stack_text(identity->stack, "stack_fingerprint"),
 		identity->stack ? json_null()
 				: json_pack("[II]", (json_int_t)identity->size, (json_int_t)identity->requested));
-	TCGD_AUTO_FREE char *text = json_dumps(parts, JSON_COMPACT);
+	TCGD_AUTO_FREE char *text = insist(json_dumps(parts, JSON_COMPACT));
 	char digest[SHA256_TEXT_SIZE];
-	if (!text)
-		return NULL;
 	sha256_text(text, strlen(text), digest);
 	return json_sprintf("cohort-%.*s", ID_DIGITS, digest);
 }
@@ -335,21 +333,18 @@ static void cohorts_clear(struct rowset *cohorts)
 	rowset_clear(cohorts);
 }
 
-static struct tcgd_error *add_cohorts(json_t *report, const struct replay *replay, const struct lifetime_query *query)
+static void add_cohorts(json_t *report, const struct replay *replay, const struct lifetime_query *query)
 {
 	TCGD_CLEANUP(cohorts_clear) struct rowset cohorts = ROWSET_OF(struct cohort);
-	TCGD_AUTO_FREE struct cohort **membership = calloc(replay->instance_count + 1, sizeof(void *));
+	TCGD_AUTO_FREE struct cohort **membership = new_array(replay->instance_count, sizeof(void *));
 	size_t points = query->range.end->index - query->range.start->index + 1;
 	int64_t total = 0, attributed = 0;
-	if (!membership)
-		return tcgd_error_memory();
 	for (size_t i = 0; i < replay->instance_count; i++) {
 		const struct instance *instance = &replay->instances[i];
 		if (!is_selected(query, instance))
 			continue;
-		if (!(membership[i] = cohort_of(&cohorts, instance, points)) ||
-		    !enrol(membership[i], instance, query->range))
-			return tcgd_error_memory();
+		membership[i] = cohort_of(&cohorts, instance, points);
+		enrol(membership[i], instance, query->range);
 		total += instance->size;
 		attributed += instance->stack ? instance->size : 0;
 	}
@@ -364,7 +359,6 @@ static struct tcgd_error *add_cohorts(json_t *report, const struct replay *repla
 	if (attributed < total)
 		warn(report, "%s of the %s in these cohorts have no stack, and are grouped by size",
 		     bytes_label(total - attributed).text, bytes_label(total).text);
-	return NULL;
 }
 
 struct tcgd_error *memory_lifetimes(const struct lifetime_query *query, const struct memory_options *options,
@@ -386,8 +380,9 @@ struct tcgd_error *memory_lifetimes(const struct lifetime_query *query, const st
 	for (size_t i = span.start->index; i <= span.end->index; i++)
 		warn_as(made, "", span.start->run->points[i]->entry);
 	TCGD_CLEANUP(replay_clear) struct replay replay = { 0 };
-	struct tcgd_error *error =
-		replay_run(&replay, span, options->strict, made) ?: add_cohorts(made, &replay, query);
+	struct tcgd_error *error = replay_run(&replay, span, options->strict, made);
+	if (!error)
+		add_cohorts(made, &replay, query);
 	put(made, "history_available", json_boolean(replay.whole || !replay.gaps));
 	put(made, "history_complete", json_boolean(!replay.gaps && !replay.contradictions.count));
 	return conclude(error, made, report);

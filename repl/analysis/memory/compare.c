@@ -85,9 +85,10 @@ static struct tcgd_error *compare_within_run(struct memory_point *const points[2
 {
 	struct memory_span span = { points[0], points[1] };
 	TCGD_CLEANUP(pairing_clear) struct pairing pairing = { 0 };
-	struct tcgd_error *error = memory_load_state(points[0]) ?: memory_load_state(points[1]) ?: pairing_within_run(points, &pairing);
+	struct tcgd_error *error = memory_load_state(points[0]) ?: memory_load_state(points[1]);
 	if (error)
 		return error;
+	pairing_within_run(points, &pairing);
 	json_t *made = begin(points, &pairing.devices, options);
 	AUTO_KEYS(pools);
 	AUTO_KEYS(streams);
@@ -99,8 +100,8 @@ static struct tcgd_error *compare_within_run(struct memory_point *const points[2
 		put_item(made, "pool_comparisons", key_row(points, key, key, "same_run"));
 	FOR_EACH_ROW(struct memory_key, key, &streams)
 		put_item(made, "observation_comparisons", key_row(points, key, key, "same_run"));
-	error = add_lifecycle(made, points[0]->state, points[1]->state, &pools, &streams);
-	if (!error && options->stacks)
+	add_lifecycle(made, points[0]->state, points[1]->state, &pools, &streams);
+	if (options->stacks)
 		error = add_stacks(made, points, NULL, options->strict);
 	if (!error && options->events)
 		error = add_events(made, span, options->strict);

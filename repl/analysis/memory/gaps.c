@@ -35,8 +35,8 @@ static struct tcgd_error *note_gap(struct memory_span span, size_t index, int64_
 	TCGD_AUTO_FREE char *text =
 		tcgd_text_format("no events from '%s' to '%s'%s: %s", points[index - 1]->label, points[last]->label,
 				 device < 0 ? "" : label_of(" on device %jd", (intmax_t)device).text, reasons[status]);
-	if (!text || strict)
-		return text ? tcgd_error_new("%s: %s", span.end->run->path, text) : tcgd_error_memory();
+	if (strict)
+		return tcgd_error_new("%s: %s", span.end->run->path, text);
 	warn(report, "%s", text);
 	return NULL;
 }

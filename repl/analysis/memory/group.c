@@ -168,7 +168,7 @@ static void add_rank_point(json_t *report, const struct memory_point *point)
 {
 	TCGD_AUTO_FREE char *prefix = tcgd_text_format("rank %jd point [%zu] %s: ", (intmax_t)rank_of(point->run),
 						       point->index, point->label);
-	warn_as(report, prefix ?: "", point->entry);
+	warn_as(report, prefix, point->entry);
 	for (const struct scope *scope = memory_scopes; scope < memory_scopes + SCOPE_COUNT; scope++) {
 		json_t *row = rank_row(point);
 		put(row, "scope", json_string(scope->name));

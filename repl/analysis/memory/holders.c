@@ -12,7 +12,7 @@ struct site_key site_key_of(const struct memory_segment *segment, const struct m
 				  memory_stack_site(block->stack) ? 0 : block->requested };
 }
 
-struct tcgd_error *holders_gather(struct rowset *sites, const struct memory_state *state)
+void holders_gather(struct rowset *sites, const struct memory_state *state)
 {
 	FOR_EACH_SEGMENT(segment, state) {
 		FOR_EACH_BLOCK(block, segment) {
@@ -20,8 +20,6 @@ struct tcgd_error *holders_gather(struct rowset *sites, const struct memory_stat
 				continue;
 			struct site_key key = site_key_of(segment, block);
 			struct holder_site *site = rowset_get(sites, &key, sizeof(key));
-			if (!site)
-				return tcgd_error_memory();
 			site->bytes += block->size;
 			site->requested += block->requested;
 			site->count++;
@@ -29,7 +27,6 @@ struct tcgd_error *holders_gather(struct rowset *sites, const struct memory_stat
 		}
 	}
 	rowset_sort(sites, compare_sizes);
-	return NULL;
 }
 
 json_t *holders_json(const struct rowset *sites, int64_t device, size_t limit)

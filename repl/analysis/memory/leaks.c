@@ -19,13 +19,12 @@ static void move(struct moves *moves, int64_t before, int64_t after)
 	moves->falls += after < before;
 }
 
-static struct tcgd_error *follow(struct rowset *trends, const struct memory_state *state, bool first)
+static void follow(struct rowset *trends, const struct memory_state *state, bool first)
 {
 	AUTO_ROWSET sites = ROWSET_OF(struct holder_site);
-	struct tcgd_error *error = holders_gather(&sites, state);
+	holders_gather(&sites, state);
 	FOR_EACH_ROW(struct holder_site, site, &sites)
-		if (!error && !rowset_get(trends, &site->key, sizeof(site->key)))
-			error = tcgd_error_memory();
+		rowset_get(trends, &site->key, sizeof(site->key));
 	FOR_EACH_ROW(struct trend, trend, trends) {
 		const struct holder_site none = { 0 },
 					 *now = rowset_find(&sites, &trend->key, sizeof(trend->key)) ?: &none;
@@ -35,7 +34,6 @@ static struct tcgd_error *follow(struct rowset *trends, const struct memory_stat
 		move(&trend->blocks, trend->last.count, now->count);
 		trend->last = *now;
 	}
-	return error;
 }
 
 struct stack_gain {
@@ -109,17 +107,17 @@ struct tcgd_error *memory_leaks(struct memory_run *run, int64_t steps, json_t **
 	TCGD_CLEANUP(step_series_clear) struct step_series series = { 0 };
 	AUTO_ROWSET trends = ROWSET_OF(struct trend);
 	struct tcgd_error *error = step_series_make(run, steps, &series);
-	if (!error && series.count < 2)
+	if (error)
+		return error;
+	if (series.count < 2)
 		return tcgd_error_new("%s does not cover two steps: this takes two snapshots, one whose trace holds "
 				      "three steps, or a program with `set memory-history state`",
 				      run->path);
-	for (size_t i = 0; !error && i < series.count; i++)
-		error = follow(&trends, series.samples[i].state, i == 0);
+	for (size_t i = 0; i < series.count; i++)
+		follow(&trends, series.samples[i].state, i == 0);
 	/* A lone snapshot comes after its last sample, and what has been freed by then did not leak. */
 	AUTO_ROWSET left = ROWSET_OF(struct holder_site);
-	if (error || (error = holders_gather(&left, run->point_count == 1 ? run->points[0]->state
-									  : series.samples[series.count - 1].state)))
-		return error;
+	holders_gather(&left, run->point_count == 1 ? run->points[0]->state : series.samples[series.count - 1].state);
 	const struct step_sample *first = series.samples, *last = first + series.count - 1;
 	steps = series.source ? last->step - first->step : 0;
 	json_t *made = json_pack("{s[] so ss? sI ss? ss? s[]}", "leaks", "steps",

@@ -25,16 +25,14 @@ struct change {
 
 struct tally {
 	struct rowset pieces, changes, expandable;
-	bool exact, failed;
+	bool exact;
 };
 
 static void count_piece(struct tally *tally, struct identity identity, int sign)
 {
 	struct piece *piece = rowset_get(&tally->pieces, &identity, sizeof(identity));
 	tally->exact &= identity.address >= 0;
-	tally->failed |= !piece;
-	if (piece)
-		piece->gained += sign;
+	piece->gained += sign;
 }
 
 static bool is_mapped_range(const struct memory_segment *segment)
@@ -46,7 +44,7 @@ static void count_state(struct tally *tally, const struct memory_state *state, i
 {
 	FOR_EACH_SEGMENT(segment, state) {
 		if (is_mapped_range(segment))
-			tally->failed |= !rowset_get(&tally->expandable, &segment->key, sizeof(segment->key));
+			rowset_get(&tally->expandable, &segment->key, sizeof(segment->key));
 		else
 			count_piece(tally,
 				    (struct identity){ segment->key, segment->address, segment->size, SEGMENTS_NEW },
@@ -65,9 +63,7 @@ static void credit(struct tally *tally, struct memory_key key, int64_t term, int
 	for (enum key_level level = LEVEL_POOL; level <= LEVEL_STREAM; level++) {
 		struct memory_key at = key_at(key, level);
 		struct change *change = rowset_get(&tally->changes, &at, sizeof(at));
-		tally->failed |= !change;
-		if (change)
-			change->terms[term] += bytes;
+		change->terms[term] += bytes;
 	}
 }
 
@@ -82,7 +78,6 @@ static void credit_mapped(struct tally *tally, const struct memory_key *key, enu
 	FOR_EACH_SEGMENT(segment, other)
 		if (is_mapped_range(segment) && key_covers(key, &segment->key))
 			ranges_remove(&mapped, segment->address, segment->address + segment->size);
-	tally->failed |= mapped.failed;
 	credit(tally, *key, term, ranges_size(&mapped));
 }
 
@@ -99,11 +94,10 @@ static void fill_rows(const struct tally *tally, json_t *rows, const struct rows
 	}
 }
 
-struct tcgd_error *add_lifecycle(json_t *report, const struct memory_state *before, const struct memory_state *after,
-				 const struct rowset *pools, const struct rowset *streams)
+void add_lifecycle(json_t *report, const struct memory_state *before, const struct memory_state *after,
+		   const struct rowset *pools, const struct rowset *streams)
 {
-	struct tally tally = { ROWSET_OF(struct piece), ROWSET_OF(struct change), ROWSET_OF(struct memory_key), true,
-			       false };
+	struct tally tally = { ROWSET_OF(struct piece), ROWSET_OF(struct change), ROWSET_OF(struct memory_key), true };
 	count_state(&tally, before, -1);
 	count_state(&tally, after, 1);
 	FOR_EACH_ROW(struct piece, piece, &tally.pieces)
@@ -123,5 +117,4 @@ struct tcgd_error *add_lifecycle(json_t *report, const struct memory_state *befo
 	rowset_clear(&tally.pieces);
 	rowset_clear(&tally.changes);
 	rowset_clear(&tally.expandable);
-	return tally.failed ? tcgd_error_memory() : NULL;
 }

@@ -143,7 +143,7 @@ static struct tcgd_error *explain(const struct memory_state *state, const struct
 		request->total < 0 || request->free < 0 ? MEMORY_UNKNOWN : request->total - request->free - reserved;
 	int64_t shortfall = segment_for(request->size) - (request->free > 0 ? request->free : 0);
 	AUTO_ROWSET holders = ROWSET_OF(struct holder_site);
-	struct tcgd_error *error = holders_gather(&holders, state);
+	holders_gather(&holders, state);
 	json_t *causes = json_object();
 	for (int cause = 0; cause < CAUSE_COUNT; cause++)
 		put(causes, cause_names[cause], tcgd_json_optional(bytes[cause]));
@@ -155,7 +155,7 @@ static struct tcgd_error *explain(const struct memory_state *state, const struct
 				 "bytes_by_cause", causes, "places", places_json(state, request), "pinned_segments",
 				 pinned_json(state, &pool), "holders", holders_json(&holders, pool.device, SIZE_MAX));
 	put(made, "request_is_exact", json_boolean(!request->is_bound));
-	return conclude(error, merged(made, request->origin), report);
+	return conclude(NULL, merged(made, request->origin), report);
 }
 
 /** A probed process notes the request with the state, so that needs no history. */
@@ -219,10 +219,8 @@ struct tcgd_error *memory_explain_oom(struct memory_point *point, json_t **repor
 	if (!last)
 		return NULL;
 	/* The program may have gone on, or unwound, before the snapshot. */
-	TCGD_CLEANUP(memory_state_drop) struct memory_state *then = NULL;
-	struct tcgd_error *error = since.count ? memory_rewind(point->state, &since, 1, &then) : NULL;
-	if (error)
-		return error;
+	TCGD_CLEANUP(memory_state_drop)
+	struct memory_state *then = since.count ? memory_rewind(point->state, &since, 1) : NULL;
 	const struct memory_event_kind *kind = last->kind;
 	const struct memory_sample *sample = sample_of(point, since.device);
 	struct request request = { { since.device,

@@ -9,7 +9,6 @@ static const char *const alone[2] = { "reference_only", "candidate_only" };
 struct matchmaker {
 	struct pairing *pairing;
 	struct rowset devices[2], pools[2];
-	bool failed;
 };
 
 void pairing_clear(struct pairing *pairing)
@@ -26,12 +25,9 @@ const struct pair *pair_find(const struct pairs *pairs, int side, const struct m
 	return NULL;
 }
 
-static void add(struct matchmaker *maker, struct pairs *pairs, struct pair pair)
+static void add(struct pairs *pairs, struct pair pair)
 {
-	struct pair *slot = tcgd_array_extend(&pairs->items, pairs->count, sizeof(*slot));
-	maker->failed |= !slot;
-	if (slot)
-		pairs->items[pairs->count++] = pair;
+	*APPEND(pairs->items, pairs->count) = pair;
 }
 
 static bool is_free(const struct pairs *pairs, const struct pair *pair)
@@ -40,8 +36,7 @@ static bool is_free(const struct pairs *pairs, const struct pair *pair)
 }
 
 /** Add a pair that the user has asked for. It may repeat one that is there, unless `once`. */
-static struct tcgd_error *demand(struct matchmaker *maker, struct pairs *pairs, const struct rowset known[2],
-				 struct pair pair, bool once)
+static struct tcgd_error *demand(struct pairs *pairs, const struct rowset known[2], struct pair pair, bool once)
 {
 	for (int side = 0; side < 2; side++) {
 		const struct memory_key *key = &pair.sides[side];
@@ -54,18 +49,18 @@ static struct tcgd_error *demand(struct matchmaker *maker, struct pairs *pairs, 
 					      key_label(key).text);
 	}
 	if (is_free(pairs, &pair))
-		add(maker, pairs, pair);
+		add(pairs, pair);
 	return NULL;
 }
 
-static void add_leftovers(struct matchmaker *maker, struct pairs *pairs, const struct rowset keys[2])
+static void add_leftovers(struct pairs *pairs, const struct rowset keys[2])
 {
 	for (int side = 0; side < 2; side++) {
 		FOR_EACH_ROW(struct memory_key, key, &keys[side]) {
 			struct pair pair = { { device_key(MEMORY_UNKNOWN), device_key(MEMORY_UNKNOWN) }, alone[side] };
 			pair.sides[side] = *key;
 			if (!pair_find(pairs, side, key))
-				add(maker, pairs, pair);
+				add(pairs, pair);
 		}
 	}
 }
@@ -81,11 +76,11 @@ static void pair_equal_devices(struct matchmaker *maker, const char *match)
 	FOR_EACH_ROW(struct memory_key, key, &maker->devices[0]) {
 		struct pair pair = { { *key, *key }, match };
 		if (rowset_find(&maker->devices[1], key, sizeof(*key)) && is_free(devices, &pair))
-			add(maker, devices, pair);
+			add(devices, pair);
 	}
 	if (devices->count)
 		qsort(devices->items, devices->count, sizeof(*devices->items), compare_devices);
-	add_leftovers(maker, devices, maker->devices);
+	add_leftovers(devices, maker->devices);
 }
 
 static bool applies(const struct memory_mapping *map, int64_t rank, bool to_pools)
@@ -102,8 +97,7 @@ static struct tcgd_error *pair_devices(struct matchmaker *maker, const struct me
 					     by_pools ? "pool_mapping" : "mapped" };
 			if (!applies(map, rank, by_pools) || (by_pools && map->from.device == map->to.device))
 				continue;
-			struct tcgd_error *error =
-				demand(maker, &maker->pairing->devices, maker->devices, pair, !by_pools);
+			struct tcgd_error *error = demand(&maker->pairing->devices, maker->devices, pair, !by_pools);
 			if (error)
 				return error;
 		}
@@ -131,7 +125,7 @@ static struct tcgd_error *pair_pools(struct matchmaker *maker, const struct memo
 		}
 		pair.match = "default";
 		if (both)
-			add(maker, &pairing->pools, pair);
+			add(&pairing->pools, pair);
 	}
 	for (size_t i = 0; i < options->map_count; i++) {
 		const struct memory_mapping *map = &options->maps[i];
@@ -140,8 +134,7 @@ static struct tcgd_error *pair_pools(struct matchmaker *maker, const struct memo
 			continue;
 		if (key_is_private(&map->from) != key_is_private(&map->to))
 			return tcgd_error_new("a default pool can only be mapped to another");
-		struct tcgd_error *error =
-			demand(maker, &pairing->pools, maker->pools, pair, key_is_private(&map->from));
+		struct tcgd_error *error = demand(&pairing->pools, maker->pools, pair, key_is_private(&map->from));
 		if (error)
 			return error;
 		if (!devices_agree(maker, &pair))
@@ -185,7 +178,7 @@ static void pair_suitors(struct matchmaker *maker, const struct rowset suitors[2
 				struct pair pair = { { first->key, second->key }, "capture_site" };
 				if (is_same_site(first->stack, second->stack, with_lines) &&
 				    devices_agree(maker, &pair) && is_free(&maker->pairing->pools, &pair))
-					add(maker, &maker->pairing->pools, pair);
+					add(&maker->pairing->pools, pair);
 			}
 		}
 	}
@@ -203,9 +196,7 @@ static struct tcgd_error *pair_by_site(struct matchmaker *maker, const struct me
 			if (error || !key_is_private(key) || (error = memory_load_state(point)))
 				continue;
 			struct suitor *suitor = rowset_get(&suitors[side], key, sizeof(*key));
-			maker->failed |= !suitor;
-			if (suitor)
-				suitor->stack = pool_capture_stack(point->state, key);
+			suitor->stack = pool_capture_stack(point->state, key);
 		}
 		rowset_sort(&suitors[side], compare_suitors);
 	}
@@ -235,13 +226,12 @@ static struct matchmaker matchmaker_start(struct memory_point *const points[2], 
 	return maker;
 }
 
-static struct tcgd_error *matchmaker_end(struct matchmaker *maker, struct tcgd_error *error)
+static void matchmaker_end(struct matchmaker *maker)
 {
 	for (int side = 0; side < 2; side++) {
 		rowset_clear(&maker->devices[side]);
 		rowset_clear(&maker->pools[side]);
 	}
-	return error ?: maker->failed ? tcgd_error_memory() : NULL;
 }
 
 struct tcgd_error *pairing_make(struct memory_point *const points[2], const struct memory_span spans[2],
@@ -253,7 +243,7 @@ struct tcgd_error *pairing_make(struct memory_point *const points[2], const stru
 		keys_gather(&maker.pools[side], spans[side].end, LEVEL_POOL);
 		FOR_EACH_ROW(struct memory_key, key, &maker.pools[side]) {
 			struct memory_key device = device_key(key->device);
-			maker.failed |= !rowset_get(&maker.devices[side], &device, sizeof(device));
+			rowset_get(&maker.devices[side], &device, sizeof(device));
 		}
 		keys_gather(&maker.devices[side], points[side], LEVEL_DEVICE);
 	}
@@ -265,13 +255,14 @@ struct tcgd_error *pairing_make(struct memory_point *const points[2], const stru
 		rowset_clear(&maker.pools[side]);
 		keys_gather(&maker.pools[side], points[side], LEVEL_POOL);
 	}
-	add_leftovers(&maker, &pairing->pools, maker.pools);
-	return matchmaker_end(&maker, error);
+	add_leftovers(&pairing->pools, maker.pools);
+	matchmaker_end(&maker);
+	return error;
 }
 
-struct tcgd_error *pairing_within_run(struct memory_point *const points[2], struct pairing *pairing)
+void pairing_within_run(struct memory_point *const points[2], struct pairing *pairing)
 {
 	struct matchmaker maker = matchmaker_start(points, pairing);
 	pair_equal_devices(&maker, "same_run");
-	return matchmaker_end(&maker, NULL);
+	matchmaker_end(&maker);
 }

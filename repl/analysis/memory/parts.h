@@ -73,8 +73,8 @@ struct tcgd_error *span_load_events(struct memory_span span, bool strict, json_t
 /* lifecycle.c */
 
 /** Add "lifecycle" to the pool and stream rows of a comparison within one run, and say how exact that is. */
-struct tcgd_error *add_lifecycle(json_t *report, const struct memory_state *before, const struct memory_state *after,
-				 const struct rowset *pools, const struct rowset *streams);
+void add_lifecycle(json_t *report, const struct memory_state *before, const struct memory_state *after,
+		   const struct rowset *pools, const struct rowset *streams);
 
 /* pairing.c */
 
@@ -97,7 +97,7 @@ struct pairing {
 struct tcgd_error *pairing_make(struct memory_point *const points[2], const struct memory_span spans[2],
 				const struct memory_options *options, struct pairing *pairing);
 /** Pair the devices at two points of one run. */
-struct tcgd_error *pairing_within_run(struct memory_point *const points[2], struct pairing *pairing);
+void pairing_within_run(struct memory_point *const points[2], struct pairing *pairing);
 void pairing_clear(struct pairing *pairing);
 const struct pair *pair_find(const struct pairs *pairs, int side, const struct memory_key *key);
 
@@ -116,8 +116,6 @@ void set_attribution(json_t *report, const char *what, bool requested, bool avai
 
 /* sites.c */
 
-/** "train.py:50", or null. */
-json_t *site_json(const struct memory_stack *stack);
 /** The outermost `count` frames of `stack`. Start from all zeros. */
 struct common_frames {
 	const struct memory_stack *stack;
@@ -157,7 +155,7 @@ struct holder_site {
 
 struct site_key site_key_of(const struct memory_segment *segment, const struct memory_block *block);
 /** Add a state's blocks to a set of holder_site, and sort that by falling size. */
-struct tcgd_error *holders_gather(struct rowset *sites, const struct memory_state *state);
+void holders_gather(struct rowset *sites, const struct memory_state *state);
 /** The largest on one device. */
 json_t *holders_json(const struct rowset *sites, int64_t device, size_t limit);
 

@@ -19,13 +19,8 @@ static size_t first_after(const struct ranges *set, int64_t address)
 static void replace(struct ranges *set, size_t first, size_t end, const struct range *others, size_t count)
 {
 	if (set->count + count >= set->room) {
-		size_t room = 2 * set->room + 8;
-		struct range *items = reallocarray(set->items, room, sizeof(*items));
-		set->failed |= !items;
-		if (!items)
-			return;
-		set->items = items;
-		set->room = room;
+		set->room = 2 * set->room + 8;
+		set->items = insist(reallocarray(set->items, set->room, sizeof(*set->items)));
 	}
 	memmove(set->items + first + count, set->items + end, (set->count - end) * sizeof(*others));
 	memcpy(set->items + first, others, count * sizeof(*others));

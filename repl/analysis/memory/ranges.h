@@ -2,14 +2,13 @@
 #ifndef TCGD_ANALYSIS_MEMORY_RANGES_H
 #define TCGD_ANALYSIS_MEMORY_RANGES_H
 
-#include "runtime/base/base.h"
+#include "repl/formats/insist.h"
 
 struct ranges {
 	struct range {
 		int64_t low, high; /* `high` is left out */
 	} * items;
 	size_t count, room;
-	bool failed; /* memory ran out, so the set is wrong */
 };
 
 #define AUTO_RANGES TCGD_CLEANUP(ranges_clear) struct ranges

@@ -18,17 +18,13 @@ void replay_contradict(struct replay *replay, enum contradiction kind, int64_t d
 {
 	const int64_t key[2] = { kind, device };
 	struct complaint *complaint = rowset_get(&replay->contradictions, key, sizeof(key));
-	replay->failed |= !complaint;
-	if (complaint && complaint->count++ < EXAMPLES)
+	if (complaint->count++ < EXAMPLES)
 		complaint->addresses[complaint->count - 1] = address;
 }
 
 static void log_passage(struct replay *replay, const struct instance *instance, enum passage passage)
 {
-	struct happening *slot = tcgd_array_extend(&replay->log, replay->log_count, sizeof(*slot));
-	replay->failed |= !slot;
-	if (slot)
-		replay->log[replay->log_count++] = (struct happening){ instance - replay->instances, passage };
+	*APPEND(replay->log, replay->log_count) = (struct happening){ instance - replay->instances, passage };
 }
 
 /** With no event, a state shows that it has happened. */
@@ -43,12 +39,9 @@ static void pass(struct replay *replay, struct instance *instance, enum passage 
 
 static struct instance *move_in(struct replay *replay, struct tenancy *tenancy, struct instance instance)
 {
-	struct instance *slot = tcgd_array_extend(&replay->instances, replay->instance_count, sizeof(*slot));
-	replay->failed |= !slot;
-	if (!slot)
-		return NULL;
+	struct instance *slot = APPEND(replay->instances, replay->instance_count);
 	*slot = instance;
-	tenancy->tenant = ++replay->instance_count;
+	tenancy->tenant = replay->instance_count;
 	return slot;
 }
 
@@ -58,12 +51,10 @@ static void lose(struct replay *replay, struct tenancy *tenancy)
 	tenancy->tenant = 0;
 }
 
-static struct tenancy *tenancy_at(struct replay *replay, struct rowset *live, int64_t device, int64_t address)
+static struct tenancy *tenancy_at(struct rowset *live, int64_t device, int64_t address)
 {
 	const int64_t place[2] = { device, address };
-	struct tenancy *tenancy = rowset_get(live, place, sizeof(place));
-	replay->failed |= !tenancy;
-	return tenancy;
+	return rowset_get(live, place, sizeof(place));
 }
 
 static void play_free(struct replay *replay, struct tenancy *tenancy, const struct memory_point *end,
@@ -95,8 +86,7 @@ static void play(struct replay *replay, const struct memory_point *end, int64_t 
 	const struct memory_event_kind *kind = event->kind;
 	bool frees =
 		event->address >= 0 && (kind->action == ACTION_FREE_REQUESTED || kind->action == ACTION_FREE_COMPLETED);
-	struct tenancy *tenancy =
-		frees || is_birth(event) ? tenancy_at(replay, &replay->live, device, event->address) : NULL;
+	struct tenancy *tenancy = frees || is_birth(event) ? tenancy_at(&replay->live, device, event->address) : NULL;
 	if (tenancy && frees)
 		play_free(replay, tenancy, end, event);
 	if (!tenancy || frees)
@@ -111,8 +101,7 @@ static void play(struct replay *replay, const struct memory_point *end, int64_t 
 					   .size = event->size,
 					   .requested = event->size,
 					   .stack = event->stack });
-	if (instance)
-		pass(replay, instance, PASSAGE_BIRTH, end, event);
+	pass(replay, instance, PASSAGE_BIRTH, end, event);
 }
 
 static bool could_be(const struct instance *instance, const struct memory_segment *segment,
@@ -132,9 +121,9 @@ static void meet_block(struct replay *replay, struct rowset *next, const struct 
 {
 	int64_t device = segment->key.device;
 	bool first = point == replay->span.start, explained = first || has_gap(point, device);
-	struct tenancy *old = tenancy_at(replay, &replay->live, device, block->address),
-		       *new = tenancy_at(replay, next, device, block->address);
-	if (!old || !new || new->tenant || block->address < 0) {
+	struct tenancy *old = tenancy_at(&replay->live, device, block->address),
+		       *new = tenancy_at(next, device, block->address);
+	if (new->tenant || block->address < 0) {
 		replay_contradict(replay, CONTRADICTION_BAD_ADDRESS, device, block->address);
 		return;
 	}
@@ -152,12 +141,11 @@ static void meet_block(struct replay *replay, struct rowset *next, const struct 
 		explained = true;
 		if (instance)
 			lose(replay, old);
-		if (!(instance = move_in(replay, new,
-					 (struct instance){ .key = segment->key,
-							    .size = block->size,
-							    .requested = block->requested,
-							    .stack = block->stack })))
-			return;
+		instance = move_in(replay, new,
+				   (struct instance){ .key = segment->key,
+						      .size = block->size,
+						      .requested = block->requested,
+						      .stack = block->stack });
 		if (!first)
 			pass(replay, instance, PASSAGE_BIRTH, point, NULL);
 	}
@@ -204,7 +192,7 @@ static void play_interval(struct replay *replay, const struct memory_point *end,
 		}
 	}
 	meet_state(replay, end);
-	for (size_t i = 0; !replay->failed && i < end->window_count; i++)
+	for (size_t i = 0; i < end->window_count; i++)
 		replay_place_transients(replay, end, &end->windows[i], firsts[i]);
 }
 
@@ -224,9 +212,7 @@ static char *describe_contradictions(const struct replay *replay)
 					       "an allocation outside every segment" };
 	char *text = NULL;
 	size_t size;
-	FILE *file = open_memstream(&text, &size);
-	if (!file)
-		return NULL;
+	FILE *file = insist(open_memstream(&text, &size));
 	const char *separator = "the events contradict the states: ";
 	FOR_EACH_ROW(struct complaint, complaint, &replay->contradictions) {
 		fprintf(file, "%s%s (%jd on device %jd", separator, phrases[complaint->kind],
@@ -238,7 +224,7 @@ static char *describe_contradictions(const struct replay *replay)
 		separator = "; ";
 	}
 	fclose(file);
-	return text;
+	return insist(text);
 }
 
 static struct tcgd_error *run_span(struct replay *replay, struct memory_span span, bool needs_history,
@@ -257,11 +243,11 @@ static struct tcgd_error *run_span(struct replay *replay, struct memory_span spa
 		else
 			play_interval(replay, point, report);
 	}
-	if (error || (!replay->failed && !replay->contradictions.count))
+	if (error || !replay->contradictions.count)
 		return error;
-	TCGD_AUTO_FREE char *text = replay->failed ? NULL : describe_contradictions(replay);
-	if (!text || needs_agreement)
-		return text ? tcgd_error_new("%s: %s", span.start->run->path, text) : tcgd_error_memory();
+	TCGD_AUTO_FREE char *text = describe_contradictions(replay);
+	if (needs_agreement)
+		return tcgd_error_new("%s: %s", span.start->run->path, text);
 	warn(report, "%s: %s", span.start->run->path, text);
 	return NULL;
 }

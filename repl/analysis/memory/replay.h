@@ -57,7 +57,6 @@ struct replay {
 	size_t log_count;
 	struct rowset live, contradictions;
 	size_t gaps, whole; /* windows */
-	bool failed;        /* memory ran out */
 };
 
 /* replay.c */

@@ -1,7 +1,8 @@
 /* Where in the program a block or a pool comes from. */
 #include "repl/analysis/memory/parts.h"
 
-json_t *site_json(const struct memory_stack *stack)
+/** "train.py:50", or null. */
+static json_t *site_json(const struct memory_stack *stack)
 {
 	const struct memory_frame *site = memory_stack_site(stack);
 	if (!site)

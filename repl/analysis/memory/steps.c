@@ -132,11 +132,11 @@ static struct anchor find_recurrence(const struct memory_window *window, int64_t
 	AUTO_ROWSET stacks = ROWSET_OF(struct recurrence);
 	AUTO_ROWSET frequencies = ROWSET_OF(struct frequency);
 	count_stacks(&stacks, window);
-	struct frequency none = { 0 }, *commonest = &none, *row;
+	struct frequency none = { 0 }, *commonest = &none;
 	FOR_EACH_ROW(struct recurrence, stack, &stacks) {
-		if (stack->count < least || !memory_stack_has_python(stack->stack) || 2 * stack->freed < stack->count ||
-		    !(row = rowset_get(&frequencies, &stack->count, sizeof(int64_t))))
+		if (stack->count < least || !memory_stack_has_python(stack->stack) || 2 * stack->freed < stack->count)
 			continue;
+		struct frequency *row = rowset_get(&frequencies, &stack->count, sizeof(int64_t));
 		row->first = row->first ?: stack->stack;
 		commonest = ++row->stacks > commonest->stacks ? row : commonest;
 	}
@@ -188,9 +188,8 @@ static bool is_of_kind(const struct memory_point *point, const char *kind)
 
 static struct tcgd_error *sample_points(struct memory_run *run, int64_t steps, struct step_series *series)
 {
-	TCGD_AUTO_FREE struct memory_point **points = calloc(run->point_count + 1, sizeof(void *));
-	if (!points || !(series->samples = calloc(run->point_count + 1, sizeof(*series->samples))))
-		return tcgd_error_memory();
+	TCGD_AUTO_FREE struct memory_point **points = new_array(run->point_count, sizeof(void *));
+	series->samples = new_array(run->point_count, sizeof(*series->samples));
 	/* Points within a step also hold its activations, so they count only if a probed process took no others. */
 	size_t at_steps = 0;
 	series->count = 0;
@@ -223,15 +222,14 @@ static struct tcgd_error *sample_points(struct memory_run *run, int64_t steps, s
 
 /** Undo a lone snapshot's trace, back to where each of its last steps began. The first step, which sets up, is left
  * out. */
-static struct tcgd_error *sample_trace(const struct memory_point *point, struct step_series *series)
+static void sample_trace(const struct memory_point *point, struct step_series *series)
 {
 	const struct memory_window *trace = longest(point->traces, point->trace_count);
 	struct anchor anchor = find_recurrence(trace, LEAST_STEPS);
 	if (anchor.steps < LEAST_STEPS)
-		return NULL;
-	TCGD_AUTO_FREE size_t *starts = calloc((size_t)anchor.steps, sizeof(*starts));
-	if (!starts || !(series->samples = calloc(MAX_REWOUND, sizeof(*series->samples))))
-		return tcgd_error_memory();
+		return;
+	TCGD_AUTO_FREE size_t *starts = new_array((size_t)anchor.steps, sizeof(*starts));
+	series->samples = new_array(MAX_REWOUND, sizeof(*series->samples));
 	int64_t backwards;
 	find_starts(trace, &anchor, starts, &backwards);
 	size_t count = anchor.steps - 1 < MAX_REWOUND ? anchor.steps - 1 : MAX_REWOUND,
@@ -242,23 +240,20 @@ static struct tcgd_error *sample_trace(const struct memory_point *point, struct 
 	for (size_t step = anchor.steps - 1; count; step -= stride) {
 		size_t i = starts[step];
 		struct step_sample *sample = &series->samples[--count];
-		struct tcgd_error *error =
-			memory_rewind(later,
-				      &(struct memory_window){ trace->device, (int64_t)i, WINDOW_COMPLETE,
-							       trace->events + i, end - i },
-				      1, &sample->owned);
-		if (error)
-			return error;
-		later = sample->state = sample->owned;
+		const struct memory_window undone = { trace->device, (int64_t)i, WINDOW_COMPLETE, trace->events + i,
+						      end - i };
+		later = sample->state = sample->owned = memory_rewind(later, &undone, 1);
 		sample->step = (int64_t)step;
 		end = i;
 	}
-	return NULL;
 }
 
 struct tcgd_error *step_series_make(struct memory_run *run, int64_t steps, struct step_series *series)
 {
-	return run->point_count == 1 ? sample_trace(run->points[0], series) : sample_points(run, steps, series);
+	if (run->point_count != 1)
+		return sample_points(run, steps, series);
+	sample_trace(run->points[0], series);
+	return NULL;
 }
 
 void step_series_clear(struct step_series *series)

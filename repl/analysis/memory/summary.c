@@ -61,7 +61,7 @@ static struct tcgd_error *add_last_point(json_t *report, struct memory_point *po
 		return error;
 	merged(merged(report, pools), json_pack("{s[]}", "history"));
 	AUTO_ROWSET holders = ROWSET_OF(struct holder_site);
-	error = holders_gather(&holders, point->state);
+	holders_gather(&holders, point->state);
 	put(report, "holders", holders_json(&holders, MEMORY_ANY, SIZE_MAX));
 	for (int64_t device = 0, last = memory_last_device(point); !error && device <= last; device++) {
 		struct memory_window history;
@@ -83,14 +83,19 @@ static json_t *point_row(const struct memory_point *point)
 						   point->index ? window_status_names[status] : NULL));
 }
 
-struct tcgd_error *memory_summary(struct memory_run *run, const struct memory_options *options, json_t **report)
+json_t *memory_list_points(const struct memory_run *run, const struct memory_options *options)
 {
 	json_t *made = merged(report_start("summary", options), json_pack("{sO s[]}", "run", run->header, "points"));
 	for (size_t i = 0; i < run->point_count; i++) {
 		put_item(made, "points", point_row(run->points[i]));
 		warn_as(made, "", run->points[i]->entry);
 	}
-	return conclude(options->strict || !run->point_count ? NULL
-							     : add_last_point(made, run->points[run->point_count - 1]),
-			made, report);
+	return made;
+}
+
+struct tcgd_error *memory_summary(struct memory_run *run, const struct memory_options *options, json_t **report)
+{
+	json_t *made = memory_list_points(run, options);
+	return conclude(run->point_count ? add_last_point(made, run->points[run->point_count - 1]) : NULL, made,
+			report);
 }

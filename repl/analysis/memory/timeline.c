@@ -34,7 +34,7 @@ static void add_point(json_t *report, const struct memory_point *before, const s
 {
 	static const char *const lists[] = { "device_entries", "pool_entries", "observation_entries" };
 	TCGD_AUTO_FREE char *prefix = tcgd_text_format("point [%zu] %s: ", point->index, point->label);
-	warn_as(report, prefix ?: "", point->entry);
+	warn_as(report, prefix, point->entry);
 	put_item(report, "points", point_json(point));
 	for (const struct scope *scope = memory_scopes; scope < memory_scopes + SCOPE_COUNT; scope++)
 		put_item(report, "allocator_scope_entries",

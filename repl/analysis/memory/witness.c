@@ -22,7 +22,6 @@ struct witness {
 	bool backwards;
 	struct ranges replaced, remapped, added;
 	struct rowset mappings;
-	bool failed;
 };
 
 static void gather_mappings(struct witness *witness)
@@ -32,11 +31,8 @@ static void gather_mappings(struct witness *witness)
 		if (!segment->expandable || segment->key.device != witness->device || segment->address < 0)
 			continue;
 		struct mapping *mapping = rowset_get(&witness->mappings, &key, sizeof(key));
-		witness->failed |= !mapping;
-		if (mapping) {
-			ranges_add(&mapping->original, segment->address, segment->address + segment->size);
-			ranges_add(&mapping->mapped, segment->address, segment->address + segment->size);
-		}
+		ranges_add(&mapping->original, segment->address, segment->address + segment->size);
+		ranges_add(&mapping->mapped, segment->address, segment->address + segment->size);
 	}
 }
 
@@ -86,15 +82,12 @@ static void testify(struct replay *replay, const struct witness *witness, struct
 		pool[i] = disputed ? MEMORY_UNKNOWN : segment->key.pool[i];
 }
 
-static void dismiss(struct replay *replay, struct witness *witness)
+static void dismiss(struct witness *witness)
 {
 	FOR_EACH_ROW(struct mapping, mapping, &witness->mappings) {
-		replay->failed |= mapping->original.failed || mapping->mapped.failed;
 		ranges_clear(&mapping->original);
 		ranges_clear(&mapping->mapped);
 	}
-	replay->failed |=
-		witness->failed || witness->replaced.failed || witness->remapped.failed || witness->added.failed;
 	rowset_clear(&witness->mappings);
 	ranges_clear(&witness->replaced);
 	ranges_clear(&witness->remapped);
@@ -119,6 +112,6 @@ void replay_place_transients(struct replay *replay, const struct memory_point *e
 			if (instance && !instance->seen && event->kind->pool[0] < 0)
 				testify(replay, &witness, instance, event->address);
 		}
-		dismiss(replay, &witness);
+		dismiss(&witness);
 	}
 }

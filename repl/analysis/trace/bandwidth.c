@@ -64,20 +64,20 @@ static void add_kind(struct study *study, const struct trace *trace, const struc
 		busy_sized += running_sized > 0 ? lasting : 0;
 		bytes += sign > 0 ? bytes_of(trace, change->event) : 0;
 		if (rate > 0)
-			samples_add(study, &rates, rate, study->question->hta ? 1 : (double)lasting);
+			samples_add(&rates, rate, study->question->hta ? 1 : (double)lasting);
 		if (points)
 			row_extend(study, row_add(study, points, json_copy(label)),
 				   json_pack("{so so}", "time_us", micros(change->time), "gb_per_s",
 					     tcgd_json_real(rate)));
 		if (study->question->wants_overlay)
-			study_check(study, overlay_add_counter(&study->overlay, pid, kind, "GB/s", change->time, rate));
+			overlay_add_counter(&study->overlay, pid, kind, "GB/s", change->time, rate);
 	}
 	json_t *row = row_add(study, json_object_get(rank, "copies"), json_copy(label));
 	row_extend(study, row,
 		   json_pack("{sI so so so}", "count", (json_int_t)count / 2, "bytes",
 			     bytes > 0 ? amount_json(bytes) : json_null(), "busy_us", micros(busy), "gb_per_s",
 			     bytes > 0 && busy_sized ? tcgd_json_real(bytes / (double)busy_sized) : json_null()));
-	samples_describe(study, &rates, !study->question->hta, "", row);
+	samples_describe(&rates, !study->question->hta, "", row);
 	free(rates.items);
 }
 
@@ -92,12 +92,11 @@ void analyse_bandwidth(struct study *study, const struct trace *trace, json_t *r
 		char kind[KIND_SIZE];
 		name_kind(study, trace, event, kind);
 		uint32_t number = strings_add(&kinds, kind, strlen(kind));
-		study_check(study, number != NO_STRING);
 		/* Old traces give 0 for what took less than a microsecond. */
 		int64_t group = lane_at(event->pid, number),
 			duration = event->duration > 0 ? event->duration : MICROSECOND;
-		order_add(study, &changes, (struct entry){ group, event->start, STARTS, event });
-		order_add(study, &changes, (struct entry){ group, event->start + duration, ENDS, event });
+		order_add(&changes, (struct entry){ group, event->start, STARTS, event });
+		order_add(&changes, (struct entry){ group, event->start + duration, ENDS, event });
 	}
 	order_sort(&changes);
 	table_add(study, rank, "copies");

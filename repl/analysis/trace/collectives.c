@@ -87,10 +87,8 @@ void analyse_collectives(struct study *study, const struct trace *trace, json_t 
 					  *trace_arg_text(trace, event, "Collective name")))
 			continue;
 		json_auto_t *kind = describe_kind(trace, event);
-		TCGD_AUTO_FREE char *key = json_dumps(kind, JSON_COMPACT);
-		if (!study_check(study, key))
-			return;
-		struct tally *tally = tally_of_text(study, &kinds, key, event);
+		TCGD_AUTO_FREE char *key = insist(json_dumps(kind, JSON_COMPACT));
+		struct tally *tally = tally_of_text(&kinds, key, event);
 		int64_t in = elements_of(trace, event, "In msg nelems"),
 			out = elements_of(trace, event, "Out msg nelems");
 		tally_add(tally, event->duration);
@@ -105,5 +103,5 @@ void analyse_collectives(struct study *study, const struct trace *trace, json_t 
 		json_t *row = row_add(study, table, describe_kind(trace, kinds.items[i].event));
 		row_extend(study, row, describe_traffic(&kinds.items[i], row));
 	}
-	table_sort(study, table, "total_us");
+	table_sort(table, "total_us");
 }

@@ -18,14 +18,13 @@ static int operations_per_count(const char *counter)
 }
 
 /** A launch through the runtime may show again as the driver's call inside it. */
-static void find_launches(struct study *study, const struct trace *trace, const struct tree *tree,
-			  struct order *launches)
+static void find_launches(const struct trace *trace, const struct tree *tree, struct order *launches)
 {
 	FOR_EACH_EVENT(event, trace) {
 		const struct trace_event *parent = tree_parent(trace, tree, event);
 		if (event->category == CATEGORY_CALL && is_kernel_launch(event_name(trace, event)) &&
 		    !(parent && parent->category == CATEGORY_CALL))
-			order_add_span(study, launches, 0, event);
+			order_add_span(launches, 0, event);
 	}
 	order_sort(launches);
 }
@@ -49,7 +48,7 @@ static void add_kernel(struct study *study, const struct trace *trace, const str
 		const struct trace_arg *arg = &trace->args[i];
 		json_auto_t *key = tcgd_json_text(trace->keys.items[arg->key].text);
 		const char *name = json_string_value(key);
-		if (!study_check(study, name) || arg->kind < TOKEN_INTEGER || arg->kind > TOKEN_NONFINITE)
+		if (arg->kind < TOKEN_INTEGER || arg->kind > TOKEN_NONFINITE)
 			continue;
 		double value = trace_arg_number(arg);
 		json_object_set_new(counters, name, trace_arg_json(trace, arg));
@@ -73,14 +72,15 @@ void analyse_counters(struct study *study, const struct trace *trace, json_t *ra
 	json_t *totals = table_add(study, rank, "totals"), *kernels = table_add(study, rank, "kernels");
 	FOR_EACH_EVENT(event, trace)
 		if (event->category == CATEGORY_COUNTERS)
-			order_add_span(study, &ranges, 0, event);
+			order_add_span(&ranges, 0, event);
 	if (!ranges.count)
 		study_warn(study, "%s has no CUPTI counters: they come from profiler_metrics in an _ExperimentalConfig",
 			   trace->path);
-	if (!ranges.count || !tree_build(study, trace, &tree))
+	if (!ranges.count)
 		return;
+	tree_build(study, trace, &tree);
 	order_sort(&ranges);
-	find_launches(study, trace, &tree, &launches);
+	find_launches(trace, &tree, &launches);
 	for (size_t i = 0; i < ranges.count; i++) {
 		const struct trace_event *event = ranges.entries[i].event, *launch = event_launch(trace, event);
 		if (!launch && launches.count == ranges.count)
@@ -97,5 +97,5 @@ void analyse_counters(struct study *study, const struct trace *trace, json_t *ra
 	json_t *sum;
 	json_object_foreach(sums, name, sum)
 		row_add(study, totals, json_pack("{ss sO}", "counter", name, "total", sum));
-	table_sort(study, kernels, "flops");
+	table_sort(kernels, "flops");
 }

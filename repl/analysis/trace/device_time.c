@@ -24,12 +24,12 @@ static void cover_work(struct study *study, const struct trace *trace, struct co
 	study_expects_work(study, trace);
 	FOR_EACH_EVENT(event, trace)
 		if (event->is_work && event->selected)
-			order_add(study, &work, (struct entry){ .time = event->start, .event = event });
+			order_add(&work, (struct entry){ .time = event->start, .event = event });
 	order_sort(&work);
 	for (size_t i = 0; i < work.count; i++) {
 		const struct trace_event *event = work.entries[i].event;
-		cover_add(study, &covers->all, event);
-		cover_add(study, &covers->of_type[event->type], event);
+		cover_add(&covers->all, event);
+		cover_add(&covers->of_type[event->type], event);
 	}
 }
 
@@ -101,5 +101,5 @@ void analyse_overlap(struct study *study, const struct trace *trace, json_t *ran
 			row_add(study, table,
 				json_pack("{so so so}", "type", mix_name(mix), "total_us", micros(times[mix]),
 					  "percent", percent(times[mix], busy)));
-	table_sort(study, table, "total_us");
+	table_sort(table, "total_us");
 }

@@ -35,17 +35,14 @@ static void add_run(struct comparison *comparison, const struct trace_set *set, 
 		AUTO_TALLIES own = { 0 };
 		FOR_EACH_EVENT(event, trace) {
 			if (event->selected)
-				tally_add(tally_of_pair(study, &own, event->name, event->on_device, event),
-					  event->duration);
+				tally_add(tally_of_pair(&own, event->name, event->on_device, event), event->duration);
 			if (event->selected && event->step != NONE)
-				tally_of_pair(study, &steps, event->step, 0, event);
+				tally_of_pair(&steps, event->step, 0, event);
 		}
 		for (const struct tally *part = own.items; own.count && part < own.items + own.count; part++) {
 			TCGD_AUTO_FREE char *key =
 				key_for(study->question, event_name(trace, part->event), part->event->on_device);
-			int64_t *sums =
-				tally_of_text(study, &comparison->names, study_check(study, key) ? key : "", NULL)
-					->sums;
+			int64_t *sums = tally_of_text(&comparison->names, key, NULL)->sums;
 			sums[run] += part->count;
 			count += part->count;
 			if (__builtin_add_overflow(sums[TIME_OF(run)], part->total, &sums[TIME_OF(run)]))
@@ -96,6 +93,6 @@ void analyse_diff(struct study *reference, struct study *candidate)
 				  micros(sums[TIME_OF(REFERENCE)]), "candidate_us", micros(sums[TIME_OF(CANDIDATE)]),
 				  "diff_us", micros(sums[TIME_OF(CANDIDATE)] - sums[TIME_OF(REFERENCE)])));
 	}
-	table_sort(reference, table, "diff_us");
+	table_sort(table, "diff_us");
 	tallies_clear(&comparison.names);
 }

@@ -55,8 +55,8 @@ static void choose_steps(struct study *study)
 	AUTO_ORDER steps = { 0 };
 	FOR_EACH_TRACE(trace, &study->set)
 		FOR_EACH_EVENT(event, trace)
-			if (event->step != NONE && !tally_of_pair(study, &seen, event->step, 0, event)->count++)
-				order_add(study, &steps, (struct entry){ .group = event->step, .event = event });
+			if (event->step != NONE && !tally_of_pair(&seen, event->step, 0, event)->count++)
+				order_add(&steps, (struct entry){ .group = event->step, .event = event });
 	order_sort(&steps);
 	bool found = false;
 	FOR_EACH_TRACE(trace, &study->set) {
@@ -79,9 +79,8 @@ static void choose_steps(struct study *study)
 static void keep_inside(struct study *study, struct trace *trace, const struct entry *spans, size_t count)
 {
 	AUTO_TREE tree = { 0 };
-	TCGD_AUTO_FREE bool *inside = study_array(study, trace->count, sizeof(*inside));
-	if (!inside || !tree_build(study, trace, &tree))
-		return;
+	TCGD_AUTO_FREE bool *inside = new_array(trace->count, sizeof(*inside));
+	tree_build(study, trace, &tree);
 	for (size_t i = 0; i < count; i++)
 		inside[event_place(trace, spans[i].event)] = true;
 	for (size_t i = 0; i < tree.order.count; i++) {
@@ -121,7 +120,7 @@ static void choose_by_operator(struct study *study, struct trace *trace, const s
 	uint32_t name = strings_find(&trace->strings, choice->name);
 	FOR_EACH_EVENT(event, trace)
 		if (event->name == name && event->selected && is_on_thread(event))
-			order_add_span(study, &spans, 0, event);
+			order_add_span(&spans, 0, event);
 	order_sort(&spans);
 	size_t place = place_among(choice->has_place ? choice->place : relation == AFTER ? -1 : 0, spans.count);
 	if (!spans.count)
@@ -137,9 +136,7 @@ static void choose_by_operator(struct study *study, struct trace *trace, const s
 
 static void choose_by_name(struct study *study, struct trace *trace)
 {
-	TCGD_AUTO_FREE bool *matches = study_array(study, trace->strings.count, sizeof(*matches));
-	if (!matches)
-		return;
+	TCGD_AUTO_FREE bool *matches = new_array(trace->strings.count, sizeof(*matches));
 	for (uint32_t i = 0; i < trace->strings.count; i++)
 		matches[i] = regexec(&study->question->filter.name, trace_text(trace, i), 0, NULL, 0) == 0;
 	FOR_EACH_EVENT(event, trace)

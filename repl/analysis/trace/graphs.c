@@ -37,7 +37,7 @@ void analyse_graphs(struct study *study, const struct trace *trace, json_t *rank
 	FOR_EACH_EVENT(event, trace) {
 		bool is_launch = event->category == CATEGORY_CALL && is_graph_launch(event_name(trace, event));
 		if (event->selected && (is_launch || (event->is_work && event->type != WORK_OTHER)))
-			order_add(study, &events, (struct entry){ .group = event->step, .event = event });
+			order_add(&events, (struct entry){ .group = event->step, .event = event });
 	}
 	order_sort(&events);
 	json_t *table = table_add(study, rank, "steps");

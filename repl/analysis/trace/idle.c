@@ -32,7 +32,7 @@ static void add_stream(struct study *study, const struct trace *trace, const str
 		int64_t gap = event->start - free_since;
 		if (gap > 0 && event->selected) {
 			enum cause cause = cause_of(study, trace, event, free_since);
-			samples_add(study, &gaps[cause], (double)gap / MICROSECOND, 1);
+			samples_add(&gaps[cause], (double)gap / MICROSECOND, 1);
 			totals[cause] += gap;
 			total += gap;
 		}
@@ -46,7 +46,7 @@ static void add_stream(struct study *study, const struct trace *trace, const str
 			   json_pack("{ss sI so so}", "cause", cause_names[cause], "count",
 				     (json_int_t)gaps[cause].count, "idle_us", micros(totals[cause]), "percent",
 				     percent(totals[cause], total)));
-		samples_describe(study, &gaps[cause], false, "_us", row);
+		samples_describe(&gaps[cause], false, "_us", row);
 		free(gaps[cause].items);
 	}
 }
@@ -57,7 +57,7 @@ void analyse_idle(struct study *study, const struct trace *trace, json_t *rank)
 	study_expects_work(study, trace);
 	FOR_EACH_EVENT(event, trace)
 		if (event->is_work && is_stream_work(event))
-			order_add(study, &work, (struct entry){ lane_of(event), event->start, 0, event });
+			order_add(&work, (struct entry){ lane_of(event), event->start, 0, event });
 	order_sort(&work);
 	json_t *table = table_add(study, rank, "streams");
 	for (size_t first = 0, end; first < work.count; first = end) {

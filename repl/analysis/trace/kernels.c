@@ -14,7 +14,7 @@ void analyse_kernels(struct study *study, const struct trace *trace, json_t *ran
 			continue;
 		const char *name = event_name(trace, event);
 		TCGD_AUTO_FREE char *shorter = study->question->short_names ? short_name(name) : NULL;
-		tally_add(tally_of_text(study, &names, shorter ? shorter : name, event), event->duration);
+		tally_add(tally_of_text(&names, shorter ? shorter : name, event), event->duration);
 		total += event->duration;
 	}
 	json_t *table = table_add(study, rank, "kernels");
@@ -26,7 +26,7 @@ void analyse_kernels(struct study *study, const struct trace *trace, json_t *ran
 						percent(tally->total, total)));
 		row_extend(study, row, tally_json(tally));
 	}
-	table_sort(study, table, "total_us");
+	table_sort(table, "total_us");
 }
 
 /** The annotations of one track that may still overlap the next kernel. */
@@ -62,15 +62,15 @@ static void attribute_kernels(struct study *study, const struct trace *trace, js
 	AUTO_TALLIES names = { 0 };
 	FOR_EACH_EVENT(event, trace) {
 		if (event->category == CATEGORY_DEVICE_ANNOTATION)
-			order_add_span(study, &open.all, thread_of(event), event);
+			order_add_span(&open.all, thread_of(event), event);
 		else if (event->on_device && event->selected && (event->is_work || study->question->hta))
-			order_add_span(study, &work, thread_of(event), event);
+			order_add_span(&work, thread_of(event), event);
 	}
 	order_sort(&open.all);
 	order_sort(&work);
 	for (size_t i = 0; open.all.count && i < work.count; i++) {
 		const struct trace_event *event = work.entries[i].event, *span = annotation_over(&open, event);
-		tally_add(tally_of_pair(study, &names, span ? span->name : NO_STRING, 0, span), event->duration);
+		tally_add(tally_of_pair(&names, span ? span->name : NO_STRING, 0, span), event->duration);
 	}
 	order_clear(&open.all);
 	for (size_t i = 0; i < names.count; i++) {
@@ -80,7 +80,7 @@ static void attribute_kernels(struct study *study, const struct trace *trace, js
 				  tally->event ? name_json(trace, tally->event) : json_null(), "count",
 				  (json_int_t)tally->count, "total_us", micros(tally->total)));
 	}
-	table_sort(study, table, "total_us");
+	table_sort(table, "total_us");
 }
 
 void analyse_annotations(struct study *study, const struct trace *trace, json_t *rank)
@@ -89,7 +89,7 @@ void analyse_annotations(struct study *study, const struct trace *trace, json_t 
 	FOR_EACH_EVENT(event, trace)
 		if (event->selected &&
 		    (event->category == CATEGORY_ANNOTATION || event->category == CATEGORY_DEVICE_ANNOTATION))
-			tally_add(tally_of_pair(study, &names, event->name, event->category, event), event->duration);
+			tally_add(tally_of_pair(&names, event->name, event->category, event), event->duration);
 	json_t *table = table_add(study, rank, "annotations");
 	for (size_t i = 0; i < names.count; i++) {
 		const struct trace_event *event = names.items[i].event;
@@ -98,6 +98,6 @@ void analyse_annotations(struct study *study, const struct trace *trace, json_t 
 						event->category == CATEGORY_ANNOTATION ? "host" : "device"));
 		row_extend(study, row, tally_json(&names.items[i]));
 	}
-	table_sort(study, table, "total_us");
+	table_sort(table, "total_us");
 	attribute_kernels(study, trace, table_add(study, rank, "kernels"));
 }

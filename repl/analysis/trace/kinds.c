@@ -89,11 +89,9 @@ static void classify(const struct trace *trace, struct trace_event *event)
 		event->stream = 0;
 }
 
-bool classify_events(struct trace *trace, bool hta)
+void classify_events(struct trace *trace, bool hta)
 {
-	TCGD_AUTO_FREE uint8_t *types = malloc(trace->strings.count + 1);
-	if (!types)
-		return false;
+	TCGD_AUTO_FREE uint8_t *types = new_array(trace->strings.count, 1);
 	memset(types, WORK_TYPES, trace->strings.count);
 	FOR_EACH_EVENT(event, trace) {
 		(hta ? classify_for_hta : classify)(trace, event);
@@ -106,7 +104,6 @@ bool classify_events(struct trace *trace, bool hta)
 		event->type = !hta && moves_memory ? WORK_MEMORY : types[event->name];
 		event->is_work = hta || event->type != WORK_OTHER;
 	}
-	return true;
 }
 
 const char *trace_vendor(const struct trace *trace, bool hta)
@@ -189,7 +186,7 @@ bool is_synchronisation(const char *name)
 char *short_name(const char *name)
 {
 	char *text = strdup(name), *out = text;
-	if (!text || ANY(starts_with, name, "Memcpy", "Memset", "dma") || !strpbrk(name, "<("))
+	if (ANY(starts_with, name, "Memcpy", "Memset", "dma") || !strpbrk(name, "<("))
 		return text;
 	int depth = 0;
 	for (const char *at = name; *at; at++) {

@@ -12,7 +12,7 @@ static inline bool starts_with(const char *text, const char *start)
 }
 
 /** Set each event's `on_device`, `is_work` and `type`. @return False if out of memory. */
-bool classify_events(struct trace *trace, bool hta);
+void classify_events(struct trace *trace, bool hta);
 /** "NVIDIA", "AMD", "MTIA" or NULL. */
 const char *trace_vendor(const struct trace *trace, bool hta);
 /** The N of a span that is named ProfilerStep#N, or NONE. */

@@ -31,7 +31,7 @@ static void add_launch(struct study *study, const struct trace *trace, const str
 	for (size_t i = 0; i < count; i++)
 		times[WORK] += work[i].event->duration;
 	for (int i = 0; i < MEASURES; i++) {
-		samples_add(study, &totals->samples[i], (double)times[i] / MICROSECOND, 1);
+		samples_add(&totals->samples[i], (double)times[i] / MICROSECOND, 1);
 		totals->sums[i] += (double)times[i];
 	}
 	totals->short_kernels += times[CALL] <= SLOW_CALL && times[WORK] < times[CALL];
@@ -52,7 +52,7 @@ static void describe_launches(struct study *study, const struct trace *trace, js
 	FOR_EACH_EVENT(event, trace) {
 		const struct trace_event *call = event->is_work && event->selected ? event_launch(trace, event) : NULL;
 		if (call && (!study->question->hta || is_plain_launch(event_name(trace, call))))
-			order_add_span(study, &work, event->correlation, event);
+			order_add_span(&work, event->correlation, event);
 	}
 	order_sort(&work);
 	json_t *list = study_wants(study, "launches") ? table_add(study, rank, "launches") : NULL;
@@ -68,17 +68,16 @@ static void describe_launches(struct study *study, const struct trace *trace, js
 		json_t *row = row_add(
 			study, table,
 			json_pack("{ss sf}", "measure", measure_names[i], "total_us", totals.sums[i] / MICROSECOND));
-		samples_describe(study, &totals.samples[i], false, "_us", row);
+		samples_describe(&totals.samples[i], false, "_us", row);
 		free(totals.samples[i].items);
 	}
 }
 
 /** For each span of the tree, the innermost ATen operator that is it or holds it, or NULL. The caller frees it. */
-static const struct trace_event **find_aten_operators(struct study *study, const struct trace *trace,
-						      const struct tree *tree)
+static const struct trace_event **find_aten_operators(const struct trace *trace, const struct tree *tree)
 {
-	const struct trace_event **owners = study_array(study, trace->count, sizeof(const struct trace_event *));
-	for (size_t i = 0; owners && i < tree->order.count; i++) {
+	const struct trace_event **owners = new_array(trace->count, sizeof(const struct trace_event *));
+	for (size_t i = 0; i < tree->order.count; i++) {
 		const struct trace_event *event = tree->order.entries[i].event;
 		int32_t place = event_place(trace, event), parent = tree->nodes[place].parent;
 		owners[place] = starts_with(event_name(trace, event), "aten::") ? event
@@ -94,27 +93,25 @@ static void describe_operators(struct study *study, const struct trace *trace, j
 	AUTO_TREE tree = { 0 };
 	AUTO_ORDER kernels = { 0 };
 	AUTO_TALLIES kinds = { 0 };
-	TCGD_AUTO_FREE const struct trace_event **owners =
-		tree_build(study, trace, &tree) ? find_aten_operators(study, trace, &tree) : NULL;
-	if (!owners)
-		return;
+	tree_build(study, trace, &tree);
+	TCGD_AUTO_FREE const struct trace_event **owners = find_aten_operators(trace, &tree);
 	FOR_EACH_EVENT(event, trace) {
 		const struct trace_event *call = event->is_work && event->selected ? event_launch(trace, event) : NULL;
 		const struct trace_event *owner =
 			call && is_kernel_launch(event_name(trace, call)) ? owners[event->partner] : NULL;
 		if (owner)
-			order_add(study, &kernels, (struct entry){ event_place(trace, owner), call->start, 0, event });
+			order_add(&kernels, (struct entry){ event_place(trace, owner), call->start, 0, event });
 	}
 	order_sort(&kernels);
 	for (size_t first = 0, end; first < kernels.count; first = end) {
 		const struct entry *entry = &kernels.entries[first];
 		const struct trace_event *owner = &trace->events[entry->group];
 		struct long_key key = { 0 };
-		long_key_add(study, &key, owner->name);
+		long_key_add(&key, owner->name);
 		end = order_group_end(&kernels, first);
 		for (size_t i = first; i < end; i++)
-			long_key_add(study, &key, kernels.entries[i].event->name);
-		struct tally *tally = tally_of(study, &kinds, key.parts, key.count * sizeof(*key.parts), owner);
+			long_key_add(&key, kernels.entries[i].event->name);
+		struct tally *tally = tally_of(&kinds, key.parts, key.count * sizeof(*key.parts), owner);
 		tally_add(tally, entry->time - owner->start);
 		tally->extra += (double)(entry->event->start - entry->time);
 		free(key.parts);
@@ -127,7 +124,7 @@ static void describe_operators(struct study *study, const struct trace *trace, j
 				  "to_launch_us", tally->mean / MICROSECOND, "to_start_us",
 				  tally->extra / (double)tally->count / MICROSECOND));
 	}
-	table_sort(study, table, "count");
+	table_sort(table, "count");
 }
 
 void analyse_launches(struct study *study, const struct trace *trace, json_t *rank)

@@ -128,13 +128,11 @@ static void follow_events(struct study *study, const struct trace *trace, json_t
 	bool by_spans = filter_needs_spans(&study->question->filter);
 	FOR_EACH_EVENT(event, trace)
 		if (by_spans && event->selected && is_on_thread(event))
-			order_add_span(study, &spans, 0, event);
+			order_add_span(&spans, 0, event);
 	order_sort(&spans);
 	for (size_t i = 0; i < spans.count; i++)
-		cover_add(study, &chosen, spans.entries[i].event);
-	TCGD_AUTO_FREE struct trace_allocation *changes = study_array(study, trace->allocation_count, sizeof(*changes));
-	if (!changes)
-		return;
+		cover_add(&chosen, spans.entries[i].event);
+	TCGD_AUTO_FREE struct trace_allocation *changes = new_array(trace->allocation_count, sizeof(*changes));
 	size_t count = 0;
 	for (size_t i = 0; i < trace->allocation_count; i++)
 		if (is_in_time(study, trace->allocations[i].time) &&

@@ -1,14 +1,13 @@
 #include "repl/analysis/trace/order.h"
 
-void order_add(struct study *study, struct order *order, struct entry entry)
+void order_add(struct order *order, struct entry entry)
 {
-	if (study_check(study, tcgd_array_extend(&order->entries, order->count, sizeof(entry))))
-		order->entries[order->count++] = entry;
+	*APPEND(order->entries, order->count) = entry;
 }
 
-void order_add_span(struct study *study, struct order *order, int64_t group, const struct trace_event *event)
+void order_add_span(struct order *order, int64_t group, const struct trace_event *event)
 {
-	order_add(study, order, (struct entry){ group, event->start, -event->duration, event });
+	order_add(order, (struct entry){ group, event->start, -event->duration, event });
 }
 
 static int by_keys(const void *a, const void *b)
@@ -69,13 +68,13 @@ json_t *lane_json(const struct trace *trace, const struct trace_event *event)
 	return json_pack("{so so}", "device", id_json(trace, event->pid), "stream", tcgd_json_optional(event->stream));
 }
 
-void cover_add(struct study *study, struct cover *cover, const struct trace_event *event)
+void cover_add(struct cover *cover, const struct trace_event *event)
 {
 	struct interval *last = cover->count ? &cover->parts[cover->count - 1] : NULL;
 	if (last && event->start <= last->end)
 		last->end = later(last->end, event_end(event));
-	else if (study_check(study, tcgd_array_extend(&cover->parts, cover->count, sizeof(*last))))
-		cover->parts[cover->count++] = (struct interval){ event->start, event_end(event) };
+	else
+		*APPEND(cover->parts, cover->count) = (struct interval){ event->start, event_end(event) };
 }
 
 int64_t cover_length(const struct cover *cover)

@@ -18,9 +18,9 @@ struct order {
 
 #define AUTO_ORDER TCGD_CLEANUP(order_clear) struct order
 
-void order_add(struct study *study, struct order *order, struct entry entry);
+void order_add(struct order *order, struct entry entry);
 /** By its start, and before the spans that it holds. */
-void order_add_span(struct study *study, struct order *order, int64_t group, const struct trace_event *event);
+void order_add_span(struct order *order, int64_t group, const struct trace_event *event);
 void order_sort(struct order *order);
 void order_clear(struct order *order);
 /** The place of the first entry that is not before these keys. */
@@ -64,7 +64,7 @@ struct cover {
 #define AUTO_COVER TCGD_CLEANUP(cover_clear) struct cover
 
 /** Spans must come in the order of their starts. */
-void cover_add(struct study *study, struct cover *cover, const struct trace_event *event);
+void cover_add(struct cover *cover, const struct trace_event *event);
 int64_t cover_length(const struct cover *cover);
 bool cover_holds(const struct cover *cover, int64_t time);
 void cover_clear(struct cover *cover);

@@ -98,7 +98,7 @@ static void summarise(const struct path_graph *graph, const int32_t *path, size_
 		if (!edge->weight)
 			continue;
 		struct tally *tally =
-			tally_of_pair(study, &owners, edge->bound,
+			tally_of_pair(&owners, edge->bound,
 				      edge->owner == NONE ? NO_STRING : graph->trace->events[edge->owner].name, NULL);
 		tally_add(tally, edge->weight);
 		tally->sums[0] = path[i];
@@ -109,7 +109,7 @@ static void summarise(const struct path_graph *graph, const int32_t *path, size_
 			row_add(study, table,
 				json_pack("{ss so so}", "bound", bound_names[i], "total_us", micros(totals[i]),
 					  "percent", percent(totals[i], length)));
-	table_sort(study, table, "total_us");
+	table_sort(table, "total_us");
 	table = table_add(study, rank, "owners");
 	for (size_t i = 0; i < owners.count; i++) {
 		const struct edge *edge = &graph->edges[owners.items[i].sums[0]];
@@ -118,7 +118,7 @@ static void summarise(const struct path_graph *graph, const int32_t *path, size_
 				  "total_us", micros(owners.items[i].total), "percent",
 				  percent(owners.items[i].total, length)));
 	}
-	table_sort(study, table, "total_us");
+	table_sort(table, "total_us");
 }
 
 static void list_path(const struct path_graph *graph, const int32_t *path, size_t count, json_t *table)
@@ -148,12 +148,11 @@ static void draw_path(const struct path_graph *graph, const int32_t *path, size_
 	json_auto_t *args = json_pack("{si}", "critical", 1);
 	for (size_t i = 0; i < count; i++) {
 		const struct edge *edge = &graph->edges[path[i]];
-		study_check(graph->study, overlay_mark(overlay, node_event(graph, edge->from), args) &&
-						  overlay_mark(overlay, node_event(graph, edge->to), args));
+		overlay_mark(overlay, node_event(graph, edge->from), args);
+		overlay_mark(overlay, node_event(graph, edge->to), args);
 		if (edge->type != EDGE_SPAN && edge->type != EDGE_GAP)
-			study_check(graph->study,
-				    overlay_add_arrow(overlay, "critical_path", edge_type_names[edge->type],
-						      anchor_of(graph, edge->from), anchor_of(graph, edge->to)));
+			overlay_add_arrow(overlay, "critical_path", edge_type_names[edge->type],
+					  anchor_of(graph, edge->from), anchor_of(graph, edge->to));
 	}
 }
 
@@ -183,15 +182,16 @@ void analyse_critical_path(struct study *study, const struct trace *trace, json_
 	const struct question *question = study->question;
 	struct path_graph graph = { .study = study, .trace = trace, .hta = question->hta };
 	study_expects_work(study, trace);
+	graph.kept = new_array(trace->count, sizeof(*graph.kept));
 	if (question->restore)
 		study_fail(study, path_graph_restore(&graph, question->restore));
-	else if ((graph.kept = study_array(study, trace->count, sizeof(*graph.kept))))
+	else
 		path_graph_build(&graph);
-	TCGD_AUTO_FREE struct node *nodes = study_array(study, 2 * trace->count, sizeof(*nodes));
-	TCGD_AUTO_FREE int32_t *ready = study_array(study, 2 * trace->count, sizeof(*ready));
-	TCGD_AUTO_FREE int32_t *next_out = study_array(study, graph.count, sizeof(*next_out));
+	TCGD_AUTO_FREE struct node *nodes = new_array(2 * trace->count, sizeof(*nodes));
+	TCGD_AUTO_FREE int32_t *ready = new_array(2 * trace->count, sizeof(*ready));
+	TCGD_AUTO_FREE int32_t *next_out = new_array(graph.count, sizeof(*next_out));
 	struct search search = { &graph, nodes, next_out, ready, 0 };
-	if (!study->error && nodes && ready && next_out)
+	if (!study->error)
 		describe_path(&search, find_heaviest(&search), rank);
 	if (!study->error && question->save)
 		study_fail(study, path_graph_save(&graph, question->save));

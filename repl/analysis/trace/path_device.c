@@ -29,19 +29,17 @@ static enum bound bound_of(const struct path_graph *graph, const struct trace_ev
 
 static void index_events(struct device_walk *walk)
 {
-	struct study *study = walk->graph->study;
 	const struct trace *trace = walk->graph->trace;
 	FOR_EACH_EVENT(event, trace) {
 		const struct trace_event *call = queueing_call(trace, event, walk->graph->hta);
 		if (call)
-			order_add(study, &walk->launched,
-				  (struct entry){ lane_of(event), call->start, event->start, event });
+			order_add(&walk->launched, (struct entry){ lane_of(event), call->start, event->start, event });
 		if (event->is_work) {
-			order_add_span(study, &walk->running, lane_of(event), event);
-			order_add(study, &walk->finished, (struct entry){ .time = event_end(event), .event = event });
+			order_add_span(&walk->running, lane_of(event), event);
+			order_add(&walk->finished, (struct entry){ .time = event_end(event), .event = event });
 		}
 		if (event->category == CATEGORY_CALL && strstr(event_name(trace, event), "EventRecord"))
-			order_add(study, &walk->records, (struct entry){ .group = event->correlation, .event = event });
+			order_add(&walk->records, (struct entry){ .group = event->correlation, .event = event });
 	}
 	order_sort(&walk->launched);
 	order_sort(&walk->running);
@@ -176,7 +174,7 @@ static const struct trace_event *join_causes(struct device_walk *walk, const str
 static void join_work(struct device_walk *walk, const struct trace_event *work)
 {
 	struct path_graph *graph = walk->graph;
-	struct tally *lane = tally_of_pair(graph->study, &walk->lanes, lane_of(work), 0, NULL);
+	struct tally *lane = tally_of_pair(&walk->lanes, lane_of(work), 0, NULL);
 	const struct trace_event *awaited = walk->awaited[event_place(graph->trace, work)];
 	if (awaited && (graph->hta ? !is_kept(graph, awaited) : event_end(awaited) > work->start))
 		awaited = NULL;
@@ -199,11 +197,11 @@ static void walk_devices(struct device_walk *walk)
 		if (is_sync && strcmp(event_name(graph->trace, event), "Stream Wait Event") == 0)
 			note_stream_wait(walk, event);
 		else if (is_kept(graph, event) && event->on_device && (is_sync || event->is_work))
-			order_add(graph->study, &events,
+			order_add(&events,
 				  (struct entry){ .time = is_sync ? event_end(event) : event->start, .event = event });
 	}
 	order_sort(&events);
-	for (size_t i = 0; i < events.count && !graph->study->error; i++) {
+	for (size_t i = 0; i < events.count; i++) {
 		const struct trace_event *event = events.entries[i].event;
 		(event->category == CATEGORY_SYNC ? join_sync : join_work)(walk, event);
 	}
@@ -212,11 +210,10 @@ static void walk_devices(struct device_walk *walk)
 void join_device_events(struct path_graph *graph)
 {
 	struct device_walk walk = { .graph = graph };
-	walk.awaited = study_array(graph->study, graph->trace->count, sizeof(const struct trace_event *));
+	walk.awaited = new_array(graph->trace->count, sizeof(const struct trace_event *));
 	walk.queue = graph->hta ? queue_lengths(graph->study, graph->trace) : NULL;
 	index_events(&walk);
-	if (!graph->study->error)
-		walk_devices(&walk);
+	walk_devices(&walk);
 	if (!graph->hta)
 		infer_host_waits(&walk);
 	order_clear(&walk.launched);

@@ -34,8 +34,6 @@ static struct tcgd_error *write_graph(FILE *file, const void *argument)
 	fputs(", \"edges\": [", file);
 	for (size_t i = 0; i < graph->count; i++) {
 		json_auto_t *edge = edge_json(graph, &graph->edges[i]);
-		if (!edge || !heading)
-			return tcgd_error_memory();
 		fputs(i ? ",\n" : "\n", file);
 		json_dumpf(edge, file, JSON_REAL_PRECISION(15));
 	}
@@ -104,10 +102,10 @@ static struct tcgd_error *read_member(json_t *heading, const struct piece *piece
 {
 	TCGD_AUTO_FREE char *key = token_text(&piece->key);
 	TCGD_AUTO_FREE char *value = token_text(&piece->value);
-	const json_t *wanted = key ? json_object_get(heading, key) : NULL;
+	const json_t *wanted = json_object_get(heading, key);
 	TCGD_AUTO_FREE char *text =
 		json_is_string(wanted) ? strdup(json_string_value(wanted)) : json_dumps(wanted, JSON_ENCODE_ANY);
-	if (!text || !value)
+	if (!text)
 		return NULL;
 	/* jq and JavaScript keep only a double's digits of the origin. */
 	if (json_is_integer(wanted) && token_is_number(&piece->value) ? strtod(value, NULL) != json_number_value(wanted)
@@ -123,7 +121,7 @@ struct tcgd_error *path_graph_restore(struct path_graph *graph, const char *path
 	TCGD_CLEANUP(trace_file_drop) struct trace_file *file = NULL;
 	json_auto_t *heading = heading_of(graph);
 	const struct piece *piece;
-	struct tcgd_error *error = heading ? trace_file_open(path, "edges", &file) : tcgd_error_memory();
+	struct tcgd_error *error = trace_file_open(path, "edges", &file);
 	while (!error && !(error = trace_file_next(file, &piece)) && piece->kind != PIECE_END)
 		error = piece->kind == PIECE_ITEM ? read_edge(graph, piece) : read_member(heading, piece);
 	if (!error && trace_file_is_cut(file))

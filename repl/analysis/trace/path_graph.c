@@ -11,8 +11,7 @@ const char *const bound_names[BOUNDS] = { "host",    "between_operators", "data_
 void path_graph_add(struct path_graph *graph, struct edge edge)
 {
 	edge.serial = (uint32_t)graph->count;
-	if (study_check(graph->study, tcgd_array_extend(&graph->edges, graph->count, sizeof(edge))))
-		graph->edges[graph->count++] = edge;
+	*APPEND(graph->edges, graph->count) = edge;
 }
 
 void path_graph_join(struct path_graph *graph, int32_t from, int32_t to, enum edge_type type, enum bound bound,

@@ -43,8 +43,8 @@ static void join_lock_holders(struct path_graph *graph)
 	FOR_EACH_EVENT(event, graph->trace) {
 		if (!has_nodes(graph, event) || !holds_lock(graph, event))
 			continue;
-		order_add(graph->study, &nodes, (struct entry){ 0, event->start, start_node(graph, event), event });
-		order_add(graph->study, &nodes, (struct entry){ 0, event_end(event), end_node(graph, event), event });
+		order_add(&nodes, (struct entry){ 0, event->start, start_node(graph, event), event });
+		order_add(&nodes, (struct entry){ 0, event_end(event), end_node(graph, event), event });
 	}
 	order_sort(&nodes);
 	for (size_t i = 0, first_start = 0; i < nodes.count; i++) {
@@ -132,16 +132,14 @@ void join_host_events(struct path_graph *graph)
 	const struct trace *trace = graph->trace;
 	AUTO_ORDER spans = { 0 };
 	AUTO_TREE tree = { 0 };
-	if (!tree_build(graph->study, trace, &tree))
-		return;
+	tree_build(graph->study, trace, &tree);
 	/* The forward thread waits while autograd's works, so the two count as one. */
 	int64_t forward = graph->hta ? only_thread_with(trace, "forward", NONE) : main_thread(trace, false);
 	int64_t backward = forward == NONE ? NONE : only_thread_with(trace, "autograd", graph->hta ? NONE : forward);
 	join_lock_holders(graph);
 	FOR_EACH_EVENT(event, trace)
 		if (has_nodes(graph, event))
-			order_add_span(graph->study, &spans, thread_of(event) == backward ? forward : thread_of(event),
-				       event);
+			order_add_span(&spans, thread_of(event) == backward ? forward : thread_of(event), event);
 	order_sort(&spans);
 	for (size_t first = 0, end; first < spans.count; first = end) {
 		end = order_group_end(&spans, first);

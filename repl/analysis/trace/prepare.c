@@ -19,13 +19,13 @@ static void round_inwards(struct trace *trace)
 	}
 }
 
-static void link_events(struct study *study, struct trace *trace)
+static void link_events(struct trace *trace)
 {
 	AUTO_ORDER calls = { 0 };
 	FOR_EACH_EVENT(event, trace) {
 		event->partner = NONE;
 		if (!event->on_device && event->correlation >= 0)
-			order_add(study, &calls, (struct entry){ .group = event->correlation, .event = event });
+			order_add(&calls, (struct entry){ .group = event->correlation, .event = event });
 	}
 	order_sort(&calls);
 	FOR_EACH_EVENT(event, trace) {
@@ -43,11 +43,11 @@ static bool is_step(const struct trace *trace, const struct trace_event *event)
 }
 
 /** The spans of steps by their starts. Each `tie` is the latest end so far, since they may overlap. */
-static void find_steps(struct study *study, const struct trace *trace, struct order *steps)
+static void find_steps(const struct trace *trace, struct order *steps)
 {
 	FOR_EACH_EVENT(event, trace)
 		if (is_step(trace, event))
-			order_add_span(study, steps, 0, event);
+			order_add_span(steps, 0, event);
 	order_sort(steps);
 	for (size_t i = 0; i < steps->count; i++)
 		steps->entries[i].tie =
@@ -65,17 +65,17 @@ static size_t first_free(size_t *ahead, size_t place)
 }
 
 /** The moments at which a step starts or ends. Each `tie` is the step from then on: of several, the file's last. */
-static void find_moments(struct study *study, const struct trace *trace, struct order *moments)
+static void find_moments(const struct trace *trace, struct order *moments)
 {
 	FOR_EACH_EVENT(event, trace) {
 		if (!is_step(trace, event))
 			continue;
-		order_add(study, moments, (struct entry){ 0, event->start, NONE, event });
-		order_add(study, moments, (struct entry){ 0, event_end(event), NONE, event });
+		order_add(moments, (struct entry){ 0, event->start, NONE, event });
+		order_add(moments, (struct entry){ 0, event_end(event), NONE, event });
 	}
 	order_sort(moments);
-	TCGD_AUTO_FREE size_t *ahead = study_array(study, moments->count, sizeof(*ahead));
-	for (size_t i = trace->count; ahead && moments->count && i--;) {
+	TCGD_AUTO_FREE size_t *ahead = new_array(moments->count, sizeof(*ahead));
+	for (size_t i = trace->count; moments->count && i--;) {
 		const struct trace_event *span = &trace->events[i];
 		if (!is_step(trace, span))
 			continue;
@@ -98,10 +98,10 @@ static void number_steps(struct study *study, struct trace *trace)
 {
 	AUTO_ORDER annotations = { 0 };
 	AUTO_ORDER moments = { 0 };
-	find_moments(study, trace, &moments);
+	find_moments(trace, &moments);
 	FOR_EACH_EVENT(event, trace)
 		if (event->category == CATEGORY_ANNOTATION && event->external > 0)
-			order_add(study, &annotations, (struct entry){ .group = event->external, .event = event });
+			order_add(&annotations, (struct entry){ .group = event->external, .event = event });
 	order_sort(&annotations);
 	FOR_EACH_EVENT(event, trace) {
 		const struct trace_event *cause = event_launch(trace, event);
@@ -151,16 +151,15 @@ static void drop_as_hta(struct study *study, struct trace *trace, const struct o
 		if (event->selected)
 			trace->events[count++] = *event;
 	trace->count = count;
-	link_events(study, trace);
+	link_events(trace);
 }
 
 static void prepare(struct study *study, struct trace *trace, bool drops)
 {
 	AUTO_ORDER steps = { 0 };
-	if (!study_check(study, classify_events(trace, study->question->hta)))
-		return;
-	link_events(study, trace);
-	find_steps(study, trace, &steps);
+	classify_events(trace, study->question->hta);
+	link_events(trace);
+	find_steps(trace, &steps);
 	if (steps.count)
 		number_steps(study, trace);
 	if (steps.count && drops)

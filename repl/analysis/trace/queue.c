@@ -21,7 +21,7 @@ static void find_changes(struct study *study, const struct trace *trace, bool fi
 	AUTO_ORDER work = { 0 };
 	FOR_EACH_EVENT(event, trace)
 		if ((event->selected || !filtered) && queueing_call(trace, event, study->question->hta))
-			order_add(study, &work, (struct entry){ lane_of(event), event->partner, event->start, event });
+			order_add(&work, (struct entry){ lane_of(event), event->partner, event->start, event });
 	order_sort(&work);
 	for (size_t i = 0; i < work.count; i++) {
 		const struct entry *entry = &work.entries[i];
@@ -29,8 +29,8 @@ static void find_changes(struct study *study, const struct trace *trace, bool fi
 			continue;
 		/* The two clocks disagree a little, so work may seem to start before its launch. */
 		int64_t launched = event_launch(trace, entry->event)->start, started = entry->event->start;
-		order_add(study, changes, (struct entry){ entry->group, launched, JOINS, entry->event });
-		order_add(study, changes,
+		order_add(changes, (struct entry){ entry->group, launched, JOINS, entry->event });
+		order_add(changes,
 			  (struct entry){ entry->group, study->question->hta ? started : later(started, launched),
 					  LEAVES, entry->event });
 	}
@@ -40,9 +40,7 @@ static void find_changes(struct study *study, const struct trace *trace, bool fi
 int32_t *queue_lengths(struct study *study, const struct trace *trace)
 {
 	AUTO_ORDER changes = { 0 };
-	int32_t *lengths = study_array(study, trace->count, sizeof(*lengths)), length = 0;
-	if (!lengths)
-		return NULL;
+	int32_t *lengths = new_array(trace->count, sizeof(*lengths)), length = 0;
 	memset(lengths, 0xff, trace->count * sizeof(*lengths));
 	find_changes(study, trace, false, &changes);
 	for (size_t i = 0; i < changes.count; i++) {
@@ -62,8 +60,7 @@ static void add_point(struct study *study, const struct trace *trace, const stru
 	if (study->question->wants_overlay) {
 		char name[48];
 		snprintf(name, sizeof(name), "Queue of stream %jd", (intmax_t)change->event->stream);
-		study_check(study, overlay_add_counter(&study->overlay, change->event->pid, name, "length",
-						       change->time, (double)length));
+		overlay_add_counter(&study->overlay, change->event->pid, name, "length", change->time, (double)length);
 	}
 }
 
@@ -97,14 +94,14 @@ void analyse_queue(struct study *study, const struct trace *trace, json_t *rank)
 			int64_t lasting = i + 1 < end ? change[1].time - change->time : 0;
 			length += change->tie == JOINS ? 1 : -1;
 			blocked += length >= full ? lasting : 0;
-			samples_add(study, &lengths, (double)length, question->hta ? 1 : (double)lasting);
+			samples_add(&lengths, (double)length, question->hta ? 1 : (double)lasting);
 			add_point(study, trace, change, length, points);
 		}
 		json_t *row = row_add(study, table, lane_json(trace, changes.entries[first].event));
 		row_extend(study, row,
 			   json_pack("{sI so so}", "launches", (json_int_t)(end - first) / 2, "blocked_us",
 				     micros(blocked), "blocked_percent", percent(blocked, extent)));
-		samples_describe(study, &lengths, !question->hta, "", row);
+		samples_describe(&lengths, !question->hta, "", row);
 		free(lengths.items);
 	}
 }

@@ -24,9 +24,9 @@ static int32_t depth_wanted(const struct study *study, const struct trace *trace
 /** Each kernel, in the group of the outermost candidate above it. */
 static void find_kernels(struct study *study, const struct trace *trace, const struct tree *tree, struct order *kernels)
 {
-	TCGD_AUTO_FREE int32_t *owners = study_array(study, trace->count, sizeof(*owners));
+	TCGD_AUTO_FREE int32_t *owners = new_array(trace->count, sizeof(*owners));
 	int32_t depth = depth_wanted(study, trace, tree);
-	for (size_t i = 0; owners && i < tree->order.count; i++) {
+	for (size_t i = 0; i < tree->order.count; i++) {
 		const struct trace_event *event = tree->order.entries[i].event;
 		int32_t place = event_place(trace, event);
 		const struct tree_node *node = &tree->nodes[place];
@@ -35,27 +35,27 @@ static void find_kernels(struct study *study, const struct trace *trace, const s
 		    node->kernels >= study->question->length)
 			owners[place] = place;
 		if (owners[place] != NONE && !is_on_thread(event))
-			order_add(study, kernels, (struct entry){ owners[place], event->start, 0, event });
+			order_add(kernels, (struct entry){ owners[place], event->start, 0, event });
 	}
 	order_sort(kernels);
 }
 
 /** Each kernel's `tie` becomes the place of its sequence. */
-static void tally_sequences(struct study *study, const struct trace *trace, const struct tree *tree,
-			    struct order *kernels, struct tallies *sequences)
+static void tally_sequences(const struct trace *trace, const struct tree *tree, struct order *kernels,
+			    struct tallies *sequences)
 {
 	for (size_t first = 0, end; first < kernels->count; first = end) {
 		const struct trace_event *owner = &trace->events[kernels->entries[first].group];
 		struct long_key key = { 0 };
-		long_key_add(study, &key, owner->name);
+		long_key_add(&key, owner->name);
 		end = order_group_end(kernels, first);
 		for (size_t i = first; i < end; i++)
-			long_key_add(study, &key, kernels->entries[i].event->name);
-		struct tally *tally = tally_of(study, sequences, key.parts, key.count * sizeof(*key.parts), owner);
+			long_key_add(&key, kernels->entries[i].event->name);
+		struct tally *tally = tally_of(sequences, key.parts, key.count * sizeof(*key.parts), owner);
 		free(key.parts);
 		tally_add(tally, owner->duration);
 		tally->sums[0] += tree->nodes[event_place(trace, owner)].kernel_time;
-		for (size_t i = first; !study->error && i < end; i++)
+		for (size_t i = first; i < end; i++)
 			kernels->entries[i].tie = tally - sequences->items;
 	}
 }
@@ -66,9 +66,10 @@ static void mark_sequence(struct study *study, const struct trace *trace, const 
 	json_auto_t *args = json_pack("{sI sI}", "sequence", (json_int_t)number, "sequence count", (json_int_t)count);
 	for (size_t i = 0; i < kernels->count; i++) {
 		const struct entry *entry = &kernels->entries[i];
-		if (entry->tie == sequence)
-			study_check(study, overlay_mark(&study->overlay, entry->event, args) &&
-						   overlay_mark(&study->overlay, &trace->events[entry->group], args));
+		if (entry->tie != sequence)
+			continue;
+		overlay_mark(&study->overlay, entry->event, args);
+		overlay_mark(&study->overlay, &trace->events[entry->group], args);
 	}
 }
 
@@ -79,15 +80,14 @@ void analyse_sequences(struct study *study, const struct trace *trace, json_t *r
 	AUTO_ORDER ranking = { 0 };
 	AUTO_TALLIES sequences = { 0 };
 	json_t *table = table_add(study, rank, "sequences");
-	if (!tree_build(study, trace, &tree))
-		return;
+	tree_build(study, trace, &tree);
 	find_kernels(study, trace, &tree, &kernels);
 	if (!kernels.count && !study->question->filter.has_name)
 		study_expects_work(study, trace);
-	tally_sequences(study, trace, &tree, &kernels, &sequences);
+	tally_sequences(trace, &tree, &kernels, &sequences);
 	for (size_t i = 0; i < sequences.count; i++) {
 		const struct tally *tally = &sequences.items[i];
-		order_add(study, &ranking, (struct entry){ -tally->count, -tally->sums[0], (int64_t)i, tally->event });
+		order_add(&ranking, (struct entry){ -tally->count, -tally->sums[0], (int64_t)i, tally->event });
 	}
 	order_sort(&ranking);
 	for (size_t i = 0; sequences.items && i < ranking.count; i++) {

@@ -45,8 +45,8 @@ static void tabulate_names(struct study *study, const struct trace *trace, const
 		    !(everything || event->category == CATEGORY_OPERATOR || event->category == CATEGORY_CALL))
 			continue;
 		const struct tree_node *node = &tree->nodes[event_place(trace, event)];
-		struct tally *last = tally_of_pair(study, &outer, thread_of(event), event->name, NULL);
-		struct tally *tally = tally_of_pair(study, &names, name_key(trace, event), 0, event);
+		struct tally *last = tally_of_pair(&outer, thread_of(event), event->name, NULL);
+		struct tally *tally = tally_of_pair(&names, name_key(trace, event), 0, event);
 		if (last->event && event->start < event_end(last->event) && is_nested(last->event, event, false)) {
 			tally->count++;
 			tally->sums[SELF_TIME] += node->self_time;
@@ -57,15 +57,14 @@ static void tabulate_names(struct study *study, const struct trace *trace, const
 	}
 	for (size_t i = 0; i < names.count; i++)
 		row_add(study, table, totals_json(trace, &names.items[i]));
-	table_sort(study, table, "self_us");
+	table_sort(table, "self_us");
 }
 
 /** A span that fails the filters is left out of its children's stacks. */
-static void tally_stacks(struct study *study, const struct trace *trace, const struct tree *tree,
-			 struct tallies *stacks)
+static void tally_stacks(const struct trace *trace, const struct tree *tree, struct tallies *stacks)
 {
-	TCGD_AUTO_FREE int32_t *stack_of = study_array(study, trace->count, sizeof(*stack_of));
-	for (size_t i = 0; !study->error && i < tree->order.count; i++) {
+	TCGD_AUTO_FREE int32_t *stack_of = new_array(trace->count, sizeof(*stack_of));
+	for (size_t i = 0; i < tree->order.count; i++) {
 		const struct trace_event *event = tree->order.entries[i].event;
 		const struct tree_node *node = &tree->nodes[event_place(trace, event)];
 		int32_t parent = stack_of[event_place(trace, event)] =
@@ -73,10 +72,10 @@ static void tally_stacks(struct study *study, const struct trace *trace, const s
 		if (!event->selected)
 			continue;
 		struct tally *tally =
-			tally_of_pair(study, stacks, parent, 2 * name_key(trace, event) + is_on_thread(event), event);
+			tally_of_pair(stacks, parent, 2 * name_key(trace, event) + is_on_thread(event), event);
 		add_node(tally, event, node);
 		tally->sums[PARENT] = parent;
-		stack_of[event_place(trace, event)] = study->error ? NONE : (int32_t)(tally - stacks->items);
+		stack_of[event_place(trace, event)] = (int32_t)(tally - stacks->items);
 	}
 }
 
@@ -89,7 +88,7 @@ static int64_t weight_of(const struct tally *stack)
 static void choose_stacks(struct study *study, const struct tallies *stacks, struct order *chosen)
 {
 	for (size_t i = 0; i < stacks->count; i++)
-		order_add(study, chosen,
+		order_add(chosen,
 			  (struct entry){ 0, -weight_of(&stacks->items[i]), (int64_t)i, stacks->items[i].event });
 	order_sort(chosen);
 	if (!stacks->items)
@@ -105,7 +104,7 @@ static void list_stacks(struct study *study, const struct trace *trace, const st
 {
 	AUTO_TALLIES stacks = { 0 };
 	AUTO_ORDER chosen = { 0 };
-	tally_stacks(study, trace, tree, &stacks);
+	tally_stacks(trace, tree, &stacks);
 	choose_stacks(study, &stacks, &chosen);
 	row_extend(study, rank, json_pack("{sI}", "count", (json_int_t)stacks.count));
 	json_t *table = table_add(study, rank, "stacks");
@@ -114,8 +113,8 @@ static void list_stacks(struct study *study, const struct trace *trace, const st
 		size_t next;
 		int64_t parent;
 	};
-	TCGD_AUTO_FREE struct level *levels = study_array(study, chosen.count, sizeof(*levels));
-	if (!levels || !stacks.items)
+	TCGD_AUTO_FREE struct level *levels = new_array(chosen.count, sizeof(*levels));
+	if (!stacks.items)
 		return;
 	levels[0].parent = NONE;
 	for (int depth = 0; depth >= 0;) {
@@ -153,15 +152,14 @@ static void list_nodes(struct study *study, const struct trace *trace, const str
 void list_operators(struct study *study, const struct trace *trace, json_t *table)
 {
 	AUTO_TREE tree = { 0 };
-	if (tree_build(study, trace, &tree))
-		tabulate_names(study, trace, &tree, false, table);
+	tree_build(study, trace, &tree);
+	tabulate_names(study, trace, &tree, false, table);
 }
 
 void analyse_stacks(struct study *study, const struct trace *trace, json_t *rank)
 {
 	AUTO_TREE tree = { 0 };
-	if (!tree_build(study, trace, &tree))
-		return;
+	tree_build(study, trace, &tree);
 	tabulate_names(study, trace, &tree, true, table_add(study, rank, "operators"));
 	list_stacks(study, trace, &tree, rank);
 	if (study_wants(study, "nodes"))

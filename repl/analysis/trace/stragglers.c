@@ -39,12 +39,10 @@ static void find_collectives(struct race *race, struct order *kernels)
 			TCGD_AUTO_FREE char *key = tcgd_text_format("%d %s %s", event->step,
 								    trace_arg_text(trace, event, "Process Group Name"),
 								    event_name(trace, event));
-			struct tally *kind = study_check(study, key) ? tally_of_text(study, &kinds, key, event) : NULL;
+			struct tally *kind = tally_of_text(&kinds, key, event);
 			const struct trace_event *launch = event_launch(trace, event);
-			if (!study->error)
-				order_add(study, kernels,
-					  (struct entry){ kind - kinds.items, trace - study->set.traces,
-							  (launch ? launch : event)->start, event });
+			order_add(kernels, (struct entry){ kind - kinds.items, trace - study->set.traces,
+							   (launch ? launch : event)->start, event });
 		}
 	}
 	order_sort(kernels);
@@ -79,7 +77,7 @@ static int64_t lead_of(struct race *race, size_t rank)
 	const struct trace_set *set = &race->study->set;
 	for (size_t i = 0; race->standings[rank].collectives && i < set->count; i++)
 		if (i != rank && race->standings[i].collectives)
-			order_add(race->study, &others,
+			order_add(&others,
 				  (struct entry){ .time = race->standings[i].waited, .event = set->traces[i].events });
 	order_sort(&others);
 	return others.count ? others.entries[others.count / 2].time - race->standings[rank].waited : 0;
@@ -117,7 +115,7 @@ static int64_t mean_step_time(struct study *study)
 		FOR_EACH_EVENT(event, trace) {
 			if (!event->selected || event->step == NONE)
 				continue;
-			tally_of_pair(study, &steps, event->step, 0, event);
+			tally_of_pair(&steps, event->step, 0, event);
 			all = (struct interval){ earlier(all.start, event->start), later(all.end, event_end(event)) };
 		}
 	}
@@ -136,11 +134,9 @@ static void find_long_kernels(struct study *study, struct order *kernels)
 				continue;
 			TCGD_AUTO_FREE char *key =
 				tcgd_text_format("%jd %s", (intmax_t)event->stream, event_name(trace, event));
-			struct tally *kind = study_check(study, key) ? tally_of_text(study, &kinds, key, event) : NULL;
-			if (!study->error)
-				order_add(study, kernels,
-					  (struct entry){ kind - kinds.items, event->step, trace - study->set.traces,
-							  event });
+			struct tally *kind = tally_of_text(&kinds, key, event);
+			order_add(kernels,
+				  (struct entry){ kind - kinds.items, event->step, trace - study->set.traces, event });
 		}
 	}
 	order_sort(kernels);
@@ -210,15 +206,13 @@ static void judge_by_votes(struct race *race, json_t *table)
 
 void analyse_stragglers(struct study *study)
 {
-	TCGD_AUTO_FREE struct standing *standings = study_array(study, study->set.count, sizeof(*standings));
-	TCGD_AUTO_FREE bool *accused = study_array(study, study->set.count, sizeof(*accused));
+	TCGD_AUTO_FREE struct standing *standings = new_array(study->set.count, sizeof(*standings));
+	TCGD_AUTO_FREE bool *accused = new_array(study->set.count, sizeof(*accused));
 	json_t *table = table_add(study, study->answer, "ranks");
 	FOR_EACH_TRACE(trace, &study->set) {
 		row_add(study, table, json_pack("{sI}", "rank", (json_int_t)trace->rank));
 		study_expects_work(study, trace);
 	}
-	if (!standings || !accused)
-		return;
 	(study->question->hta ? judge_by_votes : judge_by_waits)(&(struct race){ study, standings, accused }, table);
 	for (size_t i = 0; i < study->set.count; i++)
 		row_extend(study, json_array_get(table, i), json_pack("{sb}", "straggler", accused[i]));

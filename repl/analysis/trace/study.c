@@ -1,9 +1,7 @@
 #include "repl/analysis/trace/study.h"
 
-#include <limits.h>
 #include <math.h>
 #include <stdarg.h>
-#include <stdio.h>
 
 #include "runtime/base/text.h"
 
@@ -14,8 +12,6 @@ void study_open(struct study *study, const struct question *question, char *cons
 	*study = (struct study){ .question = question, .answer = json_object() };
 	TCGD_AUTO_FREE char *args = tcgd_text_format("%s,%s", question->args ? question->args : "",
 						     question->execution_trace ? "Record function id" : "");
-	if (!study_check(study, args && study->answer))
-		return;
 	study_fail(study, trace_set_read(&study->set, paths, count, &(struct trace_reading){ args, question->hta }));
 	if (study->error)
 		return;
@@ -38,7 +34,7 @@ static void drain(struct study *study)
 {
 	size_t limit = study->question->limit;
 	json_auto_t *answer = json_pack("{s[O]}", "ranks", study->flowing_rank);
-	if (study_check(study, answer) && !study->error && study->flowed < limit)
+	if (!study->error && study->flowed < limit)
 		study->outlet.take(study->outlet.context, answer, limit - study->flowed);
 	study->flowed += json_array_size(study->flowing);
 	json_array_clear(study->flowing);
@@ -66,32 +62,24 @@ void study_fail(struct study *study, struct tcgd_error *error)
 		study->error = error;
 }
 
-bool study_check(struct study *study, bool done)
+/** Fail unless `done`, which is passed on. json_pack() gives NULL for a row that JSON cannot hold. */
+static bool study_check(struct study *study, bool done)
 {
 	if (!done)
 		study_fail(study, tcgd_error_memory());
 	return done;
 }
 
-void *study_array(struct study *study, size_t count, size_t size)
-{
-	void *array = calloc(count + 1, size);
-	study_check(study, array);
-	return array;
-}
-
 void study_warn(struct study *study, const char *format, ...)
 {
-	char text[PATH_MAX + 256];
 	va_list arguments;
 	va_start(arguments, format);
-	vsnprintf(text, sizeof(text), format, arguments);
+	json_auto_t *warning = tcgd_json_vformat(format, arguments);
 	va_end(arguments);
-	json_auto_t *warning = tcgd_json_text(text);
 	for (size_t i = 0; i < json_array_size(study->set.warnings); i++)
 		if (json_equal(json_array_get(study->set.warnings, i), warning))
 			return;
-	study_check(study, json_array_append(study->set.warnings, warning) == 0);
+	json_array_append(study->set.warnings, warning);
 }
 
 bool study_expects_work(struct study *study, const struct trace *trace)
@@ -117,7 +105,7 @@ bool study_wants(const struct study *study, const char *table)
 
 json_t *table_add(struct study *study, json_t *owner, const char *key)
 {
-	study_check(study, json_object_set_new(owner, key, json_array()) == 0);
+	json_object_set_new(owner, key, json_array());
 	if (study->outlet.table && strcmp(study->outlet.table, key) == 0) {
 		study->flowing = json_object_get(owner, key);
 		study->flowing_rank = owner;
@@ -151,12 +139,10 @@ static int by_falling_weight(const void *a, const void *b)
 	return first->place < second->place ? -1 : 1;
 }
 
-void table_sort(struct study *study, json_t *table, const char *key)
+void table_sort(json_t *table, const char *key)
 {
 	size_t count = json_array_size(table);
-	TCGD_AUTO_FREE struct ranked_row *rows = study_array(study, count, sizeof(*rows));
-	if (!rows)
-		return;
+	TCGD_AUTO_FREE struct ranked_row *rows = new_array(count, sizeof(*rows));
 	for (size_t i = 0; i < count; i++) {
 		json_t *row = json_incref(json_array_get(table, i));
 		rows[i] = (struct ranked_row){ fabs(json_number_value(json_object_get(row, key))), i, row };

@@ -116,10 +116,6 @@ void study_clear(struct study *study);
 void study_each_rank(struct study *study, rank_analysis *analysis);
 /** It takes over `error`, which may be null. */
 void study_fail(struct study *study, struct tcgd_error *error);
-/** Fail for lack of memory unless `done`, which is passed on. */
-bool study_check(struct study *study, bool done);
-/** Zeros, or NULL after a failure. The caller frees them. */
-void *study_array(struct study *study, size_t count, size_t size);
 TCGD_PRINTF(2) void study_warn(struct study *study, const char *format, ...);
 /** Whether any work on a device passes the filters. If none does, it warns. */
 bool study_expects_work(struct study *study, const struct trace *trace);
@@ -132,7 +128,7 @@ json_t *row_add(struct study *study, json_t *table, json_t *row);
 /** Move the members of one object into another. */
 void row_extend(struct study *study, json_t *row, json_t *members);
 /** Put the largest magnitudes first. Equal rows keep their order. */
-void table_sort(struct study *study, json_t *table, const char *key);
+void table_sort(json_t *table, const char *key);
 json_t *micros(int64_t nanoseconds);
 /** An integer, if it is one. */
 json_t *amount_json(double value);

@@ -73,11 +73,11 @@ static double largest(const json_t *answer, const char *table, const char *colum
 }
 
 /** Add a rank's rows to those of the job, by name. Times are kept in `mean`, which cannot overflow. */
-static void merge(struct study *study, struct tallies *names, const json_t *rows, const char *column)
+static void merge(struct tallies *names, const json_t *rows, const char *column)
 {
 	for (size_t i = 0; i < json_array_size(rows); i++) {
 		const json_t *row = json_array_get(rows, i);
-		struct tally *tally = tally_of_text(study, names, tcgd_json_get_text(row, "name"), NULL);
+		struct tally *tally = tally_of_text(names, tcgd_json_get_text(row, "name"), NULL);
 		tally->count += tcgd_json_get_int(row, "count");
 		tally->mean += tcgd_json_get_real(row, column);
 	}
@@ -91,7 +91,7 @@ static void look_at_devices(struct summary *summary, const struct trace *trace, 
 	json_auto_t *overlap = ask(study, analyse_overlap, trace), *kernels = ask(study, analyse_kernels, trace);
 	json_auto_t *launches = ask(study, analyse_launches, trace), *queue = ask(study, analyse_queue, trace);
 	json_auto_t *graphs = ask(study, analyse_graphs, trace);
-	merge(study, &summary->kernels, json_object_get(kernels, "kernels"), "total_us");
+	merge(&summary->kernels, json_object_get(kernels, "kernels"), "total_us");
 	note(summary, STARVED, trace->rank, tcgd_json_get_real(rank, "idle_percent"));
 	note(summary, EXPOSED, trace->rank, scale * tcgd_json_get_real(overlap, "exposed_us"));
 	note(summary, COPYING, trace->rank, scale * largest(overlap, "types", "total_us", "type", "memory"));
@@ -116,13 +116,13 @@ static void look_at_host(struct summary *summary, const struct trace *trace, jso
 		count++;
 		all = (struct interval){ earlier(all.start, event->start), later(all.end, event_end(event)) };
 		if (event->category == CATEGORY_CALL && is_synchronisation(event_name(trace, event)))
-			order_add_span(study, &waits, 0, event);
+			order_add_span(&waits, 0, event);
 		if (event->category < CATEGORY_KERNEL && step_named(event_name(trace, event)) != NONE)
 			tally_add(&steps, event->duration);
 	}
 	order_sort(&waits);
 	for (size_t i = 0; i < waits.count; i++)
-		cover_add(study, &waiting, waits.entries[i].event);
+		cover_add(&waiting, waits.entries[i].event);
 	note(summary, SYNCHRONISING, trace->rank, 100 * (double)cover_length(&waiting) / (double)(all.end - all.start));
 	row_extend(study, rank,
 		   json_pack("{ss? sI sI so}", "vendor", trace_vendor(trace, study->question->hta), "spans", count,
@@ -130,7 +130,7 @@ static void look_at_host(struct summary *summary, const struct trace *trace, jso
 			     steps.count ? micros(steps.total / steps.count) : json_null()));
 	json_auto_t *operators = json_array();
 	list_operators(study, trace, operators);
-	merge(study, &summary->operators, operators, "self_us");
+	merge(&summary->operators, operators, "self_us");
 }
 
 /** @return The percentage of the first row. */
@@ -147,7 +147,7 @@ static double list_merged(struct study *study, const struct tallies *names, cons
 				  column, amount_json(tally->mean), "percent",
 				  total > 0 ? json_real(100 * tally->mean / total) : json_null()));
 	}
-	table_sort(study, table, column);
+	table_sort(table, column);
 	return tcgd_json_get_real(json_array_get(table, 0), "percent");
 }
 

@@ -3,26 +3,23 @@
 #include <math.h>
 #include <stdio.h>
 
-struct tally *tally_of(struct study *study, struct tallies *tallies, const void *key, size_t size,
-		       const struct trace_event *event)
+struct tally *tally_of(struct tallies *tallies, const void *key, size_t size, const struct trace_event *event)
 {
-	uint32_t place = study->error ? NO_STRING : strings_add(&tallies->keys, key, size);
-	if (place == tallies->count && tcgd_array_extend(&tallies->items, place, sizeof(*tallies->items)))
-		tallies->items[tallies->count++].event = event;
-	return study_check(study, place < tallies->count) ? &tallies->items[place] : &tallies->spare;
+	uint32_t place = strings_add(&tallies->keys, key, size);
+	if (place == tallies->count)
+		APPEND(tallies->items, tallies->count)->event = event;
+	return &tallies->items[place];
 }
 
-struct tally *tally_of_text(struct study *study, struct tallies *tallies, const char *key,
-			    const struct trace_event *event)
+struct tally *tally_of_text(struct tallies *tallies, const char *key, const struct trace_event *event)
 {
-	return tally_of(study, tallies, key, strlen(key), event);
+	return tally_of(tallies, key, strlen(key), event);
 }
 
-struct tally *tally_of_pair(struct study *study, struct tallies *tallies, int64_t first, int64_t second,
-			    const struct trace_event *event)
+struct tally *tally_of_pair(struct tallies *tallies, int64_t first, int64_t second, const struct trace_event *event)
 {
 	const int64_t key[] = { first, second };
-	return tally_of(study, tallies, key, sizeof(key), event);
+	return tally_of(tallies, key, sizeof(key), event);
 }
 
 void tally_add(struct tally *tally, int64_t duration)
@@ -53,10 +50,9 @@ void tallies_clear(struct tallies *tallies)
 	*tallies = (struct tallies){ 0 };
 }
 
-void long_key_add(struct study *study, struct long_key *key, uint32_t part)
+void long_key_add(struct long_key *key, uint32_t part)
 {
-	if (study_check(study, tcgd_array_extend(&key->parts, key->count, sizeof(part))))
-		key->parts[key->count++] = part;
+	*APPEND(key->parts, key->count) = part;
 }
 
 json_t *long_key_texts(const struct trace *trace, const struct tallies *tallies, size_t place, size_t first)
@@ -71,10 +67,10 @@ json_t *long_key_texts(const struct trace *trace, const struct tallies *tallies,
 	return texts;
 }
 
-void samples_add(struct study *study, struct samples *samples, double value, double weight)
+void samples_add(struct samples *samples, double value, double weight)
 {
-	if (weight > 0 && study_check(study, tcgd_array_extend(&samples->items, samples->count, sizeof(struct sample))))
-		samples->items[samples->count++] = (struct sample){ value, weight };
+	if (weight > 0)
+		*APPEND(samples->items, samples->count) = (struct sample){ value, weight };
 }
 
 static int by_value(const void *a, const void *b)
@@ -97,7 +93,7 @@ static double weighted_quantile(const struct samples *samples, double weight)
 	return samples->items[i].value;
 }
 
-void samples_describe(struct study *study, struct samples *samples, bool weighted, const char *unit, json_t *row)
+void samples_describe(struct samples *samples, bool weighted, const char *unit, json_t *row)
 {
 	static const char *const names[] = { "mean", "std", "min", "p25", "median", "p75", "max" };
 	double values[TCGD_LENGTH(names)] = { NAN, NAN, NAN, NAN, NAN, NAN, NAN }, weight = 0, sum = 0, squares = 0;
@@ -118,7 +114,6 @@ void samples_describe(struct study *study, struct samples *samples, bool weighte
 	for (size_t i = 0; i < TCGD_LENGTH(names); i++) {
 		char key[32];
 		snprintf(key, sizeof(key), "%s%s", names[i], unit);
-		study_check(study,
-			    !json_object_set_new(row, key, isfinite(values[i]) ? json_real(values[i]) : json_null()));
+		json_object_set_new(row, key, isfinite(values[i]) ? json_real(values[i]) : json_null());
 	}
 }

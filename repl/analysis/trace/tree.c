@@ -69,7 +69,7 @@ static const struct trace_event *find_waiting_span(const struct builder *builder
 	return span;
 }
 
-static void nest_host(struct study *study, const struct builder *builder)
+static void nest_host(const struct builder *builder)
 {
 	const struct trace *trace = builder->trace;
 	struct tree *tree = builder->tree;
@@ -78,7 +78,7 @@ static void nest_host(struct study *study, const struct builder *builder)
 	for (size_t i = 0; i < tree->order.count; i++) {
 		const struct trace_event *event = tree->order.entries[i].event;
 		int64_t thread = thread_of(event);
-		struct tally *seen = tally_of_pair(study, &threads, thread, 0, NULL);
+		struct tally *seen = tally_of_pair(&threads, thread, 0, NULL);
 		const struct trace_event *parent = seen->event;
 		while (parent && thread_of(parent) == thread && !is_nested(parent, event, builder->hta))
 			parent = tree_parent(trace, tree, parent);
@@ -117,12 +117,11 @@ static void add_up(const struct trace *trace, struct tree *tree)
 	}
 }
 
-bool tree_build(struct study *study, const struct trace *trace, struct tree *tree)
+void tree_build(struct study *study, const struct trace *trace, struct tree *tree)
 {
 	bool hta = study->question->hta;
 	struct builder builder = { trace, tree, hta, false, main_thread(trace, hta), NONE };
-	if (!(tree->nodes = study_array(study, trace->count, sizeof(*tree->nodes))))
-		return false;
+	tree->nodes = new_array(trace->count, sizeof(*tree->nodes));
 	if (builder.main_thread != NONE)
 		builder.backward_thread = only_thread_with(trace, "autograd::", builder.main_thread);
 	FOR_EACH_EVENT(event, trace) {
@@ -133,10 +132,10 @@ bool tree_build(struct study *study, const struct trace *trace, struct tree *tre
 		node->height = 1;
 		node->self_time = event->duration;
 		builder.has_backward_span |= starts_with(event_name(trace, event), BACKWARD);
-		order_add_span(study, &tree->order, 0, event);
+		order_add_span(&tree->order, 0, event);
 	}
 	order_sort(&tree->order);
-	nest_host(study, &builder);
+	nest_host(&builder);
 	FOR_EACH_EVENT(event, trace) {
 		if (!event->is_work || is_on_thread(event))
 			continue;
@@ -146,11 +145,10 @@ bool tree_build(struct study *study, const struct trace *trace, struct tree *tre
 					    .kernel_time = event->duration,
 					    .first_start = event->start,
 					    .last_end = event_end(event) };
-		order_add_span(study, &tree->order, 1, event);
+		order_add_span(&tree->order, 1, event);
 	}
 	order_sort(&tree->order);
 	add_up(trace, tree);
-	return !study->error;
 }
 
 void tree_clear(struct tree *tree)

@@ -20,7 +20,7 @@ struct tree {
 
 #define AUTO_TREE TCGD_CLEANUP(tree_clear) struct tree
 
-bool tree_build(struct study *study, const struct trace *trace, struct tree *tree);
+void tree_build(struct study *study, const struct trace *trace, struct tree *tree);
 void tree_clear(struct tree *tree);
 const struct trace_event *tree_parent(const struct trace *trace, const struct tree *tree,
 				      const struct trace_event *event);

@@ -7,12 +7,12 @@
 #define CLOCK_SLACK (1000 * MICROSECOND)
 
 /** Annotations and Python calls may end anywhere, so only operators and calls must nest. */
-static void check_nesting(struct study *study, const struct trace *trace)
+static void check_nesting(const struct trace *trace)
 {
 	AUTO_ORDER spans = { 0 };
 	FOR_EACH_EVENT(event, trace)
 		if (event->category == CATEGORY_OPERATOR || event->category == CATEGORY_CALL)
-			order_add_span(study, &spans, thread_of(event), event);
+			order_add_span(&spans, thread_of(event), event);
 	order_sort(&spans);
 	/* The first entries serve as the stack of open spans. */
 	for (size_t i = 0, depth = 0; i < spans.count; i++) {
@@ -33,12 +33,12 @@ static void check_nesting(struct study *study, const struct trace *trace)
 	}
 }
 
-static void check_links(struct study *study, const struct trace *trace)
+static void check_links(const struct trace *trace)
 {
 	AUTO_ORDER calls = { 0 };
 	FOR_EACH_EVENT(event, trace) {
 		if (!event->on_device && event->correlation > 0)
-			order_add(study, &calls, (struct entry){ .group = event->correlation, .event = event });
+			order_add(&calls, (struct entry){ .group = event->correlation, .event = event });
 		if (!event->selected || !event->on_device || !is_stream_work(event) || event->correlation < 0)
 			continue;
 		const struct trace_event *launch = event_launch(trace, event);
@@ -70,8 +70,8 @@ static void check_links(struct study *study, const struct trace *trace)
 
 void analyse_validity(struct study *study, const struct trace *trace, json_t *rank)
 {
-	check_nesting(study, trace);
-	check_links(study, trace);
+	check_nesting(trace);
+	check_links(trace);
 	if (trace->is_cut)
 		trace_problem(trace->problems, "file", true,
 			      trace->count ? trace->events[trace->count - 1].index + 1 : 0, "the file is cut off");

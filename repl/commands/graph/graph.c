@@ -20,8 +20,6 @@ static struct tcgd_error *parse_name(const char *text, struct graph_name *name)
 	const char *colon = strchr(text, ':');
 	TCGD_AUTO_FREE char *rank = colon ? strndup(text, (size_t)(colon - text)) : NULL;
 	*name = (struct graph_name){ -1, 0 };
-	if (colon && !rank)
-		return tcgd_error_memory();
 	struct tcgd_error *error = rank ? parse_integer(rank, "the rank", 0, INT32_MAX, &name->rank) : NULL;
 	if (error || !*text)
 		return error;
@@ -158,7 +156,7 @@ struct tcgd_error *do_graph_diff(struct session *session, const struct call *cal
 	TCGD_CLEANUP(drop_session) struct session *other = file ? session_create(FRONT_SHELL, stdout) : NULL;
 	AUTO_GRAPH was = { 0 };
 	AUTO_GRAPH now = { 0 };
-	if (file && (error = other ? session_open(other, path) : tcgd_error_memory()))
+	if (file && (error = session_open(other, path)))
 		return error;
 	if ((error = graph_open(&session->run, first.rank, first.number, &was)))
 		return error;

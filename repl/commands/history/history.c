@@ -66,10 +66,8 @@ static struct tcgd_error *render(const char *history, json_t *answer)
 		return error;
 	TCGD_AUTO_FREE char *page = tcgd_text_format("%s/index.html", history);
 	TCGD_AUTO_FREE char *data = tcgd_text_format("%s/index.json", history);
-	if (!page || !data ||
-	    json_object_update_new(answer, json_pack("{sI so}", "runs", (json_int_t)json_object_size(records), "page",
-						     tcgd_json_text(page))))
-		return tcgd_error_memory();
+	json_object_update_new(answer, json_pack("{sI so}", "runs", (json_int_t)json_object_size(records), "page",
+						 tcgd_json_text(page)));
 	error = whole_file_write(data, fill_index, index);
 	return error ? error : whole_file_write(page, fill_page, index);
 }

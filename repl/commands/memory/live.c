@@ -97,8 +97,7 @@ static struct tcgd_error *add_point(struct memory_run *run, const struct target 
 struct tcgd_error *memory_read_target(struct memory_store *store, const struct run *source, const struct target *target,
 				      const char *path, size_t most, struct memory_run **run)
 {
-	if (!(*run = snapshot_run_start(store, path, basename(path))))
-		return tcgd_error_memory();
+	*run = snapshot_run_start(store, path, basename(path));
 	json_object_set_new((*run)->header, "rank", tcgd_json_optional(target->snapshot.rank));
 	json_object_set((*run)->header, "group_id", json_object_get((*run)->header, "name"));
 	json_object_set_new((*run)->header, "complete",

@@ -15,7 +15,6 @@ handler do_break_oom, do_break_memory;
 /* look.c */
 handler do_pools, do_blocks, do_whatis, do_leaks;
 /* reports.c */
-handler do_memory_summary, do_memory_timeline, do_memory_lifetimes, do_memory_compare, do_memory_phases,
-	do_memory_group;
+handler do_memory;
 
 #endif

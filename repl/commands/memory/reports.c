@@ -12,7 +12,7 @@ static struct tcgd_error *open_with_start(struct memory_request *request, size_t
 	return error || !*run ? error : memory_add_start(*run);
 }
 
-struct tcgd_error *ask_summary(struct memory_request *request, json_t **report)
+static struct tcgd_error *ask_summary(struct memory_request *request, json_t **report)
 {
 	struct memory_run *run;
 	struct tcgd_error *error = request_open(request, 0, request->file_count, &run);
@@ -87,7 +87,7 @@ static struct tcgd_error *open_sides(struct memory_request *request, struct memo
 			return error;
 		runs[1] = snapshot_continues(runs[0]->points[1]) ? runs[0]
 								 : snapshot_run_split(runs[0], request->files[1]);
-		return runs[1] ? NULL : tcgd_error_memory();
+		return NULL;
 	}
 	error = request_open(request, 0, 1, &runs[0]) ?: request_open(request, 1, 1, &runs[1]);
 	if (!error && runs[0] && runs[1] && memory_is_same_run(runs[0], runs[1]))
@@ -185,49 +185,28 @@ struct tcgd_error *ask_group(struct memory_request *request, json_t **report)
 	return error;
 }
 
-static struct tcgd_error *answer(struct session *session, const struct call *call, memory_question *ask)
+struct tcgd_error *do_memory(struct session *session, const struct call *call)
 {
+	static const struct question {
+		const char *command;
+		memory_question *ask;
+	} questions[] = { { "memory summary", ask_summary },     { "memory timeline", ask_timeline },
+			  { "memory lifetimes", ask_lifetimes }, { "memory compare", ask_comparison },
+			  { "memory phases", ask_phases },       { "memory group", ask_group } };
+	const struct question *question = questions;
+	while (strcmp(question->command, call->command->name) != 0)
+		question++;
 	AUTO_REQUEST(request);
 	json_auto_t *report = NULL;
 	char path[PATH_MAX];
 	struct tcgd_error *error = request_from_call(&request, session, call);
 	if (!error && request.output)
 		error = parse_path(request.output, path) ?: report_folder_check(path, request.overwrite, "--force");
-	if (error || session->dry || (error = ask(&request, &report)) || !report)
+	if (error || session->dry || (error = question->ask(&request, &report)) || !report)
 		return error;
 	/* Streams never pair across runs, so their rows say little. */
 	if (!call_option(call, "--depth") &&
-	    (ask == ask_phases || json_is_false(json_object_get(report, "lifecycle_available"))))
+	    (question->ask == ask_phases || json_is_false(json_object_get(report, "lifecycle_available"))))
 		request.view.depth = TREE_POOL;
 	return request_show(&request, report, report_memory);
-}
-
-struct tcgd_error *do_memory_summary(struct session *session, const struct call *call)
-{
-	return answer(session, call, ask_summary);
-}
-
-struct tcgd_error *do_memory_timeline(struct session *session, const struct call *call)
-{
-	return answer(session, call, ask_timeline);
-}
-
-struct tcgd_error *do_memory_lifetimes(struct session *session, const struct call *call)
-{
-	return answer(session, call, ask_lifetimes);
-}
-
-struct tcgd_error *do_memory_compare(struct session *session, const struct call *call)
-{
-	return answer(session, call, ask_comparison);
-}
-
-struct tcgd_error *do_memory_phases(struct session *session, const struct call *call)
-{
-	return answer(session, call, ask_phases);
-}
-
-struct tcgd_error *do_memory_group(struct session *session, const struct call *call)
-{
-	return answer(session, call, ask_group);
 }

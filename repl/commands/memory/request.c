@@ -56,10 +56,7 @@ static struct tcgd_error *add_maps(struct memory_options *options, const char *t
 {
 	const char *at = text;
 	do {
-		struct memory_mapping *map = tcgd_array_extend(&options->maps, options->map_count, sizeof(*map));
-		if (!map)
-			return tcgd_error_memory();
-		options->map_count++;
+		struct memory_mapping *map = APPEND(options->maps, options->map_count);
 		map->rank = MEMORY_ANY;
 		take_number(&at, '@', &map->rank);
 		if (!take_key(&at, of_pools, '=', &map->from) || !take_key(&at, of_pools, '\0', &map->to) ||

@@ -73,6 +73,6 @@ struct tcgd_error *memory_add_marks(const struct session *session, const struct 
 /* reports.c. Each leaves the report null if there is no run. */
 
 typedef struct tcgd_error *memory_question(struct memory_request *request, json_t **report);
-memory_question ask_summary, ask_timeline, ask_lifetimes, ask_comparison, ask_phases, ask_group;
+memory_question ask_timeline, ask_lifetimes, ask_comparison, ask_phases, ask_group;
 
 #endif

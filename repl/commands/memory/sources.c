@@ -81,8 +81,6 @@ static struct tcgd_error *explain_absence(const struct memory_request *request, 
 		"%s has no point of GPU memory%s: a program that uses CUDA takes one at each stop and mark, and with "
 		"`record --memory` or `set memory-history state` at each step",
 		source->path, request->rank < 0 ? "" : label_of(" for rank %jd", (intmax_t)request->rank).text);
-	if (!why)
-		return tcgd_error_memory();
 	return source->run == &source->own ? tcgd_error_new("%s", why)
 					   : nothing_to_do(request->session, request->call, why);
 }
@@ -146,13 +144,11 @@ static struct tcgd_error *add_processes(struct memory_request *request, const st
 	for (size_t i = 0; i < source->run->target_count; i++) {
 		if (!is_chosen(request, source->run->targets[i]))
 			continue;
-		struct memory_run **slot = tcgd_array_extend(&group->runs, group->count, sizeof(void *));
-		struct tcgd_error *error =
-			slot ? read_process(request, source, source->run->targets[i], slot) : tcgd_error_memory();
+		struct memory_run **slot = APPEND(group->runs, group->count);
+		struct tcgd_error *error = read_process(request, source, source->run->targets[i], slot);
 		if (error)
 			return error;
 		snapshot_run_keep_lasting(*slot);
-		group->count++;
 	}
 	group->path = group->count ? group->runs[0]->path : NULL;
 	return group->count ? NULL : explain_absence(request, source);
@@ -166,8 +162,7 @@ struct tcgd_error *request_open_group(struct memory_request *request, size_t fil
 					   ?: source_open(request, path, &source);
 	if (error || source.run || !path)
 		return error ?: add_processes(request, &source, group);
-	if (!(group->path = memory_intern(&request->store, path)))
-		return tcgd_error_memory();
+	group->path = memory_intern(&request->store, path);
 	json_auto_t *members = folder_list_bundles(path);
 	if (!members)
 		return tcgd_error_os("cannot open %s", path);

@@ -23,12 +23,9 @@ static struct tcgd_error *parse_choice(const struct call *call, const char *opti
 {
 	const char *text = call_option(call, option);
 	TCGD_AUTO_FREE char *copy = text ? strdup(text) : NULL;
-	struct tcgd_error *error = text && !copy ? tcgd_error_memory() : NULL;
+	struct tcgd_error *error = NULL;
 	for (char *rest = copy, *item; !error && (item = strsep(&rest, ","));) {
-		struct range *range = tcgd_array_extend(&choice->ranges, choice->count, sizeof(*range));
-		if (!range)
-			return tcgd_error_memory();
-		choice->count++;
+		struct range *range = APPEND(choice->ranges, choice->count);
 		range->is_place = *item == '@';
 		error = range->is_place ? parse_integer(item + 1, "a place after @", -MAX_STEP, MAX_STEP, &range->first)
 					: parse_range(item, option, range);
@@ -72,16 +69,15 @@ static struct tcgd_error *parse_name(const char *text, struct trace_filter *filt
 }
 
 /** An @ that no number follows is part of the name. */
-static struct tcgd_error *parse_operator(const char *text, struct operator_choice *choice)
+static void parse_operator(const char *text, struct operator_choice *choice)
 {
 	if (!text)
-		return NULL;
+		return;
 	const char *at = strrchr(text, '@');
 	struct tcgd_error *error = at ? parse_integer(at + 1, "", -MAX_STEP, MAX_STEP, &choice->place) : NULL;
 	choice->has_place = at && !error;
 	tcgd_error_free(error);
 	choice->name = choice->has_place ? strndup(text, (size_t)(at - text)) : strdup(text);
-	return choice->name ? NULL : tcgd_error_memory();
 }
 
 static struct tcgd_error *parse_filter(const struct call *call, struct trace_filter *filter)
@@ -91,14 +87,14 @@ static struct tcgd_error *parse_filter(const struct call *call, struct trace_fil
 	if (side && strcmp(side, "host") != 0 && strcmp(side, "device") != 0)
 		return tcgd_error_new("--side takes host or device, not '%s'", side);
 	filter->side = !side ? SIDE_BOTH : *side == 'h' ? SIDE_HOST : SIDE_DEVICE;
+	parse_operator(call_option(call, "--operator"), &filter->inside);
+	parse_operator(call_option(call, "--after"), &filter->after);
+	parse_operator(call_option(call, "--before"), &filter->before);
 	struct tcgd_error *error;
 	if ((error = parse_choice(call, "--rank", &filter->ranks)) ||
-	    (error = parse_choice(call, "--step", &filter->steps)) || (time && (error = parse_time(time, filter))) ||
-	    (name && (error = parse_name(name, filter))) ||
-	    (error = parse_operator(call_option(call, "--operator"), &filter->inside)) ||
-	    (error = parse_operator(call_option(call, "--after"), &filter->after)))
+	    (error = parse_choice(call, "--step", &filter->steps)) || (time && (error = parse_time(time, filter))))
 		return error;
-	return parse_operator(call_option(call, "--before"), &filter->before);
+	return name ? parse_name(name, filter) : NULL;
 }
 
 static struct tcgd_error *parse_hta(const struct call *call, struct question *question)
@@ -126,7 +122,7 @@ static struct tcgd_error *parse_instances(const char *text, struct question *que
 	TCGD_AUTO_FREE char *copy = strdup(text);
 	if (!question->annotation)
 		return tcgd_error_new("--instance needs --annotation");
-	return copy ? parse_range(copy, "--instance", &question->instances) : tcgd_error_memory();
+	return parse_range(copy, "--instance", &question->instances);
 }
 
 struct tcgd_error *question_parse(const struct call *call, struct question *question)

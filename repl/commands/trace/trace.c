@@ -70,8 +70,7 @@ static struct tcgd_error *take_path(struct task *task, const char *word, const c
 	if (error || !word)
 		return error;
 	json_t *kept = json_string_nocheck(*word == '~' ? whole : word);
-	if (json_array_append_new(task->paths, kept))
-		return tcgd_error_memory();
+	json_array_append_new(task->paths, kept);
 	*path = json_string_value(kept);
 	return NULL;
 }

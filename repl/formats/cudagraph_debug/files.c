@@ -85,3 +85,12 @@ struct tcgd_error *bundle_manifest_read(const char *bundle, json_t **manifest)
 	error = tcgd_text_check(file.bytes, file.size) ?: text_file_json(file.bytes, file.size, manifest);
 	return error ? tcgd_error_wrap(error, "%s/" BUNDLE_MANIFEST, bundle) : NULL;
 }
+
+json_t *bundle_manifest_header(json_t *manifest)
+{
+	json_t *json = json_copy(manifest);
+	json_object_del(json, "schema");
+	json_object_del(json, "format_version");
+	json_object_del(json, "points");
+	return json;
+}

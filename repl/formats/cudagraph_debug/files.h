@@ -24,5 +24,7 @@ struct tcgd_error *bundle_file_open(const char *bundle, const char *name, int *f
 /** The same, and map it. */
 struct tcgd_error *bundle_file_map(const char *bundle, const char *name, struct bundle_file *file);
 struct tcgd_error *bundle_manifest_read(const char *bundle, json_t **manifest);
+/** A copy of what it says of its run as a whole. */
+json_t *bundle_manifest_header(json_t *manifest);
 
 #endif

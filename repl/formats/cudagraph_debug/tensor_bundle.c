@@ -91,8 +91,7 @@ static struct tcgd_error *open_values(const struct tensor_entry *entry, char **p
 {
 	const char *bundle = entry->run->path;
 	struct stat status;
-	if (!(*path = tcgd_text_format("%s/blobs/%s.bin", bundle, entry->sha256)))
-		return tcgd_error_memory();
+	*path = tcgd_text_format("%s/blobs/%s.bin", bundle, entry->sha256);
 	struct tcgd_error *error = bundle_file_open(bundle, *path + strlen(bundle) + 1, fd, &status);
 	if (error || (uintmax_t)status.st_size == tensor_entry_size(entry))
 		return error;

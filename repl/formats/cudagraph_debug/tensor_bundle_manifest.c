@@ -2,43 +2,16 @@
 #include <math.h>
 #include <string.h>
 
+#include "repl/formats/cudagraph_debug/manifest.h"
 #include "repl/formats/cudagraph_debug/tensor_bundle.h"
 #include "repl/formats/sha256.h"
 
-enum type {
-	TEXT,
-	COUNT,
-	NUMBER,
-	BOOLEAN,
-	OBJECT,
-	ARRAY,
-	OR_NULL = 8
-};
-
-static const char *const type_names[] = { "a string that is not empty",
-					  "an integer that is not negative",
-					  "a number",
-					  "true or false",
-					  "an object",
-					  "an array" };
-
-struct field {
-	const char *key;
-	unsigned type;
-};
-
 // clang-format off
-static const struct field run_fields[] = {
-	{ "schema", TEXT }, { "format_version", COUNT }, { "run_id", TEXT }, { "name", TEXT }, { "execution", TEXT },
-	{ "rank", COUNT | OR_NULL }, { "world_size", COUNT | OR_NULL }, { "group_id", TEXT | OR_NULL },
-	{ "created_at", NUMBER }, { "finished_at", NUMBER | OR_NULL }, { "complete", BOOLEAN },
-	{ "default_payload", TEXT }, { "provenance", OBJECT }, { "run_metadata", OBJECT }, { "points", ARRAY }, { 0 } };
-static const struct field point_fields[] = {
-	{ "index", COUNT }, { "label", TEXT }, { "timestamp", NUMBER }, { "metadata", OBJECT },
-	{ "replay_index", COUNT | OR_NULL }, { "observations", ARRAY }, { 0 } };
+static const struct field run_fields[] = { { "execution", TEXT }, { "default_payload", TEXT }, { 0 } };
+static const struct field point_fields[] = { { "replay_index", COUNT | OR_NULL }, { 0 } };
 static const struct field observation_fields[] = {
 	{ "order", COUNT }, { "name", TEXT }, { "invocation_index", COUNT }, { "shape", ARRAY }, { "stride", ARRAY },
-	{ "dtype", TEXT }, { "source_device", TEXT }, { "nbytes", COUNT }, { "payload", TEXT }, { "sha256", TEXT },
+	{ "dtype", TEXT }, { "source_device", TEXT }, { "nbytes", COUNT }, { "payload", TEXT }, { "sha256", DIGEST },
 	{ "summary", OBJECT }, { "blob_file", TEXT | OR_NULL }, { 0 } };
 static const struct field summary_fields[] = {
 	{ "numel", COUNT }, { "finite_count", COUNT }, { "nan_count", COUNT }, { "pos_inf_count", COUNT },
@@ -53,41 +26,6 @@ bool tensor_bundle_has_dtype(int dtype)
 	       dtype == TCGD_INT8 || dtype == TCGD_INT16 || dtype == TCGD_INT32 || dtype == TCGD_INT64;
 }
 
-static bool has_type(const json_t *value, unsigned type)
-{
-	const bool fits[] = { [TEXT] = json_string_length(value) > 0,
-			      [COUNT] = json_is_integer(value) && json_integer_value(value) >= 0,
-			      [NUMBER] = json_is_number(value),
-			      [BOOLEAN] = json_is_boolean(value),
-			      [OBJECT] = json_is_object(value),
-			      [ARRAY] = json_is_array(value) };
-	return fits[type & ~OR_NULL] || ((type & OR_NULL) && json_is_null(value));
-}
-
-static struct tcgd_error *check_fields(const json_t *object, const struct field *fields)
-{
-	if (!json_is_object(object))
-		return tcgd_error_new("it is not an object");
-	for (const struct field *field = fields; field->key; field++) {
-		const json_t *value = json_object_get(object, field->key);
-		if (!value)
-			return tcgd_error_new("%s is missing", field->key);
-		if (!has_type(value, field->type))
-			return tcgd_error_new("%s must be %s%s", field->key, type_names[field->type & ~OR_NULL],
-					      field->type & OR_NULL ? ", or null" : "");
-	}
-	const char *key;
-	json_t *value;
-	json_object_foreach((json_t *)object, key, value) {
-		const struct field *field = fields;
-		while (field->key && strcmp(field->key, key) != 0)
-			field++;
-		if (!field->key)
-			return tcgd_error_new("the format has no key '%s'", key);
-	}
-	return NULL;
-}
-
 static struct tcgd_error *check_choice(const json_t *object, const char *key, const char *one, const char *other)
 {
 	if (tcgd_json_is(object, key, one) || tcgd_json_is(object, key, other))
@@ -99,7 +37,7 @@ static struct tcgd_error *check_choice(const json_t *object, const char *key, co
 static struct tcgd_error *check_summary(const json_t *summary, int64_t numel)
 {
 	static const char *const kinds[] = { "finite_count", "nan_count", "pos_inf_count", "neg_inf_count" };
-	struct tcgd_error *error = check_fields(summary, summary_fields);
+	struct tcgd_error *error = manifest_check_fields(summary, summary_fields, NULL);
 	if (error)
 		return error;
 	int64_t left = numel, finite = tcgd_json_get_int(summary, "finite_count");
@@ -136,10 +74,10 @@ static struct tcgd_error *check_observation(const json_t *observation, size_t or
 {
 	struct tcgd_view view;
 	struct tcgd_error *error;
-	if ((error = check_fields(observation, observation_fields)) ||
+	if ((error = manifest_check_fields(observation, observation_fields, NULL)) ||
 	    (error = check_choice(observation, "payload", "full", "summary")))
 		return error;
-	const char *name = tcgd_json_get_text(observation, "name"), *hash = tcgd_json_get_text(observation, "sha256");
+	const char *name = tcgd_json_get_text(observation, "name");
 	int64_t call = tcgd_json_get_int(calls, name) + 1;
 	if (tcgd_json_get_int(observation, "order") != (int64_t)order ||
 	    tcgd_json_get_int(observation, "invocation_index") != call)
@@ -149,38 +87,27 @@ static struct tcgd_error *check_observation(const json_t *observation, size_t or
 	const json_t *stride = json_object_get(observation, "stride");
 	bool sound = tcgd_view_from_json(observation, &view) && json_array_size(stride) == (size_t)view.ndim;
 	for (size_t i = 0; i < json_array_size(stride); i++)
-		sound &= has_type(json_array_get(stride, i), COUNT);
+		sound &= field_has_type(json_array_get(stride, i), COUNT);
 	if (!sound)
 		return tcgd_error_new("shape and stride must be equally many integers, at most %d, and none negative",
 				      TCGD_MAX_DIMS);
 	int64_t numel = tcgd_view_numel(&view), size = numel * (int64_t)tcgd_dtype_size(view.dtype);
 	if (tcgd_json_get_int(observation, "nbytes") != size)
 		return tcgd_error_new("nbytes must be %jd", (intmax_t)size);
-	if (strlen(hash) != SHA256_TEXT_SIZE - 1 || hash[strspn(hash, "0123456789abcdef")])
-		return tcgd_error_new("sha256 must be 64 lower-case hexadecimal digits");
 	if ((error = check_summary(json_object_get(observation, "summary"), numel)))
 		return tcgd_error_wrap(error, "summary");
-	return json_object_set_new(calls, name, json_integer(call)) ? tcgd_error_memory()
-								    : check_blob(observation, folder);
+	json_object_set_new(calls, name, json_integer(call));
+	return check_blob(observation, folder);
 }
 
 static struct tcgd_error *check_point(const json_t *manifest, size_t index, json_t *labels, const char *folder)
 {
 	const json_t *points = json_object_get(manifest, "points"), *point = json_array_get(points, index);
 	const json_t *previous = index ? json_array_get(points, index - 1) : NULL;
-	struct tcgd_error *error = check_fields(point, point_fields);
+	struct tcgd_error *error = manifest_check_point(manifest, index, point_fields, labels);
 	if (error)
 		return error;
-	const char *label = tcgd_json_get_text(point, "label");
-	double time = tcgd_json_get_real(point, "timestamp");
 	int64_t replay = tcgd_json_get_int(point, "replay_index");
-	if (tcgd_json_get_int(point, "index") != (int64_t)index)
-		return tcgd_error_new("index must be its place in the list");
-	if (json_object_get(labels, label))
-		return tcgd_error_new("an earlier point has the label '%s' too", label);
-	if (time < tcgd_json_get_real(manifest, "created_at") || time < tcgd_json_get_real(previous, "timestamp") ||
-	    time > tcgd_json_get_real(manifest, "finished_at"))
-		return tcgd_error_new("timestamp must not fall, or lie outside created_at and finished_at");
 	if (tcgd_json_is(manifest, "execution", "eager")
 		    ? replay >= 0
 		    : replay < 1 || replay <= tcgd_json_get_int(previous, "replay_index"))
@@ -190,7 +117,7 @@ static struct tcgd_error *check_point(const json_t *manifest, size_t index, json
 	for (size_t i = 0; i < json_array_size(observations); i++)
 		if ((error = check_observation(json_array_get(observations, i), i, calls, folder)))
 			return tcgd_error_wrap(error, "observation %zu", i);
-	return json_object_set_new(labels, label, json_null()) ? tcgd_error_memory() : NULL;
+	return NULL;
 }
 
 struct tcgd_error *tensor_bundle_check(const json_t *manifest, const char *folder)
@@ -198,22 +125,10 @@ struct tcgd_error *tensor_bundle_check(const json_t *manifest, const char *folde
 	struct tcgd_error *error;
 	if (tcgd_json_is(manifest, "format", "tcgd-bundle"))
 		return tcgd_error_new("it is a .tcgd bundle, which `tcgd compare` reads and `tcgd export` converts");
-	if (!tcgd_json_is(manifest, "schema", TENSOR_BUNDLE_SCHEMA))
-		return tcgd_error_new("its schema is '%s', not " TENSOR_BUNDLE_SCHEMA,
-				      tcgd_json_get_text(manifest, "schema"));
-	if (tcgd_json_get_int(manifest, "format_version") != 1)
-		return tcgd_error_new("its format_version is not 1");
-	if ((error = check_fields(manifest, run_fields)) ||
+	if ((error = manifest_check_run(manifest, TENSOR_BUNDLE_SCHEMA, run_fields)) ||
 	    (error = check_choice(manifest, "execution", "eager", "cuda_graph")) ||
 	    (error = check_choice(manifest, "default_payload", "full", "summary")))
 		return error;
-	int64_t world_size = tcgd_json_get_int(manifest, "world_size");
-	if (!world_size || (world_size > 0 && tcgd_json_get_int(manifest, "rank") >= world_size))
-		return tcgd_error_new("world_size must be above 0, and above rank");
-	double end = tcgd_json_get_real(manifest, "finished_at");
-	if (end < tcgd_json_get_real(manifest, "created_at") ||
-	    (isnan(end) && tcgd_json_get_bool(manifest, "complete")))
-		return tcgd_error_new("finished_at must not precede created_at, or be null in a complete run");
 	json_auto_t *labels = json_object();
 	for (size_t i = 0; i < json_array_size(json_object_get(manifest, "points")); i++)
 		if ((error = check_point(manifest, i, labels, folder)))

@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "repl/formats/insist.h"
+
 struct label label_of(const char *format, ...)
 {
 	struct label label;
@@ -62,9 +64,7 @@ struct label key_json_label(const json_t *key)
 char *memory_frames_text(const json_t *frames)
 {
 	TCGD_AUTO_FREE char *dumped = json_dumps(frames, JSON_COMPACT | JSON_SORT_KEYS | JSON_ENSURE_ASCII);
-	char *text = dumped ? malloc(6 * strlen(dumped) + 1) : NULL, *out = text;
-	if (!text)
-		return NULL;
+	char *text = new_array(6 * strlen(insist(dumped)), 1), *out = text;
 	/* It must be Python's spelling, which has small hex digits and escapes DEL. */
 	for (const char *at = dumped; *at;) {
 		size_t length = *at != '\\' ? 1 : at[1] == 'u' ? 6 : 2;
@@ -74,7 +74,6 @@ char *memory_frames_text(const json_t *frames)
 			else
 				*out++ = length == 6 ? (char)tolower((unsigned char)*at) : *at;
 	}
-	*out = '\0';
 	return text;
 }
 

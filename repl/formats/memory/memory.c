@@ -67,29 +67,26 @@ struct tcgd_error *memory_count_bytes(struct memory_store *store, int64_t size)
 
 struct memory_run *memory_run_add(struct memory_store *store, const char *path)
 {
-	const char *kept = memory_intern(store, path);
-	struct memory_run *run = kept ? malloc(sizeof(*run)) : NULL;
-	if (!run)
-		return NULL;
-	*run = (struct memory_run){ .store = store, .path = kept, .next = store->runs };
+	struct memory_run *run = insist(calloc(1, sizeof(*run)));
+	*run = (struct memory_run){ .store = store, .path = memory_intern(store, path), .next = store->runs };
 	return store->runs = run;
 }
 
 struct memory_point *memory_point_add(struct memory_run *run, json_t *entry)
 {
-	struct memory_point **slot = tcgd_array_extend(&run->points, run->point_count, sizeof(void *));
-	struct memory_point *point = slot && entry ? malloc(sizeof(*point)) : NULL;
-	if (!point) {
-		json_decref(entry);
-		return NULL;
-	}
+	struct memory_point *point = insist(calloc(1, sizeof(*point)));
 	*point = (struct memory_point){ .run = run,
-					.index = run->point_count++,
+					.index = run->point_count,
 					.label = tcgd_json_get_text(entry, "label"),
 					.entry = entry,
 					.observations = ROWSET_OF(struct memory_observation),
 					.samples = ROWSET_OF(struct memory_sample) };
-	return *slot = point;
+	return *APPEND(run->points, run->point_count) = point;
+}
+
+void memory_point_add_sample(struct memory_point *point, struct memory_sample sample)
+{
+	*(struct memory_sample *)rowset_get(&point->samples, &sample.device, sizeof(sample.device)) = sample;
 }
 
 struct tcgd_error *memory_point_find(const struct memory_run *run, const char *label, struct memory_point **point)
@@ -151,10 +148,8 @@ struct tcgd_error *memory_history(struct memory_point *point, int64_t device, st
 	}
 	if (!count)
 		return NULL;
-	struct memory_window *joined = tcgd_array_extend(&point->traces, point->trace_count, sizeof(*joined));
-	if (!joined || !(joined->events = calloc(count, sizeof(*joined->events))))
-		return tcgd_error_memory();
-	point->trace_count++;
+	struct memory_window *joined = APPEND(point->traces, point->trace_count);
+	joined->events = new_array(count, sizeof(*joined->events));
 	joined->device = device;
 	for (size_t i = first; i <= point->index && (window = complete_window(points[i], device)); i++)
 		for (size_t j = 0; j < window->count; j++)
@@ -174,19 +169,13 @@ static void keep_windows(struct memory_window *windows, size_t *count, const boo
 	*count = kept;
 }
 
-static struct tcgd_error *keep_samples(struct memory_point *point, const bool *wanted)
+static void keep_samples(struct memory_point *point, const bool *wanted)
 {
 	AUTO_ROWSET all = point->samples;
 	point->samples = ROWSET_OF(struct memory_sample);
-	for (size_t i = 0; i < all.count; i++) {
-		struct memory_sample *sample = all.rows[i], *kept;
-		if (!wanted[sample->device])
-			continue;
-		if (!(kept = rowset_get(&point->samples, sample, sizeof(sample->device))))
-			return tcgd_error_memory();
-		*kept = *sample;
-	}
-	return NULL;
+	FOR_EACH_ROW(struct memory_sample, sample, &all)
+		if (wanted[sample->device])
+			memory_point_add_sample(point, *sample);
 }
 
 struct tcgd_error *memory_keep_devices(struct memory_run *run, const bool *wanted)
@@ -208,7 +197,9 @@ struct tcgd_error *memory_keep_devices(struct memory_run *run, const bool *wante
 		rowset_clear(&point->observations);
 		keep_windows(point->windows, &point->window_count, wanted, !point->is_snapshot);
 		keep_windows(point->traces, &point->trace_count, wanted, true);
-		if ((error = memory_state_index(state) ?: memory_state_observe(state, &point->observations) ?: keep_samples(point, wanted)))
+		keep_samples(point, wanted);
+		memory_state_index(state);
+		if ((error = memory_state_observe(state, &point->observations)))
 			return error;
 	}
 	return NULL;
@@ -227,9 +218,7 @@ int64_t memory_last_device(const struct memory_point *point)
 	int64_t last = point->window_count ? point->windows[point->window_count - 1].device : 0;
 	for (size_t i = 0; i < point->trace_count; i++)
 		last = point->traces[i].device > last ? point->traces[i].device : last;
-	for (size_t i = 0; i < point->observations.count; i++) {
-		const struct memory_key *key = point->observations.rows[i];
+	FOR_EACH_ROW(struct memory_key, key, &point->observations)
 		last = key->device > last ? key->device : last;
-	}
 	return last;
 }

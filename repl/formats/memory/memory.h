@@ -185,7 +185,7 @@ static inline bool key_is_private(const struct memory_key *key)
 	return key->pool[0] || key->pool[1];
 }
 
-/* memory.c. Functions that give a pointer give NULL if out of memory. */
+/* memory.c */
 
 struct memory_store memory_store_make(void);
 void memory_store_clear(struct memory_store *store);
@@ -196,6 +196,7 @@ struct tcgd_error *memory_count_bytes(struct memory_store *store, int64_t size);
 struct memory_run *memory_run_add(struct memory_store *store, const char *path);
 /** It takes over `entry`. */
 struct memory_point *memory_point_add(struct memory_run *run, json_t *entry);
+void memory_point_add_sample(struct memory_point *point, struct memory_sample sample);
 /** For one that has been taken out of its run. */
 void memory_point_destroy(struct memory_point *point);
 /** An error lists the labels that there are. */
@@ -217,7 +218,7 @@ int64_t memory_last_device(const struct memory_point *point);
 void memory_state_destroy(struct memory_state *state);
 void memory_state_drop(struct memory_state **state);
 /** Sort the segments for memory_state_find(). */
-struct tcgd_error *memory_state_index(struct memory_state *state);
+void memory_state_index(struct memory_state *state);
 const struct memory_segment *memory_state_find(const struct memory_state *state, int64_t device, int64_t address);
 /** Add the metrics of each device, pool and stream to a set of memory_observation. */
 struct tcgd_error *memory_state_observe(const struct memory_state *state, struct rowset *observations);
@@ -255,8 +256,7 @@ bool memory_stack_has_python(const struct memory_stack *stack);
  * has since been released counts for the default pool, and a block that has been freed gets the allocator's rounding.
  * The `offset` events before each window are read too, for stacks.
  */
-struct tcgd_error *memory_rewind(const struct memory_state *state, const struct memory_window *undone, size_t count,
-				 struct memory_state **earlier);
+struct memory_state *memory_rewind(const struct memory_state *state, const struct memory_window *undone, size_t count);
 
 /* repl/formats/open.c */
 

@@ -23,19 +23,14 @@ struct rewinder {
 	struct rowset held;
 };
 
-static struct memory_segment *add_segment(struct memory_state *state, struct memory_segment segment)
+static void add_segment(struct memory_state *state, struct memory_segment segment)
 {
-	struct memory_segment *slot = tcgd_array_extend(&state->segments, state->segment_count, sizeof(*slot));
-	if (!slot)
-		return NULL;
-	state->segment_count++;
 	segment.blocks = NULL;
 	segment.block_count = segment.allocated = segment.active = 0;
-	*slot = segment;
-	return slot;
+	*APPEND(state->segments, state->segment_count) = segment;
 }
 
-static bool cut_range(struct memory_state *state, int64_t device, int64_t low, int64_t high)
+static void cut_range(struct memory_state *state, int64_t device, int64_t low, int64_t high)
 {
 	for (size_t i = state->segment_count; i--;) {
 		struct memory_segment whole = state->segments[i], *segment = &state->segments[i];
@@ -48,13 +43,12 @@ static bool cut_range(struct memory_state *state, int64_t device, int64_t low, i
 			*segment = state->segments[--state->segment_count];
 		whole.address = high;
 		whole.size = end - high;
-		if (whole.size > 0 && !add_segment(state, whole))
-			return false;
+		if (whole.size > 0)
+			add_segment(state, whole);
 	}
-	return true;
 }
 
-static bool restore_range(struct memory_state *state, int64_t device, const struct memory_event *event)
+static void restore_range(struct memory_state *state, int64_t device, const struct memory_event *event)
 {
 	const struct memory_event_kind *kind = event->kind;
 	struct memory_segment made = { .key = { device, { 0, 0 }, kind->stream },
@@ -64,8 +58,7 @@ static bool restore_range(struct memory_state *state, int64_t device, const stru
 				       .expandable = kind->action == ACTION_SEGMENT_UNMAP };
 	if (kind->pool[0] >= 0)
 		memcpy(made.key.pool, kind->pool, sizeof(kind->pool));
-	if (!cut_range(state, device, made.address, made.address + made.size))
-		return false;
+	cut_range(state, device, made.address, made.address + made.size);
 	for (size_t i = state->segment_count; made.expandable && i--;) {
 		const struct memory_segment other = state->segments[i];
 		if (other.key.device != device || !other.expandable || other.address < 0 ||
@@ -77,22 +70,14 @@ static bool restore_range(struct memory_state *state, int64_t device, const stru
 		made.type = other.type;
 		state->segments[i] = state->segments[--state->segment_count];
 	}
-	return add_segment(state, made);
+	add_segment(state, made);
 }
 
-static bool undo(struct rewinder *rewinder, int64_t device, const struct memory_event *event)
+static void undo_block(struct rewinder *rewinder, int64_t device, const struct memory_event *event)
 {
 	enum memory_action action = event->kind->action;
-	if (event->address < 0 || action > ACTION_SEGMENT_UNMAP)
-		return true;
-	if (action == ACTION_SEGMENT_ALLOC || action == ACTION_SEGMENT_MAP)
-		return cut_range(rewinder->state, device, event->address, event->address + event->size);
-	if (action == ACTION_SEGMENT_FREE || action == ACTION_SEGMENT_UNMAP)
-		return restore_range(rewinder->state, device, event);
 	struct place place = { device, event->address };
 	struct held *held = rowset_get(&rewinder->held, &place, sizeof(place));
-	if (!held)
-		return false;
 	if (action == ACTION_FREE_COMPLETED || !held->block.size) {
 		held->block = (struct memory_block){ .address = event->address,
 						     .size = (event->size + ROUNDING - 1) / ROUNDING * ROUNDING,
@@ -102,7 +87,19 @@ static bool undo(struct rewinder *rewinder, int64_t device, const struct memory_
 	held->block.state = action == ACTION_ALLOC            ? BLOCK_INACTIVE
 			    : action == ACTION_FREE_REQUESTED ? BLOCK_ALLOCATED
 							      : BLOCK_AWAITING_FREE;
-	return true;
+}
+
+static void undo(struct rewinder *rewinder, int64_t device, const struct memory_event *event)
+{
+	enum memory_action action = event->kind->action;
+	if (event->address < 0 || action > ACTION_SEGMENT_UNMAP)
+		return;
+	if (action == ACTION_SEGMENT_ALLOC || action == ACTION_SEGMENT_MAP)
+		cut_range(rewinder->state, device, event->address, event->address + event->size);
+	else if (action == ACTION_SEGMENT_FREE || action == ACTION_SEGMENT_UNMAP)
+		restore_range(rewinder->state, device, event);
+	else
+		undo_block(rewinder, device, event);
 }
 
 /** A block that has been freed since has the stack of its allocation, if the trace reaches back to that. */
@@ -118,18 +115,13 @@ static void find_stacks(struct rewinder *rewinder, const struct memory_window *u
 	}
 }
 
-static bool add_block(struct memory_segment *segment, struct memory_block block)
+static void add_block(struct memory_segment *segment, struct memory_block block)
 {
 	static const char *const names[] = { "active_allocated", "active_pending_free", "inactive" };
-	struct memory_block *slot = tcgd_array_extend(&segment->blocks, segment->block_count, sizeof(*slot));
-	if (!slot)
-		return false;
-	segment->block_count++;
 	block.state_name = names[block.state];
 	segment->allocated += block.state == BLOCK_ALLOCATED ? block.size : 0;
 	segment->active += block_is_active(&block) ? block.size : 0;
-	*slot = block;
-	return true;
+	*APPEND(segment->blocks, segment->block_count) = block;
 }
 
 static int64_t filled_to(const struct memory_segment *segment)
@@ -139,20 +131,20 @@ static int64_t filled_to(const struct memory_segment *segment)
 }
 
 /** Fill a segment up to an address. In a large one, the allocator leaves a small remainder with the block before it. */
-static bool fill_gap(struct memory_segment *segment, int64_t address, bool after_guess)
+static void fill_gap(struct memory_segment *segment, int64_t address, bool after_guess)
 {
 	int64_t start = filled_to(segment), gap = address - start;
 	if (gap <= 0)
-		return true;
+		return;
 	if (!after_guess || !segment->block_count || gap > SMALL_SIZE || segment->expandable ||
-	    strcmp(segment->type, "large") != 0)
-		return add_block(segment,
-				 (struct memory_block){ .address = start, .size = gap, .state = BLOCK_INACTIVE });
+	    strcmp(segment->type, "large") != 0) {
+		add_block(segment, (struct memory_block){ .address = start, .size = gap, .state = BLOCK_INACTIVE });
+		return;
+	}
 	struct memory_block *last = &segment->blocks[segment->block_count - 1];
 	last->size += gap;
 	segment->active += gap;
 	segment->allocated += last->state == BLOCK_ALLOCATED ? gap : 0;
-	return true;
 }
 
 static int compare_held(const void *a, const void *b)
@@ -161,7 +153,7 @@ static int compare_held(const void *a, const void *b)
 	return order_of(x->device, y->device) ?: order_of(x->address, y->address);
 }
 
-static bool lay_out_blocks(struct rewinder *rewinder)
+static void lay_out_blocks(struct rewinder *rewinder)
 {
 	rowset_sort(&rewinder->held, compare_held);
 	for (size_t i = 0, next = 0; i < rewinder->state->segment_count; i++) {
@@ -176,49 +168,34 @@ static bool lay_out_blocks(struct rewinder *rewinder)
 			    held->place.address < filled_to(segment) ||
 			    held->block.size > end.address - held->place.address)
 				continue;
-			if (!fill_gap(segment, held->place.address, guessed) || !add_block(segment, held->block))
-				return false;
+			fill_gap(segment, held->place.address, guessed);
+			add_block(segment, held->block);
 			guessed = held->guessed;
 		}
-		if (segment->address >= 0 && !fill_gap(segment, end.address, guessed))
-			return false;
+		if (segment->address >= 0)
+			fill_gap(segment, end.address, guessed);
 	}
-	return true;
 }
 
-static bool take_in(struct rewinder *rewinder, const struct memory_segment *segment)
+struct memory_state *memory_rewind(const struct memory_state *state, const struct memory_window *undone, size_t count)
 {
-	for (size_t i = 0; i < segment->block_count; i++) {
-		struct place place = { segment->key.device, segment->blocks[i].address };
-		if (!block_is_active(&segment->blocks[i]))
-			continue;
-		struct held *held = rowset_get(&rewinder->held, &place, sizeof(place));
-		if (!held)
-			return false;
-		held->block = segment->blocks[i];
+	struct rewinder rewinder = { insist(calloc(1, sizeof(*state))), ROWSET_OF(struct held) };
+	rewinder.state->extras = json_object();
+	FOR_EACH_SEGMENT(segment, state) {
+		FOR_EACH_BLOCK(block, segment) {
+			struct place place = { segment->key.device, block->address };
+			if (block_is_active(block))
+				((struct held *)rowset_get(&rewinder.held, &place, sizeof(place)))->block = *block;
+		}
+		add_segment(rewinder.state, *segment);
 	}
-	return add_segment(rewinder->state, *segment);
-}
-
-struct tcgd_error *memory_rewind(const struct memory_state *state, const struct memory_window *undone, size_t count,
-				 struct memory_state **earlier)
-{
-	struct rewinder rewinder = { calloc(1, sizeof(*state)), ROWSET_OF(struct held) };
-	bool sound = rewinder.state && (rewinder.state->extras = json_object());
-	for (size_t i = 0; sound && i < state->segment_count; i++)
-		sound = take_in(&rewinder, &state->segments[i]);
-	for (size_t i = 0; sound && i < count; i++) {
-		for (size_t j = undone[i].count; sound && j--;)
-			sound = undo(&rewinder, undone[i].device, &undone[i].events[j]);
+	for (size_t i = 0; i < count; i++) {
+		for (size_t j = undone[i].count; j--;)
+			undo(&rewinder, undone[i].device, &undone[i].events[j]);
 		find_stacks(&rewinder, &undone[i]);
 	}
-	struct tcgd_error *error = sound ? memory_state_index(rewinder.state) : tcgd_error_memory();
-	if (!error && !lay_out_blocks(&rewinder))
-		error = tcgd_error_memory();
+	memory_state_index(rewinder.state);
+	lay_out_blocks(&rewinder);
 	rowset_clear(&rewinder.held);
-	if (error)
-		memory_state_destroy(rewinder.state);
-	else
-		*earlier = rewinder.state;
-	return error;
+	return rewinder.state;
 }

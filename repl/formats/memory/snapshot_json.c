@@ -52,7 +52,7 @@ static uint32_t add_scalar(struct data *data, const struct token *token)
 		if (!memchr(token->at, '\\', token->length))
 			return data_add_text(data, DATUM_TEXT, token->at, token->length);
 		TCGD_AUTO_FREE char *text = token_text(token);
-		return text ? data_add_text(data, DATUM_TEXT, text, strlen(text)) : 0;
+		return data_add_text(data, DATUM_TEXT, text, strlen(text));
 	}
 	if (token->kind == TOKEN_WORD)
 		datum = (struct datum){ .kind = *token->at == 'n' ? DATUM_NONE : DATUM_BOOL,

@@ -18,12 +18,10 @@ struct tcgd_error *snapshot_take_notes(struct memory_point *point)
 		if (json_unpack(row, "[III]", &device, &free, &total) || device < 0 || device > MEMORY_MAX_DEVICE ||
 		    free < 0 || free > total)
 			return tcgd_error_new("its note of a device's memory is damaged");
-		struct memory_sample read = { device, free, total },
-				     *sample = rowset_get(&point->samples, &read.device, sizeof(read.device));
-		struct tcgd_error *error = sample ? memory_count_bytes(point->run->store, total) : tcgd_error_memory();
+		memory_point_add_sample(point, (struct memory_sample){ device, free, total });
+		struct tcgd_error *error = memory_count_bytes(point->run->store, total);
 		if (error)
 			return error;
-		*sample = read;
 	}
 	json_t *metadata = json_object_get(point->entry, "metadata");
 	json_object_set(metadata, "kind", json_object_get(notes, "kind"));
@@ -57,10 +55,7 @@ static struct tcgd_error *make_windows(struct memory_point *point, bool repeats)
 		if (device && !memory_uses_device(point, device) && !memory_uses_device(before, device) &&
 		    (!trace || trace->count < 2))
 			continue;
-		struct memory_window *window = tcgd_array_extend(&point->windows, point->window_count, sizeof(*window));
-		if (!window)
-			return tcgd_error_memory();
-		point->window_count++;
+		struct memory_window *window = APPEND(point->windows, point->window_count);
 		*window = (struct memory_window){ .device = device, .status = status_of(point, device, repeats) };
 		if (!trace || window->status != WINDOW_COMPLETE)
 			continue;

@@ -75,9 +75,7 @@ static const char *get_text(struct record *record, int field, const char *otherw
 		return record->store->texts.rows[value->note - 1];
 	const char *text = value ? data_text(record->data, record->values[field]) : otherwise;
 	const char *kept = text ? memory_intern(record->store, text) : NULL;
-	if (text && !kept && !record->error)
-		record->error = tcgd_error_memory();
-	if (value && kept)
+	if (value)
 		value->note = rowset_place(kept) + 1;
 	return kept ?: otherwise;
 }
@@ -126,8 +124,9 @@ static struct tcgd_error *read_frame(struct memory_store *store, struct data *da
 		frame.line = get_integer(&record, FRAME_TEXT_COUNT, MEMORY_UNKNOWN);
 	for (int i = 0; i < FRAME_TEXT_COUNT; i++)
 		frame.text[i] = record.values[i] ? get_text(&record, i, NULL) : NULL;
-	if (record.error || !(*kept = memory_frame_intern(store, &frame)))
-		return record.error ?: tcgd_error_memory();
+	if (record.error)
+		return record.error;
+	*kept = memory_frame_intern(store, &frame);
 	node->note = rowset_place(*kept) + 1;
 	return memory_check_text(store);
 }
@@ -274,8 +273,7 @@ struct tcgd_error *snapshot_read_state(struct memory_store *store, struct data *
 		if ((error = read_segment(store, data, data_item(data, record.values[0], i), &budget,
 					  &made->segments[made->segment_count++])))
 			return tcgd_error_wrap(error, "segment %zu", i);
-	if ((error = memory_state_index(made)))
-		return error;
+	memory_state_index(made);
 	*state = made;
 	made = NULL;
 	return NULL;
@@ -328,8 +326,6 @@ struct tcgd_error *snapshot_read_event(struct memory_store *store, struct data *
 		return record.error;
 	size_t known = store->kinds.count;
 	struct memory_event_kind *kept = rowset_get(&store->kinds, &kind, offsetof(struct memory_event_kind, action));
-	if (!kept)
-		return tcgd_error_memory();
 	if (store->kinds.count > known)
 		kept->action = action_named(kind.name);
 	event->kind = kept;

@@ -14,12 +14,11 @@
 struct memory_run *snapshot_run_start(struct memory_store *store, const char *path, const char *name)
 {
 	struct memory_run *run = memory_run_add(store, path);
-	if (run)
-		run->header = json_pack("{ss so sn sn sn sf sf sb s{s{ss ss}} s{}}", "run_id", "snapshots", "name",
-					tcgd_json_text(*name ? name : "snapshots"), "rank", "group_id", "world_size",
-					"created_at", 0.0, "finished_at", 0.0, "complete", true, "provenance",
-					"producer", "name", "tcgd", "version", PACKAGE_VERSION, "run_metadata");
-	return run && run->header ? run : NULL;
+	run->header = json_pack("{ss so sn sn sn sf sf sb s{s{ss ss}} s{}}", "run_id", "snapshots", "name",
+				tcgd_json_text(*name ? name : "snapshots"), "rank", "group_id", "world_size",
+				"created_at", 0.0, "finished_at", 0.0, "complete", true, "provenance", "producer",
+				"name", "tcgd", "version", PACKAGE_VERSION, "run_metadata");
+	return run;
 }
 
 static struct tcgd_error *read_traces(struct memory_point *point, struct data *data, uint32_t traces)
@@ -35,10 +34,7 @@ static struct tcgd_error *read_traces(struct memory_point *point, struct data *d
 		if (!count)
 			continue;
 		budget -= count;
-		struct memory_window *trace = tcgd_array_extend(&point->traces, point->trace_count, sizeof(*trace));
-		if (!trace)
-			return tcgd_error_memory();
-		point->trace_count++;
+		struct memory_window *trace = APPEND(point->traces, point->trace_count);
 		*trace = (struct memory_window){ .device = device, .events = calloc(count, sizeof(*trace->events)) };
 		if (!trace->events)
 			return tcgd_error_memory();
@@ -94,17 +90,14 @@ static size_t overlap(const struct memory_window *earlier, const struct memory_w
 	return best;
 }
 
-static struct tcgd_error *cut_windows(const struct memory_point *before, struct memory_point *point)
+static void cut_windows(const struct memory_point *before, struct memory_point *point)
 {
 	for (int64_t device = 0; device <= MEMORY_MAX_DEVICE; device++) {
 		const struct memory_window *trace = trace_of(point, device), *earlier = trace_of(before, device);
 		bool was_used = memory_uses_device(before, device);
 		if (!trace && !was_used && !memory_uses_device(point, device))
 			continue;
-		struct memory_window *window = tcgd_array_extend(&point->windows, point->window_count, sizeof(*window));
-		if (!window)
-			return tcgd_error_memory();
-		point->window_count++;
+		struct memory_window *window = APPEND(point->windows, point->window_count);
 		size_t shared = trace && earlier ? overlap(earlier, trace) : 0;
 		*window = (struct memory_window){ .device = device,
 						  .status = trace ? WINDOW_TRUNCATED : WINDOW_DISABLED };
@@ -112,7 +105,6 @@ static struct tcgd_error *cut_windows(const struct memory_point *before, struct 
 			*window = (struct memory_window){ device, shared, WINDOW_COMPLETE, trace->events + shared,
 							  trace->count - shared };
 	}
-	return NULL;
 }
 
 bool snapshot_continues(const struct memory_point *point)
@@ -231,8 +223,6 @@ struct tcgd_error *snapshot_read_point(struct memory_run *run, const char *label
 	if (error)
 		return error;
 	struct memory_point *point = *made = memory_point_add(run, entry_of(run, label ?: noted_label(&data, root)));
-	if (!point)
-		return tcgd_error_memory();
 	point->is_snapshot = point->has_events = true;
 	return snapshot_read_state(run->store, &data, root, &point->state, &traces) ?: memory_state_check(point->state) ?: memory_state_observe(point->state, &point->observations) ?: read_traces(point, &data, traces) ?: snapshot_take_notes(point);
 }
@@ -244,18 +234,17 @@ struct tcgd_error *snapshot_run_add(struct memory_run *run, const char *label, c
 	if (error)
 		return error;
 	stamp(point);
-	return point->index ? cut_windows(run->points[point->index - 1], point) : NULL;
+	if (point->index)
+		cut_windows(run->points[point->index - 1], point);
+	return NULL;
 }
 
 struct memory_run *snapshot_run_split(struct memory_run *run, const char *path)
 {
 	struct memory_point *point = run->points[1];
 	struct memory_run *own = snapshot_run_start(run->store, path, point->label);
-	struct memory_point **slot = own ? tcgd_array_extend(&own->points, 0, sizeof(void *)) : NULL;
-	if (!slot)
-		return NULL;
-	*slot = point;
-	run->point_count = own->point_count = 1;
+	*APPEND(own->points, own->point_count) = point;
+	run->point_count = 1;
 	point->run = own;
 	point->index = point->window_count = 0;
 	stamp(point);
@@ -267,16 +256,15 @@ struct tcgd_error *memory_add_start(struct memory_run *run)
 	if (run->point_count != 1 || !run->points[0]->is_snapshot || !run->points[0]->trace_count)
 		return NULL;
 	struct memory_point *end = run->points[0], *start = memory_point_add(run, entry_of(run, "start"));
-	if (!start)
-		return tcgd_error_memory();
 	start->is_snapshot = start->has_events = true;
 	run->points[start->index = 0] = start;
 	run->points[end->index = 1] = end;
 	json_object_set(start->entry, "timestamp", json_object_get(run->header, "created_at"));
-	struct tcgd_error *error;
-	if ((error = memory_rewind(end->state, end->traces, end->trace_count, &start->state)) ||
-	    (error = memory_state_observe(start->state, &start->observations)) || (error = cut_windows(start, end)))
+	start->state = memory_rewind(end->state, end->traces, end->trace_count);
+	struct tcgd_error *error = memory_state_observe(start->state, &start->observations);
+	if (error)
 		return tcgd_error_wrap(error, "%s: undoing its trace", run->path);
+	cut_windows(start, end);
 	for (size_t i = 0; i < end->window_count; i++) {
 		const struct memory_window *trace = trace_of(end, end->windows[i].device);
 		if (trace)

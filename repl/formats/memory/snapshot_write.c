@@ -44,11 +44,10 @@ json_t *snapshot_event_json(const struct memory_event *event)
 			 memory_stack_json(event->stack));
 }
 
-static bool put(struct pickler *pickler, json_t *json)
+static void put(struct pickler *pickler, json_t *json)
 {
-	pickler_json(pickler, json);
+	pickler_json(pickler, insist(json));
 	json_decref(json);
-	return json;
 }
 
 static struct tcgd_error *put_trace(struct pickler *pickler, struct memory_point *point, int64_t device)
@@ -57,7 +56,7 @@ static struct tcgd_error *put_trace(struct pickler *pickler, struct memory_point
 	struct tcgd_error *error = memory_history(point, device, &history);
 	pickler_open(pickler, false);
 	for (size_t i = 0; !error && i < history.count; i++)
-		error = put(pickler, snapshot_event_json(&history.events[i])) ? NULL : tcgd_error_memory();
+		put(pickler, snapshot_event_json(&history.events[i]));
 	pickler_close(pickler, false);
 	return error;
 }
@@ -73,8 +72,8 @@ struct tcgd_error *snapshot_write(struct memory_point *point, FILE *file)
 	pickler_open(&pickler, true);
 	pickler_text(&pickler, "segments");
 	pickler_open(&pickler, false);
-	for (size_t i = 0; !error && i < state->segment_count; i++)
-		error = put(&pickler, snapshot_segment_json(&state->segments[i])) ? NULL : tcgd_error_memory();
+	for (size_t i = 0; i < state->segment_count; i++)
+		put(&pickler, snapshot_segment_json(&state->segments[i]));
 	pickler_close(&pickler, false);
 	pickler_text(&pickler, "device_traces");
 	pickler_open(&pickler, false);

@@ -38,7 +38,7 @@ const struct memory_frame *memory_frame_intern(struct memory_store *store, const
 	static const char *const keys[FRAME_TEXT_COUNT] = { "filename", "name", "fx_node_op", "fx_node_name",
 							    "fx_original_trace" };
 	struct memory_frame *kept = rowset_get(&store->frames, frame, offsetof(struct memory_frame, json));
-	if (!kept || kept->json)
+	if (kept->json)
 		return kept;
 	kept->json = json_object();
 	kept->size = FRAME_OVERHEAD;
@@ -52,7 +52,7 @@ const struct memory_frame *memory_frame_intern(struct memory_store *store, const
 		kept->size += (int64_t)strlen(frame->text[i]);
 	}
 	store->text_owed += kept->size - MAX_MEAN_FRAME;
-	return kept->json ? kept : NULL;
+	return kept;
 }
 
 struct tcgd_error *memory_check_text(const struct memory_store *store)
@@ -103,8 +103,9 @@ struct tcgd_error *memory_stack_intern(struct memory_store *store, const struct 
 		return tcgd_error_new("its stack is longer than the limit, %d MiB of text", MAX_STACK_MIB);
 	store->text_owed += size - (int64_t)count * MAX_MEAN_FRAME;
 	struct tcgd_error *error = memory_check_text(store);
-	if (error || !(*kept = stack = rowset_get(&store->stacks, frames, count * sizeof(void *))))
-		return error ?: tcgd_error_memory();
+	if (error)
+		return error;
+	*kept = stack = rowset_get(&store->stacks, frames, count * sizeof(void *));
 	stack->count = count;
 	stack->site = find_best(stack, python_interest) ?: find_best(stack, native_interest);
 	return NULL;
@@ -116,9 +117,7 @@ static json_t *describe(const struct memory_stack *stack)
 	size_t size = 1, used = 0;
 	for (size_t i = 0; i < stack->count; i++)
 		size += (size_t)stack->frames[i]->size + sizeof(" <- <unknown>:9223372036854775807:<unknown>");
-	TCGD_AUTO_FREE char *key = calloc(size, 1);
-	if (!key)
-		return NULL;
+	TCGD_AUTO_FREE char *key = new_array(size, 1);
 	for (size_t i = 0; i < stack->count; i++) {
 		const struct memory_frame *frame = stack->frames[i];
 		json_array_append(frames, frame->json);
@@ -127,8 +126,6 @@ static json_t *describe(const struct memory_stack *stack)
 			(intmax_t)(frame->line < 0 ? 0 : frame->line), frame->text[FRAME_NAME] ?: "<unknown>");
 	}
 	TCGD_AUTO_FREE char *text = memory_frames_text(frames);
-	if (!text)
-		return NULL;
 	char fingerprint[SHA256_TEXT_SIZE];
 	sha256_text(text, strlen(text), fingerprint);
 	return json_pack("{so ss sO}", "stack_key", tcgd_json_text(key), "stack_fingerprint", fingerprint,

@@ -25,14 +25,12 @@ static int compare_places(const void *a, const void *b)
 	return order_of(x->key.device, y->key.device) ?: order_of(x->address, y->address) ?: order_of(x - y, 0);
 }
 
-struct tcgd_error *memory_state_index(struct memory_state *state)
+void memory_state_index(struct memory_state *state)
 {
-	if (!(state->sorted = calloc(state->segment_count + 1, sizeof(void *))))
-		return tcgd_error_memory();
+	state->sorted = new_array(state->segment_count, sizeof(void *));
 	for (size_t i = 0; i < state->segment_count; i++)
 		state->sorted[i] = &state->segments[i];
 	qsort(state->sorted, state->segment_count, sizeof(void *), compare_places);
-	return NULL;
 }
 
 const struct memory_segment *memory_state_find(const struct memory_state *state, int64_t device, int64_t address)
@@ -57,8 +55,6 @@ struct tcgd_error *memory_state_observe(const struct memory_state *state, struct
 	for (size_t i = 0; i < state->segment_count; i++) {
 		const struct memory_segment *segment = &state->segments[i];
 		struct memory_observation *observation = rowset_get(observations, &segment->key, sizeof(segment->key));
-		if (!observation)
-			return tcgd_error_memory();
 		if (observations->count > MEMORY_MAX_KEYS)
 			return tcgd_error_new("it has more than %d pools and streams", MEMORY_MAX_KEYS);
 		metrics_add_segment(&observation->metrics, segment->size, segment->allocated, segment->active,

@@ -124,7 +124,7 @@ static struct tcgd_error *read_array(const char *name, const unsigned char *byte
 		return tcgd_error_new("it is cut short");
 	TCGD_AUTO_FREE char *header = strndup((const char *)bytes + start, length);
 	struct tcgd_view view = { .data = bytes + start + length };
-	struct tcgd_error *error = header ? parse_header(header, type, &view) : tcgd_error_memory();
+	struct tcgd_error *error = parse_header(header, type, &view);
 	if (error)
 		return error;
 	size_t needed = (size_t)tcgd_view_numel(&view) * tcgd_dtype_size(view.dtype);
@@ -156,7 +156,7 @@ static struct tcgd_error *read_member(const struct zip_member *member, struct te
 	size_t suffix = dot && strcmp(dot, npy_format.extension) == 0 ? strlen(dot) : 0;
 	TCGD_AUTO_FREE char *name = strndup(member->name, strlen(member->name) - suffix);
 	char type[NPY_TYPE_SIZE] = "";
-	error = name ? read_array(name, bytes, member->size, list, type) : tcgd_error_memory();
+	error = read_array(name, bytes, member->size, list, type);
 	if (npy_type_is_text(type)) {
 		tcgd_error_free(error);
 		/* Its header tells its type and shape, and the version before that does not matter. */

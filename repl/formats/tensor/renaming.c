@@ -21,16 +21,14 @@ static bool has_two(const char *text, char character)
 struct tcgd_error *renaming_parse(const char *text, const char *what, json_t **rules)
 {
 	TCGD_AUTO_FREE char *copy = strdup(text);
-	if (!copy || !(*rules = json_array()))
-		return tcgd_error_memory();
+	*rules = json_array();
 	for (char *rest = copy, *to; (to = strsep(&rest, ","));) {
 		to += strspn(to, " ");
 		const char *from = strsep(&to, "=");
 		if (!*(to ? to : from) || has_two(from, '*') || (to && has_two(to, '*')))
 			return tcgd_error_new("%s takes A=B,C=D, with at most one * on a side; not '%s'", what, text);
-		if (json_array_append_new(*rules, json_pack("{so so}", "from", tcgd_json_text(from), "to",
-							    tcgd_json_text(to ? to : from))))
-			return tcgd_error_memory();
+		json_array_append_new(*rules, json_pack("{so so}", "from", tcgd_json_text(from), "to",
+							tcgd_json_text(to ? to : from)));
 	}
 	return NULL;
 }

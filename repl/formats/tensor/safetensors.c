@@ -57,9 +57,8 @@ static struct tcgd_error *read_metadata(json_t *metadata, struct tensor_list *li
 		if (strcmp(key, "format") == 0)
 			continue;
 		TCGD_AUTO_FREE char *name = tcgd_text_format("__metadata__.%s", key);
-		struct tcgd_error *error = name ? tensor_list_add_text(list, name, PLAIN_NOTE, json_string_value(value),
-								       json_string_length(value))
-						: tcgd_error_memory();
+		struct tcgd_error *error = tensor_list_add_text(list, name, PLAIN_NOTE, json_string_value(value),
+								json_string_length(value));
 		if (error)
 			return error;
 	}

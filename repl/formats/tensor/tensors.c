@@ -7,6 +7,7 @@
 
 #include "repl/formats/growth.h"
 #include "repl/formats/inputs.h"
+#include "repl/formats/insist.h"
 #include "repl/formats/stray_file.h"
 #include "repl/formats/whole_file.h"
 
@@ -29,11 +30,7 @@ void tensor_list_clear(struct tensor_list *list)
 
 struct tcgd_error *tensor_list_lend(struct tensor_list *list, const char *name, const struct tcgd_view *view)
 {
-	struct named_tensor *item = tcgd_array_extend(&list->items, list->count, sizeof(*item));
-	if (!item || !(item->name = strdup(name)))
-		return tcgd_error_memory();
-	item->view = *view;
-	list->count++;
+	*APPEND(list->items, list->count) = (struct named_tensor){ .name = strdup(name), .view = *view };
 	return NULL;
 }
 

@@ -120,31 +120,27 @@ static bool keep(struct trace *trace, uint32_t key, const struct token *value)
 		arg->kind = TOKEN_REAL;
 	if (arg->kind == TOKEN_REAL || arg->kind == TOKEN_NONFINITE)
 		arg->real = strtod(value->at, NULL);
-	else if (arg->kind != TOKEN_INTEGER && (arg->text = strings_add_token(&trace->strings, value)) == NO_STRING)
-		return false;
+	else if (arg->kind != TOKEN_INTEGER)
+		arg->text = strings_add_token(&trace->strings, value);
 	trace->arg_count++;
 	return true;
 }
 
-/** @return Its number, or NO_STRING if out of memory. */
+/** @return Its number. */
 static uint32_t take_key(struct arg_reader *reader, const struct token *token)
 {
 	struct strings *keys = &reader->trace->keys;
 	uint32_t count = keys->count,
 		 key = strings_add_likely(keys, token, count ? reader->followers[reader->last_key] : 0);
 	if (key == count) {
-		struct arg_rule *rule = tcgd_array_extend(&reader->rules, count, sizeof(*rule));
-		if (!rule || !tcgd_array_extend(&reader->followers, count, sizeof(*reader->followers)))
-			return NO_STRING;
+		struct arg_rule *rule = insist(tcgd_array_extend(&reader->rules, count, sizeof(*rule)));
+		APPEND(reader->followers, count);
 		*rule = rule_for(keys->items[key].text);
 		if (rule->use == USE_NONE && trace_args_include(reader->reading->args, rule->key))
 			rule->use = USE_KEEP;
 	}
-	if (key != NO_STRING) {
-		reader->followers[reader->last_key] = key;
-		reader->last_key = key;
-	}
-	return key;
+	reader->followers[reader->last_key] = key;
+	return reader->last_key = key;
 }
 
 bool arg_reader_take(struct arg_reader *reader, const struct piece *piece, struct trace_event *event)
@@ -154,8 +150,6 @@ bool arg_reader_take(struct arg_reader *reader, const struct piece *piece, struc
 	for (size_t i = 0; i < piece->arg_count; i++) {
 		const struct piece_arg *arg = &piece->args[i];
 		uint32_t key = take_key(reader, &arg->key);
-		if (key == NO_STRING)
-			return false;
 		const struct arg_rule *rule = &reader->rules[key];
 		struct token value = arg->value;
 		if (value.kind == TOKEN_STRING &&

@@ -20,9 +20,7 @@ static struct token attribute_of(const struct token *node, const char *key)
 static json_t *value_json(struct token token)
 {
 	TCGD_AUTO_FREE char *text = token_text(&token);
-	json_t *json = !text                        ? NULL
-		       : token.kind == TOKEN_STRING ? tcgd_json_text(text)
-						    : json_loads(text, JSON_DECODE_ANY, NULL);
+	json_t *json = token.kind == TOKEN_STRING ? tcgd_json_text(text) : json_loads(text, JSON_DECODE_ANY, NULL);
 	return json ? json : json_null();
 }
 

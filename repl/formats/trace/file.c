@@ -28,7 +28,7 @@ struct trace_file {
 
 struct tcgd_error *trace_file_open(const char *path, const char *list, struct trace_file **file)
 {
-	*file = new_array(1, sizeof(**file));
+	*file = insist(calloc(1, sizeof(**file)));
 	(*file)->list = list;
 	struct stream *stream = &(*file)->stream;
 	struct tcgd_error *error = stream_open(stream, open(path, O_RDONLY | O_CLOEXEC));

@@ -91,11 +91,11 @@ static struct tcgd_error *take_span(struct reader *reader, const struct piece *p
 		if (token_is(&fields[PIECE_CAT], categories[i].cat))
 			event.category = categories[i].category;
 	const struct trace_event *last = trace->count ? &trace->events[trace->count - 1] : &event;
-	if ((event.name = strings_add_token(&trace->strings, &fields[PIECE_NAME])) == NO_STRING ||
-	    (event.cat = strings_add_likely(&trace->strings, &fields[PIECE_CAT], last->cat)) == NO_STRING ||
-	    (event.pid = strings_add_likely(&trace->strings, &fields[PIECE_PID], last->pid)) == NO_STRING ||
-	    (event.tid = strings_add_likely(&trace->strings, &fields[PIECE_TID], last->tid)) == NO_STRING ||
-	    !arg_reader_take(&reader->args, piece, &event) ||
+	event.name = strings_add_token(&trace->strings, &fields[PIECE_NAME]);
+	event.cat = strings_add_likely(&trace->strings, &fields[PIECE_CAT], last->cat);
+	event.pid = strings_add_likely(&trace->strings, &fields[PIECE_PID], last->pid);
+	event.tid = strings_add_likely(&trace->strings, &fields[PIECE_TID], last->tid);
+	if (!arg_reader_take(&reader->args, piece, &event) ||
 	    !tcgd_array_extend(&trace->events, trace->count, sizeof(event)))
 		return tcgd_error_memory();
 	trace->events[trace->count++] = event;
@@ -126,8 +126,7 @@ static struct tcgd_error *take_memory_event(struct trace *trace, const struct pi
 					       .device_type = (int32_t)integer_arg(piece, "Device Type"),
 					       .device_id = (int32_t)integer_arg(piece, "Device Id") };
 	allocation.index = (uint32_t)piece->index;
-	if ((allocation.tid = strings_add_token(&trace->strings, &piece->fields[PIECE_TID])) == NO_STRING)
-		return tcgd_error_memory();
+	allocation.tid = strings_add_token(&trace->strings, &piece->fields[PIECE_TID]);
 	if (read_time(&piece->fields[PIECE_TS], 3, &allocation.time))
 		return add_allocation(trace, &allocation);
 	trace_problem(trace->problems, "times", true, piece->index, "a memory event has no usable 'ts'");

@@ -12,33 +12,27 @@ static uint32_t *slot_of(const struct strings *strings, const char *text, size_t
 	}
 }
 
-static bool grow(struct strings *strings)
+static void grow(struct strings *strings)
 {
 	size_t count = strings->slot_count ? 4 * strings->slot_count : 256;
-	uint32_t *slots = reallocarray(strings->slots, count, sizeof(*slots));
-	if (!slots)
-		return false;
+	uint32_t *slots = insist(reallocarray(strings->slots, count, sizeof(*slots)));
 	strings->slots = memset(slots, 0xff, count * sizeof(*slots));
 	strings->slot_count = count;
 	for (uint32_t i = 0; i < strings->count; i++)
 		*slot_of(strings, strings->items[i].text, strings->items[i].length) = i;
-	return true;
 }
 
 uint32_t strings_add(struct strings *strings, const char *text, size_t length)
 {
-	if (2 * (size_t)strings->count >= strings->slot_count && !grow(strings))
-		return NO_STRING;
+	if (2 * (size_t)strings->count >= strings->slot_count)
+		grow(strings);
 	uint32_t *slot = slot_of(strings, text, length);
 	if (*slot != NO_STRING)
 		return *slot;
-	struct string *item = tcgd_array_extend(&strings->items, strings->count, sizeof(*item));
-	if (!item || !(item->text = calloc(length + 1, 1)))
-		return NO_STRING;
-	memcpy(item->text, text, length);
-	item->length = length;
-	item->has_backslash = memchr(text, '\\', length);
-	return *slot = strings->count++;
+	*slot = strings->count;
+	*APPEND(strings->items, strings->count) =
+		(struct string){ memcpy(new_array(length, 1), text, length), length, memchr(text, '\\', length) };
+	return *slot;
 }
 
 uint32_t strings_add_token(struct strings *strings, const struct token *token)
@@ -46,7 +40,7 @@ uint32_t strings_add_token(struct strings *strings, const struct token *token)
 	if (token->kind != TOKEN_STRING || !memchr(token->at, '\\', token->length))
 		return strings_add(strings, token->at, token->length);
 	TCGD_AUTO_FREE char *text = token_text(token);
-	return text ? strings_add(strings, text, strlen(text)) : NO_STRING;
+	return strings_add(strings, text, strlen(text));
 }
 
 uint32_t strings_add_likely(struct strings *strings, const struct token *token, uint32_t guess)

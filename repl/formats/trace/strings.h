@@ -20,7 +20,7 @@ struct strings {
 	size_t slot_count;
 };
 
-/** @return The text's number, or NO_STRING if out of memory. */
+/** @return The text's number. */
 uint32_t strings_add(struct strings *strings, const char *text, size_t length);
 /** The same for token_text(). */
 uint32_t strings_add_token(struct strings *strings, const struct token *token);

@@ -27,37 +27,31 @@ struct rewriting {
 	const struct trace_overlay *overlay;
 };
 
-bool overlay_mark(struct trace_overlay *overlay, const struct trace_event *event, json_t *args)
+void overlay_mark(struct trace_overlay *overlay, const struct trace_event *event, json_t *args)
 {
-	if (!args || !tcgd_array_extend(&overlay->marks, overlay->mark_count, sizeof(*overlay->marks)))
-		return false;
-	overlay->marks[overlay->mark_count++] = (struct overlay_mark){ event->index, json_incref(args) };
-	return true;
+	*APPEND(overlay->marks, overlay->mark_count) = (struct overlay_mark){ event->index, json_incref(args) };
 }
 
-static bool add_event(struct trace_overlay *overlay, const char *name, const char *detail, struct overlay_event event)
+static void add_event(struct trace_overlay *overlay, const char *name, const char *detail, struct overlay_event event)
 {
-	if ((event.name = strings_add(&overlay->names, name, strlen(name))) == NO_STRING ||
-	    (event.detail = strings_add(&overlay->names, detail, strlen(detail))) == NO_STRING ||
-	    !tcgd_array_extend(&overlay->events, overlay->event_count, sizeof(event)))
-		return false;
-	overlay->events[overlay->event_count++] = event;
-	return true;
+	event.name = strings_add(&overlay->names, name, strlen(name));
+	event.detail = strings_add(&overlay->names, detail, strlen(detail));
+	*APPEND(overlay->events, overlay->event_count) = event;
 }
 
-bool overlay_add_counter(struct trace_overlay *overlay, uint32_t pid, const char *name, const char *unit, int64_t time,
+void overlay_add_counter(struct trace_overlay *overlay, uint32_t pid, const char *name, const char *unit, int64_t time,
 			 double value)
 {
-	return add_event(overlay, name, unit,
-			 (struct overlay_event){
-				 .phase = 'C', .anchor = { pid, pid, time }, .value = isfinite(value) ? value : 0 });
+	add_event(overlay, name, unit,
+		  (struct overlay_event){
+			  .phase = 'C', .anchor = { pid, pid, time }, .value = isfinite(value) ? value : 0 });
 }
 
-bool overlay_add_arrow(struct trace_overlay *overlay, const char *category, const char *name, struct trace_anchor from,
+void overlay_add_arrow(struct trace_overlay *overlay, const char *category, const char *name, struct trace_anchor from,
 		       struct trace_anchor to)
 {
-	return add_event(overlay, name, category, (struct overlay_event){ .phase = 's', .anchor = from }) &&
-	       add_event(overlay, name, category, (struct overlay_event){ .phase = 'f', .anchor = to });
+	add_event(overlay, name, category, (struct overlay_event){ .phase = 's', .anchor = from });
+	add_event(overlay, name, category, (struct overlay_event){ .phase = 'f', .anchor = to });
 }
 
 void trace_overlay_clear(struct trace_overlay *overlay)
@@ -72,9 +66,8 @@ void trace_overlay_clear(struct trace_overlay *overlay)
 
 static void put_text(FILE *file, const char *text)
 {
-	json_auto_t *string = text ? tcgd_json_text(text) : NULL;
-	if (json_dumpf(string, file, JSON_ENCODE_ANY))
-		fputs("\"\"", file);
+	json_auto_t *string = tcgd_json_text(text);
+	json_dumpf(string, file, JSON_ENCODE_ANY);
 }
 
 static bool is_plain(const struct token *string)

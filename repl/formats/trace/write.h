@@ -10,7 +10,7 @@ struct trace_anchor {
 	int64_t time;
 };
 
-/** Start from all zeros. Times are counted as the trace's are. Each function gives false if it is out of memory. */
+/** Start from all zeros. Times are counted as the trace's are. */
 struct trace_overlay {
 	struct overlay_mark *marks;
 	struct overlay_event *events;
@@ -19,10 +19,10 @@ struct trace_overlay {
 };
 
 /** Add to an event's arguments. An event takes one set of them. */
-bool overlay_mark(struct trace_overlay *overlay, const struct trace_event *event, json_t *args);
-bool overlay_add_counter(struct trace_overlay *overlay, uint32_t pid, const char *name, const char *unit, int64_t time,
+void overlay_mark(struct trace_overlay *overlay, const struct trace_event *event, json_t *args);
+void overlay_add_counter(struct trace_overlay *overlay, uint32_t pid, const char *name, const char *unit, int64_t time,
 			 double value);
-bool overlay_add_arrow(struct trace_overlay *overlay, const char *category, const char *name, struct trace_anchor from,
+void overlay_add_arrow(struct trace_overlay *overlay, const char *category, const char *name, struct trace_anchor from,
 		       struct trace_anchor to);
 void trace_overlay_clear(struct trace_overlay *overlay);
 

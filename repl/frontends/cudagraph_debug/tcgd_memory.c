@@ -68,13 +68,21 @@ static const struct flag {
 	{ "candidate-end", "--candidate-to", true, PHASES },
 };
 
+static struct tcgd_error *list_points(struct memory_request *request, json_t **report)
+{
+	struct memory_run *run;
+	struct tcgd_error *error = request_open(request, 0, 1, &run);
+	*report = error ? NULL : memory_list_points(run, &request->options);
+	return error;
+}
+
 static const struct subcommand {
 	const char *name;
 	memory_question *ask;
 	size_t least, most;
 	unsigned families;
 } subcommands[] = {
-	{ "summary", ask_summary, 1, 1, 0 },
+	{ "summary", list_points, 1, 1, 0 },
 	{ "timeline", ask_timeline, 1, 1, ATTRIBUTION | DEPTH },
 	{ "allocation-lifetimes", ask_lifetimes, 1, 1, OUTPUT | LISTS | SELECTION },
 	{ "compare-points", ask_comparison, 1, 2, ATTRIBUTION | DEPTH | MAPS | POINTS },
@@ -141,7 +149,7 @@ static struct tcgd_error *execute(int argc, char **argv)
 		return error;
 	struct output output = output_to(stdout, "");
 	struct page page = { &output, NULL, request.view };
-	(subcommand->ask == ask_summary ? report_plain_summary : report_memory)(&page, report);
+	(subcommand->ask == list_points ? report_plain_summary : report_memory)(&page, report);
 	error = request.output ? report_folder_write(&page, report, request.output, request.overwrite) : NULL;
 	return !error && ferror(stdout) ? tcgd_error_new("cannot write to standard output") : error;
 }

@@ -246,7 +246,7 @@ struct tcgd_error *keeper_connect(int *link)
 	tcgd_error_free(error);
 
 	struct session *session = session_create(FRONT_GDB, stdout);
-	error = session ? session_listen(session, address) : tcgd_error_memory();
+	error = session_listen(session, address);
 	pid_t pid = error ? -1 : fork();
 	if (pid == 0 && session)
 		keep(session);

@@ -41,14 +41,12 @@ struct tcgd_error *plugin_generate(const char *program, char **text)
 {
 	if (*program != '/' || strpbrk(program, "\n\r") || strstr(program, "$arg"))
 		return tcgd_error_new("gdb cannot run %s: the path is relative, or has a line break or $arg", program);
-	TCGD_AUTO_FREE char *quoted = calloc(strlen(program) + 1, sizeof("'\\''"));
-	if (!quoted)
-		return tcgd_error_memory();
+	TCGD_AUTO_FREE char *quoted = new_array(strlen(program), sizeof("'\\''"));
 	char *end = quoted;
 	for (const char *next = program; *next; next++)
 		end = *next == '\'' ? stpcpy(end, "'\\''") : mempcpy(end, next, 1);
 	*text = tcgd_text_format(loader, quoted, quoted, (int)(strrchr(program, '/') - program), program);
-	return *text ? NULL : tcgd_error_memory();
+	return NULL;
 }
 
 static bool holds(const char *path, const char *text)
@@ -62,8 +60,6 @@ static struct tcgd_error *replace_file(const char *path, const char *text)
 {
 	TCGD_AUTO_FREE char *real = realpath(path, NULL);
 	TCGD_AUTO_FREE char *temporary = tcgd_text_format("%s.XXXXXX", real ? real : path);
-	if (!temporary)
-		return tcgd_error_memory();
 	struct stat status = { .st_mode = 0644 };
 	bool existed = stat(path, &status) == 0;
 	TCGD_AUTO_CLOSE int fd = mkostemp(temporary, O_CLOEXEC);
@@ -116,7 +112,7 @@ static struct tcgd_error *edit_init_file(const char *path, const char *plugin)
 	bool open_line = *before && before[strlen(before) - 1] != '\n';
 	TCGD_AUTO_FREE char *text =
 		tcgd_text_format("%s%s" INSTALL_MARK "\nsource %s\n%s", before, open_line ? "\n" : "", plugin, after);
-	return text ? replace_file(path, text) : tcgd_error_memory();
+	return replace_file(path, text);
 }
 
 struct tcgd_error *plugin_install(const struct output *output)
@@ -132,8 +128,6 @@ struct tcgd_error *plugin_install(const struct output *output)
 		/* Where the first exists, gdb reads it instead of the second. */
 		TCGD_AUTO_FREE char *modern = tcgd_text_format("%s/gdb/%s", config, names[i]);
 		TCGD_AUTO_FREE char *classic = tcgd_text_format("%s/.%s", home, names[i]);
-		if (!modern || !classic)
-			return tcgd_error_memory();
 		const char *path = access(modern, F_OK) == 0 ? modern : classic;
 		if (!(error = edit_init_file(path, plugin)))
 			say(output, "%s loads the plugin", path);

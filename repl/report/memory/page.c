@@ -104,7 +104,8 @@ struct label change_at(const json_t *object, const char *key)
 	return json_is_integer(value) ? change_label(json_integer_value(value)) : label_of("-");
 }
 
-void add_memory_frame(struct line *line, const json_t *frame)
+/** "train.py:50 in remember", with its FX node if it has one. */
+static void add_memory_frame(struct line *line, const json_t *frame)
 {
 	const char *node = tcgd_json_get_text(frame, "fx_node_name"), *op = tcgd_json_get_text(frame, "fx_node_op");
 	line_add(line, "%s", short_path(tcgd_json_get_text(frame, "filename")));

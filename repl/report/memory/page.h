@@ -29,8 +29,6 @@ void page_warnings(const struct page *page, const json_t *report);
 
 struct label bytes_at(const json_t *object, const char *key);
 struct label change_at(const json_t *object, const char *key);
-/** "train.py:50 in remember", with its FX node if it has one. */
-void add_memory_frame(struct line *line, const json_t *frame);
 /** The innermost frames, as many as the view allows. PyTorch's own are left out if there are others. */
 json_t *stack_cell(const struct page *page, const json_t *frames);
 /** From the keys "site" and "function". */
