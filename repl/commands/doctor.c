@@ -4,9 +4,7 @@
 
 static void report_checks(const struct output *output, const json_t *json)
 {
-	const json_t *checks = json_object_get(json, "checks");
-	for (size_t i = 0; i < json_array_size(checks); i++) {
-		const json_t *check = json_array_get(checks, i);
+	FOR_EACH_ITEM(i, check, json_object_get(json, "checks")) {
 		const char *advice = tcgd_json_get_text(check, "advice");
 		say_in(output, tcgd_json_is(check, "status", "failed") ? STYLE_BAD : STYLE_PLAIN, "%-7s  %-9s  %s",
 		       tcgd_json_get_text(check, "status"), tcgd_json_get_text(check, "name"),
@@ -26,10 +24,9 @@ struct tcgd_error *do_doctor(struct session *session, const struct call *call)
 	doctor_check_debuggers(checks);
 	doctor_check_ptrace(checks);
 	AUTO_LINE failed = { 0 };
-	for (size_t i = 0; i < json_array_size(checks); i++)
-		if (tcgd_json_is(json_array_get(checks, i), "status", "failed"))
-			line_add(&failed, "%s%s", failed.length ? ", " : "",
-				 tcgd_json_get_text(json_array_get(checks, i), "name"));
+	FOR_EACH_ITEM(i, check, checks)
+		if (tcgd_json_is(check, "status", "failed"))
+			line_add(&failed, "%s%s", failed.length ? ", " : "", tcgd_json_get_text(check, "name"));
 	json_auto_t *json = json_pack("{sb sO}", "ok", !failed.length, "checks", checks);
 	error = show(session, call, json, report_checks);
 	return error || !failed.length ? error : tcgd_error_new("failed: %s", line_text(&failed));

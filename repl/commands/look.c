@@ -182,9 +182,7 @@ static void show_stats(const struct session *session, json_t *rows)
 						 { "l2", false },
 						 { 0 } };
 	bool sparse = false;
-	size_t i;
-	json_t *row;
-	json_array_foreach(rows, i, row) {
+	FOR_EACH_ITEM(i, row, rows) {
 		sparse |= !json_object_get(row, "l2");
 		if (tcgd_json_get_bool(row, "later"))
 			json_object_set_new(row, "kind",

@@ -44,14 +44,12 @@ static bool is_starting(pid_t pid)
 /** A process without a board that has one with a board below it, as torchrun has, is not starting. */
 static void name_launchers(json_t *rows)
 {
-	size_t i, j;
-	json_t *row, *other;
-	json_array_foreach(rows, i, row) {
+	FOR_EACH_ITEM(i, row, rows) {
 		TCGD_AUTO_FREE pid_t *family = tcgd_json_is(row, "state", "starting")
 						       ? process_family((pid_t)tcgd_json_get_int(row, "pid"))
 						       : NULL;
 		for (const pid_t *pid = family; pid && *pid; pid++)
-			json_array_foreach(rows, j, other)
+			FOR_EACH_ITEM(j, other, rows)
 				if (tcgd_json_get_int(other, "pid") == *pid && tcgd_json_get_int(other, "step") >= 0)
 					json_object_set_new(row, "state", json_string("launcher"));
 	}

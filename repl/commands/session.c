@@ -146,13 +146,12 @@ static void finish_parts(struct session *session)
 	const char *path = session->config.record.path;
 	json_auto_t *manifest = NULL;
 	run_note_failure(&session->run, tcgd_bundle_inspect(path, &manifest));
-	const json_t *parts = json_object_get(manifest, "parts");
 	for (size_t i = 0; i < session->run.target_count; i++) {
 		const struct target *target = session->run.targets[i];
 		if (target->snapshot.finished || target->snapshot.failure[0] || target->board.header)
 			continue;
-		for (size_t j = 0; j < json_array_size(parts); j++)
-			if (strcmp(json_string_value(json_array_get(parts, j)), target->part) == 0)
+		FOR_EACH_ITEM(j, part, json_object_get(manifest, "parts"))
+			if (strcmp(json_string_value(part), target->part) == 0)
 				run_note_failure(&session->run, tcgd_bundle_finish_part(path, target->part));
 	}
 }

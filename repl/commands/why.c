@@ -73,7 +73,6 @@ static void add_ops(struct line *line, const json_t *path)
 
 static void begin_run(const struct session *session, const json_t *stop, struct line *line)
 {
-	const json_t *others = json_object_get(stop, "other_candidates");
 	json_auto_t *script = json_string(TCGD_SCRIPT);
 	line_add(line, "tcgd run%s", session->deterministic ? " --deterministic" : "");
 	if (session->seed >= 0)
@@ -83,9 +82,9 @@ static void begin_run(const struct session *session, const json_t *stop, struct 
 	const json_t *first = is_update(stop) ? script : json_object_get(stop, "culprit");
 	bool has_script = !json_string_length(first) || json_equal(first, script);
 	add_ops(line, first);
-	for (size_t i = 0; i < json_array_size(others); i++) {
-		add_ops(line, json_array_get(others, i));
-		has_script |= json_equal(json_array_get(others, i), script);
+	FOR_EACH_ITEM(i, other, json_object_get(stop, "other_candidates")) {
+		add_ops(line, other);
+		has_script |= json_equal(other, script);
 	}
 	/* The script may have a term with this parameter in its loss, or write to the gradient. */
 	if (!has_script && strcmp(role_of(stop), "grad") == 0)
@@ -109,8 +108,8 @@ static json_t *end_run(const struct session *session, struct line *line)
 	bool launched = session->program && session->config.lasting && session->run.state != RUN_STORED;
 	json_auto_t *words = launched ? json_incref(session->program) : live_command(session->run.current);
 	line_add(line, json_array_size(words) ? " --" : " -- PROGRAM");
-	for (size_t i = 0; i < json_array_size(words); i++)
-		add_shell_word(line, json_string_value(json_array_get(words, i)));
+	FOR_EACH_ITEM(i, word, words)
+		add_shell_word(line, json_string_value(word));
 	return tcgd_json_text(line_text(line));
 }
 
@@ -148,8 +147,7 @@ static void add_reference(const struct session *session, bool anew, struct line 
 static void add_rules(struct session *session, const json_t *stop, struct line *line)
 {
 	json_auto_t *rules = rules_in_force(session);
-	for (size_t i = 0; i < json_array_size(rules); i++) {
-		const json_t *rule = json_array_get(rules, i);
+	FOR_EACH_ITEM(i, rule, rules) {
 		const char *text = tcgd_json_get_text(rule, "rule");
 		if (tcgd_json_get_bool(rule, "enabled") &&
 		    (strncmp(text, "ignore ", 7) == 0 || strncmp(text, "probe ", 6) == 0))

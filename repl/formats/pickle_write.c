@@ -70,15 +70,12 @@ static void put_container(struct pickler *pickler, const json_t *json)
 	bool shared = json->refcount > 1, dict = json_is_object(json);
 	if (shared && recall(pickler, key, sizeof(key)))
 		return;
-	const char *name;
-	size_t index;
-	json_t *item;
 	pickler_open(pickler, dict);
-	json_object_foreach((json_t *)json, name, item) {
+	FOR_EACH_MEMBER(name, item, json) {
 		pickler_text(pickler, name);
 		pickler_json(pickler, item);
 	}
-	json_array_foreach(json, index, item)
+	FOR_EACH_ITEM(index, item, json)
 		pickler_json(pickler, item);
 	pickler_close(pickler, dict);
 	if (shared)

@@ -99,11 +99,9 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 		else
 			line_add(&line, ", or earlier: not every tensor before this one was checked");
 	}
-	for (size_t i = 0; i < json_array_size(others); i++) {
+	FOR_EACH_ITEM(i, other, others) {
 		line_add(&line, ", or in ");
-		add_module(&line, json_is_string(json_array_get(others, i))
-					  ? json_string_value(json_array_get(others, i))
-					  : "?");
+		add_module(&line, json_is_string(other) ? json_string_value(other) : "?");
 	}
 	say(output, "%s.", line_text(&line));
 	if (tcgd_json_get_bool(blame, "compiled"))
@@ -128,17 +126,13 @@ static void say_suspects(const struct output *output, const json_t *stop)
 	const json_t *tensors = json_object_get(stop, "tensors"), *suspects = json_object_get(stop, "suspects");
 	json_auto_t *named = json_pack("{sn}", tcgd_json_get_text(stop, "probe"));
 	int count = 0;
-	for (size_t i = 0; i < json_array_size(tensors); i++) {
-		const json_t *tensor = json_array_get(tensors, i);
+	FOR_EACH_ITEM(i, tensor, tensors)
 		if (!tcgd_json_get_bool(tensor, "overwritten") && !tcgd_json_get_bool(tensor, "later"))
 			say_suspect(output, tcgd_json_get_text(tensor, "name"), json_object_get(tensor, "stats"), named,
 				    &count);
-	}
-	for (size_t i = 0; i < json_array_size(suspects); i++) {
-		const json_t *suspect = json_array_get(suspects, i);
+	FOR_EACH_ITEM(i, suspect, suspects)
 		say_suspect(output, tcgd_json_get_text(suspect, "probe"), json_object_get(suspect, "stats"), named,
 			    &count);
-	}
 	if (count > MAX_SUSPECTS)
 		say(output, "  And %d more with NaN or Inf.", count - MAX_SUSPECTS);
 }

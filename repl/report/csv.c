@@ -103,9 +103,9 @@ void csv_table(struct csv *csv, const json_t *rows, const struct column *columns
 	for (const struct column *column = columns; column->key; column++)
 		csv_text(csv, column->key);
 	csv_end_row(csv);
-	for (size_t i = 0; i < json_array_size(rows); i++) {
+	FOR_EACH_ITEM(i, row, rows) {
 		for (const struct column *column = columns; column->key; column++)
-			csv_value(csv, json_object_get(json_array_get(rows, i), column->key));
+			csv_value(csv, json_object_get(row, column->key));
 		csv_end_row(csv);
 	}
 }

@@ -39,10 +39,9 @@ int digits_to_tell_apart(const json_t *a, const json_t *b)
 
 void add_tensor_type(struct line *line, const json_t *tensor)
 {
-	const json_t *shape = json_object_get(tensor, "shape");
 	line_add(line, "%s[", tcgd_json_get_text(tensor, "dtype"));
-	for (size_t i = 0; i < json_array_size(shape); i++)
-		line_add(line, "%s%" JSON_INTEGER_FORMAT, i ? ", " : "", json_integer_value(json_array_get(shape, i)));
+	FOR_EACH_ITEM(i, item, json_object_get(tensor, "shape"))
+		line_add(line, "%s%" JSON_INTEGER_FORMAT, i ? ", " : "", json_integer_value(item));
 	line_add(line, "]");
 }
 

@@ -112,8 +112,8 @@ void html_said(FILE *file, void (*report)(const struct output *, const json_t *)
 
 static bool is_used(const json_t *rows, const struct column *column)
 {
-	for (size_t i = 0; i < json_array_size(rows); i++)
-		if (json_object_get(json_array_get(rows, i), column->key))
+	FOR_EACH_ITEM(i, row, rows)
+		if (json_object_get(row, column->key))
 			return true;
 	return false;
 }

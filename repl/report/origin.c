@@ -54,9 +54,8 @@ static const char *describe_origin(const json_t *origin)
 		return "  An input was already bad when it reached ";
 	/* An infinity that may be a mask's is not held to be bad, but it is listed below. */
 	bool masked = false;
-	for (size_t i = 0; i < json_array_size(inputs); i++)
-		masked |= has_count(json_array_get(inputs, i), "neg_inf") ||
-			  has_count(json_array_get(inputs, i), "pos_inf");
+	FOR_EACH_ITEM(i, input, inputs)
+		masked |= has_count(input, "neg_inf") || has_count(input, "pos_inf");
 	if (masked && has_count(result, "nan"))
 		return "  The first NaN was made by ";
 	if (masked && has_count(result, "pos_inf"))
@@ -66,10 +65,9 @@ static const char *describe_origin(const json_t *origin)
 
 static void say_origin(const struct output *output, const json_t *origin)
 {
-	const json_t *inputs = json_object_get(origin, "inputs");
 	say_op(output, STYLE_STRONG, describe_origin(origin), json_object_get(origin, "op"));
-	for (size_t i = 0; i < json_array_size(inputs); i++)
-		say_operand(output, "input ", json_array_get(inputs, i));
+	FOR_EACH_ITEM(i, input, json_object_get(origin, "inputs"))
+		say_operand(output, "input ", input);
 	say_operand(output, "result", json_object_get(origin, "result"));
 	if (json_object_get(origin, "then"))
 		say_op(output, STYLE_PLAIN, "  It turned into NaN in ", json_object_get(origin, "then"));

@@ -65,8 +65,7 @@ void report_histogram(const struct output *output, const json_t *histogram)
 		apart[i] = i || logarithmic ? tcgd_json_get_int(histogram, keys[i]) : 0;
 		most = apart[i] > most ? apart[i] : most;
 	}
-	for (size_t i = 0; i < json_array_size(bins); i++) {
-		const json_t *bin = json_array_get(bins, i);
+	FOR_EACH_ITEM(i, bin, bins) {
 		double low = tcgd_json_get_real(bin, "low"), high = tcgd_json_get_real(bin, "high");
 		most = tcgd_json_get_int(bin, "count") > most ? tcgd_json_get_int(bin, "count") : most;
 		digits = (int)fmax(digits,
@@ -75,8 +74,7 @@ void report_histogram(const struct output *output, const json_t *histogram)
 	say_title(output, histogram, logarithmic ? ", by magnitude" : "");
 	if (apart[0] > 0)
 		say_bar(output, STYLE_PLAIN, labels[0], apart[0], most);
-	for (size_t i = 0; i < json_array_size(bins); i++) {
-		const json_t *bin = json_array_get(bins, i);
+	FOR_EACH_ITEM(i, bin, bins) {
 		double low = tcgd_json_get_real(bin, "low"), high = tcgd_json_get_real(bin, "high");
 		AUTO_LINE label = { 0 };
 		line_add(&label, low == high ? "%.*g" : "%.*g to %10.*g", digits, low, digits, high);
@@ -94,9 +92,9 @@ static void say_axes(const struct output *output, const json_t *axes)
 		const json_t *axis = json_array_get(axes, dim), *runs = json_object_get(axis, "runs");
 		int64_t count = tcgd_json_get_int(axis, "count"), total = tcgd_json_get_int(axis, "of"), listed = 0;
 		AUTO_LINE line = { 0 };
-		for (size_t i = 0; i < json_array_size(runs); i++) {
-			json_int_t first = json_integer_value(json_array_get(json_array_get(runs, i), 0));
-			json_int_t last = json_integer_value(json_array_get(json_array_get(runs, i), 1));
+		FOR_EACH_ITEM(i, run, runs) {
+			json_int_t first = json_integer_value(json_array_get(run, 0));
+			json_int_t last = json_integer_value(json_array_get(run, 1));
 			line_add(&line, first == last ? "%s%lld" : "%s%lld-%lld", i ? ", " : "", first, last);
 			listed += last - first + 1;
 		}
@@ -140,24 +138,24 @@ void report_heatmap(const struct output *output, const json_t *heatmap)
 	bool diff = tcgd_json_get_bool(heatmap, "diff");
 	double largest = 0;
 	int width = 0;
-	for (size_t i = 0; i < json_array_size(rows); i++) {
-		const json_t *cells = json_object_get(json_array_get(rows, i), "cells");
+	FOR_EACH_ITEM(i, row, rows) {
+		const json_t *cells = json_object_get(row, "cells");
 		AUTO_LINE index = { 0 };
-		add_index(&index, shape, tcgd_json_get_int(json_array_get(rows, i), "index"));
+		add_index(&index, shape, tcgd_json_get_int(row, "index"));
 		width = (int)index.length > width ? (int)index.length : width;
-		for (size_t j = 0; j < json_array_size(cells); j++)
-			largest = fmax(largest, json_number_value(json_array_get(cells, j)));
+		FOR_EACH_ITEM(j, cell, cells)
+			largest = fmax(largest, json_number_value(cell));
 	}
 	say_title(output, heatmap, diff ? ", errors against the reference" : ", magnitudes");
-	for (size_t i = 0; i < json_array_size(rows); i++) {
-		const json_t *cells = json_object_get(json_array_get(rows, i), "cells");
+	FOR_EACH_ITEM(i, row, rows) {
+		const json_t *cells = json_object_get(row, "cells");
 		AUTO_LINE index = { 0 };
 		AUTO_LINE label = { 0 };
 		AUTO_LINE picture = { 0 };
-		add_index(&index, shape, tcgd_json_get_int(json_array_get(rows, i), "index"));
+		add_index(&index, shape, tcgd_json_get_int(row, "index"));
 		line_add(&label, "  %-*s ", width, line_text(&index));
-		for (size_t j = 0; j < json_array_size(cells); j++)
-			line_add(&picture, "%s", cell_glyph(json_array_get(cells, j), largest));
+		FOR_EACH_ITEM(j, cell, cells)
+			line_add(&picture, "%s", cell_glyph(cell, largest));
 		say_picture(output, line_text(&label), line_text(&picture), "N+-", "");
 	}
 	say_legend(output, heatmap, largest);
@@ -177,8 +175,7 @@ static void say_worst(const struct output *output, const json_t *diff)
 	const json_t *worst = json_object_get(diff, "worst");
 	if (json_array_size(worst))
 		say(output, "  The largest errors:");
-	for (size_t i = 0; i < json_array_size(worst); i++) {
-		const json_t *entry = json_array_get(worst, i);
+	FOR_EACH_ITEM(i, entry, worst) {
 		const json_t *now = json_object_get(entry, "value"), *was = json_object_get(entry, "reference_value");
 		AUTO_LINE line = { 0 };
 		line_add(&line, "    ");
@@ -283,8 +280,7 @@ void report_trends(const struct output *output, const json_t *json)
 {
 	const json_t *trends = json_object_get(json, "trends");
 	size_t width = 0, length = 0;
-	for (size_t i = 0; i < json_array_size(trends); i++) {
-		const json_t *trend = json_array_get(trends, i);
+	FOR_EACH_ITEM(i, trend, trends) {
 		size_t name = strlen(tcgd_json_get_text(trend, "probe")),
 		       count = json_array_size(json_object_get(trend, "points"));
 		width = name > width ? name : width;

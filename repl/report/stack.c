@@ -12,11 +12,11 @@ static void add_frame(struct line *line, const json_t *frame)
 
 void report_frame(const struct output *output, const char *label, const json_t *stack)
 {
-	for (size_t i = 0; i < json_array_size(stack); i++) {
-		if (tcgd_json_get_bool(json_array_get(stack, i), "library"))
+	FOR_EACH_ITEM(i, item, stack) {
+		if (tcgd_json_get_bool(item, "library"))
 			continue;
 		AUTO_LINE line = { 0 };
-		add_frame(&line, json_array_get(stack, i));
+		add_frame(&line, item);
 		say(output, "  %s %s", label, line_text(&line));
 		return;
 	}
@@ -41,10 +41,9 @@ void report_position(const struct output *output, const json_t *stop)
 	const json_t *stacks = json_object_get(json_object_get(stop, "hazard"), "stacks");
 	for (size_t i = 0; i < TCGD_LENGTH(hazard_stacks); i++)
 		report_frame(output, hazard_stacks[i].label, json_object_get(stacks, hazard_stacks[i].key));
-	const json_t *freed = json_object_get(stop, "freed");
-	for (size_t i = 0; i < json_array_size(freed); i++) {
-		const char *name = tcgd_json_get_text(json_array_get(freed, i), "name");
-		const json_t *stack = json_object_get(json_array_get(freed, i), "stack");
+	FOR_EACH_ITEM(i, item, json_object_get(stop, "freed")) {
+		const char *name = tcgd_json_get_text(item, "name");
+		const json_t *stack = json_object_get(item, "stack");
 		AUTO_LINE line = { 0 };
 		line_add(&line, "The graph uses the memory of %s, which was ", *name ? name : "a tensor");
 		if (!json_array_size(stack))
@@ -60,8 +59,7 @@ void report_position(const struct output *output, const json_t *stop)
 
 static void say_frames(const struct output *output, const json_t *stack)
 {
-	for (size_t i = 0; i < json_array_size(stack); i++) {
-		const json_t *frame = json_array_get(stack, i);
+	FOR_EACH_ITEM(i, frame, stack) {
 		AUTO_LINE line = { 0 };
 		line_add(&line, "  #%-2zu ", i);
 		add_frame(&line, frame);
@@ -101,8 +99,7 @@ void report_where(const struct output *output, const json_t *stop)
 	}
 	if (json_array_size(modules))
 		say_in(output, STYLE_STRONG, "Modules, innermost first:");
-	for (size_t i = 0; i < json_array_size(modules); i++) {
-		const json_t *module = json_array_get(modules, i);
+	FOR_EACH_ITEM(i, module, modules) {
 		const char *path = tcgd_json_get_text(module, "path");
 		AUTO_LINE line = { 0 };
 		line_add(&line, "  #%-2zu %s (%s)", i, *path ? path : "the root", tcgd_json_get_text(module, "class"));

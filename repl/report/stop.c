@@ -109,8 +109,8 @@ static void add_rows(struct line *line, const json_t *stop)
 		return;
 	}
 	line_add(line, "; only in row%s ", count == 1 ? "" : "s");
-	for (size_t i = 0; i < json_array_size(listed); i++)
-		line_add(line, "%s%" JSON_INTEGER_FORMAT, i ? ", " : "", json_integer_value(json_array_get(listed, i)));
+	FOR_EACH_ITEM(i, item, listed)
+		line_add(line, "%s%" JSON_INTEGER_FORMAT, i ? ", " : "", json_integer_value(item));
 	if ((size_t)count > json_array_size(listed))
 		line_add(line, " and %zu more", (size_t)count - json_array_size(listed));
 }
@@ -217,8 +217,7 @@ static void say_settings(const struct output *output, const json_t *stop)
 	if (!changes || !tcgd_json_is(stop, "reason", "divergence") || json_object_get(stop, "recomputation"))
 		return;
 	bool seed = false;
-	for (size_t i = 0; i < json_array_size(changes); i++) {
-		const json_t *change = json_array_get(changes, i);
+	FOR_EACH_ITEM(i, change, changes) {
 		AUTO_LINE line = { 0 };
 		line_add(&line, "  The setting `%s` is ", tcgd_json_get_text(change, "name"));
 		add_value(&line, json_object_get(change, "now"), 6);
@@ -245,10 +244,8 @@ void report_stop(const struct output *output, const json_t *stop, bool show_rank
 	line_say(&line, output, tcgd_json_get_int(stop, "rule") < 0 ? STYLE_STRONG : STYLE_BAD);
 	if (has_tensor(stop))
 		say_measurements(output, stop);
-	const json_t *also = json_object_get(stop, "also");
-	for (size_t i = 0; i < json_array_size(also); i++)
-		say(output, "  Rule %" JSON_INTEGER_FORMAT " fired here too.",
-		    json_integer_value(json_array_get(also, i)));
+	FOR_EACH_ITEM(i, item, json_object_get(stop, "also"))
+		say(output, "  Rule %" JSON_INTEGER_FORMAT " fired here too.", json_integer_value(item));
 	report_memory_stop(output, stop);
 	report_blame(output, stop);
 	report_drift(output, stop);

@@ -15,8 +15,8 @@ static bool is_type(const json_t *row, const struct column *column)
 
 static bool is_used(const json_t *rows, const struct column *column)
 {
-	for (size_t i = 0; i < json_array_size(rows); i++)
-		if (json_object_get(json_array_get(rows, i), column->key) || is_type(json_array_get(rows, i), column))
+	FOR_EACH_ITEM(i, row, rows)
+		if (json_object_get(row, column->key) || is_type(row, column))
 			return true;
 	return false;
 }

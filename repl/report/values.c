@@ -23,12 +23,12 @@ void report_values(const struct output *output, const json_t *listing)
 	int digits = (int)tcgd_json_get_int(listing, "digits"), index_width = 0, width = 0;
 	AUTO_LINE line = { 0 };
 	AUTO_LINE cell = { 0 };
-	for (size_t i = 0; i < json_array_size(rows); i++) {
-		const json_t *row = json_array_get(rows, i), *values = json_object_get(row, "values");
+	FOR_EACH_ITEM(i, row, rows) {
+		const json_t *values = json_object_get(row, "values");
 		add_index(&cell, shape, tcgd_json_get_int(row, "index"));
 		index_width = widen(index_width, &cell);
-		for (size_t j = 0; j < json_array_size(values); j++) {
-			add_element(&cell, json_array_get(values, j), digits);
+		FOR_EACH_ITEM(j, value, values) {
+			add_element(&cell, value, digits);
 			width = widen(width, &cell);
 		}
 	}
@@ -36,13 +36,13 @@ void report_values(const struct output *output, const json_t *listing)
 		 tcgd_json_is(listing, "kind", "reference") ? " in the reference" : "");
 	add_tensor_type(&line, listing);
 	line_say(&line, output, STYLE_STRONG);
-	for (size_t i = 0; i < json_array_size(rows); i++) {
-		const json_t *row = json_array_get(rows, i), *values = json_object_get(row, "values");
+	FOR_EACH_ITEM(i, row, rows) {
+		const json_t *values = json_object_get(row, "values");
 		add_index(&cell, shape, tcgd_json_get_int(row, "index"));
 		line_add(&line, "  %-*s", index_width, line_text(&cell));
-		for (size_t j = 0; j < json_array_size(values); j++) {
+		FOR_EACH_ITEM(j, value, values) {
 			line_clear(&cell);
-			add_element(&cell, json_array_get(values, j), digits);
+			add_element(&cell, value, digits);
 			line_add(&line, " %*s", width + 1, line_text(&cell));
 		}
 		line_clear(&cell);

@@ -8,9 +8,9 @@
 
 void report_sentences(const struct output *output, const char *label, const json_t *sentences)
 {
-	for (size_t i = 0; i < json_array_size(sentences); i++)
-		if (json_is_string(json_array_get(sentences, i)))
-			say(output, "%s%s", label, json_string_value(json_array_get(sentences, i)));
+	FOR_EACH_ITEM(i, sentence, sentences)
+		if (json_is_string(sentence))
+			say(output, "%s%s", label, json_string_value(sentence));
 }
 
 static void say_gap(const struct output *output, const json_t *gap, bool all)
@@ -55,9 +55,8 @@ static void add_extent(struct line *line, const json_t *coverage)
 
 static void say_gaps(const struct output *output, const json_t *coverage, bool all)
 {
-	const json_t *gaps = json_object_get(coverage, "not_covered");
-	for (size_t i = 0; i < json_array_size(gaps); i++)
-		say_gap(output, json_array_get(gaps, i), all);
+	FOR_EACH_ITEM(i, gap, json_object_get(coverage, "not_covered"))
+		say_gap(output, gap, all);
 }
 
 void report_coverage(const struct output *output, const json_t *coverage)

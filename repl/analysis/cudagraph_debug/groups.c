@@ -13,8 +13,8 @@ json_t *bundle_inventory(const struct tensor_run *run)
 	for (size_t i = 0; i < run->head_count; i++) {
 		const json_t *observations = json_object_get(tensor_bundle_point(run, i), "observations");
 		json_int_t count = (json_int_t)json_array_size(observations), full = 0;
-		for (size_t j = 0; j < json_array_size(observations); j++)
-			full += tcgd_json_is(json_array_get(observations, j), "payload", "full");
+		FOR_EACH_ITEM(j, observation, observations)
+			full += tcgd_json_is(observation, "payload", "full");
 		json_array_append_new(rows, json_pack("{sI sI ss sI sI sI}", "rank", (json_int_t)run->rank,
 						      "point_index", (json_int_t)i, "point_label", run->heads[i].label,
 						      "observation_count", count, "full_payload_count", full,
@@ -142,11 +142,9 @@ json_t *bundle_summarise_group(const struct tensor_set *group)
 static json_t *lone_ranks(const struct tensor_set *group, const json_t *descriptor, const struct tensor_set *other,
 			  const char *side, json_t *warnings)
 {
-	const json_t *own = json_object_get(descriptor, "warnings");
 	json_t *ranks = json_array();
-	for (size_t i = 0; i < json_array_size(own); i++)
-		json_array_append_new(warnings,
-				      json_sprintf("in %s, %s", side, json_string_value(json_array_get(own, i))));
+	FOR_EACH_ITEM(i, item, json_object_get(descriptor, "warnings"))
+		json_array_append_new(warnings, json_sprintf("in %s, %s", side, json_string_value(item)));
 	for (size_t i = 0; i < group->count; i++)
 		if (!find_rank(other, group->runs[i]->rank))
 			json_array_append_new(ranks, json_integer(group->runs[i]->rank));

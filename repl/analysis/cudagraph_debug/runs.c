@@ -32,10 +32,9 @@ static struct tcgd_error *gather(struct gathering *gathering, struct tensor_run 
 	if (error)
 		return error;
 	const json_t *warnings = json_object_get(report, "warnings");
-	for (size_t i = 0; i < json_array_size(warnings); i++)
-		json_array_append_new(gathering->warnings,
-				      json_sprintf("at '%s', %s", candidate->heads[second].label,
-						   json_string_value(json_array_get(warnings, i))));
+	FOR_EACH_ITEM(i, warning, warnings)
+		json_array_append_new(gathering->warnings, json_sprintf("at '%s', %s", candidate->heads[second].label,
+									json_string_value(warning)));
 	gathering->severity =
 		bundle_severity(report) > gathering->severity ? bundle_severity(report) : gathering->severity;
 	gathering->conclusive &= tcgd_json_get_bool(report, "conclusive");
@@ -52,9 +51,7 @@ static struct tcgd_error *pair_labels(const struct tensor_run *reference, const 
 		if (!json_object_get(forward, label) && tensor_run_find(candidate, label) >= 0)
 			json_object_set_new(forward, label, json_string(label));
 	}
-	const char *label;
-	json_t *partner;
-	json_object_foreach(forward, label, partner) {
+	FOR_EACH_MEMBER(label, partner, forward) {
 		size_t index;
 		struct tcgd_error *error;
 		if ((error = bundle_find_point(reference, label, &index)) ||
@@ -106,9 +103,7 @@ struct tcgd_error *bundle_compare_runs(struct tensor_run *reference, struct tens
 		if (!json_equal(json_object_get(reference->manifest, remarks[i]),
 				json_object_get(candidate->manifest, remarks[i])))
 			json_array_append_new(warnings, json_sprintf("the runs' %s is not the same", remarks[i]));
-	const char *label;
-	json_t *partner;
-	json_object_foreach(forward, label, partner)
+	FOR_EACH_MEMBER(label, partner, forward)
 		if ((error = gather(&gathering, reference, (size_t)tensor_run_find(reference, label), candidate,
 				    (size_t)tensor_run_find(candidate, json_string_value(partner)), options)))
 			return error;

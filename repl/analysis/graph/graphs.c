@@ -60,8 +60,7 @@ struct tcgd_error *graph_open(const struct run *run, int64_t rank, int64_t numbe
 
 static void count_nodes(const json_t *nodes, struct tally *tally)
 {
-	for (size_t i = 0; i < json_array_size(nodes); i++) {
-		const json_t *node = json_array_get(nodes, i);
+	FOR_EACH_ITEM(i, node, nodes) {
 		tally->nodes++;
 		tally->edges += (json_int_t)json_array_size(json_object_get(node, "after"));
 		tally->kernels += tcgd_json_is(node, "type", "kernel") && !tcgd_node_is_ours(node);
@@ -72,9 +71,9 @@ static void count_nodes(const json_t *nodes, struct tally *tally)
 /** The innermost frame outside PyTorch, or else the innermost. */
 static json_t *site_of(const json_t *stack)
 {
-	for (size_t i = 0; i < json_array_size(stack); i++)
-		if (!tcgd_json_get_bool(json_array_get(stack, i), "library"))
-			return json_array_get(stack, i);
+	FOR_EACH_ITEM(i, item, stack)
+		if (!tcgd_json_get_bool(item, "library"))
+			return item;
 	return json_array_get(stack, 0);
 }
 
@@ -132,8 +131,8 @@ static bool count_kernel(json_t *kernels, const json_t *node)
 /** Add each node, followed by those inside it, to the lists of `details`; and count `kernels` by name. */
 static bool flatten(const json_t *nodes, json_t *details, json_t *kernels)
 {
-	for (size_t i = 0; i < json_array_size(nodes); i++) {
-		const json_t *node = json_array_get(nodes, i), *edges = json_object_get(node, "after");
+	FOR_EACH_ITEM(i, node, nodes) {
+		const json_t *edges = json_object_get(node, "after");
 		json_t *exported = tcgd_node_export(node);
 		if (json_array_append_new(json_object_get(details, "nodes"), exported))
 			return false;

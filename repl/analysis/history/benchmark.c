@@ -109,9 +109,7 @@ static struct tcgd_error *add_figure(json_t *figures, const json_t *figure)
 
 static struct tcgd_error *add_versions(json_t *versions, json_t *given)
 {
-	const char *name;
-	json_t *version;
-	json_object_foreach(given, name, version) {
+	FOR_EACH_MEMBER(name, version, given) {
 		json_auto_t *key = public_text(name);
 		if (!json_is_string(version))
 			return tcgd_error_new("the version of '%s' must be a string", name);
@@ -124,8 +122,8 @@ static struct tcgd_error *add_failed(json_t *result, const json_t *failed)
 {
 	if (!is_absent(failed) && !json_is_array(failed))
 		return tcgd_error_new("its 'failed' must be a list of names");
-	for (size_t i = 0; i < json_array_size(failed); i++) {
-		const char *name = json_string_value(json_array_get(failed, i));
+	FOR_EACH_ITEM(i, item, failed) {
+		const char *name = json_string_value(item);
 		if (!name)
 			return tcgd_error_new("its 'failed' must be a list of names");
 		json_array_append_new(json_object_get(result, "failed"), public_text(name));

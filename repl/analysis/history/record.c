@@ -40,14 +40,13 @@ static struct tcgd_error *check_names(const char *run_id, const char *run_url)
 /** The worst of its parts. */
 static const char *outcome_of(const json_t *record)
 {
-	const json_t *results = json_object_get(record, "results");
 	const char *outcome = "passed";
 	if (json_integer_value(json_object_get(json_object_get(record, "status"), "exit_code")))
 		return "failed";
-	for (size_t i = 0; i < json_array_size(results); i++) {
-		if (tcgd_json_is(json_array_get(results, i), "outcome", "failed"))
+	FOR_EACH_ITEM(i, result, json_object_get(record, "results")) {
+		if (tcgd_json_is(result, "outcome", "failed"))
 			return "failed";
-		if (tcgd_json_is(json_array_get(results, i), "outcome", "inconclusive"))
+		if (tcgd_json_is(result, "outcome", "inconclusive"))
 			outcome = "inconclusive";
 	}
 	return outcome;
@@ -57,11 +56,10 @@ static const char *outcome_of(const json_t *record)
 static struct tcgd_error *check_figures_differ(const json_t *results)
 {
 	json_auto_t *seen = json_object();
-	for (size_t i = 0; i < json_array_size(results); i++) {
-		const json_t *result = json_array_get(results, i), *figures = json_object_get(result, "figures");
-		for (size_t j = 0; j < json_array_size(figures); j++) {
-			const char *name = tcgd_json_get_text(json_array_get(figures, j), "name");
-			const char *baseline = tcgd_json_get_text(json_array_get(figures, j), "baseline");
+	FOR_EACH_ITEM(i, result, results) {
+		FOR_EACH_ITEM(j, figure, json_object_get(result, "figures")) {
+			const char *name = tcgd_json_get_text(figure, "name");
+			const char *baseline = tcgd_json_get_text(figure, "baseline");
 			TCGD_AUTO_FREE char *key =
 				tcgd_text_format("%s\n%s\n%s", tcgd_json_get_text(result, "device"), name, baseline);
 			if (json_object_get(seen, key))

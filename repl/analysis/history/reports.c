@@ -153,8 +153,7 @@ static struct tcgd_error *add_all_listed(json_t *results, const char *path, cons
 		return tcgd_error_new("its reports must be a list");
 	if (json_array_size(listed) > MAX_ITEMS)
 		return tcgd_error_new("it lists more than %d reports", MAX_ITEMS);
-	for (size_t i = 0; i < json_array_size(listed); i++) {
-		const json_t *entry = json_array_get(listed, i);
+	FOR_EACH_ITEM(i, entry, listed) {
 		if (!*tcgd_json_get_text(entry, "path") ||
 		    !text_has_form(tcgd_json_get_text(entry, "sha256"), "[0-9a-fA-F]{64}"))
 			return tcgd_error_new(

@@ -120,9 +120,7 @@ static struct tcgd_error *read_archives(const struct sync *sync)
 
 static struct tcgd_error *check_agreement(const json_t *kept, json_t *offered, const char *where)
 {
-	const char *run_id;
-	json_t *record;
-	json_object_foreach(offered, run_id, record) {
+	FOR_EACH_MEMBER(run_id, record, offered) {
 		const json_t *twin = json_object_get(kept, run_id);
 		struct tcgd_error *error = twin ? record_check_same(twin, record, where) : NULL;
 		if (error)
@@ -176,9 +174,7 @@ static struct tcgd_error *upload(const struct sync *sync, json_t *record)
 
 static struct tcgd_error *upload_new(const struct sync *sync)
 {
-	const char *run_id;
-	json_t *record;
-	json_object_foreach(sync->offered, run_id, record) {
+	FOR_EACH_MEMBER(run_id, record, sync->offered) {
 		struct tcgd_error *error = json_object_get(sync->remote, run_id) ? NULL : upload(sync, record);
 		if (error)
 			return tcgd_error_wrap(error, "uploading the run %s (it is safe to sync again)", run_id);
@@ -188,9 +184,7 @@ static struct tcgd_error *upload_new(const struct sync *sync)
 
 static struct tcgd_error *keep_new(const struct sync *sync, json_t *records)
 {
-	const char *run_id;
-	json_t *record;
-	json_object_foreach(records, run_id, record) {
+	FOR_EACH_MEMBER(run_id, record, records) {
 		bool added;
 		struct tcgd_error *error =
 			json_object_get(sync->kept, run_id) ? NULL : store_add(sync->request->output, record, &added);

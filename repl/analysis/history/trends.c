@@ -90,11 +90,9 @@ static bool add_run(const struct walk *walk, json_t *record)
 		    run, json_pack("{sI sO?}", "number", (json_int_t)json_array_size(runs) + 1, "retry_of", retried)) ||
 	    json_object_set(walk->by_key, json_string_value(key), run) || json_array_append(runs, run))
 		return false;
-	for (size_t i = 0; i < json_array_size(results); i++) {
-		const json_t *result = json_array_get(results, i), *figures = json_object_get(result, "figures");
-		for (size_t j = 0; j < json_array_size(figures); j++)
-			if (!add_point(series_of(walk, run, result, json_array_get(figures, j)), run,
-				       json_array_get(figures, j)))
+	FOR_EACH_ITEM(i, result, results) {
+		FOR_EACH_ITEM(j, figure, json_object_get(result, "figures"))
+			if (!add_point(series_of(walk, run, result, figure), run, figure))
 				return false;
 	}
 	return true;
@@ -106,9 +104,7 @@ struct tcgd_error *history_index(const json_t *records, json_t **index)
 	json_auto_t *made = json_pack("{si s[] s[]}", "format_version", HISTORY_VERSION, "runs", "trends");
 	json_auto_t *by_key = json_object();
 	size_t count = 0;
-	const char *run_id;
-	json_t *record;
-	json_object_foreach((json_t *)records, run_id, record)
+	FOR_EACH_MEMBER(run_id, record, records)
 		sorted[count++] = record;
 	qsort(sorted, count, sizeof(json_t *), compare_records);
 	for (size_t i = 0; i < count; i++)

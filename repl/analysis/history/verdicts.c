@@ -62,9 +62,8 @@ struct tcgd_error *result_of_verdict(const json_t *report, json_t **result)
 
 static json_t *counts_of(const json_t *report)
 {
-	json_t *counts = json_object(), *count;
-	const char *key;
-	json_object_foreach(json_object_get(report, "counts"), key, count)
+	json_t *counts = json_object();
+	FOR_EACH_MEMBER(key, count, json_object_get(report, "counts"))
 		if (json_integer_value(count) > 0 && text_has_form(key, "[a-z_-]{1,20}"))
 			json_object_set(counts, key, count);
 	return counts;

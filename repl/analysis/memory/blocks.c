@@ -16,9 +16,8 @@ static struct label place_of(int64_t device, int64_t address)
 
 json_t *tensors_by_block(const struct memory_state *state)
 {
-	json_t *index = json_object(), *tensors = noted(state, "tensors"), *tensor;
-	size_t i;
-	json_array_foreach(tensors, i, tensor) {
+	json_t *index = json_object(), *tensors = noted(state, "tensors");
+	FOR_EACH_ITEM(i, tensor, tensors) {
 		struct label place =
 			place_of(tcgd_json_get_int(tensor, "device"), tcgd_json_get_int(tensor, "storage"));
 		if (!json_object_get(index, place.text))
@@ -158,10 +157,9 @@ struct tcgd_error *memory_tensor_address(struct memory_point *point, const char 
 	struct tcgd_error *error = memory_load_state(point);
 	if (error)
 		return error;
-	json_t *tensors = noted(point->state, "tensors"), *tensor, *found[2] = { NULL, NULL };
+	json_t *tensors = noted(point->state, "tensors"), *found[2] = { NULL, NULL };
 	struct tcgd_near near = { .word = pattern };
-	size_t i;
-	json_array_foreach(tensors, i, tensor) {
+	FOR_EACH_ITEM(i, tensor, tensors) {
 		const char *name = tcgd_json_get_text(tensor, "name");
 		tcgd_near_offer(&near, name);
 		if (strcmp(name, pattern) == 0) {

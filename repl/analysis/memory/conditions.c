@@ -58,10 +58,9 @@ static struct memory_facts change_over(struct memory_span span, int64_t device)
 static void try_pairs(struct memory_trial *trial, struct memory_span reference, struct memory_span candidate,
 		      const json_t *comparison)
 {
-	const json_t *rows = json_object_get(comparison, "device_comparisons");
-	for (size_t i = 0; i < json_array_size(rows); i++) {
-		int64_t first = tcgd_json_get_int(json_array_get(rows, i), "reference_device_index"),
-			second = tcgd_json_get_int(json_array_get(rows, i), "candidate_device_index");
+	FOR_EACH_ITEM(i, row, json_object_get(comparison, "device_comparisons")) {
+		int64_t first = tcgd_json_get_int(row, "reference_device_index"),
+			second = tcgd_json_get_int(row, "candidate_device_index");
 		try_on(trial, change_over(candidate, second), change_over(reference, first),
 		       second < 0 ? first : second, candidate.end->run, candidate.end->label);
 	}
@@ -83,8 +82,7 @@ void memory_try_leaks(struct memory_trial *trial, const json_t *leaks)
 {
 	const json_t *rows = json_object_get(leaks, "leaks");
 	trial->judged += !json_array_size(rows);
-	for (size_t i = 0; i < json_array_size(rows); i++) {
-		const json_t *row = json_array_get(rows, i);
+	FOR_EACH_ITEM(i, row, rows) {
 		struct memory_facts now = memory_facts_make(NULL), before = now;
 		now.of[METRIC_REQUESTED] = tcgd_json_get_real(row, "requested_bytes");
 		now.of[METRIC_BLOCKS] = tcgd_json_get_real(row, "block_count");

@@ -62,10 +62,9 @@ static struct tcgd_error *agree(const struct memory_group *group, const char *ke
 /** What should be the same on every rank: not the host, nor which GPU it has. */
 static json_t *common_provenance(const struct memory_run *run)
 {
-	json_t *copy = json_deep_copy(json_object_get(run->header, "provenance")), *device;
-	size_t i;
+	json_t *copy = json_deep_copy(json_object_get(run->header, "provenance"));
 	json_object_del(json_object_get(copy, "runtime"), "hostname");
-	json_array_foreach(json_object_get(copy, "devices"), i, device) {
+	FOR_EACH_ITEM(i, device, json_object_get(copy, "devices")) {
 		json_object_del(device, "index");
 		json_object_del(device, "uuid");
 	}
@@ -231,8 +230,7 @@ static json_t *phase_aggregate(const json_t *rows, const char *scope, const char
 					     "end_gap" };
 	struct extremes all[TCGD_LENGTH(terms)] = { 0 };
 	bool holds = true;
-	for (size_t i = 0; i < json_array_size(rows); i++) {
-		const json_t *row = json_array_get(rows, i);
+	FOR_EACH_ITEM(i, row, rows) {
 		if (!tcgd_json_is(row, "scope", scope) || !tcgd_json_is(row, "metric", metric))
 			continue;
 		holds &= tcgd_json_get_bool(row, "identity_holds");
@@ -258,9 +256,7 @@ static void add_rank_phases(json_t *report, int64_t rank, json_t *phases)
 						{ "pool_decomposition", "rank_pool_decomposition" },
 						{ "device_decomposition", "rank_device_decomposition" } };
 	for (size_t i = 0; i < TCGD_LENGTH(lists); i++) {
-		size_t j;
-		json_t *row;
-		json_array_foreach(json_object_get(phases, lists[i][0]), j, row)
+		FOR_EACH_ITEM(j, row, json_object_get(phases, lists[i][0]))
 			put_item(report, lists[i][1],
 				 merged(json_pack("{sI}", "rank", (json_int_t)rank), json_incref(row)));
 	}

@@ -87,14 +87,12 @@ static void decompose(json_t *report)
 				 *const devices[2] = { "reference_device_index", "candidate_device_index" },
 				 *const scopes[2] = { "scope", "scope" };
 	const json_t *start = json_object_get(report, "start_gap"), *legs[LEG_COUNT];
-	size_t i;
-	json_t *row;
-	json_array_foreach(json_object_get(start, "allocator_scope_comparisons"), i, row) {
+	FOR_EACH_ITEM(i, row, json_object_get(start, "allocator_scope_comparisons")) {
 		json_auto_t *subject = json_pack("{sO}", "scope", json_object_get(row, "scope"));
 		find_legs(report, "allocator_scope_comparisons", scopes, row, legs);
 		add_allocator_equations(json_object_get(report, "allocator_scope_decomposition"), subject, legs);
 	}
-	json_array_foreach(json_object_get(start, "pool_comparisons"), i, row) {
+	FOR_EACH_ITEM(i, row, json_object_get(start, "pool_comparisons")) {
 		struct label first = key_json_label(json_object_get(row, pools[0])),
 			     second = key_json_label(json_object_get(row, pools[1]));
 		json_auto_t *subject =
@@ -103,7 +101,7 @@ static void decompose(json_t *report)
 		find_legs(report, "pool_comparisons", pools, row, legs);
 		add_allocator_equations(json_object_get(report, "pool_decomposition"), subject, legs);
 	}
-	json_array_foreach(json_object_get(start, "device_comparisons"), i, row) {
+	FOR_EACH_ITEM(i, row, json_object_get(start, "device_comparisons")) {
 		json_auto_t *subject = json_pack("{sO sO}", "baseline_device_index", json_object_get(row, devices[0]),
 						 "candidate_device_index", json_object_get(row, devices[1]));
 		json_t *rows = json_object_get(report, "device_decomposition");

@@ -131,9 +131,8 @@ void warn(json_t *report, const char *format, ...)
 
 void warn_as(json_t *report, const char *prefix, const json_t *source)
 {
-	const json_t *warnings = json_object_get(source, "warnings");
-	for (size_t i = 0; i < json_array_size(warnings); i++)
-		warn(report, "%s%s", prefix, json_string_value(json_array_get(warnings, i)) ?: "");
+	FOR_EACH_ITEM(i, warning, json_object_get(source, "warnings"))
+		warn(report, "%s%s", prefix, json_string_value(warning) ?: "");
 }
 
 struct tcgd_error *conclude(struct tcgd_error *error, json_t *made, json_t **report)

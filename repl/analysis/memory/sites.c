@@ -26,9 +26,8 @@ json_t *noted(const struct memory_state *state, const char *key)
 json_t *pool_graphs(const struct memory_state *state, const struct memory_key *pool)
 {
 	json_auto_t *id = pool_id_json(pool->pool);
-	json_t *graphs = json_array(), *all = noted(state, "graphs"), *graph;
-	size_t i;
-	json_array_foreach(all, i, graph)
+	json_t *graphs = json_array(), *all = noted(state, "graphs");
+	FOR_EACH_ITEM(i, graph, all)
 		if (tcgd_json_get_int(graph, "device") == pool->device &&
 		    json_equal(json_object_get(graph, "pool_id"), id))
 			json_array_append(graphs, graph);

@@ -72,8 +72,8 @@ struct tcgd_error *memory_timeline(struct memory_run *run, const struct memory_o
 	json_auto_t *of_points = json_object();
 	for (size_t i = 0; i < run->point_count; i++) {
 		const json_t *warnings = json_object_get(run->points[i]->entry, "warnings");
-		for (size_t j = 0; j < json_array_size(warnings); j++)
-			put(of_points, json_string_value(json_array_get(warnings, j)), json_true());
+		FOR_EACH_ITEM(j, warning, warnings)
+			put(of_points, json_string_value(warning), json_true());
 		add_point(made, i ? run->points[i - 1] : NULL, run->points[i]);
 	}
 	struct memory_options pairwise = *options;

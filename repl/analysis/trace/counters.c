@@ -93,9 +93,7 @@ void analyse_counters(struct study *study, const struct trace *trace, json_t *ra
 		if (event->selected || (launch && launch->selected && !study->question->filter.has_name))
 			add_kernel(study, trace, event, operators_over(trace, &tree, launch), kernels, sums);
 	}
-	const char *name;
-	json_t *sum;
-	json_object_foreach(sums, name, sum)
+	FOR_EACH_MEMBER(name, sum, sums)
 		row_add(study, totals, json_pack("{ss sO}", "counter", name, "total", sum));
 	table_sort(kernels, "flops");
 }

@@ -66,17 +66,16 @@ static double largest(const json_t *answer, const char *table, const char *colum
 {
 	const json_t *rows = json_object_get(answer, table);
 	double most = 0;
-	for (size_t i = 0; i < json_array_size(rows); i++)
-		if (!key || tcgd_json_is(json_array_get(rows, i), key, text))
-			most = fmax(most, tcgd_json_get_real(json_array_get(rows, i), column));
+	FOR_EACH_ITEM(i, row, rows)
+		if (!key || tcgd_json_is(row, key, text))
+			most = fmax(most, tcgd_json_get_real(row, column));
 	return most;
 }
 
 /** Add a rank's rows to those of the job, by name. Times are kept in `mean`, which cannot overflow. */
 static void merge(struct tallies *names, const json_t *rows, const char *column)
 {
-	for (size_t i = 0; i < json_array_size(rows); i++) {
-		const json_t *row = json_array_get(rows, i);
+	FOR_EACH_ITEM(i, row, rows) {
 		struct tally *tally = tally_of_text(names, tcgd_json_get_text(row, "name"), NULL);
 		tally->count += tcgd_json_get_int(row, "count");
 		tally->mean += tcgd_json_get_real(row, column);
@@ -155,12 +154,10 @@ static void look_at_stragglers(struct summary *summary)
 {
 	analyse_stragglers(summary->study);
 	const json_t *ranks = json_object_get(summary->study->answer, "ranks");
-	for (size_t i = 0; i < json_array_size(ranks); i++) {
-		const json_t *rank = json_array_get(ranks, i);
+	FOR_EACH_ITEM(i, rank, ranks)
 		if (tcgd_json_get_bool(rank, "straggler"))
 			note(summary, STRAGGLER, tcgd_json_get_int(rank, "rank"),
 			     tcgd_json_get_real(rank, "delay_percent"));
-	}
 }
 
 static bool communicates(const struct trace_set *set)

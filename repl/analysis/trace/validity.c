@@ -77,10 +77,9 @@ void analyse_validity(struct study *study, const struct trace *trace, json_t *ra
 			      trace->count ? trace->events[trace->count - 1].index + 1 : 0, "the file is cut off");
 	if (!trace->count && !trace->allocation_count)
 		trace_problem(trace->problems, "file", false, 0, "it has no spans");
-	json_t *problems = table_add(study, rank, "problems"), *problem;
-	const char *message;
+	json_t *problems = table_add(study, rank, "problems");
 	bool valid = true;
-	json_object_foreach(trace->problems, message, problem) {
+	FOR_EACH_MEMBER(message, problem, trace->problems) {
 		valid &= !tcgd_json_is(problem, "severity", "error");
 		row_extend(study, row_add(study, problems, json_copy(problem)), json_pack("{ss}", "message", message));
 	}

@@ -99,10 +99,9 @@ struct tcgd_error *do_history_sync(struct session *session, const struct call *c
 	    (error = history_sync(&request, &answer)) || (error = render(output, answer)) ||
 	    (error = show(session, call, answer, report_synced)))
 		return error;
-	const json_t *refused = json_object_get(answer, "refused");
 	AUTO_LINE runs = { 0 };
-	for (size_t i = 0; i < json_array_size(refused); i++)
-		line_add(&runs, "%s%s", i ? ", " : "", json_string_value(json_array_get(refused, i)));
+	FOR_EACH_ITEM(i, item, json_object_get(answer, "refused"))
+		line_add(&runs, "%s%s", i ? ", " : "", json_string_value(item));
 	return runs.length ? tcgd_error_new("not uploaded, since the month's archive has been published: %s",
 					    line_text(&runs))
 			   : NULL;

@@ -127,8 +127,8 @@ static void shorten(json_t *oom)
 		json_array_remove(segments, json_array_size(segments) - 1);
 	while (json_array_size(holders) > LISTED_IN_A_STOP)
 		json_array_remove(holders, json_array_size(holders) - 1);
-	for (size_t i = 0; i < json_array_size(segments); i++)
-		json_object_del(json_array_get(segments, i), "blocks");
+	FOR_EACH_ITEM(i, segment, segments)
+		json_object_del(segment, "blocks");
 }
 
 void memory_explain_stop(struct run *run, struct stop *stop)

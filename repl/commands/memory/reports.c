@@ -147,11 +147,9 @@ struct tcgd_error *ask_phases(struct memory_request *request, json_t **report)
 
 static void try_ranks(struct memory_request *request, const struct memory_group groups[2], const json_t *report)
 {
-	const char *rank;
-	json_t *phases;
 	for (size_t i = 0; !groups[1].count && i < groups[0].count; i++)
 		memory_try_run(&request->trial, groups[0].runs[i]);
-	json_object_foreach(json_object_get(report, "rank_comparisons"), rank, phases) {
+	FOR_EACH_MEMBER(rank, phases, json_object_get(report, "rank_comparisons")) {
 		int64_t number = strtoll(rank, NULL, 10);
 		struct memory_run *const runs[2] = { memory_group_find(&groups[0], number),
 						     memory_group_find(&groups[1], number) };

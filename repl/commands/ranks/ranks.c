@@ -70,9 +70,9 @@ void session_describe_job(struct session *session)
 void session_announce_hearsay(struct session *session)
 {
 	json_auto_t *stops = run_hearsay(&session->run);
-	for (size_t i = 0; i < json_array_size(stops); i++)
-		if (json_object_get(json_array_get(stops, i), "seen_by"))
-			report_stop(&session->out, json_array_get(stops, i), true);
+	FOR_EACH_ITEM(i, stop, stops)
+		if (json_object_get(stop, "seen_by"))
+			report_stop(&session->out, stop, true);
 }
 
 void session_note_missing(const struct session *session, const struct run *run, const char *path)

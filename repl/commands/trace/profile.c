@@ -112,9 +112,7 @@ void session_conclude_profile(struct session *session, bool has_ended)
 		return;
 	session->config.profile.steps = 0;
 	AUTO_LINE line = { 0 };
-	const char *part;
-	json_t *path;
-	json_object_foreach(session->profiles, part, path) {
+	FOR_EACH_MEMBER(part, path, session->profiles) {
 		if (!json_is_string(path))
 			continue;
 		line_add(&line, line.length ? "" : "trace summary");

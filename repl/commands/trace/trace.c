@@ -257,14 +257,14 @@ static struct tcgd_error *answer(struct session *session, struct task *task)
 {
 	(task->analysis->view == &diff_view ? compare : analyse)(task);
 	const json_t *warnings = task->study.set.warnings, *ranks = json_object_get(task->study.answer, "ranks");
-	for (size_t i = 0; i < json_array_size(warnings); i++)
-		say(&session->err, "tcgd: warning: %s", json_string_value(json_array_get(warnings, i)));
+	FOR_EACH_ITEM(i, warning, warnings)
+		say(&session->err, "tcgd: warning: %s", json_string_value(warning));
 	struct tcgd_error *error = task->study.error ? task->study.error : write_files(session, task);
 	task->study.error = NULL;
 	if (error)
 		return error;
-	for (size_t i = 0; i < json_array_size(ranks); i++)
-		session->mismatched |= json_is_false(json_object_get(json_array_get(ranks, i), "valid"));
+	FOR_EACH_ITEM(i, rank, ranks)
+		session->mismatched |= json_is_false(json_object_get(rank, "valid"));
 	print(session, task);
 	return NULL;
 }

@@ -108,16 +108,13 @@ static struct tcgd_error *read_point(struct memory_run *run, json_t *entry)
 {
 	struct memory_point *point = memory_point_add(run, json_incref(entry));
 	struct tcgd_error *error;
-	size_t i;
-	const char *name;
-	json_t *item;
-	json_array_foreach(json_object_get(entry, "observations"), i, item)
+	FOR_EACH_ITEM(i, item, json_object_get(entry, "observations"))
 		if ((error = read_observation(point, item)))
 			return tcgd_error_wrap(error, "observation %zu", i);
-	json_array_foreach(json_object_get(entry, "history"), i, item)
+	FOR_EACH_ITEM(i, item, json_object_get(entry, "history"))
 		if ((error = read_window(point, item)))
 			return tcgd_error_wrap(error, "history %zu", i);
-	json_object_foreach(json_object_get(entry, "device_memory"), name, item)
+	FOR_EACH_MEMBER(name, item, json_object_get(entry, "device_memory"))
 		if ((error = read_sample(point, name, item)))
 			return tcgd_error_wrap(error, "device_memory \"%s\"", name);
 	rowset_sort(&point->samples, compare_samples);

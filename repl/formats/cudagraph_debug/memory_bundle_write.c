@@ -25,9 +25,7 @@ static bool put_state(gzFile file, const struct memory_point *point)
 	for (size_t i = 0; sound && i < point->state->segment_count; i++)
 		sound = put(file, i, snapshot_segment_json(&point->state->segments[i]));
 	sound = sound && gzputc(file, ']') >= 0;
-	const char *key;
-	json_t *value;
-	json_object_foreach(point->state->extras, key, value)
+	FOR_EACH_MEMBER(key, value, point->state->extras)
 		sound = sound && put(file, 1, json_string(key)) && gzputc(file, ':') >= 0 &&
 			put(file, 0, json_incref(value));
 	return sound && gzputc(file, '}') >= 0;

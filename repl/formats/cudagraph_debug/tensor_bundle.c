@@ -67,8 +67,7 @@ static struct tcgd_error *load_point(struct tensor_run *run, struct tensor_point
 {
 	size_t index = (size_t)(point->head - run->heads);
 	const json_t *observations = json_object_get(tensor_bundle_point(run, index), "observations");
-	for (size_t i = 0; i < json_array_size(observations); i++) {
-		const json_t *json = json_array_get(observations, i);
+	FOR_EACH_ITEM(i, json, observations) {
 		struct tcgd_view view;
 		struct tensor_entry *entry = tensor_point_add(point, run, tcgd_json_get_text(json, "name"));
 		if (!entry || !tcgd_view_from_json(json, &view))

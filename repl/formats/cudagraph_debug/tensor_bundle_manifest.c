@@ -86,8 +86,8 @@ static struct tcgd_error *check_observation(const json_t *observation, size_t or
 		return tcgd_error_new("the format has no dtype '%s'", tcgd_json_get_text(observation, "dtype"));
 	const json_t *stride = json_object_get(observation, "stride");
 	bool sound = tcgd_view_from_json(observation, &view) && json_array_size(stride) == (size_t)view.ndim;
-	for (size_t i = 0; i < json_array_size(stride); i++)
-		sound &= field_has_type(json_array_get(stride, i), COUNT);
+	FOR_EACH_ITEM(i, item, stride)
+		sound &= field_has_type(item, COUNT);
 	if (!sound)
 		return tcgd_error_new("shape and stride must be equally many integers, at most %d, and none negative",
 				      TCGD_MAX_DIMS);
@@ -113,9 +113,8 @@ static struct tcgd_error *check_point(const json_t *manifest, size_t index, json
 		    : replay < 1 || replay <= tcgd_json_get_int(previous, "replay_index"))
 		return tcgd_error_new("replay_index must be null in an eager run, and otherwise rise from 1");
 	json_auto_t *calls = json_object();
-	const json_t *observations = json_object_get(point, "observations");
-	for (size_t i = 0; i < json_array_size(observations); i++)
-		if ((error = check_observation(json_array_get(observations, i), i, calls, folder)))
+	FOR_EACH_ITEM(i, observation, json_object_get(point, "observations"))
+		if ((error = check_observation(observation, i, calls, folder)))
 			return tcgd_error_wrap(error, "observation %zu", i);
 	return NULL;
 }

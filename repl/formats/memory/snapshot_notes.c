@@ -11,9 +11,8 @@ static json_t *notes_of(const struct memory_point *point)
 
 struct tcgd_error *snapshot_take_notes(struct memory_point *point)
 {
-	json_t *notes = notes_of(point), *row;
-	size_t i;
-	json_array_foreach(json_object_get(notes, "devices"), i, row) {
+	json_t *notes = notes_of(point);
+	FOR_EACH_ITEM(i, row, json_object_get(notes, "devices")) {
 		json_int_t device, free, total;
 		if (json_unpack(row, "[III]", &device, &free, &total) || device < 0 || device > MEMORY_MAX_DEVICE ||
 		    free < 0 || free > total)

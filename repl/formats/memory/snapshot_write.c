@@ -80,9 +80,7 @@ struct tcgd_error *snapshot_write(struct memory_point *point, FILE *file)
 	for (int64_t device = 0; !error && device <= last; device++)
 		error = put_trace(&pickler, point, device);
 	pickler_close(&pickler, false);
-	const char *key;
-	json_t *value;
-	json_object_foreach(state->extras, key, value) {
+	FOR_EACH_MEMBER(key, value, state->extras) {
 		pickler_text(&pickler, key);
 		pickler_json(&pickler, value);
 	}

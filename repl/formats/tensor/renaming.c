@@ -35,8 +35,7 @@ struct tcgd_error *renaming_parse(const char *text, const char *what, json_t **r
 
 char *renaming_apply(json_t *rules, const char *name)
 {
-	for (size_t i = 0; i < json_array_size(rules); i++) {
-		json_t *rule = json_array_get(rules, i);
+	FOR_EACH_ITEM(i, rule, rules) {
 		const char *from = tcgd_json_get_text(rule, "from"), *to = tcgd_json_get_text(rule, "to");
 		const char *star = strchr(from, '*'), *place = strchr(to, '*');
 		size_t head = strcspn(from, "*"), tail = star ? strlen(star + 1) : 0, length = strlen(name);
@@ -55,9 +54,9 @@ char *renaming_apply(json_t *rules, const char *name)
 
 struct tcgd_error *renaming_check_used(const json_t *rules)
 {
-	for (size_t i = 0; i < json_array_size(rules); i++)
-		if (!tcgd_json_get_bool(json_array_get(rules, i), "used"))
+	FOR_EACH_ITEM(i, rule, rules)
+		if (!tcgd_json_get_bool(rule, "used"))
 			return tcgd_error_new("--names: '%s' fits none of the reference's names that are left by then",
-					      tcgd_json_get_text(json_array_get(rules, i), "from"));
+					      tcgd_json_get_text(rule, "from"));
 	return NULL;
 }

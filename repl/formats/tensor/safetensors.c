@@ -50,9 +50,7 @@ static struct tcgd_error *read_tensor(const char *name, json_t *entry, const uns
 
 static struct tcgd_error *read_metadata(json_t *metadata, struct tensor_list *list)
 {
-	const char *key;
-	json_t *value;
-	json_object_foreach(metadata, key, value) {
+	FOR_EACH_MEMBER(key, value, metadata) {
 		/* It names the library that wrote the file, and says nothing of what was saved. */
 		if (strcmp(key, "format") == 0)
 			continue;
@@ -75,11 +73,9 @@ static struct tcgd_error *read_safetensors(const unsigned char *bytes, size_t si
 					 JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &problem);
 	if (!header)
 		return tcgd_error_new("its header is damaged: %s", problem.text);
-	const char *name;
-	json_t *entry;
 	json_auto_t *metadata = json_incref(json_object_get(header, "__metadata__"));
 	json_object_del(header, "__metadata__");
-	json_object_foreach(header, name, entry) {
+	FOR_EACH_MEMBER(name, entry, header) {
 		struct tcgd_error *error = read_tensor(name, entry, bytes + start, size - start, list);
 		if (error)
 			return error;

@@ -15,16 +15,15 @@ void report_plain_summary(const struct page *page, const json_t *report)
 	say(page->output, "  complete=%s points=%zu rank=%s world_size=%s",
 	    tcgd_json_get_bool(run, "complete") ? "True" : "False", json_array_size(points),
 	    number_or_none(run, "rank").text, number_or_none(run, "world_size").text);
-	for (size_t i = 0; i < json_array_size(points); i++) {
-		const json_t *point = json_array_get(points, i), *state = json_object_get(point, "state"),
-			     *warnings = json_object_get(point, "warnings");
+	FOR_EACH_ITEM(i, point, points) {
+		const json_t *state = json_object_get(point, "state"), *warnings = json_object_get(point, "warnings");
 		say(page->output,
 		    "  [%zu] %s: observations=%s pools=%s allocated=%s reserved=%s active=%s requested=%s", i,
 		    tcgd_json_get_text(point, "label"), number_or_none(point, "observation_count").text,
 		    number_or_none(point, "pool_count").text, bytes_at(state, "allocated_bytes").text,
 		    bytes_at(state, "reserved_bytes").text, bytes_at(state, "active_bytes").text,
 		    bytes_at(state, "requested_bytes").text);
-		for (size_t j = 0; j < json_array_size(warnings); j++)
-			say(page->output, "    warning: %s", json_string_value(json_array_get(warnings, j)));
+		FOR_EACH_ITEM(j, warning, warnings)
+			say(page->output, "    warning: %s", json_string_value(warning));
 	}
 }

@@ -30,8 +30,7 @@ void report_bundle_run(const struct output *output, const json_t *manifest, cons
 	say(output, "  execution=%s complete=%s points=%zu default_payload=%s",
 	    tcgd_json_get_text(manifest, "execution"), tcgd_json_get_bool(manifest, "complete") ? "True" : "False",
 	    json_array_size(inventory), tcgd_json_get_text(manifest, "default_payload"));
-	for (size_t i = 0; i < json_array_size(inventory); i++) {
-		const json_t *row = json_array_get(inventory, i);
+	FOR_EACH_ITEM(i, row, inventory) {
 		intmax_t replay = number(json_array_get(json_object_get(manifest, "points"), i), "replay_index");
 		line_add(&line, "  [%zu] %s: observations=%jd full=%jd summary=%jd replay=", i,
 			 tcgd_json_get_text(row, "point_label"), number(row, "observation_count"),
@@ -81,8 +80,8 @@ static void say_row(const struct output *output, int indent, const char *lead, c
 
 static void say_each(const struct output *output, int indent, const char *lead, const json_t *texts)
 {
-	for (size_t i = 0; i < json_array_size(texts); i++)
-		say(output, "%*s%s%s", indent, "", lead, json_string_value(json_array_get(texts, i)));
+	FOR_EACH_ITEM(i, text, texts)
+		say(output, "%*s%s%s", indent, "", lead, json_string_value(text));
 }
 
 /** "TITLE 'a' -> 'b': STATUS", from a member of each of two members. */
@@ -118,30 +117,27 @@ static void say_point(const struct output *output, int indent, const json_t *rep
 		say_row(output, indent + 2, "first issue: ", json_array_get(rows, first));
 	for (size_t i = 0; !indent && i < json_array_size(worst); i++)
 		say_row(output, 2, "worst: ", json_array_get(worst, i));
-	for (size_t i = 0; i < json_array_size(rows); i++)
-		if (!only_changed || !tcgd_json_is(json_array_get(rows, i), "status", "match"))
-			say_row(output, indent + 2, "", json_array_get(rows, i));
+	FOR_EACH_ITEM(i, row, rows)
+		if (!only_changed || !tcgd_json_is(row, "status", "match"))
+			say_row(output, indent + 2, "", row);
 }
 
 /** What follows the title of a run or a series. */
 static void say_points(const struct output *output, int indent, const json_t *report, bool only_changed)
 {
-	const json_t *points = json_object_get(report, "point_comparisons");
 	say_each(output, indent, "warning: ", json_object_get(report, "warnings"));
 	say_each(output, indent, "only in the reference: ", json_object_get(report, "reference_only_points"));
 	say_each(output, indent, "only in the candidate: ", json_object_get(report, "candidate_only_points"));
-	for (size_t i = 0; i < json_array_size(points); i++)
-		say_point(output, indent, json_array_get(points, i), only_changed);
+	FOR_EACH_ITEM(i, point, json_object_get(report, "point_comparisons"))
+		say_point(output, indent, point, only_changed);
 }
 
 static void say_groups(const struct output *output, const json_t *report, bool only_changed)
 {
-	const json_t *ranks = json_object_get(report, "rank_comparisons");
 	say_title(output, 0, "Tensor run group comparison", report,
 		  (const char *[]){ "reference_group", "name", "candidate_group", "name" });
 	say_each(output, 2, "warning: ", json_object_get(report, "warnings"));
-	for (size_t i = 0; i < json_array_size(ranks); i++) {
-		const json_t *rank = json_array_get(ranks, i);
+	FOR_EACH_ITEM(i, rank, json_object_get(report, "rank_comparisons")) {
 		if (only_changed && tcgd_json_is(rank, "status", "match"))
 			continue;
 		say(output, "  rank %jd: %s", number(rank, "rank"), tcgd_json_get_text(rank, "status"));
@@ -158,13 +154,11 @@ static void say_group(const struct output *output, const json_t *report)
 	add_quoted(&line, tcgd_json_get_text(group, "name"));
 	say_in(output, STYLE_STRONG, "%s ranks=%s", line_text(&line), ranks ? ranks : "");
 	say_each(output, 2, "warning: ", json_object_get(report, "warnings"));
-	for (size_t i = 0; i < json_array_size(rows); i++) {
-		const json_t *row = json_array_get(rows, i);
+	FOR_EACH_ITEM(i, row, rows)
 		say(output, "  rank %jd [%jd] %s: observations=%jd, full=%jd, summary=%jd", number(row, "rank"),
 		    number(row, "point_index"), tcgd_json_get_text(row, "point_label"),
 		    number(row, "observation_count"), number(row, "full_payload_count"),
 		    number(row, "summary_payload_count"));
-	}
 }
 
 void report_bundles(const struct output *output, const json_t *report, bool only_changed)

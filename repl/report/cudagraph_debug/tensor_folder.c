@@ -34,8 +34,7 @@ static const char *gather_rows(const struct contents *contents)
 	static const char *const keys[] = { "rank_points", "rank_comparisons" };
 	const json_t *points = json_object_get(contents->report, "point_comparisons");
 	add_rows(contents, json_object_get(contents->report, "observation_comparisons"), NULL);
-	for (size_t i = 0; i < json_array_size(points); i++) {
-		const json_t *point = json_array_get(points, i);
+	FOR_EACH_ITEM(i, point, points) {
 		json_auto_t *lead = json_pack(
 			"{ss ss}", "reference_point", tcgd_json_get_text(json_object_get(point, "reference"), "label"),
 			"candidate_point", tcgd_json_get_text(json_object_get(point, "candidate"), "label"));
@@ -83,9 +82,7 @@ static void write_table(FILE *file, const void *context)
 	const json_t *rows = ((const struct contents *)context)->rows;
 	struct csv csv = { .file = file, .python = true };
 	for (size_t i = 0; json_array_size(rows) && i <= json_array_size(rows); i++) {
-		const char *key;
-		json_t *value;
-		json_object_foreach(json_array_get(rows, i ? i - 1 : 0), key, value) {
+		FOR_EACH_MEMBER(key, value, json_array_get(rows, i ? i - 1 : 0)) {
 			const char *digits = wide_json_digits(value);
 			if (!i || digits)
 				csv_text(&csv, i ? digits : key);

@@ -54,8 +54,7 @@ static void draw(const struct output *output, const json_t *details, const char 
 {
 	const json_t *nodes = json_object_get(details, "nodes"), *edges = json_object_get(details, "edges");
 	say(output, "  label=\"graph %jd\";", (intmax_t)tcgd_json_get_int(details, "graph"));
-	for (size_t i = 0; i < json_array_size(nodes); i++) {
-		const json_t *node = json_array_get(nodes, i);
+	FOR_EACH_ITEM(i, node, nodes) {
 		size_t depth = depth_of(node), next = depth_of(json_array_get(nodes, i + 1));
 		/* A child graph is a frame around its own node and those inside it. */
 		if (next > depth)
@@ -64,8 +63,7 @@ static void draw(const struct output *output, const json_t *details, const char 
 		for (; depth > next; depth--)
 			say(output, "  }");
 	}
-	for (size_t i = 0; i < json_array_size(edges); i++) {
-		const json_t *edge = json_array_get(edges, i);
+	FOR_EACH_ITEM(i, edge, edges) {
 		AUTO_LINE line = { 0 };
 		line_add(&line, "  \"%s%s\" -> \"%s%s\"", side, tcgd_json_get_text(edge, "from"), side,
 			 tcgd_json_get_text(edge, "to"));
@@ -96,8 +94,7 @@ static void draw_side(const struct output *output, const json_t *details, const 
 		      const char *side)
 {
 	json_auto_t *colours = json_object();
-	for (size_t i = 0; i < json_array_size(changes); i++) {
-		const json_t *change = json_array_get(changes, i);
+	FOR_EACH_ITEM(i, change, changes) {
 		const char *colour = tcgd_json_is(change, "change", "added")     ? "palegreen"
 				     : tcgd_json_is(change, "change", "removed") ? "lightpink"
 										 : "khaki";

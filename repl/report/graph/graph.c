@@ -45,8 +45,8 @@ void report_graphs(const struct output *output, const json_t *rows)
 						 { "pool", true },     { "captured", true }, { 0 } };
 	json_auto_t *table = json_array();
 	bool ranked = false;
-	for (size_t i = 0; i < json_array_size(rows); i++) {
-		json_t *graph = json_array_get(rows, i), *row = json_copy(graph);
+	FOR_EACH_ITEM(i, graph, rows) {
+		json_t *row = json_copy(graph);
 		ranked |= tcgd_json_get_int(graph, "rank") != 0;
 		json_object_update_new(row, json_pack("{so so so sO sO sO sO}", "state", cell(graph, add_state), "pool",
 						      cell(graph, add_pool), "captured", cell(graph, add_site), "nodes",
@@ -121,8 +121,8 @@ static void say_nodes(const struct output *output, const json_t *nodes, size_t m
 	for (size_t i = 0; i < json_array_size(nodes) && i < most; i++) {
 		const json_t *node = json_array_get(nodes, i), *after = json_object_get(node, "after");
 		AUTO_LINE ids = { 0 };
-		for (size_t j = 0; j < json_array_size(after); j++)
-			line_add(&ids, "%s%s", j ? ", " : "", json_string_value(json_array_get(after, j)));
+		FOR_EACH_ITEM(j, item, after)
+			line_add(&ids, "%s%s", j ? ", " : "", json_string_value(item));
 		json_array_append_new(rows, json_pack("{sO ss? sO}", "node", json_object_get(node, "id"), "after",
 						      ids.text, "work", json_object_get(node, "text")));
 	}

@@ -53,16 +53,14 @@ static void put_profile(FILE *file, const char *profile, const json_t *runs)
 static bool put_profiles(FILE *file, const json_t *runs)
 {
 	json_auto_t *profiles = json_object();
-	const char *profile;
-	json_t *list;
-	for (size_t i = 0; i < json_array_size(runs); i++) {
-		profile = tcgd_json_get_text(json_array_get(runs, i), "profile");
+	FOR_EACH_ITEM(i, run, runs) {
+		const char *profile = tcgd_json_get_text(run, "profile");
 		if (!json_object_get(profiles, profile))
 			json_object_set_new(profiles, profile, json_array());
-		if (json_array_append(json_object_get(profiles, profile), json_array_get(runs, i)))
+		if (json_array_append(json_object_get(profiles, profile), run))
 			return false;
 	}
-	json_object_foreach(profiles, profile, list)
+	FOR_EACH_MEMBER(profile, list, profiles)
 		put_profile(file, profile, list);
 	return true;
 }
@@ -146,8 +144,7 @@ static bool put_trend(FILE *file, const json_t *figure)
 		return false;
 	double *ratios = runs + room, *targets = ratios + room;
 	bool has_target = true;
-	for (size_t i = 0; i < json_array_size(points); i++) {
-		const json_t *point = json_array_get(points, i);
+	FOR_EACH_ITEM(i, point, points) {
 		if (*tcgd_json_get_text(point, "excluded"))
 			continue;
 		runs[count] = tcgd_json_get_real(point, "run");
@@ -176,12 +173,12 @@ static bool put_group(FILE *file, const json_t *group)
 	const json_t *figures = json_object_get(group, "figures");
 	json_auto_t *rows = json_array();
 	bool whole = true;
-	for (size_t i = 0; i < json_array_size(figures); i++)
-		whole &= !json_array_append_new(rows, row_of_figure(json_array_get(figures, i)));
+	FOR_EACH_ITEM(i, figure, figures)
+		whole &= !json_array_append_new(rows, row_of_figure(figure));
 	html_heading(file, 3, "%s, on %s", tcgd_json_get_text(group, "profile"), tcgd_json_get_text(group, "hardware"));
 	html_table(file, rows, columns, SIZE_MAX, 0);
-	for (size_t i = 0; i < json_array_size(figures); i++)
-		whole &= put_trend(file, json_array_get(figures, i));
+	FOR_EACH_ITEM(i, figure, figures)
+		whole &= put_trend(file, figure);
 	return whole;
 }
 
@@ -215,12 +212,11 @@ TCGD_PRINTF(3) static void put_cell(FILE *file, const char *class, const char *f
 
 static void add_details(struct line *line, const json_t *run)
 {
-	const json_t *results = json_object_get(run, "results");
 	add_run_summary(line, run);
-	for (size_t i = 0; i < json_array_size(results); i++) {
-		const char *name, *separator = " (";
-		json_t *version, *versions = json_object_get(json_array_get(results, i), "versions");
-		json_object_foreach(versions, name, version) {
+	FOR_EACH_ITEM(i, result, json_object_get(run, "results")) {
+		const char *separator = " (";
+		json_t *versions = json_object_get(result, "versions");
+		FOR_EACH_MEMBER(name, version, versions) {
 			line_add(line, "%s%s ", separator, name);
 			add_value(line, version, 6);
 			separator = ", ";

@@ -46,8 +46,7 @@ static void add_benchmark(struct line *line, const json_t *record, const json_t 
 {
 	const json_t *figures = json_object_get(result, "figures");
 	size_t missing = 0, short_of_target = 0;
-	for (size_t i = 0; i < json_array_size(figures); i++) {
-		const json_t *figure = json_array_get(figures, i);
+	FOR_EACH_ITEM(i, figure, figures) {
 		missing += !json_is_number(json_object_get(figure, "ratio"));
 		short_of_target += json_is_false(json_object_get(figure, "target_met"));
 	}
@@ -55,10 +54,9 @@ static void add_benchmark(struct line *line, const json_t *record, const json_t 
 		  tcgd_json_is(result, "device", "gpu") ? "GPU figure" : "CPU figure");
 	if (missing)
 		line_add(line, ", %zu missing", missing);
-	const json_t *failed = json_object_get(result, "failed");
-	for (size_t i = 0; i < json_array_size(failed); i++) {
+	FOR_EACH_ITEM(i, item, json_object_get(result, "failed")) {
 		line_add(line, ", ");
-		add_value(line, json_array_get(failed, i), 6);
+		add_value(line, item, 6);
 		line_add(line, " failed");
 	}
 	if (!tcgd_json_is(record, "outcome", "passed") || !tcgd_json_get_bool(record, "performance_valid"))
@@ -75,8 +73,7 @@ void add_run_summary(struct line *line, const json_t *record)
 	if (tells_status)
 		line_add(line, "exit code %jd in %s%s", (intmax_t)code, tcgd_json_get_text(status, "phase"),
 			 json_array_size(results) ? "" : ", no report");
-	for (size_t i = 0; i < json_array_size(results); i++) {
-		const json_t *result = json_array_get(results, i);
+	FOR_EACH_ITEM(i, result, results) {
 		line_add(line, "%s", i || tells_status ? "; " : "");
 		if (tcgd_json_is(result, "kind", "benchmark"))
 			add_benchmark(line, record, result);

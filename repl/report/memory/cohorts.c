@@ -15,10 +15,9 @@ static json_t *amount_cell(const json_t *cohort, const char *name)
 static json_t *cohort_row(const struct page *page, const json_t *cohort)
 {
 	const json_t *requests = json_object_get(cohort, "free_requests"), *main = NULL;
-	for (size_t i = 0; i < json_array_size(requests); i++)
-		if (tcgd_json_get_int(json_array_get(requests, i), "size_bytes") >
-		    tcgd_json_get_int(main, "size_bytes"))
-			main = json_array_get(requests, i);
+	FOR_EACH_ITEM(i, request, requests)
+		if (tcgd_json_get_int(request, "size_bytes") > tcgd_json_get_int(main, "size_bytes"))
+			main = request;
 	struct page shallow = *page;
 	shallow.view.stack_depth = 1;
 	return json_pack(

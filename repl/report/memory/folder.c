@@ -17,13 +17,11 @@ static void write_table(FILE *file, const void *context)
 {
 	const json_t *rows = context;
 	json_auto_t *keys = json_array_size(rows) ? json_object() : json_pack("{sn}", "row_type");
-	for (size_t i = 0; i < json_array_size(rows); i++)
-		json_object_update_missing(keys, json_array_get(rows, i));
+	FOR_EACH_ITEM(i, row, rows)
+		json_object_update_missing(keys, row);
 	struct csv csv = { .file = file, .python = true };
-	const char *key;
-	json_t *value;
 	for (size_t i = 0; i <= json_array_size(rows); i++) {
-		json_object_foreach(keys, key, value)
+		FOR_EACH_MEMBER(key, value, keys)
 			if (i)
 				csv_value(&csv, json_object_get(json_array_get(rows, i - 1), key));
 			else

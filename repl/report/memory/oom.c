@@ -131,11 +131,9 @@ void report_memory_stop(const struct output *output, const json_t *stop)
 				   NULL,
 				   { MEMORY_DEFAULT_LIMIT, MEMORY_DEFAULT_STACK_DEPTH, TREE_STREAM, false } };
 	const json_t *memory = json_object_get(stop, "memory");
-	const char *name;
-	json_t *value;
 	if (json_is_object(json_object_get(stop, "oom")))
 		report_oom(&page, json_object_get(stop, "oom"));
-	json_object_foreach(json_object_get(memory, "values"), name, value) {
+	FOR_EACH_MEMBER(name, value, json_object_get(memory, "values")) {
 		const json_t *before = json_object_get(json_object_get(memory, "previous"), name);
 		say(output, "  %s is %s%s%s.", name, fact_label(name, value).text,
 		    before ? ", and a step ago was " : "", before ? fact_label(name, before).text : "");

@@ -87,9 +87,8 @@ void page_chart(const struct page *page, const char *title, const json_t *points
 
 void page_warnings(const struct page *page, const json_t *report)
 {
-	const json_t *warnings = json_object_get(report, "warnings");
-	for (size_t i = 0; i < json_array_size(warnings); i++)
-		page_say(page, STYLE_BAD, "Warning: %s", json_string_value(json_array_get(warnings, i)) ?: "");
+	FOR_EACH_ITEM(i, warning, json_object_get(report, "warnings"))
+		page_say(page, STYLE_BAD, "Warning: %s", json_string_value(warning) ?: "");
 }
 
 struct label bytes_at(const json_t *object, const char *key)
@@ -149,8 +148,7 @@ json_t *site_cell(const json_t *origin)
 
 void page_stack(const struct page *page, const json_t *frames)
 {
-	for (size_t i = 0; i < json_array_size(frames); i++) {
-		const json_t *frame = json_array_get(frames, i);
+	FOR_EACH_ITEM(i, frame, frames) {
 		AUTO_LINE line = { 0 };
 		add_memory_frame(&line, frame);
 		page_say(page, is_plumbing(frame) ? STYLE_FAINT : STYLE_PLAIN, "  #%-2zu %s", i, line_text(&line));

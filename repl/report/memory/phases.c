@@ -17,10 +17,9 @@ static void show_equations(const struct page *page, const json_t *report, const 
 						 { "change_gap", false },
 						 { "end_gap", false },
 						 { 0 } };
-	json_t *rows = json_array(), *equation;
-	size_t i;
+	json_t *rows = json_array();
 	for (int list = 0; list < 3; list++) {
-		json_array_foreach(json_object_get(report, lists[list]), i, equation) {
+		FOR_EACH_ITEM(i, equation, json_object_get(report, lists[list])) {
 			if (!equation_has_changed(equation) &&
 			    (page->view.only_changed || !tcgd_json_is(equation, "metric", "reserved_bytes")))
 				continue;
@@ -47,9 +46,7 @@ static void show_equations(const struct page *page, const json_t *report, const 
 
 bool equation_has_changed(const json_t *row)
 {
-	const char *key;
-	json_t *value;
-	json_object_foreach((json_t *)row, key, value)
+	FOR_EACH_MEMBER(key, value, row)
 		if (strstr(key, "_bytes") && json_integer_value(value))
 			return true;
 	return false;
@@ -80,10 +77,9 @@ static void chart_ranks(const struct page *page, const json_t *report)
 	struct label labels[CHARTED_RANKS];
 	const char *names[CHARTED_RANKS];
 	double active[CHARTED_RANKS] = { 0 }, inactive[CHARTED_RANKS] = { 0 };
-	size_t count = 0, i;
+	size_t count = 0;
 	int64_t rank = -1;
-	json_t *row;
-	json_array_foreach(json_object_get(report, "rank_points"), i, row) {
+	FOR_EACH_ITEM(i, row, json_object_get(report, "rank_points")) {
 		if (!count || tcgd_json_get_int(row, "rank") != rank) {
 			if (count == CHARTED_RANKS)
 				break;
@@ -115,9 +111,8 @@ void report_group(const struct page *page, const json_t *report)
 		 json_array_size(json_object_get(group, "ranks")), tcgd_json_get_text(group, "name"));
 	if (page->html)
 		chart_ranks(page, report);
-	json_t *rows = json_array(), *row;
-	size_t i;
-	json_array_foreach(json_object_get(report, "point_aggregates"), i, row) {
+	json_t *rows = json_array();
+	FOR_EACH_ITEM(i, row, json_object_get(report, "point_aggregates")) {
 		bool is_main = tcgd_json_is(row, "metric", "reserved_bytes") ||
 			       tcgd_json_is(row, "metric", "allocated_bytes") ||
 			       tcgd_json_is(row, "metric", "inactive_bytes");
@@ -150,9 +145,8 @@ void report_group_phases(const struct page *page, const json_t *report)
 	page_say(page, STYLE_STRONG, "A phase of '%s' against one of '%s', rank by rank",
 		 tcgd_json_get_text(json_object_get(report, "candidate_group"), "name"),
 		 tcgd_json_get_text(json_object_get(report, "baseline_group"), "name"));
-	json_t *rows = json_array(), *row;
-	size_t i;
-	json_array_foreach(json_object_get(report, "phase_aggregates"), i, row) {
+	json_t *rows = json_array();
+	FOR_EACH_ITEM(i, row, json_object_get(report, "phase_aggregates")) {
 		if (!equation_has_changed(row))
 			continue;
 		json_t *cells = json_pack("{sO sO}", "pools", json_object_get(row, "scope"), "metric",
@@ -168,9 +162,8 @@ void report_group_phases(const struct page *page, const json_t *report)
 	page_table(page, rows, columns, 0);
 	page_heading(page, "Each rank");
 	show_equations(page, report, lists);
-	const char *rank;
-	json_object_foreach(json_object_get(report, "rank_comparisons"), rank, row) {
-		for (i = 0; i < TCGD_LENGTH(legs); i++) {
+	FOR_EACH_MEMBER(rank, row, json_object_get(report, "rank_comparisons")) {
+		for (size_t i = 0; i < TCGD_LENGTH(legs); i++) {
 			const json_t *leg = json_object_get(row, legs[i]);
 			if (!has_attribution(leg))
 				continue;

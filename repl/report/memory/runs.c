@@ -128,10 +128,9 @@ static void show_tree(const struct page *page, const json_t *report)
 						 { "also", true },
 						 { 0 } };
 	json_auto_t *tree = memory_tree(report, page->view.only_changed);
-	json_t *rows = json_array(), *node;
-	size_t i;
+	json_t *rows = json_array();
 	int64_t next = 0;
-	json_array_foreach(tree, i, node) {
+	FOR_EACH_ITEM(i, node, tree) {
 		add_empty_points(page, rows, report, &next, tcgd_json_get_int(json_array_get(node, 1), "point_index"));
 		enum tree_level level = json_integer_value(json_array_get(node, 0));
 		if (level <= page->view.depth)
@@ -232,11 +231,11 @@ static void chart_timeline(const struct page *page, const json_t *report)
 {
 	static const char *const keys[] = { "label", "index" };
 	const json_t *points = json_object_get(report, "points");
-	size_t count = json_array_size(points), pools = 0, i;
+	size_t count = json_array_size(points), pools = 0;
 	TCGD_AUTO_FREE double *values = calloc(count * (CHARTED_POOLS + 1) + 1, sizeof(*values));
 	if (!values)
 		return;
-	for (i = 0; i < count; i++) {
+	for (size_t i = 0; i < count; i++) {
 		const json_t *state = json_object_get(
 			json_array_get(json_object_get(report, "allocator_scope_entries"), 3 * i), "state");
 		for (size_t j = 0; j < TCGD_LENGTH(state_keys); j++)
@@ -246,8 +245,7 @@ static void chart_timeline(const struct page *page, const json_t *report)
 	memset(values, 0, count * (CHARTED_POOLS + 1) * sizeof(*values));
 	struct label labels[CHARTED_POOLS + 1];
 	const char *names[CHARTED_POOLS + 1];
-	json_t *entry;
-	json_array_foreach(json_object_get(report, "pool_entries"), i, entry) {
+	FOR_EACH_ITEM(i, entry, json_object_get(report, "pool_entries")) {
 		struct label label = key_json_label(json_object_get(entry, "key"));
 		size_t place = 0;
 		while (place < pools && place < CHARTED_POOLS && strcmp(labels[place].text, label.text) != 0)
@@ -270,8 +268,8 @@ static void report_timeline(const struct page *page, const json_t *report)
 	if (page->html)
 		chart_timeline(page, report);
 	show_tree(page, report);
-	for (size_t i = 0; i < json_array_size(comparisons); i++)
-		report_attribution(page, json_array_get(comparisons, i));
+	FOR_EACH_ITEM(i, comparison, comparisons)
+		report_attribution(page, comparison);
 	if (json_is_object(lifetimes))
 		report_lifetimes(page, lifetimes);
 }
@@ -325,8 +323,8 @@ static void report_summary(const struct page *page, const json_t *report)
 	page_say(page, STYLE_STRONG, "The run '%s'%s", tcgd_json_get_text(run, "name"),
 		 tcgd_json_get_bool(run, "complete") ? "" : ", which has not ended or was cut off");
 	page_list(page, json_object_get(report, "points"), columns, point_row);
-	for (size_t i = 0; i < json_array_size(histories); i++)
-		show_history(page, json_array_get(histories, i));
+	FOR_EACH_ITEM(i, history, histories)
+		show_history(page, history);
 	if (!json_object_get(report, "pools"))
 		return;
 	page_heading(page, "Who holds the memory at '%s'",

@@ -29,7 +29,6 @@ static struct picture draw_segment(const json_t *segment)
 
 static void draw_segment_svg(FILE *html, const json_t *segment, size_t place)
 {
-	const json_t *layout = json_object_get(segment, "layout");
 	double scale = 760 / (tcgd_json_get_real(segment, "reserved_bytes") ?: 1), left = 290, drawn = 0;
 	fprintf(html, "<text x=\"0\" y=\"%zu\">", 18 * place + 12);
 	html_text(html, label_of("%s  %s of %s", tcgd_json_get_text(segment, "address"),
@@ -37,9 +36,9 @@ static void draw_segment_svg(FILE *html, const json_t *segment, size_t place)
 				.text);
 	fprintf(html, "</text><rect x=\"290\" y=\"%zu\" width=\"760\" height=\"14\" style=\"fill:var(--rule)\"/>",
 		18 * place);
-	for (size_t i = 0; i < json_array_size(layout); i++) {
-		const char *state = json_string_value(json_array_get(json_array_get(layout, i), 0));
-		double width = scale * json_number_value(json_array_get(json_array_get(layout, i), 1));
+	FOR_EACH_ITEM(i, item, json_object_get(segment, "layout")) {
+		const char *state = json_string_value(json_array_get(item, 0));
+		double width = scale * json_number_value(json_array_get(item, 1));
 		if (strcmp(state, "inactive") != 0 && left + width > drawn) {
 			drawn = left + (width < 1 ? 1 : width);
 			fprintf(html,
@@ -147,8 +146,7 @@ static void show_pool(const struct page *page, const json_t *pool)
 void report_pools(const struct page *page, const json_t *report)
 {
 	const json_t *devices = json_object_get(report, "devices"), *pools = json_object_get(report, "pools");
-	for (size_t i = 0; i < json_array_size(devices); i++) {
-		const json_t *device = json_array_get(devices, i);
+	FOR_EACH_ITEM(i, device, devices) {
 		AUTO_LINE line = { 0 };
 		line_add(&line, "device[%jd]", (intmax_t)tcgd_json_get_int(device, "device"));
 		add_totals(&line, device);
@@ -221,8 +219,7 @@ void report_whatis(const struct page *page, const json_t *report)
 	if (!json_array_size(blocks))
 		page_say(page, STYLE_STRONG, "%s is in none of the allocator's segments.",
 			 tcgd_json_get_text(report, "address"));
-	for (size_t i = 0; i < json_array_size(blocks); i++) {
-		const json_t *block = json_array_get(blocks, i), *tensors = json_object_get(block, "tensors");
+	FOR_EACH_ITEM(i, block, blocks) {
 		int64_t offset = tcgd_json_get_int(block, "offset"),
 			requested = tcgd_json_get_int(block, "requested_bytes");
 		page_say(page, STYLE_STRONG, "%s is byte %jd of a block of %s (%s) in device[%jd]/%s/%s.",
@@ -233,13 +230,12 @@ void report_whatis(const struct page *page, const json_t *report)
 		if (requested && offset >= requested)
 			page_say(page, STYLE_BAD, "  That is past the %jd bytes that were requested.",
 				 (intmax_t)requested);
-		for (size_t j = 0; j < json_array_size(tensors); j++) {
+		FOR_EACH_ITEM(j, tensor, json_object_get(block, "tensors")) {
 			AUTO_LINE type = { 0 };
-			if (json_object_get(json_array_get(tensors, j), "dtype"))
-				add_tensor_type(&type, json_array_get(tensors, j));
-			page_say(page, STYLE_PLAIN, "  It holds %s%s%s.",
-				 tcgd_json_get_text(json_array_get(tensors, j), "name"), type.length ? ", " : "",
-				 line_text(&type));
+			if (json_object_get(tensor, "dtype"))
+				add_tensor_type(&type, tensor);
+			page_say(page, STYLE_PLAIN, "  It holds %s%s%s.", tcgd_json_get_text(tensor, "name"),
+				 type.length ? ", " : "", line_text(&type));
 		}
 		page_stack(page, json_object_get(block, "stack"));
 	}

@@ -44,29 +44,23 @@ static json_t *table_named(struct tables *tables, const char *name)
 /** Add the members of `values` after a prefix. Those that only `shape` has are null. */
 static void spread(json_t *flat, const char *prefix, const json_t *values, const json_t *shape)
 {
-	const char *key;
-	json_t *value;
-	json_object_foreach((json_t *)shape, key, value)
+	FOR_EACH_MEMBER(key, value, shape)
 		json_object_set(flat, label_of("%s%s", prefix, key).text, json_object_get(values, key) ?: json_null());
 }
 
 static json_t *streams_text(const json_t *streams)
 {
 	AUTO_LINE line = { 0 };
-	for (size_t i = 0; i < json_array_size(streams); i++)
+	FOR_EACH_ITEM(i, stream, streams)
 		line_add(&line, "%s%s", i ? ";" : "",
-			 stream_label(json_is_null(json_array_get(streams, i))
-					      ? -1
-					      : json_integer_value(json_array_get(streams, i)))
-				 .text);
+			 stream_label(json_is_null(stream) ? -1 : json_integer_value(stream)).text);
 	return json_string(line_text(&line));
 }
 
 static void add_row(struct tables *tables, const char *name, const json_t *row)
 {
-	json_t *flat = json_copy(tables->lead), *value;
-	const char *key;
-	json_object_foreach((json_t *)row, key, value) {
+	json_t *flat = json_copy(tables->lead);
+	FOR_EACH_MEMBER(key, value, row) {
 		if (json_object_get(value, "pool_id") || (json_is_null(value) && strstr(key, "_key"))) {
 			json_object_set_new(flat, key, json_string(key_json_label(value).text));
 		} else if (strcmp(key, "stack_frames") == 0) {
@@ -92,9 +86,9 @@ static void add_rows(struct tables *tables, const char *name, const json_t *rows
 {
 	if (always || json_array_size(rows))
 		table_named(tables, name);
-	for (size_t i = 0; i < json_array_size(rows); i++)
-		if (!has_changed || !tables->only_changed || has_changed(json_array_get(rows, i)))
-			add_row(tables, name, json_array_get(rows, i));
+	FOR_EACH_ITEM(i, row, rows)
+		if (!has_changed || !tables->only_changed || has_changed(row))
+			add_row(tables, name, row);
 }
 
 /** The same tables, with one more leading column. It takes over `value`. */
@@ -159,9 +153,9 @@ static void add_tree(struct tables *tables, const json_t *report)
 	if (json_array_size(json_object_get(report, "device_entries") ?: json_object_get(report, "device_comparisons")))
 		table_named(tables, "devices");
 	json_auto_t *tree = memory_tree(report, tables->only_changed);
-	for (size_t i = 0; i < json_array_size(tree); i++) {
-		const json_t *row = json_array_get(json_array_get(tree, i), 1);
-		json_int_t level = json_integer_value(json_array_get(json_array_get(tree, i), 0));
+	FOR_EACH_ITEM(i, item, tree) {
+		const json_t *row = json_array_get(item, 1);
+		json_int_t level = json_integer_value(json_array_get(item, 0));
 		if (level == TREE_DEVICE)
 			add_device(tables, row);
 		else
@@ -191,8 +185,7 @@ static void add_cohorts(struct tables *tables, const json_t *lifetimes)
 	add_rows(tables, "cohorts", cohorts, cohorts, NULL);
 	for (size_t i = 0; cohorts && i < 3; i++)
 		table_named(tables, lists[i][0]);
-	for (size_t i = 0; i < json_array_size(cohorts); i++) {
-		const json_t *cohort = json_array_get(cohorts, i);
+	FOR_EACH_ITEM(i, cohort, cohorts) {
 		AUTO_LED led = led_by(tables, "cohort_id", json_incref(json_object_get(cohort, "cohort_id")));
 		for (size_t j = 0; j < TCGD_LENGTH(lists); j++)
 			add_rows(&led, lists[j][0], json_object_get(cohort, lists[j][1]), false, NULL);
@@ -219,10 +212,8 @@ static void add_legs(struct tables *tables, const json_t *phases, bool whole)
 
 static void add_timeline(struct tables *tables, const json_t *timeline)
 {
-	size_t i;
-	json_t *comparison;
 	add_tree(tables, timeline);
-	json_array_foreach(json_object_get(timeline, "point_comparisons"), i, comparison) {
+	FOR_EACH_ITEM(i, comparison, json_object_get(timeline, "point_comparisons")) {
 		AUTO_LED led = led_by(tables, "reference",
 				      json_incref(json_object_get(json_object_get(comparison, "reference"), "label")));
 		json_object_set(led.lead, "candidate",
@@ -255,9 +246,7 @@ json_t *memory_tables(const json_t *report, bool only_changed)
 		add_legs(&tables, report, true);
 	else
 		add_cohorts(&tables, report);
-	const char *rank;
-	json_t *phases;
-	json_object_foreach(json_object_get(report, "rank_comparisons"), rank, phases) {
+	FOR_EACH_MEMBER(rank, phases, json_object_get(report, "rank_comparisons")) {
 		AUTO_LED led = led_by(&tables, "rank", json_integer(strtoll(rank, NULL, 10)));
 		add_legs(&led, phases, false);
 	}

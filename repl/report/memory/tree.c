@@ -3,9 +3,7 @@
 
 static bool has_nonzero(const json_t *object)
 {
-	const char *key;
-	json_t *value;
-	json_object_foreach((json_t *)object, key, value)
+	FOR_EACH_MEMBER(key, value, object)
 		if (json_integer_value(value))
 			return true;
 	return false;

@@ -52,8 +52,7 @@ void report_drift(const struct output *output, const json_t *stop)
 static void add_state(struct line *line, const json_t *rows, const char *state, const char *label)
 {
 	json_auto_t *ranks = json_array();
-	for (size_t i = 0; i < json_array_size(rows); i++) {
-		const json_t *row = json_array_get(rows, i);
+	FOR_EACH_ITEM(i, row, rows) {
 		if (!tcgd_json_is(row, "state", state) || tcgd_json_get_bool(row, "current"))
 			continue;
 		int64_t first = tcgd_json_get_int(row, "rank"), end = first + tcgd_json_get_int(row, "count");

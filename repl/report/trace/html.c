@@ -128,11 +128,10 @@ static bool have_one_label(const json_t *keys, const json_t *first, const json_t
 /** A chart for each run of rows that have one label. */
 static void draw_lines(FILE *file, const json_t *answer, const struct trace_table *table)
 {
-	const json_t *ranks = json_object_get(answer, "ranks");
 	json_auto_t *keys = split_keys(table->label);
 	size_t charts = 0;
-	for (size_t i = 0; i < json_array_size(ranks); i++) {
-		const json_t *rank = json_array_get(ranks, i), *rows = json_object_get(rank, table->key);
+	FOR_EACH_ITEM(i, rank, json_object_get(answer, "ranks")) {
+		const json_t *rows = json_object_get(rank, table->key);
 		for (size_t first = 0, end = 0; first < json_array_size(rows); first = end) {
 			json_auto_t *row = json_copy(json_array_get(rows, first));
 			while (end < json_array_size(rows) && have_one_label(keys, row, json_array_get(rows, end)))
@@ -150,11 +149,10 @@ static void draw_lines(FILE *file, const json_t *answer, const struct trace_tabl
 void report_trace_html(FILE *file, const json_t *answer, const struct trace_view *view, const char *source,
 		       size_t limit)
 {
-	const json_t *warnings = json_object_get(answer, "warnings");
 	html_begin(file, view->title);
 	html_paragraph(file, STYLE_FAINT, "%s", source);
-	for (size_t i = 0; i < json_array_size(warnings); i++)
-		html_paragraph(file, STYLE_BAD, "%s", json_string_value(json_array_get(warnings, i)));
+	FOR_EACH_ITEM(i, warning, json_object_get(answer, "warnings"))
+		html_paragraph(file, STYLE_BAD, "%s", json_string_value(warning));
 	for (const struct trace_table *table = view->tables; table->key; table++) {
 		AUTO_SHEET sheet = { 0 };
 		sheet_fill(&sheet, answer, table, limit, SHEET_PAGE);

@@ -50,8 +50,8 @@ static void take_rows(struct sheet *sheet, const json_t *owner, const struct tra
 /** Whether a member of the object `key` cannot have a column of its own name. */
 static bool is_taken(const json_t *columns, const char *key, size_t length, const char *name)
 {
-	for (size_t i = 0; i < json_array_size(columns); i++)
-		if (strcmp(json_string_value(json_array_get(columns, i)), name) == 0)
+	FOR_EACH_ITEM(i, column, columns)
+		if (strcmp(json_string_value(column), name) == 0)
 			return true;
 	return !*name || strcmp(name, "rank") == 0 || (strncmp(name, key, length) == 0 && strchr(".", name[length]));
 }
@@ -60,11 +60,8 @@ static bool is_taken(const json_t *columns, const char *key, size_t length, cons
 static void spread_object(struct sheet *sheet, const struct trace_table *table, const char *key, size_t length)
 {
 	json_auto_t *seen = json_object(), *columns = split_keys(table->columns);
-	const char *name;
-	json_t *row, *value;
-	size_t i;
-	json_array_foreach(sheet->rows, i, row) {
-		json_object_foreach(json_object_getn(row, key, length), name, value) {
+	FOR_EACH_ITEM(i, row, sheet->rows) {
+		FOR_EACH_MEMBER(name, value, json_object_getn(row, key, length)) {
 			if (!json_object_get(seen, name)) {
 				json_object_set_new(seen, name,
 						    is_taken(columns, key, length, name)
@@ -80,11 +77,9 @@ static void spread_object(struct sheet *sheet, const struct trace_table *table, 
 static void choose_keys(struct sheet *sheet, const struct trace_table *table, const char *columns, bool with_rank)
 {
 	json_auto_t *keys = split_keys(columns);
-	json_t *key;
-	size_t i;
 	if (with_rank && !strstr(columns, "rank"))
 		json_array_append_new(sheet->keys, json_string("rank"));
-	json_array_foreach(keys, i, key) {
+	FOR_EACH_ITEM(i, key, keys) {
 		size_t length = json_string_length(key);
 		if (json_string_value(key)[length - 1] == '*')
 			spread_object(sheet, table, json_string_value(key), length - 1);
@@ -98,8 +93,8 @@ static int decimals_for(const json_t *rows, const char *key)
 {
 	double most = 0;
 	bool is_whole = true;
-	for (size_t i = 0; i < json_array_size(rows); i++) {
-		double value = json_number_value(json_object_get(json_array_get(rows, i), key));
+	FOR_EACH_ITEM(i, row, rows) {
+		double value = json_number_value(json_object_get(row, key));
 		most = fmax(most, fabs(value));
 		is_whole &= value == trunc(value);
 	}
@@ -121,8 +116,8 @@ static void add_names(struct line *cell, const json_t *names, size_t width)
 
 static bool is_list_of_texts(const json_t *value)
 {
-	for (size_t i = 0; i < json_array_size(value); i++)
-		if (!json_is_string(json_array_get(value, i)))
+	FOR_EACH_ITEM(i, item, value)
+		if (!json_is_string(item))
 			return false;
 	return json_array_size(value);
 }
@@ -149,16 +144,15 @@ static void make_readable(json_t *rows, struct column *column, const struct trac
 {
 	int decimals = decimals_for(rows, column->key);
 	bool is_used = false, is_indented = table->flags & TABLE_TREE && strcmp(column->key, "name") == 0;
-	size_t i, width = form == SHEET_FULL || strcmp(column->key, "file") == 0 ? 0
-			  : form == SHEET_PAGE                                   ? PAGE_WIDTH
-										 : BRIEF_WIDTH;
-	json_t *row;
-	json_array_foreach(rows, i, row) {
+	size_t width = form == SHEET_FULL || strcmp(column->key, "file") == 0 ? 0
+		       : form == SHEET_PAGE                                   ? PAGE_WIDTH
+									      : BRIEF_WIDTH;
+	FOR_EACH_ITEM(i, row, rows) {
 		const json_t *value = json_object_get(row, column->key);
 		is_used |= value && !json_is_null(value);
 		column->is_text |= value && !json_is_null(value) && !json_is_number(value);
 	}
-	json_array_foreach(rows, i, row) {
+	FOR_EACH_ITEM(i, row, rows) {
 		AUTO_LINE cell = { 0 };
 		int64_t depth = is_indented ? tcgd_json_get_int(row, "indent") : 0;
 		for (int64_t level = 0; level < depth && level < DEEPEST_INDENT; level++)

@@ -38,13 +38,12 @@ static void cut(json_t *rows, size_t limit)
 
 void report_trace_json(const struct output *output, json_t *answer, const struct trace_view *view, size_t limit)
 {
-	const json_t *ranks = json_object_get(answer, "ranks");
 	for (const struct trace_table *table = view->tables; table->key; table++) {
 		if (table->flags & TABLE_WHOLE)
 			continue;
 		cut(json_object_get(answer, table->key), limit);
-		for (size_t i = 0; i < json_array_size(ranks); i++)
-			cut(json_object_get(json_array_get(ranks, i), table->key), limit);
+		FOR_EACH_ITEM(i, rank, json_object_get(answer, "ranks"))
+			cut(json_object_get(rank, table->key), limit);
 	}
 	/* With 15 digits a time in microseconds keeps its three decimals, and gains no others. */
 	say_json_with(output, answer, JSON_REAL_PRECISION(15));
@@ -69,9 +68,8 @@ void report_trace_csv_rows(const struct output *output, const json_t *answer, co
 	struct csv csv = { .file = output->file };
 	sheet_fill(&sheet, answer, table, limit, SHEET_DATA);
 	for (size_t i = 0; i < json_array_size(sheet.rows); i++) {
-		for (size_t j = 0; j < json_array_size(keys); j++)
-			csv_value(&csv, json_object_get(json_array_get(sheet.rows, i),
-							json_string_value(json_array_get(keys, j))));
+		FOR_EACH_ITEM(j, key, keys)
+			csv_value(&csv, json_object_get(json_array_get(sheet.rows, i), json_string_value(key)));
 		csv_end_row(&csv);
 	}
 	fflush(output->file);
@@ -93,13 +91,11 @@ void report_folded_stacks(const struct output *output, const json_t *answer, boo
 {
 	const json_t *ranks = json_object_get(answer, "ranks");
 	bool names_ranks = json_array_size(ranks) > 1;
-	for (size_t i = 0; i < json_array_size(ranks); i++) {
-		const json_t *rank = json_array_get(ranks, i), *rows = json_object_get(rank, "stacks");
+	FOR_EACH_ITEM(i, rank, ranks) {
 		AUTO_LINE stack = { 0 };
 		if (names_ranks)
 			line_add(&stack, "rank %jd", (intmax_t)tcgd_json_get_int(rank, "rank"));
-		for (size_t j = 0; j < json_array_size(rows); j++) {
-			const json_t *row = json_array_get(rows, j);
+		FOR_EACH_ITEM(j, row, json_object_get(rank, "stacks")) {
 			double time = tcgd_json_get_real(row, of_devices ? "kernel_us" : "self_us");
 			set_frame(&stack, tcgd_json_get_int(row, "depth") + names_ranks,
 				  tcgd_json_get_text(row, "name"));

@@ -105,14 +105,13 @@ static bool is_own_drift(const json_t *stop)
 
 json_t *run_hearsay(const struct run *run)
 {
-	json_t *news = json_array(), *stop;
+	json_t *news = json_array();
 	bool told = false;
-	size_t i;
-	for (i = 0; i < run->stop_count; i++)
+	for (size_t i = 0; i < run->stop_count; i++)
 		told |= is_own_drift(run->stops[i]->json);
-	json_array_foreach(run->hearsay, i, stop)
+	FOR_EACH_ITEM(i, stop, run->hearsay)
 		told |= is_own_drift(stop);
-	json_array_foreach(run->hearsay, i, stop) {
+	FOR_EACH_ITEM(i, stop, run->hearsay) {
 		bool seen = json_object_get(stop, "seen_by");
 		if (seen && told)
 			continue;
