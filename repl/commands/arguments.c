@@ -20,6 +20,25 @@ struct tcgd_error *parse_integer(const char *text, const char *what, int64_t lea
 	return NULL;
 }
 
+struct tcgd_error *parse_count(const struct call *call, const char *option, int64_t most, int64_t *value)
+{
+	const char *text = call_option(call, option);
+	return text ? parse_integer(text, option, 1, most, value) : NULL;
+}
+
+struct tcgd_error *parse_word(const char *text, const char *what, const char *const *words, int *place)
+{
+	AUTO_LINE list = { 0 };
+	for (int i = 0; text && words[i]; i++) {
+		if (strcmp(text, words[i]) == 0) {
+			*place = i;
+			return NULL;
+		}
+		line_add(&list, "%s%s", !i ? "" : words[i + 1] ? ", " : " or ", words[i]);
+	}
+	return text ? tcgd_error_new("%s takes %s, not '%s'", what, line_text(&list), text) : NULL;
+}
+
 struct tcgd_error *parse_amount(const char *text, const char *what, double *value)
 {
 	char *end;

@@ -160,12 +160,6 @@ json_t *dump_state(struct session *session)
 	return json_pack("{so so}", "report", report, "rules", rules_in_force(session));
 }
 
-struct tcgd_error *dump_run(struct session *session, const char *path, bool force)
-{
-	json_auto_t *stored = dump_state(session);
-	return stored ? run_dump(&session->run, path, force, stored) : tcgd_error_memory();
-}
-
 struct tcgd_error *do_dump(struct session *session, const struct call *call)
 {
 	char path[PATH_MAX];
@@ -179,7 +173,8 @@ struct tcgd_error *do_dump(struct session *session, const struct call *call)
 		return NULL;
 	if (!session->run.target_count)
 		return nothing_to_do(session, call, "no process has been probed");
-	if (!(error = dump_run(session, path, force)))
+	json_auto_t *stored = insist(dump_state(session));
+	if (!(error = run_dump(&session->run, path, force, stored)))
 		say(&session->out, "Dumped to %s", call->words[0]);
 	return error;
 }

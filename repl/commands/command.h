@@ -41,7 +41,8 @@ struct command {
 	const char *alias;
 	const char *usage, *summary, *details, *example;
 	struct tcgd_error *(*run)(struct session *session, const struct call *call);
-	int least, most; /* arguments */
+	enum tcgd_rule_kind rule; /* for do_rule(), which adds one with a pattern and nothing else */
+	int least, most;          /* arguments */
 	unsigned flags;
 	enum argument_kind kinds[2];
 	struct command_option options[MAX_OPTIONS];
@@ -101,6 +102,11 @@ struct tcgd_error *queue_execute_one(struct session *session);
 /* arguments.c. `what` names the argument in an error. */
 
 struct tcgd_error *parse_integer(const char *text, const char *what, int64_t least, int64_t most, int64_t *value);
+/** The same for an option that is 1 or more. If it was not given, `*value` is left alone. */
+struct tcgd_error *parse_count(const struct call *call, const char *option, int64_t most, int64_t *value);
+/** A word's place among `words`, which end with NULL. A null `text` leaves `*place` alone. */
+struct tcgd_error *parse_word(const char *text, const char *what, const char *const *words, int *place);
+#define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 /** A finite number that is not negative. */
 struct tcgd_error *parse_amount(const char *text, const char *what, double *value);
 /** As strtod(), but K, M, G or T may follow, with B or iB, for a power of 1024. */

@@ -6,15 +6,12 @@
 
 void confirm(const struct session *session, const char *format, ...)
 {
-	char *text;
 	va_list arguments;
 	va_start(arguments, format);
-	if (!session->dry && (session->front != FRONT_SCRIPT || session->for_program) &&
-	    vasprintf(&text, format, arguments) >= 0) {
-		say(&session->out, "%s", text);
-		free(text);
-	}
+	TCGD_AUTO_FREE char *text = insist_on_format(format, arguments);
 	va_end(arguments);
+	if (!session->dry && (session->front != FRONT_SCRIPT || session->for_program))
+		say(&session->out, "%s", text);
 }
 
 struct tcgd_error *nothing_to_do(struct session *session, const struct call *call, const char *why)

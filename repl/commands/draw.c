@@ -11,17 +11,11 @@
 #define MAP_COLUMNS 64
 #define DEFAULT_STEPS 32
 
-static struct tcgd_error *number_option(const struct call *call, const char *name, int64_t most, int64_t *value)
-{
-	const char *text = call_option(call, name);
-	return text ? parse_integer(text, name, 1, most, value) : NULL;
-}
-
 struct tcgd_error *do_hist(struct session *session, const struct call *call)
 {
 	struct selection selection;
 	int64_t bins = DEFAULT_BINS;
-	struct tcgd_error *error = number_option(call, "--bins", MAX_BINS, &bins);
+	struct tcgd_error *error = parse_count(call, "--bins", MAX_BINS, &bins);
 	if (error ||
 	    (error = select_tensor(session, call, call_word(call, 0), call_option(call, "--reference"), &selection)) ||
 	    !selection.stop)
@@ -90,17 +84,6 @@ struct tcgd_error *do_diff(struct session *session, const struct call *call)
 	return show(session, call, json, report_diff);
 }
 
-static struct tcgd_error *parse_field(const char *name, int *field)
-{
-	AUTO_LINE choices = { 0 };
-	for (*field = 0; trend_fields[*field]; ++*field) {
-		if (!name || strcmp(name, trend_fields[*field]) == 0)
-			return NULL;
-		line_add(&choices, "%s%s", *field ? ", " : "", trend_fields[*field]);
-	}
-	return tcgd_error_new("--field takes one of %s, not '%s'", line_text(&choices), name);
-}
-
 /** With no pattern, at a stop, the probes of the tensors that it kept. */
 static bool is_wanted(const struct snapshot *snapshot, const struct stop *stop, const char *pattern,
 		      const struct probe_state *probe)
@@ -115,11 +98,11 @@ struct tcgd_error *do_trend(struct session *session, const struct call *call)
 {
 	char pattern[TCGD_PATTERN_SIZE];
 	int64_t steps = DEFAULT_STEPS;
-	int field;
+	int field = 0;
 	struct tcgd_error *error;
 	if ((error = parse_pattern(call_word(call, 0), pattern, NULL)) ||
-	    (error = parse_field(call_option(call, "--field"), &field)) ||
-	    (error = number_option(call, "--last", TCGD_RING_SIZE, &steps)) || session->dry)
+	    (error = parse_word(call_option(call, "--field"), "--field", trend_fields, &field)) ||
+	    (error = parse_count(call, "--last", TCGD_RING_SIZE, &steps)) || session->dry)
 		return error;
 	run_refresh(&session->run);
 	const struct target *target = run_focus(&session->run);
@@ -129,9 +112,9 @@ struct tcgd_error *do_trend(struct session *session, const struct call *call)
 	if (problem)
 		return tcgd_error_new("%s", json_string_value(problem));
 	const struct snapshot *snapshot = &target->snapshot;
-	TCGD_AUTO_FREE bool *chosen = calloc(snapshot->probe_count + 1, sizeof(*chosen));
-	for (size_t i = 0; chosen && i < snapshot->probe_count; i++)
+	TCGD_AUTO_FREE bool *chosen = new_array(snapshot->probe_count, sizeof(*chosen));
+	for (size_t i = 0; i < snapshot->probe_count; i++)
 		chosen[i] = is_wanted(snapshot, session->run.current, pattern, &snapshot->probes[i]);
-	json_auto_t *json = chosen ? trend_make(snapshot, chosen, field, (size_t)steps) : NULL;
+	json_auto_t *json = trend_make(snapshot, chosen, field, (size_t)steps);
 	return show(session, call, json, report_trends);
 }

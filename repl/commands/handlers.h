@@ -9,8 +9,8 @@
 typedef struct tcgd_error *handler(struct session *session, const struct call *call);
 
 /* rules.c */
-handler do_break, do_break_nonfinite, do_break_divergence, do_break_check, do_break_graph, do_break_step, do_watch,
-	do_check, do_log, do_probe, do_ignore, do_delete, do_enable, do_disable;
+handler do_rule, do_break, do_break_nonfinite, do_break_graph, do_break_step, do_check, do_log, do_probe, do_delete,
+	do_enable, do_disable;
 /* bundles.c */
 handler do_record, do_reference, do_dump;
 /* control.c */
@@ -46,8 +46,6 @@ struct tcgd_error *select_tensor(struct session *session, const struct call *cal
 				 struct selection *selection);
 /** What a dump keeps of the session: the report and the rules. */
 json_t *dump_state(struct session *session);
-/** Write the run to a bundle. */
-struct tcgd_error *dump_run(struct session *session, const char *path, bool force);
 /** The rules, with their counters. */
 json_t *rules_json(const struct run *run, const struct tcgd_config *config);
 /** The same for the rules that act on the session's run: its own, another debugger's, or a file's. */
@@ -59,7 +57,7 @@ struct tcgd_error *show(const struct session *session, const struct call *call, 
 			void (*report)(const struct output *, const json_t *));
 /** Print rows as a table, or as JSON under `key`. */
 void show_rows(const struct session *session, const struct call *call, const char *key, json_t *rows,
-	       const struct column *columns);
+	       const char *columns);
 /** A process's arguments, joined by blanks. */
 json_t *command_line_of(pid_t pid);
 /** Fail while a program is being debugged. */

@@ -13,13 +13,13 @@ struct tcgd_error *show(const struct session *session, const struct call *call, 
 }
 
 void show_rows(const struct session *session, const struct call *call, const char *key, json_t *rows,
-	       const struct column *columns)
+	       const char *columns)
 {
 	json_auto_t *json = json_pack("{sO}", key, rows);
 	if (call_option(call, "--json"))
 		say_json(&session->out, json);
 	else if (json_array_size(rows))
-		report_table(&session->out, rows, columns);
+		report_rows(&session->out, rows, columns);
 	else
 		say(&session->out, "There are no %s.", key);
 }
@@ -41,7 +41,7 @@ static json_t *counter_row(const struct probe_state *probe)
 }
 
 static struct tcgd_error *list_probes(struct session *session, const struct call *call, const char *key,
-				      json_t *(*describe)(const struct probe_state *), const struct column *columns)
+				      json_t *(*describe)(const struct probe_state *), const char *columns)
 {
 	char pattern[TCGD_PATTERN_SIZE];
 	struct tcgd_error *error = parse_pattern(call_word(call, 0), pattern, NULL);
@@ -62,21 +62,12 @@ static struct tcgd_error *list_probes(struct session *session, const struct call
 
 struct tcgd_error *do_info_probes(struct session *session, const struct call *call)
 {
-	static const struct column columns[] = { { "probe", true }, { "tensor", true }, { "step", false },
-						 { "phase", true }, { "call", false },  { 0 } };
-	return list_probes(session, call, "probes", probe_row, columns);
+	return list_probes(session, call, "probes", probe_row, "<probe,<tensor,step,<phase,call");
 }
 
 struct tcgd_error *do_info_counters(struct session *session, const struct call *call)
 {
-	static const struct column columns[] = { { "probe", true },
-						 { "observations", false },
-						 { "hits", false },
-						 { "suspects", false },
-						 { "drops", false },
-						 { "replays", false },
-						 { 0 } };
-	return list_probes(session, call, "counters", counter_row, columns);
+	return list_probes(session, call, "counters", counter_row, "<probe,observations,hits,suspects,drops,replays");
 }
 
 json_t *rules_json(const struct run *run, const struct tcgd_config *config)
@@ -113,10 +104,8 @@ json_t *rules_in_force(struct session *session)
 
 struct tcgd_error *do_info_rules(struct session *session, const struct call *call)
 {
-	static const struct column columns[] = { { "number", false }, { "enabled", true }, { "judged", false },
-						 { "hits", false },   { "rule", true },    { 0 } };
 	json_auto_t *rows = rules_in_force(session);
-	show_rows(session, call, "rules", rows, columns);
+	show_rows(session, call, "rules", rows, "number,<enabled,judged,hits,<rule");
 	return NULL;
 }
 

@@ -168,19 +168,6 @@ static struct tcgd_error *collect_stats(struct session *session, const struct ca
 
 static void show_stats(const struct session *session, json_t *rows)
 {
-	static const struct column columns[] = { { "probe", true },
-						 { "kind", true },
-						 { "step", false },
-						 { "tensor", true },
-						 { "nan", false },
-						 { "inf", false },
-						 { "zeros", false },
-						 { "min", false },
-						 { "max", false },
-						 { "mean", false },
-						 { "std", false },
-						 { "l2", false },
-						 { 0 } };
 	bool sparse = false;
 	FOR_EACH_ITEM(i, row, rows) {
 		sparse |= !json_object_get(row, "l2");
@@ -192,7 +179,7 @@ static void show_stats(const struct session *session, json_t *rows)
 		if (json_object_get(row, "nan"))
 			json_object_set_new(row, "inf", json_integer((json_int_t)inf));
 	}
-	report_table(&session->out, rows, columns);
+	report_rows(&session->out, rows, "<probe,<kind,step,<tensor,nan,inf,zeros,min,max,mean,std,l2");
 	if (sparse && session->run.state != RUN_STORED)
 		say_in(&session->out, STYLE_FAINT,
 		       "Only what the rules need is computed; `%sset statistics 1` adds the rest.",

@@ -57,13 +57,6 @@ static void name_launchers(json_t *rows)
 
 struct tcgd_error *do_ps(struct session *session, const struct call *call)
 {
-	static const struct column columns[] = { { "pid", false },
-						 { "state", true },
-						 { "rank", false },
-						 { "step", false },
-						 { "debugger", false },
-						 { "command", true },
-						 { 0 } };
 	TCGD_AUTO_FREE pid_t *all = system_processes();
 	json_auto_t *rows = json_array();
 	for (const pid_t *pid = all; pid && *pid; pid++) {
@@ -78,6 +71,6 @@ struct tcgd_error *do_ps(struct session *session, const struct call *call)
 		tcgd_board_close(&board);
 	}
 	name_launchers(rows);
-	show_rows(session, call, "processes", rows, columns);
+	show_rows(session, call, "processes", rows, "pid,<state,rank,step,debugger,<command");
 	return all ? NULL : tcgd_error_memory();
 }

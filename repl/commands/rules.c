@@ -78,15 +78,15 @@ static struct tcgd_error *add_simple(struct session *session, const struct call 
 	return add_rule(session, call, (struct tcgd_rule){ .kind = kind }, call_word(call, 0));
 }
 
+struct tcgd_error *do_rule(struct session *session, const struct call *call)
+{
+	return add_simple(session, call, call->command->rule);
+}
+
 struct tcgd_error *do_break_nonfinite(struct session *session, const struct call *call)
 {
 	struct tcgd_rule rule = { .kind = TCGD_RULE_NONFINITE, .strict = call_option(call, "--strict") != NULL };
 	return add_rule(session, call, rule, call_word(call, 0));
-}
-
-struct tcgd_error *do_break_divergence(struct session *session, const struct call *call)
-{
-	return add_simple(session, call, TCGD_RULE_DIVERGENCE);
 }
 
 struct tcgd_error *do_break_rank_drift(struct session *session, const struct call *call)
@@ -97,11 +97,6 @@ struct tcgd_error *do_break_rank_drift(struct session *session, const struct cal
 		return tcgd_error_new("only parameters are compared between ranks, not the role %s",
 				      tcgd_role_names[role]);
 	return add_simple(session, call, TCGD_RULE_RANK_DRIFT);
-}
-
-struct tcgd_error *do_break_check(struct session *session, const struct call *call)
-{
-	return add_simple(session, call, TCGD_RULE_BREAK_CHECK);
 }
 
 struct tcgd_error *do_break_step(struct session *session, const struct call *call)
@@ -119,11 +114,6 @@ struct tcgd_error *do_break_graph(struct session *session, const struct call *ca
 		return tcgd_error_new("a pattern goes with --stale");
 	struct tcgd_error *error = stale ? parse_integer(stale, "--stale", 2, MAX_STEP, &rule.number) : NULL;
 	return error ? error : add_rule(session, call, rule, call_word(call, 0));
-}
-
-struct tcgd_error *do_break_oom(struct session *session, const struct call *call)
-{
-	return add_simple(session, call, TCGD_RULE_OOM);
 }
 
 struct tcgd_error *do_break_memory(struct session *session, const struct call *call)
@@ -151,11 +141,6 @@ struct tcgd_error *do_break(struct session *session, const struct call *call)
 {
 	struct tcgd_error *error = refuse_keyword(call->words[0]);
 	return error ? error : add_simple(session, call, TCGD_RULE_BREAK_PROBE);
-}
-
-struct tcgd_error *do_watch(struct session *session, const struct call *call)
-{
-	return add_simple(session, call, TCGD_RULE_WATCH);
 }
 
 struct tcgd_error *do_check(struct session *session, const struct call *call)
@@ -187,11 +172,6 @@ struct tcgd_error *do_probe(struct session *session, const struct call *call)
 	if (ops && strchr(call->words[0], ':'))
 		return tcgd_error_new("--ops takes a pattern of modules, without a role");
 	return add_simple(session, call, ops ? TCGD_RULE_OPS : outside ? TCGD_RULE_OUTSIDE_COMPILED : TCGD_RULE_PROBE);
-}
-
-struct tcgd_error *do_ignore(struct session *session, const struct call *call)
-{
-	return add_simple(session, call, TCGD_RULE_IGNORE);
 }
 
 /** Mark the rules that the arguments name, or all of them if there is none. */

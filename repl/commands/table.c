@@ -45,7 +45,7 @@ const struct command commands[] = {
 		     "Without this rule the first NaN still fails the run, but does not halt the program.",
 	  .example = "break nonfinite blocks.*", .most = 1, .flags = ORDER, .kinds = { ARGUMENT_PROBE },
 	  .options = { { "--strict", NULL, "let nothing pass" }, DEVICE_OPTION } },
-	{ .name = "break divergence", .usage = "[PATTERN] [--on-device]", .run = do_break_divergence,
+	{ .name = "break divergence", .usage = "[PATTERN] [--on-device]", .run = do_rule, .rule = TCGD_RULE_DIVERGENCE,
 	  .summary = "Stop at the first probe that differs from the reference",
 	  .details = "A probe differs in its bits, shape or dtype, or by being in one run only. It stops at most once in a "
 		     "step.",
@@ -58,7 +58,7 @@ const struct command commands[] = {
 		     "the capture, it sees every operation's tensors; set later, those of modules.",
 	  .example = "break graph --stale 10", .most = 1, .flags = ORDER, .kinds = { ARGUMENT_PROBE },
 	  .options = { { "--stale", "N", "also stop at an activation or gradient that is the same in N replays in a row" } } },
-	{ .name = "break check", .usage = "", .run = do_break_check,
+	{ .name = "break check", .usage = "", .run = do_rule, .rule = TCGD_RULE_BREAK_CHECK,
 	  .summary = "Stop at the first failure of each check",
 	  .example = "break check", .flags = ORDER },
 	{ .name = "break step", .usage = "N", .run = do_break_step,
@@ -68,7 +68,7 @@ const struct command commands[] = {
 	  .summary = "Stop each time a probe is reached",
 	  .example = "break head:out if step == 2", .least = 1, .most = 1, .flags = ORDER | COMMAND_IF,
 	  .kinds = { ARGUMENT_PROBE }, .options = { DEVICE_OPTION } },
-	{ .name = "watch", .usage = "PATTERN[SLICE] [--on-device] [if COND]", .run = do_watch,
+	{ .name = "watch", .usage = "PATTERN[SLICE] [--on-device] [if COND]", .run = do_rule, .rule = TCGD_RULE_WATCH,
 	  .summary = "Stop when a condition holds or, without one, when a tensor changes",
 	  .details = "COND is a C expression over the counts `nan`, `inf`, `zeros` and `numel`; the finite elements' `min`, "
 		     "`max`, `absmax`, `mean`, `std` and `l2`; and `step`, `call`, `replay` and `rank`. `prev.FIELD` is "
@@ -107,7 +107,7 @@ const struct command commands[] = {
 	  .example = "probe --ops blocks.*", .most = 1, .flags = ORDER, .kinds = { ARGUMENT_PROBE },
 	  .options = { { "--ops", NULL, "probe each ATen operation and autograd node" },
 		       { "--outside-compiled", NULL, "put no probes into code that torch.compile builds from now on" } } },
-	{ .name = "ignore", .usage = "PATTERN", .run = do_ignore,
+	{ .name = "ignore", .usage = "PATTERN", .run = do_rule, .rule = TCGD_RULE_IGNORE,
 	  .summary = "Leave what matches out of every rule and recording",
 	  .example = "ignore *:state", .least = 1, .most = 1, .flags = ORDER, .kinds = { ARGUMENT_PROBE } },
 	{ .name = "delete", .usage = "[N]...", .run = do_delete,

@@ -110,14 +110,6 @@ void html_said(FILE *file, void (*report)(const struct output *, const json_t *)
 	fputs("</pre>\n", file);
 }
 
-static bool is_used(const json_t *rows, const struct column *column)
-{
-	FOR_EACH_ITEM(i, row, rows)
-		if (json_object_get(row, column->key))
-			return true;
-	return false;
-}
-
 static void put_cell(FILE *file, const json_t *value, bool is_text)
 {
 	AUTO_LINE cell = { 0 };
@@ -135,14 +127,14 @@ void html_table(FILE *file, const json_t *rows, const struct column *columns, si
 	size_t count = json_array_size(rows), shown = count < limit ? count : limit, width = 0;
 	while (columns[width].key)
 		width++;
-	TCGD_AUTO_FREE bool *used = insist(calloc(width + 1, sizeof(*used)));
+	TCGD_AUTO_FREE bool *used = new_array(width, sizeof(*used));
 	if (!count) {
 		html_paragraph(file, STYLE_FAINT, "None.");
 		return;
 	}
 	fputs("<div class=\"scroll\"><table>\n<thead><tr>", file);
 	for (size_t j = 0; j < width; j++) {
-		used[j] = is_used(rows, &columns[j]);
+		used[j] = column_is_used(rows, &columns[j]);
 		if (!used[j])
 			continue;
 		fputs(columns[j].is_text ? "<th class=\"text\">" : "<th>", file);

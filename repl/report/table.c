@@ -7,13 +7,23 @@
 #include "repl/report/format.h"
 #include "runtime/base/text.h"
 
+struct column *columns_parse(const char *keys)
+{
+	size_t room = strlen(keys) + 2;
+	struct column *columns = new_array(room, sizeof(*columns) + 1), *next = columns;
+	char *rest = memcpy(columns + room, keys, strlen(keys));
+	for (char *key; (key = strsep(&rest, ","));)
+		*next++ = (struct column){ key + (*key == '<'), *key == '<' };
+	return columns;
+}
+
 static bool is_type(const json_t *row, const struct column *column)
 {
 	return strcmp(column->key, "tensor") == 0 && json_object_get(row, "dtype") &&
 	       !json_is_string(json_object_get(row, "tensor"));
 }
 
-static bool is_used(const json_t *rows, const struct column *column)
+bool column_is_used(const json_t *rows, const struct column *column)
 {
 	FOR_EACH_ITEM(i, row, rows)
 		if (json_object_get(row, column->key) || is_type(row, column))
@@ -53,7 +63,7 @@ static char *lay_out(const json_t *rows, const struct column *columns, bool is_u
 	for (size_t i = 0; built && i < json_array_size(rows); i++)
 		built = scols_table_new_line(table, NULL);
 	for (; built && columns->key; columns++)
-		built = !is_used(rows, columns) || add_column(table, rows, columns);
+		built = !column_is_used(rows, columns) || add_column(table, rows, columns);
 	if (built && scols_print_table_to_string(table, &text))
 		text = NULL;
 	scols_unref_table(table);
@@ -74,4 +84,10 @@ void report_table(const struct output *output, const json_t *rows, const struct 
 		end_for_lack_of_memory();
 	for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
 		say_in(output, line == text ? STYLE_STRONG : STYLE_PLAIN, "%s", line);
+}
+
+void report_rows(const struct output *output, const json_t *rows, const char *keys)
+{
+	TCGD_AUTO_FREE struct column *columns = columns_parse(keys);
+	report_table(output, rows, columns);
 }

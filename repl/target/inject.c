@@ -77,7 +77,7 @@ static struct tcgd_error *inject_with_gdb(pid_t pid, const char *code)
 			 "-x",     "/proc/self/fd/3",
 			 NULL };
 	AUTO_OUTCOME outcome = { 0 };
-	struct tcgd_error *error = script ? helper_run(argv, script, PATIENCE_SECONDS, &outcome) : tcgd_error_memory();
+	struct tcgd_error *error = helper_run(argv, script, PATIENCE_SECONDS, &outcome);
 	if (error || !outcome.output)
 		return tcgd_error_wrap(error, "it takes gdb to enter a Python before 3.14; install that, or " ADVICE);
 	if (outcome.status == HELPER_TIMED_OUT)
@@ -93,7 +93,7 @@ static struct tcgd_error *inject_with_gdb(pid_t pid, const char *code)
 static bool can_see(pid_t pid, const char *file)
 {
 	TCGD_AUTO_FREE char *theirs = tcgd_text_format("/proc/%d/root%s", pid, file);
-	return theirs && access(theirs, R_OK) == 0;
+	return access(theirs, R_OK) == 0;
 }
 
 static char *code_to_run(const char *file)
@@ -123,8 +123,6 @@ struct tcgd_error *process_inject(pid_t pid)
 		return error ? error : tcgd_error_new("it cannot see %s: run tcgd inside its container", file);
 
 	TCGD_AUTO_FREE char *code = code_to_run(file);
-	if (!code)
-		return tcgd_error_memory();
 	AUTO_OUTCOME outcome = { .status = NO_REMOTE_EXEC };
 	if (is_python)
 		tcgd_error_free(

@@ -28,7 +28,7 @@ struct tcgd_error *job_exec(char *const *argv, const char *variables)
 	const char *path = getenv("PYTHONPATH");
 	TCGD_AUTO_FREE char *joined = tcgd_text_format("%s%s%s", boot, path && *path ? ":" : "", path ? path : "");
 	TCGD_AUTO_FREE char *lines = strdup(variables);
-	if (!joined || !lines || setenv("PYTHONPATH", joined, 1))
+	if (setenv("PYTHONPATH", joined, 1))
 		return tcgd_error_memory();
 	for (char *rest = lines, *line; (line = strsep(&rest, "\n"));) {
 		const char *name = strsep(&line, "=");

@@ -126,8 +126,6 @@ struct tcgd_error *system_find_installed(const char *name, char **path)
 	if (!program)
 		return tcgd_error_os("cannot find where tcgd is installed");
 	TCGD_AUTO_FREE char *expected = tcgd_text_format("%s/" PRIVATE_FOLDER_FROM_BIN "/%s", dirname(program), name);
-	if (!expected)
-		return tcgd_error_memory();
 	*path = realpath(expected, NULL);
 	return *path ? NULL : tcgd_error_os("tcgd is not fully installed: %s", expected);
 }

@@ -138,7 +138,7 @@ def test_trend_shows_growth(images):
     assert columns(points("digests.tcgd", "--last", 2, "--field", "zeros"), "step", "value") == [(7, 0), (8, 0)]
     text = images.tcgd("trend", "small.tcgd", env=UTF8).stdout
     assert "▁▁▂▃▄▅▆▇!" in text and "grew" in text and "layer:in" in text
-    assert "--field takes one of" in images.tcgd("trend", "stop.tcgd", "--field", "size").expect("error").stderr
+    assert "not 'size'" in images.tcgd("trend", "stop.tcgd", "--field", "size").expect("error").stderr
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -46,7 +46,8 @@ struct tcgd_error *do_history_archive(struct session *session, const struct call
 
 static struct tcgd_error *fill_page(FILE *file, const void *index)
 {
-	return html_history(file, index) ? NULL : tcgd_error_memory();
+	html_history(file, index);
+	return NULL;
 }
 
 static struct tcgd_error *fill_index(FILE *file, const void *index)

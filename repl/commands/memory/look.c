@@ -27,38 +27,26 @@ struct tcgd_error *do_pools(struct session *session, const struct call *call)
 	return memory_pools(point, &report) ?: request_show(&request, report, report_pools);
 }
 
-/** The place of a word in a list, or an error that gives the list. */
-static struct tcgd_error *choose(const char *option, const char *word, const char *const *names, int count, int *choice)
-{
-	AUTO_LINE list = { 0 };
-	for (*choice = 0; *choice < count; ++*choice) {
-		if (strcmp(word, names[*choice]) == 0)
-			return NULL;
-		line_add(&list, "%s%s", !*choice ? "" : *choice + 1 < count ? ", " : " or ", names[*choice]);
-	}
-	return tcgd_error_new("%s takes %s, not '%s'", option, line_text(&list), word);
-}
-
 static struct tcgd_error *parse_query(const struct call *call, struct block_query *query)
 {
-	static const char *const orders[] = { "size", "address", "waste" };
-	const char *const states[] = { block_state_names[0], block_state_names[1], block_state_names[2], "active",
-				       "all" };
 	const char *pool = call_option(call, "--pool"), *stream = call_option(call, "--stream"),
 		   *size = call_option(call, "--min-size");
-	int order, state;
+	const int active = BLOCK_INACTIVE + 1; /* its place below */
+	int order = BLOCKS_BY_SIZE, state = active;
 	*query = (struct block_query){ .key = { MEMORY_ANY, { MEMORY_ANY, MEMORY_ANY }, MEMORY_ANY },
 				       .pattern = call_option(call, "--match") };
 	struct tcgd_error *error =
-		choose("--sort", call_option(call, "--sort") ?: "size", orders, TCGD_LENGTH(orders), &order)
-			?: choose("--state", call_option(call, "--state") ?: "active", states, TCGD_LENGTH(states),
-				  &state);
+		parse_word(call_option(call, "--sort"), "--sort", WORDS("size", "address", "waste"), &order)
+			?: parse_word(call_option(call, "--state"), "--state",
+				      WORDS(block_state_names[0], block_state_names[1], block_state_names[2], "active",
+					    "all"),
+				      &state);
 	if (error || (stream && (error = parse_integer(stream, "--stream", 0, INT64_MAX, &query->key.stream))))
 		return error;
 	query->order = order;
-	query->states = state <= BLOCK_INACTIVE             ? 1U << state
-			: strcmp(states[state], "all") == 0 ? ~0U
-							    : 1U << BLOCK_ALLOCATED | 1U << BLOCK_AWAITING_FREE;
+	query->states = state <= BLOCK_INACTIVE ? 1U << state
+			: state != active       ? ~0U
+						: 1U << BLOCK_ALLOCATED | 1U << BLOCK_AWAITING_FREE;
 	if (pool && !parse_pool_id(pool, query->key.pool))
 		return tcgd_error_new("--pool takes a pool's id, such as 1,0; not '%s'", pool);
 	char *end = NULL;
@@ -106,11 +94,9 @@ struct tcgd_error *do_leaks(struct session *session, const struct call *call)
 	AUTO_REQUEST(request);
 	struct memory_run *run = NULL;
 	json_auto_t *report = NULL;
-	const char *given = call_option(call, "--interval");
 	int64_t steps = 0;
-	struct tcgd_error *error = request_from_call(&request, session, call)
-					   ?: given ? parse_integer(given, "--interval", 1, INT32_MAX, &steps)
-						    : NULL;
+	struct tcgd_error *error =
+		request_from_call(&request, session, call) ?: parse_count(call, "--interval", INT32_MAX, &steps);
 	if (error || session->dry || (error = request_open(&request, 0, request.file_count, &run)) || !run ||
 	    (error = memory_leaks(run, steps, &report)))
 		return error;

@@ -11,7 +11,7 @@ handler do_mark, do_set_memory_history;
 void memory_explain_stop(struct run *run, struct stop *stop);
 
 /* rules.c */
-handler do_break_oom, do_break_memory;
+handler do_break_memory;
 /* look.c */
 handler do_pools, do_blocks, do_whatis, do_leaks;
 /* reports.c */

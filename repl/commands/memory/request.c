@@ -81,15 +81,6 @@ static struct tcgd_error *set_devices(struct memory_request *request, const char
 	return NULL;
 }
 
-static struct tcgd_error *set_depth(struct memory_view *view, const char *text)
-{
-	static const char *const names[] = { "device", "pool", "stream" };
-	for (view->depth = TREE_DEVICE; view->depth <= TREE_STREAM; view->depth++)
-		if (strcmp(text, names[view->depth]) == 0)
-			return NULL;
-	return tcgd_error_new("--depth takes device, pool or stream, not '%s'", text);
-}
-
 struct tcgd_error *request_set(struct memory_request *request, const char *name, const char *value)
 {
 	struct memory_options *options = &request->options;
@@ -133,7 +124,9 @@ struct tcgd_error *request_set(struct memory_request *request, const char *name,
 		return add_maps(options, value, strcmp(name, "--pool-map") == 0);
 	if (strcmp(name, "--device") == 0)
 		return set_devices(request, value);
-	return strcmp(name, "--depth") == 0 ? set_depth(&request->view, value) : error;
+	return strcmp(name, "--depth") == 0
+		       ? parse_word(value, name, WORDS("device", "pool", "stream"), (int *)&request->view.depth)
+		       : error;
 }
 
 struct tcgd_error *request_from_call(struct memory_request *request, struct session *session, const struct call *call)

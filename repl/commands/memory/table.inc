@@ -20,7 +20,7 @@
 	{ "--device-map", "MAP", "pair devices, as in 0=1" }
 
 	{ .topic = "GPU memory",
-	  .name = "break oom", .usage = "", .run = do_break_oom,
+	  .name = "break oom", .usage = "", .run = do_rule, .rule = TCGD_RULE_OOM,
 	  .summary = "Stop when the CUDA allocator fails a request, and explain why",
 	  .details = "It stops before the exception is raised, even where the program would catch it.",
 	  .example = "break oom", .flags = ORDER },

@@ -8,9 +8,6 @@
 
 struct tcgd_error *do_info_ranks(struct session *session, const struct call *call)
 {
-	static const struct column columns[] = { { "", true },      { "rank", false }, { "part", true },
-						 { "pid", false },  { "state", true }, { "stop", false },
-						 { "step", false }, { "probe", true }, { 0 } };
 	run_refresh(&session->run);
 	json_auto_t *rows = ranks_table(&session->run);
 	for (size_t i = 0; !call_option(call, "--json") && i < json_array_size(rows); i++) {
@@ -20,7 +17,7 @@ struct tcgd_error *do_info_ranks(struct session *session, const struct call *cal
 		if (last > first)
 			json_object_set_new(row, "rank", tcgd_json_format("%jd to %jd", first, last));
 	}
-	show_rows(session, call, "ranks", rows, columns);
+	show_rows(session, call, "ranks", rows, "<,rank,<part,pid,<state,stop,step,<probe");
 	return NULL;
 }
 

@@ -83,17 +83,16 @@ static void parse_operator(const char *text, struct operator_choice *choice)
 static struct tcgd_error *parse_filter(const struct call *call, struct trace_filter *filter)
 {
 	const char *time = call_option(call, "--time"), *name = call_option(call, "--name");
-	const char *side = call_option(call, "--side");
-	if (side && strcmp(side, "host") != 0 && strcmp(side, "device") != 0)
-		return tcgd_error_new("--side takes host or device, not '%s'", side);
-	filter->side = !side ? SIDE_BOTH : *side == 'h' ? SIDE_HOST : SIDE_DEVICE;
+	int side = -1;
 	parse_operator(call_option(call, "--operator"), &filter->inside);
 	parse_operator(call_option(call, "--after"), &filter->after);
 	parse_operator(call_option(call, "--before"), &filter->before);
 	struct tcgd_error *error;
-	if ((error = parse_choice(call, "--rank", &filter->ranks)) ||
+	if ((error = parse_word(call_option(call, "--side"), "--side", WORDS("host", "device"), &side)) ||
+	    (error = parse_choice(call, "--rank", &filter->ranks)) ||
 	    (error = parse_choice(call, "--step", &filter->steps)) || (time && (error = parse_time(time, filter))))
 		return error;
+	filter->side = side < 0 ? SIDE_BOTH : side ? SIDE_DEVICE : SIDE_HOST;
 	return name ? parse_name(name, filter) : NULL;
 }
 
@@ -109,12 +108,6 @@ static struct tcgd_error *parse_hta(const struct call *call, struct question *qu
 	if (question->keep_last_step || question->keep_nanoseconds)
 		return NULL;
 	return tcgd_error_new("--hta-keep takes last-step, ns or last-step,ns, not '%s'", kept);
-}
-
-static struct tcgd_error *parse_count(const struct call *call, const char *option, int64_t *count)
-{
-	const char *text = call_option(call, option);
-	return text ? parse_integer(text, option, 1, INT32_MAX, count) : NULL;
 }
 
 static struct tcgd_error *parse_instances(const char *text, struct question *question)
@@ -140,13 +133,13 @@ struct tcgd_error *question_parse(const struct call *call, struct question *ques
 	if ((error = parse_filter(call, &question->filter)) || (error = parse_hta(call, question)) ||
 	    (gap && (error = parse_micros(gap, "--gap", &question->gap))) ||
 	    (instances && (error = parse_instances(instances, question))) ||
-	    (error = parse_count(call, "--capacity", &question->queue_limit)) ||
-	    (error = parse_count(call, "--length", &question->length)))
+	    (error = parse_count(call, "--capacity", INT32_MAX, &question->queue_limit)) ||
+	    (error = parse_count(call, "--length", INT32_MAX, &question->length)))
 		return error;
 	if (call_option(call, "--candidates") && !question->hta)
 		return tcgd_error_new(
 			"--candidates needs --hta: without it, each rank is judged by how long the others wait");
-	return parse_count(call, "--candidates", &question->candidates);
+	return parse_count(call, "--candidates", INT32_MAX, &question->candidates);
 }
 
 void question_clear(struct question *question)

@@ -122,17 +122,16 @@ static struct tcgd_error *choose_table(struct task *task)
 static struct tcgd_error *choose_form(struct task *task)
 {
 	const struct call *call = task->call;
-	const char *limit = call_option(call, "--limit"), *folded = call_option(call, "--folded");
+	const char *folded = call_option(call, "--folded");
 	bool is_data = folded || call_option(call, "--csv") || call_option(call, "--json");
 	int64_t rows = is_data                                 ? INT64_MAX
 		       : task->page                            ? PAGE_ROWS
 		       : task->analysis->view == &summary_view ? SUMMARY_ROWS
 							       : TEXT_ROWS;
-	if (folded && strcmp(folded, "host") != 0 && strcmp(folded, "device") != 0)
-		return tcgd_error_new("--folded takes host or device, not '%s'", folded);
 	if (!!folded + !!call_option(call, "--csv") + !!call_option(call, "--json") > 1)
 		return tcgd_error_new("give only one of --json, --csv%s", folded ? " and --folded" : "");
-	struct tcgd_error *error = limit ? parse_integer(limit, "--limit", 1, INT32_MAX, &rows) : NULL;
+	struct tcgd_error *error = parse_word(folded, "--folded", WORDS("host", "device"), &(int){ 0 })
+					   ?: parse_count(call, "--limit", INT32_MAX, &rows);
 	task->question.limit = (size_t)rows;
 	task->question.wants_overlay = task->overlay;
 	return error;

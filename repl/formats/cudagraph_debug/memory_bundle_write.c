@@ -118,13 +118,11 @@ static struct tcgd_error *write_point(int folder, struct memory_point *point, js
 	json_auto_t *entry =
 		json_pack("{sI so so so}", "index", (json_int_t)point->index, "history", history_json(point),
 			  "observations", observations_json(point), "device_memory", samples_json(point));
-	bool failed =
-		json_object_update(entry, point->entry) ||
-		json_object_update_new(entry, json_pack("{ss ss ss? ss?}", "state_file", state.text, "state_sha256",
-							state_digest, "event_file", point->index ? events.text : NULL,
-							"event_sha256", point->index ? events_digest : NULL)) ||
-		json_array_append(points, entry);
-	return failed ? tcgd_error_memory() : NULL;
+	json_object_update(entry, point->entry);
+	json_object_update_new(entry, json_pack("{ss ss ss? ss?}", "state_file", state.text, "state_sha256",
+						state_digest, "event_file", point->index ? events.text : NULL,
+						"event_sha256", point->index ? events_digest : NULL));
+	return json_array_append(points, entry) ? tcgd_error_memory() : NULL;
 }
 
 static struct tcgd_error *fill_bundle(const char *folder, const void *argument)

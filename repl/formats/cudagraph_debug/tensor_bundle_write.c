@@ -25,12 +25,12 @@ static bool close_whole(FILE *file)
 static struct tcgd_error *write_blob(const char *folder, const struct tensor_entry *entry, char *hash)
 {
 	TCGD_AUTO_FREE char *temporary = tcgd_text_format("%s/blobs/.part", folder);
-	FILE *file = temporary ? fopen(temporary, "we") : NULL;
+	FILE *file = fopen(temporary, "we");
 	if (!file)
 		return tcgd_error_os("cannot write in %s", folder);
 	struct tcgd_error *error = tensor_values_sha256(entry, file, hash);
 	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/blobs/%s.bin", folder, hash);
-	if ((!close_whole(file) || !path || rename(temporary, path)) && !error)
+	if ((!close_whole(file) || rename(temporary, path)) && !error)
 		error = tcgd_error_os("cannot write the values of %s", entry->name);
 	return error;
 }
@@ -81,9 +81,8 @@ static struct tcgd_error *add_entry(const char *folder, const struct tensor_entr
 			  "dtype", tcgd_dtype_name(observation.dtype), "source_device", "unknown", "nbytes",
 			  (json_int_t)tensor_entry_size(entry), "payload", "full", "sha256", hash, "summary",
 			  summary_json(&observation.digest.summary), "blob_file", json_sprintf("blobs/%s.bin", hash));
-	return json_array_append_new(list, json) || json_object_set_new_nocheck(calls, name, json_integer(call))
-		       ? tcgd_error_memory()
-		       : NULL;
+	json_object_set_new_nocheck(calls, name, json_integer(call));
+	return json_array_append_new(list, json) ? tcgd_error_memory() : NULL;
 }
 
 static struct tcgd_error *write_point(struct writing *writing, const char *folder, const struct tensor_point *point,
@@ -136,7 +135,7 @@ static struct tcgd_error *write_run(struct writing *writing, struct tensor_run *
 	TCGD_AUTO_FREE char *blobs = tcgd_text_format("%s/blobs", folder);
 	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/" BUNDLE_MANIFEST, folder);
 	json_auto_t *head = describe_run(writing, run, world_size);
-	FILE *file = head && blobs && path && mkdir(blobs, 0700) == 0 ? fopen(path, "we") : NULL;
+	FILE *file = head && mkdir(blobs, 0700) == 0 ? fopen(path, "we") : NULL;
 	if (!file)
 		return tcgd_error_os("cannot write in %s", folder);
 	fputc('{', file);

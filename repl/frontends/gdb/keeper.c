@@ -248,7 +248,7 @@ struct tcgd_error *keeper_connect(int *link)
 	struct session *session = session_create(FRONT_GDB, stdout);
 	error = session_listen(session, address);
 	pid_t pid = error ? -1 : fork();
-	if (pid == 0 && session)
+	if (pid == 0)
 		keep(session);
 	if (pid < 0 && !error)
 		error = tcgd_error_os("cannot start tcgd's keeper");

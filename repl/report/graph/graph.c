@@ -1,5 +1,7 @@
 #include "repl/report/graph/graph.h"
 
+#include <string.h>
+
 #include "repl/report/format.h"
 #include "repl/report/table.h"
 
@@ -39,10 +41,6 @@ static json_t *cell(const json_t *graph, void (*add)(struct line *, const json_t
 
 void report_graphs(const struct output *output, const json_t *rows)
 {
-	static const struct column columns[] = { { "rank", false },    { "graph", false },   { "device", false },
-						 { "state", true },    { "nodes", false },   { "edges", false },
-						 { "kernels", false }, { "probes", false },  { "replays", false },
-						 { "pool", true },     { "captured", true }, { 0 } };
 	json_auto_t *table = json_array();
 	bool ranked = false;
 	FOR_EACH_ITEM(i, graph, rows) {
@@ -58,7 +56,8 @@ void report_graphs(const struct output *output, const json_t *rows)
 	}
 	if (!json_array_size(rows))
 		say(output, "There are no graphs.");
-	report_table(output, table, columns + !ranked);
+	const char *columns = "rank,graph,device,<state,nodes,edges,kernels,probes,replays,<pool,<captured";
+	report_rows(output, table, columns + (ranked ? 0 : strlen("rank,")));
 	for (size_t i = 0; i < json_array_size(rows); i++)
 		if (json_object_get(json_array_get(rows, i), "problem"))
 			say_in(output, STYLE_BAD, "%s", tcgd_json_get_text(json_array_get(rows, i), "problem"));
@@ -116,7 +115,6 @@ static void say_rest(const struct output *output, size_t shown, size_t count)
 
 static void say_nodes(const struct output *output, const json_t *nodes, size_t most)
 {
-	static const struct column columns[] = { { "node", true }, { "after", true }, { "work", true }, { 0 } };
 	json_auto_t *rows = json_array();
 	for (size_t i = 0; i < json_array_size(nodes) && i < most; i++) {
 		const json_t *node = json_array_get(nodes, i), *after = json_object_get(node, "after");
@@ -126,20 +124,19 @@ static void say_nodes(const struct output *output, const json_t *nodes, size_t m
 		json_array_append_new(rows, json_pack("{sO ss? sO}", "node", json_object_get(node, "id"), "after",
 						      ids.text, "work", json_object_get(node, "text")));
 	}
-	report_table(output, rows, columns);
+	report_rows(output, rows, "<node,<after,<work");
 	say_rest(output, most, json_array_size(nodes));
 }
 
 static void say_kernels(const struct output *output, const json_t *kernels, size_t most)
 {
-	static const struct column columns[] = { { "nodes", false }, { "kernel", true }, { 0 } };
 	json_auto_t *rows = json_array();
 	for (size_t i = 0; i < json_array_size(kernels) && i < most; i++) {
 		const json_t *kernel = json_array_get(kernels, i);
 		json_array_append_new(rows, json_pack("{sO sO}", "nodes", json_object_get(kernel, "nodes"), "kernel",
 						      json_object_get(kernel, "text")));
 	}
-	report_table(output, rows, columns);
+	report_rows(output, rows, "nodes,<kernel");
 	say_rest(output, most, json_array_size(kernels));
 }
 

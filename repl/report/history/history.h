@@ -4,7 +4,7 @@
 
 #include "repl/report/output.h"
 
-/* history_text.c */
+/* text.c */
 
 /** What became of a run: "stopped: nonfinite at pool:out, step 7, in pool". */
 void add_run_summary(struct line *line, const json_t *record);
@@ -13,9 +13,9 @@ void report_archived(const struct output *output, const json_t *answer);
 void report_rendered(const struct output *output, const json_t *answer);
 void report_synced(const struct output *output, const json_t *answer);
 
-/* history_page.c */
+/* page.c */
 
-/** The page for index.json. @return False if out of memory. */
-bool html_history(FILE *file, const json_t *index);
+/** The page for index.json. */
+void html_history(FILE *file, const json_t *index);
 
 #endif

@@ -50,19 +50,17 @@ static void put_profile(FILE *file, const char *profile, const json_t *runs)
 	fprintf(file, "<span class=\"faint\">%zu of %zu passed</span></p>\n", passed, count);
 }
 
-static bool put_profiles(FILE *file, const json_t *runs)
+static void put_profiles(FILE *file, const json_t *runs)
 {
 	json_auto_t *profiles = json_object();
 	FOR_EACH_ITEM(i, run, runs) {
 		const char *profile = tcgd_json_get_text(run, "profile");
 		if (!json_object_get(profiles, profile))
 			json_object_set_new(profiles, profile, json_array());
-		if (json_array_append(json_object_get(profiles, profile), run))
-			return false;
+		json_array_append(json_object_get(profiles, profile), run);
 	}
 	FOR_EACH_MEMBER(profile, list, profiles)
 		put_profile(file, profile, list);
-	return true;
 }
 
 static const char *exclusion_text(const json_t *point)
@@ -135,13 +133,11 @@ static void put_excluded(FILE *file, const json_t *figure)
 			       line_text(&line));
 }
 
-static bool put_trend(FILE *file, const json_t *figure)
+static void put_trend(FILE *file, const json_t *figure)
 {
 	const json_t *points = json_object_get(figure, "points");
 	size_t room = json_array_size(points) + 1, count = 0;
-	TCGD_AUTO_FREE double *runs = calloc(3 * room, sizeof(double));
-	if (!runs)
-		return false;
+	TCGD_AUTO_FREE double *runs = new_array(3 * room, sizeof(double));
 	double *ratios = runs + room, *targets = ratios + room;
 	bool has_target = true;
 	FOR_EACH_ITEM(i, point, points) {
@@ -162,29 +158,25 @@ static bool put_trend(FILE *file, const json_t *figure)
 	if (count > 1)
 		chart_lines(file, &chart, runs, CHART_MEASURED);
 	put_excluded(file, figure);
-	return true;
 }
 
-static bool put_group(FILE *file, const json_t *group)
+static void put_group(FILE *file, const json_t *group)
 {
 	static const struct column columns[] = { { "figure", true }, { "against", true },    { "run", false },
 						 { "ratio", false }, { "quartiles", false }, { "trials", false },
 						 { "target", true }, { "change", true },     { 0 } };
 	const json_t *figures = json_object_get(group, "figures");
 	json_auto_t *rows = json_array();
-	bool whole = true;
 	FOR_EACH_ITEM(i, figure, figures)
-		whole &= !json_array_append_new(rows, row_of_figure(figure));
+		json_array_append_new(rows, insist(row_of_figure(figure)));
 	html_heading(file, 3, "%s, on %s", tcgd_json_get_text(group, "profile"), tcgd_json_get_text(group, "hardware"));
 	html_table(file, rows, columns, SIZE_MAX, 0);
 	FOR_EACH_ITEM(i, figure, figures)
-		whole &= put_trend(file, figure);
-	return whole;
+		put_trend(file, figure);
 }
 
-static bool put_device(FILE *file, const json_t *trends, const char *device, const char *title)
+static void put_device(FILE *file, const json_t *trends, const char *device, const char *title)
 {
-	bool whole = true;
 	for (size_t i = 0, shown = 0; i < json_array_size(trends); i++) {
 		if (!tcgd_json_is(json_array_get(trends, i), "device", device))
 			continue;
@@ -194,9 +186,8 @@ static bool put_device(FILE *file, const json_t *trends, const char *device, con
 				       "Each is a ratio to a baseline in the same run. A change is from the last "
 				       "run before it that passed and was marked as valid.");
 		}
-		whole &= put_group(file, json_array_get(trends, i));
+		put_group(file, json_array_get(trends, i));
 	}
-	return whole;
 }
 
 TCGD_PRINTF(3) static void put_cell(FILE *file, const char *class, const char *format, ...)
@@ -265,17 +256,17 @@ static void put_runs(FILE *file, const json_t *runs)
 	fputs("</tbody></table></div>\n", file);
 }
 
-bool html_history(FILE *file, const json_t *index)
+void html_history(FILE *file, const json_t *index)
 {
 	const json_t *runs = json_object_get(index, "runs"), *trends = json_object_get(index, "trends");
 	html_begin(file, "History of runs");
-	bool whole = put_profiles(file, runs) && put_device(file, trends, "cpu", "CPU figures") &&
-		     put_device(file, trends, "gpu", "GPU figures");
+	put_profiles(file, runs);
+	put_device(file, trends, "cpu", "CPU figures");
+	put_device(file, trends, "gpu", "GPU figures");
 	if (json_array_size(runs))
 		put_runs(file, runs);
 	else
 		html_paragraph(file, STYLE_PLAIN, "No run has been archived yet.");
 	fputs("<p class=\"faint\">The data is in <a href=\"index.json\">index.json</a>.</p>\n", file);
 	html_end(file);
-	return whole;
 }

@@ -38,9 +38,7 @@ static void chart_cohorts(const struct page *page, const json_t *cohorts)
 	const json_t *points = json_object_get(json_array_get(cohorts, 0), "points");
 	size_t count = json_array_size(points), total = json_array_size(cohorts),
 	       shown = total < CHARTED_COHORTS ? total : CHARTED_COHORTS;
-	TCGD_AUTO_FREE double *values = calloc(count * (CHARTED_COHORTS + 1) + 1, sizeof(*values));
-	if (!values)
-		return;
+	TCGD_AUTO_FREE double *values = new_array(count * (CHARTED_COHORTS + 1), sizeof(*values));
 	struct label labels[CHARTED_COHORTS];
 	const char *names[CHARTED_COHORTS + 1] = { [CHARTED_COHORTS] = "others" };
 	double peaks[CHARTED_COHORTS];
@@ -69,16 +67,6 @@ static void chart_cohorts(const struct page *page, const json_t *cohorts)
 
 void report_lifetimes(const struct page *page, const json_t *report)
 {
-	static const struct column columns[] = { { "#", false },
-						 { "pool", true },
-						 { "peak", false },
-						 { "born", false },
-						 { "freed", false },
-						 { "alive at the end", false },
-						 { "awaiting free", false },
-						 { "allocated at", true },
-						 { "freed mostly at", true },
-						 { 0 } };
 	const json_t *cohorts = json_object_get(report, "cohorts"),
 		     *born_by = json_array_get(json_object_get(report, "born_between"), 1);
 	AUTO_LINE title = { 0 };
@@ -90,5 +78,6 @@ void report_lifetimes(const struct page *page, const json_t *report)
 		     json_is_object(json_object_get(report, "active_at")) ? " that were active at the start" : "");
 	if (page->html)
 		chart_cohorts(page, cohorts);
-	page_list(page, cohorts, columns, cohort_row);
+	page_list(page, cohorts,
+		  "#,<pool,peak,born,freed,alive at the end,awaiting free,<allocated at,<freed mostly at", cohort_row);
 }

@@ -71,15 +71,6 @@ static json_t *pinned_row(const struct page *page, const json_t *segment)
 
 void report_oom(const struct page *page, const json_t *oom)
 {
-	static const struct column places[] = { { "place", true },
-						{ "inactive", false },
-						{ "largest usable block", false },
-						{ "serves the request", true },
-						{ 0 } };
-	static const struct column pinned[] = { { "pinned segment", true }, { "size", false },
-						{ "active", false },        { "blocks", false },
-						{ "smallest", false },      { "name", true },
-						{ "its stack", true },      { 0 } };
 	struct page brief = *page;
 	brief.view.limit = page->view.limit == MEMORY_DEFAULT_LIMIT ? MAX_ROWS : page->view.limit;
 	json_auto_t *site = stack_cell(page, json_object_get(oom, "stack"));
@@ -95,9 +86,11 @@ void report_oom(const struct page *page, const json_t *oom)
 			 bytes_at(oom, "limit_bytes").text);
 	show_cause(page, oom);
 	if (json_array_size(json_object_get(oom, "places")))
-		page_list(page, json_object_get(oom, "places"), places, place_row);
+		page_list(page, json_object_get(oom, "places"),
+			  "<place,inactive,largest usable block,<serves the request", place_row);
 	if (tcgd_json_is(oom, "cause", "fragmentation") && json_array_size(json_object_get(oom, "pinned_segments")))
-		page_list(&brief, json_object_get(oom, "pinned_segments"), pinned, pinned_row);
+		page_list(&brief, json_object_get(oom, "pinned_segments"),
+			  "<pinned segment,size,active,blocks,smallest,<name,<its stack", pinned_row);
 	else if (json_array_size(json_object_get(oom, "holders")))
 		page_holders(&brief, oom);
 }

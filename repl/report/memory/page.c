@@ -36,8 +36,9 @@ void page_say(const struct page *page, enum style style, const char *format, ...
 	va_end(arguments);
 }
 
-void page_table(const struct page *page, json_t *rows, const struct column *columns, size_t total)
+void page_table(const struct page *page, json_t *rows, const char *keys, size_t total)
 {
+	TCGD_AUTO_FREE struct column *columns = columns_parse(keys);
 	size_t count = json_array_size(rows);
 	if (page->html)
 		html_table(page->html, rows, columns, count, total);
@@ -50,7 +51,7 @@ void page_table(const struct page *page, json_t *rows, const struct column *colu
 	json_decref(rows);
 }
 
-void page_list(const struct page *page, const json_t *list, const struct column *columns,
+void page_list(const struct page *page, const json_t *list, const char *columns,
 	       json_t *(*make_row)(const struct page *, const json_t *))
 {
 	json_t *rows = json_array();
@@ -65,8 +66,8 @@ void page_chart(const struct page *page, const char *title, const json_t *points
 	struct chart_series series[MAX_SERIES];
 	const char *labels[MAX_BARS];
 	size_t count = json_array_size(points);
-	TCGD_AUTO_FREE double *x = calloc(count + 1, sizeof(*x));
-	if (!x || series_count > MAX_SERIES)
+	TCGD_AUTO_FREE double *x = new_array(count, sizeof(*x));
+	if (series_count > MAX_SERIES)
 		return;
 	for (size_t i = 0; i < series_count; i++)
 		series[i] =
@@ -167,8 +168,5 @@ static json_t *holder_row(const struct page *page, const json_t *holder)
 
 void page_holders(const struct page *page, const json_t *report)
 {
-	static const struct column columns[] = {
-		{ "device", false }, { "allocated", false }, { "blocks", false }, { "site", true }, { 0 }
-	};
-	page_list(page, json_object_get(report, "holders"), columns, holder_row);
+	page_list(page, json_object_get(report, "holders"), "device,allocated,blocks,<site", holder_row);
 }

@@ -14,10 +14,10 @@
 
 TCGD_PRINTF(2) void page_heading(const struct page *page, const char *format, ...);
 TCGD_PRINTF(3) void page_say(const struct page *page, enum style style, const char *format, ...);
-/** It takes over `rows`. If `total` is more than their number, it says "n of m". */
-void page_table(const struct page *page, json_t *rows, const struct column *columns, size_t total);
+/** It takes over `rows`, and gives `keys` to columns_parse(). If `total` is more rows, it says "n of m". */
+void page_table(const struct page *page, json_t *rows, const char *keys, size_t total);
 /** A table of the first rows of a list, up to the view's limit, each made by `make_row`. */
-void page_list(const struct page *page, const json_t *list, const struct column *columns,
+void page_list(const struct page *page, const json_t *list, const char *columns,
 	       json_t *(*make_row)(const struct page *, const json_t *));
 /**
  * Series stacked on each other at a list of points, which have their labels and indices under two keys.

@@ -8,15 +8,6 @@ static const char *const terms[] = { "start_gap", "baseline_change", "candidate_
 
 static void show_equations(const struct page *page, const json_t *report, const char *const lists[3])
 {
-	static const struct column columns[] = { { "rank", false },
-						 { "of", true },
-						 { "metric", true },
-						 { "start_gap", false },
-						 { "baseline_change", false },
-						 { "candidate_change", false },
-						 { "change_gap", false },
-						 { "end_gap", false },
-						 { 0 } };
 	json_t *rows = json_array();
 	for (int list = 0; list < 3; list++) {
 		FOR_EACH_ITEM(i, equation, json_object_get(report, lists[list])) {
@@ -41,7 +32,7 @@ static void show_equations(const struct page *page, const json_t *report, const 
 	page_say(page, STYLE_FAINT,
 		 "A gap is the candidate less the baseline: end_gap = start_gap + change_gap. Metrics that are zero "
 		 "throughout are left out.");
-	page_table(page, rows, columns, 0);
+	page_table(page, rows, "rank,<of,<metric,start_gap,baseline_change,candidate_change,change_gap,end_gap", 0);
 }
 
 bool equation_has_changed(const json_t *row)
@@ -102,10 +93,6 @@ static void chart_ranks(const struct page *page, const json_t *report)
 
 void report_group(const struct page *page, const json_t *report)
 {
-	static const struct column columns[] = { { "point", true },   { "pools", true },
-						 { "metric", true },  { "ranks", false },
-						 { "least", false },  { "most", false },
-						 { "spread", false }, { 0 } };
 	const json_t *group = json_object_get(report, "run_group");
 	page_say(page, STYLE_STRONG, "The %zu ranks of '%s'; their memory is never added up",
 		 json_array_size(json_object_get(group, "ranks")), tcgd_json_get_text(group, "name"));
@@ -127,18 +114,11 @@ void report_group(const struct page *page, const json_t *report)
 					  extreme_cell(bytes_at(row, "max_value"), row, "max_rank"), "spread",
 					  bytes_at(row, "spread_value").text));
 	}
-	page_table(page, rows, columns, 0);
+	page_table(page, rows, "<point,<pools,<metric,ranks,least,most,spread", 0);
 }
 
 void report_group_phases(const struct page *page, const json_t *report)
 {
-	static const struct column columns[] = { { "pools", true },
-						 { "metric", true },
-						 { "least change_gap", false },
-						 { "most change_gap", false },
-						 { "least end_gap", false },
-						 { "most end_gap", false },
-						 { 0 } };
 	static const char *const lists[] = { "rank_decomposition", "rank_pool_decomposition",
 					     "rank_device_decomposition" },
 				 *const legs[] = LEG_NAMES;
@@ -153,13 +133,13 @@ void report_group_phases(const struct page *page, const json_t *report)
 					  json_object_get(row, "metric"));
 		for (int j = 0; j < 4; j++) {
 			struct label stem = label_of("%s_%s", terms[3 + j / 2], j % 2 ? "max" : "min");
-			json_object_set_new(cells, columns[2 + j].key,
+			json_object_set_new(cells, label_of("%s %s", j % 2 ? "most" : "least", terms[3 + j / 2]).text,
 					    extreme_cell(change_at(row, label_of("%s_bytes", stem.text).text), row,
 							 label_of("%s_rank", stem.text).text));
 		}
 		json_array_append_new(rows, cells);
 	}
-	page_table(page, rows, columns, 0);
+	page_table(page, rows, "<pools,<metric,least change_gap,most change_gap,least end_gap,most end_gap", 0);
 	page_heading(page, "Each rank");
 	show_equations(page, report, lists);
 	FOR_EACH_MEMBER(rank, row, json_object_get(report, "rank_comparisons")) {

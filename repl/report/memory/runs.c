@@ -120,13 +120,6 @@ static void add_empty_points(const struct page *page, json_t *rows, const json_t
 
 static void show_tree(const struct page *page, const json_t *report)
 {
-	static const struct column columns[] = { { "point", true },
-						 { "where", true },
-						 { "reserved", false },
-						 { "allocated", false },
-						 { "inactive", false },
-						 { "also", true },
-						 { 0 } };
 	json_auto_t *tree = memory_tree(report, page->view.only_changed);
 	json_t *rows = json_array();
 	int64_t next = 0;
@@ -137,7 +130,7 @@ static void show_tree(const struct page *page, const json_t *report)
 			json_array_append_new(rows, tree_row(page, json_array_get(node, 1), level));
 	}
 	add_empty_points(page, rows, report, &next, (int64_t)json_array_size(json_object_get(report, "points")));
-	page_table(page, rows, columns, 0);
+	page_table(page, rows, "<point,<where,reserved,allocated,inactive,<also", 0);
 }
 
 static json_t *stack_row(const struct page *page, const json_t *row)
@@ -172,24 +165,17 @@ bool has_attribution(const json_t *comparison)
 
 void report_attribution(const struct page *page, const json_t *report)
 {
-	static const struct column stacks[] = { { "change", false }, { "blocks", false }, { "now", false },
-						{ "pool", true },    { "stack", true },   { 0 } };
-	static const struct column events[] = { { "action", true },
-						{ "bytes", false },
-						{ "count", false },
-						{ "place", true },
-						{ "pool is", true },
-						{ "stack", true },
-						{ 0 } };
 	const char *from = tcgd_json_get_text(json_object_get(report, "reference"), "label"),
 		   *to = tcgd_json_get_text(json_object_get(report, "candidate"), "label");
 	if (was_requested(report, "stacks")) {
 		page_heading(page, "Stacks that changed from '%s' to '%s'", from, to);
-		page_list(page, json_object_get(report, "allocation_stack_comparisons"), stacks, stack_row);
+		page_list(page, json_object_get(report, "allocation_stack_comparisons"),
+			  "change,blocks,now,<pool,<stack", stack_row);
 	}
 	if (was_requested(report, "events")) {
 		page_heading(page, "Events from '%s' to '%s'", from, to);
-		page_list(page, json_object_get(report, "events"), events, event_row);
+		page_list(page, json_object_get(report, "events"), "<action,bytes,count,<place,<pool is,<stack",
+			  event_row);
 	}
 	if (was_requested(report, "lifetimes"))
 		report_lifetimes(page, json_object_get(report, "allocation_lifetimes"));
@@ -232,9 +218,7 @@ static void chart_timeline(const struct page *page, const json_t *report)
 	static const char *const keys[] = { "label", "index" };
 	const json_t *points = json_object_get(report, "points");
 	size_t count = json_array_size(points), pools = 0;
-	TCGD_AUTO_FREE double *values = calloc(count * (CHARTED_POOLS + 1) + 1, sizeof(*values));
-	if (!values)
-		return;
+	TCGD_AUTO_FREE double *values = new_array(count * (CHARTED_POOLS + 1), sizeof(*values));
 	for (size_t i = 0; i < count; i++) {
 		const json_t *state = json_object_get(
 			json_array_get(json_object_get(report, "allocator_scope_entries"), 3 * i), "state");
@@ -296,9 +280,9 @@ static void show_history(const struct page *page, const json_t *history)
 		 (intmax_t)tcgd_json_get_int(history, "events"), (intmax_t)tcgd_json_get_int(history, "device"),
 		 bytes_at(history, "peak_reserved_bytes").text, bytes_at(history, "peak_requested_bytes").text,
 		 json_string_value(site));
-	TCGD_AUTO_FREE double *values = page->html ? calloc(3 * count + 1, sizeof(*values)) : NULL;
-	if (!values)
+	if (!page->html)
 		return;
+	TCGD_AUTO_FREE double *values = new_array(3 * count, sizeof(*values));
 	for (size_t column = 0; column < 3; column++)
 		for (size_t i = 0; i < count; i++)
 			values[column * count + i] =
@@ -312,17 +296,11 @@ static void show_history(const struct page *page, const json_t *history)
 
 static void report_summary(const struct page *page, const json_t *report)
 {
-	static const struct column columns[] = { { "point", true },
-						 { "pools", false },
-						 { "reserved", false },
-						 { "allocated", false },
-						 { "inactive", false },
-						 { "history", true },
-						 { 0 } };
 	const json_t *run = json_object_get(report, "run"), *histories = json_object_get(report, "history");
 	page_say(page, STYLE_STRONG, "The run '%s'%s", tcgd_json_get_text(run, "name"),
 		 tcgd_json_get_bool(run, "complete") ? "" : ", which has not ended or was cut off");
-	page_list(page, json_object_get(report, "points"), columns, point_row);
+	page_list(page, json_object_get(report, "points"), "<point,pools,reserved,allocated,inactive,<history",
+		  point_row);
 	FOR_EACH_ITEM(i, history, histories)
 		show_history(page, history);
 	if (!json_object_get(report, "pools"))

@@ -61,9 +61,7 @@ static int compare_idleness(const void *a, const void *b)
 static void show_segments(const struct page *page, const json_t *segments)
 {
 	size_t count = json_array_size(segments), shown = count < page->view.limit ? count : page->view.limit;
-	TCGD_AUTO_FREE const json_t **order = calloc(count + 1, sizeof(void *));
-	if (!order)
-		return;
+	TCGD_AUTO_FREE const json_t **order = new_array(count, sizeof(void *));
 	for (size_t i = 0; i < count; i++)
 		order[i] = json_array_get(segments, i);
 	if (shown < count)
@@ -196,11 +194,8 @@ static json_t *block_row(const struct page *page, const json_t *block)
 
 void report_blocks(const struct page *page, const json_t *report)
 {
-	static const struct column columns[] = {
-		{ "address", true },    { "device", false }, { "pool", true }, { "stream", false }, { "size", false },
-		{ "requested", false }, { "state", true },   { "name", true }, { "stack", true },   { 0 }
-	};
-	page_list(page, json_object_get(report, "blocks"), columns, block_row);
+	page_list(page, json_object_get(report, "blocks"),
+		  "<address,device,<pool,stream,size,requested,<state,<name,<stack", block_row);
 }
 
 static json_t *event_row(const struct page *page, const json_t *event)
@@ -212,9 +207,6 @@ static json_t *event_row(const struct page *page, const json_t *event)
 
 void report_whatis(const struct page *page, const json_t *report)
 {
-	static const struct column columns[] = {
-		{ "action", true }, { "address", true }, { "size", false }, { "stack", true }, { 0 }
-	};
 	const json_t *blocks = json_object_get(report, "blocks"), *events = json_object_get(report, "events");
 	if (!json_array_size(blocks))
 		page_say(page, STYLE_STRONG, "%s is in none of the allocator's segments.",
@@ -241,7 +233,7 @@ void report_whatis(const struct page *page, const json_t *report)
 	}
 	if (json_array_size(events)) {
 		page_heading(page, "The last events at this address, the latest first");
-		page_list(page, events, columns, event_row);
+		page_list(page, events, "<action,<address,size,<stack", event_row);
 	}
 }
 
@@ -261,13 +253,6 @@ static json_t *leak_row(const struct page *page, const json_t *leak)
 
 void report_leaks(const struct page *page, const json_t *report)
 {
-	static const struct column columns[] = { { "bytes per step", false },
-						 { "growth", false },
-						 { "new blocks", false },
-						 { "blocks now", false },
-						 { "device", false },
-						 { "site", true },
-						 { 0 } };
 	const json_t *leaks = json_object_get(report, "leaks");
 	AUTO_LINE range = { 0 };
 	if (tcgd_json_get_int(report, "steps") > 0) {
@@ -283,6 +268,6 @@ void report_leaks(const struct page *page, const json_t *report)
 	page_say(page, json_array_size(leaks) ? STYLE_BAD : STYLE_GOOD,
 		 json_array_size(leaks) ? "Memory grows%s:" : "No site grows%s.", line_text(&range));
 	if (json_array_size(leaks))
-		page_list(page, leaks, columns, leak_row);
+		page_list(page, leaks, "bytes per step,growth,new blocks,blocks now,device,<site", leak_row);
 	page_warnings(page, report);
 }

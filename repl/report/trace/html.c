@@ -32,7 +32,7 @@ static bool drawing_fill(struct drawing *drawing, const struct trace_table *tabl
 	bool is_time = strstr(columns, "_us"), is_size = table->unit && strcmp(table->unit, "bytes") == 0, any = false;
 	double scale = is_time ? 1e-3 : is_size ? 0x1p-20 : 1;
 	drawing->keys = split_keys(columns);
-	drawing->values = calloc(count * MAX_SERIES + 1, sizeof(double));
+	drawing->values = new_array(count * MAX_SERIES, sizeof(double));
 	drawing->chart = (struct chart){ .title = table->title,
 					 .series = drawing->series,
 					 .count = count,
@@ -40,7 +40,7 @@ static bool drawing_fill(struct drawing *drawing, const struct trace_table *tabl
 						 : is_size     ? "MiB"
 						 : table->unit ? table->unit
 							       : columns };
-	for (size_t i = 0; drawing->values && i < json_array_size(drawing->keys) && i < MAX_SERIES; i++) {
+	for (size_t i = 0; i < json_array_size(drawing->keys) && i < MAX_SERIES; i++) {
 		const char *key = json_string_value(json_array_get(drawing->keys, i));
 		double *values = drawing->values + i * count;
 		for (size_t j = 0; j < count; j++) {
@@ -100,10 +100,10 @@ static void draw_run(FILE *file, const struct trace_table *table, const char *la
 		     size_t count)
 {
 	TCGD_CLEANUP(drawing_clear) struct drawing drawing = { 0 };
-	TCGD_AUTO_FREE double *times = calloc(count, sizeof(*times));
+	TCGD_AUTO_FREE double *times = new_array(count, sizeof(*times));
 	bool is_stacked = table->layers &&
 			  json_object_getn(json_array_get(rows, first), table->layers, strcspn(table->layers, " "));
-	if (!times || !drawing_fill(&drawing, table, is_stacked ? table->layers : table->lines, rows, first, count))
+	if (!drawing_fill(&drawing, table, is_stacked ? table->layers : table->lines, rows, first, count))
 		return;
 	for (size_t i = 0; i < count; i++) {
 		times[i] = tcgd_json_get_real(json_array_get(rows, first + i), "time_us") / 1000;
@@ -156,7 +156,7 @@ void report_trace_html(FILE *file, const json_t *answer, const struct trace_view
 	for (const struct trace_table *table = view->tables; table->key; table++) {
 		AUTO_SHEET sheet = { 0 };
 		sheet_fill(&sheet, answer, table, limit, SHEET_PAGE);
-		if (!sheet.columns || (!sheet.total && !(table->flags & TABLE_MAIN)))
+		if (!sheet.total && !(table->flags & TABLE_MAIN))
 			continue;
 		html_heading(file, 2, "%s", table->title);
 		if (table->bars)

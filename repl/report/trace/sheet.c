@@ -179,8 +179,8 @@ void sheet_fill(struct sheet *sheet, const json_t *answer, const struct trace_ta
 	choose_keys(sheet, table, form == SHEET_BRIEF && table->brief ? table->brief : table->columns,
 		    is_ranks || (!is_shared && (form == SHEET_DATA || json_array_size(ranks) > 1)));
 	size_t count = json_array_size(sheet->keys);
-	sheet->columns = calloc(count + 1, sizeof(*sheet->columns));
-	for (size_t i = 0; sheet->columns && i < count; i++) {
+	sheet->columns = new_array(count, sizeof(*sheet->columns));
+	for (size_t i = 0; i < count; i++) {
 		sheet->columns[i].key = json_string_value(json_array_get(sheet->keys, i));
 		if (form != SHEET_DATA)
 			make_readable(sheet->rows, &sheet->columns[i], table, form);

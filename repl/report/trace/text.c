@@ -56,8 +56,7 @@ json_t *report_trace_csv_head(const struct output *output, const json_t *answer,
 	sheet_fill(&sheet, answer, table, limit, SHEET_DATA);
 	if (output->before)
 		output->before();
-	if (sheet.columns)
-		csv_table(&(struct csv){ .file = output->file }, NULL, sheet.columns);
+	csv_table(&(struct csv){ .file = output->file }, NULL, sheet.columns);
 	return json_incref(sheet.keys);
 }
 

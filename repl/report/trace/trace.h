@@ -50,8 +50,8 @@ enum sheet_form {
 /** One table of all ranks, flat. Start from all zeros. */
 struct sheet {
 	json_t *rows, *keys;
-	struct column *columns; /* null if out of memory */
-	size_t total;           /* of rows, before they were cut */
+	struct column *columns;
+	size_t total; /* of rows, before they were cut */
 };
 
 #define AUTO_SHEET TCGD_CLEANUP(sheet_clear) struct sheet
