@@ -148,10 +148,10 @@ def test_a_reformatted_manifest(work, bundle):
     for text in reformatted(manifest):
         (bundle / "manifest.json").write_bytes(text)
         assert verified(work, bundle) == clean
-    (bundle / "manifest.json").write_text(json.dumps(manifest), "utf-8-sig")
-    assert verified(work, bundle) == clean
-    (bundle / "manifest.json").write_text(json.dumps(manifest), "utf-16")
-    assert "it is not UTF-8 text" in work.tcgd("verify", bundle).expect("error").stderr
+    # The format's own tool refuses these too.
+    for encoding, cause in ("utf-8-sig", "byte order mark"), ("utf-16", "it is not UTF-8 text"):
+        (bundle / "manifest.json").write_text(json.dumps(manifest), encoding)
+        assert cause in work.tcgd("verify", bundle).expect("error").stderr
 
 
 #: The second is in Latin-1, as old archives unpack.

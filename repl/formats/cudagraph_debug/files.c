@@ -82,6 +82,8 @@ struct tcgd_error *bundle_manifest_read(const char *bundle, json_t **manifest)
 	const char *what = file.bytes ? stray_file_describe(file.bytes, file.size) : "empty";
 	if (what)
 		return tcgd_error_new("%s/" BUNDLE_MANIFEST " is %s", bundle, what);
+	if (tcgd_text_mark_size(file.bytes, file.size))
+		return tcgd_error_new("%s/" BUNDLE_MANIFEST ": the format allows no byte order mark", bundle);
 	error = tcgd_text_check(file.bytes, file.size) ?: text_file_json(file.bytes, file.size, manifest);
 	return error ? tcgd_error_wrap(error, "%s/" BUNDLE_MANIFEST, bundle) : NULL;
 }
