@@ -132,7 +132,7 @@ static bool hook_edge(struct gradient_probe *probe, int64_t first, object *sums,
 static bool is_among(const object *tensor, object *dict)
 {
 	object *value = NULL;
-	for (ssize_t place = 0; value != tensor && PY.PyDict_Next(dict, &place, NULL, &value);)
+	for (ssize_t position = 0; value != tensor && PY.PyDict_Next(dict, &position, NULL, &value);)
 		;
 	return value == tensor;
 }

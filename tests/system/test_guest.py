@@ -479,3 +479,17 @@ def test_the_values_of_a_sparse_tensor(unharmed):
 """)
 def test_views_of_a_base_that_lives_on_leave_nothing_on_it(unharmed):
     assert unharmed.stdout == "grew: False\n"
+
+
+def test_what_dies_late_in_the_exit_prints_nothing(work):
+    work.write("""
+        import os, sys
+        import tcgd, torch
+
+        model, recorder, memory = torch.nn.Linear(2, 2), tcgd.Recorder(), torch.empty(2)
+        model(torch.ones(2))
+        # Python clears the globals of the modules that survive its collection, in the reverse order of their imports.
+        os.kept = model, recorder, memory, list(sys.modules.values())
+        os.register_at_fork(before=lambda module=os: None)
+    """)
+    assert "Exception ignored" not in work.run().expect("clean").stderr

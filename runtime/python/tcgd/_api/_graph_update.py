@@ -13,8 +13,8 @@ import torch
 from tcgd import _native
 from tcgd._api import _probes  # noqa: F401
 from tcgd._base import _wrapping
-from tcgd._source import _stacks
-from tcgd._stop import _debugger, _journal, _stops
+from tcgd._rules import _hazards
+from tcgd._stop import _debugger
 from tcgd._tracking import _captures
 from tcgd._tracking._captures import Capture
 
@@ -23,7 +23,7 @@ _EXECUTABLES = ("CUgraphExec", "cudaGraphExec_t")
 _GRAPHS = ("CUgraph", "cudaGraph_t")
 #: The members of a Capture that describe its work, as opposed to its executable.
 _WORK = ("regions", "outside", "inputs", "outputs", "lost", "lost_reported", "roots", "scalers", "gradients_seen")
-#: Each updated capture as it was captured, which is what it gives as a source.
+#: Each updated capture as it was captured. An update leaves its graph alone, so as a source it still does that work.
 _as_captured: "weakref.WeakKeyDictionary[Capture, Capture]" = weakref.WeakKeyDictionary()
 
 
@@ -105,13 +105,8 @@ def _source(source: Any, role: str) -> _Handles:
 
 @_wrapping.shielded
 def _report(number: int, hazard: dict[str, Any]) -> None:
-    if not _debugger.poll():
-        return
-    _journal.drain(_journal.PATIENCE)
-    capture = _captures.by_number.get(number)
-    stacks = {"captured": _stacks.describe(capture.stack)} if capture and capture.stack else {}
-    if _native.graph_fault(number, "", False, json.dumps(hazard | {"stacks": stacks})):
-        _stops.stop()
+    if _debugger.poll():
+        _hazards.report(number, hazard)
 
 
 @_wrapping.shielded

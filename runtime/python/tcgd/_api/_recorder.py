@@ -44,6 +44,8 @@ class Recorder:
     As a context manager it closes itself, and an exception leaves the recording marked incomplete.
     """
 
+    _close = staticmethod(_native.recorder_close)  # __del__ may run after Python has cleared this module's globals
+
     def __init__(
         self,
         path: "str | os.PathLike[str] | None" = None,
@@ -115,7 +117,7 @@ class Recorder:
     def close(self, *, complete: bool = True) -> None:
         with self._lock:
             pointer, self._pointer, self._in_point = self._pointer, None, False
-            _native.recorder_close(pointer or 0, complete)
+            self._close(pointer or 0, complete)
 
     def __enter__(self) -> "Recorder":
         return self

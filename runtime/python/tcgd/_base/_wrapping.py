@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import itertools
+import sys
 import traceback
 import weakref
 from collections.abc import Callable
@@ -73,6 +74,12 @@ def on_import(module: str, install: Callable[[], object]) -> None:
 def instances_of(kind: type[_R]) -> list[_R]:
     """For what was made before the hooks were installed. Unlike isinstance(), it runs none of an object's own code."""
     return [item for item in gc.get_objects() if issubclass(type(item), kind)]
+
+
+def on_death(thing: _R, callback: _Function, *args: object) -> "weakref.ref[_R]":
+    """A weak reference that calls back, with itself last. Not at the exit, where Python clears the modules' globals."""
+    is_finalizing = sys.is_finalizing
+    return weakref.ref(thing, _torch.never_compiled(lambda reference: is_finalizing() or callback(*args, reference)))
 
 
 def is_wrapped(owner: object, name: str) -> bool:

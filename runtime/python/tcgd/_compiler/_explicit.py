@@ -73,7 +73,7 @@ def can_compile_unasked(name: str) -> bool:
 
 @_compile.called_while_tracing
 def leave_out(name: str) -> bool:
-    """List a probe among those that compiled code lacks. It gives False."""
+    """List a probe among those that compiled code lacks. It returns False."""
     if _debugger.has_board():
         _native.mark(_sites.explicit(name).number, _native.SITE_HIDDEN)
     return False

@@ -108,7 +108,7 @@ def _on_leave(traced: TracedCall, handle: torch.Tensor, outputs: list[torch.Tens
 @_wrapping.shielded
 def _on_gradient(number: int, role: int, handle: torch.Tensor, gradient: torch.Tensor) -> None:
     site_number, index, caller, _ = _call_of(traced_calls[number], handle)
-    site = _sites.by_number(site_number)
+    site = _sites.by_number.get(site_number)
     if site is not None and _process.wants:
         _journal.observe(Call(site, index, caller), site.probe(roles[role]), _native.BACKWARD, gradient)
 

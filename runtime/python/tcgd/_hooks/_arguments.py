@@ -80,7 +80,7 @@ def _search(path: str, value: object) -> tuple[Named, bool]:
 
 
 def observe_objects(frames: list[Frame], others: Others) -> None:
-    """Show the tensors in the objects that the innermost call is given."""
+    """Observe the tensors in the objects that the innermost call is given."""
     frame = frames[-1]
     for path, value in others:
         if id(value) in frames[0].large_objects:
@@ -98,7 +98,7 @@ def _observe_written(frame: Frame, role: str, tensor: torch.Tensor, flags: int, 
 
 
 def observe_written(frame: Frame, outputs: Named) -> None:
-    """Show, as outputs, the arguments that the call has written to or may have."""
+    """Observe, as outputs, the arguments that the call has written to or may have."""
     is_held = frame.may_hold and _native.holds_arguments()
     versions = _native.versions(frame.inputs) if frame.versions else frame.versions
     if is_held or not outputs or versions != frame.versions or None in versions or frame.names_output:
@@ -120,7 +120,7 @@ def observe_written(frame: Frame, outputs: Named) -> None:
 
 
 def observe_results(frames: list[Frame], others: Others) -> None:
-    """Show the tensors in the objects that the innermost call returns, unless they are among some call's arguments."""
+    """Observe the tensors in the objects that the innermost call returns, unless those are some call's arguments."""
     frame = frames[-1]
     for path, value in others:
         if not any(held.value is value for each in frames for held in each.objects):

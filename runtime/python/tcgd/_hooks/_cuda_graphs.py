@@ -225,7 +225,7 @@ def _wrap_graphing(make: Callable[..., Any]) -> Callable[..., Any]:
 
 @_wrapping.shielded
 def _name_models(callables: tuple[Any, ...]) -> None:
-    """The parts of a model that has not been called yet must get the names that they would have in it."""
+    """Name the model before its parts are captured. _owners.py misses children that were put in by insert()."""
     parts = [part for part in callables if isinstance(part, nn.Module) and _sites.known(part) is None]
     if not parts or not _debugger.has_board():
         return

@@ -46,11 +46,12 @@ def wrap_call(call_impl: Callable[..., Any]) -> Callable[..., Any]:
             sys.setrecursionlimit(sys.getrecursionlimit() + 2 * _DEPTH_STEP)
         try:
             frame = _enter(frames, self, args, kwargs)
-            if frame is None or frame.ops is None:
+            mode = None if frame is None or frame.ops is None else _ops.push_mode()
+            try:
                 result = call_impl(self, *args, **kwargs)
-            else:
-                with _ops.Watching():
-                    result = call_impl(self, *args, **kwargs)
+            finally:
+                if mode is not None:
+                    _ops.pop_mode(mode)
             if frame is not None:
                 _leave(frames, frame, result)
             return result

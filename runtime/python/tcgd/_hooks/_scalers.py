@@ -22,7 +22,7 @@ _open: set[int] = set()
 
 
 def reopen(scalers: set[int]) -> None:
-    """A graph is replayed in which these have scaled a loss."""
+    """A CUDA graph is replayed in which these have scaled a loss."""
     _open.update(scalers)
 
 

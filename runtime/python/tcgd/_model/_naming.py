@@ -9,6 +9,7 @@ import weakref
 from torch import nn
 
 from tcgd import _native, _torch
+from tcgd._base import _wrapping
 from tcgd._model import _owners, _sites
 from tcgd._model._sites import Site, by_module, join, known, numbered, roots
 from tcgd._model._structure import function_of, has_parameters, parts_of, unwrap, unwrapped
@@ -36,7 +37,7 @@ def _assign(layers: list[nn.Module], site: Site) -> None:
 
 
 def name_at_first_call(module: nn.Module, caller: Site | None) -> Site | None:
-    """Name a module at its first call: by its path in the tree that holds it, or else under its caller."""
+    """By its path in the tree that holds it, or else under its caller."""
     with _lock:
         layers, compiled = unwrap(module)
         if not known(layers[-1]):
@@ -166,7 +167,7 @@ def _add_root(module: nn.Module) -> Site | None:
     root = _give_path(module, _root_path(type(inner).__name__, is_model), None)
     if root is not None:
         root.is_model, root.kind = is_model, type(inner).__name__
-        root.reference = weakref.ref(inner, functools.partial(_release, root, id(inner)))
+        root.reference = _wrapping.on_death(inner, _release, root, id(inner))
         _native.mark(root.number, (is_model or bool(_torch.children_of(inner))) * _native.SITE_MODEL)
         _owners.root_ids.add(id(inner))
         roots[root.path] = root
@@ -184,7 +185,7 @@ def _give_path(module: nn.Module, path: str, parent: Site | None) -> Site | None
         number = _native.site(path, parent.number if parent else _native.SITE_SCRIPT, flags)
         if number < 0:
             return None
-        site = _by_path[path] = _sites.numbers[number] = Site(path, number, parent and parent.root)
+        site = _by_path[path] = _sites.by_number[number] = Site(path, number, parent and parent.root)
     # A module that loses its path, as to an adapter that wraps it, is named afresh.
     replaced = site.module
     for part in parts_of(replaced) if replaced is not None and replaced is not layers[-1] else ():

@@ -54,6 +54,11 @@ class Site:
                 self.probes[role, member] = number
         return number
 
+    def own_attributes(self) -> list[tuple[str, object]]:
+        """Those of its module that not every module has."""
+        members = list(vars(module).items()) if (module := self.module) is not None else []
+        return [member for member in members if member[0] not in BOOKKEEPING]
+
     def stamp_attributes(self) -> dict[str, Stamp]:
         members = vars(self.module) if self.module is not None else {}
         return stamps([(name, members[name]) for name in self.attributes if isinstance(members.get(name), Tensor)])
@@ -67,15 +72,11 @@ script = Site("<script>", _native.SITE_SCRIPT)
 
 #: By identity, since a module may define equality.
 by_module: dict[int, tuple["weakref.ref[nn.Module]", Site]] = {}
-numbers = {script.number: script}
+by_number = {script.number: script}
 roots: dict[str, Site] = {}
 _explicit: dict[str, Site] = {}
 #: The `forward` of each module that only wraps a function, which stacks leave out.
 wrapping_code: set[CodeType] = set()
-
-
-def by_number(number: int) -> Site | None:
-    return numbers.get(number)
 
 
 def known(module: nn.Module) -> Site | None:

@@ -30,14 +30,8 @@ def unwrap(module: nn.Module) -> tuple[list[nn.Module], bool]:
     while True:
         kinds = [kind.__name__ for kind in type(module).__mro__ if kind.__module__.startswith("torch.")]
         compiled |= "OptimizedModule" in kinds or vars(module).get(_torch.COMPILED_CALL) is not None
-        inner = next(
-            (
-                _torch.children_of(module).get(_torch.WRAPPED_CHILD[kind])
-                for kind in kinds
-                if kind in _torch.WRAPPED_CHILD
-            ),
-            None,
-        )
+        names = [_torch.WRAPPED_CHILD[kind] for kind in kinds if kind in _torch.WRAPPED_CHILD]
+        inner = _torch.children_of(module).get(names[0]) if names else None
         if inner is None:
             return layers, compiled
         layers.append(module := inner)
@@ -50,12 +44,8 @@ def unwrapped(module: nn.Module) -> nn.Module:
 def function_of(module: nn.Module) -> FunctionType | None:
     """The function that a module does no more than wrap."""
     forward = inspect.getattr_static(type(module), "forward", None)
-    if (
-        _torch.children_of(module)
-        or _torch.parameters_of(module)
-        or not isinstance(forward, FunctionType)
-        or hasattr(forward, "__wrapped__")
-    ):
+    has_members = _torch.children_of(module) or _torch.parameters_of(module)
+    if has_members or not isinstance(forward, FunctionType) or hasattr(forward, "__wrapped__"):
         return None
     code = forward.__code__
     held = [vars(module).get(name) for name in code.co_names] if len(code.co_names) == 1 else []

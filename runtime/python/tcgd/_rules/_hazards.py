@@ -130,12 +130,13 @@ def end_capture(capture: Capture) -> None:
     capture.outputs = [output for output in capture.outputs if output.region.in_pool and output.region.storage()]
 
 
-def _fire(capture: Capture, kind: str, name: str, text: str, before_replay: bool = True, **stacks: object) -> None:
+def report(number: int, hazard: dict[str, Any], name: str = "", before_replay: bool = False, **stacks: object) -> None:
+    """Fire `break graph` for the graph of that number. `name` is that of the probe concerned."""
     _journal.drain(_journal.PATIENCE)
-    stacks["captured"] = _stacks.describe(capture.stack)
+    capture = _captures.by_number.get(number)
+    stacks["captured"] = capture and _stacks.describe(capture.stack)
     known = {key: stack for key, stack in stacks.items() if stack}
-    hazard = {"kind": kind, "text": text, "stacks": known}
-    if _native.graph_fault(capture.number, name, before_replay, json.dumps(hazard)):
+    if _native.graph_fault(number, name, before_replay, json.dumps(hazard | {"stacks": known})):
         _stops.stop()
 
 
@@ -144,16 +145,13 @@ def _report_lost(capture: Capture, region: Region) -> None:
     taken = found is not None and found[1]["state"] == "active_allocated"
     fate = "now belongs to another tensor" if taken else "is now free" if found else "has gone back to the driver"
     what = "was freed" if region.storage() is None else "was moved"
-    _fire(
-        capture,
-        "freed",
-        region.name,
+    text = (
         f"{region.name or 'a tensor'} {what} after the capture, and the graph still uses its old memory "
-        f"({region.size} bytes at {region.address:#x}), which {fate}",
-        allocated=region.allocated_at,
-        freed=_stacks.describe(region.freed_at or []),
-        reused=_captures.frames_of(found[1]) if found and taken else [],
+        f"({region.size} bytes at {region.address:#x}), which {fate}"
     )
+    stacks = {"allocated": region.allocated_at, "freed": _stacks.describe(region.freed_at or [])}
+    stacks["reused"] = _captures.frames_of(found[1]) if found and taken else []
+    report(capture.number, {"kind": "freed", "text": text}, region.name, True, **stacks)
 
 
 def _check_input(capture: Capture, given: _Input) -> None:
@@ -175,7 +173,7 @@ def _check_input(capture: Capture, given: _Input) -> None:
     if all(isinstance(holder, FrameType | CellType) for holder in gc.get_referrers(tensor)):
         name = ".".join(filter(None, given.variables[0]))
         text = f"`{name}` has been bound to another tensor, but the graph still reads the old one, as {given.name}"
-        _fire(capture, "rebound", given.name, f"{text}; write into it with copy_()")
+        report(capture.number, {"kind": "rebound", "text": f"{text}; write into it with copy_()"}, given.name, True)
 
 
 def _count_holders(output: _Output) -> int:
@@ -217,7 +215,7 @@ def _check_output(capture: Capture, output: _Output, before_replay: bool) -> Non
             f"the program keeps {output.name} from each replay, but all of those are one memory, which replay "
             f"{capture.replays - output.growth + 2} has already overwritten; keep a clone() instead"
         )
-        _fire(capture, "overwritten", output.name, text, before_replay)
+        report(capture.number, {"kind": "overwritten", "text": text}, output.name, before_replay)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -239,7 +237,7 @@ def _report_overwritten(output: _Output, reader: str) -> None:
         f"{reader} reads {output.name} of graph {owner.number}, which replay {replay} of graph {other.number} has "
         "overwritten: the two share a pool"
     )
-    _fire(owner, "overwritten", output.name, text, False, overwriter=_stacks.describe(other.stack))
+    report(owner.number, {"kind": "overwritten", "text": text}, output.name, overwriter=_stacks.describe(other.stack))
 
 
 def check_inputs(frame: Frame) -> None:

@@ -41,29 +41,16 @@ class _OpMode(_torch.DispatchMode):
         return result
 
 
-class Watching:
-    """A context in which operations are seen. It adds the mode unless the thread has it already."""
-
-    @_torch.never_compiled
-    def __enter__(self) -> None:
-        self.mode = _push()
-
-    @_torch.never_compiled
-    def __exit__(self, *_: object) -> None:
-        if self.mode is not None:
-            _pop(self.mode)
-
-
 @_wrapping.shielded
-def _push() -> "_OpMode | None":
+def push_mode() -> _OpMode | None:
+    """Start seeing operations. It returns the new mode, or None if the thread has one already."""
     if any(isinstance(mode, _OpMode) for mode in _torch.dispatch_modes()):
         return None
-    mode = _OpMode()
-    _torch.push_dispatch_mode(mode)
+    _torch.push_dispatch_mode(mode := _OpMode())
     return mode
 
 
-_pop = _wrapping.shielded(_OpMode.leave)
+pop_mode = _wrapping.shielded(_OpMode.leave)
 
 
 def follow_script() -> None:
@@ -71,13 +58,13 @@ def follow_script() -> None:
     if not (_process.wants & _native.WANT_OPS and _native.wants_ops(_native.SITE_SCRIPT)):
         leave_script()
     elif not _torch.dispatch_modes() and threading.current_thread() is threading.main_thread():
-        _thread.script_mode = _push()
+        _thread.script_mode = push_mode()
 
 
 def leave_script() -> None:
     mode = _thread.script_mode
     if mode is not None and _torch.dispatch_modes() == [mode]:
-        _pop(mode)
+        pop_mode(mode)
         _thread.script_mode = _thread.script = None
 
 

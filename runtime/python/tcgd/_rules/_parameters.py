@@ -7,7 +7,7 @@ from torch.optim import Optimizer
 
 from tcgd import _native
 from tcgd._base import _tensors
-from tcgd._model import _calls, _registry, _sites
+from tcgd._model import _calls, _registry
 from tcgd._model._calls import Frame
 from tcgd._model._registry import Member, parameters_of
 from tcgd._model._sites import Site
@@ -76,7 +76,7 @@ def expect_gradients(is_scaled: bool) -> None:
 
 
 def guard_gradients() -> None:
-    """Show the guard those gradients that no update has used, before they are thrown away."""
+    """Check the gradients that no update has used for NaN and Inf, before they are thrown away."""
     global _checked
     checked, _checked = _checked, None
     if checked is not None and not _captures.open_count:
@@ -86,7 +86,7 @@ def guard_gradients() -> None:
 
 
 def assume_gradients_seen(identities: set[int] | None) -> None:
-    """A graph is replayed that has a backward pass, and then shows these gradients."""
+    """A CUDA graph with a backward pass is replayed, and its own probes observe these gradients."""
     if identities is not None:
         _gradients_seen.clear()
         _gradients_seen.update(identities)
@@ -104,7 +104,7 @@ def observe_gradients(parameters: list[torch.Tensor]) -> None:
 
 
 def observe_baseline(optimizer: Optimizer) -> None:
-    """Show the parameters and any state as they are before the optimizer first changes them."""
+    """Observe the parameters and any state as they are before the optimizer first changes them."""
     known = _registry.register(optimizer)
     if not known.has_baseline and not mid_step.intersection(map(id, parameters_of(optimizer))):
         known.has_baseline = True
@@ -127,8 +127,8 @@ def _with_state(parameter: torch.Tensor, optimizers: list[Optimizer]) -> _tensor
     return found
 
 
-def _settle_unused_gradients(members: dict[int, Member], trained: set[int]) -> None:
-    """Those of another optimizer's parameters are seen at its own update."""
+def _check_unused_gradients(members: dict[int, Member], trained: set[int]) -> None:
+    """Check the gradients that no optimizer will use. Those of another optimizer are seen at its own update."""
     global _checked
     if _checked is None:
         return
@@ -140,12 +140,12 @@ def _settle_unused_gradients(members: dict[int, Member], trained: set[int]) -> N
 
 
 def observe_update(optimizers: list[Optimizer], ends_step: bool) -> None:
-    """See what the optimizers have updated and, at the end of a step, all that no optimizer updates."""
+    """Observe what the optimizers have updated and, at the end of a step, all that no optimizer updates."""
     updated = {id(parameter) for optimizer in optimizers for parameter in parameters_of(optimizer)}
     _gradients_seen.difference_update(updated)
     _note_gradients_seen()
     members, trained = _registry.all_parameters()
-    _settle_unused_gradients(members, trained)
+    _check_unused_gradients(members, trained)
     if _replicas.is_wanted():
         _replicas.declare(members.values())
     for identity, member in members.items():
@@ -171,7 +171,7 @@ def observe_on_request(gradients: bool) -> None:
 
 
 def observe_attributes(frame: Frame, outermost: bool) -> None:
-    """Show a module's plain tensor attributes after its call; and at the end, those of the modules not called."""
+    """Observe a module's plain tensor attributes after its call; and at the end, those of the modules not called."""
     own = frame.call.site
     _called.add(own)
     for site in [own, *(site for site in own.root.members if outermost and site not in _called)]:
@@ -181,14 +181,12 @@ def observe_attributes(frame: Frame, outermost: bool) -> None:
 
 
 def observe_attributes_of(roots: Collection[Site]) -> None:
-    """Show those of whole models, after a replay."""
+    """Observe the attributes of whole models, after a replay."""
     for root in sorted(roots, key=lambda root: root.number):
         for site in root.members:
             _observe_attributes(_calls.outside(site), _native.FORWARD)
 
 
 def _observe_attributes(call: _calls.Call, phase: int) -> None:
-    module = call.site.module
-    for name, value in list(vars(module).items()) if module is not None else ():
-        if name not in _sites.BOOKKEEPING:
-            _journal.observe_all(call, name, phase, _tensors.find(value, "attr", []), 0, _journal.NO_NOTES)
+    for name, value in call.site.own_attributes():
+        _journal.observe_all(call, name, phase, _tensors.find(value, "attr", []), 0, _journal.NO_NOTES)

@@ -1,4 +1,4 @@
-"""Where the program was when it showed a tensor that is judged later."""
+"""Python stacks: taking them cheaply, keeping them for observations that are judged later, and describing them."""
 
 import itertools
 import os
@@ -16,11 +16,13 @@ from tcgd._source._lines import text as _text
 #: Innermost first, each frame's code and the offset of its instruction. It keeps no variable alive.
 Stack = list[tuple[CodeType, int]]
 
-PLUMBING = os.path.join(_torch.FOLDER, "nn", "modules", "module.py")
+_MODULE_FILE = os.path.join(_torch.FOLDER, "nn", "modules", "module.py")
 _MAX_FRAMES = 100
 
 
-class Place(NamedTuple):
+class Context(NamedTuple):
+    """Where the program was at an observation that waits for a device."""
+
     call: Call
     stack: Stack
     op: dict[str, object] | None
@@ -35,10 +37,10 @@ class Traced(NamedTuple):
     stack: Stack  # up to that function
 
 
-#: By number, oldest first.
-waiting: deque[tuple[int, Place]] = deque()
-#: Those of graphs, which every replay passes again.
-captured: dict[int, Place] = {}
+#: By the event's number, oldest first.
+waiting: deque[tuple[int, Context]] = deque()
+#: Those of CUDA graphs, which every replay uses again.
+captured: dict[int, Context] = {}
 
 
 stack = _native.stack
@@ -48,17 +50,17 @@ def is_compiled_from(code: CodeType, function: CodeType) -> bool:
     return code.co_name == function.co_name and code.co_filename == function.co_filename
 
 
-def as_traced(frames: Stack, places: Sequence[Traced]) -> Stack:
-    """Replace the frames of the innermost compiled function that has one of these places, and those inside it."""
+def as_traced(frames: Stack, candidates: Sequence[Traced]) -> Stack:
+    """Replace the frames of the innermost compiled function among the candidates, and those inside it."""
     for depth, (code, _) in enumerate(frames):
-        for place in places:
-            if is_compiled_from(code, place.function):
-                return place.stack + frames[depth + 1 :]
+        for traced in candidates:
+            if is_compiled_from(code, traced.function):
+                return traced.stack + frames[depth + 1 :]
     return frames
 
 
-def find(number: int) -> Place | None:
-    return captured.get(number) or next((place for own, place in list(waiting) if own == number), None)
+def find(number: int) -> Context | None:
+    return captured.get(number) or next((context for own, context in list(waiting) if own == number), None)
 
 
 def forget_before(number: int) -> None:
@@ -77,7 +79,7 @@ def _line_of(code: CodeType, offset: int) -> int:
 
 def describe_lines(frames: Iterable[tuple[str, int, str]]) -> list[dict[str, object]]:
     """From each frame's file, line and function."""
-    shown = (frame for frame in _lines.in_source(frames) if not frame[0].startswith((_lines.OURS, PLUMBING)))
+    shown = (frame for frame in _lines.in_source(frames) if not frame[0].startswith((_lines.OURS, _MODULE_FILE)))
     return [
         {
             "file": _text(file),

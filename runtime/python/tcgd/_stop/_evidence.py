@@ -74,9 +74,6 @@ def keep_members(site: Site, is_culprit: bool = False, but: torch.Tensor | None 
 def keep_fused_children(culprit: Site) -> None:
     """A module uses the weights of a layer that it has not called, as attention does its output projection."""
     for child in _torch.children_of(culprit.module).values() if culprit.module is not None else ():
-        if (
-            child is not None
-            and (part := _sites.known(child))
-            and not (part.has_been_called or _torch.children_of(child))
-        ):
+        part = None if child is None else _sites.known(child)
+        if part and not (part.has_been_called or _torch.children_of(child)):
             keep_members(part, is_culprit=True)

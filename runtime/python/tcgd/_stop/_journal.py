@@ -76,11 +76,11 @@ def is_hit(
         outcome = _native.observe(probe, call.index, phase, call.caller, flags, description)
     if outcome <= 0:
         return bool(outcome)
-    number, place = outcome // _native.PLACE_UNIT, _stacks.Place(call, _autograd.stack(), notes.op, notes.producers)
+    number, context = outcome // _native.PLACE_UNIT, _stacks.Context(call, _autograd.stack(), notes.op, notes.producers)
     if outcome & _native.PLACE_CAPTURED:
-        _captures.add_place(number, place, plain, probe)
+        _captures.add_event(number, context, plain, probe)
         return False
-    _stacks.waiting.append((number, place))
+    _stacks.waiting.append((number, context))
     expect()
     if outcome & _native.PLACE_URGENT:
         return drain(PATIENCE, present=number)
@@ -92,13 +92,13 @@ def follow(outcome: int, tensor: torch.Tensor | None = None) -> None:
     if outcome < 0:
         _debugger.commit({})
     elif outcome & _native.PLACE_CAPTURED:
-        _captures.add_place(outcome // _native.PLACE_UNIT, None, tensor, -1)
+        _captures.add_event(outcome // _native.PLACE_UNIT, None, tensor, -1)
     elif outcome:
         expect()
 
 
 def drain(patience: int = 0, present: int = 0, ending: bool = False) -> bool:
-    """Judge what is ready or, with patience, all that is waiting. It gives whether a hit is open at `present`."""
+    """Judge what is ready or, with patience, all that is waiting. It returns whether a hit is open at `present`."""
     if not busy or not _process.stop_lock.acquire(blocking=patience > 0):
         return False
     try:

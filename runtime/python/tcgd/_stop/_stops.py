@@ -25,7 +25,7 @@ def stop(
     context: dict[str, object] = {"op": op} if op else {}
     frame, facts = None, 0
     try:
-        culprit = _sites.by_number(_native.culprit())
+        culprit = _sites.by_number.get(_native.culprit())
         if _native.is_complete():
             frame = _evidence.frame_of(culprit)
             call = next((each.call for each in _calls.thread.frames if frame and each.call.parent is frame.call), None)
@@ -54,17 +54,17 @@ def stop(
 
 
 def stop_late(number: int) -> None:
-    """Complete a hit at a place that the program has gone past."""
+    """Complete a hit at an event that the program has gone past."""
     if _native.is_complete():
         _debugger.commit({})
         return
-    place = _stacks.find(number)
-    call = place.call if place else None
-    context: dict[str, object] = {"op": place.op} if place and place.op else {}
+    earlier = _stacks.find(number)
+    call = earlier.call if earlier else None
+    context: dict[str, object] = {"op": earlier.op} if earlier and earlier.op else {}
     try:
-        _native.candidates(place.producers if place else ())
-        culprit = _sites.by_number(_native.culprit())
-        _evidence.describe(context, call, culprit, place.stack if place else [])
+        _native.candidates(earlier.producers if earlier else ())
+        culprit = _sites.by_number.get(_native.culprit())
+        _evidence.describe(context, call, culprit, earlier.stack if earlier else [])
         context["freed"] = _captures.describe_lost(number)
         for site in dict.fromkeys([culprit, call.site if call else None]):
             if site is not None:

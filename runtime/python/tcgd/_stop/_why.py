@@ -125,7 +125,7 @@ def _in_child(culprit: Frame, call: Call, fd: int) -> NoReturn:
 
 
 def answer(culprit: Frame | None, call: Call | None) -> bool:
-    """Answer the debugger, and wait at the stop. It gives whether that asks again."""
+    """Answer the debugger, and wait at the stop. It returns whether that asks again."""
     child, fd, obstacle = 0, -1, "its inputs are gone"
     with contextlib.ExitStack() as stack:
         try:

@@ -3,13 +3,14 @@
 Look for a name rather than compare versions. runtime/bridge/bridge.h lists what the C code takes from here.
 """
 
+import functools
 import operator
 import os
-import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
+import torch.fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tcgd._torch._needs import EVERYTHING, Need, find
@@ -75,15 +76,21 @@ def is_tracing() -> bool:
     for key in (_keys.FAKE, _keys.PROXY, _keys.FUNCTIONAL) if _dispatch_mode_count() else ():
         if _dispatch_mode_by_key(key) is not None:
             return True
-    return bool(_is_jit_tracing() or getattr(sys.modules.get("torch.fx._symbolic_trace"), _FX_FLAG, False))
+    return bool(_is_jit_tracing() or _is_fx_tracing())
 
 
 def in_backward() -> bool:
     return graph_task() != -1
 
 
-_need = Need("modules that fx traces are probed as if they ran")
-_FX_FLAG = _need.name("fx._symbolic_trace._is_fx_tracing_flag")
+Need(
+    "modules that fx traces are probed as if they ran",
+    "fx._symbolic_trace._get_is_fx_tracing|fx._symbolic_trace._is_fx_tracing_flag",
+)
+# In PyTorch 2.10 the flag is a global, and in 2.16 each thread has its own.
+_is_fx_tracing = find("fx._symbolic_trace._get_is_fx_tracing") or functools.partial(
+    getattr, find("fx._symbolic_trace"), "_is_fx_tracing_flag", False
+)
 
 _need = Need("wrapped and replicated modules get other names")
 #: By the class of each of PyTorch's wrappers, the child that is the real module.

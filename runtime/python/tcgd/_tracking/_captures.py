@@ -1,6 +1,5 @@
 """What is known of each CUDA graph, and of the memory that it uses. Nothing here keeps a tensor alive."""
 
-import functools
 import weakref
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import torch
 
 from tcgd import _native, _torch
-from tcgd._base import _scratch, _tensors
+from tcgd._base import _scratch, _tensors, _wrapping
 from tcgd._model._sites import Site
 from tcgd._source import _stacks
 
@@ -26,7 +25,7 @@ class Region:
     in_pool: bool = False
     #: The pool that it is in otherwise. That of another graph keeps the memory for as long as that graph lives.
     pool: tuple[int, ...] | None = None
-    places: list[int] = field(default_factory=list)
+    events: list[int] = field(default_factory=list)  # the numbers of the captured observations that read it
     allocated_at: list[dict[str, object]] = field(default_factory=list)
     freed_at: _stacks.Stack | None = None
 
@@ -49,7 +48,7 @@ class Capture:
     by_storage: dict[int, Region] = field(default_factory=dict)
     #: Those outside its pool that have not yet been found to be gone.
     outside: list[Region] = field(default_factory=list)
-    places: list[int] = field(default_factory=list)
+    events: list[int] = field(default_factory=list)
     roots: set[Site] = field(default_factory=set)
     scalers: set[int] = field(default_factory=set)
     gradients_seen: set[int] | None = None
@@ -73,7 +72,7 @@ class Capture:
                 return None
             storage = plain.untyped_storage()
             region = Region(weakref.ref(storage), storage.data_ptr(), storage.nbytes())
-            region.storage = weakref.ref(storage, functools.partial(_on_free, weakref.ref(region)))
+            region.storage = _wrapping.on_death(storage, _on_free, weakref.ref(region))
             self.by_storage[key] = region
             self.regions.append(region)
         region.name, region.needed = region.name or name, region.needed or needed
@@ -110,22 +109,23 @@ def number_of(graph: object) -> int:
 
 def register(graph: object, capture: Capture) -> None:
     drop(id(graph))
-    _by_graph[id(graph)] = weakref.ref(graph, functools.partial(drop, id(graph))), capture
+    _by_graph[id(graph)] = _wrapping.on_death(graph, drop, id(graph)), capture
     by_number[capture.number] = capture
 
 
 def drop(identity: int, _: object = None) -> None:
-    """A graph has been destroyed or reset. Its last replays may be waiting, so its places go at the next capture."""
+    """A graph has been destroyed or reset. Its last replays may be waiting, so sweep() forgets its events later."""
     entry = _by_graph.pop(identity, None)
     if entry is not None:
         _native.graph_dropped(entry[1].number)
 
 
 def sweep() -> None:
+    """Forget the graphs that are gone, once no event waits for a device."""
     live = {capture.number for _, capture in list(_by_graph.values())}
     for number in by_number.keys() - live if _native.oldest() > _native.newest() else ():
-        for place in by_number.pop(number).places:
-            _stacks.captured.pop(place, None)
+        for event in by_number.pop(number).events:
+            _stacks.captured.pop(event, None)
 
 
 def current() -> Capture | None:
@@ -146,21 +146,21 @@ def is_live_on_host(tensor: torch.Tensor | None) -> bool:
         return tensor.is_pinned()
 
 
-def add_place(number: int, place: _stacks.Place | None, tensor: torch.Tensor | None, probe: int) -> None:
+def add_event(number: int, context: _stacks.Context | None, tensor: torch.Tensor | None, probe: int) -> None:
     capture = by_number.get(_native.capturing())
     if capture is None:
         return
-    if place is not None:
-        _stacks.captured[number] = place
-        capture.places.append(number)
-    region = None if tensor is None else capture.note(tensor, place.call.site.name_of(probe) if place else "")
+    if context is not None:
+        _stacks.captured[number] = context
+        capture.events.append(number)
+    region = None if tensor is None else capture.note(tensor, context.call.site.name_of(probe) if context else "")
     if region is not None:
-        region.places.append(number)
+        region.events.append(number)
 
 
-def describe_lost(place: int) -> list[dict[str, object]]:
-    """The memory that the graph with this place needs, and the program has freed."""
-    lost = next((capture.lost for capture in list(by_number.values()) if capture.lost and place in capture.places), [])
+def describe_lost(event: int) -> list[dict[str, object]]:
+    """The memory that the graph with this event needs, and the program has freed."""
+    lost = next((capture.lost for capture in list(by_number.values()) if capture.lost and event in capture.events), [])
     return [{"name": region.name, "stack": _stacks.describe(region.freed_at or [])} for region in lost[:3]]
 
 
@@ -218,5 +218,5 @@ def retire_lost(capture: Capture) -> None:
         capture.outside.remove(region)
         if region.needed:
             capture.lost.append(region)
-        for place in region.places:
-            _native.graph_retire(capture.number, place)
+        for event in region.events:
+            _native.graph_retire(capture.number, event)

@@ -192,7 +192,7 @@ def _infinite(name: str, arguments: Sequence[Any], inputs: list[torch.Tensor]) -
 
 
 def follow(name: str, effect: int, arguments: Sequence[Any], written: object, had_nan: bool) -> list[torch.Tensor]:
-    """Mark what an operation has written. It gives those tensors that are known to hold a NaN."""
+    """Mark what an operation has written. It returns those tensors that are known to hold a NaN."""
     results = [tensor for _, tensor in _tensors.find(written, "", [])]
     given = [tensor for _, tensor in _tensors.find(arguments, "", []) if _storage_of(tensor) is not None]
     in_place = effect >= _native.EFFECT_UPDATES
