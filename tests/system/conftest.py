@@ -19,12 +19,11 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "fork_server: its programs are forks of a process that has imported PyTorch")
-    config.addinivalue_line("markers", "fresh_python: its programs are started afresh, whatever its file says")
     config.addinivalue_line("markers", "stock_python: this file's programs do without the fixture python_startup")
-    if config.getoption("costs"):
-        config.pluginmanager.register(Costs())
     config.addinivalue_line("markers", "hardware: it needs a real GPU")
     config.addinivalue_line("markers", "simulator: it needs the simulator's faults or counts")
+    if config.getoption("costs"):
+        config.pluginmanager.register(Costs())
     if not shutil.which("tcgd"):
         raise pytest.UsageError("tcgd is not on the PATH: run the tests with ./dev test")
     # A shell's `&` and nohup leave these ignored, which the tests' programs would inherit. A handler is not inherited.
@@ -33,7 +32,6 @@ def pytest_configure(config):
             signal.signal(number, lambda *_: None)
 
 
-@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     # Tests that share a run go to one worker, so that it is made once.
     for item in items if config.pluginmanager.hasplugin("xdist") else ():
@@ -70,8 +68,7 @@ def python_startup(request):
 
 
 def forks(request):
-    marked = request.node.get_closest_marker
-    return bool(marked("fork_server")) and not marked("fresh_python") and not request.config.getoption("fresh")
+    return bool(request.node.get_closest_marker("fork_server")) and not request.config.getoption("fresh")
 
 
 @pytest.fixture

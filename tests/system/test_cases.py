@@ -1,6 +1,7 @@
 """The fault cases that are kept beside the repository, judged by their own checkers."""
 
 import json
+import shlex
 import shutil
 import sys
 
@@ -15,8 +16,20 @@ if not (CASES.exists() and FAULTS.exists()):
     pytest.skip("../shared is missing, so its fault cases were not run", allow_module_level=True)
 
 
+def python_of(work):
+    """The checkers take one program for Python, with and without tcgd."""
+    if not work.forks:
+        return sys.executable
+    probed, bare = (shlex.join(map(str, work.interpreter(probed))) for probed in (True, False))
+    script = work.write(
+        "#!/bin/sh", f'[ -z "$TCGD_DEBUGGER" ] || exec {probed} "$@"', f'exec {bare} "$@"', name="python"
+    )
+    script.chmod(0o755)
+    return script
+
+
 def check(work, checker, name, *options):
-    result = work.execute(sys.executable, SHARED / checker, shutil.which("tcgd"), sys.executable, *options, name)
+    result = work.execute(sys.executable, SHARED / checker, shutil.which("tcgd"), python_of(work), *options, name)
     assert result.status == 0, repr(result)
     assert result.stdout.splitlines() == [f"{name}: ok", "1 passed, 0 failed"]
 
@@ -26,6 +39,7 @@ def test_case(work, name):
     check(work, "check-cases", name)
 
 
+@pytest.mark.fork_server
 @pytest.mark.parametrize("name", list(json.loads(FAULTS.read_text())["honest"]))
 def test_honest(work, name):
     check(work, "check-faults", f"honest/{name}", *(f"--sim={runner}" for runner in CUDA))

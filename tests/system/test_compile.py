@@ -5,6 +5,8 @@ import pytest
 from harness import PRELUDE, assert_fields
 from scenarios import Scenarios
 
+pytestmark = pytest.mark.fork_server
+
 scenarios = Scenarios("""
 COMPILED = "COMPILED" in os.environ
 

@@ -5,6 +5,8 @@ import pytest
 from harness import PRELUDE, assert_fields
 from scenarios import TOOLS, Scenarios
 
+pytestmark = pytest.mark.fork_server
+
 COMMON = """
 from torch._dynamo import compiled_autograd, utils
 

@@ -5,6 +5,8 @@ import pytest
 import devices
 from harness import ON_GPU, PRELUDE, assert_fields
 
+pytestmark = pytest.mark.fork_server
+
 #: Its values pass through operators that only copy, since compiled kernels do nothing over the simulator.
 PROGRAM = """
 @torch.library.custom_op("test::emit", mutates_args=())

@@ -10,6 +10,8 @@ import devices
 from harness import ON_GPU, PRELUDE, assert_fields, columns, wait_until
 from jobs import background
 
+pytestmark = pytest.mark.fork_server
+
 AT_THE_FAULT = {"probe": "gate:out", "graph": 1, "replay": 4, "step": 6, "call": 0, "phase": "forward"}
 ROW = [24, 28, None, 36, 40, 44]
 

@@ -8,6 +8,8 @@ import devices
 from harness import PRELUDE, assert_fields
 from scenarios import Scenarios
 
+pytestmark = pytest.mark.fork_server
+
 STREAMS = """
 def prepare():
     global side, done, graph, x, zeros

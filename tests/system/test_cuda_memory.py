@@ -11,6 +11,8 @@ from allocators import MIB, PEER, assert_agreement, run_both
 
 from harness import PRELUDE, assert_fields, columns, wait_until
 
+pytestmark = pytest.mark.fork_server
+
 METRICS = ("reserved_bytes", "allocated_bytes", "active_bytes", "requested_bytes")
 
 TOOLS = f"""

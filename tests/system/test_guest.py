@@ -4,6 +4,8 @@ import pytest
 
 from scenarios import Scenarios
 
+pytestmark = pytest.mark.fork_server
+
 scenarios = Scenarios("""
 import gc
 import hashlib

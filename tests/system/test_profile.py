@@ -2,8 +2,12 @@
 
 import sys
 
+import pytest
+
 from harness import PRELUDE, TRAIN, assert_fields, columns
 from jobs import training
+
+pytestmark = pytest.mark.fork_server
 
 
 def steps_in(work, *paths):
