@@ -10,7 +10,8 @@ const struct gap_kind gap_kinds[TCGD_GAP_COUNT] = {
 	[TCGD_GAP_SUBCLASS] = { "subclass", "of a tensor subclass that keeps its values to itself", false, "tensor" },
 	[TCGD_GAP_TRANSFORM] = { "transform", "inside vmap or another function transform", false, "tensor" },
 	[TCGD_GAP_STORAGE] = { "storage", "views of storage that is freed or too small", false, "tensor" },
-	[TCGD_GAP_PENDING] = { "pending", "results of collectives that had not finished", false, "tensor" },
+	[TCGD_GAP_PENDING] = { "pending", "still being written by a collective or another CUDA stream", false,
+			       "tensor" },
 	[TCGD_GAP_DIMENSIONS] = { "dimensions", "of more than 32 dimensions", false, "tensor" },
 	[TCGD_GAP_HOOK_LOST] = { "hook-lost", "gradients of views that were then written in place", false, "tensor" },
 	[TCGD_GAP_NO_ROOM] = { "no-room", "gradients on a GPU that tcgd had no room to sum or reshape", false,
@@ -53,4 +54,8 @@ const struct gap_kind gap_kinds[TCGD_GAP_COUNT] = {
 				  true, "step" },
 	[TCGD_GAP_UNPAIRED] = { "unpaired", "not compared, since the reference has no call with those inputs", true,
 				"tensor" },
+	[TCGD_GAP_UNKNOWN_ORIGIN] = { "unknown-origin",
+				      "reached by a NaN that may be data, or computed where tcgd cannot see, as in an "
+				      "extension",
+				      true, "probe" },
 };

@@ -134,6 +134,8 @@ static struct tcgd_error *read_arena(struct snapshot *snapshot, const struct tcg
 				return tcgd_error_memory();
 			tcgd_board_read_probe((const void *)entry, &probe->counters, &probe->last);
 			probe->last.probe = (uint32_t)snapshot->probe_count - 1;
+			for (int gap = TCGD_GAP_COUNTERS; gap < TCGD_GAP_COUNT; gap++)
+				snapshot->gaps[gap] += probe->counters.gaps >> gap & 1;
 		} else if (entry->kind == TCGD_ENTRY_GRAPH && !read_graph(snapshot, (const void *)entry, offset)) {
 			return tcgd_error_memory();
 		}
@@ -176,7 +178,7 @@ struct tcgd_error *snapshot_read_board(struct snapshot *snapshot, const struct t
 				       .skipped_updates = header->skipped_updates,
 				       .finished = header->finished,
 				       .reference_left = header->reference_left };
-	memcpy(snapshot->gaps, header->gaps, sizeof(snapshot->gaps));
+	memcpy(snapshot->gaps, header->gaps, sizeof(header->gaps));
 	snapshot->unjudged = header->unjudged;
 	if (header->realigned)
 		memcpy(snapshot->pairings, header->pairings, sizeof(snapshot->pairings));

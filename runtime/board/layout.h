@@ -173,8 +173,12 @@ enum tcgd_gap {
 	TCGD_GAP_WARM_UP,
 	TCGD_GAP_UNPAIRED,
 	TCGD_GAP_NO_REPLICA,
+	TCGD_GAP_UNKNOWN_ORIGIN,
 	TCGD_GAP_COUNT
 };
+
+/* The header has a counter for so many kinds of gap. Later kinds are known only by the probes' bits. */
+#define TCGD_GAP_COUNTERS 32
 
 enum tcgd_entry_kind {
 	TCGD_ENTRY_SITE = 1,
@@ -308,7 +312,7 @@ struct tcgd_board_header {
 	int64_t steps; /* how many steps had an observation */
 	uint64_t observations;
 	uint64_t skipped_updates; /* by a loss scaler */
-	uint64_t gaps[TCGD_GAP_COUNT];
+	uint64_t gaps[TCGD_GAP_COUNTERS];
 	uint64_t reference_left; /* at exit, the reference had more observations */
 	uint64_t unjudged;       /* observations that wait for a device */
 	uint64_t realigned;      /* some steps have been paired by their inputs, as the first of these say: */

@@ -131,10 +131,8 @@ enum effect {
 	EFFECT_EXPORTS /* its first argument's values, in a form that is not scanned */
 };
 
-/** The __torch_function__ of the one mode that follows the script. struct follower describes the other arguments. */
-object *tcgd_bridge_torch_function(object *mode, object *effects, object *effect_of, object *replacements,
-				   object *marks, object *gradients, object *on_transform, object *on_operation,
-				   object *on_escape);
+/** The __torch_function__ of the one mode that follows the script. `members` fills in struct follower, by name. */
+object *tcgd_bridge_torch_function(object *mode, object *members);
 /** How many operations that has followed since the last call. */
 int tcgd_bridge_take_operation_count(void);
 

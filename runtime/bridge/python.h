@@ -35,6 +35,7 @@ struct method {
 	X(object *, PyCapsule_New, void *, const char *, void (*)(object *)) \
 	X(object *, PyCFunction_NewEx, const struct method *, object *, object *) \
 	X(object *, PyDict_GetItem, object *, object *) \
+	X(object *, PyDict_GetItemString, object *, const char *) \
 	X(object *, PyDict_New, void) \
 	X(int, PyDict_Next, object *, ssize_t *, object **, object **) \
 	X(int, PyDict_SetItem, object *, object *, object *) \

@@ -29,10 +29,12 @@ struct look {
 
 static struct follower {
 	object *effects, *effect_of; /* a dict of each function's enum effect, and what works out a missing one */
-	object *replacements;        /* a dict of what is to be called in position of some functions */
+	object *replacements;        /* a dict of what is to be called in place of some functions */
 	object *marks, *gradients;   /* those of _provenance.py */
 	/* Called in vmap and its like; for an operation that NaN may be involved in; and where it leaves tensors. */
 	object *on_transform, *on_operation, *on_escape;
+	object *plain_of;            /* gives a plain tensor to scan for one of a subclass, or None */
+	object *switched, *on_write; /* while that set of _streams.py is not empty, this is told what is written */
 	int operations;
 } follower;
 
@@ -45,6 +47,20 @@ static bool is_marked(uint64_t storage)
 {
 	OWNED *key = has_marks() ? PY.PyLong_FromLongLong((long long)storage) : NULL;
 	return key && PY.PyDict_GetItem(follower.marks, key);
+}
+
+/** As tcgd_bridge_describe(), but for subclasses too. It may set an exception, from a signal's handler. */
+static bool describe(object *value, union description *description)
+{
+	if (PY.PyErr_Occurred())
+		return false;
+	if (tcgd_bridge_describe(value, &description->head))
+		return true;
+	OWNED *type = PY.PyObject_Type(value);
+	OWNED *plain = type != tcgd_torch.Tensor && PY.PyType_IsSubtype(type, tcgd_torch.Tensor)
+			       ? CALL(follower.plain_of, value)
+			       : NULL;
+	return plain && tcgd_bridge_describe(plain, &description->head);
 }
 
 static void look_at_tensor(struct look *look, const struct tcgd_hook_tensor *tensor)
@@ -70,8 +86,8 @@ static void look_into(struct look *look, object *value, int depth)
 	union description description;
 	if (!type || type == PY.int_type || depth == MAX_DEPTH)
 		return;
-	if (type == tcgd_torch.Tensor || type == tcgd_torch.Parameter) {
-		if (tcgd_bridge_describe(value, &description.head))
+	if (PY.PyType_IsSubtype(type, tcgd_torch.Tensor)) {
+		if (describe(value, &description))
 			look_at_tensor(look, &description.head);
 	} else if (PY.PyType_IsSubtype(type, PY.float_type)) {
 		look->found |= __builtin_isnan(PY.PyFloat_AsDouble(value)) ? FOUND_NAN : 0;
@@ -133,14 +149,17 @@ static bool read_effect(struct operation *operation)
 	return effect;
 }
 
-static bool report_escape(const struct operation *operation)
+static bool report_escape(const struct operation *operation, bool is_test)
 {
-	return !operation->target || succeeded(CALL(follower.on_escape, operation->function, operation->target));
+	return !operation->target ||
+	       (!PY.PyErr_Occurred() &&
+		succeeded(CALL(follower.on_escape, operation->function, operation->target, is_test ? PY.yes : PY.no)));
 }
 
 static bool report_operation(const struct operation *operation, object *written, unsigned before)
 {
-	return succeeded(PY.PyObject_CallFunction(follower.on_operation, "OiOOOi", operation->function,
+	return !PY.PyErr_Occurred() &&
+	       succeeded(PY.PyObject_CallFunction(follower.on_operation, "OiOOOi", operation->function,
 						  (int)operation->effect, operation->args,
 						  operation->kwargs ? operation->kwargs : PY.none,
 						  written ? written : PY.none, (int)(before & FOUND_NAN)));
@@ -159,7 +178,7 @@ static bool check_results(const struct operation *operation, object *result)
 	union description first;
 	struct look look = { .scans = true };
 	bool is_single = false;
-	if (operation->target && tcgd_bridge_describe(operation->target, &first.head)) {
+	if (operation->target && describe(operation->target, &first)) {
 		look.viewed = first.head.storage;
 		is_single = tcgd_shape_numel(first.head.dims, (int)first.head.ndim) == 1;
 	}
@@ -169,8 +188,7 @@ static bool check_results(const struct operation *operation, object *result)
 	bool decides = (look.found & FOUND_INTEGERS) || ((look.found & FOUND_TRUTH) && is_single);
 	if (operation->effect == EFFECT_COMPUTES && decides && look.viewed &&
 	    (scan(operation->target) & (FOUND_NAN | FOUND_DEVICE)) &&
-	    !succeeded(CALL(follower.on_escape, operation->function, operation->target,
-			    look.found & FOUND_INTEGERS ? PY.no : PY.yes)))
+	    !report_escape(operation, !(look.found & FOUND_INTEGERS)))
 		return false;
 	return !is_of_interest(operation, look.found) || report_operation(operation, result, 0);
 }
@@ -203,15 +221,25 @@ static bool check(const struct operation *operation, object *result, unsigned be
 			 (look_at_arguments(operation, 0, false) & FOUND_MARK)) ||
 		       report_operation(operation, operation->target, 0);
 	case EFFECT_TO_NUMBER:
-		return !(scan(result) & FOUND_NAN) || report_escape(operation);
+		return !(scan(result) & FOUND_NAN) || report_escape(operation, false);
 	case EFFECT_TO_TEXT:
 		return !has_type(result, PY.str_type) || PY.PyUnicode_Contains(result, PY.names.nan) <= 0 ||
-		       report_escape(operation);
+		       report_escape(operation, false);
 	case EFFECT_EXPORTS:
-		return !(scan(operation->target) & (FOUND_NAN | FOUND_MARK)) || report_escape(operation);
+		return true;
 	default:
 		return check_results(operation, result);
 	}
+}
+
+static bool report_write(const struct operation *operation, object *result)
+{
+	if (!PY.PySet_Size(follower.switched) || operation->effect == EFFECT_GRADIENT ||
+	    operation->effect > EFFECT_SCATTERS)
+		return true;
+	bool in_place = operation->effect >= EFFECT_UPDATES && operation->target;
+	return succeeded(
+		CALL(follower.on_write, in_place ? operation->target : result, in_place ? PY.none : operation->args));
 }
 
 /** The arguments are the function, the types, the positional arguments and the keywords. The last two may be absent. */
@@ -235,19 +263,22 @@ static object *follow(object *mode, object *const *arguments, ssize_t count)
 			       : NULL;
 	OWNED *target = hold(operation.target);
 	unsigned before = operation.effect == EFFECT_UPDATES ? scan(target) : 0;
-	OWNED *result = PY.PyObject_Call(function, args, operation.kwargs);
+	/* After numpy(), PyTorch's own memory can no longer be told from NumPy's. */
+	if (operation.effect == EFFECT_EXPORTS && (scan(target) & (FOUND_NAN | FOUND_MARK)))
+		report_escape(&operation, false);
+	OWNED *result = PY.PyErr_Occurred() ? NULL : PY.PyObject_Call(function, args, operation.kwargs);
 	follower.operations += follower.operations < INT32_MAX;
-	return result && check(&operation, result, before) ? hold(result) : NULL;
+	return result && report_write(&operation, result) && check(&operation, result, before) && !PY.PyErr_Occurred()
+		       ? hold(result)
+		       : NULL;
 }
 
-object *tcgd_bridge_torch_function(object *mode, object *effects, object *effect_of, object *replacements,
-				   object *marks, object *gradients, object *on_transform, object *on_operation,
-				   object *on_escape)
+object *tcgd_bridge_torch_function(object *mode, object *members)
 {
 	static const struct method method = { "__torch_function__", follow, METH_FASTCALL, NULL };
-	follower = (struct follower){ hold(effects),      hold(effect_of), hold(replacements),
-				      hold(marks),        hold(gradients), hold(on_transform),
-				      hold(on_operation), hold(on_escape), 0 };
+#define TAKE(name) follower.name = hold(PY.PyDict_GetItemString(members, #name))
+	TAKE(effects), TAKE(effect_of), TAKE(replacements), TAKE(marks), TAKE(gradients), TAKE(on_transform);
+	TAKE(on_operation), TAKE(on_escape), TAKE(plain_of), TAKE(switched), TAKE(on_write);
 	return PY.PyCFunction_NewEx(&method, mode, NULL);
 }
 

@@ -209,18 +209,18 @@ static uint64_t judge(struct runtime *runtime, struct scan *scan, uint64_t rules
 /** NaN or Inf has fired rules here, but the stop may belong to an earlier tensor. @return Whether that hit is open. */
 static bool trace_back(struct runtime *runtime, struct scan *scan, struct tcgd_sample *sample, uint64_t *hits)
 {
-	tcgd_nonfinite_note(runtime);
 	scan->nonfinite &= scan->fired;
-	if (!scan->nonfinite || scan->fired != scan->nonfinite || scan->pause)
-		return false;
-	if (tcgd_arguments_hold(runtime, scan)) {
+	bool is_only_reason = scan->nonfinite && scan->fired == scan->nonfinite && !scan->pause;
+	/* An argument that is held may never be reported, so it accounts for no later NaN. */
+	if (is_only_reason && tcgd_arguments_hold(runtime, scan)) {
 		*hits &= ~scan->fired;
 		scan->fired = 0;
 		sample->flags |= TCGD_SAMPLE_SUSPECT;
 		return false;
 	}
-	return tcgd_arguments_blame(runtime, scan) ||
-	       (scan->event->phase == TCGD_PHASE_OPTIMIZER && tcgd_scaler_give_up());
+	tcgd_nonfinite_note(runtime);
+	return is_only_reason && (tcgd_arguments_blame(runtime, scan) ||
+				  (scan->event->phase == TCGD_PHASE_OPTIMIZER && tcgd_scaler_give_up()));
 }
 
 static void count_observation(struct runtime *runtime, struct scan *scan, const struct tcgd_sample *sample)

@@ -33,7 +33,7 @@ struct alignment {
 	bool resigned;             /* it was none, so the run goes by steps until the next capture */
 	int strays;                /* passes and steps since it went astray */
 	uint64_t stray_replayed, excused_replayed; /* observations in replays, since then and before */
-	uint64_t stray_observations, gaps_before[TCGD_GAP_COUNT];
+	uint64_t stray_observations, gaps_before[TCGD_GAP_COUNTERS];
 	struct hit *held; /* the first divergence since */
 	bool held_is_due;
 

@@ -217,7 +217,8 @@ void tcgd_unchecked_note(struct runtime *runtime, int64_t step)
 
 void tcgd_gap_note(struct runtime *runtime, struct probe *probe, enum tcgd_gap gap)
 {
-	runtime->board.header->gaps[gap]++;
+	if (gap < TCGD_GAP_COUNTERS)
+		runtime->board.header->gaps[gap]++;
 	tcgd_unchecked_note(runtime, runtime->step);
 	if (probe) {
 		probe->counters.drops++;

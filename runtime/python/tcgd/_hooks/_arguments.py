@@ -50,7 +50,7 @@ class Held:
     stamps: dict[str, _tensors.Stamp]  # by path, at the start
 
 
-def _attributes_of(value: Any) -> dict[str, object]:
+def attributes_of(value: Any) -> dict[str, object]:
     if isinstance(value, _NOT_SEARCHED):
         return {}
     slots = (member for kind in type(value).__mro__ if "__slots__" in vars(kind) for member in vars(kind).values())
@@ -73,7 +73,7 @@ def _search(path: str, value: object) -> tuple[Named, bool]:
     found: Named = []
     others, seen = [(path, value)], set()
     for inner_path, other in itertools.islice(others, _MAX_OBJECTS):
-        if id(other) not in seen and (attributes := _attributes_of(other)):
+        if id(other) not in seen and (attributes := attributes_of(other)):
             seen.add(id(other))
             _tensors.find_all(others, attributes, inner_path, found)
     return found, max(len(found), len(seen)) > _FEW

@@ -18,7 +18,7 @@ from tcgd._rules import _hazards, _parameters, _replicas
 from tcgd._source import _lines, _stacks
 from tcgd._state import _process
 from tcgd._stop import _debugger, _journal
-from tcgd._tracking import _captures
+from tcgd._tracking import _captures, _streams
 from tcgd._tracking._captures import Capture
 
 
@@ -106,6 +106,7 @@ def _wrap_end(end: Callable[..., None]) -> Callable[..., None]:
 
 @_wrapping.shielded
 def _before_end(capture: Capture) -> None:
+    _streams.observe_postponed(is_last_chance=True)
     capture.ended = True
     _captures.open_count -= 1
     while capture.restore:

@@ -7,6 +7,7 @@ import torch
 
 from tcgd import _native, _torch
 from tcgd._base import _tensors, _wrapping
+from tcgd._hooks import _arguments
 from tcgd._model import _calls, _registry, _sites
 from tcgd._stop import _debugger, _journal
 from tcgd._tracking import _functions, _provenance
@@ -14,6 +15,13 @@ from tcgd._tracking._provenance import Cause
 
 #: A stop at one of these does not end the program, which would lose the rest of a run or leave a file half written.
 _PASSING = frozenset(["item", "tolist", "float", "bool", "repr", "str", "format", "save"])
+
+
+def _note_unknown_origin(name: str) -> None:
+    """A NaN has got out that may be data or a fault. That is no stop, and rules out `clean`."""
+    if _debugger.is_observed() and not _native.expects_nonfinite():
+        probe = _sites.script.probe(f"out.{name.strip('_')}")
+        _journal.note_gap(_calls.outside(), probe, _native.FORWARD, _native.GAP_UNKNOWN_ORIGIN, _native.GUARD_ONLY)
 
 
 def _observe(name: str, tensor: torch.Tensor, into_weight: bool = False) -> None:
@@ -29,6 +37,33 @@ def _observe(name: str, tensor: torch.Tensor, into_weight: bool = False) -> None
     phase = _native.OPTIMIZER if into_weight and mark.cause is Cause.ACCOUNTED_FOR else _native.FORWARD
     probe = _sites.script.probe(f"out.{name}")
     _journal.observe(_calls.outside(), probe, phase, tensor, flags, _journal.Notes(op=mark.op))
+    if mark.cause is Cause.UNKNOWN and _tensors.has_nan(tensor):
+        _note_unknown_origin(name)
+
+
+def after_call(inputs: _tensors.Named) -> None:
+    """The script has called a module. Had that spread a NaN of its inputs, there would have been a stop."""
+    for _, tensor in inputs:
+        if (mark := _provenance.get(tensor)) and mark.cause is Cause.UNKNOWN and _tensors.has_nan(tensor):
+            _note_unknown_origin("call")
+
+
+@_wrapping.shielded
+def plain_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    """A plain tensor with a subclass's values. If it keeps those to itself, any tensor in it that holds a NaN."""
+    if _torch.is_tracing():
+        return None
+    if (plain := _tensors.readable(tensor)) is not None:
+        with _torch.no_dispatch_modes():
+            return torch.Tensor.detach(plain)
+    inner = _tensors.within(_arguments.attributes_of(tensor))
+    return next((each for each in inner if each.is_cpu and _tensors.has_nan(each)), None)
+
+
+def _is_script() -> bool:
+    """The mode also runs where a module has switched streams, and that is no code outside modules."""
+    frames = _calls.thread.frames
+    return not _torch.is_tracing() and not (frames and frames[-1].stream)
 
 
 def _is_loss(tensor: torch.Tensor) -> bool:
@@ -37,11 +72,13 @@ def _is_loss(tensor: torch.Tensor) -> bool:
 
 
 @_wrapping.shielded
-def on_escape(function: object, tensor: object, is_test: bool = False) -> None:
+def on_escape(function: object, tensor: object, is_test: bool) -> None:
     """Its values have left floating-point tensors. A test may be there to mask NaN, so it counts only on a loss."""
-    if not isinstance(tensor, torch.Tensor) or _torch.is_tracing() or (is_test and not _is_loss(tensor)):
+    if not isinstance(tensor, torch.Tensor) or not _is_script() or (is_test and not _is_loss(tensor)):
         return
-    if not tensor.is_cpu or _tensors.has_nan(tensor):
+    if _tensors.readable(tensor) is None:
+        _note_unknown_origin(_functions.name_of(function))
+    elif not tensor.is_cpu or _tensors.has_nan(tensor):
         _observe(_functions.name_of(function), tensor)
     _provenance.touch(tensor)
 
@@ -61,14 +98,12 @@ def on_operation(
 ) -> None:
     name = _functions.name_of(function)
     # Of a tensor's attributes, only `data` is its values.
-    if _torch.is_tracing() or (name == "__set__" and _functions.attribute_of(function) != "data"):
+    if not _is_script() or (name == "__set__" and _functions.attribute_of(function) != "data"):
         return
-    for tensor in _provenance.follow(name, effect, (*args, *(kwargs or {}).values()), written, bool(had_nan)):
-        if (
-            effect >= _native.EFFECT_UPDATES
-            and _provenance.trace(tensor).cause >= Cause.ACCOUNTED_FOR
-            and _is_weight(tensor)
-        ):
+    # The memo of deepcopy() holds the copy itself.
+    arguments = args[:1] if name == "__deepcopy__" else (*args, *(kwargs or {}).values())
+    for tensor in _provenance.follow(name, effect, arguments, written, bool(had_nan)):
+        if effect >= _native.EFFECT_UPDATES and _provenance.trace(tensor).cause >= Cause.UNKNOWN and _is_weight(tensor):
             _observe(name, tensor, into_weight=True)
 
 
@@ -77,3 +112,5 @@ def after_saving(saved: object) -> None:
     for tensor in _tensors.within(saved) if not _torch.is_tracing() else ():
         if _tensors.has_nan(tensor):
             _observe("save", tensor)
+        elif _tensors.readable(tensor) is None and plain_of(tensor) is not None:
+            _note_unknown_origin("save")

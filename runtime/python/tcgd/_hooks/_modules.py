@@ -12,7 +12,7 @@ from torch.nn.utils.parametrize import ParametrizationList
 
 from tcgd import _native, _torch
 from tcgd._base import _tensors, _wrapping
-from tcgd._hooks import _arguments, _gradients, _members, _script
+from tcgd._hooks import _arguments, _escapes, _gradients, _members, _script, _synchronization
 from tcgd._model import _calls, _naming, _owners, _sites, _structure
 from tcgd._model._calls import Call, Frame, Ops
 from tcgd._model._sites import Site
@@ -21,7 +21,7 @@ from tcgd._source import _lines
 from tcgd._state import _process
 from tcgd._stop import _debugger, _journal, _stops
 from tcgd._torch import _compile
-from tcgd._tracking import _captures, _provenance
+from tcgd._tracking import _captures, _provenance, _streams
 
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 #: At every so many levels of a recursion, the interpreter's limit is raised to make up for the hooks' frames.
@@ -40,7 +40,7 @@ def wrap_call(call_impl: Callable[..., Any]) -> Callable[..., Any]:
             return call_impl(self, *args, **kwargs)
         frames = thread.frames
         depth = len(frames)
-        position = None if depth else _script.suspend()
+        position = None if depth and not _streams.switched else _script.suspend()
         frame, is_deep = None, depth % _DEPTH_STEP == _DEPTH_STEP - 1
         if is_deep:
             sys.setrecursionlimit(sys.getrecursionlimit() + 2 * _DEPTH_STEP)
@@ -60,10 +60,13 @@ def wrap_call(call_impl: Callable[..., Any]) -> Callable[..., Any]:
             del frames[depth:]
             if is_deep:
                 sys.setrecursionlimit(sys.getrecursionlimit() - 2 * _DEPTH_STEP)
+            if frame is not None and frame.stream:
+                _script.follow_in_module(False)
+            if position:
+                _script.resume(position)
             if not depth:
                 if frame is not None and frame.is_dry_run:
                     _native.dry_run(False)
-                _script.resume(position)
                 _script.begin()
 
     return call
@@ -121,6 +124,7 @@ def open_frame(frames: list[Frame], module: nn.Module) -> Frame | None:
     if parent is None and not recomputing:
         if _debugger.poll():
             _native.set_threads(torch.get_num_threads())
+            _streams.observe_postponed()
             _journal.drain()
         if _native.outermost(site.number):
             _stops.stop()
@@ -206,6 +210,8 @@ def _enter(frames: list[Frame], module: nn.Module, args: tuple[Any, ...], kwargs
         frame.is_dry_run = all(_provenance.is_uninitialised(tensor) for _, tensor in frame.inputs)
         if frame.is_dry_run:
             _native.dry_run(True)
+    if _streams.switched:
+        _synchronization.before_inputs(frame.inputs)
     observe_inputs(frame)
     if kwargs or len(frame.inputs) > 1:  # a call's only argument is there to be read
         _arguments.note_inputs(frame, kwargs)
@@ -224,10 +230,14 @@ def _leave(frames: list[Frame], frame: Frame, result: object) -> None:
         return
     others: _arguments.Others = []
     outputs = _tensors.find_all(others, result, "out", [])
+    if _streams.switched:
+        _synchronization.before_outputs()
+        _streams.note_results((tensor for _, tensor in outputs), (tensor for _, tensor in frame.inputs))
     if frame.versions or frame.objects or not outputs:
         _arguments.observe_written(frame, outputs)
     if others:
         _arguments.observe_results(frames, others)
     observe_outputs(frames, outputs)
     if len(frames) == 1 and (_provenance.marks or frame.is_dry_run):
+        _escapes.after_call(frame.inputs)
         _provenance.follow_call(frame.inputs, outputs, frame.is_dry_run)

@@ -1,7 +1,8 @@
 """Following the code outside modules, with a function mode that is on the stack only there.
 
 PyTorch takes its fast paths only where there is no mode, and Dynamo traces and guards on any that it finds. So this one
-is taken off for modules, compiled code, backward and updates, whose own probes see what they make.
+is taken off for modules, compiled code, backward and updates, whose own probes see what they make. It
+comes back for a part of a module that runs on another CUDA stream, only to tell what that writes.
 """
 
 import functools
@@ -14,11 +15,11 @@ from typing import Any
 import torch
 
 from tcgd import _native, _torch
-from tcgd._base import _wrapping
+from tcgd._base import _tensors, _wrapping
 from tcgd._hooks import _escapes
 from tcgd._state import _process
 from tcgd._torch import _compile
-from tcgd._tracking import _functions, _provenance
+from tcgd._tracking import _functions, _provenance, _streams
 
 _stack_size = _torch.function_mode_count
 _is_compiling = torch.compiler.is_dynamo_compiling
@@ -29,19 +30,27 @@ _is_installed = False
 Position = tuple[int, int] | None
 
 
+@_wrapping.shielded
+def _on_write(written: object, inputs: object) -> None:
+    _streams.note_results(_tensors.within(written), _tensors.within(inputs))
+
+
 class _Mode(torch.overrides.TorchFunctionMode):
     def __init__(self) -> None:
-        vars(self)["__torch_function__"] = _native.torch_function(
-            self,
-            _functions.effects,
-            _functions.effect_of,
-            _functions.replacements,
-            _provenance.marks,
-            _provenance.gradients,
-            _provenance.note_unseen_code,
-            _escapes.on_operation,
-            _escapes.on_escape,
-        )
+        members = {
+            "effects": _functions.effects,
+            "effect_of": _functions.effect_of,
+            "replacements": _functions.replacements,
+            "marks": _provenance.marks,
+            "gradients": _provenance.gradients,
+            "on_transform": _provenance.note_unseen_code,
+            "on_operation": _escapes.on_operation,
+            "on_escape": _escapes.on_escape,
+            "plain_of": _escapes.plain_of,
+            "switched": _streams.switched,
+            "on_write": _on_write,
+        }
+        vars(self)["__torch_function__"] = _native.torch_function(self, members)
 
 
 class _UntilThreadEnds:
@@ -65,7 +74,7 @@ _mode, _thread = _Mode(), _Thread()
 
 
 @_torch.never_compiled
-def _is_wanted() -> bool:
+def is_wanted() -> bool:
     """A launched process opens its board only when it has something to show."""
     return _is_installed and bool(_process.wants or (_is_launched and not _process.is_dormant()))
 
@@ -96,18 +105,30 @@ def resume(position: Position) -> None:
     if position is None:
         return
     # If the program has entered or left a mode of its own meanwhile, ours could come between it and its exit.
-    _thread.is_followed = _is_wanted() and _stack_size() == position[0]
+    _thread.is_followed = is_wanted() and _stack_size() == position[0]
     if _thread.is_followed:
         _insert(position[1])
 
 
 @_torch.never_compiled
+def _is_harmless() -> bool:
+    if _wrapping.is_compiler_on() or _torch.in_backward():
+        return False
+    return _stack_size() <= _torch.keeps_default_device_at_bottom()
+
+
+@_torch.never_compiled
 def begin() -> None:
     """Follow this thread from here on, if that is wanted and does no harm."""
-    if _thread.is_followed or not _is_wanted() or _wrapping.is_compiler_on() or _torch.in_backward():
-        return
-    if _stack_size() <= _torch.keeps_default_device_at_bottom():
+    if not _thread.is_followed and is_wanted() and _is_harmless():
         _thread.is_followed, _thread.until_end = True, _thread.until_end or _UntilThreadEnds()
+        _insert(0)
+
+
+@_torch.never_compiled
+def follow_in_module(is_on: bool) -> None:
+    suspend()
+    if is_on and _thread.is_followed and _is_harmless():
         _insert(0)
 
 
@@ -194,7 +215,7 @@ def _wrap_fast_path_query(is_enabled: Callable[[], bool]) -> Callable[[], object
 @_torch.never_compiled
 def _after_saving(*args: Any, **kwargs: Any) -> None:
     """The first argument is a tensor or a dict of them, bound for a file."""
-    if not torch.compiler.is_compiling() and _is_wanted():
+    if not torch.compiler.is_compiling() and is_wanted():
         _escapes.after_saving(args[0] if args else kwargs)
 
 

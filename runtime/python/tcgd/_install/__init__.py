@@ -9,7 +9,17 @@ import torch
 from tcgd import _native, _torch
 from tcgd._base import _wrapping
 from tcgd._compiler import _dynamo
-from tcgd._hooks import _allocator, _backward, _cuda_graphs, _determinism, _modules, _optimizers, _scalers, _script
+from tcgd._hooks import (
+    _allocator,
+    _backward,
+    _cuda_graphs,
+    _determinism,
+    _modules,
+    _optimizers,
+    _scalers,
+    _script,
+    _synchronization,
+)
 from tcgd._memory import _snapshots
 from tcgd._model import _naming, _owners
 from tcgd._rules import _hazards, _ops, _replicas
@@ -40,6 +50,7 @@ def install(injected: bool) -> None:
     _scalers.install()
     _owners.install(is_late=injected or os.environ.keys().isdisjoint(["TCGD_DEBUGGER", "TCGD_DORMANT"]))
     _script.install()
+    _synchronization.install()
     _cuda_graphs.install()
     _allocator.install()
     _lines.install()

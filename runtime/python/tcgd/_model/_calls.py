@@ -67,6 +67,8 @@ class Frame:
     #: In an outermost call, the identities of the objects that calls further in need not search.
     large_objects: frozenset[int] = frozenset()
     is_dry_run: bool = False  # all its inputs are uninitialised memory
+    #: The device and handle of the CUDA stream that it was called on, once its own code has switched to another.
+    stream: tuple[int, int] | None = None
     attributes: dict[str, Stamp] | None = None  # of its module, at the start
 
 

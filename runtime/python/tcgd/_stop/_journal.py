@@ -14,7 +14,7 @@ from tcgd._model._calls import Call
 from tcgd._source import _stacks
 from tcgd._state import _process
 from tcgd._stop import _debugger, _stops
-from tcgd._tracking import _autograd, _captures
+from tcgd._tracking import _autograd, _captures, _streams
 
 #: Seconds for which a device may finish nothing before the program goes on without it.
 PATIENCE, PATIENCE_AT_EXIT = 10, 60
@@ -41,9 +41,23 @@ NO_NOTES, REPLAYABLE, INPUT = Notes(), Notes(replayable=True), Notes(replayable=
 
 def observe(call: Call, probe: int, phase: int, tensor: torch.Tensor, flags: int = 0, notes: Notes = NO_NOTES) -> None:
     """Show a tensor to the rules."""
-    outcome = _native.try_observe(call, probe, phase, tensor, flags)
-    if outcome != 0:
+    if _streams.writes and _streams.is_pending(tensor):
+        _streams.postpone(tensor, functools.partial(_observe_late, call, probe, phase, flags & ~_native.SAME, notes))
+    elif (outcome := _native.try_observe(call, probe, phase, tensor, flags)) != 0:
         settle(outcome, call, probe, phase, tensor, flags, notes)
+
+
+def _observe_late(call: Call, probe: int, phase: int, flags: int, notes: Notes, tensor: torch.Tensor | None) -> None:
+    if _debugger.is_observed() and tensor is None:
+        note_gap(call, probe, phase, _native.GAP_PENDING, flags)
+    elif _debugger.is_observed() and tensor is not None:
+        observe(call, probe, phase, tensor, flags, notes._replace(replayable=False))
+
+
+def note_gap(call: Call, probe: int, phase: int, reason: int, flags: int) -> None:
+    """Count an observation that could not be made."""
+    outcome = _native.observe(probe, call.index, phase, call.caller, flags, _tensors.gap(reason))
+    is_hit(outcome, call, probe, phase, None, flags, NO_NOTES)
 
 
 def settle(
@@ -54,8 +68,13 @@ def settle(
         _stops.stop(call, tensor, notes.replayable and tensor.is_cpu, notes.keys, notes.op, notes.is_input)
 
 
-#: (call, member, phase, tensors by role, flags, notes) observes each, and returns whether any outcome was not 0.
-observe_all = functools.partial(_native.observe_all, settle)
+def observe_all(call: Call, member: str, phase: int, by_role: _tensors.Named, flags: int, notes: Notes) -> bool:
+    """It gives False if each tensor has been judged at once, and had no hit."""
+    if not _streams.writes:
+        return _native.observe_all(settle, call, member, phase, by_role, flags, notes)
+    for role, tensor in by_role:
+        observe(call, call.site.probe(role, member), phase, tensor, flags, notes)
+    return True
 
 
 def is_hit(
@@ -133,6 +152,7 @@ def _watch() -> None:
 def finish() -> None:
     global _watching
     _watching = False
+    _streams.observe_postponed(is_last_chance=True)
     drain(PATIENCE_AT_EXIT, ending=True)
 
 
@@ -141,3 +161,4 @@ def forget() -> None:
     global busy, _watching
     busy = _watching = False
     _stacks.waiting.clear()
+    _streams.forget()

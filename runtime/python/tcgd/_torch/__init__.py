@@ -246,5 +246,8 @@ def collective_count(group: Any) -> int:
         return -1
 
 
+_need = Need("the result of an asynchronous collective may be read before it has arrived")
+FLAT_COLLECTIVES = [_need.name(f"distributed.ProcessGroup._{kind}_base") for kind in ("allgather", "reduce_scatter")]
+
 _need = Need("DTensors are not scanned")
 shard_of = _need.getter("distributed._tensor.DTensor._local_tensor")

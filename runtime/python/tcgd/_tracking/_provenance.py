@@ -21,10 +21,11 @@ from tcgd._model import _sites
 from tcgd._source import _origins
 from tcgd._tracking import _functions
 
-#: So many bytes of new memory are kept, to tell whether code that no mode sees has written to it.
-_SAMPLE_SIZE = 256
-#: A tensor's version and, on the host, those bytes.
-Sample = tuple[int | None, bytes]
+#: So many bytes of new memory are hashed, to tell whether code that no mode sees has written to it.
+_SAMPLE_SIZE = 65536
+_DATA_LOADER = _torch.FOLDER + "utils/data/"
+#: A tensor's version and, on the host, that hash.
+Sample = tuple[int | None, int]
 
 
 class Cause(enum.IntEnum):
@@ -34,6 +35,7 @@ class Cause(enum.IntEnum):
     UNINITIALISED = enum.auto()
     DELIBERATE = enum.auto()
     DATA = enum.auto()
+    UNKNOWN = enum.auto()  # no mode sees a C++ extension compute one, nor torch.Tensor([...]) take one in
     ACCOUNTED_FOR = enum.auto()  # it comes of a NaN or Inf that has been reported, excused or ignored
     COMPUTED = enum.auto()
 
@@ -86,7 +88,7 @@ def get(tensor: torch.Tensor) -> Mark | None:
 def _sample_of(tensor: torch.Tensor) -> Sample:
     storage = _storage_of(tensor) if tensor.is_cpu else None
     start = b"" if storage is None else ctypes.string_at(storage.data_ptr(), min(storage.nbytes(), _SAMPLE_SIZE))
-    return _native.versions([("", tensor)])[0], start
+    return _native.versions([("", tensor)])[0], hash(start)
 
 
 def _note_uninitialised(tensor: torch.Tensor, cause: Cause) -> None:
@@ -119,16 +121,21 @@ def is_among(tensor: torch.Tensor, others: Iterator[torch.Tensor]) -> bool:
     return any(_native.is_ordinary(other) and other.data_ptr() in span for other in others)
 
 
-def _seems_computed(tensor: torch.Tensor) -> bool:
-    """Data comes to a device through the host, and to the host mostly in memory that is not PyTorch's own."""
+def _guess_cause(tensor: torch.Tensor) -> Cause:
+    """Of a NaN that no operation was seen to make. Data comes to a device through the host, where it gets its mark."""
     # A view would get an autograd node by being asked for one.
     if not tensor.is_cpu or not (tensor if _torch.base_of(tensor) is None else _torch.base_of(tensor)).is_leaf:
-        return True
+        return Cause.COMPUTED
     storage = _storage_of(tensor)
+    # Memory that PyTorch has not allocated is NumPy's or a file's, and a DataLoader's workers share theirs.
     if storage is None or not storage.resizable() or storage.is_shared():
-        return False
+        return Cause.DATA
+    if any(code.co_filename.startswith(_DATA_LOADER) for code, _ in _native.stack()):
+        return Cause.DATA
     is_gradient = storage.data_ptr() in gradients
-    return is_gradient or _has_unseen_code or _native.expects_nonfinite() or is_among(tensor, _attributes_of_modules())
+    if is_gradient or _has_unseen_code or _native.expects_nonfinite() or is_among(tensor, _attributes_of_modules()):
+        return Cause.COMPUTED
+    return Cause.UNKNOWN
 
 
 def trace(tensor: torch.Tensor) -> Mark:
@@ -137,8 +144,9 @@ def trace(tensor: torch.Tensor) -> Mark:
     mark = None if mark is not None and mark.cause is Cause.INFINITE else mark
     if mark is not None and mark.sample in (None, _sample_of(tensor)) and (mark.op or mark.cause < Cause.COMPUTED):
         return mark
-    is_computed = (mark is not None and mark.cause is Cause.COMPUTED) or _seems_computed(tensor)
-    cause = Cause.DATA if not is_computed else Cause.ACCOUNTED_FOR if _native.expects_nonfinite() else Cause.COMPUTED
+    cause = Cause.COMPUTED if mark is not None and mark.cause is Cause.COMPUTED else _guess_cause(tensor)
+    if cause is Cause.COMPUTED and _native.expects_nonfinite():
+        cause = Cause.ACCOUNTED_FOR
     mark = Mark(cause, is_loss=mark is not None and mark.is_loss)
     if tensor.is_cpu:
         put(tensor, mark)
@@ -164,7 +172,7 @@ def _derive(name: str, arguments: Sequence[Any], inputs: list[torch.Tensor], sou
     if source is None:
         return Mark(Cause.DATA) if name in _functions.IMPORTING and not inputs else None
     # A gap in the data is no fault until it spoils a sum.
-    is_gap = source.cause in (Cause.DATA, Cause.UNINITIALISED)
+    is_gap = source.cause in (Cause.DATA, Cause.UNKNOWN, Cause.UNINITIALISED)
     return None if is_gap and _functions.reduces(name) else replace(source, sample=None)
 
 
@@ -248,7 +256,7 @@ def follow_call(inputs: _tensors.Named, outputs: _tensors.Named, is_dry_run: boo
 def describe_input(tensor: torch.Tensor, from_script: bool) -> tuple[int, dict[str, object] | None]:
     """For a stop at a module's input: how its NaN came about, and the operation that made it."""
     mark = trace(tensor) if from_script and tensor.is_cpu and _tensors.has_nan(tensor) else None
-    if mark is not None and mark.cause <= Cause.DATA:
+    if mark is not None and mark.cause <= Cause.UNKNOWN:
         return _native.STOP_DELIBERATE, None
     if mark is not None and mark.op:
         return _native.STOP_COMPUTED, mark.op
