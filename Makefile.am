@@ -58,6 +58,7 @@ EXTRA_DIST = runtime/api/libtcgd.map LICENSE $(srcdir)/*.md dev pyproject.toml .
 
 include $(srcdir)/kernels/files.am
 include $(srcdir)/runtime/files.am
+include $(srcdir)/runtime/compare/files.am
 include $(srcdir)/runtime/cuda/files.am
 include $(srcdir)/runtime/probe/files.am
 include $(srcdir)/runtime/api/files.am

@@ -95,8 +95,8 @@ static void observe(const char *name, const char *probe_name, const struct tcgd_
 {
 	union {
 		struct tcgd_hook_tensor tensor;
-		int64_t room[7 + 2 * TCGD_MAX_DIMS];
-	} hook = { .tensor = { view->dtype, (uintptr_t)view->data, 1, UINT64_MAX, view->ndim, 0, 0 } };
+		char room[sizeof(struct tcgd_hook_tensor) + 2 * sizeof(int64_t[TCGD_MAX_DIMS])];
+	} hook = { .tensor = { view->dtype, (uintptr_t)view->data, 1, UINT64_MAX, view->ndim, 0, 0, 0 } };
 	memcpy(hook.tensor.dims, view->sizes, (size_t)view->ndim * sizeof(int64_t));
 	memcpy(hook.tensor.dims + view->ndim, view->strides, (size_t)view->ndim * sizeof(int64_t));
 	/* A gradient has its own count of calls. */

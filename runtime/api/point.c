@@ -4,7 +4,8 @@
 #include <string.h>
 
 #include "runtime/api/api.h"
-#include "runtime/bundle/divergence.h"
+#include "runtime/compare/outline.h"
+#include "runtime/compare/tolerance.h"
 
 void tcgd_shared_reader_release(struct shared_reader *shared)
 {
@@ -184,21 +185,6 @@ static struct tcgd_error *compare_pair(struct comparing *comparing, const struct
 	return error;
 }
 
-/** The first item of `candidate`, from place `start` on, that is like `held` and not yet paired. */
-static const struct held *take_counterpart(const struct tcgd_point *candidate, const struct held *held, size_t start,
-					   bool *paired)
-{
-	for (size_t place = start; place < candidate->count; place++) {
-		const struct held *other = &candidate->items[place];
-		if (!paired[place] && other->observation.call == held->observation.call &&
-		    strcmp(other->name, held->name) == 0) {
-			paired[place] = true;
-			return other;
-		}
-	}
-	return NULL;
-}
-
 int tcgd_point_compare(const struct tcgd_point *reference, const struct tcgd_point *candidate,
 		       const struct tcgd_compare_options *options, void (*each)(const struct tcgd_compared *, void *),
 		       void *context)
@@ -215,18 +201,20 @@ int tcgd_point_compare(const struct tcgd_point *reference, const struct tcgd_poi
 				       each,
 				       context,
 				       candidate->count ? TCGD_MATCH : TCGD_INCONCLUSIVE };
-	TCGD_AUTO_FREE bool *paired = calloc(candidate->count + 1, sizeof(*paired));
-	if (!paired)
-		return tcgd_api_result(tcgd_error_memory());
+	TCGD_CLEANUP(tcgd_outline_clear) struct tcgd_outline outline = { 0 };
 	struct tcgd_error *error = NULL;
-	for (size_t i = 0, first_unpaired = 0; !error && i < reference->count; i++) {
-		const struct held *held = &reference->items[i];
-		error = compare_pair(&comparing, take_counterpart(candidate, held, first_unpaired, paired), held);
-		while (paired[first_unpaired])
-			first_unpaired++;
-	}
 	for (size_t i = 0; !error && i < candidate->count; i++)
-		if (!paired[i])
+		if (!tcgd_outline_add(&outline, candidate->items[i].name, &candidate->items[i].observation, i))
+			error = tcgd_error_memory();
+	for (size_t i = 0, found; !error && i < reference->count; i++) {
+		const struct held *held = &reference->items[i];
+		error = tcgd_outline_take(&outline, held->name, held->observation.call, &found)
+				? compare_pair(&comparing, found == TCGD_NO_INDEX ? NULL : &candidate->items[found],
+					       held)
+				: tcgd_error_memory();
+	}
+	for (size_t i = 0; !error && i < outline.count; i++)
+		if (outline.entries[i].state == TCGD_UNTAKEN)
 			error = compare_pair(&comparing, &candidate->items[i], NULL);
 	return error ? tcgd_api_result(error) : (int)comparing.worst;
 }

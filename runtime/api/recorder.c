@@ -7,8 +7,7 @@
 struct tcgd_recorder {
 	struct tcgd_writer *writer; /* null in memory, and after a failed write */
 	bool broken;
-	json_t *probes; /* their numbers in the log, by name */
-	json_t *calls;  /* in the open point, by name */
+	json_t *calls; /* in the open point, by name */
 	struct tcgd_point *open;
 	int64_t step;
 	uint64_t sequence;
@@ -47,7 +46,6 @@ struct tcgd_recorder *tcgd_recorder_open(const struct tcgd_recorder_options *opt
 		free(recorder);
 		return NULL;
 	}
-	recorder->probes = json_object();
 	recorder->calls = json_object();
 	return recorder;
 }
@@ -99,30 +97,16 @@ int tcgd_recorder_observe(struct tcgd_recorder *recorder, const char *name, cons
 	return tcgd_api_result(error);
 }
 
-static struct tcgd_error *write_item(struct tcgd_recorder *recorder, const struct held *held)
-{
-	struct tcgd_observation observation = held->observation;
-	int64_t number = tcgd_json_get_int(recorder->probes, held->name);
-	struct tcgd_error *error = NULL;
-	if (number < 0) {
-		number = (int64_t)json_object_size(recorder->probes);
-		error = json_object_set_new_nocheck(recorder->probes, held->name, json_integer(number))
-				? tcgd_error_memory()
-				: tcgd_writer_probe(recorder->writer, (uint32_t)number, held->name, false);
-	}
-	observation.probe = (uint32_t)number;
-	struct tcgd_view view = tcgd_observation_view(&observation, held->values);
-	return error          ? error
-	       : held->values ? tcgd_writer_tensor(recorder->writer, &observation, &view)
-			      : tcgd_writer_observation(recorder->writer, &observation);
-}
-
 static struct tcgd_error *write_point(struct tcgd_recorder *recorder, const struct tcgd_point *point)
 {
 	json_auto_t *state = json_pack("{so}", "label", tcgd_json_text(point->label));
 	struct tcgd_error *error = state ? tcgd_writer_state(recorder->writer, state) : tcgd_error_memory();
-	for (size_t i = 0; !error && i < point->count; i++)
-		error = write_item(recorder, &point->items[i]);
+	for (size_t i = 0; !error && i < point->count; i++) {
+		const struct held *held = &point->items[i];
+		struct tcgd_observation observation = held->observation;
+		struct tcgd_view view = tcgd_observation_view(&observation, held->values);
+		error = tcgd_writer_add(recorder->writer, held->name, &observation, held->values ? &view : NULL);
+	}
 	return error ? error : tcgd_writer_step_end(recorder->writer, point->step);
 }
 
@@ -153,7 +137,6 @@ int tcgd_recorder_close(struct tcgd_recorder *recorder, bool complete)
 	struct tcgd_error *error = complete && recorder->writer ? tcgd_writer_end(recorder->writer) : NULL;
 	tcgd_writer_close(recorder->writer);
 	tcgd_point_free(recorder->open);
-	json_decref(recorder->probes);
 	json_decref(recorder->calls);
 	free(recorder);
 	return tcgd_api_result(error);

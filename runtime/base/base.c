@@ -17,6 +17,19 @@ void *tcgd_array_extend(void *array, size_t count, size_t item_size)
 	return memset(items + count * item_size, 0, item_size);
 }
 
+size_t tcgd_lower_bound(const void *items, size_t count, size_t item_size, uint64_t key)
+{
+	size_t low = 0;
+	for (size_t high = count; low < high;) {
+		size_t middle = low + (high - low) / 2;
+		if (*(const uint64_t *)((const char *)items + middle * item_size) < key)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
 double tcgd_now(void)
 {
 	struct timespec now;

@@ -42,6 +42,11 @@ static inline int tcgd_take_fd(int *fd)
  */
 void *tcgd_array_extend(void *array, size_t count, size_t item_size);
 
+/** In an array that is sorted by its items' first member, a uint64_t: the index of the first that is not below `key`.
+ */
+#define TCGD_LOWER_BOUND(items, count, key) tcgd_lower_bound(items, count, sizeof(*(items)), key)
+size_t tcgd_lower_bound(const void *items, size_t count, size_t item_size, uint64_t key);
+
 /** Seconds on the monotonic clock. */
 double tcgd_now(void);
 

@@ -26,8 +26,20 @@ enum tcgd_phase {
 	TCGD_PHASE_COUNT
 };
 
+enum tcgd_site_flag {
+	TCGD_SITE_CONTAINER = 1, /* it has no forward, so nobody calls it */
+	TCGD_SITE_COMPILED = 2,  /* it was called through torch.compile */
+	TCGD_SITE_HIDDEN = 4,    /* it runs in compiled code that has no probes for it */
+	TCGD_SITE_INSIDE = 8,    /* it runs in compiled code that has */
+	TCGD_SITE_MODEL = 16,    /* a root with parameters or parts: patterns need not spell out its path */
+	TCGD_SITE_LAYER = 32     /* a matrix product or convolution of PyTorch's, which masks nothing */
+};
+
 /** The culprit's name for code outside every module. */
 #define TCGD_SCRIPT "<script>"
+/** In place of a module's number: code outside every module, and "not known". */
+#define TCGD_SITE_SCRIPT (-1)
+#define TCGD_SITE_UNKNOWN (-2)
 
 extern const char *const tcgd_role_names[TCGD_ROLE_COUNT];
 extern const char *const tcgd_phase_names[TCGD_PHASE_COUNT];

@@ -192,15 +192,6 @@ struct tcgd_entry {
 	uint64_t kind, size;
 };
 
-enum tcgd_site_flag {
-	TCGD_SITE_CONTAINER = 1, /* it has no forward, so nobody calls it */
-	TCGD_SITE_COMPILED = 2,  /* it was called through torch.compile */
-	TCGD_SITE_HIDDEN = 4,    /* it runs in compiled code that has no probes for it */
-	TCGD_SITE_INSIDE = 8,    /* it runs in compiled code that has */
-	TCGD_SITE_MODEL = 16,    /* a root with parameters or parts: patterns need not spell out its path */
-	TCGD_SITE_LAYER = 32     /* a matrix product or convolution of PyTorch's, which masks nothing */
-};
-
 /** A site is a module. Sites and probes are each numbered from 0 in the order of their entries. */
 struct tcgd_site_entry {
 	struct tcgd_entry entry;

@@ -10,6 +10,7 @@
 #include "runtime/probe/graph/replay.h"
 #include "runtime/probe/pipeline/observe.h"
 #include "runtime/probe/ranks/drift.h"
+#include "runtime/probe/reference/recording.h"
 #include "runtime/probe/rules/arguments.h"
 #include "runtime/probe/rules/leniency.h"
 #include "runtime/probe/rules/memory.h"
@@ -144,8 +145,8 @@ static bool read_array(size_t width, struct argument *out)
 static bool read_description(object *given, struct tcgd_hook_tensor *out)
 {
 	object *plain, *sizes, *strides;
-	if (!PY.PyArg_ParseTuple(given, "OLKKKKKOO", &plain, &out->dtype, &out->data, &out->storage, &out->storage_size,
-				 &out->device, &out->stream, &sizes, &strides) ||
+	if (!PY.PyArg_ParseTuple(given, "OLKKKKKOOK", &plain, &out->dtype, &out->data, &out->storage,
+				 &out->storage_size, &out->device, &out->stream, &sizes, &strides, &out->shard) ||
 	    (out->ndim = PY.PySequence_Size(sizes)) < 0)
 		return false;
 	/* The runtime passes over a tensor with more dimensions without reading them. */

@@ -78,6 +78,7 @@ static bool read_extent(object *tensor, struct tcgd_hook_tensor *out)
 
 bool tcgd_bridge_describe(object *tensor, struct tcgd_hook_tensor *out)
 {
+	out->shard = 0;
 	if (shim.found && is_plain(tensor) && read_dtype(tensor, out) && read_device(tensor, out) &&
 	    read_extent(tensor, out))
 		return true;

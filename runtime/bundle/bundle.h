@@ -19,12 +19,26 @@ struct tcgd_blob_id {
 void tcgd_blob_name(const struct tcgd_blob_id *id, char name[TCGD_BLOB_NAME_SIZE]);
 bool tcgd_blob_parse(const char *name, struct tcgd_blob_id *id);
 
+/** The numbers are stored in bundles. */
+enum tcgd_observation_flag {
+	TCGD_OBSERVED_IN_CONTEXT = 1,    /* the caller and the other flags are known */
+	TCGD_OBSERVED_EXPLICIT = 2,      /* the program asked for it */
+	TCGD_OBSERVED_ON_DEVICE = 4,     /* the tensor was on a GPU */
+	TCGD_OBSERVED_NO_GRAD = 8,       /* its outermost call was made with gradients off */
+	TCGD_OBSERVED_TRAINING = 16,     /* that call was made with gradients on, to a module in training mode */
+	TCGD_OBSERVED_AFTER_GAP = 32,    /* an earlier tensor of its step was not recorded */
+	TCGD_OBSERVED_AFTER_CAPTURE = 64 /* a CUDA graph's capture began since the last observation */
+};
+
 /** One tensor as a probe saw it. */
 struct tcgd_observation {
 	uint64_t sequence;
 	int64_t step, replay;
 	uint32_t probe;
 	int32_t call;
+	int32_t caller; /* a module's number, TCGD_SITE_SCRIPT or TCGD_SITE_UNKNOWN */
+	uint32_t flags;
+	uint32_t shard; /* the number of its place in a distributed tensor, from 1; or 0 */
 	int32_t phase, dtype, ndim;
 	bool has_blob;
 	struct tcgd_blob_id blob;
@@ -78,9 +92,12 @@ struct tcgd_error *tcgd_writer_create(const char *bundle, const char *part, cons
 struct tcgd_error *tcgd_writer_probe(struct tcgd_writer *writer, uint32_t id, const char *name, bool excluded);
 struct tcgd_error *tcgd_writer_blob(struct tcgd_writer *writer, const struct tcgd_view *view, struct tcgd_blob_id *id);
 struct tcgd_error *tcgd_writer_observation(struct tcgd_writer *writer, const struct tcgd_observation *observation);
-/** Write the values of an observation's tensor, and then the observation. */
-struct tcgd_error *tcgd_writer_tensor(struct tcgd_writer *writer, struct tcgd_observation *observation,
-				      const struct tcgd_view *view);
+/**
+ * In place of those three, with probes numbered as they come.
+ * @param observation, view NULL to say that the probe is left out; NULL to write no values.
+ */
+struct tcgd_error *tcgd_writer_add(struct tcgd_writer *writer, const char *name, struct tcgd_observation *observation,
+				   const struct tcgd_view *view);
 /** Say that a step is whole. */
 struct tcgd_error *tcgd_writer_step_end(struct tcgd_writer *writer, int64_t step);
 struct tcgd_error *tcgd_writer_stop(struct tcgd_writer *writer, const json_t *stop);
@@ -110,10 +127,11 @@ enum tcgd_record_kind {
 
 struct tcgd_record {
 	enum tcgd_record_kind kind;
-	uint32_t probe; /* PROBE and OBSERVATION: numbered from 0 in the order of naming */
-	bool excluded;  /* PROBE */
-	int64_t step;   /* OBSERVATION and STEP_END; it never falls */
-	json_t *json;   /* STOP and STATE: the reader's, until the next record */
+	uint64_t offset; /* in the log */
+	uint32_t probe;  /* PROBE and OBSERVATION: numbered from 0 in the order of naming */
+	bool excluded;   /* PROBE */
+	int64_t step;    /* OBSERVATION and STEP_END; it never falls */
+	json_t *json;    /* STOP and STATE: the reader's, until the next record */
 	struct tcgd_observation observation;
 };
 
@@ -129,8 +147,8 @@ const char *tcgd_reader_probe_name(const struct tcgd_reader *reader, uint32_t pr
 bool tcgd_reader_is_complete(const struct tcgd_reader *reader);
 /** The offset in the log that follows the last record read. */
 uint64_t tcgd_reader_offset(const struct tcgd_reader *reader);
-/** Read on from an offset that it has given before. */
-void tcgd_reader_go_back(struct tcgd_reader *reader, uint64_t offset);
+/** Read on from the offset of a record that has been read before, or from the one that followed it. */
+void tcgd_reader_seek(struct tcgd_reader *reader, uint64_t offset);
 /** Load and verify a blob of `size` bytes. The caller frees `*data`. */
 struct tcgd_error *tcgd_reader_blob(const struct tcgd_reader *reader, const struct tcgd_blob_id *id, size_t size,
 				    void **data);

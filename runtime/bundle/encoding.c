@@ -94,6 +94,9 @@ size_t tcgd_observation_encode(const struct tcgd_observation *observation, unsig
 	}
 	if (head.has_blob)
 		at = mempcpy(at, &observation->blob, sizeof(observation->blob));
+	struct stored_context context = { observation->flags, observation->caller, observation->shard };
+	if (context.flags & TCGD_OBSERVED_IN_CONTEXT)
+		at = mempcpy(at, &context, sizeof(context));
 	return (size_t)(at - out);
 }
 
@@ -107,14 +110,21 @@ bool tcgd_observation_decode(const unsigned char *payload, size_t size, struct t
 	size_t shape_size = head.ndim * sizeof(int64_t);
 	size_t sketch_size = head.summary.parts & TCGD_PART_SKETCH ? sizeof(sketch) : 0;
 	size_t blob_size = head.has_blob ? sizeof(out->blob) : 0;
+	size_t used = sizeof(head) + shape_size + sketch_size + blob_size;
 	if (head.ndim > TCGD_MAX_DIMS || head.dtype >= TCGD_DTYPE_COUNT || head.phase >= TCGD_PHASE_COUNT ||
-	    head.step < 0 || head.call < 0 || size < sizeof(head) + shape_size + sketch_size + blob_size)
+	    head.step < 0 || head.call < 0 || size < used)
 		return false;
+	struct stored_context context = { .caller = TCGD_SITE_UNKNOWN };
+	if (size >= used + sizeof(context))
+		memcpy(&context, payload + used, sizeof(context));
 	*out = (struct tcgd_observation){ .sequence = head.sequence,
 					  .step = head.step,
 					  .replay = head.replay,
 					  .probe = head.probe,
 					  .call = head.call,
+					  .caller = context.caller,
+					  .flags = context.flags,
+					  .shard = context.shard,
 					  .phase = head.phase,
 					  .dtype = head.dtype,
 					  .ndim = head.ndim,

@@ -43,11 +43,18 @@ struct stored_observation {
 	/* then the sizes, the sketch as float32 if it is among the parts, and the blob's hash if there is one */
 };
 
+/** It follows all of that, in an observation that has TCGD_OBSERVED_IN_CONTEXT. */
+struct stored_context {
+	uint32_t flags;
+	int32_t caller;
+	uint32_t shard;
+};
+
 static_assert(sizeof(struct stored_observation) == 184, "the layout is fixed by the format");
 
 #define MAX_OBSERVATION                                                                                                \
 	(sizeof(struct stored_observation) + sizeof(int64_t) * TCGD_MAX_DIMS + sizeof(float) * TCGD_SKETCH_SIZE +      \
-	 sizeof(struct tcgd_blob_id))
+	 sizeof(struct tcgd_blob_id) + sizeof(struct stored_context))
 
 /** Checksums are seeded with the frame's place in the log, so that a moved or missing record is damage too. */
 uint32_t tcgd_frame_check(const struct frame *frame, uint64_t offset);

@@ -171,6 +171,7 @@ struct tcgd_error *tcgd_reader_next(struct tcgd_reader *reader, struct tcgd_reco
 		if (check != tcgd_payload_check(payload, frame.size, reader->offset))
 			return damage(reader, "does not match its checksum");
 		record->kind = frame.kind <= TCGD_RECORD_END ? frame.kind : TCGD_RECORD_NONE;
+		record->offset = reader->offset;
 		errno = 0;
 		if (!parse(reader, payload, frame.size, record))
 			return errno == ENOMEM ? tcgd_error_os("cannot read %s/" LOG_FILE, reader->path)
@@ -201,12 +202,14 @@ uint64_t tcgd_reader_offset(const struct tcgd_reader *reader)
 	return reader->offset;
 }
 
-void tcgd_reader_go_back(struct tcgd_reader *reader, uint64_t offset)
+void tcgd_reader_seek(struct tcgd_reader *reader, uint64_t offset)
 {
+	if (offset < reader->offset)
+		reader->step = 0;
+	reader->start += offset - reader->offset;
+	if (reader->start > reader->end)
+		reader->start = reader->end = 0;
 	reader->offset = offset;
-	reader->start = reader->end = 0;
-	reader->step = 0;
-	reader->complete = false;
 }
 
 struct tcgd_error *tcgd_reader_blob(const struct tcgd_reader *reader, const struct tcgd_blob_id *id, size_t size,

@@ -13,6 +13,7 @@ struct tcgd_writer {
 	int folder, log;
 	uint64_t offset;
 	pid_t owner;
+	json_t *probes; /* by name: twice its number, plus 1 if it is left out */
 };
 
 void tcgd_writer_close(struct tcgd_writer *writer)
@@ -21,6 +22,7 @@ void tcgd_writer_close(struct tcgd_writer *writer)
 		return;
 	tcgd_drop_fd(&writer->folder);
 	tcgd_drop_fd(&writer->log);
+	json_decref(writer->probes);
 	free(writer->path);
 	free(writer);
 }
@@ -32,7 +34,7 @@ static struct tcgd_error *open_part(const char *bundle, const char *part, const 
 	struct tcgd_writer *writer = malloc(sizeof(*writer));
 	if (!writer)
 		return tcgd_error_memory();
-	*writer = (struct tcgd_writer){ tcgd_text_format("%s/%s", bundle, part), -1, -1, 0, getpid() };
+	*writer = (struct tcgd_writer){ tcgd_text_format("%s/%s", bundle, part), -1, -1, 0, getpid(), json_object() };
 	struct tcgd_error *error =
 		writer->path ? tcgd_bundle_open_folder(bundle, name, &writer->folder) : tcgd_error_memory();
 	if (!error && (writer->log = tcgd_bundle_open_file(writer->folder, LOG_FILE, O_WRONLY | O_APPEND | flags)) < 0)
@@ -129,12 +131,21 @@ struct tcgd_error *tcgd_writer_observation(struct tcgd_writer *writer, const str
 	return append(writer, TCGD_RECORD_OBSERVATION, payload, tcgd_observation_encode(observation, payload), "");
 }
 
-struct tcgd_error *tcgd_writer_tensor(struct tcgd_writer *writer, struct tcgd_observation *observation,
-				      const struct tcgd_view *view)
+struct tcgd_error *tcgd_writer_add(struct tcgd_writer *writer, const char *name, struct tcgd_observation *observation,
+				   const struct tcgd_view *view)
 {
-	observation->has_blob = true;
-	struct tcgd_error *error = tcgd_writer_blob(writer, view, &observation->blob);
-	return error ? error : tcgd_writer_observation(writer, observation);
+	int64_t known = tcgd_json_get_int(writer->probes, name);
+	int64_t id = known < 0 ? (int64_t)json_object_size(writer->probes) : known / 2, state = 2 * id + !observation;
+	struct tcgd_error *error = NULL;
+	if (state != known)
+		error = json_object_set_new_nocheck(writer->probes, name, json_integer(state))
+				? tcgd_error_memory()
+				: tcgd_writer_probe(writer, (uint32_t)id, name, !observation);
+	if (error || !observation || (view && (error = tcgd_writer_blob(writer, view, &observation->blob))))
+		return error;
+	observation->probe = (uint32_t)id;
+	observation->has_blob |= view != NULL;
+	return tcgd_writer_observation(writer, observation);
 }
 
 struct tcgd_error *tcgd_writer_step_end(struct tcgd_writer *writer, int64_t step)

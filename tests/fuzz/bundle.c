@@ -6,9 +6,8 @@
 
 #include "runtime/base/io.h"
 #include "runtime/bundle/format.h"
+#include "runtime/compare/matcher.h"
 #include "runtime/include/tcgd.h"
-#include "runtime/probe/reference/passes.h"
-#include "runtime/probe/reference/stream.h"
 #include "tests/fuzz/fuzz.h"
 
 #define BUNDLE "b.tcgd"
@@ -103,23 +102,22 @@ static void read_as_points(void)
 /** As a probed process does. */
 static void read_as_reference(void)
 {
-	struct tcgd_stream *stream = NULL;
-	struct tcgd_passes passes = { 0 };
-	struct tcgd_observation observation;
-	enum tcgd_lookup lookup;
-	const char *name;
-	TCGD_AUTO_FREE char *anchor = NULL;
-	if (fuzz_ok(tcgd_passes_find_anchor(BUNDLE, "rank-0", &anchor)) && anchor)
-		fuzz_ok(tcgd_passes_read(BUNDLE, "rank-0", anchor, &passes));
-	bool ok = fuzz_ok(tcgd_stream_open(BUNDLE, "rank-0", &stream));
-	for (int64_t step = 0; ok && step < 4; step++) {
-		ok = fuzz_ok(tcgd_stream_take(stream, "b:out", step, 0, &lookup, &observation)) &&
-		     fuzz_ok(tcgd_stream_take_any(stream, step, &name, &observation));
-		if (ok && step == 1 && passes.count)
-			tcgd_stream_go_to(stream, &passes.items[passes.count - 1].start);
+	TCGD_CLEANUP(tcgd_cursor_close) struct tcgd_cursor reference = { 0 };
+	TCGD_CLEANUP(tcgd_cursor_close) struct tcgd_cursor run = { 0 };
+	TCGD_CLEANUP(tcgd_matcher_clear)
+	struct tcgd_matcher matcher = { .reference = &reference, .limits = TCGD_BITWISE, .align = TCGD_ALIGN_INPUTS };
+	struct tcgd_observation own;
+	struct tcgd_pairing pairing = { .values = NULL };
+	struct tcgd_match match = { .own = &own, .pairing = &pairing };
+	if (!fuzz_ok(tcgd_cursor_open(BUNDLE, "rank-0", &reference)) ||
+	    !fuzz_ok(tcgd_cursor_open(BUNDLE, "rank-0", &run)) || !run.log)
+		return;
+	tcgd_warmup_start(&matcher, reference.log);
+	for (int64_t step = 3; step >= 0 && fuzz_ok(tcgd_cursor_go_to(&run, step)); step--) {
+		for (size_t i = 0; !matcher.error && i < run.outline.count; i++)
+			tcgd_matcher_replay(&matcher, &run, i, &match);
+		tcgd_matcher_end_step(&matcher);
 	}
-	tcgd_stream_close(stream);
-	tcgd_passes_clear(&passes);
 }
 
 FUZZ_TARGET(bundle)

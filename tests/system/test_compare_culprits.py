@@ -1,4 +1,4 @@
-"""`compare` on two recordings names the place and culprit that the live run was stopped at."""
+"""`compare` on two recordings names the place, culprit and certainty that the live run was stopped at."""
 
 import pytest
 
@@ -29,12 +29,18 @@ def answer(scenario_run, module_work):
 
 
 @pytest.fixture
-def first(outcome, answer):
+def place(outcome, answer):
     """The scenario's first divergence, which must be its stop."""
     first = answer["ranks"][outcome.stop["rank"]]["first"]
     keys = "step", "phase", "probe", "call", "culprit"
     assert columns([first], *keys) == columns([outcome.stop], *keys)
     return first
+
+
+@pytest.fixture
+def first(outcome, place):
+    assert place["culprit_certain"] == outcome.stop["culprit_certain"]
+    return place
 
 
 @scenarios.add("train(around(lambda m, x: m.inner(spoil(x, 1, due(), 1))))")
@@ -61,8 +67,10 @@ def test_a_backward(first):
 
 
 @scenarios.add("train(around(lambda m, x: spoil_gradient(m.inner(x), 1, due(), 1)))")
-def test_a_backward_between_children(first):
-    assert_fields(first, probe="block.inner:grad_out", culprit="block", culprit_certain=False)
+def test_a_backward_between_children(outcome, place):
+    """Only a run that stands at the gradient has the autograd graph, which shows who else used the output."""
+    assert outcome.stop["culprit_certain"]
+    assert_fields(place, probe="block.inner:grad_out", culprit="block", culprit_certain=False)
 
 
 @scenarios.add("""
@@ -108,5 +116,92 @@ def test_a_parameters_gradient_may_come_from_a_penalty(first):
         for optimizer in optimizers:
             optimizer.step()
 """)
-def test_the_loss_of_a_second_model(first):
-    assert_fields(first, probe="Critic:grad_out", culprit="<script>")
+def test_the_loss_of_a_second_model(place):
+    assert_fields(place, probe="Critic:grad_out", culprit="<script>")
+
+
+@scenarios.add("train(around(lambda m, x: spoil(m.inner(x), 1, due(), 1)))")
+def test_an_output(first):
+    assert_fields(first, probe="block:out", culprit="block", culprit_certain=True)
+
+
+@scenarios.add("""
+    model = around(lambda m, x: m.inner(x))
+    train(chain(model=model, tail=Block(lambda m, x: model.head(spoil(x.repeat(1, 2), 1, due(), 1)))))
+""")
+def test_a_caller_that_does_not_own_the_module(first):
+    assert_fields(first, probe="model.head:in", call=1, culprit="tail", culprit_certain=True)
+
+
+@scenarios.add("""
+    source = Block(lambda m: m.fc(spoil(torch.ones(3, 4), 1, due(), 1)), fc=nn.Linear(4, 4))
+    train(around(lambda m, x: x + m.source(), source=source))
+""")
+def test_a_caller_that_takes_no_tensor(first):
+    assert_fields(first, probe="block.source.fc:in", culprit="block.source", culprit_certain=True)
+
+
+@scenarios.add("""
+    import tcgd
+
+    def forward(m, x):
+        tcgd.probe("hidden", spoil(x, 1, due(), 1).detach())
+        return m.inner(x)
+
+    train(around(forward))
+""")
+def test_an_explicit_probe(first):
+    assert_fields(first, probe="hidden:out", culprit="block", culprit_certain=True)
+
+
+@scenarios.add("""
+    scale = Block(lambda m, x: x * 1)
+    train(around(lambda m, x: m.inner(spoil(m.scale(x.detach().to_sparse()).to_dense(), 1, due(), 1)), scale=scale))
+""")
+def test_a_tensor_that_could_not_be_scanned_leaves_a_doubt(first):
+    assert_fields(first, probe="block.inner:in", culprit="block", culprit_certain=False)
+
+
+@scenarios.add("""
+    model = around(lambda m, x: m.inner(x))
+    train(chain(model=model, tail=Block(lambda m, x: (due() or model.head(torch.ones(4)), x * 1)[1])))
+""")
+def test_a_missing_call_blames_its_caller_in_the_reference(first):
+    assert_fields(first, probe="model.head:in", difference="missing", culprit="tail")
+
+
+@scenarios.add("""
+    model = around(lambda m, x: m.inner(x if due() else m.more(x)), more=nn.Identity())
+    optimizer = sgd(model)
+    for step in range(3):
+        model(torch.ones(3, 4)).sum().backward()
+        if FAULT:
+            with torch.no_grad():
+                model(torch.zeros(5, 4))
+        optimizer.step()
+""")
+def test_an_evaluation_does_not_hide_a_missing_call_before_it(place):
+    assert_fields(place, probe="block.more:in", step=2, difference="missing", culprit="block")
+
+
+patterns = Scenarios("""
+def train_two(change):
+    global step
+    generator, critic = chain(stem=nn.Linear(4, 4)), chain(fc=nn.Linear(4, 1))
+    critic.__class__ = type("Critic", (nn.Sequential,), {})
+    optimizer = torch.optim.SGD([*generator.parameters(), *critic.parameters()], lr=0.01)
+    for step in range(3):
+        critic(generator(torch.randn(3, 4))).sum().backward()
+        critic.fc.bias.data.add_(change and step == 1)
+        optimizer.step()
+""")
+patterns.sources = {"weight": "train_two(FAULT)"}
+
+
+def test_a_pattern_matches_in_every_model_and_leaves_its_weights_unchecked(work):
+    patterns.run(work, "record good.tcgd").expect("clean")
+    stop = patterns.run(work, "reference good.tcgd", "break divergence fc", "record bad.tcgd", env={"FAULT": 1}).stop
+    for first in stop, work.query("compare", "good.tcgd", "bad.tcgd", "fc")["first"]:
+        assert_fields(first, probe="Critic.fc:out", step=2, culprit="Critic.fc", culprit_certain=False)
+    late = work.query("compare", "good.tcgd", "bad.tcgd", "--steps", "2:")["first"]
+    assert_fields(late, probe="Critic.fc:out", culprit_certain=False)

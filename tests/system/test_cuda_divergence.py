@@ -3,7 +3,7 @@
 import pytest
 
 import devices
-from harness import assert_fields
+from harness import assert_fields, columns
 from scenarios import Scenarios
 
 pytestmark = pytest.mark.fork_server
@@ -37,7 +37,17 @@ def recorded(module_cuda):
 
 @pytest.fixture(scope="module")
 def scenario_run(recorded):
-    return scenarios.run(recorded, "reference eager.tcgd", "break divergence", "log gate:out", env={"FAULT": 1})
+    commands = "reference eager.tcgd", "break divergence", "log gate:out", "record graph.tcgd"
+    return scenarios.run(recorded, *commands, env={"FAULT": 1})
+
+
+def test_compare_lines_up_the_recordings_alike(recorded, scenario_run):
+    keys = "step", "probe", "call", "culprit", "culprit_certain"
+    ranks = recorded.query("compare", "eager.tcgd", "graph.tcgd")["ranks"]
+    stops = {stop["rank"]: stop for stop in reversed(scenario_run.stops)}
+    live = {name: columns([stops[i]], *keys) if i in stops else "match" for i, name in enumerate(scenarios.sources)}
+    offline = [columns([rank["first"]], *keys) if rank["first"] else rank["result"] for rank in ranks]
+    assert dict(zip(scenarios.sources, offline, strict=True)) == live
 
 
 def pairings(scenario_run, request):

@@ -147,8 +147,8 @@ def test_a_reader_written_from_the_specification(work):
         if kind == 1:
             names[struct.unpack_from("<I", payload)[0]] = payload[8:].decode()
         if kind == 2:
-            fields = struct.unpack("<QqqIi4BiQ8q6d2qQ2q64f16s", payload)
-            values = struct.unpack("<18f", (part / "blobs" / fields[-1].hex()).read_bytes())
+            fields = struct.unpack("<QqqIi4BiQ8q6d2qQ2q64f16sIiI", payload)
+            values = struct.unpack("<18f", (part / "blobs" / fields[-4].hex()).read_bytes())
             seen.append((names[fields[3]], fields[1], fields[6], fields[28:30], fields[20], values[17]))
     assert kind == 6
     assert seen == [("gate:out", step, 13, (3, 6), 17 * (step + 1), 17 * (step + 1)) for step in range(5)]

@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 
-from harness import ROOT, assert_fields, columns
+from harness import PRELUDE, ROOT, assert_fields, columns
 from histories import add
 
 SAMPLES = ROOT / "tests/samples"
@@ -98,6 +98,16 @@ def test_stored_fingerprints_and_sketches_are_those_of_today(stored, name):
     rows = [row for row in csv.DictReader((stored / "rows.csv").read_text().splitlines()) if row["probe"] == "gate:out"]
     assert [row["difference"] for row in rows] == ["none", "values"]
     assert float(rows[1]["rel_l2"]) == pytest.approx(0.5 if name == "digests-1.tcgd" else 2)
+
+
+def test_a_recording_without_callers_is_a_reference_and_compares(stored):
+    program = re.search(r'TRAIN = """(.*?)"""', (SAMPLES / "make.py").read_text(), re.DOTALL)[1]
+    stored.write(PRELUDE, program[program.index("class Gate") :])
+    stop = stored.run("reference digests-1.tcgd", "record today.tcgd", "break divergence", args=[1, 3]).stop
+    for first in stop, stored.query("compare", "digests-1.tcgd", "today.tcgd")["first"]:
+        assert_fields(first, probe="gate:out", step=1, culprit="gate", culprit_certain=True)
+    first = stored.query("compare", "digests-1.tcgd", "digests-1.tcgd", "--points", "0=1")["first"]
+    assert_fields(first, probe=":in", culprit="<script>", culprit_certain=False)
 
 
 def test_points(stored):

@@ -1,4 +1,4 @@
-/* A comparison from end to end, with one point of each side in memory at a time. */
+/* A comparison from end to end, with one point of each side in memory at a time, but for a warm-up. */
 #include "repl/analysis/tensor/compare.h"
 
 #include <string.h>
@@ -14,29 +14,12 @@ struct comparison {
 	struct findings findings;
 };
 
-/** One plan, under way. */
-struct walk {
+/** A point's pairs, for the threads that judge them. */
+struct batch {
 	const struct compare_request *request;
-	const struct plan *plan;
-	struct tensor_run *noise; /* the second healthy run, if it has this rank */
-	struct tensor_point reference, candidate;
-	struct probe_memory *memories;
-	struct tcgd_noise_run noise_run;
-	struct pairs pairs;
+	struct pairs *pairs;
 	double weight; /* of all the pairs */
 };
-
-static void walk_clear(struct walk *walk)
-{
-	tensor_point_clear(&walk->reference);
-	tensor_point_clear(&walk->candidate);
-	memories_clear(&walk->memories);
-	pairs_clear(&walk->pairs);
-	tensor_run_rest(walk->plan->reference);
-	tensor_run_rest(walk->plan->candidate);
-	if (walk->noise)
-		tensor_run_rest(walk->noise);
-}
 
 static double weight_of(const struct pair *pair)
 {
@@ -45,84 +28,57 @@ static double weight_of(const struct pair *pair)
 
 static struct tcgd_error *judge(void *context, size_t index)
 {
-	struct walk *walk = context;
-	struct pair *pair = &walk->pairs.items[index];
+	const struct batch *batch = context;
+	struct pair *pair = &batch->pairs->items[index];
 	if (!pair->reference || !pair->candidate)
 		return NULL;
-	return pair_judge(pair, walk->request->promote, walk->request->progress, weight_of(pair) / walk->weight);
+	return pair_judge(pair, batch->request->promote, batch->request->progress, weight_of(pair) / batch->weight);
 }
 
-static struct tcgd_error *allow_noise(struct walk *walk)
+static struct tcgd_error *judge_queue(struct comparison *comparison, struct pairer *pairer)
 {
-	struct plan plan = { .reference = walk->plan->reference, .candidate = walk->noise };
-	int64_t index = walk->noise ? point_partner(plan.reference, walk->reference.head, walk->noise) : -1;
-	AUTO_TENSOR_POINT point = { 0 };
-	AUTO_PAIRS healthy = { 0 };
 	struct tcgd_error *error = NULL;
-	if (index >= 0 && !(error = tensor_run_load(walk->noise, (size_t)index, &point)))
-		error = pairs_make(&plan, &walk->reference, &point, NULL, "", &healthy);
-	return error ? error : memories_allow_noise(&walk->memories, &walk->noise_run, &healthy, &walk->pairs);
-}
-
-static struct tcgd_error *load(struct tensor_run *run, size_t index, struct tensor_point *point)
-{
-	return point->head == &run->heads[index] ? NULL : tensor_run_load(run, index, point);
-}
-
-static struct tcgd_error *compare_point(struct walk *walk, size_t index, struct findings *findings)
-{
-	const struct compare_request *request = walk->request;
-	const struct plan *plan = walk->plan;
-	struct tcgd_error *error;
-	struct jump jump;
-	pairs_clear(&walk->pairs);
-	if ((error = load(plan->reference, plan->points[index].reference, &walk->reference)) ||
-	    (error = load(plan->candidate, plan->points[index].candidate, &walk->candidate)) ||
-	    (error = pairs_make(plan, &walk->reference, &walk->candidate, request->names, request->pattern,
-				&walk->pairs)))
-		return error;
-	walk->weight = 0;
-	for (size_t i = 0; i < walk->pairs.count; i++) {
-		walk->pairs.items[i].limits = request->limits;
-		walk->weight += weight_of(&walk->pairs.items[i]);
+	for (size_t i = 0; !error && i < pairer->queued; i++) {
+		struct batch batch = { comparison->request, &pairer->queue[i], 0 };
+		for (size_t j = 0; j < batch.pairs->count; j++)
+			batch.weight += weight_of(&batch.pairs->items[j]);
+		if (batch.pairs->point != TCGD_NO_INDEX && !(error = tasks_run(batch.pairs->count, judge, &batch)) &&
+		    !findings_add(&comparison->findings, pairer->plan, batch.pairs))
+			error = tcgd_error_memory();
 	}
-	if ((request->noise && (error = allow_noise(walk))) || (error = tasks_run(walk->pairs.count, judge, walk)))
-		return error;
-	return memories_find_jump(&walk->memories, &walk->pairs, &jump) &&
-			       findings_add(findings, plan, index, &walk->pairs, &jump)
-		       ? NULL
-		       : tcgd_error_memory();
+	pairer_drop_queue(pairer);
+	return error;
 }
 
-static struct tcgd_error *compare_plan(struct comparison *comparison, const struct plan *plan)
+static struct tcgd_error *compare_plan(struct comparison *comparison, struct plan *plan, json_t *doubts)
 {
-	TCGD_CLEANUP(walk_clear)
-	struct walk walk = { .request = comparison->request,
-			     .plan = plan,
-			     .noise_run.promote = comparison->request->promote };
+	struct tensor_run *noise = NULL;
 	for (size_t i = 0; i < comparison->noise.count; i++)
 		if (strcmp(comparison->noise.runs[i]->part, plan->reference->part) == 0)
-			walk.noise = comparison->noise.runs[i];
-	struct tcgd_error *error = NULL;
-	for (size_t i = 0; !error && i < plan->count; i++)
-		error = compare_point(&walk, i, &comparison->findings);
+			noise = comparison->noise.runs[i];
+	TCGD_CLEANUP(pairer_clear) struct pairer pairer;
+	struct tcgd_error *error = pairer_start(&pairer, comparison->request, plan, noise);
+	/* To be paired by their inputs, the steps that are wanted need the others too. */
+	size_t count = plan->by_inputs ? plan->candidate->head_count : plan->count;
+	for (size_t i = 0, point = 0; !error && i < count; i++) {
+		size_t candidate = plan->by_inputs ? i : plan->points[i].candidate;
+		bool is_wanted = point < plan->count && plan->points[point].candidate == candidate;
+		error = pairer_add(&pairer, candidate, is_wanted ? point++ : TCGD_NO_INDEX);
+		if (!error && pairer_settle(&pairer, i + 1 == count))
+			error = judge_queue(comparison, &pairer);
+	}
+	if (plan->by_inputs)
+		plan_doubt_rest(comparison->request, plan, pairer.reached, doubts);
 	findings_end_rank(&comparison->findings, plan);
 	return error;
 }
 
 static json_t *changed_settings(const struct plans *plans)
 {
-	json_t *changes = json_array(), *now;
-	const char *name;
 	if (!plans->count)
-		return changes;
-	const json_t *recorded = json_object_get(plans->items->reference->manifest, "environment");
-	json_object_foreach(json_object_get(plans->items->candidate->manifest, "environment"), name, now) {
-		json_t *was = json_object_get(recorded, name);
-		if (was && !json_equal(now, was))
-			json_array_append_new(changes, json_pack("{ss sO sO}", "name", name, "now", now, "was", was));
-	}
-	return changes;
+		return json_array();
+	return tcgd_changed_settings(json_object_get(plans->items->candidate->manifest, "environment"),
+				     plans->items->reference->manifest);
 }
 
 static json_t *limit_json(double limit)
@@ -149,8 +105,8 @@ static struct tcgd_error *drop_last_evaluations(struct comparison *comparison)
 	json_int_t *count = &comparison->findings.counts[FOUND_LEFT_OUT];
 	if (comparison->request->points)
 		return NULL;
-	return evaluations_drop_last(&comparison->reference, &comparison->candidate, count)
-		       ?: evaluations_drop_last(&comparison->candidate, &comparison->reference, count);
+	return plans_drop_evaluation(&comparison->reference, &comparison->candidate, count)
+		       ?: plans_drop_evaluation(&comparison->candidate, &comparison->reference, count);
 }
 
 static struct tcgd_error *compare_all(struct comparison *comparison, json_t **answer)
@@ -176,7 +132,7 @@ static struct tcgd_error *compare_all(struct comparison *comparison, json_t **an
 				return tcgd_error_memory();
 	}
 	for (size_t i = 0; !error && i < plans->count; i++)
-		error = compare_plan(comparison, &plans->items[i]);
+		error = compare_plan(comparison, &plans->items[i], doubts);
 	if (error || (comparison->findings.grid.point_count && (error = renaming_check_used(request->names))))
 		return error;
 	*answer = findings_answer(&comparison->findings, doubts);

@@ -4,7 +4,7 @@
 
 #include "repl/formats/tensor/tensor_set.h"
 #include "runtime/base/progress.h"
-#include "runtime/bundle/divergence.h"
+#include "runtime/compare/tolerance.h"
 
 /** Takes a row for every tensor, of which an answer holds only a few. */
 struct row_sink {

@@ -1,143 +1,127 @@
-/* Whose fault a difference is. A recording has no modules in it, but the order of its probes shows who called whom. */
+/* The facts that blame needs, from the pairs of a point and the modules of its recording. */
 #include <string.h>
 
 #include "repl/analysis/tensor/pairs.h"
+#include "runtime/compare/blame.h"
 
-#define NONE SIZE_MAX
-
-/** One call of a module. */
-struct site {
-	const char *path;
-	size_t length;
-	int32_t call; /* or -1 for any */
+struct modules {
+	json_t *list;                    /* as a log has them */
+	json_t *called;                  /* the set of their paths that have inputs or outputs */
+	const struct tcgd_part_log *log; /* or null */
 };
 
-static enum tcgd_role site_of(const struct pairs *pairs, size_t index, struct site *site)
+static void modules_clear(struct modules *modules)
 {
-	const struct tensor_entry *entry = pairs->items[index].shown;
-	*site = (struct site){ .path = entry->name, .call = entry->observation.call };
-	return tcgd_name_role(entry->name, &site->length);
+	json_decref(modules->list);
+	json_decref(modules->called);
 }
 
-/** The first pair in a range that has this role at this site, or NONE. */
-static size_t find(const struct pairs *pairs, size_t start, size_t end, const struct site *wanted, enum tcgd_role role)
+static struct tcgd_module get_module(const void *context, int number)
 {
-	for (size_t i = start; i < end; i++) {
-		const char *name = pairs->items[i].shown->name;
-		struct site site;
-		if (strncmp(name, wanted->path, wanted->length) == 0 && name[wanted->length] == ':' &&
-		    site_of(pairs, i, &site) == role && (wanted->call < 0 || site.call == wanted->call))
-			return i;
-	}
-	return NONE;
+	const struct modules *modules = context;
+	const json_t *module = json_array_get(modules->list, (size_t)number);
+	const char *path = tcgd_json_get_text(module, "path");
+	int64_t parent = tcgd_json_get_int(module, "parent");
+	return (struct tcgd_module){ path, parent >= 0 && parent < number ? (int)parent : TCGD_SITE_SCRIPT,
+				     json_integer_value(json_object_get(module, "flags")) & TCGD_SITE_CONTAINER,
+				     json_object_get(modules->called, path),
+				     modules->log && json_object_get(modules->log->hidden, path) };
 }
 
-static bool to_parent(struct site *site)
+static void note_called(struct modules *modules, const char *probe)
 {
-	if (!site->length)
-		return false;
-	const char *dot = memrchr(site->path, '.', site->length);
-	*site = (struct site){ site->path, dot ? (size_t)(dot - site->path) : 0, -1 };
-	return true;
+	size_t length;
+	if (tcgd_name_role(probe, &length) <= TCGD_ROLE_OUT)
+		json_object_setn_new_nocheck(modules->called, probe, length, json_null());
 }
 
-/** A container has no probes, since it is never called. @return False if no ancestor has any. */
-static bool to_called_ancestor(const struct pairs *pairs, struct site *site)
+/** Where the tree was not recorded, a probe's path gives its module and those around it. */
+static json_t *list_ancestors(const struct tensor_entry *entry, const struct pairs *pairs)
 {
-	while (to_parent(site))
-		if (find(pairs, 0, pairs->count, site, TCGD_ROLE_OUT) != NONE ||
-		    find(pairs, 0, pairs->count, site, TCGD_ROLE_IN) != NONE)
-			return true;
-	return false;
+	size_t length, first;
+	tcgd_name_role(entry->name, &length);
+	/* The step's first call is the script's. */
+	const char *name = pairs->items->shown->name;
+	bool is_first = tcgd_name_role(name, &first) == TCGD_ROLE_IN && first == length &&
+			strncmp(name, entry->name, length) == 0 &&
+			!(entry->observation.flags & TCGD_OBSERVED_AFTER_GAP);
+	json_t *list = json_array();
+	for (size_t end = is_first ? length : 0; end <= length; end++)
+		if (!end || end == length || entry->name[end] == '.')
+			json_array_append_new(list, json_pack("{so sI}", "path",
+							      tcgd_json_format("%.*s", (int)end, entry->name), "parent",
+							      (json_int_t)json_array_size(list) - 1));
+	return list;
 }
 
-/** The innermost other call that has begun before a forward pair, and ends after it. */
-static bool to_caller(const struct pairs *pairs, size_t index, struct site *site)
+bool culprit_note(json_t *agreed, const struct pair *pair)
 {
-	for (size_t i = index; i-- > 0;) {
-		struct site other;
-		if (site_of(pairs, i, &other) != TCGD_ROLE_IN ||
-		    (other.length == site->length && strncmp(other.path, site->path, site->length) == 0))
+	size_t length;
+	enum tcgd_role role = tcgd_name_role(pair->shown->name, &length);
+	if (!pair->candidate || (role != TCGD_ROLE_IN && role != TCGD_ROLE_PARAM && role != TCGD_ROLE_BUFFER))
+		return true;
+	int64_t step = pair->finding <= TCGD_CLOSE ? pair->shown->observation.step : -1;
+	return !json_object_set_new_nocheck(agreed, pair->shown->name, json_integer(step));
+}
+
+/** Weigh the culprit's inputs in this step, and its weights after the one before. */
+static void weigh(struct tcgd_blame *blame, const struct tcgd_tree *tree, const struct tcgd_part_log *log,
+		  const json_t *agreed, int64_t step)
+{
+	const char *name, *path = tcgd_tree_path(tree, blame->culprit);
+	json_t *left_out;
+	json_object_foreach(log &&path ? log->probes : NULL, name, left_out) {
+		size_t length;
+		enum tcgd_role role = tcgd_name_role(name, &length);
+		int64_t last = tcgd_json_get_int(agreed, name);
+		if (!tcgd_blame_reads(blame, role, step) || strncmp(name, path, strlen(path)) != 0 ||
+		    tcgd_tree_owner(tree, name) != blame->culprit)
 			continue;
-		size_t end = find(pairs, i, pairs->count, &other, TCGD_ROLE_OUT);
-		if (end != NONE && end > index) {
-			*site = other;
-			return true;
-		}
+		if (role == TCGD_ROLE_IN && last == step)
+			tcgd_blame_weigh(blame, TCGD_INPUTS_GOOD);
+		else if (role == TCGD_ROLE_IN ? !blame->all_checked : last < 0)
+			tcgd_blame_weigh(blame, TCGD_INPUTS_UNCHECKED);
 	}
-	/* A recomputation has no call around it, and a call shows only if both its ends were probed. */
-	bool forward = pairs->items[index].shown->observation.phase == TCGD_PHASE_FORWARD;
-	while (to_called_ancestor(pairs, site))
-		if (!forward || find(pairs, 0, pairs->count, site, TCGD_ROLE_IN) == NONE ||
-		    find(pairs, 0, pairs->count, site, TCGD_ROLE_OUT) == NONE)
-			return true;
-	return false;
 }
 
-/** Whether every tensor that could have carried a difference up to this pair was seen to match. */
-static bool is_all_checked(const struct pairs *pairs, size_t index)
-{
-	const struct tensor_run *run = pairs->items[index].shown->run;
-	bool checked = run->source == SOURCE_RECORDING && !*tcgd_json_get_text(run->manifest, "pattern") &&
-		       !json_object_size(run->left_out) && !json_object_size(run->hidden);
-	for (size_t i = 0; i < index; i++)
-		checked &= pairs->items[i].finding <= TCGD_CLOSE;
-	return checked;
-}
-
-static bool is_recomputed(const struct tensor_entry *entry)
-{
-	return entry && tcgd_is_recomputed(entry->name, &entry->observation);
-}
-
-bool culprit_is_recomputation(const struct pairs *pairs, size_t index)
+void culprit_describe(const struct plan *plan, const struct pairs *pairs, size_t index, const char *pattern,
+		      const json_t *agreed, json_t *row)
 {
 	const struct pair *pair = &pairs->items[index];
-	if ((pair->reference && pair->reference->run->source != SOURCE_RECORDING) ||
-	    (pair->candidate && pair->candidate->run->source != SOURCE_RECORDING))
-		return false;
-	if (is_recomputed(pair->reference) != is_recomputed(pair->candidate))
-		return true;
-	if (pair->finding < FOUND_MISSING || pair->shown->observation.phase != TCGD_PHASE_BACKWARD)
-		return false;
-	/* Under reentrant checkpointing, a gradient has the number of the recomputation. */
-	int opposite = pair->finding == FOUND_MISSING ? FOUND_EXTRA : FOUND_MISSING;
-	bool renumbered = false, recomputed = false;
+	const struct tensor_entry *entry = pair->shown;
+	struct tcgd_blame blame = { .all_checked = entry->run->source == SOURCE_RECORDING && !*pattern };
+	TCGD_CLEANUP(modules_clear) struct modules modules = { .called = json_object() };
 	for (size_t i = 0; i < pairs->count; i++) {
 		const struct pair *other = &pairs->items[i];
-		renumbered |= other->finding == opposite && strcmp(other->shown->name, pair->shown->name) == 0;
-		recomputed |= is_recomputed(other->reference) || is_recomputed(other->candidate);
+		if (other->candidate || pair->candidate)
+			note_called(&modules, other->shown->name);
+		blame.all_checked &= i > index || (!(other->shown->observation.flags & TCGD_OBSERVED_AFTER_GAP) &&
+						   (i == index || other->finding <= TCGD_CLOSE || other->warm_up));
 	}
-	return renumbered && recomputed;
-}
+	const char *name;
+	json_t *left_out;
+	modules.log = (pair->candidate ? entry->run : plan->candidate)->log;
+	json_object_foreach(modules.log ? modules.log->probes : NULL, name, left_out)
+		note_called(&modules, name);
+	bool has_tree = modules.log && json_array_size(modules.log->modules);
+	modules.list = has_tree ? json_incref(modules.log->modules) : list_ancestors(entry, pairs);
+	struct tcgd_tree tree = { (int)json_array_size(modules.list), get_module, &modules };
 
-void culprit_describe(const struct pairs *pairs, size_t index, json_t *row)
-{
-	struct site site;
-	enum tcgd_role role = site_of(pairs, index, &site);
-	bool known = pairs->ordered && role != TCGD_ROLE_COUNT && !culprit_is_recomputation(pairs, index),
-	     inside = true;
-	bool absent = pairs->items[index].finding >= FOUND_MISSING;
-	if (role == TCGD_ROLE_IN) {
-		inside = to_caller(pairs, index, &site);
-	} else if (role == TCGD_ROLE_GRAD_OUT) {
-		size_t forward = find(pairs, 0, index, &site, TCGD_ROLE_OUT);
-		inside = forward == NONE ? to_called_ancestor(pairs, &site) : to_caller(pairs, forward, &site);
-	} else if (role == TCGD_ROLE_GRAD) {
-		struct site owner = site;
-		if (!to_called_ancestor(pairs, &site) && to_parent(&owner))
-			site = owner;
-	} else if (role >= TCGD_ROLE_PARAM && role <= TCGD_ROLE_ATTR) {
-		to_parent(&site);
-	}
-	/* A gradient goes missing far from whatever was detached or frozen. */
-	known &= !(absent && (role == TCGD_ROLE_GRAD_IN || role == TCGD_ROLE_GRAD_OUT || role == TCGD_ROLE_GRAD));
-	json_object_set_new(row, "culprit",
-			    !known   ? json_null()
-			    : inside ? tcgd_json_format("%.*s", (int)site.length, site.path)
-				     : json_string(TCGD_SCRIPT));
-	/* Any code that used an output or a parameter may have spoilt its gradient. */
-	json_object_set_new(row, "culprit_certain",
-			    json_boolean(known && role != TCGD_ROLE_GRAD_OUT && role != TCGD_ROLE_GRAD &&
-					 is_all_checked(pairs, index)));
+	const struct tcgd_observation *observation = &entry->observation;
+	bool has_caller = observation->flags & TCGD_OBSERVED_IN_CONTEXT;
+	size_t length;
+	enum tcgd_role role = tcgd_name_role(entry->name, &length);
+	if (pair->candidate)
+		tcgd_blame_tensor(&blame, &tree, tcgd_tree_owner(&tree, entry->name), role,
+				  has_caller ? observation->caller : TCGD_SITE_UNKNOWN,
+				  observation->flags & TCGD_OBSERVED_EXPLICIT);
+	else
+		tcgd_blame_missing(&blame, &tree, entry->name, observation, entry->run->log);
+	/* With no tree it is not known what a module holds or calls, so nothing before may have gone unchecked. */
+	blame.vague = (role == TCGD_ROLE_IN && !has_caller) ||
+		      (!has_tree && (!blame.all_checked || (modules.log && json_object_size(modules.log->hidden))));
+	weigh(&blame, &tree, modules.log, agreed, observation->step);
+	const char *culprit = pairs->ordered && !pair->recomputation ? tcgd_tree_path(&tree, blame.culprit) : NULL;
+	json_object_set_new(row, "culprit", culprit ? json_string(culprit) : json_null());
+	json_object_set_new(row, "culprit_certain", json_boolean(culprit && tcgd_blame_is_certain(&blame, &tree)));
 }

@@ -12,7 +12,7 @@
 void findings_clear(struct findings *findings)
 {
 	json_t *owned[] = { findings->first.row, findings->first_of_rank.row, findings->worst, findings->ranks,
-			    findings->jump };
+			    findings->jump,      findings->farthest,          findings->agreed };
 	for (size_t i = 0; i < TCGD_LENGTH(owned); i++)
 		json_decref(owned[i]);
 	for (int i = 0; i < FINDING_COUNT; i++)
@@ -61,8 +61,6 @@ static bool is_earlier(const struct earliest *earliest, size_t place, size_t ind
 
 static void add_first(struct findings *findings, json_t *row, size_t place, size_t index)
 {
-	if (findings->unchecked || *findings->request->pattern)
-		json_object_set_new(row, "culprit_certain", json_false());
 	json_decref(findings->first_of_rank.row);
 	findings->first_of_rank = (struct earliest){ row, place, index };
 	if (!is_earlier(&findings->first, place, index))
@@ -80,44 +78,46 @@ static void count(struct findings *findings, const struct plan *plan, size_t ind
 	findings->estimated += pair->finding > TCGD_IDENTICAL && pair->finding <= TCGD_OTHER_VALUES &&
 			       !pair->difference.measured && !isnan(pair->difference.rel_l2);
 	findings->rank_result = result > findings->rank_result ? result : findings->rank_result;
-	findings->unchecked |= result == RESULT_INCONCLUSIVE || pair->finding == FOUND_LEFT_OUT;
 	if (result == RESULT_INCONCLUSIVE && !findings->examples[pair->finding])
 		findings->examples[pair->finding] = row_of_pair(plan, index, pair);
 }
 
-bool findings_add(struct findings *findings, const struct plan *plan, size_t index, const struct pairs *pairs,
-		  const struct jump *jump)
+bool findings_add(struct findings *findings, const struct plan *plan, const struct pairs *pairs)
 {
 	const struct row_sink *sink = &findings->request->sink;
-	const struct point_head *head = plan_head(plan, index);
-	size_t place = grid_place(&findings->grid, head);
-	if (!findings->worst && !(findings->worst = json_array()))
+	size_t index = pairs->point, place = grid_place(&findings->grid, plan_head(plan, index));
+	struct jump jump;
+	if (!findings->worst && (!(findings->worst = json_array()) || !(findings->farthest = json_object()) ||
+				 !(findings->agreed = json_object())))
 		return false;
-	/* Whatever came before the first point may have made the difference. */
-	findings->unchecked |= head->step != (int64_t)index;
 	for (size_t i = 0; i < pairs->count; i++) {
 		const struct pair *pair = &pairs->items[i];
 		count(findings, plan, index, pair);
-		if (pair->finding == FOUND_LEFT_OUT)
-			continue;
-		if (!grid_put(&findings->grid, pair->shown, place, pair_distance(pair), mark_of(pair)))
+		bool is_shown = pair->finding != FOUND_LEFT_OUT;
+		if (is_shown && !grid_put(&findings->grid, pair->shown, place, pair_distance(pair), mark_of(pair)))
 			return false;
 		if (pair_result(pair) == RESULT_MISMATCH && is_earlier(&findings->first_of_rank, place, i)) {
 			json_t *row = row_of_pair(plan, index, pair);
-			culprit_describe(pairs, i, row);
-			findings->recomputation |= culprit_is_recomputation(pairs, i);
+			culprit_describe(plan, pairs, i, findings->request->pattern, findings->agreed, row);
+			findings->recomputation |= pair->recomputation;
 			add_first(findings, row, place, i);
 		}
+		if (!findings->first_of_rank.row && !culprit_note(findings->agreed, pair))
+			return false;
+		if (!is_shown)
+			continue;
 		add_worst(findings->worst, plan, index, pair);
 		json_auto_t *row = sink->take ? row_of_pair(plan, index, pair) : NULL;
 		if (sink->take)
 			sink->take(sink->context, row);
 	}
-	if (pairs->ordered && jump_outdoes(jump, findings->jump_factor)) {
+	if (!jump_find(findings->farthest, pairs, &jump))
+		return false;
+	if (pairs->ordered && jump_outdoes(&jump, findings->jump_factor)) {
 		json_decref(findings->jump);
-		findings->jump = row_of_pair(plan, index, &pairs->items[jump->index]);
-		findings->jump_factor = jump->factor;
-		json_object_set_new(findings->jump, "from_rel_l2", json_real(jump->from));
+		findings->jump = row_of_pair(plan, index, &pairs->items[jump.index]);
+		findings->jump_factor = jump.factor;
+		json_object_set_new(findings->jump, "from_rel_l2", json_real(jump.from));
 	}
 	return true;
 }
@@ -136,7 +136,8 @@ void findings_end_rank(struct findings *findings, const struct plan *plan)
 	findings->first_of_rank.row = NULL;
 	findings->rank_result = RESULT_MATCH;
 	findings->rank_compared = 0;
-	findings->unchecked = false;
+	json_object_clear(findings->farthest);
+	json_object_clear(findings->agreed);
 }
 
 static void add_doubts(const struct findings *findings, json_t *doubts)

@@ -3,7 +3,7 @@
 #define TCGD_ANALYSIS_FINDINGS_H
 
 #include "repl/analysis/tensor/grid.h"
-#include "repl/analysis/tensor/memories.h"
+#include "repl/analysis/tensor/pairs.h"
 
 /** A row, and where it comes in the order of execution. */
 struct earliest {
@@ -21,14 +21,13 @@ struct findings {
 	json_t *worst, *ranks, *jump;
 	double jump_factor;
 	enum result rank_result;
-	bool unchecked;     /* in this rank, so far, something was not seen to match */
-	bool recomputation; /* some rank's first difference is that the runs recompute differently */
+	json_t *farthest, *agreed; /* of this rank, for jump_find() and culprit_note() */
+	bool recomputation;        /* some rank's first difference is that the runs recompute differently */
 	json_int_t rank_compared;
 };
 
 /** Take in the pairs of a plan's point. @return False if out of memory. */
-bool findings_add(struct findings *findings, const struct plan *plan, size_t index, const struct pairs *pairs,
-		  const struct jump *jump);
+bool findings_add(struct findings *findings, const struct plan *plan, const struct pairs *pairs);
 void findings_end_rank(struct findings *findings, const struct plan *plan);
 /** `doubts` gains more, and is part of the answer. */
 json_t *findings_answer(struct findings *findings, json_t *doubts);

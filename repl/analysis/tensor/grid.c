@@ -13,15 +13,14 @@
 struct grid_row {
 	UT_hash_handle hh;
 	struct grid_row *next;
+	struct grid_row *twin;   /* for the probe's next call within one pass */
+	struct grid_row *latest; /* in the probe's first row: the one that was last put, in the pass `pass` */
+	uint64_t pass;
+	const char *layer; /* the name by which it is grouped and shown; it follows the key */
 	float values[GRID_COLUMNS];
 	unsigned char marks[GRID_COLUMNS];
 	char key[]; /* the phase's number and 1, or the next if that is not known; then the probe's name */
 };
-
-static const char *name_of(const struct grid_row *row)
-{
-	return row->key + 1;
-}
 
 bool grid_add_point(struct grid *grid, const struct point_head *head)
 {
@@ -60,20 +59,34 @@ static size_t column_count(const struct grid *grid)
 	return grid->width ? (grid->point_count + grid->width - 1) / grid->width : 0;
 }
 
-static struct grid_row *find_row(struct grid *grid, char phase, const char *name)
+/** A module that its caller does not own is shown under that caller, where it runs. */
+static char *make_layer_name(const struct tensor_entry *entry)
 {
-	struct grid_row *row = grid->last && grid->last->next ? grid->last->next : grid->rows;
-	if (row && row->key[0] == phase && strcmp(name_of(row), name) == 0)
-		return row;
-	TCGD_AUTO_FREE char *key = tcgd_text_format("%c%s", phase, name);
-	if (!key)
+	const struct tcgd_part_log *log = entry->observation.flags & TCGD_OBSERVED_IN_CONTEXT ? entry->run->log : NULL;
+	const json_t *module = log ? json_array_get(log->modules, (size_t)entry->observation.caller) : NULL;
+	const char *caller = tcgd_json_get_text(module, "path");
+	size_t length;
+	tcgd_name_role(entry->name, &length);
+	if (!*caller || tcgd_name_within(entry->name, caller))
+		return strdup(entry->name);
+	const char *dot = memrchr(entry->name, '.', length);
+	return tcgd_text_format("%s.%s", caller, dot ? dot + 1 : entry->name);
+}
+
+/** Add a row after the last that was put: as the twin of another, or else as its probe's first. */
+static struct grid_row *add_row(struct grid *grid, const char *key, const struct tensor_entry *entry,
+				struct grid_row *elder)
+{
+	TCGD_AUTO_FREE char *layer = make_layer_name(entry);
+	struct grid_row *row = layer ? calloc(1, sizeof(*row) + strlen(key) + strlen(layer) + 2) : NULL;
+	if (!row)
 		return NULL;
-	HASH_FIND_STR(grid->by_key, key, row);
-	if (row || !(row = calloc(1, sizeof(*row) + strlen(key) + 1)))
-		return row;
-	memcpy(row->key, key, strlen(key) + 1);
-	HASH_ADD_STR(grid->by_key, key, row);
-	if (!row->hh.tbl) {
+	row->layer = memcpy(stpcpy(row->key, key) + 1, layer, strlen(layer) + 1);
+	if (elder)
+		elder->twin = row;
+	else
+		HASH_ADD_STR(grid->by_key, key, row);
+	if (!elder && !row->hh.tbl) {
 		free(row);
 		return NULL;
 	}
@@ -81,16 +94,43 @@ static struct grid_row *find_row(struct grid *grid, char phase, const char *name
 		row->values[i] = NAN;
 	struct grid_row **link = grid->last ? &grid->last->next : &grid->rows;
 	row->next = *link;
+	grid->row_count++;
 	return *link = row;
+}
+
+/** A probe has a row for each of its calls within a pass, and later passes go through the same rows again. */
+static struct grid_row *find_row(struct grid *grid, const struct tensor_entry *entry, size_t place)
+{
+	const struct tcgd_observation *observation = &entry->observation;
+	int phase = entry->run->source <= SOURCE_DUMP ? observation->phase : TCGD_PHASE_COUNT;
+	TCGD_AUTO_FREE char *key = tcgd_text_format("%c%s", 1 + phase, entry->name);
+	struct grid_row *first = NULL;
+	if (!key)
+		return NULL;
+	HASH_FIND_STR(grid->by_key, key, first);
+	bool repeats = first && first->pass == grid->pass;
+	if (!grid->last || grid->last->key[0] != key[0] || place != grid->place || entry->run != grid->run ||
+	    (repeats && (first == grid->pass_start || observation->caller == TCGD_SITE_SCRIPT))) {
+		grid->pass++;
+		grid->pass_start = NULL;
+		repeats = false;
+	}
+	struct grid_row *elder = repeats ? first->latest : NULL, *row = elder ? elder->twin : first;
+	if (!row && !(row = add_row(grid, key, entry, elder)))
+		return NULL;
+	first = first ? first : row;
+	first->pass = grid->pass;
+	grid->pass_start = grid->pass_start ? grid->pass_start : row;
+	grid->place = place;
+	grid->run = entry->run;
+	return first->latest = row;
 }
 
 bool grid_put(struct grid *grid, const struct tensor_entry *entry, size_t place, double value, enum mark mark)
 {
-	bool phased = entry->run->source == SOURCE_RECORDING || entry->run->source == SOURCE_DUMP;
-	struct grid_row *row =
-		find_row(grid, (char)(1 + (phased ? entry->observation.phase : TCGD_PHASE_COUNT)), entry->name);
+	struct grid_row *row = grid->last = find_row(grid, entry, place);
 	size_t column = place / grid->width;
-	if (!(grid->last = row))
+	if (!row)
 		return false;
 	row->values[column] = fmaxf(row->values[column], (float)value);
 	row->marks[column] = mark > row->marks[column] ? mark : row->marks[column];
@@ -105,7 +145,11 @@ void grid_mark_start(struct grid *grid, size_t place)
 
 void grid_clear(struct grid *grid)
 {
-	TCGD_HASH_RELEASE(grid->by_key, free);
+	HASH_CLEAR(hh, grid->by_key);
+	for (struct grid_row *row = grid->rows, *next; row; row = next) {
+		next = row->next;
+		free(row);
+	}
 	json_decref(grid->points);
 	free(grid->order);
 }
@@ -115,10 +159,10 @@ static size_t layer_length(const struct grid_row *row, int depth)
 {
 	size_t length;
 	if (depth == MAX_DEPTH)
-		return strlen(name_of(row));
-	tcgd_name_role(name_of(row), &length);
+		return strlen(row->layer);
+	tcgd_name_role(row->layer, &length);
 	for (size_t i = 0; i < length; i++)
-		if (name_of(row)[i] == '.' && !--depth)
+		if (row->layer[i] == '.' && !--depth)
 			return i;
 	return length;
 }
@@ -128,7 +172,7 @@ static int parting_depth(const struct grid_row *a, const struct grid_row *b)
 {
 	int depth = a->key[0] == b->key[0];
 	while (depth && depth < MAX_DEPTH && layer_length(a, depth) == layer_length(b, depth) &&
-	       memcmp(name_of(a), name_of(b), layer_length(a, depth)) == 0)
+	       memcmp(a->layer, b->layer, layer_length(a, depth)) == 0)
 		depth++;
 	return depth;
 }
@@ -187,7 +231,7 @@ static size_t make_bands(const struct grid *grid, struct band *bands, size_t lim
 {
 	if (!grid->rows)
 		return 0;
-	bands[0] = band_of(grid, grid->rows, HASH_COUNT(grid->by_key), 0, 0);
+	bands[0] = band_of(grid, grid->rows, grid->row_count, 0, 0);
 	size_t count = 1;
 	for (; count < limit; count++) {
 		size_t chosen = 0;
@@ -209,7 +253,7 @@ static json_t *number_json(float value)
 static json_t *layer_name(const struct grid_row *row, int depth)
 {
 	size_t length = layer_length(row, depth);
-	return length ? tcgd_json_format("%.*s", (int)length, name_of(row))
+	return length ? tcgd_json_format("%.*s", (int)length, row->layer)
 		      : json_string(depth < MAX_DEPTH ? "(root)" : "(tensor)");
 }
 
@@ -264,7 +308,7 @@ static int by_value(const void *a, const void *b)
 
 json_t *grid_columns(const struct grid *grid)
 {
-	TCGD_AUTO_FREE float *values = calloc(HASH_COUNT(grid->by_key) + 1, sizeof(*values));
+	TCGD_AUTO_FREE float *values = calloc(grid->row_count + 1, sizeof(*values));
 	json_t *columns = values ? json_array() : NULL;
 	for (size_t column = 0; values && column < column_count(grid); column++) {
 		const struct grid_row *largest = NULL;
@@ -282,7 +326,7 @@ json_t *grid_columns(const struct grid *grid)
 		json_object_update_new(json, json_pack("{si so so so}", "mark", mark, "median",
 						       number_json(count ? values[count / 2] : NAN), "largest",
 						       number_json(count ? values[count - 1] : NAN), "probe",
-						       largest ? tcgd_json_text(name_of(largest)) : json_null()));
+						       largest ? tcgd_json_text(largest->key + 1) : json_null()));
 		json_array_append_new(columns, json);
 	}
 	return columns;

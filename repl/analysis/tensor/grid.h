@@ -31,14 +31,19 @@ struct grid {
 	} * order;
 	size_t point_count, width;
 	struct grid_row *rows, *by_key, *last, *start;
-	size_t start_column;
+	size_t row_count, start_column;
+	/* The pass that is being put: a forward call, a backward or an update. */
+	uint64_t pass;
+	const struct grid_row *pass_start;
+	const struct tensor_run *run;
+	size_t place;
 };
 
 /** A label that it has already is passed over. @return False if out of memory, as for the rest. */
 bool grid_add_point(struct grid *grid, const struct point_head *head);
 /** A point's place among all of them, by step. No point may be added afterwards. */
 size_t grid_place(struct grid *grid, const struct point_head *head);
-/** `value` may be NaN for none. A new probe's row follows that of the last put. */
+/** `value` may be NaN for none. Tensors come in the order of execution, which the rows keep. */
 bool grid_put(struct grid *grid, const struct tensor_entry *entry, size_t place, double value, enum mark mark);
 /** Say that the last put is where it all started. */
 void grid_mark_start(struct grid *grid, size_t place);

@@ -1,4 +1,4 @@
-/* Which tensors of two points belong together. */
+/* Which tensors of two runs belong together: their points are put through the matcher, as a live run's steps are. */
 #include "repl/analysis/tensor/pairs.h"
 
 #include <fnmatch.h>
@@ -7,25 +7,11 @@
 
 #include "repl/formats/tensor/renaming.h"
 #include "runtime/base/text.h"
+#include "runtime/compare/blame.h"
 
-#define NONE SIZE_MAX
+#define NONE TCGD_NO_INDEX
 
 const char *const result_names[] = { "match", "inconclusive", "mismatch" };
-
-struct side {
-	const struct tensor_run *run;
-	const struct tensor_point *point;
-	size_t *partners;
-	size_t paired_end;                  /* no entry from here on has a partner */
-	const struct tcgd_outline *outline; /* empty unless both runs train */
-};
-
-struct pairing {
-	struct side reference, candidate;
-	char **names; /* the reference's, renamed */
-	const char *pattern;
-	struct pairs *pairs;
-};
 
 const char *finding_name(int finding)
 {
@@ -45,222 +31,344 @@ double pair_distance(const struct pair *pair)
 	return pair->finding > TCGD_OTHER_VALUES ? NAN : pair->nonfinite ? INFINITY : pair->difference.rel_l2;
 }
 
-void pairs_clear(struct pairs *pairs)
+/** Keep a name for as long as the pairer lives, and free it. @return NULL if out of memory. */
+static const char *intern(struct pairer *pairer, char *name)
 {
-	free(pairs->items);
-	*pairs = (struct pairs){ 0 };
+	TCGD_AUTO_FREE char *owned = name;
+	if (!owned ||
+	    (!json_object_get(pairer->keys, owned) && json_object_set_new_nocheck(pairer->keys, owned, json_null())))
+		return NULL;
+	return json_object_iter_key(json_object_iter_at(pairer->keys, owned));
 }
 
-static bool has_calls(const struct tensor_run *run)
+/** Make a point the side's current one, or none for an index of -1. `--names` applies to the healthy runs. */
+static struct tcgd_error *load_point(struct side *side, int64_t index)
 {
-	return run->source == SOURCE_RECORDING || run->source == SOURCE_DUMP;
-}
-
-/** The pass of an entry, if that is an evaluation which the other side does not have. */
-static const struct tcgd_outline_pass *surplus_of(const struct side *side, size_t index)
-{
-	return side->outline->count ? side->outline->entries[index].surplus : NULL;
-}
-
-/** Only tcgd's own calls mean the same on both sides. Otherwise the Nth of a name goes with the Nth. */
-static char *key_of(const struct pairing *pairing, const struct side *side, size_t index, const char *name,
-		    const char *role)
-{
-	bool by_call = has_calls(pairing->reference.run) && has_calls(pairing->candidate.run);
-	int32_t call = side->outline->count ? side->outline->entries[index].shared_call
-					    : side->point->entries[index].observation.call;
-	return tcgd_text_format("%d %s%s", by_call ? call : 0, name, role);
-}
-
-static void join(struct pairing *pairing, size_t reference, size_t candidate)
-{
-	pairing->reference.partners[reference] = candidate;
-	pairing->candidate.partners[candidate] = reference;
-	if (reference >= pairing->reference.paired_end)
-		pairing->reference.paired_end = reference + 1;
-	if (candidate >= pairing->candidate.paired_end)
-		pairing->candidate.paired_end = candidate + 1;
-}
-
-/** The usual case needs no table. */
-static bool join_in_order(struct pairing *pairing)
-{
-	const struct tensor_point *a = pairing->reference.point, *b = pairing->candidate.point;
-	bool same = a->count == b->count;
-	for (size_t i = 0; same && i < a->count; i++)
-		same = strcmp(pairing->names[i], b->entries[i].name) == 0 &&
-		       a->entries[i].observation.call == b->entries[i].observation.call &&
-		       !surplus_of(&pairing->reference, i);
-	for (size_t i = 0; same && i < a->count; i++)
-		join(pairing, i, i);
-	return same;
-}
-
-/** Join what is still single, with a role added to each name of one side that has none, or of neither side. */
-static bool join_by_name(struct pairing *pairing, const char *role)
-{
-	const struct tensor_point *a = pairing->reference.point, *b = pairing->candidate.point;
-	json_auto_t *firsts = json_object();
-	TCGD_AUTO_FREE int64_t *next = calloc(a->count + 1, sizeof(*next));
-	for (size_t i = a->count; next && i-- > 0;) {
-		const char *name = pairing->names[i];
-		if (pairing->reference.partners[i] != NONE || surplus_of(&pairing->reference, i))
-			continue;
-		TCGD_AUTO_FREE char *key =
-			key_of(pairing, &pairing->reference, i, name, name_has_role(name) ? "" : role);
-		next[i] = key ? tcgd_json_get_int(firsts, key) : -1;
-		if (json_object_set_new_nocheck(firsts, key, json_integer((json_int_t)i)))
-			return false;
-	}
-	for (size_t j = 0; next && json_object_size(firsts) && j < b->count; j++) {
-		const char *name = b->entries[j].name;
-		if (pairing->candidate.partners[j] != NONE || surplus_of(&pairing->candidate, j))
-			continue;
-		TCGD_AUTO_FREE char *key =
-			key_of(pairing, &pairing->candidate, j, name, name_has_role(name) ? "" : role);
-		if (!key)
-			return false;
-		int64_t i = tcgd_json_get_int(firsts, key);
-		if (i >= 0) {
-			join(pairing, (size_t)i, j);
-			json_integer_set(json_object_get(firsts, key), next[i]);
-		}
-	}
-	return next;
+	struct pairer *pairer = side->pairer;
+	if (side->point.head == (index < 0 ? NULL : &side->run->heads[index]))
+		return NULL;
+	if (!tcgd_array_extend(&pairer->retired, pairer->retired_count, sizeof(*pairer->retired)))
+		return tcgd_error_memory();
+	pairer->retired[pairer->retired_count++] = side->point;
+	side->point = (struct tensor_point){ 0 };
+	struct tcgd_error *error = index < 0 ? NULL : tensor_run_load(side->run, (size_t)index, &side->point);
+	side->cursor.log = side->run->source == SOURCE_RECORDING ? side->run->log : NULL;
+	json_t *names = side == &pairer->candidate ? NULL : pairer->request->names;
+	for (size_t i = 0; names && !error && i < side->point.count; i++)
+		if (!(side->point.entries[i].key = intern(pairer, renaming_apply(names, side->point.entries[i].name))))
+			error = tcgd_error_memory();
+	return error;
 }
 
 /** A name in a file may have no role, which a probe's pattern expects. */
-static bool is_chosen(const struct pairing *pairing, const char *name)
+static bool is_chosen(const struct pairer *pairer, const struct tensor_entry *entry)
 {
-	return tcgd_pattern_matches(pairing->pattern, name) ||
-	       (!name_has_role(name) && fnmatch(pairing->pattern, name, 0) == 0);
+	const char *pattern = pairer->request->pattern;
+	return entry && (tcgd_part_log_matches(pairer->candidate.cursor.log, pattern, entry->key) ||
+			 tcgd_part_log_matches(pairer->reference.cursor.log, pattern, entry->key) ||
+			 (!name_has_role(entry->key) && fnmatch(pattern, entry->key, 0) == 0));
 }
 
-static bool is_nameless(const struct side *side, const char *name)
+/** A tensor with no name takes that of the only one that the pattern leaves on the other side. */
+static struct tcgd_error *name_nameless(struct side *side, const struct tensor_point *other)
 {
-	return side->run->source == SOURCE_FILE && side->point->count == 1 && !*name;
-}
-
-/** A tensor with no name goes with the only one that the pattern leaves on the other side. */
-static struct tcgd_error *join_nameless(struct pairing *pairing, bool is_reference)
-{
-	const struct tensor_point *other = (is_reference ? &pairing->candidate : &pairing->reference)->point;
-	size_t found = NONE;
+	const char *found = NULL;
 	for (size_t i = 0; i < other->count; i++) {
-		if (!is_chosen(pairing, other->entries[i].name))
+		if (!is_chosen(side->pairer, &other->entries[i]))
 			continue;
-		if (found != NONE && strcmp(other->entries[found].name, other->entries[i].name) != 0)
+		if (found && strcmp(found, other->entries[i].key) != 0)
 			return tcgd_error_new(
 				"the tensor in %s has no name: add a pattern that picks its counterpart, such as %s",
-				(is_reference ? &pairing->reference : &pairing->candidate)->run->path,
-				other->entries[i].name);
-		found = found == NONE ? i : found;
+				side->run->path, other->entries[i].name);
+		found = other->entries[i].key;
 	}
-	if (found != NONE)
-		join(pairing, is_reference ? 0 : found, is_reference ? found : 0);
+	side->point.entries->key = found ? found : "";
 	return NULL;
 }
 
-static struct tcgd_error *join_all(struct pairing *pairing)
+/** Give each name that has no role the first with which the other side has it. */
+static struct tcgd_error *add_roles(struct side *side, const struct tensor_point *other)
 {
-	const struct tensor_point *a = pairing->reference.point, *b = pairing->candidate.point;
-	if (a->count && is_nameless(&pairing->reference, pairing->names[0]))
-		return join_nameless(pairing, true);
-	if (b->count && is_nameless(&pairing->candidate, b->entries[0].name))
-		return join_nameless(pairing, false);
-	bool done = join_in_order(pairing), fine = done || join_by_name(pairing, "");
-	for (size_t i = 0; fine && !done && implied_roles[i]; i++)
-		fine = join_by_name(pairing, implied_roles[i]);
-	return fine ? NULL : tcgd_error_memory();
+	struct tensor_point *point = &side->point;
+	json_auto_t *names = json_object();
+	if (side->run->source <= SOURCE_DUMP)
+		return NULL;
+	if (side->run->source == SOURCE_FILE && point->count == 1 && !*point->entries->key)
+		return name_nameless(side, other);
+	for (size_t i = 0; i < other->count; i++)
+		if (json_object_set_new_nocheck(names, other->entries[i].key, json_null()))
+			return tcgd_error_memory();
+	for (struct tensor_entry *entry = point->entries; entry && entry < point->entries + point->count; entry++) {
+		for (size_t i = 0;
+		     implied_roles[i] && !name_has_role(entry->key) && !json_object_get(names, entry->key); i++) {
+			TCGD_AUTO_FREE char *name = tcgd_text_format("%s%s", entry->key, implied_roles[i]);
+			if (!name ||
+			    (json_object_get(names, name) && !(entry->key = intern(side->pairer, strdup(name)))))
+				return tcgd_error_memory();
+		}
+	}
+	return NULL;
 }
 
-/** What it means that `other` lacks an entry of `own`. */
-static int explain_absence(const struct side *own, size_t index, const char *name, const struct side *other, int sure)
+static struct tcgd_error *load_step(struct tcgd_cursor *cursor)
 {
-	enum tensor_source ours = own->run->source, theirs = other->run->source;
-	if (surplus_of(own, index))
-		return surplus_of(own, index)->use == TCGD_PASS_UNTRAINED ? FOUND_LEFT_OUT : FOUND_UNPAIRED;
-	enum plain_kind plain = own->point->entries[index].plain;
-	if (plain == PLAIN_NOTE || (plain && own->run->file.holds_plain && !other->run->file.holds_plain))
+	struct side *side = (struct side *)cursor;
+	struct pairer *pairer = side->pairer;
+	const struct side *reference = &pairer->reference, *other = side == reference ? &pairer->candidate : reference;
+	const struct tensor_run *run = side->run;
+	int64_t index = side == &pairer->noise ? point_partner(reference->run, reference->point.head, run)
+			: side == reference && pairer->plan->by_inputs ? tensor_run_find_step(run, cursor->step)
+								       : side->point.head - run->heads;
+	struct tcgd_error *error = load_point(side, index) ?: add_roles(side, &other->point);
+	cursor->whole = index >= 0 ? run->heads[index].whole
+				   : run->head_count && run->heads[run->head_count - 1].step > cursor->step;
+	for (size_t i = 0; !error && i < side->point.count; i++)
+		if (!tcgd_outline_add(&cursor->outline, side->point.entries[i].key, &side->point.entries[i].observation,
+				      i))
+			error = tcgd_error_memory();
+	return error;
+}
+
+/** Noise is measured on sketches, which a file's tensors get from their values. */
+static struct tcgd_error *fetch(struct tcgd_cursor *cursor, uint64_t index, struct tcgd_observation *observation)
+{
+	struct side *side = (struct side *)cursor;
+	struct tensor_entry *entry = &side->point.entries[index];
+	struct tcgd_error *error = NULL;
+	*observation = entry->observation;
+	if (side->pairer->noise.run && side != &side->pairer->candidate && entry->has_values &&
+	    entry->observation.digest.summary.parts != TCGD_PART_ALL &&
+	    !(error = tensor_values_digest(entry, observation)))
+		entry->observation = *observation;
+	return error;
+}
+
+struct tcgd_error *pairer_start(struct pairer *pairer, const struct compare_request *request, struct plan *plan,
+				struct tensor_run *noise)
+{
+	const struct tcgd_cursor cursor = { .load = load_step, .fetch = fetch };
+	/* Only tcgd's own calls mean the same on both sides. */
+	bool any_call = plan->reference->source > SOURCE_DUMP || plan->candidate->source > SOURCE_DUMP;
+	*pairer = (struct pairer){ .request = request,
+				   .plan = plan,
+				   .reference = { .cursor = cursor, pairer, plan->reference },
+				   .candidate = { .cursor = cursor, pairer, plan->candidate },
+				   .noise = { .cursor = cursor, pairer, noise },
+				   .matcher = { .reference = &pairer->reference.cursor,
+						.noise = noise ? &pairer->noise.cursor : NULL,
+						.wants_noise = request->noise,
+						.limits = request->limits,
+						.align = plan->by_inputs ? TCGD_ALIGN_AROUND_GRAPHS : TCGD_ALIGN_STEPS,
+						.any_call = any_call,
+						.noise_run.promote = request->promote,
+						.trains = plan->reference->trains && plan->candidate->trains },
+				   .keys = json_object() };
+	struct tcgd_error *error = plan->by_inputs ? load_point(&pairer->reference, 0) : NULL;
+	if (!error)
+		tcgd_warmup_start(&pairer->matcher, plan->reference->log);
+	return error;
+}
+
+/** What it means that `other` lacks an entry, given what the matcher makes of that. `sure` is the mismatch. */
+static int explain_absence(const struct tensor_entry *entry, const struct tensor_run *other, enum tcgd_lookup lookup,
+			   int sure)
+{
+	const struct tensor_run *own = entry->run;
+	if (entry->plain == PLAIN_NOTE || (entry->plain && own->file.holds_plain && !other->file.holds_plain))
 		return FOUND_LEFT_OUT;
-	if (tcgd_outline_lacks_model(other->outline, name))
-		return FOUND_LEFT_OUT;
-	if (ours != theirs) {
+	if (own->source != other->source) {
 		/* The kind that is picked by hand, or by a stop, says what is to be compared. */
 		static const int narrowness[] = {
 			[SOURCE_RECORDING] = 0, [SOURCE_FOREIGN] = 1, [SOURCE_DUMP] = 2, [SOURCE_FILE] = 3
 		};
-		return narrowness[ours] > narrowness[theirs] ? FOUND_UNPAIRED : FOUND_LEFT_OUT;
+		return narrowness[own->source] > narrowness[other->source] ? FOUND_UNPAIRED : FOUND_LEFT_OUT;
 	}
-	if (theirs == SOURCE_DUMP)
-		return FOUND_UNPAIRED;
-	if (theirs == SOURCE_RECORDING && !recording_would_hold(other->run, name))
+	if (lookup == TCGD_LOOKUP_EXCLUDED)
 		return FOUND_LEFT_OUT;
-	return other->point->head->whole || index < own->paired_end ? sure : FOUND_UNPAIRED;
+	return lookup == TCGD_LOOKUP_ABSENT && other->source != SOURCE_DUMP ? sure : FOUND_UNPAIRED;
 }
 
-static void add_pair(const struct pairing *pairing, size_t i, size_t j)
+/** Settle the tentative pairs, if the matcher has decided on them. */
+static void take_news(struct pairer *pairer)
 {
-	const struct tensor_entry *reference = i == NONE ? NULL : &pairing->reference.point->entries[i];
-	const struct tensor_entry *candidate = j == NONE ? NULL : &pairing->candidate.point->entries[j];
-	if (!(reference && is_chosen(pairing, pairing->names[i])) &&
-	    !(candidate && is_chosen(pairing, candidate->name)))
-		return;
-	struct pair *pair = &pairing->pairs->items[pairing->pairs->count++];
-	*pair = (struct pair){ .reference = reference, .candidate = candidate, .finding = TCGD_UNDECIDED };
-	pair->shown =
-		!candidate || (reference && reference->run->source < candidate->run->source) ? reference : candidate;
-	if (!candidate)
-		pair->finding =
-			explain_absence(&pairing->reference, i, pairing->names[i], &pairing->candidate, FOUND_MISSING);
-	else if (!reference)
-		pair->finding =
-			explain_absence(&pairing->candidate, j, candidate->name, &pairing->reference, FOUND_EXTRA);
+	struct tcgd_news news = pairer->matcher.news;
+	pairer->matcher.news = (struct tcgd_news){ 0 };
+	for (size_t i = 0; (news.excused || news.confirmed) && i < pairer->queued; i++) {
+		for (size_t j = 0; j < pairer->queue[i].count; j++) {
+			struct pair *pair = &pairer->queue[i].items[j];
+			if (pair->tentative && news.excused) {
+				pair->reference = pair->candidate ? NULL : pair->reference;
+				pair->shown = pair->candidate ? pair->candidate : pair->reference;
+				pair->warm_up = news.warm_ups;
+				pair->finding = pair->may_train ? FOUND_UNPAIRED : FOUND_LEFT_OUT;
+			}
+			pair->tentative = false;
+		}
+	}
+}
+
+static struct pair pair_candidate(struct pairer *pairer, size_t index)
+{
+	struct tcgd_matcher *matcher = &pairer->matcher;
+	const struct tensor_entry *entry = &pairer->candidate.point.entries[index];
+	struct tcgd_observation own;
+	struct tcgd_pairing pairing = { .values = NULL };
+	tcgd_matcher_replay(matcher, &pairer->candidate.cursor, index,
+			    &(struct tcgd_match){ NULL, &own, NULL, &pairing });
+	take_news(pairer);
+	const struct tcgd_outline_pass *pass = tcgd_outline_pass_of(&pairer->candidate.cursor.outline, index);
+	struct pair pair = { .candidate = entry,
+			     .shown = entry,
+			     .finding = TCGD_UNDECIDED,
+			     .limits = pairing.limits,
+			     .lacks_noise = pairing.noise != TCGD_LOOKUP_FOUND,
+			     .tentative = tcgd_matcher_is_tentative(matcher),
+			     .may_train = pass && pass->use == TCGD_PASS_UNKNOWN };
+	if (pairing.lookup == TCGD_LOOKUP_FOUND) {
+		pair.reference = &pairer->reference.point.entries[pairing.index];
+		pair.shown = pair.reference->run->source < entry->run->source ? pair.reference : entry;
+	} else if (pair.may_train && matcher->evaluation.call.surplus) {
+		pair.finding = FOUND_UNPAIRED;
+	} else {
+		pair.finding = explain_absence(entry, pairer->reference.run, pairing.lookup, FOUND_EXTRA);
+	}
+	pair.recomputation =
+		matcher->reference->log && pairer->candidate.cursor.log &&
+		tcgd_blame_is_recomputation(entry->key, own.phase, pair.reference ? &pairing.recorded : NULL,
+					    &matcher->reference->outline);
+	return pair;
+}
+
+/** The pair for an entry of the reference's point that has no partner. */
+static struct pair pair_missing(const struct pairer *pairer, size_t index)
+{
+	const struct tensor_entry *entry = &pairer->reference.point.entries[index];
+	const struct tcgd_cursor *own = &pairer->candidate.cursor;
+	enum tcgd_extent extent = own->whole                        ? TCGD_EXTENT_WHOLE
+				  : pairer->candidate.run->complete ? TCGD_EXTENT_RETURNED
+								    : TCGD_EXTENT_PASSED;
+	enum tcgd_lookup lookup = tcgd_matcher_explain(&pairer->matcher, index, extent);
+	if (own->log && (!tcgd_part_log_would_hold(own->log, entry->key) ||
+			 (pairer->matcher.evaluation.active && tcgd_outline_lacks_model(&own->outline, entry->key))))
+		lookup = TCGD_LOOKUP_EXCLUDED;
+	return (struct pair){ .reference = entry,
+			      .shown = entry,
+			      .finding = explain_absence(entry, pairer->candidate.run, lookup, FOUND_MISSING),
+			      .tentative = tcgd_matcher_is_tentative(&pairer->matcher),
+			      .recomputation = own->log && pairer->reference.cursor.log &&
+					       tcgd_blame_is_recomputation(entry->key, entry->observation.phase, NULL,
+									   &own->outline) };
+}
+
+static void keep_if_chosen(const struct pairer *pairer, struct pairs *pairs, struct pair pair)
+{
+	if (is_chosen(pairer, pair.candidate ? pair.candidate : pair.reference))
+		pairs->items[pairs->count++] = pair;
 }
 
 /** Follow one side, and put each of the other's single entries before the first pair that comes after it there. */
-static void put_in_order(const struct pairing *pairing)
+static struct tcgd_error *put_in_order(const struct pairer *pairer, struct pairs *pairs)
 {
-	bool by_reference = pairing->candidate.run->source == SOURCE_FILE;
-	const struct side *lead = by_reference ? &pairing->reference : &pairing->candidate;
-	const struct side *other = by_reference ? &pairing->candidate : &pairing->reference;
-	for (size_t i = 0, passed = 0; i <= lead->point->count; i++) {
-		size_t partner = i < lead->point->count ? lead->partners[i] : other->point->count;
-		for (; partner != NONE && passed < partner; passed++)
-			if (other->partners[passed] == NONE)
-				add_pair(pairing, by_reference ? NONE : passed, by_reference ? passed : NONE);
-		if (i < lead->point->count)
-			add_pair(pairing, by_reference ? i : partner, by_reference ? partner : i);
+	const struct tensor_point *reference = &pairer->reference.point;
+	size_t counts[2] = { pairs->count, reference->count }, total = counts[0] + counts[1];
+	TCGD_AUTO_FREE struct pair *own = pairs->items;
+	TCGD_AUTO_FREE size_t *indices = calloc(total + 1, sizeof(*indices));
+	pairs->count = 0;
+	if (!(pairs->items = calloc(total + 1, sizeof(*pairs->items))) || !indices)
+		return tcgd_error_memory();
+	size_t *partners[2] = { memset(indices, 0xff, total * sizeof(*indices)), indices + counts[0] };
+	for (size_t i = 0; i < counts[0]; i++) {
+		/* A warm-up may have been paired in another of the reference's steps. */
+		size_t partner =
+			((uintptr_t)own[i].reference - (uintptr_t)reference->entries) / sizeof(*own->reference);
+		if (own[i].reference && partner < counts[1])
+			partners[1][partners[0][i] = partner] = i;
 	}
-	pairing->pairs->ordered = lead->run->source != SOURCE_FILE;
+	int lead = pairer->candidate.run->source == SOURCE_FILE;
+	for (size_t i = 0, passed = 0; i <= counts[lead]; i++) {
+		size_t partner = i < counts[lead] ? partners[lead][i] : counts[!lead];
+		for (; partner != NONE && passed < partner; passed++)
+			if (partners[!lead][passed] == NONE)
+				keep_if_chosen(pairer, pairs, lead ? own[passed] : pair_missing(pairer, passed));
+		if (i < counts[lead])
+			keep_if_chosen(pairer, pairs,
+				       !lead             ? own[i]
+				       : partner == NONE ? pair_missing(pairer, i)
+							 : own[partner]);
+	}
+	pairs->ordered = !lead || pairer->reference.run->source != SOURCE_FILE;
+	return NULL;
 }
 
-struct tcgd_error *pairs_make(const struct plan *plan, const struct tensor_point *reference,
-			      const struct tensor_point *candidate, json_t *names, const char *pattern,
-			      struct pairs *pairs)
+/** Load a point of the candidate's and, unless its inputs decide that, the reference's that goes with it. */
+static struct tcgd_error *begin_point(struct pairer *pairer, size_t candidate, size_t point)
 {
-	size_t total = reference->count + candidate->count;
-	TCGD_AUTO_FREE size_t *partners = calloc(total + 1, sizeof(*partners));
-	TCGD_AUTO_FREE char **renamed = calloc(reference->count + 1, sizeof(*renamed));
-	if (!partners || !renamed || !(pairs->items = calloc(total + 1, sizeof(*pairs->items))))
-		return tcgd_error_memory();
-	memset(partners, 0xff, total * sizeof(*partners));
-	struct tcgd_outline outlines[2] = { 0 };
-	struct pairing pairing = { { plan->reference, reference, partners, 0, &outlines[0] },
-				   { plan->candidate, candidate, partners + reference->count, 0, &outlines[1] },
-				   renamed,
-				   pattern,
-				   pairs };
-	size_t named = 0;
-	while (named < reference->count && (renamed[named] = renaming_apply(names, reference->entries[named].name)))
-		named++;
-	bool ready = named == reference->count && evaluations_find(plan, reference, renamed, candidate, outlines);
-	struct tcgd_error *error = ready ? join_all(&pairing) : tcgd_error_memory();
+	struct side *own = &pairer->candidate;
+	int64_t step = own->run->heads[candidate].step;
+	struct tcgd_error *error = load_point(own, (int64_t)candidate);
+	if (!error && !pairer->plan->by_inputs &&
+	    !(error = load_point(&pairer->reference, (int64_t)pairer->plan->points[point].reference)))
+		pairer->matcher.offset = pairer->reference.point.head->step - step;
+	for (size_t i = 0; i < own->point.count; i++)
+		pairer->matcher.has_graphs |= pairer->plan->by_inputs &&
+					      (own->point.entries[i].observation.flags & TCGD_OBSERVED_AFTER_CAPTURE);
+	pairer->matcher.in_step = own->cursor.loaded = false;
 	if (!error)
-		put_in_order(&pairing);
-	tcgd_outline_clear(&outlines[0]);
-	tcgd_outline_clear(&outlines[1]);
-	for (size_t i = 0; i < named; i++)
-		free(renamed[i]);
-	return error;
+		tcgd_matcher_begin(&pairer->matcher, step);
+	return error || pairer->matcher.error ? error : tcgd_cursor_go_to(&own->cursor, step);
+}
+
+struct tcgd_error *pairer_add(struct pairer *pairer, size_t candidate, size_t point)
+{
+	struct tcgd_matcher *matcher = &pairer->matcher;
+	struct tcgd_error *error = begin_point(pairer, candidate, point);
+	size_t count = pairer->candidate.point.count;
+	struct pairs *pairs = error ? NULL : tcgd_array_extend(&pairer->queue, pairer->queued, sizeof(*pairs));
+	if (!pairs || !(pairs->items = calloc(count + 1, sizeof(*pairs->items))))
+		return error ? error : tcgd_error_memory();
+	pairer->queued++;
+	pairs->point = point;
+	for (; !matcher->error && pairs->count < count; pairs->count++)
+		pairs->items[pairs->count] = pair_candidate(pairer, pairs->count);
+	if ((error = tcgd_matcher_take_error(matcher)))
+		return error;
+	tcgd_matcher_end_step(matcher);
+	take_news(pairer);
+	const struct point_head *head = pairer->reference.point.head;
+	if (point != NONE)
+		pairer->plan->points[point].reference = head ? (size_t)(head - pairer->reference.run->heads) : NONE;
+	if (!tcgd_matcher_is_tentative(matcher) && matcher->reference->step > pairer->reached)
+		pairer->reached = matcher->reference->step;
+	return put_in_order(pairer, pairs);
+}
+
+bool pairer_settle(struct pairer *pairer, bool ended)
+{
+	if (ended)
+		tcgd_warmup_finish(&pairer->matcher);
+	take_news(pairer);
+	return !tcgd_matcher_is_tentative(&pairer->matcher);
+}
+
+void pairer_drop_queue(struct pairer *pairer)
+{
+	for (; pairer->queued; pairer->queued--)
+		free(pairer->queue[pairer->queued - 1].items);
+	for (; pairer->retired_count; pairer->retired_count--)
+		tensor_point_clear(&pairer->retired[pairer->retired_count - 1]);
+}
+
+void pairer_clear(struct pairer *pairer)
+{
+	struct side *sides[] = { &pairer->reference, &pairer->candidate, &pairer->noise };
+	for (size_t i = 0; i < TCGD_LENGTH(sides) && sides[i]->run; i++) {
+		tcgd_outline_clear(&sides[i]->cursor.outline);
+		tensor_point_clear(&sides[i]->point);
+		tensor_run_rest(sides[i]->run);
+	}
+	pairer_drop_queue(pairer);
+	tcgd_matcher_clear(&pairer->matcher);
+	json_decref(pairer->keys);
+	free(pairer->queue);
+	free(pairer->retired);
 }

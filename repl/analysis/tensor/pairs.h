@@ -3,7 +3,7 @@
 #define TCGD_ANALYSIS_PAIRS_H
 
 #include "repl/analysis/tensor/compare.h"
-#include "runtime/bundle/outline.h"
+#include "runtime/compare/matcher.h"
 
 /** It carries on from enum tcgd_agreement. */
 enum finding {
@@ -27,7 +27,11 @@ struct pair {
 	const struct tensor_entry *shown;                 /* the one whose name, call and phase say most */
 	int finding;
 	struct tcgd_limits limits;
-	bool lacks_noise; /* the second healthy run has no counterpart, so there is no tolerance */
+	bool lacks_noise;   /* the second healthy run has no counterpart, so there is no tolerance */
+	bool tentative;     /* later calls may show it to be of a warm-up or an evaluation */
+	bool warm_up;       /* they have shown it to be of a warm-up */
+	bool may_train;     /* the recording does not show whether its call was an evaluation */
+	bool recomputation; /* if it differs, that is because one run recomputes what the other does not */
 	struct tcgd_difference difference;
 	bool nonfinite; /* their NaN and Inf differ */
 	struct tcgd_value value, reference_value;
@@ -38,9 +42,10 @@ struct pairs {
 	struct pair *items; /* in the order of execution, if either side has that */
 	size_t count;
 	bool ordered;
+	size_t point; /* its index in the plan, or TCGD_NO_INDEX if it is not wanted */
 };
 
-/** Two runs' points, by index. */
+/** Two runs' points, by index. The reference's is TCGD_NO_INDEX where its inputs have paired a step with none. */
 struct point_pair {
 	size_t reference, candidate;
 };
@@ -50,7 +55,9 @@ struct plan {
 	struct tensor_run *reference, *candidate;
 	struct point_pair *points;
 	size_t count;
-	bool doubtful; /* some are left over, or a run was cut off */
+	bool by_inputs; /* steps are paired as they come, since a CUDA graph's warm-up shifts them */
+	bool with_part; /* there are several ranks */
+	bool doubtful;  /* some are left over, or a run was cut off */
 };
 
 struct plans {
@@ -63,33 +70,51 @@ struct plans {
 /** Pair ranks and points. What is left without a partner, or was cut off, is described in `doubts`. */
 struct tcgd_error *plans_make(const struct compare_request *request, const struct tensor_set *reference,
 			      const struct tensor_set *candidate, struct plans *plans, json_t *doubts);
+/** For a plan that went by inputs: describe the reference's steps after the last that was reached. */
+void plan_doubt_rest(const struct compare_request *request, struct plan *plan, int64_t reached, json_t *doubts);
 void plans_clear(struct plans *plans);
 /** The index of the point in `other` that goes with a run's, or -1. */
 int64_t point_partner(const struct tensor_run *run, const struct point_head *head, const struct tensor_run *other);
 /** The run whose rank and labels a plan goes by. */
 const struct tensor_run *plan_run(const struct plan *plan);
 const struct point_head *plan_head(const struct plan *plan, size_t index);
-
-/* evaluations.c */
-
-/**
- * Outline two points and align them, or leave the outlines empty if the runs do not train.
- * @param names The reference's, renamed.
- * @return False if out of memory.
- */
-bool evaluations_find(const struct plan *plan, const struct tensor_point *reference, char *const *names,
-		      const struct tensor_point *candidate, struct tcgd_outline outlines[2]);
 /** Drop each run's last step if it only evaluates, and the other run ends just before it. Its tensors are counted. */
-struct tcgd_error *evaluations_drop_last(struct tensor_set *set, const struct tensor_set *other, json_int_t *count);
+struct tcgd_error *plans_drop_evaluation(struct tensor_set *set, const struct tensor_set *other, json_int_t *count);
 
 /* pairs.c */
 
-/** Pair two points' entries by name and call. Those that have a counterpart are still to be judged. */
-struct tcgd_error *pairs_make(const struct plan *plan, const struct tensor_point *reference,
-			      const struct tensor_point *candidate, json_t *names, const char *pattern,
-			      struct pairs *pairs);
-void pairs_clear(struct pairs *pairs);
-#define AUTO_PAIRS TCGD_CLEANUP(pairs_clear) struct pairs
+/** One run, as the matcher's source. */
+struct side {
+	struct tcgd_cursor cursor;
+	struct pairer *pairer;
+	struct tensor_run *run;
+	struct tensor_point point;
+};
+
+/** A plan on its way through the matcher. */
+struct pairer {
+	const struct compare_request *request;
+	struct plan *plan;
+	struct side reference, candidate, noise;
+	struct tcgd_matcher matcher;
+	int64_t reached;     /* the reference's furthest step */
+	json_t *keys;        /* the set of names that entries have been given */
+	struct pairs *queue; /* the points that have been paired, and not yet dropped */
+	size_t queued;
+	struct tensor_point *retired; /* into which the queue still points */
+	size_t retired_count;
+};
+
+/** `noise` is the second healthy run, or null. Whatever the result, release the pairer with pairer_clear(). */
+struct tcgd_error *pairer_start(struct pairer *pairer, const struct compare_request *request, struct plan *plan,
+				struct tensor_run *noise);
+/** Pair one of the candidate's points, and queue it as the plan's `point`. Pairs with both sides are still to judge. */
+struct tcgd_error *pairer_add(struct pairer *pairer, size_t candidate, size_t point);
+/** Whether nothing in the queue is tentative. That is made so if the candidate has `ended`. */
+bool pairer_settle(struct pairer *pairer, bool ended);
+void pairer_drop_queue(struct pairer *pairer);
+void pairer_clear(struct pairer *pairer);
+
 enum result pair_result(const struct pair *pair);
 const char *finding_name(int finding);
 /** The relative L2 distance: infinite if their NaN or Inf differ, and NaN if it is not known. */
@@ -100,11 +125,29 @@ double pair_distance(const struct pair *pair);
 /** Judge a pair by its limits, reading values only if digests do not show it identical. It counts `share` as done. */
 struct tcgd_error *pair_judge(struct pair *pair, bool promote, struct progress *progress, double share);
 
+/* jump.c */
+
+/** A lasting rise in the distance, from one tensor to the next and against the same probe's past. */
+struct jump {
+	size_t index;        /* of the pair */
+	double from, factor; /* the factor is 0 if there is none */
+};
+
+/**
+ * The first of a point's steepest jumps.
+ * @param farthest Each probe's largest distance so far, by name. It is updated.
+ * @return False if out of memory.
+ */
+bool jump_find(json_t *farthest, const struct pairs *pairs, struct jump *jump);
+/** Whether a jump outdoes an earlier one by enough to be more than its echo. */
+bool jump_outdoes(const struct jump *jump, double earlier_factor);
+
 /* culprit.c */
 
-/** Whether the first pair that differs does so because one run recomputes what the other does not. */
-bool culprit_is_recomputation(const struct pairs *pairs, size_t index);
-/** Add "culprit" and "culprit_certain" to the row of the first pair that differs. */
-void culprit_describe(const struct pairs *pairs, size_t index, json_t *row);
+/** Keep, by name, the step in which each input and weight last agreed. @return False if out of memory. */
+bool culprit_note(json_t *agreed, const struct pair *pair);
+/** Add "culprit" and "culprit_certain" to the row of the first pair that differs. `agreed` is up to the one before. */
+void culprit_describe(const struct plan *plan, const struct pairs *pairs, size_t index, const char *pattern,
+		      const json_t *agreed, json_t *row);
 
 #endif

@@ -39,26 +39,13 @@ static struct tcgd_error *add_points(const struct compare_request *request, stru
 	return NULL;
 }
 
-static int by_step(const void *step, const void *head)
-{
-	int64_t wanted = *(const int64_t *)step, found = ((const struct point_head *)head)->step;
-	return (wanted > found) - (wanted < found);
-}
-
-static int64_t find_step(const struct tensor_run *run, int64_t step)
-{
-	const struct point_head *head =
-		run->head_count ? bsearch(&step, run->heads, run->head_count, sizeof(*head), by_step) : NULL;
-	return head ? head - run->heads : -1;
-}
-
 /** The points that a word names: by label, by step, or all of them. A file's one point has every name. */
 static struct tcgd_error *find_range(const struct tensor_run *run, const char *word, size_t *first, size_t *end)
 {
 	char *rest;
 	int64_t step = strtoll(word, &rest, 10), index = tensor_run_find(run, word);
 	if (index < 0 && *word && !*rest)
-		index = find_step(run, step);
+		index = tensor_run_find_step(run, step);
 	bool all = run->source == SOURCE_FILE || strcmp(word, "*") == 0;
 	*first = all ? 0 : (size_t)index;
 	*end = all ? run->head_count : *first + 1;
@@ -104,7 +91,8 @@ static struct tcgd_error *plan_file(const struct compare_request *request, struc
 
 int64_t point_partner(const struct tensor_run *run, const struct point_head *head, const struct tensor_run *other)
 {
-	return run->labelled && other->labelled ? tensor_run_find(other, head->label) : find_step(other, head->step);
+	return run->labelled && other->labelled ? tensor_run_find(other, head->label)
+						: tensor_run_find_step(other, head->step);
 }
 
 static json_t *name_of(const struct tensor_run *run, bool with_part)
@@ -113,12 +101,14 @@ static json_t *name_of(const struct tensor_run *run, bool with_part)
 							  : tcgd_json_text(run->path);
 }
 
-static void doubt_points(const struct compare_request *request, const struct tensor_run *run,
+/** Describe a run's points after the step `after` that have no partner in `other`, which may be null. */
+static void doubt_points(const struct compare_request *request, const struct tensor_run *run, int64_t after,
 			 const struct tensor_run *other, bool with_part, json_t *doubts)
 {
 	size_t count = 0, first = 0;
-	for (size_t i = 0; other->source != SOURCE_DUMP && i < run->head_count; i++)
-		if (is_wanted(request, &run->heads[i]) && point_partner(run, &run->heads[i], other) < 0 && !count++)
+	for (size_t i = 0; !(other && other->source == SOURCE_DUMP) && i < run->head_count; i++)
+		if (run->heads[i].step > after && is_wanted(request, &run->heads[i]) &&
+		    (!other || point_partner(run, &run->heads[i], other) < 0) && !count++)
 			first = i;
 	json_auto_t *name = name_of(run, with_part);
 	if (count)
@@ -129,9 +119,16 @@ static void doubt_points(const struct compare_request *request, const struct ten
 						 run->labelled ? "--points" : "--steps"));
 }
 
+void plan_doubt_rest(const struct compare_request *request, struct plan *plan, int64_t reached, json_t *doubts)
+{
+	size_t earlier = json_array_size(doubts);
+	doubt_points(request, plan->reference, reached, NULL, plan->with_part, doubts);
+	plan->doubtful |= json_array_size(doubts) > earlier;
+}
+
 /** A run that was cut off leaves no doubt if all that was asked for came before that. */
 static void doubt_end(const struct compare_request *request, const struct plan *plan, const struct tensor_run *run,
-		      bool with_part, json_t *doubts)
+		      json_t *doubts)
 {
 	const struct point_head *last = run->head_count ? &run->heads[run->head_count - 1] : NULL;
 	bool enough = last && last->step + last->whole >= request->end_step;
@@ -145,15 +142,14 @@ static void doubt_end(const struct compare_request *request, const struct plan *
 			enough &= !tcgd_json_is(json_array_get(request->points, i),
 						run == plan->reference ? "from" : "to", "*");
 	}
-	json_auto_t *name = name_of(run, with_part);
+	json_auto_t *name = name_of(run, plan->with_part);
 	if (!run->complete && !enough)
 		json_array_append_new(doubts, tcgd_json_format("%s is incomplete: its run was cut off%s%s",
 							       json_string_value(name), last ? " at " : "",
 							       last ? last->label : ""));
 }
 
-static struct tcgd_error *plan_points(const struct compare_request *request, struct plan *plan, bool with_part,
-				      json_t *doubts)
+static struct tcgd_error *plan_points(const struct compare_request *request, struct plan *plan, json_t *doubts)
 {
 	struct tcgd_error *error = NULL;
 	size_t earlier = json_array_size(doubts);
@@ -161,16 +157,21 @@ static struct tcgd_error *plan_points(const struct compare_request *request, str
 		error = plan_chosen(request, plan);
 	} else if (plan->reference->source == SOURCE_FILE || plan->candidate->source == SOURCE_FILE) {
 		error = plan_file(request, plan);
+	} else if (plan->candidate->source == SOURCE_RECORDING && plan->reference->source == SOURCE_RECORDING &&
+		   plan->candidate->captures && plan->reference->head_count) {
+		plan->by_inputs = true;
+		for (size_t i = 0; !error && i < plan->candidate->head_count; i++)
+			error = add_points(request, plan, TCGD_NO_INDEX, i);
 	} else {
 		for (size_t i = 0; !error && i < plan->candidate->head_count; i++) {
 			int64_t partner = point_partner(plan->candidate, &plan->candidate->heads[i], plan->reference);
 			error = partner < 0 ? NULL : add_points(request, plan, (size_t)partner, i);
 		}
-		doubt_points(request, plan->reference, plan->candidate, with_part, doubts);
-		doubt_points(request, plan->candidate, plan->reference, with_part, doubts);
+		doubt_points(request, plan->reference, -1, plan->candidate, plan->with_part, doubts);
+		doubt_points(request, plan->candidate, -1, plan->reference, plan->with_part, doubts);
 	}
-	doubt_end(request, plan, plan->reference, with_part, doubts);
-	doubt_end(request, plan, plan->candidate, with_part, doubts);
+	doubt_end(request, plan, plan->reference, doubts);
+	doubt_end(request, plan, plan->candidate, doubts);
 	plan->doubtful = json_array_size(doubts) > earlier;
 	return error;
 }
@@ -223,10 +224,43 @@ struct tcgd_error *plans_make(const struct compare_request *request, const struc
 			if (!plan)
 				return tcgd_error_memory();
 			plans->count++;
-			*plan = (struct plan){ .reference = a, .candidate = b };
-			if ((error = plan_points(request, plan, reference->count > 1 || candidate->count > 1, doubts)))
+			*plan = (struct plan){ .reference = a,
+					       .candidate = b,
+					       .with_part = reference->count > 1 || candidate->count > 1 };
+			if ((error = plan_points(request, plan, doubts)))
 				return error;
 		}
 	}
 	return NULL;
+}
+
+static struct tcgd_error *drop_last(struct tensor_run *run, const struct tensor_run *other, json_int_t *count)
+{
+	const struct point_head *last = run->head_count > 1 ? &run->heads[run->head_count - 1] : NULL;
+	if (!last || last->whole || !run->complete || !other->complete || run->labelled || !run->trains ||
+	    !other->head_count || other->heads[other->head_count - 1].step != last->step - 1)
+		return NULL;
+	TCGD_CLEANUP(tcgd_cursor_close) struct tcgd_cursor cursor = { 0 };
+	struct tcgd_error *error = tcgd_cursor_open(run->path, run->part, &cursor);
+	if (error || !cursor.log || (error = tcgd_cursor_go_to(&cursor, last->step)))
+		return error;
+	if (!tcgd_outline_find_passes(&cursor.outline, cursor.log))
+		return tcgd_error_memory();
+	if (!tcgd_outline_only_evaluates(&cursor.outline))
+		return NULL;
+	*count += (json_int_t)cursor.outline.count;
+	json_object_del(run->by_label, last->label);
+	free(run->heads[--run->head_count].label);
+	return NULL;
+}
+
+struct tcgd_error *plans_drop_evaluation(struct tensor_set *set, const struct tensor_set *other, json_int_t *count)
+{
+	struct tcgd_error *error = NULL;
+	bool are_single = set->count == 1 && other->count == 1;
+	for (size_t i = 0; other->source == SOURCE_RECORDING && i < set->count; i++)
+		for (size_t j = 0; !error && j < other->count; j++)
+			if (are_single || strcmp(set->runs[i]->part, other->runs[j]->part) == 0)
+				error = drop_last(set->runs[i], other->runs[j], count);
+	return error;
 }

@@ -60,12 +60,14 @@ static void add_plain(json_t *row, const char *key, const struct tensor_entry *e
 json_t *row_of_pair(const struct plan *plan, size_t index, const struct pair *pair)
 {
 	json_t *row = row_of_place(plan_run(plan), plan_head(plan, index), pair->shown);
-	const struct point_head *theirs = &plan->reference->heads[plan->points[index].reference];
+	size_t theirs = plan->points[index].reference;
 	json_object_set_new(row, "difference", json_string(finding_name(pair->finding)));
 	add_type(row, "dtype", "shape", pair->candidate);
 	add_distance(row, pair);
 	json_object_set_new(row, "reference_point",
-			    plan->reference->source == SOURCE_FILE ? json_null() : tcgd_json_text(theirs->label));
+			    plan->reference->source == SOURCE_FILE || theirs == TCGD_NO_INDEX
+				    ? json_null()
+				    : tcgd_json_text(plan->reference->heads[theirs].label));
 	json_object_set_new(row, "reference_probe",
 			    pair->reference ? tcgd_json_text(pair->reference->name) : json_null());
 	add_type(row, "reference_dtype", "reference_shape", pair->reference);

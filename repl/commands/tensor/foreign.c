@@ -10,28 +10,10 @@
 struct adoption {
 	struct tcgd_writer *writer;
 	json_t *names;   /* the rules */
-	json_t *numbers; /* of the probes that have been named */
 	json_t *offered; /* the set of names after the rules */
 	uint64_t sequence;
 	int64_t summaries;
 };
-
-static struct tcgd_error *write_as(struct adoption *adoption, const char *name, const char *role,
-				   struct tcgd_observation *observation)
-{
-	TCGD_AUTO_FREE char *probe = tcgd_text_format("%s%s", name, role);
-	int64_t number = probe ? tcgd_json_get_int(adoption->numbers, probe) : -1;
-	struct tcgd_error *error = NULL;
-	if (number < 0) {
-		number = (int64_t)json_object_size(adoption->numbers);
-		error = json_object_set_new_nocheck(adoption->numbers, probe, json_integer(number))
-				? tcgd_error_memory()
-				: tcgd_writer_probe(adoption->writer, (uint32_t)number, probe, false);
-	}
-	observation->probe = (uint32_t)number;
-	observation->sequence = ++adoption->sequence;
-	return error ? error : tcgd_writer_observation(adoption->writer, observation);
-}
 
 /** Gradients come in the reverse of their calls' order. */
 static int32_t call_of(const struct tensor_point *point, const struct tensor_entry *entry, const char *name)
@@ -62,11 +44,13 @@ static struct tcgd_error *write_entry(struct adoption *adoption, const struct te
 	struct tcgd_observation observation = tcgd_observation_of(&view, TCGD_PART_ALL);
 	observation.step = point->head->step;
 	observation.call = call_of(point, entry, name);
-	observation.has_blob = true;
-	if ((error = tcgd_writer_blob(adoption->writer, &view, &observation.blob)) || name_has_role(name))
-		return error ? error : write_as(adoption, name, "", &observation);
-	for (size_t i = 0; !error && implied_roles[i]; i++)
-		error = write_as(adoption, name, implied_roles[i], &observation);
+	for (size_t i = 0; !error && implied_roles[i] && !(i && name_has_role(name)); i++) {
+		TCGD_AUTO_FREE char *probe =
+			tcgd_text_format("%s%s", name, name_has_role(name) ? "" : implied_roles[i]);
+		observation.sequence = ++adoption->sequence;
+		error = probe ? tcgd_writer_add(adoption->writer, probe, &observation, i ? NULL : &view)
+			      : tcgd_error_memory();
+	}
 	return error;
 }
 
@@ -75,8 +59,6 @@ static struct tcgd_error *write_part(struct adoption *adoption, struct tensor_ru
 	json_auto_t *manifest =
 		json_pack("{sI sI ss sb}", "rank", (json_int_t)run->rank, "first_step",
 			  (json_int_t)(run->head_count ? run->heads[0].step : 0), "pattern", "", "partial", true);
-	json_auto_t *numbers = json_object();
-	adoption->numbers = numbers;
 	AUTO_TENSOR_POINT point = { 0 };
 	adoption->writer = NULL;
 	struct tcgd_error *error = tcgd_writer_create(bundle, run->part, manifest, &adoption->writer);

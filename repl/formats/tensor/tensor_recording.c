@@ -6,39 +6,28 @@
 #include "runtime/base/text.h"
 #include "runtime/bundle/format.h"
 
-static bool note_probe(struct tensor_run *run, const struct tcgd_record *record)
-{
-	if (record->probe == json_array_size(run->names) &&
-	    json_array_append_new(run->names, tcgd_json_text(tcgd_reader_probe_name(run->reader, record->probe))))
-		return false;
-	const char *name = json_string_value(json_array_get(run->names, record->probe));
-	size_t length;
-	if (tcgd_name_role(name, &length) == TCGD_ROLE_OP &&
-	    json_object_setn_new(run->with_ops, name, length, json_null()))
-		return false;
-	return !record->excluded || !json_object_set_new(run->left_out, name, json_null());
-}
-
 static bool note_step(struct tensor_run *run, const struct tcgd_record *record, json_t **label)
 {
-	struct point_head *last = run->head_count ? &run->heads[run->head_count - 1] : NULL;
-	bool ends = record->kind == TCGD_RECORD_STEP_END;
-	if (last)
-		last->whole |= ends || record->step > last->step;
-	if (last && last->step == record->step)
+	if (run->head_count == run->log->step_count)
 		return true;
 	json_auto_t *taken = *label;
 	*label = NULL;
 	run->labelled |= taken != NULL;
-	return tensor_run_add(run, json_string_value(taken), record->step, ends);
+	return tensor_run_add(run, json_string_value(taken), record->step, false);
 }
 
 static bool note(struct tensor_run *run, const struct tcgd_record *record, json_t **label)
 {
 	switch (record->kind) {
 	case TCGD_RECORD_PROBE:
-		return note_probe(run, record);
+		return record->probe < json_array_size(run->names) ||
+		       !json_array_append_new(run->names,
+					      tcgd_json_text(tcgd_reader_probe_name(run->log->reader, record->probe)));
 	case TCGD_RECORD_OBSERVATION:
+		run->captures |= record->observation.flags & TCGD_OBSERVED_IN_CONTEXT
+					 ? (record->observation.flags & TCGD_OBSERVED_AFTER_CAPTURE) != 0
+					 : record->observation.replay != 0;
+		__attribute__((fallthrough));
 	case TCGD_RECORD_STEP_END:
 		return run->from_stop || note_step(run, record, label);
 	case TCGD_RECORD_STOP:
@@ -48,8 +37,7 @@ static bool note(struct tensor_run *run, const struct tcgd_record *record, json_
 	case TCGD_RECORD_STATE:
 		if (*tcgd_json_get_text(record->json, "label") && !*label)
 			*label = json_incref(json_object_get(record->json, "label"));
-		return !json_object_get(record->json, "hidden") ||
-		       !json_object_set_new(run->hidden, tcgd_json_get_text(record->json, "hidden"), json_null());
+		return true;
 	default:
 		return true;
 	}
@@ -59,13 +47,16 @@ static struct tcgd_error *survey(struct tensor_run *run)
 {
 	struct tcgd_record record;
 	json_auto_t *label = NULL;
-	struct tcgd_error *error = tcgd_reader_open(run->path, run->part, &run->reader);
-	while (!error && !(error = tcgd_reader_next(run->reader, &record)) && record.kind != TCGD_RECORD_NONE)
+	struct tcgd_error *error = tcgd_part_log_open(run->path, run->part, &run->log);
+	while (!error && !(error = tcgd_part_log_next(run->log, &record)) && record.kind != TCGD_RECORD_NONE)
 		error = note(run, &record, &label) ? NULL : tcgd_error_memory();
 	if (error)
 		return error;
-	run->complete = tcgd_reader_is_complete(run->reader);
-	run->manifest = json_incref((json_t *)tcgd_reader_manifest(run->reader));
+	run->complete = tcgd_reader_is_complete(run->log->reader);
+	for (size_t i = 0; i < run->head_count; i++)
+		run->heads[i].whole = run->heads[i].step <= run->log->whole_through;
+	run->trains = run->log->trains && run->source == SOURCE_RECORDING;
+	run->manifest = json_incref((json_t *)run->log->manifest);
 	run->rank = tcgd_json_get_int(run->manifest, "rank");
 	tensor_run_rest(run);
 	if (run->from_stop && run->stop && !tensor_run_add(run, NULL, tcgd_json_get_int(run->stop, "step"), true))
@@ -107,50 +98,36 @@ static struct tcgd_error *load_stop(const struct tensor_run *run, struct tensor_
 	return NULL;
 }
 
-static struct tcgd_error *add_observation(struct tensor_run *run, struct tensor_point *point)
+/** The flags of an observation that was stored without them, as far as the rest of the recording shows them. */
+static uint32_t infer_flags(const struct tensor_run *run, const struct tensor_point *point,
+			    const struct tensor_entry *entry)
 {
-	/* A recording that is still being written may have grown since its points were found. */
-	const char *name = json_string_value(json_array_get(run->names, run->ahead.probe));
-	struct tensor_entry *entry = name ? tensor_point_add(point, run, name) : NULL;
-	if (!entry)
-		return name ? tcgd_error_memory() : NULL;
-	entry->observation = run->ahead.observation;
-	entry->has_values = entry->observation.has_blob;
-	return NULL;
+	bool first_replay = entry->observation.replay == 1 && (point->count == 1 || entry[-1].observation.replay != 1);
+	return (run->log->leaves_out ? TCGD_OBSERVED_AFTER_GAP : 0) | (run->captures ? TCGD_OBSERVED_ON_DEVICE : 0) |
+	       (first_replay ? TCGD_OBSERVED_AFTER_CAPTURE : 0);
 }
 
 static struct tcgd_error *recording_load(struct tensor_run *run, struct tensor_point *point)
 {
-	int64_t step = point->head->step;
-	struct tcgd_error *error = NULL;
+	struct tcgd_record record;
 	if (run->from_stop)
 		return load_stop(run, point);
-	if (!run->reader || step <= run->read_through) {
-		tensor_run_rest(run);
-		if (!(error = tcgd_reader_open(run->path, run->part, &run->reader)))
-			error = tcgd_reader_next(run->reader, &run->ahead);
-	}
-	run->read_through = step;
-	while (!error && run->ahead.kind != TCGD_RECORD_NONE) {
-		bool observed = run->ahead.kind == TCGD_RECORD_OBSERVATION;
-		if (observed && run->ahead.step > step)
-			break;
-		if (!observed || run->ahead.step < step || !(error = add_observation(run, point)))
-			error = tcgd_reader_next(run->reader, &run->ahead);
+	struct tcgd_error *error = run->log ? NULL : tcgd_part_log_open(run->path, run->part, &run->log);
+	if (!error)
+		tcgd_part_log_seek(run->log, point->head->step);
+	while (!error && !(error = tcgd_part_log_next_in(run->log, point->head->step, &record)) &&
+	       record.kind != TCGD_RECORD_NONE) {
+		/* A recording that is still being written may have grown since its points were found. */
+		const char *name = json_string_value(json_array_get(run->names, record.probe));
+		struct tensor_entry *entry = name ? tensor_point_add(point, run, name) : NULL;
+		if (!entry)
+			return name ? tcgd_error_memory() : NULL;
+		entry->observation = record.observation;
+		entry->has_values = entry->observation.has_blob;
+		if (!(entry->observation.flags & TCGD_OBSERVED_IN_CONTEXT))
+			entry->observation.flags = infer_flags(run, point, entry);
 	}
 	return error;
-}
-
-bool recording_would_hold(const struct tensor_run *run, const char *name)
-{
-	size_t length;
-	enum tcgd_role role = tcgd_name_role(name, &length);
-	if (run->source != SOURCE_RECORDING || json_object_get(run->left_out, name) ||
-	    !tcgd_pattern_matches(tcgd_json_get_text(run->manifest, "pattern"), name))
-		return false;
-	if (role == TCGD_ROLE_OP || role == TCGD_ROLE_GRAD_OP)
-		return json_object_getn(run->with_ops, name, length);
-	return role != TCGD_ROLE_ATTR && !json_object_getn(run->hidden, name, length);
 }
 
 static struct tcgd_error *open_values(const struct tensor_entry *entry, char **path, int *fd)
@@ -176,8 +153,7 @@ struct tcgd_error *recording_open(const char *path, enum dump_view view, struct 
 	set->source = tcgd_json_is(manifest, "kind", TCGD_BUNDLE_DUMP) ? SOURCE_DUMP : SOURCE_RECORDING;
 	for (size_t i = 0; !error && i < json_array_size(parts); i++) {
 		struct tensor_run *run = tensor_set_add(set, path);
-		if (!run || !(run->names = json_array()) || !(run->left_out = json_object()) ||
-		    !(run->hidden = json_object()) || !(run->with_ops = json_object()))
+		if (!run || !(run->names = json_array()))
 			return tcgd_error_memory();
 		tcgd_text_copy(run->part, sizeof(run->part), json_string_value(json_array_get(parts, i)));
 		run->load = recording_load;

@@ -21,14 +21,13 @@ struct tensor_run *tensor_set_add(struct tensor_set *set, const char *path)
 
 void tensor_run_rest(struct tensor_run *run)
 {
-	tcgd_reader_close(run->reader);
-	run->reader = NULL;
+	tcgd_part_log_close(run->log);
+	run->log = NULL;
 }
 
 static void free_run(struct tensor_run *run)
 {
-	json_t *owned[] = { run->manifest, run->by_label, run->names, run->left_out,
-			    run->hidden,   run->with_ops, run->stop };
+	json_t *owned[] = { run->manifest, run->by_label, run->names, run->stop };
 	for (size_t i = 0; i < TCGD_LENGTH(owned); i++)
 		json_decref(owned[i]);
 	for (size_t i = 0; i < run->head_count; i++)
@@ -53,6 +52,12 @@ int64_t tensor_run_find(const struct tensor_run *run, const char *label)
 	return tcgd_json_get_int(run->by_label, label);
 }
 
+int64_t tensor_run_find_step(const struct tensor_run *run, int64_t step)
+{
+	size_t index = TCGD_LOWER_BOUND(run->heads, run->head_count, (uint64_t)step);
+	return index < run->head_count && run->heads[index].step == step ? (int64_t)index : -1;
+}
+
 bool tensor_run_add(struct tensor_run *run, const char *label, int64_t step, bool whole)
 {
 	struct point_head *head = tcgd_array_extend(&run->heads, run->head_count, sizeof(*head));
@@ -64,7 +69,7 @@ bool tensor_run_add(struct tensor_run *run, const char *label, int64_t step, boo
 		free(unique);
 		unique = tcgd_text_format("%s#%zu", label ? label : "", number);
 	}
-	*head = (struct point_head){ unique, step, whole };
+	*head = (struct point_head){ step, unique, whole };
 	return unique &&
 	       !json_object_set_new_nocheck(run->by_label, unique, json_integer((json_int_t)run->head_count++));
 }
@@ -76,7 +81,7 @@ struct tensor_entry *tensor_point_add(struct tensor_point *point, const struct t
 		return NULL;
 	point->count++;
 	entry->run = run;
-	entry->name = name;
+	entry->name = entry->key = name;
 	entry->observation.step = point->head ? point->head->step : 0;
 	return entry;
 }

@@ -3,6 +3,7 @@
 #define TCGD_FORMATS_TENSOR_TENSOR_SET_H
 
 #include "repl/formats/tensor/tensors.h"
+#include "runtime/bundle/part_log.h"
 
 enum tensor_source {
 	SOURCE_RECORDING,
@@ -18,6 +19,7 @@ struct tensor_run;
 struct tensor_entry {
 	const struct tensor_run *run;
 	const char *name;
+	const char *key; /* the name by which a comparison pairs it */
 	/** Its digest's parts say what is known. A foreign entry may not say where its first NaN or Inf is. */
 	struct tcgd_observation observation;
 	bool has_values;
@@ -28,9 +30,9 @@ struct tensor_entry {
 
 /** What is known of a point before it is loaded. */
 struct point_head {
-	char *label; /* unique in its run: the step's number if it has no other */
 	int64_t step;
-	bool whole; /* it was not cut off */
+	char *label; /* unique in its run: the step's number if it has no other */
+	bool whole;  /* it was not cut off */
 };
 
 /** Start from all zeros. It must not outlive its set. */
@@ -57,13 +59,11 @@ struct tensor_run {
 
 	/* Of a .tcgd bundle. */
 	json_t *names;             /* by probe number */
-	json_t *left_out, *hidden; /* sets of probes, and of modules, that the run did not record */
-	json_t *with_ops;          /* the set of modules whose operations it did */
 	json_t *stop;              /* what a dump is about, in the run that stopped */
 	bool from_stop;            /* its one point is that stop's tensors */
-	struct tcgd_reader *reader;
-	struct tcgd_record ahead; /* read, but not yet used */
-	int64_t read_through;
+	bool trains;               /* it has parameters' gradients */
+	bool captures;             /* it captured a CUDA graph */
+	struct tcgd_part_log *log; /* open from the first load until the run rests */
 
 	struct tensor_list file;
 };
@@ -101,6 +101,8 @@ struct tcgd_error *tensor_run_load(struct tensor_run *run, size_t index, struct 
 void tensor_run_rest(struct tensor_run *run);
 /** The index of the point with that label, or -1. */
 int64_t tensor_run_find(const struct tensor_run *run, const char *label);
+/** The index of the point of that step, or -1. */
+int64_t tensor_run_find_step(const struct tensor_run *run, int64_t step);
 void tensor_point_clear(struct tensor_point *point);
 #define AUTO_TENSOR_POINT TCGD_CLEANUP(tensor_point_clear) struct tensor_point
 size_t tensor_entry_size(const struct tensor_entry *entry);
@@ -115,8 +117,6 @@ struct tensor_entry *tensor_point_add(struct tensor_point *point, const struct t
 /* tensor_recording.c */
 
 struct tcgd_error *recording_open(const char *path, enum dump_view view, struct tensor_set *set);
-/** Whether a run would have recorded that probe if it had met it. */
-bool recording_would_hold(const struct tensor_run *run, const char *name);
 
 /* tensor_values.c. Values are checked against their hash once they have all been read. */
 

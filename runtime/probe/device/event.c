@@ -8,6 +8,7 @@
 void tcgd_event_locate(struct event *event, const struct tcgd_hook_tensor *tensor)
 {
 	event->gap = tcgd_tensor_layout(tensor, &event->view);
+	event->shard = (uint32_t)tensor->shard;
 	event->on_device = event->gap == TCGD_GAP_COUNT && tensor->device;
 	event->device = event->on_device ? (int)tensor->device - 1 : 0;
 	event->stream = event->on_device ? (void *)(uintptr_t)tensor->stream : NULL;
@@ -16,6 +17,14 @@ void tcgd_event_locate(struct event *event, const struct tcgd_hook_tensor *tenso
 static bool has_host_values(const struct event *event)
 {
 	return event->kind <= EVENT_FOUND_INF && !event->on_device && !event->skipped && event->gap == TCGD_GAP_COUNT;
+}
+
+unsigned tcgd_event_context(const struct event *event)
+{
+	return TCGD_OBSERVED_IN_CONTEXT | (event->on_device ? TCGD_OBSERVED_ON_DEVICE : 0) |
+	       (event->flags & TCGD_HOOK_EXPLICIT ? TCGD_OBSERVED_EXPLICIT : 0) |
+	       (event->flags & TCGD_HOOK_NO_GRAD ? TCGD_OBSERVED_NO_GRAD : 0) |
+	       (event->flags & TCGD_HOOK_TRAINING ? TCGD_OBSERVED_TRAINING : 0);
 }
 
 bool tcgd_event_copy_values(struct event *event)

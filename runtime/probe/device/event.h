@@ -60,6 +60,7 @@ struct event {
 	bool visited;      /* the user may step to it, so its values are wanted */
 	bool skipped;      /* its probe is ignored */
 	enum tcgd_gap gap; /* TCGD_GAP_COUNT if it can be scanned */
+	uint32_t shard;
 	bool on_device;
 	int device;
 	void *stream;
@@ -71,6 +72,8 @@ struct event {
 
 /** Fill in where a tensor is, or why it cannot be scanned. */
 void tcgd_event_locate(struct event *event, const struct tcgd_hook_tensor *tensor);
+/** What a recording keeps of it beside the tensor, as enum tcgd_observation_flag. */
+unsigned tcgd_event_context(const struct event *event);
 /** Give an event its own copy of the host's values. @return False if they are too many. */
 bool tcgd_event_copy_values(struct event *event);
 /** Of a tensor that is not an observation. It is empty if that cannot be scanned. */

@@ -6,7 +6,7 @@
 #include "runtime/probe/pipeline/events.h"
 #include "runtime/probe/pipeline/launch.h"
 #include "runtime/probe/pipeline/observe.h"
-#include "runtime/probe/reference/align.h"
+#include "runtime/probe/reference/reference.h"
 #include "runtime/probe/rules/scaler.h"
 
 struct replay {
@@ -90,7 +90,7 @@ static void replay_entry(struct runtime *runtime, struct replay *replay, struct 
 enum tcgd_replay_advice tcgd_graph_replay(struct runtime *runtime, struct graph *graph, int within, bool waited)
 {
 	/* Where this replay belongs in the reference depends on what is still waiting to be judged. */
-	bool searching = runtime->awake && tcgd_align_is_searching();
+	bool searching = runtime->awake && tcgd_reference_is_searching();
 	if (!tcgd_queue_is_empty() && searching && !waited)
 		return TCGD_REPLAY_WAIT_FIRST;
 	tcgd_graph_catch_up(runtime, graph);
@@ -112,7 +112,7 @@ enum tcgd_replay_advice tcgd_graph_replay(struct runtime *runtime, struct graph 
 			replay_entry(runtime, &replay, &graph->log[i], runtime->awake && !bare);
 	}
 	tcgd_events_defer_all(false);
-	tcgd_scout_end_replay();
+	tcgd_prefetch_end_replay();
 	if (replay.batch.first)
 		tcgd_batch_submit(&graph->capture, &replay.batch, graph->replays);
 	graph->end_job = tcgd_job_next_sequence();

@@ -4,7 +4,8 @@
 #include "runtime/probe/pipeline/features.h"
 #include "runtime/probe/pipeline/launch.h"
 #include "runtime/probe/pipeline/observe.h"
-#include "runtime/probe/reference/align.h"
+#include "runtime/probe/reference/recording.h"
+#include "runtime/probe/reference/reference.h"
 #include "runtime/probe/rules/scaler.h"
 
 static bool defers_all;
@@ -29,7 +30,8 @@ static bool judge(struct runtime *runtime, struct event *event)
 	case EVENT_STEP_END:
 		return tcgd_features_end_step(runtime, event->turn);
 	case EVENT_CAPTURE:
-		tcgd_align_note_capture(runtime);
+		tcgd_recording_note_capture();
+		tcgd_reference_note_capture(runtime);
 		return false;
 	case EVENT_BARE_REPLAY:
 		tcgd_gap_note(runtime, NULL, TCGD_GAP_BARE_GRAPH);
@@ -66,7 +68,7 @@ int64_t tcgd_events_judge_ready(struct runtime *runtime, bool ending)
 {
 	int64_t outcome = TCGD_NOTHING;
 	while (!outcome && runtime->awake) {
-		if (tcgd_align_release(runtime, ending && tcgd_queue_is_empty()))
+		if (tcgd_reference_release(runtime, ending && tcgd_queue_is_empty()))
 			return TCGD_HIT_COMPLETE;
 		struct event *event = tcgd_queue_take(runtime);
 		if (!event)

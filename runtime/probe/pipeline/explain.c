@@ -55,7 +55,7 @@ static void locate(const struct runtime *runtime, struct hit *hit, const struct 
 
 static void keep_tensors(struct runtime *runtime, struct hit *hit, struct scan *scan, int rule)
 {
-	struct pairing expected, *pairing = hit->rule.expects ? &expected : &scan->pairing;
+	struct tcgd_pairing expected, *pairing = hit->rule.expects ? &expected : &scan->pairing;
 	struct counterpart *counterpart = &hit->counterpart;
 	if (hit->rule.expects) {
 		tcgd_expectation_judge(runtime, rule, scan, pairing);
@@ -80,10 +80,7 @@ static void keep_tensors(struct runtime *runtime, struct hit *hit, struct scan *
 
 static void blame(const struct runtime *runtime, struct hit *hit, const struct event *event)
 {
-	/* An explicit probe sits in its caller's code, as the input of a child does. */
-	bool is_explicit = event->flags & TCGD_HOOK_EXPLICIT;
-	hit->blame.role = is_explicit && event->probe->role == TCGD_ROLE_OUT ? TCGD_ROLE_IN : event->probe->role;
-	hit->blame.site = is_explicit ? event->caller : tcgd_culprit_of(runtime, event->probe, event->caller);
+	tcgd_culprit_find(runtime, event, &hit->blame);
 	if (hit->kind == TCGD_RULE_NONFINITE)
 		tcgd_overflow_blame(runtime, hit);
 	if (hit->kind == TCGD_RULE_NONFINITE && event->phase == TCGD_PHASE_OPTIMIZER)

@@ -2,7 +2,7 @@
 
 #include "runtime/probe/device/fetch.h"
 #include "runtime/probe/pipeline/observe.h"
-#include "runtime/probe/reference/align.h"
+#include "runtime/probe/reference/reference.h"
 #include "runtime/probe/rules/leniency.h"
 #include "runtime/probe/rules/scaler.h"
 #include "runtime/probe/rules/stale.h"
@@ -66,7 +66,7 @@ static void describe_tensor(struct runtime *runtime, struct event *event, struct
 	desc->parts = (uint8_t)tcgd_observe_parts(runtime, event);
 	desc->previous = event->probe->last_job;
 	if (!(event->flags & TCGD_HOOK_ON_REQUEST))
-		needs_values |= tcgd_scout_hint(runtime, event, desc, hints);
+		needs_values |= tcgd_prefetch_hint(runtime, event, desc, hints);
 	needs_values |= runtime->config.record.full && tcgd_observe_is_recorded(runtime, event);
 	if ((!event->graph && tcgd_pause_due(runtime, event->step)) || tcgd_stale_may_fire(runtime, event))
 		desc->flags |= TCGD_DESCRIPTOR_KEEP;

@@ -2,8 +2,6 @@
 
 #include "runtime/probe/pipeline/explain.h"
 #include "runtime/probe/ranks/drift.h"
-#include "runtime/probe/reference/align.h"
-#include "runtime/probe/reference/evaluation.h"
 #include "runtime/probe/reference/recording.h"
 #include "runtime/probe/reference/reference.h"
 #include "runtime/probe/rules/arguments.h"
@@ -77,7 +75,7 @@ unsigned tcgd_observe_parts(const struct runtime *runtime, const struct event *e
 		return TCGD_PART_NONFINITE;
 	/* A device cannot be asked for more once a tensor has turned out to differ. */
 	if (tcgd_observe_is_recorded(runtime, event) || (event->on_device && plan->compared) ||
-	    tcgd_align_needs(runtime, event))
+	    tcgd_reference_needs(runtime, event))
 		return TCGD_PART_ALL;
 	unsigned parts = plan->parts | (tcgd_stale_is_watched(event) ? TCGD_PART_FINGERPRINT : 0);
 	bool is_cheap = tcgd_view_numel(&event->view) <= SMALL_TENSOR && (parts || !event->on_device);
@@ -134,7 +132,7 @@ static struct tcgd_situation situation_of(const struct runtime *runtime, const s
 		.reshaped = last->dtype != sample->dtype || last->ndim != sample->ndim ||
 			    memcmp(last->shape, sample->shape, sizeof(last->shape)) != 0,
 	};
-	if (scan->pairing.lookup == TCGD_LOOKUP_FOUND && !tcgd_align_is_astray(runtime))
+	if (scan->pairing.lookup == TCGD_LOOKUP_FOUND && !tcgd_reference_is_tentative())
 		situation.facts[TCGD_SOURCE_REF] =
 			(struct tcgd_facts){ &recorded->digest.summary, recorded->step, recorded->call,
 					     recorded->replay, runtime->rank };
@@ -175,7 +173,7 @@ static uint64_t judge(struct runtime *runtime, struct scan *scan, uint64_t rules
 			continue;
 		struct tcgd_situation situation = situation_of(runtime, scan, sliced ? &sliced->last : sample,
 							       sliced ? &sliced->before : &scan->probe->last);
-		struct pairing expected;
+		struct tcgd_pairing expected;
 		situation.unexpected = rule->expects && tcgd_expectation_judge(runtime, (int)i, scan, &expected);
 		situation.leniency = scan->excused ? TCGD_ALLOW_ALL
 						   : tcgd_leniency_of(runtime, scan->event, (int)i,
@@ -192,8 +190,8 @@ static uint64_t judge(struct runtime *runtime, struct scan *scan, uint64_t rules
 			tcgd_rules_count_hits(runtime, RULE_BIT(i));
 			sample->flags |= TCGD_SAMPLE_LOGGED;
 		} else if (judgement == TCGD_HIT && rule->kind == TCGD_RULE_DIVERGENCE &&
-			   tcgd_align_is_astray(runtime)) {
-			scan->provisional |= may_stop && !tcgd_align_holds() ? RULE_BIT(i) : 0;
+			   tcgd_reference_is_tentative()) {
+			scan->provisional |= may_stop && !tcgd_reference_holds() ? RULE_BIT(i) : 0;
 		} else if (judgement == TCGD_HIT) {
 			hits |= RULE_BIT(i);
 			scan->fired |= may_stop ? RULE_BIT(i) : 0;
@@ -245,26 +243,14 @@ static void count_observation(struct runtime *runtime, struct scan *scan, const 
 
 static uint16_t compare(struct runtime *runtime, struct scan *scan)
 {
-	struct pairing *pairing = &scan->pairing;
+	struct tcgd_pairing *pairing = &scan->pairing;
 	if (!scan->readable && scan->observation.digest.summary.parts != TCGD_PART_ALL)
 		return 0;
-	if (tcgd_reference_judge(runtime, scan->probe, &scan->observation, scan->readable ? &scan->view : NULL,
-				 pairing))
+	if (tcgd_reference_judge(runtime, scan))
 		return TCGD_SAMPLE_DIVERGED;
 	if (!pairing->judged)
 		return 0;
 	return TCGD_SAMPLE_MATCHED | (pairing->difference.agreement == TCGD_IDENTICAL ? TCGD_SAMPLE_EXACT : 0);
-}
-
-static void record(struct runtime *runtime, struct scan *scan)
-{
-	struct tcgd_observation *observation = &scan->observation;
-	bool digested = observation->digest.summary.parts == TCGD_PART_ALL;
-	if (runtime->config.record.full && digested && !scan->readable)
-		tcgd_runtime_fail(runtime,
-				  tcgd_error_new("%s is recorded without its values, which the device could not send",
-						 scan->probe->name));
-	tcgd_recording_add(runtime, scan->probe, digested ? observation : NULL, scan->readable ? &scan->view : NULL);
 }
 
 static bool examine(struct runtime *runtime, struct scan *scan)
@@ -276,23 +262,20 @@ static bool examine(struct runtime *runtime, struct scan *scan)
 	bool routine = !(event->flags & TCGD_HOOK_ON_REQUEST);
 
 	observation->sequence = ++sequence;
-	observation->step = event->step;
-	observation->replay = event->job ? event->job->replay : event->replay;
-	observation->dtype = event->view.dtype;
 	observation->ndim = event->view.ndim;
 	memcpy(observation->shape, event->view.sizes, (size_t)event->view.ndim * sizeof(int64_t));
 	take_digest(runtime, scan);
 	if (tcgd_observe_is_recorded(runtime, event))
-		record(runtime, scan);
+		tcgd_recording_add(runtime, scan);
 	if (routine)
-		tcgd_align_observe(runtime, scan);
+		tcgd_reference_align(runtime, scan);
 
 	uint16_t flags = routine && plan->compared ? compare(runtime, scan) : 0;
 	struct tcgd_sample sample = tcgd_observation_sample(observation, probe->id);
 	sample.flags = flags;
 	/* What was passed over before an update will not come any more, and differs first. */
 	if ((flags & TCGD_SAMPLE_DIVERGED) && observation->phase == TCGD_PHASE_OPTIMIZER &&
-	    tcgd_reference_find_passed(runtime)) {
+	    tcgd_reference_find_missing(runtime, TCGD_EXTENT_PASSED)) {
 		count_observation(runtime, scan, &sample);
 		return true;
 	}
@@ -323,13 +306,18 @@ bool tcgd_observe_judge(struct runtime *runtime, struct event *event)
 	const struct plan *plan = tcgd_plan_get(runtime, probe);
 	struct scan scan = { .event = event,
 			     .probe = probe,
-			     .observation = { .call = event->call, .phase = event->phase },
+			     .observation = { .step = event->step,
+					      .replay = event->job ? event->job->replay : event->replay,
+					      .call = event->call,
+					      .caller = event->caller,
+					      .flags = tcgd_event_context(event),
+					      .shard = event->shard,
+					      .phase = event->phase,
+					      .dtype = event->view.dtype },
 			     .pairing.lookup = TCGD_LOOKUP_AFTER };
 	if (!(event->flags & TCGD_HOOK_ON_REQUEST)) {
-		tcgd_evaluation_follow(runtime, event);
-		tcgd_reference_pair(runtime, probe, event->call, &scan.pairing);
-		if ((!plan->recorded || event->skipped) && tcgd_recording_is_on(runtime, event->step))
-			tcgd_recording_add(runtime, probe, NULL, NULL);
+		tcgd_reference_pair(runtime, &scan);
+		tcgd_recording_follow(runtime, event);
 	}
 	if (plan->ignored || event->skipped) {
 		tcgd_nonfinite_note(runtime);

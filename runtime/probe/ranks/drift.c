@@ -253,7 +253,7 @@ static int open_hit(struct runtime *runtime, const struct round *round)
 	hit->step = sample->step;
 	hit->order = entry->order;
 	hit->blame.role = probe->role;
-	hit->blame.site = probe->site;
+	hit->blame.culprit = probe->site;
 	tcgd_hit_detail(hit, "drift", json_incref(round->drift));
 	if (round->is_odd) {
 		hit->has_digest = true;

@@ -6,8 +6,12 @@ static struct recording {
 	bool in_step; /* it holds part of a step that has not ended */
 	int64_t first_step;
 	struct tcgd_writer *writer;
-	uint32_t probe_count;
+	size_t site_count, shard_count;
+	unsigned flags;    /* the enum tcgd_observation_flag that earlier events give the next observation */
+	int returned_site; /* of the outermost call, if that has returned; otherwise TCGD_SITE_UNKNOWN */
 } recording;
+
+static json_t *shards; /* by number, each as a state record */
 
 /** After a failed write the part stays incomplete, and opens up to its last whole step. */
 static bool check(struct runtime *runtime, struct tcgd_error *error)
@@ -21,6 +25,13 @@ static bool check(struct runtime *runtime, struct tcgd_error *error)
 	return false;
 }
 
+/** It takes over the state, which is null if out of memory. */
+static void write_state(struct runtime *runtime, json_t *state)
+{
+	check(runtime, state ? tcgd_writer_state(recording.writer, state) : tcgd_error_memory());
+	json_decref(state);
+}
+
 /** A run that sees inside compiled code must not take what this one could not see for a difference. */
 static bool note_hidden(struct runtime *runtime)
 {
@@ -29,8 +40,7 @@ static bool note_hidden(struct runtime *runtime)
 		if (site->noted_in == recording.serial || !tcgd_site_is_hidden(runtime, (int)i))
 			continue;
 		site->noted_in = recording.serial;
-		json_auto_t *state = json_pack("{so}", "hidden", tcgd_json_text(site->path));
-		check(runtime, state ? tcgd_writer_state(recording.writer, state) : tcgd_error_memory());
+		write_state(runtime, json_pack("{so}", "hidden", tcgd_json_text(site->path)));
 	}
 	return recording.writer;
 }
@@ -59,6 +69,7 @@ static void configure(struct runtime *runtime)
 	int64_t first = runtime->steps.step + (runtime->last_step.begun == runtime->steps.step);
 	recording = (struct recording){ .serial = request->serial,
 					.wanted = request->path[0],
+					.flags = runtime->has_graphs ? TCGD_OBSERVED_AFTER_CAPTURE : 0,
 					.first_step = first > request->first_step ? first : request->first_step };
 }
 
@@ -86,29 +97,72 @@ static struct tcgd_error *begin(struct runtime *runtime)
 			: tcgd_error_memory();
 }
 
-static struct tcgd_error *name_probe(struct probe *probe, bool excluded)
-{
-	if (probe->in_log.serial != recording.serial) {
-		probe->in_log.serial = recording.serial;
-		probe->in_log.id = recording.probe_count++;
-	} else if (probe->in_log.excluded == excluded) {
-		return NULL;
-	}
-	probe->in_log.excluded = excluded;
-	return tcgd_writer_probe(recording.writer, probe->in_log.id, probe->name, excluded);
-}
-
-void tcgd_recording_add(struct runtime *runtime, struct probe *probe, struct tcgd_observation *observation,
-			const struct tcgd_view *view)
+/** Write what must come before an observation: the manifest, and new modules and shards. */
+static bool prepare(struct runtime *runtime)
 {
 	if (!check(runtime, runtime->out_of_memory ? tcgd_error_memory() : NULL) ||
-	    (!recording.writer && !check(runtime, begin(runtime))) ||
-	    !check(runtime, name_probe(probe, !observation)) || !observation)
+	    (!recording.writer && !check(runtime, begin(runtime))))
+		return false;
+	while (recording.writer && recording.site_count < runtime->site_count) {
+		const struct site *site = &runtime->sites[recording.site_count++];
+		write_state(runtime, json_pack("{s{so si si}}", "module", "path", tcgd_json_text(site->path), "parent",
+					       site->parent, "flags", (int)site->flags));
+	}
+	while (recording.writer && recording.shard_count < json_array_size(shards))
+		write_state(runtime, json_incref(json_array_get(shards, recording.shard_count++)));
+	return recording.writer;
+}
+
+void tcgd_recording_follow(struct runtime *runtime, const struct event *event)
+{
+	const unsigned mode = TCGD_OBSERVED_NO_GRAD | TCGD_OBSERVED_TRAINING;
+	struct probe *probe = event->probe;
+	if (!tcgd_recording_is_on(runtime, event->step))
 		return;
-	recording.in_step = true;
-	observation->probe = probe->in_log.id;
-	check(runtime, runtime->config.record.full && view ? tcgd_writer_tensor(recording.writer, observation, view)
-							   : tcgd_writer_observation(recording.writer, observation));
+	/* Only an outermost call's inputs show its mode, and the pattern may leave those out. */
+	if (event->phase == TCGD_PHASE_FORWARD && probe->role <= TCGD_ROLE_OUT) {
+		bool outermost = event->caller == TCGD_SITE_SCRIPT;
+		if ((outermost && probe->role == TCGD_ROLE_IN) ||
+		    (recording.returned_site != TCGD_SITE_UNKNOWN && recording.returned_site != probe->site))
+			recording.flags = (recording.flags & ~mode) | (tcgd_event_context(event) & mode);
+		recording.returned_site = outermost && probe->role == TCGD_ROLE_OUT ? probe->site : TCGD_SITE_UNKNOWN;
+	}
+	bool left_out = !probe->plan.recorded || event->skipped;
+	recording.flags |= left_out || event->gap != TCGD_GAP_COUNT ? TCGD_OBSERVED_AFTER_GAP : 0;
+	if (left_out && prepare(runtime))
+		check(runtime, tcgd_writer_add(recording.writer, probe->name, NULL, NULL));
+}
+
+void tcgd_recording_add(struct runtime *runtime, struct scan *scan)
+{
+	struct tcgd_observation *observation = &scan->observation;
+	bool digested = observation->digest.summary.parts == TCGD_PART_ALL, full = runtime->config.record.full;
+	if (full && digested && !scan->readable)
+		tcgd_runtime_fail(runtime,
+				  tcgd_error_new("%s is recorded without its values, which the device could not send",
+						 scan->probe->name));
+	observation->flags |= recording.flags;
+	recording.flags = digested ? recording.flags & ~(unsigned)TCGD_OBSERVED_AFTER_CAPTURE
+				   : recording.flags | TCGD_OBSERVED_AFTER_GAP;
+	recording.in_step |= digested;
+	if (prepare(runtime))
+		check(runtime, tcgd_writer_add(recording.writer, scan->probe->name, digested ? observation : NULL,
+					       full && scan->readable ? &scan->view : NULL));
+}
+
+void tcgd_recording_note_capture(void)
+{
+	recording.flags |= TCGD_OBSERVED_AFTER_CAPTURE;
+}
+
+int tcgd_hook_shard(int ndim, const int64_t *shape, const int64_t *offset, bool is_block)
+{
+	LOCK_RUNTIME(runtime);
+	shards = shards ? shards : json_array();
+	json_t *state = json_pack("{s{so so}}", "shard", "shape", tcgd_shape_json(shape, ndim), "offset",
+				  is_block ? tcgd_shape_json(offset, ndim) : json_null());
+	bool failed = tcgd_runtime_fail(runtime, json_array_append_new(shards, state) ? tcgd_error_memory() : NULL);
+	return failed ? 0 : (int)json_array_size(shards);
 }
 
 void tcgd_recording_add_memory(struct runtime *runtime, const void *bytes, size_t size)
@@ -121,6 +175,7 @@ static bool end_step(struct runtime *runtime, uint64_t turn)
 {
 	(void)turn;
 	recording.in_step = false;
+	recording.flags &= ~(unsigned)TCGD_OBSERVED_AFTER_GAP;
 	if (may_end_step(runtime) && check(runtime, tcgd_writer_step_end(recording.writer, runtime->step)) &&
 	    runtime->step + 1 >= runtime->config.record.end_step)
 		tcgd_recording_end(runtime, false);

@@ -2,16 +2,23 @@
 #ifndef TCGD_PROBE_REFERENCE_RECORDING_H
 #define TCGD_PROBE_REFERENCE_RECORDING_H
 
-#include "runtime/probe/state/tables.h"
+#include "runtime/probe/stop/scan.h"
 
 extern const struct feature tcgd_recording_feature;
 
 /** Whether a recording has been asked for, and has not ended. */
 bool tcgd_recording_is_wanted(void);
 bool tcgd_recording_is_on(const struct runtime *runtime, int64_t step);
-/** `observation` is null for a probe that is left out, and `view` where the values are not at hand. */
-void tcgd_recording_add(struct runtime *runtime, struct probe *probe, struct tcgd_observation *observation,
-			const struct tcgd_view *view);
+/** Call it for each tensor that a recording could hold, whether or not this one does, before tcgd_recording_add(). */
+void tcgd_recording_follow(struct runtime *runtime, const struct event *event);
+void tcgd_recording_add(struct runtime *runtime, struct scan *scan);
+void tcgd_recording_note_capture(void);
+/**
+ * Number a place in a distributed tensor, for as long as the process lives.
+ * @param is_block The local tensor is the block of the whole that starts at `offset`; not, for one, a term of a sum.
+ * @return The number, from 1; or 0 if out of memory.
+ */
+int tcgd_hook_shard(int ndim, const int64_t *shape, const int64_t *offset, bool is_block);
 void tcgd_recording_add_memory(struct runtime *runtime, const void *bytes, size_t size);
 /** A recording that is ended in the middle of a step is complete only `at_exit`. */
 void tcgd_recording_end(struct runtime *runtime, bool at_exit);

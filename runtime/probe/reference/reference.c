@@ -1,50 +1,85 @@
 #include "runtime/probe/reference/reference.h"
 
-#include <math.h>
-
-#include "runtime/base/text.h"
 #include "runtime/probe/device/queue.h"
-#include "runtime/probe/reference/align.h"
-#include "runtime/probe/reference/evaluation.h"
-#include "runtime/probe/state/rules.h"
-#include "runtime/probe/stop/culprit.h"
 
 struct reference *tcgd_reference;
 static uint64_t serial; /* of the request that it answers */
 
+static struct hit *take_held(struct runtime *runtime)
+{
+	struct hit *hit = tcgd_reference->held;
+	tcgd_reference->held = NULL;
+	tcgd_reference->held_is_due = false;
+	tcgd_queue_note_held(runtime, false);
+	return hit;
+}
+
 static void close_reference(struct runtime *runtime)
 {
 	struct reference *reference = tcgd_reference;
-	tcgd_reference = NULL;
 	if (!reference)
 		return;
-	tcgd_stream_close(reference->stream);
-	tcgd_stream_close(reference->noise_stream);
-	tcgd_align_close(reference->alignment);
-	tcgd_evaluation_close(reference->evaluation);
-	free(reference->noise);
+	tcgd_hit_free(take_held(runtime));
+	tcgd_matcher_clear(&reference->matcher);
+	tcgd_cursor_close(&reference->cursor);
+	tcgd_cursor_close(&reference->noise);
+	for (int i = 0; i < PREFETCH_COUNT; i++)
+		tcgd_cursor_close(&reference->prefetches[i].cursor);
 	free(reference);
-	tcgd_queue_note_held(runtime, false);
+	tcgd_reference = NULL;
 }
 
-bool tcgd_reference_check(struct runtime *runtime, struct tcgd_error *error)
+static void note_paired_step(struct tcgd_board_header *header, const struct tcgd_pairing_run *paired)
 {
-	if (!error)
-		return true;
-	tcgd_runtime_fail(runtime, tcgd_error_wrap(error, "comparing stopped"));
-	close_reference(runtime);
-	return false;
+	struct tcgd_pairing_run *runs = header->pairings;
+	size_t used = 0;
+	while (used < TCGD_PAIRING_RUNS && runs[used].count)
+		used++;
+	struct tcgd_pairing_run *last = used ? &runs[used - 1] : NULL;
+	if (last && paired->reference_step - paired->step == last->reference_step - last->step &&
+	    paired->step <= last->step + last->count)
+		last->count = paired->step - last->step + 1;
+	else if (used < TCGD_PAIRING_RUNS)
+		runs[used] = *paired;
 }
 
-static struct tcgd_error *open_part(const char *bundle, const char *part, struct tcgd_stream **stream)
+/** Tentative pairs have been excused or confirmed. What was excused leaves no gap in the coverage. */
+static void settle(struct runtime *runtime, const struct tcgd_news *news)
 {
-	json_auto_t *manifest = NULL;
-	struct tcgd_error *error = tcgd_bundle_inspect(bundle, &manifest);
-	const json_t *parts = json_object_get(manifest, "parts");
-	for (size_t i = 0; i < json_array_size(parts); i++)
-		if (strcmp(json_string_value(json_array_get(parts, i)), part) == 0)
-			return tcgd_stream_open(bundle, part, stream);
-	return error;
+	struct reference *reference = tcgd_reference;
+	uint64_t *gaps = runtime->board.header->gaps;
+	for (int gap = 0; news->excused && gap < TCGD_GAP_COUNT; gap++)
+		gaps[gap] -= reference->tentative_gaps[gap];
+	memset(reference->tentative_gaps, 0, sizeof(reference->tentative_gaps));
+	gaps[TCGD_GAP_WARM_UP] += news->warm_ups;
+	if (news->excused && !reference->held_is_due)
+		tcgd_hit_free(take_held(runtime));
+	reference->held_is_due = reference->held;
+}
+
+bool tcgd_reference_update(struct runtime *runtime)
+{
+	if (!tcgd_reference)
+		return false;
+	struct tcgd_matcher *matcher = &tcgd_reference->matcher;
+	/* What tcgd itself has missed must not pass for a difference. */
+	if (!tcgd_matcher_check(matcher, runtime->out_of_memory ? tcgd_error_memory() : NULL)) {
+		tcgd_runtime_fail(runtime, tcgd_error_wrap(tcgd_matcher_take_error(matcher), "comparing stopped"));
+		close_reference(runtime);
+		return false;
+	}
+	struct tcgd_news news = matcher->news;
+	matcher->news = (struct tcgd_news){ 0 };
+	if (news.excused || news.confirmed)
+		settle(runtime, &news);
+	if (news.skipped)
+		tcgd_unchecked_note(runtime, runtime->step);
+	runtime->board.header->gaps[TCGD_GAP_UNPAIRED] += news.unpaired;
+	if (news.by_inputs.count) {
+		note_paired_step(runtime->board.header, &news.by_inputs);
+		runtime->board.header->realigned = news.has_jumped;
+	}
+	return true;
 }
 
 static void configure(struct runtime *runtime)
@@ -60,302 +95,174 @@ static void configure(struct runtime *runtime)
 		return;
 	}
 	int64_t step = runtime->steps.step;
-	reference->jump_step = -1;
-	reference->offset = request->from_step < 0 ? 0 : request->from_step - step;
-	reference->first_step = step + (runtime->last_step.begun == step);
-	struct tcgd_error *error = open_part(request->path, runtime->part, &reference->stream);
-	if (!error && reference->stream)
-		error = tcgd_align_open(runtime, &reference->alignment);
+	struct tcgd_matcher *matcher = &reference->matcher;
+	struct tcgd_error *error = tcgd_cursor_open(request->path, runtime->part, &reference->cursor);
 	if (!error && request->noise[0])
-		error = open_part(request->noise, runtime->part, &reference->noise_stream);
-	tcgd_reference_check(runtime, error);
+		error = tcgd_cursor_open(request->noise, runtime->part, &reference->noise);
+	*matcher = (struct tcgd_matcher){ .reference = &reference->cursor,
+					  .noise = reference->noise.log ? &reference->noise : NULL,
+					  .wants_noise = request->noise[0],
+					  .limits = { request->rel_l2, request->rtol, request->atol, false },
+					  .align = request->align,
+					  .offset = request->from_step < 0 ? 0 : request->from_step - step,
+					  .first_step = step + (runtime->last_step.begun == step),
+					  .error = error };
+	reference->prefetch_count = 1;
+	reference->prefetches[0].offset = matcher->offset;
+	memset(runtime->board.header->pairings, 0, sizeof(runtime->board.header->pairings));
+	if (reference->cursor.log)
+		tcgd_warmup_start(matcher, reference->cursor.log);
+	if (runtime->has_graphs && request->from_step < 0)
+		tcgd_warmup_note_capture(matcher);
+	if (tcgd_reference_update(runtime) && !reference->cursor.log)
+		close_reference(runtime);
 }
 
-bool tcgd_reference_go_to(struct runtime *runtime, const struct tcgd_position *position,
-			  const struct tcgd_position *noise, int skipped)
+static struct tcgd_matcher *matcher_of(const struct runtime *runtime)
 {
-	static uint64_t jumps;
-	struct reference *reference = tcgd_reference;
-	bool backward = position->step <= runtime->step + reference->offset;
-	reference->offset = position->step - runtime->step;
-	reference->jump = ++jumps;
-	reference->jump_step = runtime->step;
-	tcgd_stream_go_to(reference->stream, position);
-	struct tcgd_error *error = NULL;
-	struct tcgd_observation observation;
-	for (const char *name; !error && skipped > 0; skipped--)
-		error = tcgd_stream_take_any(reference->stream, position->step, &name, &observation);
-	if (!error && backward && reference->noise_stream)
-		tcgd_stream_go_to(reference->noise_stream, noise);
-	return tcgd_reference_check(runtime, error);
+	tcgd_reference->matcher.trains = runtime->has_optimizer;
+	tcgd_reference->matcher.has_graphs = runtime->has_graphs;
+	return &tcgd_reference->matcher;
 }
 
-/** For the rest of a step with a jump, each module's calls are numbered afresh from its next one in the reference. */
-static struct tcgd_error *take(struct runtime *runtime, const struct probe *probe, int call, struct pairing *pairing)
+bool tcgd_reference_needs(const struct runtime *runtime, const struct event *event)
 {
-	const struct reference *reference = tcgd_reference;
-	bool per_call = probe->site >= 0 && (probe->role < TCGD_ROLE_PARAM || probe->role > TCGD_ROLE_ATTR);
-	struct site *site = per_call && reference->jump_step == runtime->step ? &runtime->sites[probe->site] : NULL;
-	int theirs = !site ? call : site->shifted_in == reference->jump ? call - site->shift : TCGD_ANY_CALL;
-	if (site && site->shifted_in == reference->jump && theirs < 0) {
-		pairing->lookup = TCGD_LOOKUP_UNPAIRED;
-		return NULL;
-	}
-	struct tcgd_error *error = tcgd_stream_take(reference->stream, probe->name, runtime->step + reference->offset,
-						    theirs, &pairing->lookup, &pairing->recorded);
-	if (!error && site && pairing->lookup == TCGD_LOOKUP_FOUND) {
-		site->shifted_in = reference->jump;
-		site->shift = call - pairing->recorded.call;
-	}
-	return error;
+	return tcgd_reference && !(event->flags & TCGD_HOOK_ON_REQUEST) &&
+	       tcgd_warmup_needs(matcher_of(runtime), event->probe->name, event->phase, event->caller,
+				 tcgd_event_context(event), event->graph);
 }
 
-/** An adaptive optimizer turns the noise in a small gradient into a whole step, so a parameter gets its gradient's. */
-static double gradient_noise(const struct probe *probe)
+static void match_with(struct runtime *runtime, struct scan *scan,
+		       void (*stage)(struct tcgd_matcher *, struct tcgd_match *))
 {
-	size_t length;
-	if (tcgd_name_role(probe->name, &length) != TCGD_ROLE_PARAM)
-		return 0;
-	TCGD_AUTO_FREE char *name = tcgd_text_format("%.*s:grad", (int)length, probe->name);
-	const struct probe *gradient = name ? tcgd_probe_find(name) : NULL;
-	return gradient && isfinite(gradient->noise) ? gradient->noise : 0;
+	struct tcgd_match match = { scan->probe->name, &scan->observation, scan->readable ? &scan->view : NULL,
+				    &scan->pairing };
+	if (tcgd_reference)
+		stage(matcher_of(runtime), &match);
+	if (!tcgd_reference_update(runtime))
+		scan->pairing.lookup = TCGD_LOOKUP_AFTER;
 }
 
-/** Widen the limits by what a second healthy run shows. Where that has no counterpart, nothing can be judged. */
-static struct tcgd_error *allow_for_noise(struct runtime *runtime, struct probe *probe, struct pairing *pairing)
+void tcgd_reference_pair(struct runtime *runtime, struct scan *scan)
 {
-	struct reference *reference = tcgd_reference;
-	const struct tcgd_observation *recorded = &pairing->recorded;
-	struct tcgd_observation other;
-	enum tcgd_lookup lookup = TCGD_LOOKUP_AFTER;
-	struct tcgd_error *error = NULL;
-	int32_t call = reference->noise_stream ? tcgd_evaluation_noise_call(runtime, recorded) : 0;
-	if (call < 0)
-		lookup = TCGD_LOOKUP_ABSENT;
-	else if (reference->noise_stream)
-		error = tcgd_stream_take(reference->noise_stream, probe->name, recorded->step, call, &lookup, &other);
-	if (error || lookup != TCGD_LOOKUP_FOUND) {
-		pairing->lookup = lookup == TCGD_LOOKUP_ABSENT ? TCGD_LOOKUP_EXCLUDED : lookup;
-		return error;
-	}
-	for (; reference->noise_count <= recorded->probe; reference->noise_count++)
-		if (!tcgd_array_extend(&reference->noise, reference->noise_count, sizeof(*reference->noise)))
-			return tcgd_error_memory();
-	probe->noise = tcgd_noise_allow(&reference->noise_run, &reference->noise[recorded->probe], recorded, &other);
-	double allowed = fmax(probe->noise, gradient_noise(probe));
-	pairing->limits.from_noise = allowed > pairing->limits.rel_l2;
-	pairing->limits.rel_l2 = fmax(allowed, pairing->limits.rel_l2);
-	return NULL;
+	match_with(runtime, scan, tcgd_matcher_pair);
 }
 
-/** What tcgd itself has missed must not pass for a difference. */
-static bool is_comparing(struct runtime *runtime)
+void tcgd_reference_align(struct runtime *runtime, struct scan *scan)
 {
-	return tcgd_reference && tcgd_reference->stream &&
-	       tcgd_reference_check(runtime, runtime->out_of_memory ? tcgd_error_memory() : NULL);
+	match_with(runtime, scan, tcgd_matcher_align);
 }
 
-void tcgd_reference_pair(struct runtime *runtime, struct probe *probe, int call, struct pairing *pairing)
+void tcgd_reference_load(struct runtime *runtime, struct tcgd_pairing *pairing)
 {
-	const struct tcgd_reference_request *request = &runtime->config.reference;
-	pairing->lookup = TCGD_LOOKUP_AFTER;
-	pairing->limits = (struct tcgd_limits){ request->rel_l2, request->rtol, request->atol, false };
-	if (!is_comparing(runtime))
-		return;
-	if (tcgd_evaluation_is_surplus(runtime)) {
-		pairing->lookup = TCGD_LOOKUP_EXCLUDED;
-		return;
-	}
-	tcgd_reference->reached = tcgd_stream_reached(tcgd_reference->stream);
-	struct tcgd_error *error = take(runtime, probe, call, pairing);
-	if (pairing->lookup == TCGD_LOOKUP_ABSENT && tcgd_evaluation_explains(runtime, probe->name))
-		pairing->lookup = TCGD_LOOKUP_EXCLUDED;
-	if (!error && pairing->lookup == TCGD_LOOKUP_FOUND && request->noise[0])
-		error = allow_for_noise(runtime, probe, pairing);
-	if (!tcgd_reference_check(runtime, error))
-		pairing->lookup = TCGD_LOOKUP_AFTER;
+	if (tcgd_reference)
+		tcgd_runtime_fail(runtime, tcgd_matcher_load_values(&tcgd_reference->matcher, pairing));
 }
 
-void tcgd_reference_load(struct runtime *runtime, struct pairing *pairing)
+static void note_gap(struct runtime *runtime, struct probe *probe, enum tcgd_gap gap)
 {
-	const struct tcgd_observation *recorded = &pairing->recorded;
-	if (!tcgd_reference || pairing->lookup != TCGD_LOOKUP_FOUND || !recorded->has_blob || pairing->values)
-		return;
-	size_t size = (size_t)recorded->digest.summary.numel * tcgd_dtype_size(recorded->dtype);
-	tcgd_runtime_fail(runtime, tcgd_reader_blob(tcgd_stream_reader(tcgd_reference->stream), &recorded->blob, size,
-						    &pairing->values));
+	tcgd_gap_note(runtime, probe, gap);
+	if (tcgd_reference_is_tentative() && gap != TCGD_GAP_NOT_RECORDED)
+		tcgd_reference->tentative_gaps[gap]++;
 }
 
-bool tcgd_reference_judge(struct runtime *runtime, struct probe *probe, struct tcgd_observation *observation,
-			  const struct tcgd_view *view, struct pairing *pairing)
+bool tcgd_reference_judge(struct runtime *runtime, struct scan *scan)
 {
 	static const enum tcgd_gap gaps[] = { [TCGD_LOOKUP_EXCLUDED] = TCGD_GAP_NOT_RECORDED,
 					      [TCGD_LOOKUP_BEFORE] = TCGD_GAP_BEFORE_REFERENCE,
 					      [TCGD_LOOKUP_AFTER] = TCGD_GAP_AFTER_REFERENCE,
-					      [TCGD_LOOKUP_FAR] = TCGD_GAP_OUT_OF_ORDER,
 					      [TCGD_LOOKUP_UNPAIRED] = TCGD_GAP_UNPAIRED };
+	struct tcgd_pairing *pairing = &scan->pairing;
+	struct tcgd_observation *observation = &scan->observation;
+	const struct tcgd_view *view = scan->readable ? &scan->view : NULL;
+	if (pairing->lookup == TCGD_LOOKUP_FOUND)
+		pairing->lookup = pairing->noise;
 	pairing->judged = pairing->lookup <= TCGD_LOOKUP_ABSENT;
 	if (pairing->lookup != TCGD_LOOKUP_FOUND) {
 		if (!pairing->judged)
-			tcgd_gap_note(runtime, probe, gaps[pairing->lookup]);
+			note_gap(runtime, scan->probe, gaps[pairing->lookup]);
 		return pairing->judged;
 	}
-	if (tcgd_is_identical(observation, &pairing->recorded)) {
-		pairing->difference = (struct tcgd_difference){ .agreement = TCGD_IDENTICAL };
-		return false;
-	}
-	if (view && observation->digest.summary.parts != TCGD_PART_ALL)
-		tcgd_digest_compute(view, TCGD_PART_ALL, &observation->digest);
-	if (view)
+	if (view && !tcgd_is_identical(observation, &pairing->recorded)) {
+		if (observation->digest.summary.parts != TCGD_PART_ALL)
+			tcgd_digest_compute(view, TCGD_PART_ALL, &observation->digest);
 		tcgd_reference_load(runtime, pairing);
+	}
 	pairing->difference =
 		tcgd_difference_judge(observation, view, &pairing->recorded, pairing->values, &pairing->limits);
 	if (pairing->difference.agreement == TCGD_UNDECIDED) {
 		pairing->judged = false;
-		tcgd_gap_note(runtime, probe, TCGD_GAP_NEEDS_VALUES);
+		note_gap(runtime, scan->probe, TCGD_GAP_NEEDS_VALUES);
 	}
 	return pairing->difference.agreement >= TCGD_OTHER_VALUES;
 }
 
-static json_t *changed_settings(const struct runtime *runtime, const json_t *manifest)
+void tcgd_reference_note_capture(struct runtime *runtime)
 {
-	const json_t *recorded = json_object_get(manifest, "environment");
-	json_t *changes = json_array(), *now;
-	const char *name;
-	json_object_foreach(runtime->environment, name, now) {
-		json_t *was = json_object_get(recorded, name);
-		if (was && !json_equal(now, was))
-			json_array_append_new(changes, json_pack("{ss sO sO}", "name", name, "now", now, "was", was));
+	if (tcgd_reference)
+		tcgd_warmup_note_capture(&tcgd_reference->matcher);
+	tcgd_reference_update(runtime);
+}
+
+bool tcgd_reference_is_searching(void)
+{
+	const struct tcgd_warmup *warmup = tcgd_reference ? &tcgd_reference->matcher.warmup : NULL;
+	/* A capture is still in the queue until what came before it has been judged. */
+	return warmup && warmup->anchor && (warmup->searching || tcgd_queue_has_capture());
+}
+
+bool tcgd_reference_is_tentative(void)
+{
+	return tcgd_reference && tcgd_matcher_is_tentative(&tcgd_reference->matcher);
+}
+
+void tcgd_reference_hold(struct runtime *runtime, struct hit *hit)
+{
+	if (tcgd_reference && !tcgd_reference->held)
+		tcgd_reference->held = hit;
+	else
+		tcgd_hit_free(hit);
+	tcgd_queue_note_held(runtime, tcgd_reference_holds());
+}
+
+bool tcgd_reference_holds(void)
+{
+	return tcgd_reference && tcgd_reference->held;
+}
+
+bool tcgd_reference_release(struct runtime *runtime, bool ending)
+{
+	if (ending && tcgd_reference) {
+		uint64_t doubted = tcgd_warmup_finish(&tcgd_reference->matcher);
+		runtime->board.header->gaps[TCGD_GAP_WARM_UP] -= doubted;
+		runtime->board.header->gaps[TCGD_GAP_UNPAIRED] += doubted;
 	}
-	return changes;
-}
-
-/** Whether this run may have had such a tensor without probing it. */
-static bool is_optional(const struct runtime *runtime, const char *name)
-{
-	size_t length;
-	enum tcgd_role role = tcgd_name_role(name, &length);
-	return (role >= TCGD_ROLE_ATTR && role < TCGD_ROLE_COUNT) ||
-	       tcgd_site_is_hidden(runtime, tcgd_site_find(runtime, name, length));
-}
-
-/**
- * Whether a difference comes of one run recomputing what the other does not, which shifts the numbers of its calls.
- * @param own NULL if only the reference has the observation.
- */
-static bool recomputes_differently(const struct runtime *runtime, const char *name, const struct tcgd_observation *own,
-				   const struct pairing *pairing)
-{
-	const struct reference *reference = tcgd_reference;
-	if (tcgd_json_get_bool(tcgd_reader_manifest(tcgd_stream_reader(reference->stream)), "partial"))
+	if (!tcgd_reference_update(runtime) || !tcgd_reference->held_is_due)
 		return false;
-	bool ours = own && tcgd_is_recomputed(name, own);
-	if (pairing->lookup == TCGD_LOOKUP_FOUND)
-		return ours != tcgd_is_recomputed(name, &pairing->recorded);
-	/* Under reentrant checkpointing, a gradient has the number of the recomputation. */
-	return ours || (own && own->phase == TCGD_PHASE_BACKWARD &&
-			tcgd_stream_has_for_recomputation(reference->stream, name, runtime->step + reference->offset));
-}
-
-void tcgd_reference_explain(const struct runtime *runtime, struct hit *hit, const struct pairing *pairing, bool missing)
-{
-	const struct reference *reference = tcgd_reference;
-	if (!reference || pairing->lookup > TCGD_LOOKUP_ABSENT)
-		return;
-	struct counterpart *counterpart = &hit->counterpart;
-	*counterpart = (struct counterpart){ .kind = missing ? COUNTERPART_MISSING : COUNTERPART_RECORDED,
-					     .pairing = *pairing,
-					     .step = runtime->step + reference->offset };
-	counterpart->pairing.values = NULL;
-	const json_t *manifest = tcgd_reader_manifest(tcgd_stream_reader(reference->stream));
-	const char *skipped = missing ? NULL : tcgd_stream_passed_over(reference->stream);
-	if (skipped && pairing->lookup == TCGD_LOOKUP_FOUND && runtime->step >= reference->first_step &&
-	    runtime->step != runtime->last_step.bare_replay && !is_optional(runtime, skipped))
-		counterpart->skipped = strdup(skipped);
-	if (runtime->step <= reference->first_step || counterpart->step == tcgd_json_get_int(manifest, "first_step"))
-		counterpart->changed_settings = changed_settings(runtime, manifest);
-	/* Calls that do not line up say nothing about any module. */
-	if (hit->kind == TCGD_RULE_DIVERGENCE &&
-	    recomputes_differently(runtime, hit->probe, missing ? NULL : &hit->observation, pairing))
-		hit->blame =
-			(struct blame){ .site = TCGD_SITE_UNKNOWN, .role = hit->blame.role, .recomputation = true };
-}
-
-static bool open_missing(struct runtime *runtime, const char *name, const struct pairing *pairing, uint64_t rules)
-{
-	struct hit *hit = tcgd_hit_open(runtime, name, &pairing->recorded, rules);
-	if (!hit)
-		return false;
-	hit->observation.replay = 0;
-	hit->blame.site = tcgd_culprit_of_missing(runtime, name);
-	tcgd_reference_explain(runtime, hit, pairing, true);
+	struct hit *hit = take_held(runtime);
+	hit->late = true;
+	hit->synchronous = hit->replayable = false;
+	tcgd_hit_reopen(hit);
 	return true;
-}
-
-/** Which of the step's observations that this run has not made count as missing. */
-enum absence {
-	ABSENT_ALL,
-	ABSENT_PASSED,  /* those before one that it has made */
-	ABSENT_RETURNED /* those, and further outputs of the call that has just returned */
-};
-
-static bool is_further_output(const struct runtime *runtime, const char *name, const struct tcgd_observation *recorded)
-{
-	const struct probe *last = runtime->last_probe;
-	size_t length;
-	return last && last->role == TCGD_ROLE_OUT && last->last.step == runtime->step &&
-	       last->last.call == recorded->call && tcgd_name_role(name, &length) == TCGD_ROLE_OUT &&
-	       strncmp(name, last->name, length + 1) == 0;
-}
-
-/** @return Whether a hit is open. */
-static bool find_missing(struct runtime *runtime, enum absence absence)
-{
-	struct reference *reference = tcgd_reference;
-	if (!is_comparing(runtime) || runtime->step < reference->first_step ||
-	    runtime->step == runtime->last_step.bare_replay || tcgd_align_is_astray(runtime))
-		return false;
-	for (uint64_t divergence = tcgd_rules_of_kind(runtime, TCGD_RULE_DIVERGENCE); divergence;) {
-		bool due = absence == ABSENT_ALL || tcgd_stream_passed_over(reference->stream);
-		const char *name;
-		struct pairing pairing = { .lookup = TCGD_LOOKUP_FOUND, .limits = { -1, -1, -1, false } };
-		if ((!due && absence == ABSENT_PASSED) ||
-		    !tcgd_reference_check(runtime,
-					  tcgd_stream_take_any(reference->stream, runtime->step + reference->offset,
-							       &name, &pairing.recorded)) ||
-		    !name)
-			return false;
-		if (is_optional(runtime, name) || tcgd_evaluation_excuses(runtime, name, pairing.recorded.sequence))
-			continue;
-		if (!due && !is_further_output(runtime, name, &pairing.recorded)) {
-			runtime->board.header->reference_left = true;
-			return false;
-		}
-		uint64_t fired = tcgd_rules_count_hits(runtime, tcgd_plan_make(runtime, name).rules & divergence);
-		if (fired)
-			return open_missing(runtime, name, &pairing, fired);
-	}
-	return false;
 }
 
 static bool end_step(struct runtime *runtime, uint64_t turn)
 {
 	(void)turn;
-	tcgd_align_end_step(runtime);
-	return tcgd_evaluation_end_step(runtime) || find_missing(runtime, ABSENT_ALL);
-}
-
-bool tcgd_reference_find_passed(struct runtime *runtime)
-{
-	return find_missing(runtime, ABSENT_PASSED);
+	if (tcgd_reference)
+		tcgd_matcher_end_step(&tcgd_reference->matcher);
+	return tcgd_reference_release(runtime, false) || tcgd_reference_find_missing(runtime, TCGD_EXTENT_WHOLE);
 }
 
 bool tcgd_reference_finish(struct runtime *runtime)
 {
-	bool hit = tcgd_evaluation_end_step(runtime) || find_missing(runtime, ABSENT_RETURNED), more = false;
-	if (tcgd_reference && tcgd_reference->stream &&
-	    tcgd_reference_check(runtime, tcgd_stream_has_more(tcgd_reference->stream, &more)))
-		runtime->board.header->reference_left |= more;
+	bool more = false;
+	if (tcgd_reference)
+		tcgd_evaluation_end_step(&tcgd_reference->matcher);
+	bool hit = tcgd_reference_release(runtime, false) || tcgd_reference_find_missing(runtime, TCGD_EXTENT_RETURNED);
+	if (tcgd_reference)
+		tcgd_matcher_check(&tcgd_reference->matcher, tcgd_cursor_has_more(&tcgd_reference->cursor, &more));
+	runtime->board.header->reference_left |= tcgd_reference_update(runtime) && more;
 	return hit;
 }
 

@@ -1,58 +1,75 @@
-/* Holding this process's observations against its part of a reference. */
+/* Holding this process's tensors against its part of a reference. runtime/compare/ pairs and judges them. */
 #ifndef TCGD_PROBE_REFERENCE_REFERENCE_H
 #define TCGD_PROBE_REFERENCE_REFERENCE_H
 
-#include "runtime/bundle/divergence.h"
-#include "runtime/probe/reference/stream.h"
 #include "runtime/probe/stop/hit.h"
 
-struct alignment;
-struct evaluation;
+#define PREFETCH_COUNT 3
 
 struct reference {
-	struct tcgd_stream *stream, *noise_stream; /* null if the bundle has no part for this process */
-	struct alignment *alignment;               /* likewise */
-	struct evaluation *evaluation;             /* null until a run with an optimizer needs it */
-	uint64_t reached;                          /* the stream's, before the last observation was paired */
-	int64_t offset;                            /* the reference's step less ours */
-	int64_t first_step;                        /* the first of ours that is compared whole */
-	struct tcgd_noise *noise;                  /* by the reference's probe numbers */
-	size_t noise_count;
-	struct tcgd_noise_run noise_run;
-	uint64_t jump;     /* tells the last one from all others */
-	int64_t jump_step; /* in which it was made, or -1 */
+	struct tcgd_matcher matcher;
+	struct tcgd_cursor cursor, noise;
+
+	/* While pairs are tentative. */
+	struct hit *held; /* the first divergence among them */
+	bool held_is_due; /* it has been confirmed */
+	uint64_t tentative_gaps[TCGD_GAP_COUNT];
+
+	/* Cursors that follow the program as it launches work, ahead of the judging. */
+	struct prefetch {
+		struct tcgd_cursor cursor;
+		int64_t offset; /* the reference's step less ours */
+	} prefetches[PREFETCH_COUNT];
+	int prefetch_count;
+	uint64_t prefetched_jumps;
+	uint32_t pass;
+	bool in_inputs;
 };
 
-/** Null unless the user has given one. It is for the files of this folder. */
+/** Null unless the user has given one that has a part for this process. It is for the files of this folder. */
 extern struct reference *tcgd_reference;
 extern const struct feature tcgd_reference_feature;
 
-/** Drop a reference that cannot be read any further. @return Whether there was no error. */
-bool tcgd_reference_check(struct runtime *runtime, struct tcgd_error *error);
-/**
- * Pair the rest of this step with what follows a position, less some observations.
- * @param noise A position in the second healthy run that is no later.
- * @return As the last.
- */
-bool tcgd_reference_go_to(struct runtime *runtime, const struct tcgd_position *position,
-			  const struct tcgd_position *noise, int skipped);
-/** Take an observation's counterpart. Call it for skipped observations too, or they count as missing. */
-void tcgd_reference_pair(struct runtime *runtime, struct probe *probe, int call, struct pairing *pairing);
-/**
- * Judge the pair, completing the digest if they differ, or count the gap.
- * @param view NULL if the values are not at hand.
- * @return Whether it has diverged.
- */
-bool tcgd_reference_judge(struct runtime *runtime, struct probe *probe, struct tcgd_observation *observation,
-			  const struct tcgd_view *view, struct pairing *pairing);
+/* reference.c */
+
+/** Act on the matcher's news, or drop the reference after an error. @return Whether there still is one. */
+bool tcgd_reference_update(struct runtime *runtime);
+/** Whether an event's whole digest is needed to tell where the run is. */
+bool tcgd_reference_needs(const struct runtime *runtime, const struct event *event);
+/** Take a tensor's counterpart. Call it for tensors that are not scanned too, or they count as missing. */
+void tcgd_reference_pair(struct runtime *runtime, struct scan *scan);
+/** Let its digest decide where the run is. It may be paired anew. */
+void tcgd_reference_align(struct runtime *runtime, struct scan *scan);
+/** Judge the pair, completing the digest if they differ, or count the gap. @return Whether it has diverged. */
+bool tcgd_reference_judge(struct runtime *runtime, struct scan *scan);
 /** Load the recorded elements, if the reference has them. */
-void tcgd_reference_load(struct runtime *runtime, struct pairing *pairing);
-/** Give a hit its counterpart. It is `missing` if only the reference has the tensor. */
-void tcgd_reference_explain(const struct runtime *runtime, struct hit *hit, const struct pairing *pairing,
-			    bool missing);
-/** Look for observations that only the reference has, and that this run has gone past. @return Whether a hit is open.
- */
-bool tcgd_reference_find_passed(struct runtime *runtime);
+void tcgd_reference_load(struct runtime *runtime, struct tcgd_pairing *pairing);
+void tcgd_reference_note_capture(struct runtime *runtime);
+/** Whether the next replay must be judged before it is known where the run is. */
+bool tcgd_reference_is_searching(void);
+/** Whether the last tensor may yet be excused as part of a warm-up or an evaluation. */
+bool tcgd_reference_is_tentative(void);
+/** Take over the hit of such a tensor. */
+void tcgd_reference_hold(struct runtime *runtime, struct hit *hit);
+bool tcgd_reference_holds(void);
+/** Open that hit again if it has been confirmed, or the program is `ending`. @return Whether a hit is open. */
+bool tcgd_reference_release(struct runtime *runtime, bool ending);
+/** The program has ended. @return Whether a hit is open. */
 bool tcgd_reference_finish(struct runtime *runtime);
+
+/* counterpart.c */
+
+/** Give a hit its counterpart. It is `missing` if only the reference has the tensor. */
+void tcgd_reference_explain(const struct runtime *runtime, struct hit *hit, const struct tcgd_pairing *pairing,
+			    bool missing);
+/** Look for tensors that only the reference has in that much of the step. @return Whether a hit is open. */
+bool tcgd_reference_find_missing(struct runtime *runtime, enum tcgd_extent extent);
+
+/* prefetch.c */
+
+/** Add what the reference has for an event to its descriptor. @return Whether the host needs every value. */
+bool tcgd_prefetch_hint(struct runtime *runtime, const struct event *event, struct tcgd_descriptor *desc,
+			struct tcgd_hint *hints);
+void tcgd_prefetch_end_replay(void);
 
 #endif

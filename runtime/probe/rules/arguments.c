@@ -118,7 +118,7 @@ static struct held_argument *find_input(int site, uint64_t turn)
 /** Stop at an input, or at the caller's input that it came from. */
 static bool release(struct held_argument *held)
 {
-	for (struct held_argument *outer; held->hit && (outer = find_input(held->hit->blame.site, held->turn)) &&
+	for (struct held_argument *outer; held->hit && (outer = find_input(held->hit->blame.culprit, held->turn)) &&
 					  outer->hit->observation.sequence < held->hit->observation.sequence;)
 		held = outer;
 	struct hit *hit = held->hit;
@@ -220,8 +220,9 @@ enum argument_fate tcgd_arguments_see_output(struct runtime *runtime, const stru
 bool tcgd_arguments_blame(struct runtime *runtime, const struct scan *scan)
 {
 	const struct event *event = scan->event;
-	int producer = event->flags & TCGD_HOOK_EXPLICIT ? event->caller
-							 : tcgd_culprit_of(runtime, scan->probe, event->caller);
+	struct tcgd_blame blame;
+	tcgd_culprit_find(runtime, event, &blame);
+	int producer = blame.culprit;
 	bool is_output = scan->probe->role == TCGD_ROLE_OUT && scan->probe->site == producer;
 	struct held_argument *held;
 	/* Bad values among a cache's unused slots are no reason for new ones in it. */

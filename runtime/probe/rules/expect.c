@@ -8,7 +8,7 @@ struct expected {
 
 struct expectation {
 	uint32_t rule_id;
-	bool per_call;
+	bool per_call, has_names; /* with only one name, the values are for any probe */
 	struct expected *items;
 	size_t count;
 };
@@ -33,6 +33,8 @@ static struct tcgd_error *add_item(struct expectation *expectation, const struct
 		return tcgd_error_memory();
 	expectation->count++;
 	item->observation = *observation;
+	expectation->per_call |= observation->call > 0;
+	expectation->has_names |= observation->probe > 0;
 	size_t size = (size_t)observation->digest.summary.numel * tcgd_dtype_size(observation->dtype);
 	return tcgd_reader_blob(reader, &observation->blob, size, &item->values);
 }
@@ -102,7 +104,7 @@ static const struct expected *find(const struct expectation *expectation, const 
 	tcgd_name_role(name, &length);
 	for (size_t i = 0; i < expectation->count; i++) {
 		const struct expected *item = &expectation->items[i];
-		bool named = strcmp(item->name, "*") == 0 || strcmp(item->name, name) == 0 ||
+		bool named = !expectation->has_names || strcmp(item->name, "*") == 0 || strcmp(item->name, name) == 0 ||
 			     (strncmp(item->name, name, length) == 0 && !item->name[length]);
 		if (named && (!expectation->per_call || item->observation.call == call))
 			return item;
@@ -130,11 +132,12 @@ static float *widen(struct runtime *runtime, struct tcgd_view *view, int expecte
 	return wide;
 }
 
-bool tcgd_expectation_judge(struct runtime *runtime, int index, const struct scan *scan, struct pairing *pairing)
+bool tcgd_expectation_judge(struct runtime *runtime, int index, const struct scan *scan, struct tcgd_pairing *pairing)
 {
 	const struct tcgd_rule *rule = &runtime->config.rules[index].rule;
 	const struct expected *item = find(by_rule[index], scan->probe->name, scan->observation.call);
-	*pairing = (struct pairing){ .lookup = TCGD_LOOKUP_ABSENT, .limits = { -1, rule->rtol, rule->atol, false } };
+	*pairing =
+		(struct tcgd_pairing){ .lookup = TCGD_LOOKUP_ABSENT, .limits = { -1, rule->rtol, rule->atol, false } };
 	if (!item)
 		return true;
 	struct tcgd_view view = scan->view;

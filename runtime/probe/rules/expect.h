@@ -13,6 +13,6 @@ bool tcgd_expectation_is_loaded(int rule);
  * @param[out] pairing Its `values` are the expectation's, so it must not be cleared.
  * @return Whether it fails.
  */
-bool tcgd_expectation_judge(struct runtime *runtime, int rule, const struct scan *scan, struct pairing *pairing);
+bool tcgd_expectation_judge(struct runtime *runtime, int rule, const struct scan *scan, struct tcgd_pairing *pairing);
 
 #endif

@@ -57,11 +57,11 @@ static void follow_overflow(struct runtime *runtime, const struct scan *scan, co
 void tcgd_overflow_blame(const struct runtime *runtime, struct hit *hit)
 {
 	bool is_reached =
-		hit->blame.site == TCGD_SITE_SCRIPT ? overflow.in_script : was_given(runtime, hit->blame.site);
-	if (!has_overflow(runtime) || !is_reached || hit->blame.site == overflow.producer)
+		hit->blame.culprit == TCGD_SITE_SCRIPT ? overflow.in_script : was_given(runtime, hit->blame.culprit);
+	if (!has_overflow(runtime) || !is_reached || hit->blame.culprit == overflow.producer)
 		return;
-	hit->blame.site = overflow.producer;
-	hit->blame.overflow = overflow.sample;
+	hit->blame.culprit = overflow.producer;
+	hit->overflow = overflow.sample;
 }
 
 void tcgd_suspect_note(struct runtime *runtime, const struct scan *scan, const struct tcgd_sample *sample)

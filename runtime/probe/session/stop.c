@@ -5,7 +5,7 @@
 
 #include "runtime/base/io.h"
 #include "runtime/base/text.h"
-#include "runtime/probe/reference/align.h"
+#include "runtime/probe/reference/reference.h"
 #include "runtime/probe/rules/arguments.h"
 #include "runtime/probe/rules/checks.h"
 #include "runtime/probe/rules/rerun.h"
@@ -46,7 +46,7 @@ static bool hand_over(struct runtime *runtime, struct hit *hit)
 static struct hit *defer(struct runtime *runtime, struct hit *hit)
 {
 	if (hit->kind == TCGD_RULE_DIVERGENCE)
-		tcgd_align_hold(runtime, hit);
+		tcgd_reference_hold(runtime, hit);
 	else if (hit->blame.role == TCGD_ROLE_IN)
 		return tcgd_arguments_defer(hit) ? NULL : tcgd_hit_take() ?: hit;
 	else

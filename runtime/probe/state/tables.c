@@ -52,10 +52,10 @@ static struct tcgd_site_entry *entry_of(const struct runtime *runtime, const str
 void tcgd_tables_reset(struct runtime *runtime)
 {
 	for (struct site *site = runtime->sites; site && site < runtime->sites + runtime->site_count; site++)
-		entry_of(runtime, site)->calls = site->calls = site->noted_in = site->shifted_in = 0;
+		entry_of(runtime, site)->calls = site->calls = site->noted_in = 0;
 	for (size_t i = 0; i < runtime->probe_count; i++) {
 		struct probe *probe = runtime->probes[i];
-		probe->plan.generation = probe->in_log.serial = probe->last_job = 0;
+		probe->plan.generation = probe->last_job = 0;
 		probe->counters = (struct tcgd_counters){ 0 };
 		probe->last = (struct tcgd_sample){ 0 };
 		free(probe->slices);

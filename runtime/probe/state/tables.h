@@ -8,11 +8,6 @@
 #include "runtime/base/hash.h"
 #include "runtime/probe/state/runtime.h"
 
-/** A site number for code outside every module. */
-#define TCGD_SITE_SCRIPT (-1)
-/** A site number for "not known". */
-#define TCGD_SITE_UNKNOWN (-2)
-
 struct site {
 	char *path;
 	int32_t parent, root;
@@ -23,9 +18,7 @@ struct site {
 	int32_t step_calls;
 
 	/* What features keep for each site. */
-	uint64_t noted_in;   /* the recording that says that it is hidden */
-	uint64_t shifted_in; /* the jump in the reference since which its calls there are `shift` behind ours */
-	int32_t shift;
+	uint64_t noted_in;     /* the recording that says that it is hidden */
 	int64_t given_neg_inf; /* one more than the last step in which its own code was handed -Inf */
 };
 
@@ -62,7 +55,6 @@ struct probe {
 	bool starts_masked;
 	enum initial_values initial;
 	uint64_t overwritten; /* the last observation of an input that its call then wrote over */
-	double noise;         /* the relative distance that a second healthy run last allowed it */
 	uint64_t last_job;    /* that left the probe's past on a device: 0 for no observation, UINT64_MAX for no past */
 	struct sliced *slices;
 	size_t slice_count;
@@ -72,11 +64,6 @@ struct probe {
 		int64_t step; /* in which it has had so many updates: */
 		uint64_t updates;
 	} replica;
-	struct {
-		uint64_t serial; /* of the recording that has named it */
-		uint32_t id;
-		bool excluded;
-	} in_log;
 
 	char name[];
 };

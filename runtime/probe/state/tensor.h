@@ -11,6 +11,7 @@ struct tcgd_hook_tensor {
 	int64_t ndim;
 	uint64_t device; /* 0 for the host, or 1 more than a CUDA device's ordinal */
 	uint64_t stream; /* on which a device's tensor is ready */
+	uint64_t shard;  /* from tcgd_hook_shard(), or 0 */
 	int64_t dims[];  /* the sizes, then the strides */
 };
 

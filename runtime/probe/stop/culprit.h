@@ -1,12 +1,12 @@
-/* Who made the bad value out of good ones, and how sure that is. */
+/* The facts that blame needs, from the probes of this process and the tensors at a stop. */
 #ifndef TCGD_PROBE_STOP_CULPRIT_H
 #define TCGD_PROBE_STOP_CULPRIT_H
 
 #include "runtime/probe/stop/hit.h"
 
-int tcgd_culprit_of(const struct runtime *runtime, const struct probe *probe, int caller);
-/** The culprit for a probe that only the reference has. */
-int tcgd_culprit_of_missing(const struct runtime *runtime, const char *name);
+struct tcgd_tree tcgd_culprit_tree(const struct runtime *runtime);
+/** Set the culprit and the role for an event's tensor. */
+void tcgd_culprit_find(const struct runtime *runtime, const struct event *event, struct tcgd_blame *blame);
 /** Weigh one of the culprit's inputs. `summary` is null if it cannot be scanned. */
 void tcgd_culprit_weigh_input(struct hit *hit, const struct probe *probe, const struct tcgd_view *view,
 			      const struct tcgd_summary *summary);

@@ -38,8 +38,8 @@ void tcgd_hit_free(struct hit *hit)
 	free(hit->evidence);
 	free(hit->rule_text);
 	free(hit->probe);
-	free(hit->blame.others);
-	free(hit->blame.source);
+	free(hit->others);
+	free(hit->source);
 	free(hit->counterpart.skipped);
 	json_decref(hit->counterpart.changed_settings);
 	json_decref(hit->origin);
@@ -104,7 +104,7 @@ struct hit *tcgd_hit_open(struct runtime *runtime, const char *name, const struc
 			.first_index = -1,
 			.bad_count = -1,
 			.rows.count = -1,
-			.blame = { .site = TCGD_SITE_UNKNOWN, .role = TCGD_ROLE_COUNT },
+			.blame = { .culprit = TCGD_SITE_UNKNOWN, .role = TCGD_ROLE_COUNT },
 			.skipped_updates = -1,
 			.evidence_limit = (size_t)runtime->config.evidence_bytes,
 			.details = json_object(),

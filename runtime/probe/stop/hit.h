@@ -7,6 +7,7 @@
 #ifndef TCGD_PROBE_STOP_HIT_H
 #define TCGD_PROBE_STOP_HIT_H
 
+#include "runtime/compare/blame.h"
 #include "runtime/probe/stop/scan.h"
 
 /**
@@ -63,34 +64,12 @@ struct counterpart {
 		COUNTERPART_RECORDED,
 		COUNTERPART_MISSING /* recorded, and this run lacks the tensor */
 	} kind;
-	struct pairing pairing; /* without its values */
-	int64_t step;           /* in the reference */
-	char *skipped;          /* an earlier probe that only the reference has, or null */
+	struct tcgd_pairing pairing; /* without its values */
+	int64_t step;                /* in the reference */
+	char *skipped;               /* an earlier probe that only the reference has, or null */
 	json_t *changed_settings;
 	bool has_value;
 	struct tcgd_value value; /* at the first bad element */
-};
-
-/** What is known of the culprit's inputs. The worst of them counts. */
-enum input_state {
-	INPUTS_NONE,
-	INPUTS_GOOD,
-	INPUTS_UNCHECKED,
-	INPUTS_BAD
-};
-
-struct blame {
-	int site;
-	int role; /* by which the tensor relates to that site, or TCGD_ROLE_COUNT */
-	enum input_state inputs;
-	int *others; /* the sites that may be to blame instead; null unless the autograd graph has been searched */
-	size_t other_count;
-	char *source;                /* the parameter, buffer or state that brought the bad value in, or null */
-	struct tcgd_sample overflow; /* the -Inf that the NaN came of, if it has a sequence number */
-	bool all_checked;            /* every earlier tensor of the step was held to the same rule */
-	bool untraced;               /* the autograd graph does not tell whose code lies behind the gradient */
-	bool recomputation;          /* only one of the two runs recomputes, so their calls do not line up */
-	bool compiled, vague, certain;
 };
 
 struct hit {
@@ -117,8 +96,14 @@ struct hit {
 	struct tcgd_sample slice, previous, suspects[SUSPECT_COUNT];
 	bool has_suspects;
 	struct counterpart counterpart;
-	struct blame blame;
-	int skipped_updates; /* by a loss scaler before the overflow became a stop, or -1 */
+	struct tcgd_blame blame;
+	int *others; /* the sites that may be to blame instead; null unless the autograd graph has been searched */
+	size_t other_count;
+	char *source;                /* the parameter, buffer or state that brought the bad value in, or null */
+	struct tcgd_sample overflow; /* the -Inf that the NaN came of, if it has a sequence number */
+	bool recomputation;          /* only one of the two runs recomputes, so their calls do not line up */
+	bool compiled, certain;      /* as blame.h has them, once the hit is concluded */
+	int skipped_updates;         /* by a loss scaler before the overflow became a stop, or -1 */
 
 	struct kept_tensor *tensors;
 	size_t tensor_count;

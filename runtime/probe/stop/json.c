@@ -1,5 +1,7 @@
 #include "runtime/probe/stop/json.h"
 
+#include "runtime/probe/stop/culprit.h"
+
 static void set(json_t *object, const char *key, json_t *value)
 {
 	json_object_set_new(object, key, value);
@@ -18,7 +20,7 @@ const char *tcgd_hit_reason(const struct hit *hit)
 
 const char *tcgd_counterpart_difference(const struct counterpart *counterpart)
 {
-	const struct pairing *pairing = &counterpart->pairing;
+	const struct tcgd_pairing *pairing = &counterpart->pairing;
 	return counterpart->kind == COUNTERPART_MISSING ? "missing"
 	       : pairing->lookup == TCGD_LOOKUP_ABSENT  ? "extra"
 	       : pairing->judged                        ? tcgd_agreement_names[pairing->difference.agreement]
@@ -27,7 +29,7 @@ const char *tcgd_counterpart_difference(const struct counterpart *counterpart)
 
 static json_t *counterpart_json(const struct counterpart *counterpart)
 {
-	const struct pairing *pairing = &counterpart->pairing;
+	const struct tcgd_pairing *pairing = &counterpart->pairing;
 	const struct tcgd_observation *recorded = &pairing->recorded;
 	const struct tcgd_difference *difference = &pairing->difference;
 	const struct tcgd_limits *limits = &pairing->limits;
@@ -120,30 +122,31 @@ static void add_values(const struct runtime *runtime, json_t *stop, const struct
 
 static json_t *site_json(const struct runtime *runtime, int site)
 {
-	if (site >= 0 && (size_t)site < runtime->site_count)
-		return tcgd_json_text(runtime->sites[site].path);
-	return site == TCGD_SITE_SCRIPT ? json_string(TCGD_SCRIPT) : json_null();
+	struct tcgd_tree tree = tcgd_culprit_tree(runtime);
+	const char *path = tcgd_tree_path(&tree, site);
+	return path ? tcgd_json_text(path) : json_null();
 }
 
-static void add_blame(const struct runtime *runtime, json_t *stop, const struct blame *blame)
+static void add_blame(const struct runtime *runtime, json_t *stop, const struct hit *hit)
 {
+	const struct tcgd_blame *blame = &hit->blame;
 	static const char *const states[] = { "none", "good", "unchecked", "bad" };
-	flag(stop, "recomputation", blame->recomputation);
-	if (blame->overflow.sequence)
-		set(stop, "overflow", sample_json(runtime, &blame->overflow));
-	if (blame->source)
-		set(stop, "brought_by", tcgd_json_text(blame->source));
-	json_t *others = blame->others ? json_array() : NULL;
-	for (size_t i = 0; blame->others && i < blame->other_count; i++)
-		json_array_append_new(others, site_json(runtime, blame->others[i]));
+	flag(stop, "recomputation", hit->recomputation);
+	if (hit->overflow.sequence)
+		set(stop, "overflow", sample_json(runtime, &hit->overflow));
+	if (hit->source)
+		set(stop, "brought_by", tcgd_json_text(hit->source));
+	json_t *others = hit->others ? json_array() : NULL;
+	for (size_t i = 0; hit->others && i < hit->other_count; i++)
+		json_array_append_new(others, site_json(runtime, hit->others[i]));
 	set(stop, "other_candidates", others);
-	set(stop, "culprit", blame->inputs == INPUTS_BAD ? json_null() : site_json(runtime, blame->site));
-	set(stop, "culprit_certain", json_boolean(blame->certain));
+	set(stop, "culprit", blame->inputs == TCGD_INPUTS_BAD ? json_null() : site_json(runtime, blame->culprit));
+	set(stop, "culprit_certain", json_boolean(hit->certain));
 	set(stop, "blame",
-	    json_pack("{so ss ss sb sb sb}", "site", site_json(runtime, blame->site), "role",
+	    json_pack("{so ss ss sb sb sb}", "site", site_json(runtime, blame->culprit), "role",
 		      blame->role < TCGD_ROLE_COUNT ? tcgd_role_names[blame->role] : "", "inputs",
-		      states[blame->inputs], "all_checked", blame->all_checked, "compiled", blame->compiled, "vague",
-		      blame->vague));
+		      states[blame->inputs], "all_checked", blame->all_checked, "compiled", hit->compiled, "vague",
+		      tcgd_blame_is_vague(blame)));
 }
 
 json_t *tcgd_hit_json(const struct runtime *runtime, const struct hit *hit)
@@ -178,6 +181,6 @@ json_t *tcgd_hit_json(const struct runtime *runtime, const struct hit *hit)
 		set(stop, "skipped_updates", json_integer(hit->skipped_updates));
 	json_object_set(stop, "origin", hit->origin);
 	json_object_update(stop, hit->details);
-	add_blame(runtime, stop, &hit->blame);
+	add_blame(runtime, stop, hit);
 	return stop;
 }

@@ -41,6 +41,7 @@ class Description(NamedTuple):
     stream: int = 0
     sizes: Sequence[int] = ()
     strides: Sequence[int] = ()
+    shard: int = 0
 
 
 def _members(value: Any) -> Iterable[tuple[object, object]] | None:
@@ -120,10 +121,26 @@ def describe(tensor: torch.Tensor) -> Description:
     return Description(tensor, dtype, data, start, size, device, stream, shape, tensor.stride())
 
 
+@functools.cache
+def _shard(shape: tuple[int, ...], placements: tuple[Any, ...], mesh: tuple[int, ...], place: tuple[int, ...]) -> int:
+    """The number of a rank's part of a DTensor. Each dimension of the mesh cuts what is left, as torch.chunk does."""
+    sizes, offset = list(shape), [0] * len(shape)
+    for placement, ranks, rank in zip(placements, mesh, place, strict=False):
+        if type(placement).__name__ == "Shard":
+            chunk = -(-sizes[placement.dim] // ranks)
+            start = min(chunk * rank, sizes[placement.dim])
+            offset[placement.dim] += start
+            sizes[placement.dim] = min(chunk, sizes[placement.dim] - start)
+    is_block = bool(place) and all(type(placement).__name__ in ("Shard", "Replicate") for placement in placements)
+    return _native.shard(len(shape), shape, offset, is_block)
+
+
 def _describe_wrapper(tensor: Any) -> Description:
     kind = type(tensor).__name__
     if kind == "DTensor":
-        return describe(_torch.shard_of(tensor))
+        mesh = tensor.device_mesh
+        shard = _shard(tuple(tensor.shape), tuple(tensor.placements), mesh.shape, tuple(mesh.get_coordinate() or ()))
+        return describe(_torch.shard_of(tensor))._replace(shard=shard)
     if kind == "AsyncCollectiveTensor":
         return describe(tensor.elem) if tensor.completed else gap(_native.GAP_PENDING)
     return gap(_native.GAP_SUBCLASS)

@@ -1,16 +1,16 @@
-#include "runtime/bundle/divergence.h"
+#include "runtime/compare/tolerance.h"
 
 #include <float.h>
 #include <math.h>
 #include <string.h>
-
-#include "runtime/base/names.h"
 
 /* The sketch's estimate over the true distance lies between these. */
 #define ESTIMATE_LOW 0.6
 #define ESTIMATE_HIGH 1.6
 /* A stored sketch is rounded to float32, which adds up to this much of the tensor's norm. */
 #define SKETCH_ROUNDING FLT_EPSILON
+/* How far another summation order may move a statistic, relative to the tensor's norm. */
+#define STATISTIC_ROUNDING 1e-9
 
 /* One unit in the last place of a bfloat16. Several of them would hide a fault of 2%. */
 #define LARGEST_ROUNDING 0x1p-7
@@ -21,15 +21,6 @@ const char *const tcgd_agreement_names[] = {
 	[TCGD_IDENTICAL] = "none",      [TCGD_CLOSE] = "within-tolerance", [TCGD_UNDECIDED] = "undecided",
 	[TCGD_OTHER_VALUES] = "values", [TCGD_OTHER_SHAPE] = "shape",      [TCGD_OTHER_DTYPE] = "dtype"
 };
-
-bool tcgd_is_recomputed(const char *name, const struct tcgd_observation *observation)
-{
-	size_t length;
-	enum tcgd_role role = tcgd_name_role(name, &length);
-	/* The loss is seen after its backward pass. */
-	return observation->phase == TCGD_PHASE_BACKWARD && strcmp(name, TCGD_SCRIPT ":out") != 0 &&
-	       (role == TCGD_ROLE_IN || role == TCGD_ROLE_OUT || role == TCGD_ROLE_OP);
-}
 
 static enum tcgd_agreement compare_form(const struct tcgd_observation *a, const struct tcgd_observation *b)
 {
@@ -129,6 +120,40 @@ struct tcgd_difference tcgd_difference_judge(const struct tcgd_observation *actu
 	struct tcgd_tolerance tolerance = tcgd_limits_tolerance(limits);
 	tcgd_compare(view, &recorded, &tolerance, &difference.comparison);
 	return tcgd_difference_measured(&difference.comparison, limits);
+}
+
+struct tcgd_difference tcgd_difference_promoted(const struct tcgd_observation *actual,
+						const struct tcgd_observation *reference,
+						const struct tcgd_limits *limits)
+{
+	if (actual->dtype == reference->dtype)
+		return tcgd_difference_judge(actual, NULL, reference, NULL, limits);
+	/* A sketch is of values, whatever their dtype, but a complex element takes two of its places. */
+	if (tcgd_dtype_is_complex(actual->dtype) != tcgd_dtype_is_complex(reference->dtype))
+		return (struct tcgd_difference){ .agreement = TCGD_UNDECIDED, .rel_l2 = NAN };
+	struct tcgd_observation now = *actual, was = *reference;
+	struct tcgd_limits wider = *limits;
+	now.dtype = was.dtype = TCGD_FLOAT64;
+	now.digest.summary.fingerprint = ~was.digest.summary.fingerprint;
+	wider.rel_l2 = is_tolerant(limits) ? limits->rel_l2 : 0;
+	return tcgd_difference_judge(&now, NULL, &was, NULL, &wider);
+}
+
+bool tcgd_statistics_differ(const struct tcgd_summary *now, const struct tcgd_observation *reference, bool unequal,
+			    const struct tcgd_limits *limits)
+{
+	const struct tcgd_summary *was = &reference->digest.summary;
+	double root = sqrt((double)(was->numel - was->nan - was->pos_inf - was->neg_inf));
+	double extreme = fmax(fabs(now->min - was->min), fabs(now->max - was->max));
+	double least =
+		fmax(extreme, fmax(fabs(now->l2 - was->l2), root * hypot(now->mean - was->mean, now->std - was->std)));
+	least = (isfinite(least) ? least : extreme) - STATISTIC_ROUNDING * was->l2;
+	double rtol = fmax(limits->rtol, 0), atol = fmax(limits->atol, 0);
+	return (!is_tolerant(limits) && (unequal || least > 0 || now->zeros != was->zeros)) ||
+	       (limits->rel_l2 >= 0 && least > limits->rel_l2 * was->l2) ||
+	       (is_elementwise(limits) &&
+		((unequal && tcgd_dtype_is_exact(reference->dtype)) || least > atol * root + rtol * was->l2 ||
+		 extreme > atol + rtol * was->absmax));
 }
 
 double tcgd_rounding_allow(int dtype)

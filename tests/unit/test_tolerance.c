@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "runtime/bundle/divergence.h"
+#include "runtime/compare/tolerance.h"
 #include "tests/unit/support.h"
 
 #define NUMEL 1024

@@ -1,22 +1,17 @@
 /* Taking observations from a recording by name, step and call. */
 #include <string.h>
 
-#include "runtime/probe/reference/stream.h"
+#include "runtime/compare/cursor.h"
 #include "tests/unit/support.h"
 
 #define BUNDLE "b.tcgd"
-#define AUTO_STREAM TCGD_CLEANUP(drop_stream) struct tcgd_stream *
+#define AUTO_CURSOR TCGD_CLEANUP(tcgd_cursor_close) struct tcgd_cursor
 
-static void drop_stream(struct tcgd_stream **stream)
+static struct tcgd_cursor open_cursor(void)
 {
-	tcgd_stream_close(*stream);
-}
-
-static struct tcgd_stream *open_stream(void)
-{
-	struct tcgd_stream *stream = NULL;
-	ASSERT_OK(tcgd_stream_open(BUNDLE, "rank-0", &stream));
-	return stream;
+	struct tcgd_cursor cursor;
+	ASSERT_OK(tcgd_cursor_open(BUNDLE, "rank-0", &cursor));
+	return cursor;
 }
 
 static void write_observation(struct tcgd_writer *writer, uint64_t sequence, uint32_t probe, int64_t step, int call)
@@ -55,21 +50,26 @@ static void record(const char *manifest, const char *script)
 }
 
 static const char *const lookup_names[] = {
-	[TCGD_LOOKUP_ABSENT] = "absent", [TCGD_LOOKUP_EXCLUDED] = "excluded", [TCGD_LOOKUP_BEFORE] = "before",
-	[TCGD_LOOKUP_AFTER] = "after",   [TCGD_LOOKUP_FAR] = "far",
+	[TCGD_LOOKUP_ABSENT] = "absent",
+	[TCGD_LOOKUP_EXCLUDED] = "excluded",
+	[TCGD_LOOKUP_BEFORE] = "before",
+	[TCGD_LOOKUP_AFTER] = "after",
 };
 
 /** The number of the observation that is found, or why there is none. It lasts until the next call. */
-static const char *take(struct tcgd_stream *stream, const char *name, int64_t step, int call)
+static const char *take(struct tcgd_cursor *cursor, const char *name, int64_t step, int call)
 {
 	static char number[24];
 	enum tcgd_lookup lookup;
 	struct tcgd_observation observation;
-	ASSERT_OK(tcgd_stream_take(stream, name, step, call, &lookup, &observation));
+	size_t index;
+	ASSERT_OK(tcgd_cursor_go_to(cursor, step));
+	ASSERT_OK(tcgd_cursor_take(cursor, name, call, &lookup, &index));
 	if (lookup != TCGD_LOOKUP_FOUND)
 		return lookup_names[lookup];
+	ASSERT_OK(tcgd_cursor_fetch(cursor, index, &observation));
 	EXPECT(observation.step == step && observation.call == call &&
-		       strcmp(tcgd_reader_probe_name(tcgd_stream_reader(stream), observation.probe), name) == 0,
+		       strcmp(tcgd_reader_probe_name(cursor->log->reader, observation.probe), name) == 0,
 	       "another observation was given for %s", name);
 	snprintf(number, sizeof(number), "%ju", (uintmax_t)observation.sequence);
 	return number;
@@ -105,7 +105,7 @@ static const struct {
 START_TEST(lookups_are_answered)
 {
 	record(lookups[_i].manifest, lookups[_i].recorded);
-	AUTO_STREAM stream = open_stream();
+	AUTO_CURSOR cursor = open_cursor();
 	char answers[100] = "", *end = answers;
 	int64_t step = 0;
 	for (const char *at = lookups[_i].taken; *at; at++) {
@@ -113,7 +113,7 @@ START_TEST(lookups_are_answered)
 		char name[] = "?:out";
 		name[0] = *at;
 		if (*at >= 'a' && *at <= 'z')
-			end = stpcpy(stpcpy(end, " "), take(stream, name, step, at[1] - '0'));
+			end = stpcpy(stpcpy(end, " "), take(&cursor, name, step, at[1] - '0'));
 	}
 	ck_assert_msg(strcmp(answers + 1, lookups[_i].answers) == 0, "%s:%s", lookups[_i].why, answers);
 }
@@ -134,7 +134,7 @@ START_TEST(any_order_within_a_step_finds_everything)
 		write_observation(writer, i + 1, i % PROBES, i / PER_STEP, i % PER_STEP / PROBES);
 	tcgd_writer_close(writer);
 
-	AUTO_STREAM stream = open_stream();
+	AUTO_CURSOR cursor = open_cursor();
 	uint64_t state = 0;
 	for (int step = 0; step < STEPS; step++) {
 		int left[PER_STEP];
@@ -142,113 +142,128 @@ START_TEST(any_order_within_a_step_finds_everything)
 			left[i] = i;
 		for (int count = PER_STEP; count; count--) {
 			int *chosen = &left[draw(&state) % count];
-			const char *answer = take(stream, names[*chosen % PROBES], step, *chosen / PROBES);
+			const char *answer = take(&cursor, names[*chosen % PROBES], step, *chosen / PROBES);
 			EXPECT(strtol(answer, NULL, 10) == step * PER_STEP + *chosen + 1, "step %d: %s", step, answer);
 			*chosen = left[count - 1];
 		}
-		ck_assert_ptr_null(tcgd_stream_passed_over(stream));
+		ck_assert_ptr_null(tcgd_outline_passed_over(&cursor.outline));
 	}
 }
 END_TEST
 
-START_TEST(looking_ahead_is_bounded)
+START_TEST(no_distance_is_too_far)
 {
 	enum {
-		HELD = 65536
+		MANY = 65536
 	};
 	struct tcgd_writer *writer = recording_start(BUNDLE, "{}");
 	ASSERT_OK(tcgd_writer_probe(writer, 0, "a:out", false));
 	ASSERT_OK(tcgd_writer_probe(writer, 1, "b:out", false));
-	for (int i = 0; i <= HELD; i++)
-		write_observation(writer, i + 1, i == HELD, 0, 0);
+	for (int i = 0; i <= MANY; i++)
+		write_observation(writer, i + 1, i == MANY, 0, 0);
 	tcgd_writer_close(writer);
-	AUTO_STREAM stream = open_stream();
-	ck_assert_pstr_eq(take(stream, "b:out", 0, 0), "far");
-	ck_assert_pstr_eq(take(stream, "a:out", 0, 0), "1");
-	ck_assert_pstr_eq(take(stream, "b:out", 0, 0), "65537");
+	AUTO_CURSOR cursor = open_cursor();
+	ck_assert_pstr_eq(take(&cursor, "b:out", 0, 0), "65537");
+	ck_assert_pstr_eq(take(&cursor, "a:out", 0, 0), "1");
 }
 END_TEST
 
 START_TEST(only_what_precedes_a_take_was_passed_over)
 {
 	record("{}", "a0 b0 c0 d0 | .");
-	AUTO_STREAM stream = open_stream();
-	ck_assert_pstr_eq(take(stream, "z:out", 0, 0), "absent");
-	ck_assert_ptr_null(tcgd_stream_passed_over(stream));
-	ck_assert_pstr_eq(take(stream, "c:out", 0, 0), "3");
-	ck_assert_pstr_eq(tcgd_stream_passed_over(stream), "a:out");
-	ck_assert_pstr_eq(take(stream, "a:out", 0, 0), "1");
-	ck_assert_pstr_eq(tcgd_stream_passed_over(stream), "b:out");
-	ck_assert_pstr_eq(take(stream, "b:out", 0, 0), "2");
-	ck_assert_ptr_null(tcgd_stream_passed_over(stream));
+	AUTO_CURSOR cursor = open_cursor();
+	ck_assert_pstr_eq(take(&cursor, "z:out", 0, 0), "absent");
+	ck_assert_ptr_null(tcgd_outline_passed_over(&cursor.outline));
+	ck_assert_pstr_eq(take(&cursor, "c:out", 0, 0), "3");
+	ck_assert_pstr_eq(tcgd_outline_passed_over(&cursor.outline), "a:out");
+	ck_assert_pstr_eq(take(&cursor, "a:out", 0, 0), "1");
+	ck_assert_pstr_eq(tcgd_outline_passed_over(&cursor.outline), "b:out");
+	ck_assert_pstr_eq(take(&cursor, "b:out", 0, 0), "2");
+	ck_assert_ptr_null(tcgd_outline_passed_over(&cursor.outline));
 }
 END_TEST
 
-static void assert_next_left(struct tcgd_stream *stream, int64_t step, const char *want, uint64_t sequence)
+static void assert_next_left(struct tcgd_cursor *cursor, int64_t step, const char *want, uint64_t sequence)
 {
-	const char *name;
-	struct tcgd_observation observation = { 0 };
-	ASSERT_OK(tcgd_stream_take_any(stream, step, &name, &observation));
+	ASSERT_OK(tcgd_cursor_go_to(cursor, step));
+	const struct tcgd_outline *outline = &cursor->outline;
+	const char *name = outline->next < outline->count ? outline->entries[outline->next].name : NULL;
 	ck_assert_pstr_eq(name, want);
-	ck_assert_uint_eq(observation.sequence, sequence);
+	if (name)
+		ck_assert_uint_eq(strtoul(take(cursor, name, step, 0), NULL, 10), sequence);
 }
 
 START_TEST(leftovers_come_in_order_and_from_one_step)
 {
 	record("{}", "a0 b0 c0 | a0 b0 | c0 | .");
-	AUTO_STREAM stream = open_stream();
-	ck_assert_pstr_eq(take(stream, "b:out", 0, 0), "2");
-	assert_next_left(stream, 0, "a:out", 1);
-	assert_next_left(stream, 0, "c:out", 3);
-	assert_next_left(stream, 0, NULL, 0);
-	ck_assert_pstr_eq(take(stream, "b:out", 1, 0), "5");
-	assert_next_left(stream, 2, "c:out", 6);
-	assert_next_left(stream, 3, NULL, 0);
+	AUTO_CURSOR cursor = open_cursor();
+	ck_assert_pstr_eq(take(&cursor, "b:out", 0, 0), "2");
+	assert_next_left(&cursor, 0, "a:out", 1);
+	assert_next_left(&cursor, 0, "c:out", 3);
+	assert_next_left(&cursor, 0, NULL, 0);
+	ck_assert_pstr_eq(take(&cursor, "b:out", 1, 0), "5");
+	assert_next_left(&cursor, 2, "c:out", 6);
+	assert_next_left(&cursor, 3, NULL, 0);
 }
 END_TEST
 
 START_TEST(asking_for_more_takes_nothing)
 {
 	record("{}", "a0 | | a0 | -b | .");
-	AUTO_STREAM stream = open_stream();
+	AUTO_CURSOR cursor = open_cursor();
 	bool more;
-	ck_assert_pstr_eq(take(stream, "a:out", 0, 0), "1");
-	ASSERT_OK(tcgd_stream_has_more(stream, &more));
+	ck_assert_pstr_eq(take(&cursor, "a:out", 0, 0), "1");
+	ASSERT_OK(tcgd_cursor_has_more(&cursor, &more));
 	ck_assert(more);
-	assert_next_left(stream, 1, NULL, 0);
-	ck_assert_pstr_eq(take(stream, "a:out", 2, 0), "2");
-	ASSERT_OK(tcgd_stream_has_more(stream, &more));
+	assert_next_left(&cursor, 1, NULL, 0);
+	ck_assert_pstr_eq(take(&cursor, "a:out", 2, 0), "2");
+	ASSERT_OK(tcgd_cursor_has_more(&cursor, &more));
 	ck_assert(!more);
+}
+END_TEST
+
+START_TEST(a_seek_goes_back_to_any_step_and_observation)
+{
+	record("{}", "a0 b0 | a0 b0 c0 | a0 | .");
+	AUTO_CURSOR cursor = open_cursor();
+	ck_assert_pstr_eq(take(&cursor, "a:out", 2, 0), "6");
+	for (int round = 0; round < 2; round++) {
+		ASSERT_OK(tcgd_cursor_seek(&cursor, 1, 4));
+		ck_assert_pstr_eq(take(&cursor, "a:out", 1, 0), "absent");
+		ck_assert_pstr_eq(take(&cursor, "c:out", 1, 0), "5");
+		ck_assert_pstr_eq(take(&cursor, "b:out", 1, 0), "4");
+	}
+	ck_assert_pstr_eq(take(&cursor, "b:out", 0, 0), "2");
 }
 END_TEST
 
 START_TEST(damage_is_an_error_and_never_an_absence)
 {
-	record("{}", "a0 b0");
+	record("{}", "a0 | a0 b0");
 	size_t size;
 	TCGD_AUTO_FREE char *log = file_read(BUNDLE "/rank-0/log", &size);
 	file_write_flipped(BUNDLE "/rank-0/log", log, size, size - 1, 1);
-	AUTO_STREAM missing = NULL;
-	ASSERT_ERROR(tcgd_stream_open(BUNDLE, "rank-1", &missing), "cannot open rank-1");
+	AUTO_CURSOR missing = { 0 };
+	ASSERT_OK(tcgd_cursor_open(BUNDLE, "rank-1", &missing));
+	ck_assert_ptr_null(missing.log);
 
-	AUTO_STREAM stream = open_stream();
-	enum tcgd_lookup lookup;
-	struct tcgd_observation observation;
-	ck_assert_pstr_eq(take(stream, "a:out", 0, 0), "1");
-	ASSERT_ERROR(tcgd_stream_take(stream, "b:out", 0, 0, &lookup, &observation), "is damaged");
-	ck_assert_pstr_eq(take(stream, "b:out", 0, 0), "after");
+	AUTO_CURSOR cursor = open_cursor();
+	ck_assert_pstr_eq(take(&cursor, "a:out", 0, 0), "1");
+	ASSERT_ERROR(tcgd_cursor_go_to(&cursor, 1), "is damaged");
+	ck_assert_pstr_eq(take(&cursor, "b:out", 1, 0), "after");
 }
 END_TEST
 
 int main(void)
 {
-	TCase *tests = tcase_create("stream");
+	TCase *tests = tcase_create("cursor");
 	tcase_add_loop_test(tests, lookups_are_answered, 0, LENGTH(lookups));
 	tcase_add_test(tests, any_order_within_a_step_finds_everything);
-	tcase_add_test(tests, looking_ahead_is_bounded);
+	tcase_add_test(tests, no_distance_is_too_far);
 	tcase_add_test(tests, only_what_precedes_a_take_was_passed_over);
 	tcase_add_test(tests, leftovers_come_in_order_and_from_one_step);
 	tcase_add_test(tests, asking_for_more_takes_nothing);
+	tcase_add_test(tests, a_seek_goes_back_to_any_step_and_observation);
 	tcase_add_test(tests, damage_is_an_error_and_never_an_absence);
-	return run_suite("probe", tests);
+	return run_suite("compare", tests);
 }

@@ -1,6 +1,6 @@
 /* Whether a tensor differs from a recorded one by more than is allowed. */
-#ifndef TCGD_BUNDLE_DIVERGENCE_H
-#define TCGD_BUNDLE_DIVERGENCE_H
+#ifndef TCGD_COMPARE_TOLERANCE_H
+#define TCGD_COMPARE_TOLERANCE_H
 
 #include "kernels/rule.h"
 #include "runtime/bundle/bundle.h"
@@ -10,6 +10,8 @@ struct tcgd_limits {
 	double rel_l2, rtol, atol;
 	bool from_noise; /* `rel_l2` has a wide margin in it already, so an estimate can settle it */
 };
+
+#define TCGD_BITWISE ((struct tcgd_limits){ -1, -1, -1, false })
 
 enum tcgd_agreement {
 	TCGD_IDENTICAL,
@@ -29,8 +31,6 @@ struct tcgd_difference {
 	struct tcgd_comparison comparison; /* if measured */
 };
 
-/** Whether an observation of this probe is one of forward code that runs in backward, as under checkpointing. */
-bool tcgd_is_recomputed(const char *name, const struct tcgd_observation *observation);
 /** Whether dtype, shape and fingerprint all agree. */
 bool tcgd_is_identical(const struct tcgd_observation *a, const struct tcgd_observation *b);
 /**
@@ -40,6 +40,13 @@ bool tcgd_is_identical(const struct tcgd_observation *a, const struct tcgd_obser
 struct tcgd_difference tcgd_difference_judge(const struct tcgd_observation *actual, const struct tcgd_view *view,
 					     const struct tcgd_observation *reference, const void *values,
 					     const struct tcgd_limits *limits);
+/** The same by sketches alone, for two tensors of one shape whose dtypes may differ. */
+struct tcgd_difference tcgd_difference_promoted(const struct tcgd_observation *actual,
+						const struct tcgd_observation *reference,
+						const struct tcgd_limits *limits);
+/** Whether statistics prove that the finite values are too far apart. `unequal` says that the bytes do differ. */
+bool tcgd_statistics_differ(const struct tcgd_summary *now, const struct tcgd_observation *reference, bool unequal,
+			    const struct tcgd_limits *limits);
 /** What tcgd_compare() is to be given for these limits. */
 struct tcgd_tolerance tcgd_limits_tolerance(const struct tcgd_limits *limits);
 /** Judge what it has found in two tensors that are not identical. */
@@ -53,6 +60,7 @@ void tcgd_difference_bounds(const struct tcgd_observation *reference, const stru
 /** How far two healthy runs have been apart at one probe. Start from all zeros. */
 struct tcgd_noise {
 	double largest, evidence;
+	double allowed; /* what tcgd_noise_allow() last gave, if the caller keeps that */
 };
 
 /** The same for all probes together. Start from all zeros, but for `promote`. */
@@ -66,5 +74,13 @@ double tcgd_rounding_allow(int dtype);
 /** Take in one more pair of healthy observations. @return The relative L2 distance to allow. */
 double tcgd_noise_allow(struct tcgd_noise_run *run, struct tcgd_noise *noise, const struct tcgd_observation *reference,
 			const struct tcgd_observation *other);
+
+/* promote.c */
+
+/** As tcgd_compare(), for contiguous rows of any two dtypes: two integer dtypes exactly, and others as float64. */
+void tcgd_compare_promoted(const struct tcgd_view *actual, const struct tcgd_view *reference,
+			   const struct tcgd_tolerance *tolerance, struct tcgd_comparison *out);
+/** Add the comparison of the elements from number `start` on to that of those before. */
+void tcgd_comparison_add(struct tcgd_comparison *total, const struct tcgd_comparison *part, int64_t start);
 
 #endif

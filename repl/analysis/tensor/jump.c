@@ -1,0 +1,61 @@
+/* Where the distance between two runs jumps. */
+#include <float.h>
+#include <math.h>
+
+#include "repl/analysis/tensor/pairs.h"
+
+#define LEAST_JUMP 10
+/* One tensor alone may be far off, such as a gradient that is all rounding; the median of this many is not. */
+#define WINDOW 5
+
+/** The lower median of the distances from one pair on, in a direction; 0 if there are none. */
+static double level(const double *distances, size_t count, size_t from, int direction)
+{
+	double window[WINDOW] = { 0 };
+	size_t held = 0;
+	for (size_t i = from; i < count && held < WINDOW; i += (size_t)direction) {
+		size_t place = held++;
+		for (; place && window[place - 1] > distances[i]; place--)
+			window[place] = window[place - 1];
+		window[place] = distances[i];
+	}
+	return held ? window[(held - 1) / 2] : 0;
+}
+
+bool jump_outdoes(const struct jump *jump, double earlier_factor)
+{
+	return jump->factor >= LEAST_JUMP * fmax(earlier_factor, 1);
+}
+
+bool jump_find(json_t *farthest, const struct pairs *pairs, struct jump *jump)
+{
+	TCGD_AUTO_FREE double *distances = calloc(pairs->count + 1, sizeof(*distances));
+	TCGD_AUTO_FREE size_t *indices = calloc(pairs->count + 1, sizeof(*indices));
+	size_t count = 0;
+	*jump = (struct jump){ 0 };
+	if (!distances || !indices)
+		return false;
+	/* A mask or an index that still agrees says nothing of how far the activations are apart. */
+	for (size_t i = 0; i < pairs->count; i++) {
+		double distance = pair_distance(&pairs->items[i]);
+		if (distance > 0 || (distance == 0 && !tcgd_dtype_is_exact(pairs->items[i].shown->observation.dtype))) {
+			indices[count] = i;
+			distances[count++] = fmin(distance, 1);
+		}
+	}
+	for (size_t i = 0; i < count; i++) {
+		const struct tensor_entry *entry = pairs->items[indices[i]].shown;
+		if (distances[i] == 0)
+			continue;
+		double past = json_real_value(json_object_get(farthest, entry->name));
+		double rounding = fmax(tcgd_dtype_epsilon(entry->observation.dtype) / 8, FLT_EPSILON);
+		struct jump here = { .index = indices[i] };
+		here.from = fmax(past, i ? fmax(distances[i - 1], level(distances, count, i - 1, -1)) : 0);
+		here.factor = fmin(distances[i], level(distances, count, i, 1)) / fmax(here.from, rounding);
+		if (jump_outdoes(&here, jump->factor))
+			*jump = here;
+		if (distances[i] > past && json_object_set_new_nocheck(farthest, entry->name, json_real(distances[i])))
+			return false;
+	}
+	return true;
+}

@@ -1,0 +1,113 @@
+#include "runtime/compare/cursor.h"
+
+#include <string.h>
+
+static struct tcgd_error *load_recorded(struct tcgd_cursor *cursor)
+{
+	struct tcgd_part_log *log = cursor->log;
+	struct tcgd_record record;
+	struct tcgd_error *error;
+	tcgd_part_log_seek(log, cursor->step);
+	while (!(error = tcgd_part_log_next_in(log, cursor->step, &record)) && record.kind != TCGD_RECORD_NONE)
+		if (!tcgd_outline_add(&cursor->outline, tcgd_reader_probe_name(log->reader, record.probe),
+				      &record.observation, record.offset))
+			return tcgd_error_memory();
+	cursor->whole = log->whole_through >= cursor->step;
+	return error;
+}
+
+/* An observation takes 15 times the memory of its entry, so it is read again when it is needed. */
+static struct tcgd_error *fetch_recorded(struct tcgd_cursor *cursor, uint64_t location,
+					 struct tcgd_observation *observation)
+{
+	struct tcgd_record record;
+	tcgd_reader_seek(cursor->log->reader, location);
+	struct tcgd_error *error = tcgd_reader_next(cursor->log->reader, &record);
+	if (error || record.kind != TCGD_RECORD_OBSERVATION)
+		return error ? error : tcgd_error_new("the recording has changed while it was read");
+	*observation = record.observation;
+	return NULL;
+}
+
+struct tcgd_error *tcgd_cursor_open(const char *bundle, const char *part, struct tcgd_cursor *cursor)
+{
+	json_auto_t *manifest = NULL;
+	struct tcgd_error *error = tcgd_bundle_inspect(bundle, &manifest);
+	const json_t *parts = json_object_get(manifest, "parts");
+	*cursor = (struct tcgd_cursor){ 0 };
+	for (size_t i = 0; !error && i < json_array_size(parts); i++)
+		if (strcmp(json_string_value(json_array_get(parts, i)), part) == 0)
+			error = tcgd_part_log_open(bundle, part, &cursor->log);
+	if (cursor->log) {
+		cursor->load = load_recorded;
+		cursor->fetch = fetch_recorded;
+		cursor->partial = tcgd_json_get_bool(cursor->log->manifest, "partial");
+	}
+	return error;
+}
+
+void tcgd_cursor_close(struct tcgd_cursor *cursor)
+{
+	tcgd_outline_clear(&cursor->outline);
+	tcgd_part_log_close(cursor->log);
+}
+
+struct tcgd_error *tcgd_cursor_go_to(struct tcgd_cursor *cursor, int64_t step)
+{
+	if (cursor->loaded && cursor->step == step)
+		return NULL;
+	tcgd_outline_clear(&cursor->outline);
+	cursor->step = step;
+	cursor->loaded = true;
+	cursor->whole = false;
+	return cursor->load(cursor);
+}
+
+struct tcgd_error *tcgd_cursor_seek(struct tcgd_cursor *cursor, int64_t step, uint64_t sequence)
+{
+	struct tcgd_error *error = tcgd_cursor_go_to(cursor, step);
+	struct tcgd_outline *outline = &cursor->outline;
+	tcgd_outline_seek(outline, 0, TCGD_LOWER_BOUND(outline->entries, outline->count, sequence));
+	return error;
+}
+
+struct tcgd_error *tcgd_cursor_fetch(struct tcgd_cursor *cursor, size_t index, struct tcgd_observation *observation)
+{
+	return cursor->fetch(cursor, cursor->outline.entries[index].location, observation);
+}
+
+enum tcgd_lookup tcgd_cursor_explain(const struct tcgd_cursor *cursor, const char *name)
+{
+	const struct tcgd_part_log *log = cursor->log;
+	/* In a recording's last step, only what it went on to observe shows that this one was not just cut off. */
+	bool went_on = log && tcgd_reader_is_complete(log->reader) && cursor->outline.next < cursor->outline.count;
+	if (log && cursor->step < tcgd_json_get_int(log->manifest, "first_step"))
+		return TCGD_LOOKUP_BEFORE;
+	if (log && (!tcgd_part_log_would_hold(log, name) || (cursor->partial && !json_object_get(log->probes, name))))
+		return TCGD_LOOKUP_EXCLUDED;
+	if (!cursor->whole && !went_on)
+		return TCGD_LOOKUP_AFTER;
+	return cursor->partial ? TCGD_LOOKUP_EXCLUDED : TCGD_LOOKUP_ABSENT;
+}
+
+struct tcgd_error *tcgd_cursor_take(struct tcgd_cursor *cursor, const char *name, int32_t call,
+				    enum tcgd_lookup *lookup, size_t *index)
+{
+	bool searched = tcgd_outline_take(&cursor->outline, name, call, index);
+	*lookup = *index == TCGD_NO_INDEX ? tcgd_cursor_explain(cursor, name) : TCGD_LOOKUP_FOUND;
+	return searched ? NULL : tcgd_error_memory();
+}
+
+struct tcgd_error *tcgd_cursor_has_more(struct tcgd_cursor *cursor, bool *more)
+{
+	struct tcgd_record record = { .kind = TCGD_RECORD_PROBE };
+	struct tcgd_error *error = NULL;
+	*more = false;
+	for (size_t i = cursor->outline.next; i < cursor->outline.count; i++)
+		*more |= cursor->outline.entries[i].state == TCGD_UNTAKEN;
+	tcgd_part_log_seek(cursor->log, cursor->step + cursor->loaded);
+	while (!*more && record.kind != TCGD_RECORD_NONE && !(error = tcgd_part_log_next(cursor->log, &record)))
+		*more = record.kind == TCGD_RECORD_OBSERVATION;
+	*more &= !cursor->partial;
+	return error;
+}
