@@ -194,3 +194,24 @@ def test_a_process_group_can_still_call_its_base_class(work):
     """
     work.write(PRELUDE, program)
     assert work.run().expect("clean").stdout == "overridden\nRuntimeError\n"
+
+
+def test_compiled_code_that_switches_streams_is_traced_as_it_was(cuda):
+    program = """
+        from torch._dynamo.testing import CompileCounter
+
+        def overlap(x):
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                y = x.clone()
+            torch.cuda.current_stream().wait_stream(side)
+            torch.cuda.synchronize()
+            return y
+
+        prepare(None, None)
+        counter = CompileCounter()
+        print(Block(lambda m, x: torch.compile(overlap, backend=counter)(x))(x).tolist())
+        print(counter.frame_count, counter.op_count)
+    """
+    cuda.write(PRELUDE, TOOLS, devices.TOOLS, STREAMS, program)
+    assert cuda.run().expect("clean").stdout == cuda.python().stdout
