@@ -27,8 +27,8 @@ bool tcgd_call_probe(const struct call *call, object *role, object *member, int 
 int64_t tcgd_call_observe(const struct call *call, int probe, int phase, unsigned flags, object *tensor)
 {
 	union description description;
-	/* During a capture a host tensor may be pinned, which only PyTorch can tell. */
-	if (!tcgd_bridge_describe(tensor, &description.head) || (!description.head.device && tcgd_hook_capturing()))
+	/* Only PyTorch can tell whether a captured tensor is pinned. Captures begin under the interpreter lock. */
+	if (tcgd_graphs_are_open() || !tcgd_bridge_describe(tensor, &description.head))
 		return NOT_OBSERVED;
 	return tcgd_hook_observe(probe, call->index, phase, call->caller, flags, &description.head);
 }

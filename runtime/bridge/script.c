@@ -31,7 +31,7 @@ static struct follower {
 	object *effects, *effect_of; /* a dict of each function's enum effect, and what works out a missing one */
 	object *replacements;        /* a dict of what is to be called in place of some functions */
 	object *marks, *gradients;   /* those of _provenance.py */
-	/* Called in vmap and its like; for an operation that NaN may be involved in; and where it leaves tensors. */
+	/* Called in vmap and its like; for an operation that may involve NaN; and where NaN leaves tensors. */
 	object *on_transform, *on_operation, *on_escape;
 	object *plain_of;            /* gives a plain tensor to scan for one of a subclass, or None */
 	object *switched, *on_write; /* while that set of _streams.py is not empty, this is told what is written */

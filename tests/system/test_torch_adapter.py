@@ -11,8 +11,8 @@ PACKAGE = ROOT / "runtime/python/tcgd"
 #: Private names of the standard library's and of tcgd's own objects, and suffixes.
 NOT_PYTORCHS = {
     *("_getframe", "_exit", "_fields", "_identity", "_bootstrap_inner", "_threading_atexits", "_SHUTTING_DOWN"),
-    *("_shutdown", "_wait_for_tstate_lock", "_signal", "_thread", "_like", "_loss"),
-    *("_ended", "_adopt", "_pointer", "_tcgd_replaces", "_tcgd_source", "_tcgd_stream"),
+    *("_shutdown", "_wait_for_tstate_lock", "_signal", "_thread", "_replace", "_like", "_loss"),
+    *("_ended", "_adopt", "_pointer"),
 }
 #: Those in the adapter that do not have to exist: prefixes, and names that are only compared with others.
 OPTIONAL = {"_saved_", "_raw", "_set_grad_enabled", "_foreach_copy_", "_foreach_zero_", "_record", "_dict_vt"}
@@ -31,7 +31,7 @@ def private_names(source):
         elif isinstance(node, ast.Import | ast.ImportFrom) and not ast.unparse(node).startswith("from tcgd"):
             texts += [getattr(node, "module", ""), *(alias.name for alias in node.names)]
     own = re.findall(r"(?<=^class )_\w+|^_\w+(?= = (?:TypeVar|ParamSpec))", source, re.MULTILINE)
-    return set(re.findall(r"(?<![\w)])_[A-Za-z]\w*", " ".join(texts))) - NOT_PYTORCHS - set(own)
+    return set(re.findall(r"(?<![\w)])_(?!tcgd_)[A-Za-z]\w*", " ".join(texts))) - NOT_PYTORCHS - set(own)
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,7 @@ def describe(tensor: torch.Tensor) -> Description:
             storage = tensor.untyped_storage()
             start, size = storage.data_ptr(), storage.nbytes()
         else:
-            # A storage's Python object would keep autograd from adding to this gradient in position.
+            # A storage's Python object would keep autograd from adding to this gradient in place.
             start, size = max(data - int(tensor.storage_offset()) * tensor.element_size(), 0), _ANY_SIZE
     except RuntimeError:
         return gap(_native.GAP_STORAGE)

@@ -76,9 +76,8 @@ def _is_internal(module: nn.Module) -> bool:
     """Whether PyTorch made this module for its own use: a compiler's graph, or DataParallel's copy."""
     module = _structure.unwrapped(module)
     # A graph that is split for DDP's buckets is a module of wrappers around compiled pieces.
-    if any(
-        type(part).__module__.startswith(_compile.BACKENDS) for part in (module, *_torch.children_of(module).values())
-    ):
+    parts = module, *_torch.children_of(module).values()
+    if any(type(part).__module__.startswith(_compile.BACKENDS) for part in parts):
         return True
     if isinstance(module, torch.fx.GraphModule):
         if "compile_subgraph_reason" in vars(module) or "dynamo_compile_id" in module.meta:
@@ -89,16 +88,16 @@ def _is_internal(module: nn.Module) -> bool:
     return bool(vars(module).get(_torch.IS_REPLICA))
 
 
-def _is_inside_unseen_call(frames: list[Frame]) -> bool:
+def _is_inside_unseen_call() -> bool:
     """Whether the outermost module on the stack was called before tcgd was injected."""
-    if frames or not _process.is_injected:
+    if not _process.is_injected:
         return False
     callers = [(frame.f_code.co_filename, frame.f_code.co_name) for frame, _ in traceback.walk_stack(sys._getframe())]
     return (_MODULE_FILE, _torch.CALL_IMPL) in callers
 
 
 def _is_early_parametrization(module: nn.Module) -> bool:
-    """It runs while its layer is being built, and would become the root in position of the model."""
+    """It runs while its layer is being built, and would become the root in place of the model."""
     return isinstance(module, ParametrizationList) and _sites.known(module) is None
 
 
@@ -108,9 +107,9 @@ def site_of(module: nn.Module, caller: Site | None) -> Site | None:
     site = _sites.known(module)
     if site is None:
         return None if _is_internal(module) else _naming.name_at_first_call(module, caller)
-    return (
-        _naming.under_caller(caller, module) if site.is_shared and caller and caller is not site.named_under else site
-    )
+    if site.is_shared and caller and caller is not site.named_under:
+        return _naming.under_caller(caller, module)
+    return site
 
 
 def open_frame(frames: list[Frame], module: nn.Module) -> Frame | None:
@@ -192,11 +191,8 @@ def _enter(frames: list[Frame], module: nn.Module, args: tuple[Any, ...], kwargs
     if torch.compiler.is_compiling() or _torch.is_tracing():
         return None
     drop_compiled_frames(frames)
-    if (
-        not _debugger.has_board()
-        or _is_inside_unseen_call(frames)
-        or (not frames and _is_early_parametrization(module))
-    ):
+    is_early = not frames and (_is_inside_unseen_call() or _is_early_parametrization(module))
+    if not (_process.wants or _debugger.has_board()) or is_early:
         _calls.thread.idle = True
         return None
     frame = open_frame(frames, module)

@@ -68,7 +68,7 @@ def _tensor_note(name: str, tensor: torch.Tensor) -> Note | None:
     plain = _tensors.describe(tensor).plain if tensor.is_cuda and not tensor.is_conj() and not tensor.is_neg() else None
     if plain is None or not plain.numel():
         return None
-    # A storage's Python object would keep autograd from adding to a gradient in where.
+    # A storage's Python object would keep autograd from adding to a gradient in place.
     storage = plain.data_ptr() - int(plain.storage_offset()) * plain.element_size()
     form = {"dtype": str(plain.dtype).removeprefix("torch."), "shape": list(plain.shape)}
     return {"name": _text(name), "device": plain.get_device(), "storage": storage, **form}

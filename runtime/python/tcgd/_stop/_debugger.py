@@ -29,7 +29,7 @@ def has_board() -> bool:
 
 
 def is_observed() -> bool:
-    return has_board() and _process.wants != 0
+    return _process.wants != 0 or (has_board() and _process.wants != 0)
 
 
 def poll() -> int:

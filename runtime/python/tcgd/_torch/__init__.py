@@ -247,7 +247,9 @@ def collective_count(group: Any) -> int:
 
 
 _need = Need("the result of an asynchronous collective may be read before it has arrived")
-FLAT_COLLECTIVES = [_need.name(f"distributed.ProcessGroup._{kind}_base") for kind in ("allgather", "reduce_scatter")]
+FLAT_COLLECTIVES = [
+    _need.name(f"distributed.ProcessGroup.{name}") for name in ("_allgather_base", "_reduce_scatter_base")
+]
 
 _need = Need("DTensors are not scanned")
 shard_of = _need.getter("distributed._tensor.DTensor._local_tensor")

@@ -6,7 +6,6 @@ the program wait: it has the mark of the tensors that it was made from.
 
 import ctypes
 import enum
-import functools
 import math
 import weakref
 from collections.abc import Iterator, Sequence
@@ -16,7 +15,7 @@ from typing import Any
 import torch
 
 from tcgd import _native, _torch
-from tcgd._base import _tensors
+from tcgd._base import _tensors, _wrapping
 from tcgd._model import _sites
 from tcgd._source import _origins
 from tcgd._tracking import _functions
@@ -76,7 +75,7 @@ def put(tensor: torch.Tensor, mark: Mark | None) -> None:
     if storage is not None and mark is None:
         marks.pop(storage.data_ptr(), None)
     elif storage is not None and mark is not None:
-        marks[storage.data_ptr()] = weakref.ref(storage, functools.partial(_forget, storage.data_ptr())), mark
+        marks[storage.data_ptr()] = _wrapping.on_death(storage, _forget, storage.data_ptr()), mark
 
 
 def get(tensor: torch.Tensor) -> Mark | None:
@@ -109,10 +108,8 @@ def touch(tensor: torch.Tensor) -> None:
 
 def _attributes_of_modules() -> Iterator[torch.Tensor]:
     for site in _sites.every():
-        members = vars(site.module) if site.module is not None else {}
-        for name, value in list(members.items()):
-            if name not in _sites.BOOKKEEPING:
-                yield from (tensor for _, tensor in _tensors.find(value, "", []))
+        for _, value in site.own_attributes():
+            yield from _tensors.within(value)
 
 
 def is_among(tensor: torch.Tensor, others: Iterator[torch.Tensor]) -> bool:
@@ -123,7 +120,7 @@ def is_among(tensor: torch.Tensor, others: Iterator[torch.Tensor]) -> bool:
 
 def _guess_cause(tensor: torch.Tensor) -> Cause:
     """Of a NaN that no operation was seen to make. Data comes to a device through the host, where it gets its mark."""
-    # A view would get an autograd node by being asked for one.
+    # Reading is_leaf of a view could make it a new autograd node, so its base is asked.
     if not tensor.is_cpu or not (tensor if _torch.base_of(tensor) is None else _torch.base_of(tensor)).is_leaf:
         return Cause.COMPUTED
     storage = _storage_of(tensor)
@@ -171,9 +168,9 @@ def _derive(name: str, arguments: Sequence[Any], inputs: list[torch.Tensor], sou
         return Mark(Cause.DELIBERATE)
     if source is None:
         return Mark(Cause.DATA) if name in _functions.IMPORTING and not inputs else None
-    # A gap in the data is no fault until it spoils a sum.
-    is_gap = source.cause in (Cause.DATA, Cause.UNKNOWN, Cause.UNINITIALISED)
-    return None if is_gap and _functions.reduces(name) else replace(source, sample=None)
+    # NaN for missing data is no fault until a reduction spreads it.
+    is_missing_data = source.cause in (Cause.DATA, Cause.UNKNOWN, Cause.UNINITIALISED)
+    return None if is_missing_data and _functions.reduces(name) else replace(source, sample=None)
 
 
 def _computed(name: str, inputs: list[torch.Tensor], result: torch.Tensor) -> Mark:
@@ -181,10 +178,12 @@ def _computed(name: str, inputs: list[torch.Tensor], result: torch.Tensor) -> Ma
     follows = not on_host or name == "grad" or any(map(_tensors.is_nonfinite, inputs))
     if result.is_cpu and follows and _native.expects_nonfinite():
         return Mark(Cause.ACCOUNTED_FOR)
-    return Mark(Cause.COMPUTED, (_maker_of_inf(inputs) or {"name": name, **_origins.location()}) if on_host else None)
+    return Mark(
+        Cause.COMPUTED, (_producer_of_inf(inputs) or {"name": name, **_origins.location()}) if on_host else None
+    )
 
 
-def _maker_of_inf(inputs: list[torch.Tensor]) -> dict[str, object] | None:
+def _producer_of_inf(inputs: list[torch.Tensor]) -> dict[str, object] | None:
     marked = ((get(tensor), tensor) for tensor in inputs)
     infinite = (mark for mark, tensor in marked if mark and mark.cause is Cause.INFINITE and _tensors.worst_in(tensor))
     return next((mark.op for mark in infinite), None)
@@ -192,7 +191,7 @@ def _maker_of_inf(inputs: list[torch.Tensor]) -> dict[str, object] | None:
 
 def _infinite(name: str, arguments: Sequence[Any], inputs: list[torch.Tensor]) -> Mark | None:
     """None for an Inf that the program asked for, or that came from elsewhere."""
-    op = _maker_of_inf(inputs)
+    op = _producer_of_inf(inputs)
     is_given = any(isinstance(value, float) and math.isinf(value) for value in arguments)
     if op is None and inputs and not is_given and not any(map(_tensors.is_nonfinite, inputs)):
         op = {"name": name, **_origins.location()}
@@ -201,24 +200,20 @@ def _infinite(name: str, arguments: Sequence[Any], inputs: list[torch.Tensor]) -
 
 def follow(name: str, effect: int, arguments: Sequence[Any], written: object, had_nan: bool) -> list[torch.Tensor]:
     """Mark what an operation has written. It returns those tensors that are known to hold a NaN."""
-    results = [tensor for _, tensor in _tensors.find(written, "", [])]
-    given = [tensor for _, tensor in _tensors.find(arguments, "", []) if _storage_of(tensor) is not None]
-    in_place = effect >= _native.EFFECT_UPDATES
+    results = _tensors.within(written)
+    given = [tensor for tensor in _tensors.within(arguments) if _storage_of(tensor) is not None]
+    in_place, updates = effect >= _native.EFFECT_UPDATES, effect == _native.EFFECT_UPDATES
     inputs = [tensor for tensor in given if not (in_place and any(tensor is result for result in results))]
-    is_dry = (
-        effect in (_native.EFFECT_COMPUTES, _native.EFFECT_NOTED)
-        and inputs
-        and results
-        and all(map(is_uninitialised, inputs))
-    )
+    computes = effect in (_native.EFFECT_COMPUTES, _native.EFFECT_NOTED)
+    is_dry = computes and inputs and results and all(map(is_uninitialised, inputs))
     if is_dry or name in _functions.ALLOCATING:
         for result in results:
             _note_uninitialised(result, trace(inputs[0]).cause if is_dry else Cause.UNINITIALISED)
         return []
     sources = [trace(tensor) for tensor in inputs if _holds_nan(tensor)]
-    if effect == _native.EFFECT_UPDATES:
+    if updates:
         sources += [trace(result) for result in results if had_nan or (not result.is_cpu and get(result))]
-    read = given if effect == _native.EFFECT_UPDATES else inputs
+    read = given if updates else inputs
     is_loss = _functions.is_loss(name) or any(source.is_loss for source in sources)
     derived = Mark(Cause.DATA) if name == "set_" else _derive(name, arguments, inputs, sources)
     for tensor in given:
@@ -234,10 +229,7 @@ def follow(name: str, effect: int, arguments: Sequence[Any], written: object, ha
             put(result, replace(derived or _computed(name, read, result), is_loss=is_loss))
             bad.append(result)
         elif worst:
-            put(
-                result,
-                _infinite(name, arguments, inputs) or (get(result) if effect == _native.EFFECT_UPDATES else None),
-            )
+            put(result, _infinite(name, arguments, inputs) or (get(result) if updates else None))
         elif not result.is_cpu and (derived or is_loss):
             put(result, replace(derived or Mark(Cause.COMPUTED), is_loss=is_loss))
         elif (storage := _storage_of(result)) is not None and storage.nbytes() <= result.nbytes:
