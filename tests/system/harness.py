@@ -22,6 +22,7 @@ ON_GPU = "TCGD_TEST_GPU" in os.environ
 CUDA = () if ON_GPU else (ROOT / "tests/sim/run",)
 STATUS = {"clean": 0, "stopped": 1, "error": 2, "inconclusive": 3, "program-failed": 4}
 GDB_OPTIONS = ("-q", "-batch", "-readnever", "-iex", "set auto-load off", "-iex", "set print thread-events off")
+GDB_OPTIONS += "-iex", "set demangle-style none"  # gdb would take seconds over the names in PyTorch's libraries
 DTYPES = ["bool", *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)), "complex64", "complex128"]
 DTYPES += ["float8_e4m3fn", "float8_e5m2", "float16", "bfloat16", "float32", "float64"]
 #: In front of a command, this makes the modes of files hold for root too.

@@ -8,6 +8,8 @@ from scenarios import Scenarios
 pytestmark = pytest.mark.fork_server
 
 scenarios = Scenarios("""
+import torch._inductor.compile_fx  # the first compilation would import most of it, in every scenario
+
 COMPILED = "COMPILED" in os.environ
 
 

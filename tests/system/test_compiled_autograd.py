@@ -8,6 +8,7 @@ from scenarios import TOOLS, Scenarios
 pytestmark = pytest.mark.fork_server
 
 COMMON = """
+import torch._inductor.compile_fx  # the first compilation would import most of it, in every scenario
 from torch._dynamo import compiled_autograd, utils
 
 
