@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 DECLARATION = Path("docs/architecture.md")
 IMPORT_ROOT = Path("runtime/python")
-C_SUFFIXES = ".c", ".h", ".cu", ".cuh"
+C_SUFFIXES = ".c", ".h", ".inc", ".cu", ".cuh"
 #: Files under this folder may call each other in a circle only within one folder, and only so many.
 CIRCLES_ROOT, LARGEST_CIRCLE = Path("runtime"), 5
 
