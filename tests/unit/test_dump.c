@@ -62,7 +62,7 @@ static struct tcgd_board *add_process(int rank, int worker, int steps)
 	for (int step = 0; step < steps; step++)
 		observe(board, often, 1, step);
 	board->header->skipped_updates = 6;
-	for (int gap = 1; gap < TCGD_GAP_COUNT; gap++)
+	for (int gap = 1; gap < TCGD_GAP_COUNTERS; gap++)
 		board->header->gaps[gap] = 100 + gap;
 	return board;
 }

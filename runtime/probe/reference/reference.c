@@ -48,7 +48,7 @@ static void settle(struct runtime *runtime, const struct tcgd_news *news)
 {
 	struct reference *reference = tcgd_reference;
 	uint64_t *gaps = runtime->board.header->gaps;
-	for (int gap = 0; news->excused && gap < TCGD_GAP_COUNT; gap++)
+	for (int gap = 0; news->excused && gap < TCGD_GAP_COUNTERS; gap++)
 		gaps[gap] -= reference->tentative_gaps[gap];
 	memset(reference->tentative_gaps, 0, sizeof(reference->tentative_gaps));
 	gaps[TCGD_GAP_WARM_UP] += news->warm_ups;
