@@ -5,7 +5,7 @@ import pytest
 import tcgd
 from tcgd import _native
 
-NO_TENSOR = None, -1, 0, 0, 0, 0, 0, (), ()
+NO_TENSOR = None, -1, 0, 0, 0, 0, 0, (), (), 0
 
 
 @pytest.mark.parametrize(
@@ -21,8 +21,8 @@ NO_TENSOR = None, -1, 0, 0, 0, 0, 0, (), ()
         ("candidates", ([1, 1 << 40],), TypeError, "as argument 1"),
         ("candidates", (1,), TypeError, "len"),
         ("memory_point", (0, "text"), TypeError, "bytes"),
-        ("is_readable", (NO_TENSOR[:-1],), TypeError, "9 arguments"),
-        ("is_readable", ((*NO_TENSOR[:-2], (2, 3), (1,)),), IndexError, "range"),
+        ("is_readable", (NO_TENSOR[:-1],), TypeError, "10 arguments"),
+        ("is_readable", ((*NO_TENSOR[:-3], (2, 3), (1,), 0),), IndexError, "range"),
         ("flush_sums", ((),), TypeError, r"does not take \(\) as argument 1"),
         ("points_open", ("a\0b", 0), ValueError, "null"),
         ("points_open", ("nowhere\udcff", 0), tcgd.Error, r"nowhere\\xff"),
@@ -41,5 +41,5 @@ def test_text_is_passed_whole():
 def test_dimensions_beyond_the_limit_are_not_read():
     address = 4096  # it is only checked against the storage
     described = None, _native.dtype("float32"), address, address, 4, 0, 0
-    assert _native.is_readable((*described, (1,) * 32, (1,) * 32))
-    assert not _native.is_readable((*described, (1,) * 5000, (1,) * 5000))
+    assert _native.is_readable((*described, (1,) * 32, (1,) * 32, 0))
+    assert not _native.is_readable((*described, (1,) * 5000, (1,) * 5000, 0))
