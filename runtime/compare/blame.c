@@ -49,15 +49,13 @@ void tcgd_blame_tensor(struct tcgd_blame *blame, const struct tcgd_tree *tree, i
 		       bool is_explicit)
 {
 	blame->role = is_explicit && role == TCGD_ROLE_OUT ? TCGD_ROLE_IN : role;
-	if (is_explicit)
-		blame->culprit = caller;
-	else if (role != TCGD_ROLE_IN && role != TCGD_ROLE_GRAD_OUT)
-		blame->culprit = role == TCGD_ROLE_GRAD ? nearest_called(tree, owner) : owner;
+	bool is_callers = role == TCGD_ROLE_IN || role == TCGD_ROLE_GRAD_OUT;
+	blame->culprit = is_explicit || is_callers ? caller : owner;
+	if (role == TCGD_ROLE_GRAD)
+		blame->culprit = nearest_called(tree, owner);
 	/* A recomputation calls a module with none of its callers on the stack. */
-	else if (caller == TCGD_SITE_UNKNOWN && is_module(tree, owner))
+	if (is_callers && !is_explicit && caller == TCGD_SITE_UNKNOWN && is_module(tree, owner))
 		blame->culprit = nearest_called(tree, tree->get(tree->context, owner).parent);
-	else
-		blame->culprit = caller;
 }
 
 void tcgd_blame_missing(struct tcgd_blame *blame, const struct tcgd_tree *tree, const char *probe,
