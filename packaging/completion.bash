@@ -81,7 +81,7 @@ _tcgd_repl() {
 	fi
 }
 
-_tcgd_legacy() {
+_tcgd_cudagraph_debug() {
 	local program=${1/#\~/$HOME} current=${COMP_WORDS[COMP_CWORD]}
 	COMPREPLY=()
 	if [[ $current == -* ]]; then
@@ -93,5 +93,5 @@ _tcgd_legacy() {
 
 complete -o default -F _tcgd tcgd
 complete -o default -F _tcgd_repl tcgd-repl
-complete -o default -F _tcgd_legacy tcgd-tensor tcgd-memory
+complete -o default -F _tcgd_cudagraph_debug tcgd-tensor tcgd-memory
 

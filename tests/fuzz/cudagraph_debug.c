@@ -1,7 +1,7 @@
 /*
- * The targets legacy_tensor and legacy_memory. An input is a folder with the manifests of two ranks, a and b, and the
- * contents 0 to 4 of their other files. In a manifest, @0 to @4 stand for the digests of those, so that no checksum
- * keeps a changed file from its parser.
+ * The targets cudagraph_debug_tensor and cudagraph_debug_memory. An input is a folder with the manifests of two ranks,
+ * a and b, and the contents 0 to 4 of their other files. In a manifest, @0 to @4 stand for the digests of those, so
+ * that no checksum keeps a changed file from its parser.
  */
 #include <fcntl.h>
 #include <string.h>
@@ -136,7 +136,7 @@ static void compare_by_its_rules(const struct tensor_set *sides, bool exact)
 	report_bundle_run(&(struct output){ .file = fuzz_terminal() }, sides->runs[0]->manifest, inventory);
 }
 
-FUZZ_TARGET(legacy_tensor)
+FUZZ_TARGET(cudagraph_debug_tensor)
 {
 	static const char *const lines[] = { "compare job/a job/b --promote --html out.html --csv out.csv",
 					     "compare job/b job/a --rel-l2 0.1 --json", "report job --html report.html",
@@ -153,7 +153,7 @@ FUZZ_TARGET(legacy_tensor)
 	return true;
 }
 
-FUZZ_TARGET(legacy_memory)
+FUZZ_TARGET(cudagraph_debug_memory)
 {
 	static const char *const names[CONTENTS] = { "states/0000", "states/0001", "events/0000-0001", "states/0002",
 						     "events/0001-0002" };
