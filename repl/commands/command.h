@@ -1,6 +1,5 @@
 /* Commands. Each is declared once, in table.c; parsing, help, completion, the gdb plugin and the manual walk that. */
-#ifndef TCGD_COMMANDS_COMMAND_H
-#define TCGD_COMMANDS_COMMAND_H
+#pragma once
 
 #include "kernels/slice.h"
 #include "repl/commands/session.h"
@@ -134,5 +133,3 @@ void describe_command(const struct output *output, const struct command *command
 struct tcgd_error *cond_compile(const char *text, size_t column, struct tcgd_cond *cond);
 /** A condition over the allocator's metrics, for tcgd_cond_evaluate_variables(). */
 struct tcgd_error *cond_compile_memory(const char *text, size_t column, struct tcgd_cond *cond);
-
-#endif

@@ -1,6 +1,5 @@
 /* The functions that the command table points to. */
-#ifndef TCGD_COMMANDS_HANDLERS_H
-#define TCGD_COMMANDS_HANDLERS_H
+#pragma once
 
 #include "repl/analysis/tensor/values.h"
 #include "repl/commands/command.h"
@@ -72,5 +71,3 @@ TCGD_PRINTF(2) void confirm(const struct session *session, const char *format, .
  * be meant for a stop that never came: it is then passed over with a notice.
  */
 struct tcgd_error *nothing_to_do(struct session *session, const struct call *call, const char *why);
-
-#endif

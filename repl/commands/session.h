@@ -1,6 +1,5 @@
 /* A session: what the user has asked for, and the run that it applies to. Each front end has one. */
-#ifndef TCGD_COMMANDS_SESSION_H
-#define TCGD_COMMANDS_SESSION_H
+#pragma once
 
 #include "repl/report/output.h"
 #include "repl/target/run.h"
@@ -133,5 +132,3 @@ void session_detach(struct session *session);
 struct tcgd_error *run_load_file(struct run *run, const char *path);
 /** Read a bundle or a core file. */
 struct tcgd_error *session_open(struct session *session, const char *path);
-
-#endif

@@ -1,6 +1,5 @@
 /* Making and listing folders. */
-#ifndef TCGD_FORMATS_FOLDERS_H
-#define TCGD_FORMATS_FOLDERS_H
+#pragma once
 
 #include <dirent.h>
 
@@ -21,5 +20,3 @@ typedef struct tcgd_error *folder_filler(const char *folder, const void *argumen
 
 /** Fill a new folder beside `path`, and only then put it in the place of whatever is there. It is private. */
 struct tcgd_error *whole_folder_write(const char *path, folder_filler *fill, const void *argument);
-
-#endif

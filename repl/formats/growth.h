@@ -1,6 +1,5 @@
 /* How much more than its own size a file may come to. docs/limits.md lists these. */
-#ifndef TCGD_FORMATS_GROWTH_H
-#define TCGD_FORMATS_GROWTH_H
+#pragma once
 
 #include "runtime/base/error.h"
 
@@ -14,5 +13,3 @@
 
 /** Fail if `stored` bytes have become more than the ratio and an allowance permit. `verb` is as in "it inflates". */
 struct tcgd_error *growth_check(uint64_t stored, uint64_t grown, uint64_t allowance, const char *verb);
-
-#endif

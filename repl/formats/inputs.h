@@ -2,8 +2,7 @@
  * What this process reads, so that it writes over none of it. Readers add their paths, and writers ask before they
  * replace anything. Files are known by their inode, so links and other spellings make no difference.
  */
-#ifndef TCGD_FORMATS_INPUTS_H
-#define TCGD_FORMATS_INPUTS_H
+#pragma once
 
 #include "runtime/base/error.h"
 
@@ -15,5 +14,3 @@ void inputs_keep(const char *path);
 void inputs_forget(void);
 /** Fail if replacing `output` would change an input: it is one, holds one, or is one of a bundle's own files. */
 struct tcgd_error *inputs_check(const char *output);
-
-#endif

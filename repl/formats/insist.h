@@ -2,8 +2,7 @@
  * Allocations that end the program if they fail, as those of JSON, of text and of small blocks always do
  * (repl/frontends/shortage.c). Only a reader checks its large blocks, so that it can name the file.
  */
-#ifndef TCGD_FORMATS_INSIST_H
-#define TCGD_FORMATS_INSIST_H
+#pragma once
 
 #include <stdarg.h>
 
@@ -25,5 +24,3 @@ static inline void *new_array(size_t count, size_t size)
 /** Add an item of zeros to an array that only this has grown, count it, and give its address. */
 #define APPEND(items, count)                                                                                           \
 	((__typeof__(items))insist(tcgd_array_extend(&(items), (count)++, sizeof(__typeof__(*(items))))))
-
-#endif

@@ -1,6 +1,5 @@
 /* Python's pickles, as data. Nothing in one is ever imported or called. */
-#ifndef TCGD_FORMATS_PICKLE_H
-#define TCGD_FORMATS_PICKLE_H
+#pragma once
 
 #include <stdio.h>
 
@@ -32,5 +31,3 @@ void pickler_text(struct pickler *pickler, const char *text);
  */
 void pickler_json(struct pickler *pickler, const json_t *json);
 void pickler_finish(struct pickler *pickler);
-
-#endif

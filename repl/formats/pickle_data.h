@@ -1,6 +1,5 @@
 /* The plain values that a pickle or a JSON text holds, packed tightly enough for millions of them. */
-#ifndef TCGD_FORMATS_PICKLE_DATA_H
-#define TCGD_FORMATS_PICKLE_DATA_H
+#pragma once
 
 #include "runtime/base/error.h"
 #include "runtime/base/json.h"
@@ -84,5 +83,3 @@ struct data_stack {
 
 /** @return False for the value 0, or if out of memory. */
 bool data_push(struct data_stack *stack, uint32_t value);
-
-#endif

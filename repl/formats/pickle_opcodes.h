@@ -1,6 +1,5 @@
 /* The pickle machine's instructions, as Python's pickletools names them. */
-#ifndef TCGD_FORMATS_PICKLE_OPCODES_H
-#define TCGD_FORMATS_PICKLE_OPCODES_H
+#pragma once
 
 enum pickle_opcode {
 	PICKLE_MARK = '(',
@@ -64,5 +63,3 @@ enum pickle_opcode {
 	PICKLE_FRAME,
 	PICKLE_BYTEARRAY8
 };
-
-#endif

@@ -1,6 +1,5 @@
 /* Rows that are found by a key and kept in order: for interning, and for sums by group. */
-#ifndef TCGD_FORMATS_ROWS_H
-#define TCGD_FORMATS_ROWS_H
+#pragma once
 
 #include "repl/formats/insist.h"
 
@@ -38,5 +37,3 @@ static inline int order_of(int64_t a, int64_t b)
 {
 	return (a > b) - (a < b);
 }
-
-#endif

@@ -2,8 +2,7 @@
  * JSON as profilers write it, scanned in place. Beyond the standard it takes NaN and Infinity, any bytes in a string,
  * and a comma before a closing bracket. Numbers stay text until they are asked for, so no digit is lost.
  */
-#ifndef TCGD_FORMATS_SCAN_H
-#define TCGD_FORMATS_SCAN_H
+#pragma once
 
 #include <string.h>
 
@@ -83,5 +82,3 @@ bool token_is_whole(const struct token *token);
 int64_t token_integer(const struct token *token, int64_t otherwise);
 /** A string unescaped, or any other value as it was written. The caller frees it. */
 char *token_text(const struct token *token);
-
-#endif

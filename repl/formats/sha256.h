@@ -1,6 +1,5 @@
 /* Nettle's SHA-256, as text. */
-#ifndef TCGD_FORMATS_SHA256_H
-#define TCGD_FORMATS_SHA256_H
+#pragma once
 
 #include <nettle/sha2.h>
 
@@ -10,5 +9,3 @@
 void sha256_finish(struct sha256_ctx *hash, char text[SHA256_TEXT_SIZE]);
 /** The same for some bytes. */
 void sha256_text(const void *bytes, size_t size, char text[SHA256_TEXT_SIZE]);
-
-#endif

@@ -1,6 +1,5 @@
 /* Saying what a file is, when it has been given to a command that reads something else. */
-#ifndef TCGD_FORMATS_STRAY_FILE_H
-#define TCGD_FORMATS_STRAY_FILE_H
+#pragma once
 
 #include "runtime/base/base.h"
 
@@ -9,5 +8,3 @@
 
 /** A phrase for what starts with these bytes, with what to do about it; or NULL if they are not known. */
 const char *stray_file_describe(const void *bytes, size_t size);
-
-#endif

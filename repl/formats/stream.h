@@ -1,6 +1,5 @@
 /* A file, plain or gzipped, that is read through a buffer. Its errors lack the path. */
-#ifndef TCGD_FORMATS_STREAM_H
-#define TCGD_FORMATS_STREAM_H
+#pragma once
 
 #include <zlib.h>
 
@@ -35,5 +34,3 @@ static inline struct scan stream_scan(const struct stream *stream)
 {
 	return (struct scan){ .at = stream->buffer + stream->used, .end = stream->buffer + stream->filled };
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Small files of text that users hand over, read whole. Errors lack the path. */
-#ifndef TCGD_FORMATS_TEXT_FILE_H
-#define TCGD_FORMATS_TEXT_FILE_H
+#pragma once
 
 #include "runtime/base/json.h"
 
@@ -8,5 +7,3 @@
 struct tcgd_error *text_file_read(int fd, size_t limit, char **text, size_t *size);
 /** An object or an array, in which no key may come twice. */
 struct tcgd_error *text_file_json(const char *text, size_t size, json_t **json);
-
-#endif

@@ -1,6 +1,5 @@
 /* Writing a file that appears whole or not at all. */
-#ifndef TCGD_FORMATS_WHOLE_FILE_H
-#define TCGD_FORMATS_WHOLE_FILE_H
+#pragma once
 
 #include <stdio.h>
 
@@ -15,5 +14,3 @@ struct tcgd_error *whole_file_check(const char *path, bool force);
 struct tcgd_error *whole_file_write(const char *path, file_filler *fill, const void *argument);
 /** The same, for a file that its user alone may read. */
 struct tcgd_error *whole_file_write_private(const char *path, file_filler *fill, const void *argument);
-
-#endif

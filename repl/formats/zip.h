@@ -1,6 +1,5 @@
 /* Zip archives that lie in memory. A member that is not compressed is used where it is. */
-#ifndef TCGD_FORMATS_ZIP_H
-#define TCGD_FORMATS_ZIP_H
+#pragma once
 
 #include "runtime/base/error.h"
 
@@ -23,5 +22,3 @@ struct tcgd_error *zip_open(const unsigned char *bytes, size_t size, struct zip 
 void zip_clear(struct zip *zip);
 /** A member's bytes, checked against its CRC. The caller frees `*inflated`, in which they lie if it is set. */
 struct tcgd_error *zip_extract(const struct zip_member *member, const unsigned char **bytes, void **inflated);
-
-#endif

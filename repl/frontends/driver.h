@@ -1,6 +1,5 @@
 /* Driving a session without gdb: this process starts or joins the program, and holds it at its stops. */
-#ifndef TCGD_FRONTENDS_DRIVER_H
-#define TCGD_FRONTENDS_DRIVER_H
+#pragma once
 
 #include "repl/commands/command.h"
 #include "repl/target/ending.h"
@@ -46,5 +45,3 @@ void driver_finish_ending(struct driver *driver);
 struct tcgd_error *report_file_open(const struct session *session, const char *path, int *fd);
 /** Print the verdict unless that is `known`, write it to `fd` unless that is -1, and return the exit status. */
 int report_conclude(struct session *session, const char *dump, bool known, int fd);
-
-#endif

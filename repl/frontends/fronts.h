@@ -1,6 +1,5 @@
 /* The ways into the `tcgd` program. Each gets the arguments from its own name on, and returns the exit status. */
-#ifndef TCGD_FRONTENDS_FRONTS_H
-#define TCGD_FRONTENDS_FRONTS_H
+#pragma once
 
 #include "runtime/base/error.h"
 
@@ -17,5 +16,3 @@ void survive_broken_pipes(void);
 int exit_with(struct tcgd_error *error);
 /** An error for what getopt_long_only() has refused. */
 struct tcgd_error *option_error(int result, char **argv, const char *usage);
-
-#endif

@@ -1,6 +1,5 @@
 /* The interactive side of tcgd-repl. */
-#ifndef TCGD_FRONTENDS_PROMPT_H
-#define TCGD_FRONTENDS_PROMPT_H
+#pragma once
 
 #include "repl/frontends/driver.h"
 
@@ -14,5 +13,3 @@ void prompt_loop(struct driver *driver);
 /* completion.c */
 
 void completion_install(struct session *session);
-
-#endif

@@ -1,6 +1,5 @@
 /* Charts as inline SVG, for a page that html_begin() has started. Every text is escaped. */
-#ifndef TCGD_REPORT_CHART_H
-#define TCGD_REPORT_CHART_H
+#pragma once
 
 #include "repl/report/html.h"
 
@@ -32,5 +31,3 @@ enum chart_flag {
 void chart_lines(FILE *file, const struct chart *chart, const double *x, unsigned flags);
 /** A horizontal bar for each label, with the series end to end. Negative values count as 0. */
 void chart_bars(FILE *file, const struct chart *chart, const char *const *labels);
-
-#endif

@@ -1,6 +1,5 @@
 /* Comma-separated values, in which other people's text stays text: a spreadsheet takes none of it for a formula. */
-#ifndef TCGD_REPORT_CSV_H
-#define TCGD_REPORT_CSV_H
+#pragma once
 
 #include "repl/report/table.h"
 
@@ -22,5 +21,3 @@ void csv_value(struct csv *csv, const json_t *value);
 void csv_end_row(struct csv *csv);
 /** A row of the columns' keys, then one for each object in `rows`. */
 void csv_table(struct csv *csv, const json_t *rows, const struct column *columns);
-
-#endif

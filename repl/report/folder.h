@@ -1,6 +1,5 @@
 /* A report as a folder of files, under the names that torch-cudagraph-debug gives them. */
-#ifndef TCGD_REPORT_FOLDER_H
-#define TCGD_REPORT_FOLDER_H
+#pragma once
 
 #include "repl/report/output.h"
 #include "runtime/base/error.h"
@@ -12,5 +11,3 @@ struct tcgd_error *report_folder_prepare(const char *path, bool replace);
 /** Write one file and, unless `output` is null, say where it is. `kind` is text, json, html or a table's name. */
 struct tcgd_error *report_folder_add(const struct output *output, const char *path, const char *kind,
 				     void (*write)(FILE *file, const void *context), const void *context);
-
-#endif

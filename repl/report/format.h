@@ -1,6 +1,5 @@
 /* The pieces that reports are made of. Each accepts JSON of any shape, since that may come from a damaged file. */
-#ifndef TCGD_REPORT_FORMAT_H
-#define TCGD_REPORT_FORMAT_H
+#pragma once
 
 #include "repl/report/output.h"
 
@@ -22,5 +21,3 @@ void add_count(struct line *line, int64_t count, const char *noun);
 void add_shell_word(struct line *line, const char *word);
 /** A path, relative to the current folder if it is inside it, or to the folder of packages that holds it. */
 const char *short_path(const char *path);
-
-#endif

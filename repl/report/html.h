@@ -2,8 +2,7 @@
  * One self-contained page, light or dark as the reader prefers. It has no scripts, and its policy forbids it to load
  * anything. Every text given here is escaped. A failed write is left for ferror() or fclose() to find.
  */
-#ifndef TCGD_REPORT_HTML_H
-#define TCGD_REPORT_HTML_H
+#pragma once
 
 #include "repl/report/table.h"
 
@@ -26,5 +25,3 @@ void html_said(FILE *file, void (*report)(const struct output *, const json_t *)
  * @param total How many rows there were, if `rows` has been cut already; else 0.
  */
 void html_table(FILE *file, const json_t *rows, const struct column *columns, size_t limit, size_t total);
-
-#endif

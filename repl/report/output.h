@@ -1,6 +1,5 @@
 /* Writing to the user. Names come from other people's programs and files, so nothing in a line can steer a terminal. */
-#ifndef TCGD_REPORT_OUTPUT_H
-#define TCGD_REPORT_OUTPUT_H
+#pragma once
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -51,5 +50,3 @@ const char *line_text(const struct line *line);
 void line_say(struct line *line, const struct output *output, enum style style);
 void line_clear(struct line *line);
 #define AUTO_LINE TCGD_CLEANUP(line_clear) struct line
-
-#endif

@@ -1,6 +1,5 @@
 /* Stops, verdicts and tensors as text, from the JSON that describes them. */
-#ifndef TCGD_REPORT_REPORT_H
-#define TCGD_REPORT_REPORT_H
+#pragma once
 
 #include "repl/report/output.h"
 
@@ -51,5 +50,3 @@ void report_sentences(const struct output *output, const char *label, const json
 /** Rows of values, each after the index of its first element. */
 void report_values(const struct output *output, const json_t *listing);
 void report_log_line(const struct output *output, const json_t *sample, bool show_rank);
-
-#endif

@@ -1,6 +1,5 @@
 /* A JSON array of objects as aligned columns. */
-#ifndef TCGD_REPORT_TABLE_H
-#define TCGD_REPORT_TABLE_H
+#pragma once
 
 #include "repl/report/output.h"
 
@@ -18,5 +17,3 @@ bool column_is_used(const json_t *rows, const struct column *column);
 void report_table(const struct output *output, const json_t *rows, const struct column *columns);
 /** The same, with the columns as columns_parse() takes them. */
 void report_rows(const struct output *output, const json_t *rows, const char *keys);
-
-#endif

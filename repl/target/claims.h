@@ -1,6 +1,5 @@
 /* Making attached processes that have no board yet wait for the rules when they open one. */
-#ifndef TCGD_TARGET_CLAIMS_H
-#define TCGD_TARGET_CLAIMS_H
+#pragma once
 
 #include "runtime/base/error.h"
 
@@ -12,5 +11,3 @@ struct claims {
 
 /** Claim these processes, and no others. The list ends with 0, and may be NULL. */
 void claims_renew(struct claims *claims, const pid_t *pids);
-
-#endif

@@ -1,6 +1,5 @@
 /* Ending a program as if by sys.exit, and killing what has not finished after a grace period. */
-#ifndef TCGD_TARGET_ENDING_H
-#define TCGD_TARGET_ENDING_H
+#pragma once
 
 #include "repl/target/run.h"
 
@@ -29,5 +28,3 @@ void ending_adopt(struct ending *ending, pid_t pid);
 bool ending_advance(struct ending *ending);
 /** Kill what is left, and free the members. `killed` counts them. */
 void ending_finish(struct ending *ending);
-
-#endif

@@ -1,6 +1,5 @@
 /* Short-lived children, out of the terminal's reach, whose output is collected. */
-#ifndef TCGD_TARGET_HELPER_H
-#define TCGD_TARGET_HELPER_H
+#pragma once
 
 #include "runtime/base/error.h"
 
@@ -20,5 +19,3 @@ const char *outcome_last_line(const struct outcome *outcome);
 struct tcgd_error *helper_run(char *const *argv, const char *script, int seconds, struct outcome *outcome);
 /** Call a function in a forked child, whose exit status it returns. After `seconds` that gets SIGKILL. */
 struct tcgd_error *helper_call(int (*function)(void *), void *context, int seconds, struct outcome *outcome);
-
-#endif

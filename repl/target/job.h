@@ -1,6 +1,5 @@
 /* A program that this process has launched, with everything that it goes on to start. */
-#ifndef TCGD_TARGET_JOB_H
-#define TCGD_TARGET_JOB_H
+#pragma once
 
 #include "runtime/base/error.h"
 
@@ -26,5 +25,3 @@ pid_t *job_children(void);
 void job_kill(struct job *job);
 /** Become the program, with tcgd's Python hooks on its path. It returns only on failure. */
 struct tcgd_error *job_exec(char *const *argv, const char *variables);
-
-#endif

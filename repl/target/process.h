@@ -1,6 +1,5 @@
 /* Processes that someone else started: finding their boards, and putting tcgd into those that have none. */
-#ifndef TCGD_TARGET_PROCESS_H
-#define TCGD_TARGET_PROCESS_H
+#pragma once
 
 #include "repl/target/run.h"
 
@@ -36,5 +35,3 @@ int process_open_sign(pid_t pid);
 
 /** Make a Python process import tcgd. It does so a little later, when its main thread next runs. */
 struct tcgd_error *process_inject(pid_t pid);
-
-#endif

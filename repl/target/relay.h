@@ -1,6 +1,5 @@
 /* Passing signals on to a launched program, so that each reaches it once. */
-#ifndef TCGD_TARGET_RELAY_H
-#define TCGD_TARGET_RELAY_H
+#pragma once
 
 #include <signal.h>
 
@@ -19,5 +18,3 @@ void relay_stop(void);
 bool relay_owns(pid_t pid);
 /** Whether a SIGTERM or a SIGHUP has been passed on since the last call. */
 bool relay_take_termination(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* One run of a program: its processes and their stops, live or read back from a file. */
-#ifndef TCGD_TARGET_RUN_H
-#define TCGD_TARGET_RUN_H
+#pragma once
 
 #include "repl/target/claims.h"
 #include "repl/target/memory/points.h"
@@ -121,5 +120,3 @@ struct tcgd_error *run_load_core(struct run *run, const char *path, struct tcgd_
 struct tcgd_error *run_dump(const struct run *run, const char *path, bool force, json_t *session);
 /** Add it to a bundle that is there. */
 struct tcgd_error *run_dump_parts(const struct run *run, const char *path, json_t *session);
-
-#endif

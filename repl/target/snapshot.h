@@ -1,6 +1,5 @@
 /* What is known of one process at one moment, wherever it was read from. */
-#ifndef TCGD_TARGET_SNAPSHOT_H
-#define TCGD_TARGET_SNAPSHOT_H
+#pragma once
 
 #include "runtime/board/board.h"
 #include "runtime/bundle/bundle.h"
@@ -76,5 +75,3 @@ const struct probe_state *snapshot_find_probe(const struct snapshot *snapshot, c
 bool snapshot_matches(const struct snapshot *snapshot, const char *pattern, const char *name);
 /** Whether the pattern matches some probe. */
 bool snapshot_has_match(const struct snapshot *snapshot, const char *pattern);
-
-#endif

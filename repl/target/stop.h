@@ -1,6 +1,5 @@
 /* A stop as the debugger keeps it: the runtime's JSON, and the bytes of the tensors that it lists. */
-#ifndef TCGD_TARGET_STOP_H
-#define TCGD_TARGET_STOP_H
+#pragma once
 
 #include "runtime/board/board.h"
 #include "runtime/bundle/bundle.h"
@@ -41,5 +40,3 @@ bool stop_find_evidence(const struct stop *stop, const char *pattern, bool refer
 bool evidence_get(const struct evidence *evidence, int64_t index, struct tcgd_value *value);
 /** The elements that were kept, as one row. */
 struct tcgd_view evidence_kept(const struct evidence *evidence);
-
-#endif

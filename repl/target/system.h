@@ -1,6 +1,5 @@
 /* What the operating system says about processes, and about where tcgd is installed. */
-#ifndef TCGD_TARGET_SYSTEM_H
-#define TCGD_TARGET_SYSTEM_H
+#pragma once
 
 #include "runtime/base/error.h"
 
@@ -31,5 +30,3 @@ char *system_user_folder(const char *variable, const char *usual);
 char *system_own_path(void);
 /** Find something in tcgd's private folder, also if the installation has been moved. The caller frees `*path`. */
 struct tcgd_error *system_find_installed(const char *name, char **path);
-
-#endif

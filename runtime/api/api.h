@@ -1,6 +1,5 @@
 /* What the files behind tcgd.h share. */
-#ifndef TCGD_API_API_H
-#define TCGD_API_API_H
+#pragma once
 
 #include "runtime/bundle/bundle.h"
 #include "runtime/include/tcgd.h"
@@ -48,5 +47,3 @@ struct tcgd_point {
 struct tcgd_point *tcgd_point_create(const char *label, int64_t step, struct shared_reader *shared);
 struct held *tcgd_point_add(struct tcgd_point *point, const char *name, const struct tcgd_observation *observation);
 void tcgd_shared_reader_release(struct shared_reader *shared);
-
-#endif

@@ -1,6 +1,5 @@
 /* What is measured of PyTorch's CUDA allocator, by a probed process and by the debugger alike. */
-#ifndef TCGD_BASE_ALLOCATOR_H
-#define TCGD_BASE_ALLOCATOR_H
+#pragma once
 
 #include "runtime/base/error.h"
 
@@ -56,5 +55,3 @@ struct tcgd_error *metrics_complete(struct memory_metrics *metrics);
 void metrics_add(struct memory_metrics *sum, const struct memory_metrics *part);
 /** With null metrics, nothing is known. */
 struct memory_facts memory_facts_make(const struct memory_metrics *metrics);
-
-#endif

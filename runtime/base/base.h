@@ -1,6 +1,5 @@
 /* Small things that every part of the project uses. */
-#ifndef TCGD_BASE_BASE_H
-#define TCGD_BASE_BASE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -49,5 +48,3 @@ size_t tcgd_lower_bound(const void *items, size_t count, size_t item_size, uint6
 
 /** Seconds on the monotonic clock. */
 double tcgd_now(void);
-
-#endif

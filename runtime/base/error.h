@@ -1,6 +1,5 @@
 /* Errors gain context as they rise. NULL is success; whoever gets an error owns it. */
-#ifndef TCGD_BASE_ERROR_H
-#define TCGD_BASE_ERROR_H
+#pragma once
 
 #include "runtime/base/base.h"
 
@@ -33,6 +32,4 @@ static inline struct tcgd_error *tcgd_error_assured(struct tcgd_error *error)
 #define tcgd_error_os(...) tcgd_error_assured(tcgd_error_os(__VA_ARGS__))
 #define tcgd_error_wrap(...) tcgd_error_assured(tcgd_error_wrap(__VA_ARGS__))
 #define tcgd_error_memory() tcgd_error_assured(tcgd_error_memory())
-#endif
-
 #endif

@@ -1,6 +1,5 @@
 /* uthash and utlist, set up for a guest: running out of memory leaves `item->hh.tbl` null and never exits. */
-#ifndef TCGD_BASE_HASH_H
-#define TCGD_BASE_HASH_H
+#pragma once
 
 #define HASH_NONFATAL_OOM 1
 #include <uthash.h>
@@ -17,5 +16,3 @@
 			item_ = next_;                                                                                 \
 		}                                                                                                      \
 	} while (0)
-
-#endif

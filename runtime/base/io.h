@@ -1,6 +1,5 @@
 /* Whole reads and writes. Each returns false with errno set. */
-#ifndef TCGD_BASE_IO_H
-#define TCGD_BASE_IO_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -21,5 +20,3 @@ bool tcgd_read_text(int fd, size_t limit, char **text, size_t *size);
  * makes our writes fail, rather than land in its own next file. -1 is passed on.
  */
 int tcgd_fd_move_up(int fd);
-
-#endif

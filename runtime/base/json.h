@@ -1,6 +1,5 @@
 /* Conveniences over jansson, for JSON that holds non-finite numbers or that cannot be trusted. */
-#ifndef TCGD_BASE_JSON_H
-#define TCGD_BASE_JSON_H
+#pragma once
 
 #include <jansson.h>
 #include <stdarg.h>
@@ -43,5 +42,3 @@ double tcgd_json_get_real(const json_t *object, const char *key);
 bool tcgd_json_get_bool(const json_t *object, const char *key);
 /** Whether the member is the given string. */
 bool tcgd_json_is(const json_t *object, const char *key, const char *text);
-
-#endif

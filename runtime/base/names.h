@@ -1,6 +1,5 @@
 /* The vocabulary of probes: roles, phases and patterns. The numbers are stored in bundles: add at the end. */
-#ifndef TCGD_BASE_NAMES_H
-#define TCGD_BASE_NAMES_H
+#pragma once
 
 #include "runtime/base/base.h"
 
@@ -62,5 +61,3 @@ bool tcgd_pattern_names_role(const char *pattern, enum tcgd_role role);
 bool tcgd_pattern_asks_for_attrs(const char *pattern);
 /** The role in a probe's name, or TCGD_ROLE_COUNT. `*path_length` is the length of what comes before its colon. */
 enum tcgd_role tcgd_name_role(const char *name, size_t *path_length);
-
-#endif

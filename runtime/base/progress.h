@@ -1,6 +1,5 @@
 /* How far some long work has come, as one line on a terminal. */
-#ifndef TCGD_BASE_PROGRESS_H
-#define TCGD_BASE_PROGRESS_H
+#pragma once
 
 #include <pthread.h>
 #include <stdio.h>
@@ -22,5 +21,3 @@ struct progress progress_on(FILE *file, const char *what);
 void progress_add(struct progress *progress, double amount);
 /** Erase the line. */
 void progress_end(struct progress *progress);
-
-#endif

@@ -1,6 +1,5 @@
 /* Text that came from someone else: making it safe to show, and guessing what was meant. */
-#ifndef TCGD_BASE_TEXT_H
-#define TCGD_BASE_TEXT_H
+#pragma once
 
 #include "runtime/base/error.h"
 
@@ -36,5 +35,3 @@ struct tcgd_near {
 void tcgd_near_offer(struct tcgd_near *near, const char *name);
 /** "; did you mean a or b?", or "" if nothing was near. It lives in `near`. */
 const char *tcgd_near_hint(struct tcgd_near *near);
-
-#endif

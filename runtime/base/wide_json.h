@@ -1,6 +1,5 @@
 /* JSON integers up to 2^64 - 1, which Python writes and jansson cannot hold. */
-#ifndef TCGD_BASE_WIDE_JSON_H
-#define TCGD_BASE_WIDE_JSON_H
+#pragma once
 
 #include <stdio.h>
 
@@ -12,5 +11,3 @@ json_t *wide_json_integer(uint64_t value);
 const char *wide_json_digits(const json_t *value);
 /** Write indented JSON, with each stand-in as its number. */
 void wide_json_write(const json_t *json, FILE *file);
-
-#endif

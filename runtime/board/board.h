@@ -1,6 +1,5 @@
 /* Mapping a board, the shared memory of layout.h, and the protocol on it. One thread at a time on each side. */
-#ifndef TCGD_BOARD_BOARD_H
-#define TCGD_BOARD_BOARD_H
+#pragma once
 
 #include "runtime/base/error.h"
 #include "runtime/board/layout.h"
@@ -102,5 +101,3 @@ void tcgd_board_request_exit(struct tcgd_board *board);
 /** Request `why` for the current stop. A second request before the answer cancels the first. */
 void tcgd_board_ask_why(struct tcgd_board *board);
 bool tcgd_board_has_answered(const struct tcgd_board *board);
-
-#endif

@@ -5,8 +5,7 @@
  * word has one writer: the controller, which is the debugger in charge, writes `control`, and the runtime in the probed
  * process all the rest. Neither trusts what it reads. Core files hold a board, so no field may move.
  */
-#ifndef TCGD_BOARD_LAYOUT_H
-#define TCGD_BOARD_LAYOUT_H
+#pragma once
 
 #include <limits.h>
 #include <stdatomic.h>
@@ -325,5 +324,3 @@ struct tcgd_board_header {
 /* Each side holds a POSIX lock on one byte of the file, which the kernel drops when that process dies. */
 #define TCGD_LOCK_CONTROLLER 0
 #define TCGD_LOCK_RUNTIME 1
-
-#endif

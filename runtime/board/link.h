@@ -1,6 +1,5 @@
 /* The local socket on which a debugger is handed boards and commands. Both ends must belong to the same user. */
-#ifndef TCGD_BOARD_LINK_H
-#define TCGD_BOARD_LINK_H
+#pragma once
 
 #include "runtime/base/error.h"
 
@@ -42,5 +41,3 @@ struct tcgd_error *tcgd_link_receive(int fd, struct tcgd_message *message);
 struct tcgd_error *tcgd_link_ask(int fd, const struct tcgd_message *message, struct tcgd_message *reply);
 /** Free a received message's text and close its descriptors. */
 void tcgd_message_clear(struct tcgd_message *message);
-
-#endif

@@ -1,6 +1,5 @@
 /* What each kind of rule is, for the debugger and the runtime alike. */
-#ifndef TCGD_BOARD_RULE_KINDS_H
-#define TCGD_BOARD_RULE_KINDS_H
+#pragma once
 
 #include "kernels/rule.h"
 
@@ -12,5 +11,3 @@ struct tcgd_rule_traits {
 };
 
 extern const struct tcgd_rule_traits tcgd_rule_traits[TCGD_RULE_KIND_COUNT];
-
-#endif

@@ -1,6 +1,5 @@
 /* Gradient probes: which edges of the autograd graph they watch, and the hooks that get the gradients. */
-#ifndef TCGD_BRIDGE_AUTOGRAD_H
-#define TCGD_BRIDGE_AUTOGRAD_H
+#pragma once
 
 #include "runtime/bridge/bridge.h"
 #include "runtime/probe/device/event.h"
@@ -107,5 +106,3 @@ bool tcgd_sum_add_edge(object *sum, object *edge, object *shape);
 object *tcgd_sum_as_edge(object *sum, object *edge);
 /** Autograd runs later nodes first, so a call that began after this node has sent all that it will. */
 bool tcgd_sums_flush_after(object *waiting, int64_t sequence);
-
-#endif

@@ -3,8 +3,7 @@
  * objects, and do what the hooks need for every tensor and autograd node. What is rare goes to a handler in Python,
  * which the caller passes in.
  */
-#ifndef TCGD_BRIDGE_BRIDGE_H
-#define TCGD_BRIDGE_BRIDGE_H
+#pragma once
 
 #include "kernels/view.h"
 #include "runtime/bridge/python.h"
@@ -162,5 +161,3 @@ int tcgd_bridge_recorder_observe(struct tcgd_recorder *recorder, const char *nam
 /** @return The point if it is kept. */
 object *tcgd_bridge_recorder_end(struct tcgd_recorder *recorder, bool keep);
 object *tcgd_bridge_points_next(struct tcgd_points *points);
-
-#endif

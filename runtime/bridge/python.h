@@ -5,8 +5,7 @@
  * As in that ABI, a function that gives a new reference gives null when it has set an exception. One that gives a bool
  * gives false then.
  */
-#ifndef TCGD_BRIDGE_PYTHON_H
-#define TCGD_BRIDGE_PYTHON_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -208,5 +207,3 @@ static inline bool has_type(object *thing, const object *type)
 {
 	return is(PY.PyObject_Type(thing), type);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Read and write .tcgd bundles: a folder with one part for each process, each an append-only log and its blobs. */
-#ifndef TCGD_BUNDLE_BUNDLE_H
-#define TCGD_BUNDLE_BUNDLE_H
+#pragma once
 
 #include "kernels/kernels.h"
 #include "kernels/sample.h"
@@ -164,5 +163,3 @@ json_t *tcgd_shape_json(const int64_t *shape, int ndim);
 bool tcgd_view_from_json(const json_t *json, struct tcgd_view *view);
 /** A number, a bool, a string for what JSON cannot hold, or [real, imaginary]. */
 json_t *tcgd_value_json(struct tcgd_value value, int dtype);
-
-#endif

@@ -1,6 +1,5 @@
 /* The bytes of a .tcgd bundle, as docs/formats.md specifies them. Only runtime/bundle includes this. */
-#ifndef TCGD_BUNDLE_FORMAT_H
-#define TCGD_BUNDLE_FORMAT_H
+#pragma once
 
 #include <assert.h>
 
@@ -83,5 +82,3 @@ struct tcgd_error *tcgd_blob_write(int part, const struct tcgd_view *view, struc
 /** Open a blob that must have this size. Its contents are not checked. */
 struct tcgd_error *tcgd_blob_open(int part, const struct tcgd_blob_id *id, size_t size, int *file);
 struct tcgd_error *tcgd_blob_read(int part, const struct tcgd_blob_id *id, size_t size, void **data);
-
-#endif

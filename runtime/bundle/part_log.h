@@ -1,6 +1,5 @@
 /* A part of a bundle, read by steps in any order, with what it has said so far of its modules and probes. */
-#ifndef TCGD_BUNDLE_PART_LOG_H
-#define TCGD_BUNDLE_PART_LOG_H
+#pragma once
 
 #include "runtime/bundle/bundle.h"
 
@@ -37,5 +36,3 @@ struct tcgd_error *tcgd_part_log_next_in(struct tcgd_part_log *log, int64_t step
 bool tcgd_part_log_matches(const struct tcgd_part_log *log, const char *pattern, const char *name);
 /** Whether the run would have recorded that probe if it had met it. */
 bool tcgd_part_log_would_hold(const struct tcgd_part_log *log, const char *name);
-
-#endif

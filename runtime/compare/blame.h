@@ -1,6 +1,5 @@
 /* Which module made a bad or different tensor out of good ones, and whether that is certain. */
-#ifndef TCGD_COMPARE_BLAME_H
-#define TCGD_COMPARE_BLAME_H
+#pragma once
 
 #include "runtime/compare/outline.h"
 
@@ -67,5 +66,3 @@ bool tcgd_blame_is_certain(const struct tcgd_blame *blame, const struct tcgd_tre
  */
 bool tcgd_blame_is_recomputation(const char *probe, int phase, const struct tcgd_observation *partner,
 				 const struct tcgd_outline *other);
-
-#endif

@@ -1,6 +1,5 @@
 /* A place in a recorded run. It holds the outline of one step, from which observations are taken by name and call. */
-#ifndef TCGD_COMPARE_CURSOR_H
-#define TCGD_COMPARE_CURSOR_H
+#pragma once
 
 #include "runtime/compare/outline.h"
 
@@ -42,5 +41,3 @@ struct tcgd_error *tcgd_cursor_take(struct tcgd_cursor *cursor, const char *name
 enum tcgd_lookup tcgd_cursor_explain(const struct tcgd_cursor *cursor, const char *name);
 /** Whether the recording goes on beyond what has been taken. */
 struct tcgd_error *tcgd_cursor_has_more(struct tcgd_cursor *cursor, bool *more);
-
-#endif

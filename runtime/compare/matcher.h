@@ -7,8 +7,7 @@
  *
  * No function fails. The first error is kept in `error`, and nothing is found after it.
  */
-#ifndef TCGD_COMPARE_MATCHER_H
-#define TCGD_COMPARE_MATCHER_H
+#pragma once
 
 #include "runtime/board/layout.h"
 #include "runtime/compare/cursor.h"
@@ -198,5 +197,3 @@ void tcgd_warmup_note_capture(struct tcgd_matcher *matcher);
 void tcgd_warmup_end_step(struct tcgd_matcher *matcher);
 /** The run has ended. @return How many of the observations that were excused as a warm-up are in doubt after all. */
 uint64_t tcgd_warmup_finish(struct tcgd_matcher *matcher);
-
-#endif

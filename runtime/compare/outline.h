@@ -2,8 +2,7 @@
  * The outline of a recorded step: its observations in the order of execution, without their digests; which of them
  * have been paired; and its forward passes.
  */
-#ifndef TCGD_COMPARE_OUTLINE_H
-#define TCGD_COMPARE_OUTLINE_H
+#pragma once
 
 #include "runtime/bundle/part_log.h"
 
@@ -93,5 +92,3 @@ bool tcgd_outline_lacks_model(const struct tcgd_outline *outline, const char *na
 bool tcgd_is_recomputed(const char *name, int phase);
 /** Whether the first untaken gradient of that name belongs to a call that was a recomputation. */
 bool tcgd_outline_has_recomputed(const struct tcgd_outline *outline, const char *gradient);
-
-#endif

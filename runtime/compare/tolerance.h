@@ -1,6 +1,5 @@
 /* Whether a tensor differs from a recorded one by more than is allowed. */
-#ifndef TCGD_COMPARE_TOLERANCE_H
-#define TCGD_COMPARE_TOLERANCE_H
+#pragma once
 
 #include "kernels/rule.h"
 #include "runtime/bundle/bundle.h"
@@ -82,5 +81,3 @@ void tcgd_compare_promoted(const struct tcgd_view *actual, const struct tcgd_vie
 			   const struct tcgd_tolerance *tolerance, struct tcgd_comparison *out);
 /** Add the comparison of the elements from number `start` on to that of those before. */
 void tcgd_comparison_add(struct tcgd_comparison *total, const struct tcgd_comparison *part, int64_t start);
-
-#endif

@@ -1,6 +1,5 @@
 /* The buffers that jobs use: for reports, for copied values, for the rules, and for probes' previous observations. */
-#ifndef TCGD_CUDA_BUFFERS_H
-#define TCGD_CUDA_BUFFERS_H
+#pragma once
 
 #include "runtime/cuda/job.h"
 
@@ -22,5 +21,3 @@ void tcgd_ring_free(struct tcgd_host_ring *ring, uint64_t from, uint64_t end);
 /** Fill in a descriptor's `table`, `keep_state`, `ring` and `last_seen`, as far as the request needs them. */
 struct tcgd_error *tcgd_buffers_provide(struct tcgd_gpu *gpu, const struct tcgd_request *request,
 					struct tcgd_descriptor *desc);
-
-#endif

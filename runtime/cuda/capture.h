@@ -1,6 +1,5 @@
 /* tcgd's nodes in one CUDA graph, and the memory that they use. That is kept until the graph is destroyed. */
-#ifndef TCGD_CUDA_CAPTURE_H
-#define TCGD_CUDA_CAPTURE_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -54,5 +53,3 @@ void tcgd_batch_cancel(struct tcgd_capture *capture, uint64_t first, uint64_t en
 
 /** Release the memory of a graph that has been destroyed. */
 void tcgd_capture_clear(struct tcgd_capture *capture);
-
-#endif

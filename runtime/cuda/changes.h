@@ -1,6 +1,5 @@
 /* How one graph differs from another. */
-#ifndef TCGD_CUDA_CHANGES_H
-#define TCGD_CUDA_CHANGES_H
+#pragma once
 
 #include "runtime/base/error.h"
 #include "runtime/base/json.h"
@@ -16,5 +15,3 @@ enum tcgd_node_pairing {
  */
 struct tcgd_error *tcgd_graph_changes(const json_t *was, const json_t *now, enum tcgd_node_pairing pairing,
 				      json_t **changes);
-
-#endif

@@ -1,6 +1,5 @@
 /* Compiling the kernels with NVRTC, which every CUDA build of PyTorch brings, and keeping the result. */
-#ifndef TCGD_CUDA_COMPILE_H
-#define TCGD_CUDA_COMPILE_H
+#pragma once
 
 #include "runtime/base/error.h"
 
@@ -25,5 +24,3 @@ struct tcgd_compiler {
 struct tcgd_error *tcgd_compiler_find(const char *folder, struct tcgd_compiler *compiler);
 /** Machine code for a compute capability such as 90 or, if NVRTC is older than that, PTX. The caller frees it. */
 struct tcgd_error *tcgd_compile_kernels(int capability, void **image);
-
-#endif

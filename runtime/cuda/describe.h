@@ -1,6 +1,5 @@
 /* A CUDA graph's nodes and edges, as the JSON that docs/formats.md calls its structure. */
-#ifndef TCGD_CUDA_DESCRIBE_H
-#define TCGD_CUDA_DESCRIBE_H
+#pragma once
 
 #include "runtime/base/error.h"
 #include "runtime/base/json.h"
@@ -18,5 +17,3 @@ struct tcgd_error *tcgd_graph_describe_node(void *node, json_t **structure);
 
 /** Tell the name of one of tcgd's own CUfunctions, which a driver before 12.3 cannot. `name` is not copied. */
 void tcgd_graph_name_kernel(void *function, const char *name);
-
-#endif

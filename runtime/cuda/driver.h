@@ -1,6 +1,5 @@
 /* The CUDA driver, loaded at run time. Its few types are declared here, so that building needs no toolkit. */
-#ifndef TCGD_CUDA_DRIVER_H
-#define TCGD_CUDA_DRIVER_H
+#pragma once
 
 #include "runtime/base/error.h"
 
@@ -73,5 +72,3 @@ const char *tcgd_driver_result_name(int result);
 
 /** Call a function of the driver, and give NULL or its error. */
 #define TCGD_CU(name, ...) tcgd_driver_check(tcgd_cu.name(__VA_ARGS__), "cu" #name)
-
-#endif

@@ -4,8 +4,7 @@
  *
  * The memory comes from the driver and is never freed, since cuMemFree() would synchronize the device.
  */
-#ifndef TCGD_CUDA_GPU_H
-#define TCGD_CUDA_GPU_H
+#pragma once
 
 #include "kernels/device.h"
 #include "runtime/cuda/driver.h"
@@ -123,5 +122,3 @@ void tcgd_temporaries_clear(struct tcgd_gpu *gpu, uint64_t capture);
 /* selftest.c */
 
 struct tcgd_error *tcgd_gpu_self_test(struct tcgd_gpu *gpu);
-
-#endif

@@ -1,6 +1,5 @@
 /* The driver's functions for looking into graphs and updating them. */
-#ifndef TCGD_CUDA_GRAPH_DRIVER_H
-#define TCGD_CUDA_GRAPH_DRIVER_H
+#pragma once
 
 #include "runtime/cuda/driver.h"
 
@@ -134,5 +133,3 @@ void tcgd_graph_edges_clear(const struct tcgd_graph_edges *edges);
 
 /** A stream's capture, and the nodes that its next one would follow. That array lasts until the stream is used. */
 struct tcgd_error *tcgd_graph_capture_info(void *stream, int *status, void **graph, void ***last, size_t *count);
-
-#endif

@@ -4,8 +4,7 @@
  * Reports and values come back through pinned memory. So collecting them takes no call to the driver: it is safe
  * during a capture, and works after a sticky error.
  */
-#ifndef TCGD_CUDA_JOB_H
-#define TCGD_CUDA_JOB_H
+#pragma once
 
 #include "runtime/cuda/gpu.h"
 
@@ -85,5 +84,3 @@ struct tcgd_error *tcgd_job_reserve_staging(struct tcgd_gpu *gpu, size_t size, s
 #define TCGD_STALL_SECONDS 10.0
 /* The most that one job copies to the host. */
 #define TCGD_MAX_COPY ((size_t)4 << 30)
-
-#endif

@@ -1,6 +1,5 @@
 /* Pairing the items of two sequences, as diff(1) pairs lines. */
-#ifndef TCGD_CUDA_PAIRING_H
-#define TCGD_CUDA_PAIRING_H
+#pragma once
 
 #include "runtime/base/base.h"
 
@@ -20,5 +19,3 @@ struct tcgd_sequence {
  * @return False if out of memory.
  */
 bool tcgd_pair_sequences(const struct tcgd_sequence *was, const struct tcgd_sequence *now);
-
-#endif

@@ -3,8 +3,7 @@
  * has already recorded there does not cover it, so work that waits for that event would race with tcgd's node, and
  * the node would be left unjoined.
  */
-#ifndef TCGD_CUDA_SPLICE_H
-#define TCGD_CUDA_SPLICE_H
+#pragma once
 
 #include "runtime/cuda/capture.h"
 
@@ -14,5 +13,3 @@
  * @param origin The stream on which the capture has begun, and is about to end.
  */
 struct tcgd_error *tcgd_capture_splice(const struct tcgd_capture *capture, void *origin);
-
-#endif

@@ -5,8 +5,7 @@
  * "3.0" inside the child graph at node 3; `after`, a [node's index, edge's kind or null] for each dependency, by index;
  * `probe` if it is one; and `nodes` if it is a child graph.
  */
-#ifndef TCGD_CUDA_STRUCTURE_H
-#define TCGD_CUDA_STRUCTURE_H
+#pragma once
 
 #include "runtime/base/error.h"
 #include "runtime/base/json.h"
@@ -18,5 +17,3 @@
 struct tcgd_error *tcgd_structure_expand(const json_t *structure, const json_t *probes, json_t **nodes);
 /** Whether tcgd put this node into the graph. */
 bool tcgd_node_is_ours(const json_t *node);
-
-#endif

@@ -1,6 +1,5 @@
 /* Updating an executable graph, and explaining the driver's refusal. */
-#ifndef TCGD_CUDA_UPDATE_H
-#define TCGD_CUDA_UPDATE_H
+#pragma once
 
 #include "runtime/base/json.h"
 #include "runtime/cuda/graph_driver.h"
@@ -28,5 +27,3 @@ struct tcgd_known_graph {
  * @return NULL if out of memory.
  */
 json_t *tcgd_update_explain(const struct tcgd_update *update, struct tcgd_known_graph was, const json_t *probes);
-
-#endif

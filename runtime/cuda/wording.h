@@ -1,6 +1,5 @@
 /* Expanded nodes (structure.h) in words. */
-#ifndef TCGD_CUDA_WORDING_H
-#define TCGD_CUDA_WORDING_H
+#pragma once
 
 #include <stdio.h>
 
@@ -27,5 +26,3 @@ struct tcgd_phrase {
 
 bool tcgd_phrase_begin(struct tcgd_phrase *phrase);
 json_t *tcgd_phrase_end(struct tcgd_phrase *phrase);
-
-#endif

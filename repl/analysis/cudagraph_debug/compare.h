@@ -1,6 +1,5 @@
 /* Comparing .tcgd-tensor bundles by torch-cudagraph-debug's rules. The answers are its JSON reports. */
-#ifndef TCGD_ANALYSIS_CUDAGRAPH_DEBUG_COMPARE_H
-#define TCGD_ANALYSIS_CUDAGRAPH_DEBUG_COMPARE_H
+#pragma once
 
 #include "repl/formats/cudagraph_debug/tensor_bundle.h"
 
@@ -55,5 +54,3 @@ json_t *bundle_inventory(const struct tensor_run *run);
 json_t *bundle_summarise_group(const struct tensor_set *group);
 struct tcgd_error *bundle_compare_groups(const struct tensor_set *reference, const struct tensor_set *candidate,
 					 const struct bundle_options *options, json_t **report);
-
-#endif

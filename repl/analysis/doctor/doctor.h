@@ -1,6 +1,5 @@
 /* Checks of what tcgd needs from the machine. Each appends its findings to an array that docs/formats.md describes. */
-#ifndef TCGD_ANALYSIS_DOCTOR_H
-#define TCGD_ANALYSIS_DOCTOR_H
+#pragma once
 
 #include "runtime/base/error.h"
 #include "runtime/base/json.h"
@@ -24,5 +23,3 @@ static inline json_t *doctor_finding(const char *name, const char *status, json_
 {
 	return json_pack("{ss ss so ss?}", "name", name, "status", status, "detail", detail, "advice", advice);
 }
-
-#endif

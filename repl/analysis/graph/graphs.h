@@ -1,6 +1,5 @@
 /* A run's CUDA graphs, as the JSON that docs/formats.md describes. */
-#ifndef TCGD_ANALYSIS_GRAPHS_H
-#define TCGD_ANALYSIS_GRAPHS_H
+#pragma once
 
 #include "repl/target/run.h"
 
@@ -26,5 +25,3 @@ struct tcgd_error *graph_open(const struct run *run, int64_t rank, int64_t numbe
 json_t *graphs_list(const struct run *run);
 json_t *graph_details(const struct graph *graph);
 json_t *graph_diff(const struct graph *was, const struct graph *now);
-
-#endif

@@ -1,6 +1,5 @@
 /* A repository's releases, through the `gh` program. Answers are GitHub's own JSON. */
-#ifndef TCGD_ANALYSIS_HISTORY_GITHUB_H
-#define TCGD_ANALYSIS_HISTORY_GITHUB_H
+#pragma once
 
 #include "repl/analysis/history/history.h"
 
@@ -24,5 +23,3 @@ struct tcgd_error *github_download(const struct github *github, const json_t *as
 struct tcgd_error *github_upload(const struct github *github, const json_t *release, const char *name, const char *text,
 				 json_t **asset);
 struct tcgd_error *github_delete_asset(const struct github *github, const json_t *asset);
-
-#endif

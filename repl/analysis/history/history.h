@@ -1,6 +1,5 @@
 /* A history: one immutable record for each run, in a folder or in GitHub's releases. docs/history.md has the format. */
-#ifndef TCGD_ANALYSIS_HISTORY_HISTORY_H
-#define TCGD_ANALYSIS_HISTORY_HISTORY_H
+#pragma once
 
 #include <limits.h>
 
@@ -55,5 +54,3 @@ struct sync_request {
 
 /** A record whose month has been published is no error here: the summary lists it as `refused`. */
 struct tcgd_error *history_sync(const struct sync_request *request, json_t **summary);
-
-#endif

@@ -2,8 +2,7 @@
  * From a report to a result: the part of it that a record keeps. Results are built from chosen keys alone, so that
  * nothing that is added to a report can bring tensor values, paths or exception text into a history.
  */
-#ifndef TCGD_ANALYSIS_HISTORY_REPORTS_H
-#define TCGD_ANALYSIS_HISTORY_REPORTS_H
+#pragma once
 
 #include "repl/analysis/history/history.h"
 #include "repl/formats/text_file.h"
@@ -28,5 +27,3 @@ struct tcgd_error *result_of_comparison(const json_t *report, json_t **result);
 /* benchmark.c */
 
 struct tcgd_error *result_of_benchmark(const json_t *report, json_t **result);
-
-#endif

@@ -2,8 +2,7 @@
  * Questions about the allocator, answered as JSON. docs/memory.md describes the answers.
  * A function that gives a report sets it only on success, and the caller releases it.
  */
-#ifndef TCGD_ANALYSIS_MEMORY_H
-#define TCGD_ANALYSIS_MEMORY_H
+#pragma once
 
 #include "kernels/cond.h"
 #include "repl/formats/memory/memory.h"
@@ -141,5 +140,3 @@ void memory_try_phases(struct memory_trial *trial, struct memory_span baseline, 
 		       const json_t *phases);
 /** For each site, with the growth of one step. */
 void memory_try_leaks(struct memory_trial *trial, const json_t *leaks);
-
-#endif

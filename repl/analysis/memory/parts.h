@@ -1,6 +1,5 @@
 /* What the analyses of this folder share. */
-#ifndef TCGD_ANALYSIS_MEMORY_PARTS_H
-#define TCGD_ANALYSIS_MEMORY_PARTS_H
+#pragma once
 
 #include <string.h>
 
@@ -177,5 +176,3 @@ struct step_series {
 
 struct tcgd_error *step_series_make(struct memory_run *run, int64_t steps, struct step_series *series);
 void step_series_clear(struct step_series *series);
-
-#endif

@@ -1,6 +1,5 @@
 /* A set of addresses, as sorted ranges that do not touch. Start from all zeros. */
-#ifndef TCGD_ANALYSIS_MEMORY_RANGES_H
-#define TCGD_ANALYSIS_MEMORY_RANGES_H
+#pragma once
 
 #include "repl/formats/insist.h"
 
@@ -18,5 +17,3 @@ void ranges_remove(struct ranges *set, int64_t low, int64_t high);
 bool ranges_hold(const struct ranges *set, int64_t address);
 int64_t ranges_size(const struct ranges *set);
 void ranges_clear(struct ranges *set);
-
-#endif

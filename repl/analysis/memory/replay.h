@@ -1,6 +1,5 @@
 /* Following each allocation through a run's events, and holding that against its states. */
-#ifndef TCGD_ANALYSIS_MEMORY_REPLAY_H
-#define TCGD_ANALYSIS_MEMORY_REPLAY_H
+#pragma once
 
 #include "repl/analysis/memory/parts.h"
 
@@ -76,5 +75,3 @@ static inline bool is_birth(const struct memory_event *event)
 {
 	return event->kind->action == ACTION_ALLOC && event->address >= 0 && event->size;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Questions about the ranks of a job. */
-#ifndef TCGD_ANALYSIS_RANKS_RANKS_H
-#define TCGD_ANALYSIS_RANKS_RANKS_H
+#pragma once
 
 #include "repl/target/ranks/ranks.h"
 
@@ -8,5 +7,3 @@
 json_t *ranks_table(const struct run *run);
 /** Add sentences about a job to a verdict's doubts and notes. */
 void ranks_examine(const struct run *run, const struct tcgd_config *config, json_t *doubts, json_t *notes);
-
-#endif

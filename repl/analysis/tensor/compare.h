@@ -1,6 +1,5 @@
 /* Comparing two sets of tensors. docs/formats.md describes the answer. */
-#ifndef TCGD_ANALYSIS_COMPARE_H
-#define TCGD_ANALYSIS_COMPARE_H
+#pragma once
 
 #include "repl/formats/tensor/tensor_set.h"
 #include "runtime/base/progress.h"
@@ -25,5 +24,3 @@ struct compare_request {
 
 /** The answer also has a "map", as grid.h describes it. */
 struct tcgd_error *compare_sets(const struct compare_request *request, json_t **answer);
-
-#endif

@@ -1,6 +1,5 @@
 /* Gathering judged pairs into a comparison's answer. */
-#ifndef TCGD_ANALYSIS_FINDINGS_H
-#define TCGD_ANALYSIS_FINDINGS_H
+#pragma once
 
 #include "repl/analysis/tensor/grid.h"
 #include "repl/analysis/tensor/pairs.h"
@@ -32,5 +31,3 @@ void findings_end_rank(struct findings *findings, const struct plan *plan);
 /** `doubts` gains more, and is part of the answer. */
 json_t *findings_answer(struct findings *findings, json_t *doubts);
 void findings_clear(struct findings *findings);
-
-#endif

@@ -1,6 +1,5 @@
 /* A number for each probe and step, in memory that does not grow with the steps: the data of a layers-by-steps map. */
-#ifndef TCGD_ANALYSIS_GRID_H
-#define TCGD_ANALYSIS_GRID_H
+#pragma once
 
 #include "repl/formats/tensor/tensor_set.h"
 
@@ -57,5 +56,3 @@ void grid_clear(struct grid *grid);
 json_t *grid_map(const struct grid *grid, size_t limit);
 /** For each column: "first", "last", the worst "mark", the "median" and "largest" value, and the latter's "probe". */
 json_t *grid_columns(const struct grid *grid);
-
-#endif

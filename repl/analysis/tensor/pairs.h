@@ -1,6 +1,5 @@
 /* The parts of a comparison: which points and tensors belong together, and what is found of each pair. */
-#ifndef TCGD_ANALYSIS_PAIRS_H
-#define TCGD_ANALYSIS_PAIRS_H
+#pragma once
 
 #include "repl/analysis/tensor/compare.h"
 #include "runtime/compare/matcher.h"
@@ -149,5 +148,3 @@ bool culprit_note(json_t *agreed, const struct pair *pair);
 /** Add "culprit" and "culprit_certain" to the row of the first pair that differs. `agreed` is up to the one before. */
 void culprit_describe(const struct plan *plan, const struct pairs *pairs, size_t index, const char *pattern,
 		      const json_t *agreed, json_t *row);
-
-#endif

@@ -1,6 +1,5 @@
 /* The data behind hist, heatmap, diff and trend. Each gives NULL if it runs out of memory. */
-#ifndef TCGD_ANALYSIS_PICTURES_H
-#define TCGD_ANALYSIS_PICTURES_H
+#pragma once
 
 #include "repl/analysis/tensor/values.h"
 
@@ -27,5 +26,3 @@ json_t *diff_make(const struct selection *selection, const struct evidence *refe
 extern const char *const trend_fields[];
 /** A statistic of each chosen probe, step by step. `chosen` has an entry for each probe of the snapshot. */
 json_t *trend_make(const struct snapshot *snapshot, const bool *chosen, int field, size_t steps);
-
-#endif

@@ -1,6 +1,5 @@
 /* Tensors and pairs as the rows of answers. */
-#ifndef TCGD_ANALYSIS_ROWS_H
-#define TCGD_ANALYSIS_ROWS_H
+#pragma once
 
 #include "repl/analysis/tensor/pairs.h"
 
@@ -8,5 +7,3 @@
 json_t *row_of_place(const struct tensor_run *run, const struct point_head *head, const struct tensor_entry *entry);
 /** `index` is the pair's point in the plan. */
 json_t *row_of_pair(const struct plan *plan, size_t index, const struct pair *pair);
-
-#endif

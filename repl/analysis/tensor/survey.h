@@ -1,6 +1,5 @@
 /* Questions about one set of tensors. docs/formats.md describes the answers. */
-#ifndef TCGD_ANALYSIS_SURVEY_H
-#define TCGD_ANALYSIS_SURVEY_H
+#pragma once
 
 #include "repl/analysis/tensor/compare.h"
 
@@ -33,5 +32,3 @@ struct tcgd_error *survey_set(const char *path, const struct row_sink *sink, str
  * The answer has "observations", "with_values", "complete", and "native" for a .tcgd bundle.
  */
 struct tcgd_error *verify_set(const char *path, struct progress *progress, json_t **answer);
-
-#endif

@@ -1,6 +1,5 @@
 /* Questions about the tensors of a stop, and about the digests in a snapshot. */
-#ifndef TCGD_ANALYSIS_VALUES_H
-#define TCGD_ANALYSIS_VALUES_H
+#pragma once
 
 #include "kernels/slice.h"
 #include "repl/target/run.h"
@@ -39,5 +38,3 @@ double value_as_real(struct tcgd_value value, int dtype);
 
 /** A sample's place, type and statistics in one flat object. */
 json_t *sample_json(const struct tcgd_sample *sample, const char *probe);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a run amounts to: its coverage, its verdict and the report that scripts read. */
-#ifndef TCGD_ANALYSIS_VERDICT_H
-#define TCGD_ANALYSIS_VERDICT_H
+#pragma once
 
 #include "repl/target/run.h"
 
@@ -33,5 +32,3 @@ json_t *coverage_let_pass(const struct run *run);
 json_t *coverage_unmatched(const struct run *run, const char *pattern);
 /** A rule's counters over all processes. @return Whether any process has taken up the rule. */
 bool coverage_rule_counters(const struct run *run, uint32_t id, struct tcgd_rule_counters *counters);
-
-#endif

@@ -1,6 +1,5 @@
 /* The analyses of traces. Each fills in the study's answer; docs/traces.md defines what they compute. */
-#ifndef TCGD_ANALYSIS_TRACE_ANALYSES_H
-#define TCGD_ANALYSIS_TRACE_ANALYSES_H
+#pragma once
 
 #include "repl/analysis/trace/study.h"
 
@@ -21,5 +20,3 @@ json_t *events_specimen(struct study *study);
 void list_operators(struct study *study, const struct trace *trace, json_t *table);
 /** The length of its stream's queue just after each call and each start of work, or NONE. The caller frees it. */
 int32_t *queue_lengths(struct study *study, const struct trace *trace);
-
-#endif

@@ -1,6 +1,5 @@
 /* What an event is, from its category and its name. With `hta`, as HolisticTraceAnalysis decides it. */
-#ifndef TCGD_ANALYSIS_TRACE_KINDS_H
-#define TCGD_ANALYSIS_TRACE_KINDS_H
+#pragma once
 
 #include "repl/formats/trace/trace.h"
 
@@ -32,5 +31,3 @@ bool is_from_graph(const struct trace *trace, const struct trace_event *event);
 bool is_synchronisation(const char *name);
 /** A name without its result type, template arguments and parameters. The caller frees it; NULL if out of memory. */
 char *short_name(const char *name);
-
-#endif

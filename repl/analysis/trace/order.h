@@ -1,6 +1,5 @@
 /* Events sorted by keys of the caller's choice, and the time that they cover. */
-#ifndef TCGD_ANALYSIS_TRACE_ORDER_H
-#define TCGD_ANALYSIS_TRACE_ORDER_H
+#pragma once
 
 #include "repl/analysis/trace/study.h"
 
@@ -78,5 +77,3 @@ static inline int64_t earlier(int64_t a, int64_t b)
 {
 	return a < b ? a : b;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The graph in which a critical path is sought. Each event in it has a node for its start and one for its end. */
-#ifndef TCGD_ANALYSIS_TRACE_PATH_H
-#define TCGD_ANALYSIS_TRACE_PATH_H
+#pragma once
 
 #include "repl/analysis/trace/order.h"
 
@@ -93,5 +92,3 @@ void join_device_events(struct path_graph *graph);
 
 struct tcgd_error *path_graph_save(const struct path_graph *graph, const char *path);
 struct tcgd_error *path_graph_restore(struct path_graph *graph, const char *path);
-
-#endif

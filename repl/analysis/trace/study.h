@@ -1,6 +1,5 @@
 /* One question about a job's traces, and its answer. */
-#ifndef TCGD_ANALYSIS_TRACE_STUDY_H
-#define TCGD_ANALYSIS_TRACE_STUDY_H
+#pragma once
 
 #include <regex.h>
 
@@ -149,5 +148,3 @@ int64_t study_prepare(struct study *study);
 void study_filter(struct study *study);
 /** Whether the filter looks at spans, and not only at ranks and times. */
 bool filter_needs_spans(const struct trace_filter *filter);
-
-#endif

@@ -1,6 +1,5 @@
 /* Statistics: totals of durations by any key, and how values are spread. */
-#ifndef TCGD_ANALYSIS_TRACE_TALLY_H
-#define TCGD_ANALYSIS_TRACE_TALLY_H
+#pragma once
 
 #include "repl/analysis/trace/study.h"
 
@@ -58,5 +57,3 @@ void samples_add(struct samples *samples, double value, double weight);
  * the weights must be 1: quartiles are then interpolated, and the deviation is that of a sample.
  */
 void samples_describe(struct samples *samples, bool weighted, const char *unit, json_t *row);
-
-#endif

@@ -1,6 +1,5 @@
 /* The call graph: which span each event is in, or was launched from. */
-#ifndef TCGD_ANALYSIS_TRACE_TREE_H
-#define TCGD_ANALYSIS_TRACE_TREE_H
+#pragma once
 
 #include "repl/analysis/trace/order.h"
 
@@ -32,5 +31,3 @@ bool is_nested(const struct trace_event *outer, const struct trace_event *event,
 int64_t only_thread_with(const struct trace *trace, const char *word, int64_t excepted);
 /** The thread that runs the training loop, or NONE. */
 int64_t main_thread(const struct trace *trace, bool hta);
-
-#endif

@@ -1,6 +1,5 @@
 /* The handlers of the commands for CUDA graphs and devices. */
-#ifndef TCGD_COMMANDS_GRAPH_H
-#define TCGD_COMMANDS_GRAPH_H
+#pragma once
 
 #include "repl/commands/handlers.h"
 
@@ -8,5 +7,3 @@
 handler do_graph_list, do_graph_show, do_graph_diff;
 /* doctor.c */
 handler do_doctor;
-
-#endif

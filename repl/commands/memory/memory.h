@@ -1,6 +1,5 @@
 /* The handlers of the commands for allocator pools. */
-#ifndef TCGD_COMMANDS_MEMORY_H
-#define TCGD_COMMANDS_MEMORY_H
+#pragma once
 
 #include "repl/commands/handlers.h"
 
@@ -16,5 +15,3 @@ handler do_break_memory;
 handler do_pools, do_blocks, do_whatis, do_leaks;
 /* reports.c */
 handler do_memory;
-
-#endif

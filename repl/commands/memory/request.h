@@ -1,6 +1,5 @@
 /* A question about memory, as the commands and tcgd-memory put it: its options, and the files that it is about. */
-#ifndef TCGD_COMMANDS_MEMORY_REQUEST_H
-#define TCGD_COMMANDS_MEMORY_REQUEST_H
+#pragma once
 
 #include "repl/analysis/memory/analysis.h"
 #include "repl/commands/memory/memory.h"
@@ -74,5 +73,3 @@ struct tcgd_error *memory_add_marks(const struct session *session, const struct 
 
 typedef struct tcgd_error *memory_question(struct memory_request *request, json_t **report);
 memory_question ask_timeline, ask_lifetimes, ask_comparison, ask_phases, ask_group;
-
-#endif

@@ -1,6 +1,5 @@
 /* Sessions with a distributed job. */
-#ifndef TCGD_COMMANDS_RANKS_H
-#define TCGD_COMMANDS_RANKS_H
+#pragma once
 
 #include "repl/commands/handlers.h"
 #include "repl/target/ranks/ranks.h"
@@ -37,5 +36,3 @@ json_t *launchers_find_stop(const struct run *run);
 struct tcgd_error *launchers_dump(struct session *session, char *name);
 /** Give a dump that several launchers have written one verdict. */
 void launchers_merge(struct run *run, const char *path);
-
-#endif

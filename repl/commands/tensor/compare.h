@@ -1,6 +1,5 @@
 /* The commands on recorded tensors. */
-#ifndef TCGD_COMMANDS_TENSOR_COMPARE_H
-#define TCGD_COMMANDS_TENSOR_COMPARE_H
+#pragma once
 
 #include "repl/commands/handlers.h"
 #include "repl/formats/tensor/tensor_set.h"
@@ -20,5 +19,3 @@ struct tcgd_error *export_events(const struct tensor_set *set, const char *path,
 struct tcgd_error *foreign_adopt(struct session *session, char *path, json_t *names, json_t *offered);
 /** Doubts about the tensors of such a reference that no probe has taken. */
 json_t *foreign_doubts(const struct session *session);
-
-#endif

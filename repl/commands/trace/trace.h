@@ -1,6 +1,5 @@
 /* The handlers of the commands for profiler traces. */
-#ifndef TCGD_COMMANDS_TRACE_H
-#define TCGD_COMMANDS_TRACE_H
+#pragma once
 
 #include "repl/commands/handlers.h"
 
@@ -16,5 +15,3 @@ handler do_trace;
 /** What a call's options ask. It points into the call. Whatever the result, release it with question_clear(). */
 struct tcgd_error *question_parse(const struct call *call, struct question *question);
 void question_clear(struct question *question);
-
-#endif

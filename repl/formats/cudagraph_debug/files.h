@@ -1,6 +1,5 @@
 /* The files in torch-cudagraph-debug's bundles. Each must be a regular file, and a link must stay in its bundle. */
-#ifndef TCGD_FORMATS_CUDAGRAPH_DEBUG_FILES_H
-#define TCGD_FORMATS_CUDAGRAPH_DEBUG_FILES_H
+#pragma once
 
 #include <sys/stat.h>
 
@@ -26,5 +25,3 @@ struct tcgd_error *bundle_file_map(const char *bundle, const char *name, struct 
 struct tcgd_error *bundle_manifest_read(const char *bundle, json_t **manifest);
 /** A copy of what it says of its run as a whole. */
 json_t *bundle_manifest_header(json_t *manifest);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the manifests of .tcgd-tensor and .tcgd-memory bundles share. Each object must have exactly its keys. */
-#ifndef TCGD_FORMATS_CUDAGRAPH_DEBUG_MANIFEST_H
-#define TCGD_FORMATS_CUDAGRAPH_DEBUG_MANIFEST_H
+#pragma once
 
 #include "runtime/base/json.h"
 
@@ -31,5 +30,3 @@ struct tcgd_error *manifest_check_fields(const json_t *object, const struct fiel
 struct tcgd_error *manifest_check_run(const json_t *manifest, const char *schema, const struct field *own);
 /** The same for a point. `labels` is the set of those before it, and gains its own. */
 struct tcgd_error *manifest_check_point(const json_t *manifest, size_t index, const struct field *own, json_t *labels);
-
-#endif

@@ -1,6 +1,5 @@
 /* The .tcgd-memory bundles of torch-cudagraph-debug. */
-#ifndef TCGD_FORMATS_CUDAGRAPH_DEBUG_MEMORY_BUNDLE_H
-#define TCGD_FORMATS_CUDAGRAPH_DEBUG_MEMORY_BUNDLE_H
+#pragma once
 
 #include "repl/formats/cudagraph_debug/files.h"
 #include "repl/formats/memory/memory.h"
@@ -27,5 +26,3 @@ struct tcgd_error *memory_bundle_read_events(struct memory_point *point);
 
 /** It replaces whatever is there. */
 struct tcgd_error *memory_bundle_write(const struct memory_run *run, const char *path);
-
-#endif

@@ -1,6 +1,5 @@
 /* The .tcgd-tensor bundles of torch-cudagraph-debug: a JSON manifest, and blobs that are named by their SHA-256. */
-#ifndef TCGD_FORMATS_CUDAGRAPH_DEBUG_TENSOR_BUNDLE_H
-#define TCGD_FORMATS_CUDAGRAPH_DEBUG_TENSOR_BUNDLE_H
+#pragma once
 
 #include "repl/formats/cudagraph_debug/files.h"
 #include "repl/formats/tensor/tensor_set.h"
@@ -34,5 +33,3 @@ const struct tensor_run *tensor_bundle_longest(const struct tensor_set *set);
 /** Write a bundle, or a folder with one for each rank, in place of whatever is there. Sentences go to `notes`. */
 struct tcgd_error *tensor_bundle_write(const struct tensor_set *set, const char *path, struct progress *progress,
 				       json_t *notes);
-
-#endif

@@ -1,6 +1,5 @@
 /* The spellings of sizes and keys that .tcgd-memory reports have in their data, and that all memory reports share. */
-#ifndef TCGD_FORMATS_MEMORY_LABELS_H
-#define TCGD_FORMATS_MEMORY_LABELS_H
+#pragma once
 
 #include "runtime/base/json.h"
 
@@ -28,5 +27,3 @@ char *memory_frames_text(const json_t *frames);
 /** Of a C++ frame: 3 for an autograd node, 2 for an operator, 1 for a program's own code, 0 for the unwinder, allocator
  * and runtime. */
 int native_function_interest(const char *name);
-
-#endif

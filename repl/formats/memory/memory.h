@@ -1,6 +1,5 @@
 /* The model of PyTorch's CUDA allocator: runs of points, each with a state and the events that led to it. */
-#ifndef TCGD_FORMATS_MEMORY_H
-#define TCGD_FORMATS_MEMORY_H
+#pragma once
 
 #include "repl/formats/memory/labels.h"
 #include "repl/formats/rows.h"
@@ -275,5 +274,3 @@ bool memory_file_is_alone(const char *path);
 struct tcgd_error *memory_open(struct memory_store *store, char *const *paths, size_t count, struct memory_run **run);
 /** If a run is one snapshot with a trace, put the point "start" before it: the state where that trace begins. */
 struct tcgd_error *memory_add_start(struct memory_run *run);
-
-#endif

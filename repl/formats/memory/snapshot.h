@@ -1,6 +1,5 @@
 /* PyTorch's allocator snapshots, as torch.cuda.memory._snapshot() gives them. */
-#ifndef TCGD_FORMATS_MEMORY_SNAPSHOT_H
-#define TCGD_FORMATS_MEMORY_SNAPSHOT_H
+#pragma once
 
 #include "repl/formats/memory/memory.h"
 #include "repl/formats/pickle.h"
@@ -66,5 +65,3 @@ json_t *snapshot_segment_json(const struct memory_segment *segment);
 json_t *snapshot_event_json(const struct memory_event *event);
 /** Pickle a point's state, with the unbroken history that leads to it. */
 struct tcgd_error *snapshot_write(struct memory_point *point, FILE *file);
-
-#endif

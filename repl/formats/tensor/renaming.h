@@ -1,6 +1,5 @@
 /* Giving other people's tensors the names of probes. */
-#ifndef TCGD_FORMATS_TENSOR_RENAMING_H
-#define TCGD_FORMATS_TENSOR_RENAMING_H
+#pragma once
 
 #include "runtime/base/error.h"
 #include "runtime/base/json.h"
@@ -18,5 +17,3 @@ struct tcgd_error *renaming_parse(const char *text, const char *what, json_t **r
 char *renaming_apply(json_t *rules, const char *name);
 /** Fail if a rule has never fitted. */
 struct tcgd_error *renaming_check_used(const json_t *rules);
-
-#endif

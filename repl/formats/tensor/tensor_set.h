@@ -1,6 +1,5 @@
 /* Tensors from any source, seen alike: a set has a run for each process, a run has points, and a point has entries. */
-#ifndef TCGD_FORMATS_TENSOR_TENSOR_SET_H
-#define TCGD_FORMATS_TENSOR_TENSOR_SET_H
+#pragma once
 
 #include "repl/formats/tensor/tensors.h"
 #include "runtime/bundle/part_log.h"
@@ -134,5 +133,3 @@ struct tcgd_error *tensor_values_load(const struct tensor_entry *entry, struct t
 struct tcgd_error *tensor_values_sha256(const struct tensor_entry *entry, FILE *copy, char *text);
 /** The entry's observation with every part of its digest, which is computed from its values. */
 struct tcgd_error *tensor_values_digest(const struct tensor_entry *entry, struct tcgd_observation *observation);
-
-#endif

@@ -1,6 +1,5 @@
 /* Files of tensors that other tools write: npy, npz, safetensors and torch.save's. Reading one executes nothing. */
-#ifndef TCGD_FORMATS_TENSOR_TENSORS_H
-#define TCGD_FORMATS_TENSOR_TENSORS_H
+#pragma once
 
 #include <stdio.h>
 
@@ -90,5 +89,3 @@ struct tcgd_error *npz_read(const struct zip *zip, struct tensor_list *list);
 bool torch_file_recognises(const struct zip *zip);
 /** Tensors and arrays inside dicts, lists and tuples are named by their path, such as "model.layers.0". */
 struct tcgd_error *torch_file_read(const struct zip *zip, struct tensor_list *list);
-
-#endif

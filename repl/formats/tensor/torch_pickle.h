@@ -1,6 +1,5 @@
 /* Looking into the pickle of a torch.save file, in which any value may be of any kind. */
-#ifndef TCGD_FORMATS_TENSOR_TORCH_PICKLE_H
-#define TCGD_FORMATS_TENSOR_TORCH_PICKLE_H
+#pragma once
 
 #include "repl/formats/pickle.h"
 #include "repl/formats/tensor/tensors.h"
@@ -64,5 +63,3 @@ bool pickled_is_flat(const struct data *data, uint32_t value);
 /** Add a value that holds no tensor, if the list wants those. It takes from `parts`, and stops once they run out. */
 struct tcgd_error *pickled_plain_add(const struct data *data, uint32_t value, const char *name,
 				     struct tensor_list *list, int64_t *parts);
-
-#endif

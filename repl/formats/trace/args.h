@@ -1,6 +1,5 @@
 /* What the reader does with the `args` of events. */
-#ifndef TCGD_FORMATS_TRACE_ARGS_H
-#define TCGD_FORMATS_TRACE_ARGS_H
+#pragma once
 
 #include "repl/formats/trace/file.h"
 #include "repl/formats/trace/trace.h"
@@ -16,5 +15,3 @@ struct arg_reader {
 
 /** Check the types of a span's arguments, and keep those that are needed. @return False if out of memory. */
 bool arg_reader_take(struct arg_reader *reader, const struct piece *piece, struct trace_event *event);
-
-#endif

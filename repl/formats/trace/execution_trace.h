@@ -1,6 +1,5 @@
 /* The nodes of a PyTorch execution trace, in the flat schema 1.0.1 or a later one. */
-#ifndef TCGD_FORMATS_TRACE_EXECUTION_TRACE_H
-#define TCGD_FORMATS_TRACE_EXECUTION_TRACE_H
+#pragma once
 
 #include "runtime/base/error.h"
 #include "runtime/base/json.h"
@@ -12,5 +11,3 @@ struct tcgd_error *execution_trace_read(const char *path, json_t **nodes, bool *
  * "output_shapes", "output_types"}.
  */
 const json_t *execution_trace_node(const json_t *nodes, int64_t function);
-
-#endif

@@ -1,7 +1,6 @@
 /* A JSON file with one long list in it, plain or gzipped, read a piece at a time. Memory does not grow with its size.
  */
-#ifndef TCGD_FORMATS_TRACE_FILE_H
-#define TCGD_FORMATS_TRACE_FILE_H
+#pragma once
 
 #include "repl/formats/scan.h"
 #include "runtime/base/error.h"
@@ -49,5 +48,3 @@ bool trace_file_has_list(const struct trace_file *file);
 bool trace_file_is_cut(const struct trace_file *file);
 /** For TCGD_CLEANUP. NULL is fine. */
 void trace_file_drop(struct trace_file **file);
-
-#endif

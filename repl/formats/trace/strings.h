@@ -1,6 +1,5 @@
 /* Each distinct text once, numbered from 0 in the order of first sight. */
-#ifndef TCGD_FORMATS_TRACE_STRINGS_H
-#define TCGD_FORMATS_TRACE_STRINGS_H
+#pragma once
 
 #include "repl/formats/scan.h"
 
@@ -29,5 +28,3 @@ uint32_t strings_add_likely(struct strings *strings, const struct token *token, 
 /** @return The text's number, or NO_STRING if it was never added. */
 uint32_t strings_find(const struct strings *strings, const char *text);
 void strings_clear(struct strings *strings);
-
-#endif

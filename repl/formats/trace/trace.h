@@ -1,6 +1,5 @@
 /* PyTorch profiler (Kineto) traces in memory. Times are integer nanoseconds. */
-#ifndef TCGD_FORMATS_TRACE_H
-#define TCGD_FORMATS_TRACE_H
+#pragma once
 
 #include "repl/formats/trace/strings.h"
 #include "runtime/base/error.h"
@@ -150,5 +149,3 @@ static inline int64_t event_end(const struct trace_event *event)
 {
 	return event->start + event->duration;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* A trace written again with additions, as strict JSON that trace viewers open. */
-#ifndef TCGD_FORMATS_TRACE_WRITE_H
-#define TCGD_FORMATS_TRACE_WRITE_H
+#pragma once
 
 #include "repl/formats/trace/trace.h"
 
@@ -28,5 +27,3 @@ void trace_overlay_clear(struct trace_overlay *overlay);
 
 /** It reads the trace's file again. */
 struct tcgd_error *trace_write(const struct trace *trace, struct trace_overlay *overlay, const char *path);
-
-#endif

@@ -2,8 +2,7 @@
  * tcgd inside gdb. The plugin is a gdb script that passes each command to a short-lived client. The session lives in
  * a keeper process, one for each gdb, which the first client starts and which ends with that gdb.
  */
-#ifndef TCGD_FRONTENDS_GDB_H
-#define TCGD_FRONTENDS_GDB_H
+#pragma once
 
 #include "repl/commands/command.h"
 
@@ -57,5 +56,3 @@ struct tcgd_error *plugin_generate(const char *program, char **text);
 struct tcgd_error *plugin_locate(char **path);
 /** Make gdb and cuda-gdb load it. */
 struct tcgd_error *plugin_install(const struct output *output);
-
-#endif

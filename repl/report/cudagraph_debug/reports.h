@@ -1,6 +1,5 @@
 /* Reports whose file names, columns and first lines are those that scripts for torch-cudagraph-debug read. */
-#ifndef TCGD_REPORT_CUDAGRAPH_DEBUG_REPORTS_H
-#define TCGD_REPORT_CUDAGRAPH_DEBUG_REPORTS_H
+#pragma once
 
 #include "repl/report/memory/memory.h"
 
@@ -12,5 +11,3 @@ struct tcgd_error *report_bundles_folder(const struct output *output, const json
 					 const char *path, bool replace);
 
 memory_reporter report_plain_summary;
-
-#endif

@@ -1,6 +1,5 @@
 /* CUDA graphs as text and in Graphviz's language, from the JSON of repl/analysis/graph/graphs.h. */
-#ifndef TCGD_REPORT_GRAPH_H
-#define TCGD_REPORT_GRAPH_H
+#pragma once
 
 #include "repl/report/output.h"
 
@@ -15,5 +14,3 @@ void report_graph_diff(const struct output *output, const json_t *diff, bool all
 void dot_graph(const struct output *output, const json_t *details);
 /** Both graphs side by side, with the nodes that differ in colour. */
 void dot_graph_diff(const struct output *output, const json_t *was, const json_t *now, const json_t *diff);
-
-#endif

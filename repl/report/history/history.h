@@ -1,6 +1,5 @@
 /* A history of runs, for people. Records come from other machines, so each of these accepts JSON of any shape. */
-#ifndef TCGD_REPORT_HISTORY_H
-#define TCGD_REPORT_HISTORY_H
+#pragma once
 
 #include "repl/report/output.h"
 
@@ -17,5 +16,3 @@ void report_synced(const struct output *output, const json_t *answer);
 
 /** The page for index.json. */
 void html_history(FILE *file, const json_t *index);
-
-#endif

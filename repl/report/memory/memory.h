@@ -1,6 +1,5 @@
 /* The answers of repl/analysis/memory as text, as a page and as tables. */
-#ifndef TCGD_REPORT_MEMORY_H
-#define TCGD_REPORT_MEMORY_H
+#pragma once
 
 #include "repl/report/folder.h"
 #include "repl/report/table.h"
@@ -50,5 +49,3 @@ memory_reporter report_memory;
 
 /** Write report.txt, report.json, report.html and the tables, and say where each is. */
 struct tcgd_error *report_folder_write(const struct page *page, const json_t *report, const char *path, bool replace);
-
-#endif

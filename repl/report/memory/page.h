@@ -1,6 +1,5 @@
 /* What the reports on memory share: each piece is written once, for a terminal and for a page. */
-#ifndef TCGD_REPORT_MEMORY_PAGE_H
-#define TCGD_REPORT_MEMORY_PAGE_H
+#pragma once
 
 #include <string.h>
 
@@ -68,5 +67,3 @@ json_t *memory_tables(const json_t *report, bool only_changed);
 	{                                                                                                              \
 		"baseline_change", "candidate_change", "start_gap", "end_gap"                                          \
 	}
-
-#endif

@@ -1,6 +1,5 @@
 /* Ranks as text. */
-#ifndef TCGD_REPORT_RANKS_H
-#define TCGD_REPORT_RANKS_H
+#pragma once
 
 #include "repl/report/output.h"
 
@@ -12,5 +11,3 @@ void add_drift(struct line *line, const json_t *stop);
 void report_drift(const struct output *output, const json_t *stop);
 /** What the other ranks do during a stop, from the rows of `info ranks`. `timeout` is in seconds, or 0. */
 void report_other_ranks(const struct output *output, const json_t *rows, int64_t timeout, const char *remedy);
-
-#endif

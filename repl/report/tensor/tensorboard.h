@@ -1,6 +1,5 @@
 /* TensorBoard's event files. A failed write is left for ferror() or fclose() to find. */
-#ifndef TCGD_REPORT_TENSOR_TENSORBOARD_H
-#define TCGD_REPORT_TENSOR_TENSORBOARD_H
+#pragma once
 
 #include <stdio.h>
 
@@ -19,5 +18,3 @@ void tensorboard_begin(FILE *file);
 void tensorboard_scalar(FILE *file, int64_t step, const char *name, const char *field, double value);
 void tensorboard_histogram(FILE *file, int64_t step, const char *name, const char *field,
 			   const struct tensorboard_histogram *histogram);
-
-#endif

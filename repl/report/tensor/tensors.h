@@ -1,6 +1,5 @@
 /* The answers of `compare` and `report`, as text or as a page. */
-#ifndef TCGD_REPORT_TENSOR_TENSORS_H
-#define TCGD_REPORT_TENSOR_TENSORS_H
+#pragma once
 
 #include "repl/report/html.h"
 
@@ -33,5 +32,3 @@ void html_map(FILE *file, const json_t *map, const struct map_legend *legend);
 void add_layer(struct line *line, const json_t *row);
 /** "gate:out (rank 1, step 2, forward, call 0)", from a row. */
 void add_place(struct line *line, const json_t *row, bool with_rank);
-
-#endif

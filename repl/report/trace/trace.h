@@ -1,6 +1,5 @@
 /* The answers about traces as text, CSV and HTML. A view says which tables an answer has, and how to draw them. */
-#ifndef TCGD_REPORT_TRACE_H
-#define TCGD_REPORT_TRACE_H
+#pragma once
 
 #include "repl/report/table.h"
 
@@ -84,5 +83,3 @@ void report_folded_stacks(const struct output *output, const json_t *answer, boo
 
 void report_trace_html(FILE *file, const json_t *answer, const struct trace_view *view, const char *source,
 		       size_t limit);
-
-#endif

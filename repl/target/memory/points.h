@@ -1,6 +1,5 @@
 /* A process's points of the allocator's state, as the bytes that it wrote. repl/formats reads them. */
-#ifndef TCGD_TARGET_MEMORY_POINTS_H
-#define TCGD_TARGET_MEMORY_POINTS_H
+#pragma once
 
 #include "runtime/board/board.h"
 #include "runtime/bundle/bundle.h"
@@ -28,5 +27,3 @@ struct tcgd_error *stored_points_add(struct stored_points *points, const char *b
 /** A copy of one's bytes. The caller frees it. */
 struct tcgd_error *stored_points_load(const struct stored_points *points, size_t index, char **bytes);
 struct tcgd_error *stored_points_write(const struct stored_points *points, struct tcgd_writer *writer);
-
-#endif

@@ -1,6 +1,5 @@
 /* A run's processes as the ranks of one job. */
-#ifndef TCGD_TARGET_RANKS_H
-#define TCGD_TARGET_RANKS_H
+#pragma once
 
 #include "repl/target/run.h"
 
@@ -23,5 +22,3 @@ bool run_is_halted(const struct run *run);
 void run_add_hearsay(struct run *run, json_t *stop);
 /** Those of them that tell something new. */
 json_t *run_hearsay(const struct run *run);
-
-#endif

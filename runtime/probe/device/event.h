@@ -1,6 +1,5 @@
 /* Something that the program has done and that tcgd must judge: at once or, if a device is behind, later. */
-#ifndef TCGD_PROBE_DEVICE_EVENT_H
-#define TCGD_PROBE_DEVICE_EVENT_H
+#pragma once
 
 #include "runtime/cuda/job.h"
 #include "runtime/probe/state/tables.h"
@@ -80,5 +79,3 @@ bool tcgd_event_copy_values(struct event *event);
 struct tcgd_summary tcgd_event_summary(const struct event *event);
 /** Free its job and its values. */
 void tcgd_event_release(struct event *event);
-
-#endif

@@ -1,6 +1,5 @@
 /* Using a device apart from the queue: reading a tensor at once, and temporary allocations for the hooks. */
-#ifndef TCGD_PROBE_DEVICE_FETCH_H
-#define TCGD_PROBE_DEVICE_FETCH_H
+#pragma once
 
 #include "runtime/cuda/job.h"
 #include "runtime/probe/state/runtime.h"
@@ -34,5 +33,3 @@ unsigned tcgd_hook_worst(const struct tcgd_hook_tensor *tensor);
 /** Device memory of tcgd's own for use on one stream, or NULL. */
 void *tcgd_hook_borrow(int device, void *stream, size_t size);
 void tcgd_hook_give_back(int device, const void *address);
-
-#endif

@@ -4,8 +4,7 @@
  * A device works behind the host, so its digests come late. Events are judged in the order in which the host made them,
  * whatever their streams; while any is waiting, those of the host's own tensors and of steps queue behind it.
  */
-#ifndef TCGD_PROBE_DEVICE_QUEUE_H
-#define TCGD_PROBE_DEVICE_QUEUE_H
+#pragma once
 
 #include "runtime/probe/device/event.h"
 
@@ -29,5 +28,3 @@ int64_t tcgd_hook_oldest(void);
 int64_t tcgd_hook_newest(void);
 /** Wait a little for the first. @return False once it has taken so many seconds. */
 bool tcgd_queue_await(int patience);
-
-#endif

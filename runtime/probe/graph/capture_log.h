@@ -2,8 +2,7 @@
  * A graph and its capture log. While a graph is captured, what the hooks report is not acted on but logged. Each replay
  * then goes through the log, as if the hooks had run again, with the graph's nodes in place of launches.
  */
-#ifndef TCGD_PROBE_GRAPH_CAPTURE_LOG_H
-#define TCGD_PROBE_GRAPH_CAPTURE_LOG_H
+#pragma once
 
 #include <pthread.h>
 
@@ -55,5 +54,3 @@ void tcgd_log_clear(struct graph *graph);
 void tcgd_logged_call_set(const struct log_entry *entry, int index);
 /** That index, for a number from tcgd_log_enter(). Any other number is an index already. */
 int tcgd_logged_call_get(int call);
-
-#endif

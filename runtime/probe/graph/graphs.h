@@ -1,6 +1,5 @@
 /* The life of a CUDA graph: its capture, its entry on the board, and its end. */
-#ifndef TCGD_PROBE_GRAPH_GRAPHS_H
-#define TCGD_PROBE_GRAPH_GRAPHS_H
+#pragma once
 
 #include "runtime/probe/graph/capture_log.h"
 
@@ -46,5 +45,3 @@ void tcgd_hook_graph_retire(int graph, int64_t event);
 void tcgd_hook_graph_dropped(int graph);
 /** The target's executable now runs the source's nodes. */
 void tcgd_hook_graph_updated(int target, int source);
-
-#endif

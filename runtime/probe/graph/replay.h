@@ -1,6 +1,5 @@
 /* Going through a graph's capture log, just before the graph is launched. */
-#ifndef TCGD_PROBE_GRAPH_REPLAY_H
-#define TCGD_PROBE_GRAPH_REPLAY_H
+#pragma once
 
 #include "runtime/probe/graph/capture_log.h"
 
@@ -14,5 +13,3 @@ enum tcgd_replay_advice {
 /** As tcgd_hook_replay(). */
 enum tcgd_replay_advice tcgd_graph_replay(struct runtime *runtime, struct graph *graph, int within, bool waited);
 void tcgd_hook_replay_failed(int graph);
-
-#endif

@@ -1,6 +1,5 @@
 /* Taking events in, counting steps, and judging each event at once or when its turn in the queue has come. */
-#ifndef TCGD_PROBE_PIPELINE_EVENTS_H
-#define TCGD_PROBE_PIPELINE_EVENTS_H
+#pragma once
 
 #include "runtime/probe/device/event.h"
 
@@ -16,5 +15,3 @@ void tcgd_requester_add(struct runtime *runtime, const char *requester);
 bool tcgd_step_count(struct runtime *runtime, const char *requester);
 /** The same for an outermost call or a replay, which count steps only in a program without an optimizer. */
 bool tcgd_step_count_call(struct runtime *runtime, const char *requester);
-
-#endif

@@ -1,6 +1,5 @@
 /* What to ask a device about a tensor, so that the host can judge it later. */
-#ifndef TCGD_PROBE_PIPELINE_LAUNCH_H
-#define TCGD_PROBE_PIPELINE_LAUNCH_H
+#pragma once
 
 #include "runtime/probe/device/event.h"
 
@@ -16,5 +15,3 @@ void tcgd_launch(struct runtime *runtime, struct tcgd_gpu *gpu, struct event *ev
 bool tcgd_event_is_destination(const struct runtime *runtime, const struct event *event);
 /** Whether the program should not go on until the event has been judged. */
 bool tcgd_event_is_urgent(const struct runtime *runtime, const struct event *event);
-
-#endif

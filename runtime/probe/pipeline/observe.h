@@ -1,6 +1,5 @@
 /* One observation: digest it, record it, compare it, and put it to the rules. */
-#ifndef TCGD_PROBE_PIPELINE_OBSERVE_H
-#define TCGD_PROBE_PIPELINE_OBSERVE_H
+#pragma once
 
 #include "runtime/probe/device/event.h"
 
@@ -22,5 +21,3 @@ void tcgd_hook_dry_run(int on);
 /** While on, calls are PyTorch's own warm-up: they count no steps, and only rules that name a probe see them. */
 void tcgd_hook_rehearse(int on);
 bool tcgd_is_warming_up(void);
-
-#endif

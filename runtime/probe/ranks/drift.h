@@ -4,8 +4,7 @@
  * The fingerprints that one group of replicas has judged in one step make a round. Each rank leaves its rounds in the
  * job's store and takes whatever the others have left, so none waits; whichever comes last finds the round complete.
  */
-#ifndef TCGD_PROBE_RANKS_DRIFT_H
-#define TCGD_PROBE_RANKS_DRIFT_H
+#pragma once
 
 #include "runtime/probe/ranks/round.h"
 #include "runtime/probe/state/tables.h"
@@ -35,5 +34,3 @@ int tcgd_hook_drift_due(void);
 void tcgd_hook_drift_exchange(tcgd_store *store);
 /** Judge what that has brought, up to a hit. @return enum tcgd_outcome, or 1 more than the probe of an open hit. */
 int tcgd_hook_drift_judge(void);
-
-#endif

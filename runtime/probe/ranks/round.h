@@ -1,6 +1,5 @@
 /* One round of `break rank-drift`: what the ranks send each other, and what comes of it. */
-#ifndef TCGD_PROBE_RANKS_ROUND_H
-#define TCGD_PROBE_RANKS_ROUND_H
+#pragma once
 
 #include "runtime/bundle/bundle.h"
 
@@ -66,5 +65,3 @@ void tcgd_round_vote(struct round *round, const struct ballot *ballots, int own)
 
 /** Send the waiting rounds, and move those that need no more waiting to `*settled`. It takes no lock. */
 void tcgd_rounds_exchange(tcgd_store *store, int rank, struct round **waiting, struct round **settled);
-
-#endif

@@ -1,6 +1,5 @@
 /* Writing this process's part of a recording. */
-#ifndef TCGD_PROBE_REFERENCE_RECORDING_H
-#define TCGD_PROBE_REFERENCE_RECORDING_H
+#pragma once
 
 #include "runtime/probe/stop/scan.h"
 
@@ -22,5 +21,3 @@ int tcgd_hook_shard(int ndim, const int64_t *shape, const int64_t *offset, bool 
 void tcgd_recording_add_memory(struct runtime *runtime, const void *bytes, size_t size);
 /** A recording that is ended in the middle of a step is complete only `at_exit`. */
 void tcgd_recording_end(struct runtime *runtime, bool at_exit);
-
-#endif

@@ -1,6 +1,5 @@
 /* Holding this process's tensors against its part of a reference. runtime/compare/ pairs and judges them. */
-#ifndef TCGD_PROBE_REFERENCE_REFERENCE_H
-#define TCGD_PROBE_REFERENCE_REFERENCE_H
+#pragma once
 
 #include "runtime/probe/stop/hit.h"
 
@@ -71,5 +70,3 @@ bool tcgd_reference_find_missing(struct runtime *runtime, enum tcgd_extent exten
 bool tcgd_prefetch_hint(struct runtime *runtime, const struct event *event, struct tcgd_descriptor *desc,
 			struct tcgd_hint *hints);
 void tcgd_prefetch_end_replay(void);
-
-#endif

@@ -5,8 +5,7 @@
  * module masks. Only the call can tell. So the hit is put together at once, and stops the program if something in the
  * call turns bad too, or if the call ends and has given no reason to excuse it.
  */
-#ifndef TCGD_PROBE_RULES_ARGUMENTS_H
-#define TCGD_PROBE_RULES_ARGUMENTS_H
+#pragma once
 
 #include "runtime/probe/stop/hit.h"
 
@@ -31,5 +30,3 @@ bool tcgd_arguments_blame(struct runtime *runtime, const struct scan *scan);
 bool tcgd_arguments_settle(struct runtime *runtime, uint64_t turn);
 /** Whether a bad argument of a call in progress waits to be judged. */
 bool tcgd_hook_holds_arguments(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* The first failed check, as the program itself can ask for it. */
-#ifndef TCGD_PROBE_RULES_CHECKS_H
-#define TCGD_PROBE_RULES_CHECKS_H
+#pragma once
 
 #include "runtime/include/tcgd.h"
 #include "runtime/probe/stop/hit.h"
@@ -11,5 +10,3 @@ extern const struct feature tcgd_checks_feature;
 void tcgd_check_note_failure(struct runtime *runtime, const struct hit *hit);
 /** That failure, or NULL. It lasts as long as the board. */
 const struct tcgd_check_failure *tcgd_check_first_failure(void);
-
-#endif

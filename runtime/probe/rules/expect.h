@@ -1,6 +1,5 @@
 /* `check --expect`. The debugger has turned the user's file into a bundle; the name "*" there stands for any probe. */
-#ifndef TCGD_PROBE_RULES_EXPECT_H
-#define TCGD_PROBE_RULES_EXPECT_H
+#pragma once
 
 #include "runtime/probe/stop/scan.h"
 
@@ -14,5 +13,3 @@ bool tcgd_expectation_is_loaded(int rule);
  * @return Whether it fails.
  */
 bool tcgd_expectation_judge(struct runtime *runtime, int rule, const struct scan *scan, struct tcgd_pairing *pairing);
-
-#endif

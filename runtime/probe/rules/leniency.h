@@ -1,6 +1,5 @@
 /* Which non-finite values belong to a healthy program. */
-#ifndef TCGD_PROBE_RULES_LENIENCY_H
-#define TCGD_PROBE_RULES_LENIENCY_H
+#pragma once
 
 #include "runtime/probe/device/event.h"
 
@@ -15,5 +14,3 @@ enum tcgd_leniency tcgd_leniency_of(const struct runtime *runtime, const struct 
 void tcgd_leniency_learn(const struct event *event, const struct tcgd_summary *summary);
 /** Whether a NaN or Inf has been reported, excused or ignored in this step or the last, so that more may come of it. */
 bool tcgd_hook_expects_nonfinite(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Points of the CUDA allocator's state, and the rules on them. The hooks take a point; its bytes are not read here. */
-#ifndef TCGD_PROBE_RULES_MEMORY_H
-#define TCGD_PROBE_RULES_MEMORY_H
+#pragma once
 
 #include "runtime/probe/state/runtime.h"
 
@@ -36,5 +35,3 @@ void tcgd_hook_memory_point(int kind, const void *bytes, int64_t size);
 bool tcgd_hook_memory_judge(int kind, const char *label, const int64_t *table, int devices);
 /** A request has failed. */
 bool tcgd_hook_memory_oom(int device);
-
-#endif

@@ -4,8 +4,7 @@
  * Healthy code makes NaN and then masks it, so the first operation with a bad result need not be to blame. Instead a
  * bad result inherits the origin of its bad inputs, and the stop's tensor is asked for its own.
  */
-#ifndef TCGD_PROBE_RULES_ORIGIN_H
-#define TCGD_PROBE_RULES_ORIGIN_H
+#pragma once
 
 #include "runtime/probe/stop/hit.h"
 
@@ -25,5 +24,3 @@ void tcgd_hook_op_input(int key, const struct tcgd_hook_tensor *tensor);
 void tcgd_hook_op_result(int key, const struct tcgd_hook_tensor *tensor);
 /** If the origin of the bad values under this key is known, and the open hit has none yet, give it that. */
 void tcgd_hook_op_blame(int key);
-
-#endif

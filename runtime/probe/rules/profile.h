@@ -1,6 +1,5 @@
 /* `profile`: in which steps the hooks run torch.profiler, and where its trace goes. */
-#ifndef TCGD_PROBE_RULES_PROFILE_H
-#define TCGD_PROBE_RULES_PROFILE_H
+#pragma once
 
 #include "runtime/probe/state/runtime.h"
 
@@ -21,5 +20,3 @@ bool tcgd_profile_pauses_probes(const struct runtime *runtime);
 int tcgd_hook_profile(char *path, size_t size);
 /** The profile is over. `problem` is "" if the trace has been written. */
 void tcgd_hook_profiled(const char *problem);
-
-#endif

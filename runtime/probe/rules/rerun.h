@@ -1,6 +1,5 @@
 /* `why`: a forked child runs the culprit again, so that nothing which that does can reach the program. */
-#ifndef TCGD_PROBE_RULES_RERUN_H
-#define TCGD_PROBE_RULES_RERUN_H
+#pragma once
 
 #include "runtime/probe/state/runtime.h"
 #include "runtime/probe/state/tensor.h"
@@ -16,5 +15,3 @@ void tcgd_hook_inquire(int fd);
 bool tcgd_hook_recognise(int key, const struct tcgd_hook_tensor *tensor);
 /** Write the finding and exit. `obstacle` is "", or says what kept the culprit from running. */
 _Noreturn void tcgd_hook_conclude(const char *obstacle);
-
-#endif

@@ -5,8 +5,7 @@
  * PyTorch's scalers say what they do. Any other shows in the factor on the loss: it has skipped an update when the next
  * factor is lower, and has not when a weight turns bad.
  */
-#ifndef TCGD_PROBE_RULES_SCALER_H
-#define TCGD_PROBE_RULES_SCALER_H
+#pragma once
 
 #include "runtime/probe/stop/hit.h"
 
@@ -39,5 +38,3 @@ bool tcgd_scaler_judge(struct runtime *runtime, const struct event *event, const
 /** An overflow has reached a weight. */
 bool tcgd_scaler_give_up(void);
 bool tcgd_scaler_finish(struct runtime *runtime);
-
-#endif

@@ -1,6 +1,5 @@
 /* Rules that judge only a slice of a tensor. Each keeps its own last sample, for `prev` and for seeing a change. */
-#ifndef TCGD_PROBE_RULES_SLICES_H
-#define TCGD_PROBE_RULES_SLICES_H
+#pragma once
 
 #include "runtime/probe/stop/scan.h"
 
@@ -22,5 +21,3 @@ bool tcgd_part_select(const struct tcgd_rule *rule, const struct tcgd_view *view
 const struct sliced *tcgd_slice_observe(struct runtime *runtime, const struct scan *scan, const struct tcgd_rule *rule,
 					const struct tcgd_sample *whole);
 struct sliced *tcgd_slice_find(const struct probe *probe, uint32_t rule_id);
-
-#endif

@@ -1,6 +1,5 @@
 /* The part of `break graph` that finds a graph's tensor staying the same over replays. */
-#ifndef TCGD_PROBE_RULES_STALE_H
-#define TCGD_PROBE_RULES_STALE_H
+#pragma once
 
 #include "runtime/probe/stop/scan.h"
 
@@ -8,5 +7,3 @@
 bool tcgd_stale_is_watched(const struct event *event);
 bool tcgd_stale_may_fire(const struct runtime *runtime, const struct event *event);
 void tcgd_stale_judge(struct runtime *runtime, struct scan *scan);
-
-#endif

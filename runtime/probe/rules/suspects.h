@@ -2,8 +2,7 @@
  * NaN and Inf that the rules let pass, as in a mask. A later stop names the latest as suspects, and a -Inf that came of
  * an overflow is to blame for the NaN that follows.
  */
-#ifndef TCGD_PROBE_RULES_SUSPECTS_H
-#define TCGD_PROBE_RULES_SUSPECTS_H
+#pragma once
 
 #include "runtime/probe/stop/hit.h"
 
@@ -15,5 +14,3 @@ void tcgd_suspect_note(struct runtime *runtime, const struct scan *scan, const s
 void tcgd_suspects_list(const struct runtime *runtime, struct hit *hit);
 /** If the culprit was handed an overflow, blame the producer of that. */
 void tcgd_overflow_blame(const struct runtime *runtime, struct hit *hit);
-
-#endif

@@ -1,6 +1,5 @@
 /* Debuggers come and go. Without one the runtime is dormant: it names modules and counts steps, and no more. */
-#ifndef TCGD_PROBE_SESSION_DEBUGGER_H
-#define TCGD_PROBE_SESSION_DEBUGGER_H
+#pragma once
 
 #include "runtime/probe/state/runtime.h"
 
@@ -30,5 +29,3 @@ void tcgd_session_forget(struct runtime *runtime);
 void tcgd_hook_await_debugger(int sign);
 /** Wake for a debugger, or go dormant without one. Call it where observing may begin. @return enum tcgd_want */
 unsigned tcgd_hook_poll(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Judging the events that have waited for a device, and stopping at their hits. */
-#ifndef TCGD_PROBE_SESSION_DRAIN_H
-#define TCGD_PROBE_SESSION_DRAIN_H
+#pragma once
 
 #include "runtime/base/base.h"
 
@@ -23,5 +22,3 @@ struct tcgd_drain_calls {
 bool tcgd_drain(const struct tcgd_drain_calls *calls, int patience, int64_t present, bool ending);
 /** The same where there is no Python to add to a hit. */
 void tcgd_drain_without_python(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the hooks call before a graph is launched. */
-#ifndef TCGD_PROBE_SESSION_GRAPHS_H
-#define TCGD_PROBE_SESSION_GRAPHS_H
+#pragma once
 
 #include "runtime/base/base.h"
 
@@ -14,5 +13,3 @@ int tcgd_hook_replay(int graph, int within, int waited);
 void tcgd_hook_graph_checked(void);
 /** Fire `break graph`. `probe` may be "". The hazard is a JSON object with "kind" and "text". */
 bool tcgd_hook_graph_fault(int graph, const char *probe, bool before_replay, const char *hazard);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the hooks call for module calls, tensors and loss scalers. */
-#ifndef TCGD_PROBE_SESSION_OBSERVE_H
-#define TCGD_PROBE_SESSION_OBSERVE_H
+#pragma once
 
 #include "runtime/probe/state/tensor.h"
 
@@ -20,5 +19,3 @@ int64_t tcgd_hook_scaler_factor(const struct tcgd_hook_tensor *factor);
 int64_t tcgd_hook_scaler_flag(const struct tcgd_hook_tensor *found_inf);
 /** A hit that it opens is complete. */
 int64_t tcgd_hook_scaler_decide(void);
-
-#endif

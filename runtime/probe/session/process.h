@@ -1,6 +1,5 @@
 /* The life of a probed process: its start, forks and its exit. */
-#ifndef TCGD_PROBE_SESSION_PROCESS_H
-#define TCGD_PROBE_SESSION_PROCESS_H
+#pragma once
 
 #include "runtime/base/base.h"
 
@@ -20,5 +19,3 @@ bool tcgd_hook_finish(void);
 /** At the exit, tell the debugger that launched the program how many operations outside modules were followed. */
 void tcgd_hook_followed(int operations);
 void tcgd_hook_set_threads(int threads);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the hooks and the API call to count steps. Those that count return whether a hit is open. */
-#ifndef TCGD_PROBE_SESSION_STEPS_H
-#define TCGD_PROBE_SESSION_STEPS_H
+#pragma once
 
 #include "runtime/base/base.h"
 
@@ -17,5 +16,3 @@ bool tcgd_hook_step(const char *requester);
 /** Add or remove one of the program's own requesters. */
 void tcgd_session_add_requester(const char *requester);
 bool tcgd_session_remove_requester(const char *requester);
-
-#endif

@@ -1,6 +1,5 @@
 /* Stopping at the open hit, and going on from there. */
-#ifndef TCGD_PROBE_SESSION_STOP_H
-#define TCGD_PROBE_SESSION_STOP_H
+#pragma once
 
 #include "runtime/base/base.h"
 
@@ -27,5 +26,3 @@ bool tcgd_hook_answer(int child, int fd, const char *obstacle);
 bool tcgd_hook_is_dismissed(void);
 /** Commit the open hit where there is no Python to add to it. */
 void tcgd_stop_without_python(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* The debugger's rules: what they ask of each probe, and when each may stop. A set of rules is a mask of their indices.
  */
-#ifndef TCGD_PROBE_STATE_RULES_H
-#define TCGD_PROBE_STATE_RULES_H
+#pragma once
 
 #include "runtime/probe/state/tables.h"
 
@@ -30,5 +29,3 @@ bool tcgd_rule_may_stop(const struct runtime *runtime, int index, int64_t step);
 void tcgd_rule_publish(struct runtime *runtime, int index);
 /** The kind of pause that the user has asked for, if it applies to that step. */
 enum tcgd_pause tcgd_pause_due(const struct runtime *runtime, int64_t step);
-
-#endif

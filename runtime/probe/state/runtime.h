@@ -5,8 +5,7 @@
  * the lock to be held. One named tcgd_hook_*() is for the Python hooks: it takes the lock itself, never fails or
  * changes errno, and puts a fault on the board instead.
  */
-#ifndef TCGD_PROBE_STATE_RUNTIME_H
-#define TCGD_PROBE_STATE_RUNTIME_H
+#pragma once
 
 #include <stdio.h>
 #include <string.h>
@@ -102,5 +101,3 @@ void tcgd_runtime_tell_failure(const char *message);
 bool tcgd_runtime_fail(struct runtime *runtime, struct tcgd_error *error);
 /** Report a fault in the hooks themselves. */
 void tcgd_hook_fail(const char *message);
-
-#endif

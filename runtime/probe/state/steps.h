@@ -1,6 +1,5 @@
 /* The step tracker: named requesters each count steps, and the step is the most that any has reached. */
-#ifndef TCGD_PROBE_STATE_STEPS_H
-#define TCGD_PROBE_STATE_STEPS_H
+#pragma once
 
 #include "runtime/base/base.h"
 
@@ -37,5 +36,3 @@ struct requester_name tcgd_requester_name(const char *kind, int number);
 uint64_t tcgd_turn_current(void);
 void tcgd_turn_begin(void);
 #define THREAD_OF(turn) ((turn) >> 40)
-
-#endif

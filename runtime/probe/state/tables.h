@@ -2,8 +2,7 @@
  * Sites and probes, and their copies on the board. A site is a module, or a name that the program has given. A probe is
  * one of a site's tensors, such as `fc:out`. Both last as long as the process.
  */
-#ifndef TCGD_PROBE_STATE_TABLES_H
-#define TCGD_PROBE_STATE_TABLES_H
+#pragma once
 
 #include "runtime/base/hash.h"
 #include "runtime/probe/state/runtime.h"
@@ -98,5 +97,3 @@ void tcgd_gap_note(struct runtime *runtime, struct probe *probe, enum tcgd_gap g
 void tcgd_unchecked_note(struct runtime *runtime, int64_t step);
 /** Note that a NaN or Inf has been reported, excused or ignored, so that more may come in this step and the next. */
 void tcgd_nonfinite_note(struct runtime *runtime);
-
-#endif

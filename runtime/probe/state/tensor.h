@@ -1,6 +1,5 @@
 /* A tensor as the hooks describe it, and checking that against its storage. */
-#ifndef TCGD_PROBE_STATE_TENSOR_H
-#define TCGD_PROBE_STATE_TENSOR_H
+#pragma once
 
 #include "kernels/kernels.h"
 #include "runtime/board/layout.h"
@@ -26,5 +25,3 @@ int tcgd_hook_dtype(const char *name);
 bool tcgd_hook_is_readable(const struct tcgd_hook_tensor *tensor);
 /** Whether it is the host's, and holds a NaN or an Inf. */
 bool tcgd_hook_is_nonfinite(const struct tcgd_hook_tensor *tensor);
-
-#endif

@@ -1,6 +1,5 @@
 /* The facts that blame needs, from the probes of this process and the tensors at a stop. */
-#ifndef TCGD_PROBE_STOP_CULPRIT_H
-#define TCGD_PROBE_STOP_CULPRIT_H
+#pragma once
 
 #include "runtime/probe/stop/hit.h"
 
@@ -26,5 +25,3 @@ int tcgd_hook_culprit(void);
  * TCGD_SITE_UNKNOWN alone says that they cannot be told.
  */
 void tcgd_hook_candidates(const int *sites, int count);
-
-#endif

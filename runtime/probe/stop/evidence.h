@@ -1,6 +1,5 @@
 /* Copies of the tensors that explain a stop, within a limit on their size. */
-#ifndef TCGD_PROBE_STOP_EVIDENCE_H
-#define TCGD_PROBE_STOP_EVIDENCE_H
+#pragma once
 
 #include "runtime/probe/stop/hit.h"
 
@@ -16,5 +15,3 @@ struct bad_rows tcgd_evidence_rows(const struct tcgd_view *view, enum tcgd_lenie
 #define TCGD_MEMBER_OF_CULPRIT (-3)
 /** `probe` is the one that observes an input of the culprit; that constant for its weights and buffers; or -1. */
 void tcgd_hook_evidence(const char *name, int kind, int probe, const struct tcgd_hook_tensor *tensor);
-
-#endif

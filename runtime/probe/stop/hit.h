@@ -4,8 +4,7 @@
  * A hook that returns true has opened one on the calling thread. That thread must add what it knows, such as evidence,
  * and call tcgd_hook_commit(). Only then is the hit turned into JSON, by stop/json.c.
  */
-#ifndef TCGD_PROBE_STOP_HIT_H
-#define TCGD_PROBE_STOP_HIT_H
+#pragma once
 
 #include "runtime/compare/blame.h"
 #include "runtime/probe/stop/scan.h"
@@ -143,5 +142,3 @@ void tcgd_hit_free(struct hit *hit);
 void tcgd_hit_detail(struct hit *hit, const char *key, json_t *value);
 /** Whether the open hit was put off, so that it has its context and evidence already. */
 bool tcgd_hook_is_complete(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* A hit as the JSON that docs/formats.md describes. Nothing else in a probed process writes or reads that. */
-#ifndef TCGD_PROBE_STOP_JSON_H
-#define TCGD_PROBE_STOP_JSON_H
+#pragma once
 
 #include "runtime/probe/stop/hit.h"
 
@@ -9,5 +8,3 @@ json_t *tcgd_hit_json(const struct runtime *runtime, const struct hit *hit);
 const char *tcgd_hit_reason(const struct hit *hit);
 /** How the tensor differs from its counterpart, such as "shape"; or NULL if they were not compared. */
 const char *tcgd_counterpart_difference(const struct counterpart *counterpart);
-
-#endif

@@ -1,6 +1,5 @@
 /* Putting a hit on the board, and waiting there for the debugger. */
-#ifndef TCGD_PROBE_STOP_PUBLISH_H
-#define TCGD_PROBE_STOP_PUBLISH_H
+#pragma once
 
 #include "runtime/probe/stop/hit.h"
 
@@ -12,5 +11,3 @@ void tcgd_stop_settle(struct runtime *runtime, const struct hit *hit);
 enum tcgd_wake tcgd_stop_wait(struct runtime *runtime, struct hit *hit);
 /** Does nothing. It is called at each stop, so that a debugger can put a breakpoint on it. */
 void tcgd_stop_hook(void);
-
-#endif

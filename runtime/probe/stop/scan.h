@@ -1,6 +1,5 @@
 /* One tensor on its way through the rules: its digest, its counterpart in the reference, and what has fired. */
-#ifndef TCGD_PROBE_STOP_SCAN_H
-#define TCGD_PROBE_STOP_SCAN_H
+#pragma once
 
 #include "runtime/compare/matcher.h"
 #include "runtime/probe/device/event.h"
@@ -18,5 +17,3 @@ struct scan {
 	bool excused;         /* it came into the call with those */
 	enum tcgd_pause pause;
 };
-
-#endif
