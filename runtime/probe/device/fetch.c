@@ -73,7 +73,7 @@ unsigned tcgd_hook_worst(const struct tcgd_hook_tensor *tensor)
 	return fetched.digest.summary.nan ? TCGD_HAS_NAN : fetched.digest.summary.pos_inf ? TCGD_HAS_POS_INF : 0;
 }
 
-void *tcgd_hook_borrow(int device, void *stream, size_t size)
+void *tcgd_hook_scratch_allocate(int device, void *stream, size_t size)
 {
 	LOCK_RUNTIME(runtime);
 	struct tcgd_gpu *gpu = tcgd_device_gpu(runtime, device);
@@ -84,7 +84,7 @@ void *tcgd_hook_borrow(int device, void *stream, size_t size)
 	return address;
 }
 
-void tcgd_hook_give_back(int device, const void *address)
+void tcgd_hook_scratch_free(int device, const void *address)
 {
 	LOCK_RUNTIME(runtime);
 	struct tcgd_gpu *gpu = tcgd_gpu_find(device);

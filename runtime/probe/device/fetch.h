@@ -31,5 +31,5 @@ void tcgd_fetched_clear(struct fetched *fetched);
 /** The first of those two that it holds, or 0. On a device this waits for its stream. */
 unsigned tcgd_hook_worst(const struct tcgd_hook_tensor *tensor);
 /** Device memory of tcgd's own for use on one stream, or NULL. */
-void *tcgd_hook_borrow(int device, void *stream, size_t size);
-void tcgd_hook_give_back(int device, const void *address);
+void *tcgd_hook_scratch_allocate(int device, void *stream, size_t size);
+void tcgd_hook_scratch_free(int device, const void *address);

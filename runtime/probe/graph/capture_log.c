@@ -52,7 +52,7 @@ int64_t tcgd_log_tensor(struct runtime *runtime, struct graph *graph, struct eve
 	event->flags &= ~(unsigned)TCGD_HOOK_SAME;
 	event->number = tcgd_queue_next_number();
 	entry->event = *event;
-	return event->number * TCGD_PLACE_UNIT + TCGD_PLACE_CAPTURED;
+	return event->number * TCGD_EVENT_UNIT + TCGD_EVENT_CAPTURED;
 }
 
 int tcgd_log_enter(struct runtime *runtime, struct graph *graph, int site)

@@ -61,7 +61,7 @@ int64_t tcgd_event_submit(struct runtime *runtime, struct event *event)
 	}
 	event->urgent = event->kind == EVENT_TENSOR && tcgd_event_is_urgent(runtime, event);
 	int64_t number = tcgd_queue_add(runtime, event);
-	return number ? number * TCGD_PLACE_UNIT + (event->urgent ? TCGD_PLACE_URGENT : 0) : TCGD_NOTHING;
+	return number ? number * TCGD_EVENT_UNIT + (event->urgent ? TCGD_EVENT_URGENT : 0) : TCGD_NOTHING;
 }
 
 int64_t tcgd_events_judge_ready(struct runtime *runtime, bool ending)
@@ -73,10 +73,13 @@ int64_t tcgd_events_judge_ready(struct runtime *runtime, bool ending)
 		struct event *event = tcgd_queue_take(runtime);
 		if (!event)
 			break;
-		if (judge(runtime, event))
-			outcome = tcgd_hook_is_complete()       ? TCGD_HIT_COMPLETE
-				  : event->kind == EVENT_TENSOR ? event->number
-								: TCGD_HIT_OPEN;
+		struct hit *hit = judge(runtime, event) ? tcgd_hit_current() : NULL;
+		if (hit && hit->concluded) {
+			outcome = TCGD_HIT_COMPLETE;
+		} else if (hit) {
+			hit->synchronous = event->urgent;
+			outcome = event->kind == EVENT_TENSOR ? event->number : TCGD_HIT_OPEN;
+		}
 		tcgd_event_release(event);
 		free(event);
 	}

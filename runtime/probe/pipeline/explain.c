@@ -103,7 +103,6 @@ bool tcgd_scan_open_hit(struct runtime *runtime, struct scan *scan)
 	hit->halts |= scan->pause != TCGD_PAUSE_NONE;
 	hit->passing = (event->flags & TCGD_HOOK_PASSING) && runtime->config.unattended && hit->halts;
 	hit->halts &= !hit->passing;
-	hit->synchronous = event->urgent;
 	hit->turn = event->turn;
 	hit->graph = event->graph;
 	hit->device = event->on_device ? event->device : -1;

@@ -30,7 +30,7 @@ void tcgd_hook_dry_run(int on)
 	dry_run = on;
 }
 
-void tcgd_hook_rehearse(int on)
+void tcgd_hook_warm_up(int on)
 {
 	LOCK_RUNTIME(runtime);
 	warming_up = on;

@@ -19,5 +19,5 @@ bool tcgd_observe_judge(struct runtime *runtime, struct event *event);
 /** While on, the program computes with uninitialised memory, as in a dry run, so NaN and Inf are let pass. */
 void tcgd_hook_dry_run(int on);
 /** While on, calls are PyTorch's own warm-up: they count no steps, and only rules that name a probe see them. */
-void tcgd_hook_rehearse(int on);
+void tcgd_hook_warm_up(int on);
 bool tcgd_is_warming_up(void);

@@ -27,7 +27,7 @@ static json_t *impossible(json_t *obstacle)
 	return json_pack("{ss so}", "outcome", "impossible", "obstacle", obstacle);
 }
 
-void tcgd_hook_inquire(int fd)
+void tcgd_hook_rerun_begin(int fd)
 {
 	rerun.hit = tcgd_hit_take();
 	rerun.fd = fd;
@@ -41,7 +41,7 @@ void tcgd_hook_inquire(int fd)
 	TCGD_AUTO_CLOSE int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
 	DIR *open_files = opendir("/proc/self/fd");
 	if (nothing < 0 || !open_files)
-		tcgd_hook_conclude("the program's files could not be kept from it");
+		tcgd_hook_rerun_end("the program's files could not be kept from it");
 	for (const struct dirent *entry; (entry = readdir(open_files));) {
 		int other = (int)strtol(entry->d_name, NULL, 10);
 		if (entry->d_name[0] != '.' && other != fd && other != dirfd(open_files))
@@ -57,7 +57,7 @@ static bool has_same_fault(const struct tcgd_summary *a, const struct tcgd_summa
 	       tcgd_has_same_nonfinite(a, b);
 }
 
-bool tcgd_hook_recognise(int key, const struct tcgd_hook_tensor *tensor)
+bool tcgd_hook_rerun_compare(int key, const struct tcgd_hook_tensor *tensor)
 {
 	LOCK_RUNTIME(runtime);
 	struct tcgd_view view;
@@ -74,7 +74,7 @@ bool tcgd_hook_recognise(int key, const struct tcgd_hook_tensor *tensor)
 	return same;
 }
 
-void tcgd_hook_conclude(const char *obstacle)
+void tcgd_hook_rerun_end(const char *obstacle)
 {
 	const json_t *finding = *obstacle       ? impossible(tcgd_json_text(obstacle))
 				: rerun.finding ? rerun.finding

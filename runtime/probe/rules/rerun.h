@@ -10,8 +10,8 @@ json_t *tcgd_rerun_await(const struct runtime *runtime, pid_t child, int fd, con
 /* In the forked child. */
 
 /** Take over the open hit, and cut the process off from every file and socket of its parent's but `fd`. */
-void tcgd_hook_inquire(int fd);
+void tcgd_hook_rerun_begin(int fd);
 /** Whether this is the stop's tensor, bit for bit. */
-bool tcgd_hook_recognise(int key, const struct tcgd_hook_tensor *tensor);
+bool tcgd_hook_rerun_compare(int key, const struct tcgd_hook_tensor *tensor);
 /** Write the finding and exit. `obstacle` is "", or says what kept the culprit from running. */
-_Noreturn void tcgd_hook_conclude(const char *obstacle);
+_Noreturn void tcgd_hook_rerun_end(const char *obstacle);

@@ -11,16 +11,16 @@
 
 /**
  * What became of a tensor. A positive answer means that it will be judged later: that is its event's number times
- * TCGD_PLACE_UNIT, plus flags. The hooks keep the event's call and stack for as long as they are needed.
+ * TCGD_EVENT_UNIT, plus flags. The hooks keep the event's call and stack for as long as they are needed.
  */
 enum tcgd_outcome {
 	TCGD_NOTHING = 0,
 	TCGD_HIT_OPEN = -1,
 	TCGD_HIT_COMPLETE = -2,   /* open too, and to be committed with an empty context */
 	TCGD_WAIT_AND_RETRY = -3, /* judge all that is waiting, and show it again */
-	TCGD_PLACE_URGENT = 1,    /* judge it before the program goes on */
-	TCGD_PLACE_CAPTURED = 2,  /* it is part of the graph that tcgd_hook_capturing() gives */
-	TCGD_PLACE_UNIT = 4
+	TCGD_EVENT_URGENT = 1,    /* judge it before the program goes on */
+	TCGD_EVENT_CAPTURED = 2,  /* it is part of the graph that tcgd_hook_capturing() gives */
+	TCGD_EVENT_UNIT = 4
 };
 
 enum tcgd_evidence_kind {

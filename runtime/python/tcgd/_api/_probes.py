@@ -14,7 +14,7 @@ from tcgd._base import _wrapping
 from tcgd._compiler import _explicit
 from tcgd._model import _calls
 from tcgd._source import _lines
-from tcgd._stop import _debugger, _journal, _stops
+from tcgd._stop import _debugger, _events, _stops
 
 #: The commands that look at the allocator, or may.
 _ON_MEMORY = ("pools", "blocks", "whatis", "leaks", "memory", "export", "dump", "source")
@@ -57,7 +57,7 @@ def _count(requester: str) -> None:
     if _native.step(requester):
         _stops.stop()
     _debugger.poll()
-    _journal.drain()
+    _events.drain()
 
 
 def step(name: str = "") -> int:
@@ -97,7 +97,7 @@ def remove_requester(name: str) -> bool:
 @_wrapping.shielded
 def _catch_up() -> None:
     """Answers take in all that the program has queued on a device."""
-    _journal.drain(_journal.PATIENCE)
+    _events.drain(_events.PATIENCE)
 
 
 def command(line: str) -> str:

@@ -17,14 +17,14 @@ def copy(tensor: torch.Tensor) -> torch.Tensor:
             return tensor.detach().resolve_conj().resolve_neg().clone()
         device, size = tensor.get_device(), tensor.numel() * tensor.element_size()
         stream = _torch.current_stream(device)
-        address = _native.borrow(device, stream, size)
+        address = _native.scratch_allocate(device, stream, size)
         if not address:
             return NO_ROOM
         storage = _torch.storage_at(address, tensor.device, size)
         own = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
         own.set_(storage, 0, tensor.shape, ())
         vars(own)["_tcgd_stream"] = stream
-        weakref.finalize(own, _native.give_back, device, address).atexit = False
+        weakref.finalize(own, _native.scratch_free, device, address).atexit = False
         return _claimed(own.copy_(tensor))
 
 

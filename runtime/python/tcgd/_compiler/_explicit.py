@@ -9,7 +9,7 @@ from tcgd._model import _calls, _sites
 from tcgd._model._calls import Call
 from tcgd._source import _stacks
 from tcgd._state import _process
-from tcgd._stop import _debugger, _journal
+from tcgd._stop import _debugger, _events
 from tcgd._torch import _compile
 
 #: By name and by the function that was compiled, where each probe in compiled code was last traced.
@@ -30,7 +30,7 @@ def _observe(call: Call, name: str, tensor: torch.Tensor, gradient: bool) -> Non
     probe = _sites.explicit(name).probe("grad_out" if gradient else "out")
     phase = _native.BACKWARD if gradient or _torch.in_backward() else _native.FORWARD
     flags = _native.EXPLICIT | (0 if torch.is_grad_enabled() else _native.NO_GRAD)
-    _journal.observe(call, probe, phase, tensor, flags, _journal.Notes(replayable=not gradient))
+    _events.observe(call, probe, phase, tensor, flags, _events.Notes(replayable=not gradient))
 
 
 @_torch.never_compiled

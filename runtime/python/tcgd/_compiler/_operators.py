@@ -19,7 +19,7 @@ from tcgd._model import _calls, _sites
 from tcgd._model._calls import Call
 from tcgd._source import _stacks
 from tcgd._state import _process
-from tcgd._stop import _debugger, _journal
+from tcgd._stop import _debugger, _events
 from tcgd._torch import _compile
 from tcgd._tracking import _autograd
 
@@ -110,7 +110,7 @@ def _on_gradient(number: int, role: int, handle: torch.Tensor, gradient: torch.T
     site_number, index, caller, _ = _call_of(traced_calls[number], handle)
     site = _sites.by_number.get(site_number)
     if site is not None and _process.wants:
-        _journal.observe(Call(site, index, caller), site.probe(roles[role]), _native.BACKWARD, gradient)
+        _events.observe(Call(site, index, caller), site.probe(roles[role]), _native.BACKWARD, gradient)
 
 
 @_torch.never_compiled

@@ -13,7 +13,7 @@ from tcgd._model import _calls, _sites
 from tcgd._rules import _ops, _parameters
 from tcgd._source import _stacks
 from tcgd._state import _process
-from tcgd._stop import _debugger, _journal
+from tcgd._stop import _debugger, _events
 from tcgd._tracking import _autograd, _captures, _provenance
 
 #: What may be done to a loss after it has been scaled.
@@ -58,7 +58,7 @@ def _note_start(outputs: Sequence[Any], seeds: Sequence[Any], nodes: list[Any]) 
 def _observe_factor(gradients: Sequence[torch.Tensor | None], _: object = None) -> None:
     factor = next((gradient for gradient in gradients if gradient is not None and gradient.numel() == 1), None)
     description = _tensors.gap(_native.GAP_DTYPE) if factor is None else _tensors.describe(factor)
-    _journal.follow(_native.scaler_factor(description), description.plain)
+    _events.follow(_native.scaler_factor(description), description.plain)
 
 
 @_wrapping.shielded
@@ -110,7 +110,7 @@ def _observe_results(outputs: Sequence[Any], loss: torch.Tensor | None, is_scale
         loss = outputs[0]
     # It is seen last, so that a bad gradient is reported first: that says which elements are at fault.
     if loss is not None and loss.numel() == 1:
-        _journal.observe(_calls.outside(), _sites.script.probe("out"), _native.BACKWARD, loss)
+        _events.observe(_calls.outside(), _sites.script.probe("out"), _native.BACKWARD, loss)
     _parameters.expect_gradients(is_scaled or _thread.is_dry_run)
 
 

@@ -17,7 +17,7 @@ from tcgd._model import _calls, _naming, _sites
 from tcgd._rules import _hazards, _parameters, _replicas
 from tcgd._source import _lines, _stacks
 from tcgd._state import _process
-from tcgd._stop import _debugger, _journal
+from tcgd._stop import _debugger, _events
 from tcgd._tracking import _captures, _streams
 from tcgd._tracking._captures import Capture
 
@@ -54,7 +54,7 @@ def _wrap_begin(begin: Callable[..., None]) -> Callable[..., None]:
 def _before_capture() -> None:
     if _debugger.has_board():
         _debugger.poll()
-        _journal.drain()
+        _events.drain()
         _captures.sweep()
         _native.capture_prepare(torch.cuda.current_device())
 
@@ -180,7 +180,7 @@ def _before_replay(graph: Any) -> tuple[Capture, int, bool] | None:
         return None
     _scalers.reopen(capture.scalers)
     if _process.wants:
-        _journal.drain()
+        _events.drain()
         _replicas.compare()
         _captures.retire_lost(capture)
         if _process.wants & _native.WANT_HAZARDS:
@@ -188,18 +188,18 @@ def _before_replay(graph: Any) -> tuple[Capture, int, bool] | None:
         _parameters.assume_gradients_seen(capture.gradients_seen)
     advice = _native.replay(capture.number, within, False)
     if advice == _native.REPLAY_WAIT_FIRST:
-        _journal.drain(_journal.PATIENCE)
+        _events.drain(_events.PATIENCE)
         advice = _native.replay(capture.number, within, True)
     capture.replays += 1
     if advice != _native.REPLAY_FREE:
-        _journal.expect()
+        _events.expect()
     return capture, advice, within == _native.SITE_SCRIPT
 
 
 @_wrapping.shielded
 def _after_replay(capture: Capture, advice: int, outermost: bool) -> None:
     if advice == _native.REPLAY_URGENT:
-        _journal.drain(_journal.PATIENCE)
+        _events.drain(_events.PATIENCE)
     if outermost:
         _debugger.after_count()
     if _process.wants & _native.WANT_ATTRS:
@@ -215,11 +215,11 @@ def _wrap_graphing(make: Callable[..., Any]) -> Callable[..., Any]:
 
     def run(callables: Any, *args: Any, **kwargs: Any) -> Any:
         _name_models(callables if isinstance(callables, tuple) else (callables,))
-        _native.rehearse(True)
+        _native.warm_up(True)
         try:
             return make(callables, *args, **kwargs)
         finally:
-            _native.rehearse(False)
+            _native.warm_up(False)
 
     return run
 

@@ -9,7 +9,7 @@ from tcgd import _native, _torch
 from tcgd._base import _tensors, _wrapping
 from tcgd._hooks import _arguments
 from tcgd._model import _calls, _registry, _sites
-from tcgd._stop import _debugger, _journal
+from tcgd._stop import _debugger, _events
 from tcgd._tracking import _functions, _provenance
 from tcgd._tracking._provenance import Cause
 
@@ -21,7 +21,7 @@ def _note_unknown_origin(name: str) -> None:
     """A NaN has got out that may be data or a fault. That is no stop, and rules out `clean`."""
     if _debugger.is_observed() and not _native.expects_nonfinite():
         probe = _sites.script.probe(f"out.{name.strip('_')}")
-        _journal.note_gap(_calls.outside(), probe, _native.FORWARD, _native.GAP_UNKNOWN_ORIGIN, _native.GUARD_ONLY)
+        _events.note_gap(_calls.outside(), probe, _native.FORWARD, _native.GAP_UNKNOWN_ORIGIN, _native.GUARD_ONLY)
 
 
 def _observe(name: str, tensor: torch.Tensor, into_weight: bool = False) -> None:
@@ -30,13 +30,13 @@ def _observe(name: str, tensor: torch.Tensor, into_weight: bool = False) -> None
     name = name.strip("_")
     # What the device has found so far may account for this one.
     if not tensor.is_cpu and name in _PASSING:
-        _journal.drain(_journal.PATIENCE)
+        _events.drain(_events.PATIENCE)
     mark = _provenance.trace(tensor)
     flags = _native.GUARD_ONLY | (name in _PASSING) * _native.PASSING
     flags |= (mark.cause < (Cause.ACCOUNTED_FOR if into_weight else Cause.COMPUTED)) * _native.EXCUSED
     phase = _native.OPTIMIZER if into_weight and mark.cause is Cause.ACCOUNTED_FOR else _native.FORWARD
     probe = _sites.script.probe(f"out.{name}")
-    _journal.observe(_calls.outside(), probe, phase, tensor, flags, _journal.Notes(op=mark.op))
+    _events.observe(_calls.outside(), probe, phase, tensor, flags, _events.Notes(op=mark.op))
     if mark.cause is Cause.UNKNOWN and _tensors.has_nan(tensor):
         _note_unknown_origin(name)
 

@@ -9,7 +9,7 @@ from tcgd._base import _scratch, _tensors, _wrapping
 from tcgd._model._calls import Call
 from tcgd._source import _origins
 from tcgd._state import _process
-from tcgd._stop import _debugger, _journal, _stops
+from tcgd._stop import _debugger, _events, _stops
 from tcgd._tracking import _autograd
 
 
@@ -34,7 +34,7 @@ def _on_output(
     if call.emit is not None:
         if gradient is not None:
             call.emit(probe, gradient)
-    elif _journal.is_hit(outcome, call, probe, _native.BACKWARD, gradient, flags, _journal.NO_NOTES):
+    elif _events.is_hit(outcome, call, probe, _native.BACKWARD, gradient, flags, _events.NO_NOTES):
         slot = _autograd.current_node(), number
         try:
             _native.candidates(_autograd.producers_of_grad_out(*slot))
@@ -57,7 +57,7 @@ def _on_input(
 ) -> None:
     if call.emit is not None:
         call.emit(probe, total)
-    elif _journal.is_hit(outcome, call, probe, _native.BACKWARD, total, 0, _journal.Notes(keys=keys or ())):
+    elif _events.is_hit(outcome, call, probe, _native.BACKWARD, total, 0, _events.Notes(keys=keys or ())):
         try:
             _native.candidates(_autograd.producers_of_grad_in(call.site.number, first_node))
         finally:

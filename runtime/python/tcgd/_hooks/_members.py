@@ -8,7 +8,7 @@ from tcgd._base import _tensors
 from tcgd._model import _registry
 from tcgd._model._calls import Frame
 from tcgd._model._sites import Site
-from tcgd._stop import _journal
+from tcgd._stop import _events
 from tcgd._tracking import _captures, _provenance
 
 #: A larger buffer is scanned after a call only if its version says that it has been written to.
@@ -16,7 +16,7 @@ _SMALL_BUFFER = 1 << 14
 
 
 def _guard(frame: Frame, name: str, role: str, tensor: torch.Tensor, flags: int = 0) -> None:
-    _journal.observe_all(frame.call, name, frame.phase, [(role, tensor)], _native.GUARD_ONLY | flags, _journal.NO_NOTES)
+    _events.observe_all(frame.call, name, frame.phase, [(role, tensor)], _native.GUARD_ONLY | flags, _events.NO_NOTES)
 
 
 def _changed_buffers(site: Site, module: nn.Module) -> _tensors.Named:

@@ -19,7 +19,7 @@ from tcgd._model._sites import Site
 from tcgd._rules import _hazards, _ops, _parameters
 from tcgd._source import _lines
 from tcgd._state import _process
-from tcgd._stop import _debugger, _journal, _stops
+from tcgd._stop import _debugger, _events, _stops
 from tcgd._torch import _compile
 from tcgd._tracking import _captures, _provenance, _streams
 
@@ -124,7 +124,7 @@ def open_frame(frames: list[Frame], module: nn.Module) -> Frame | None:
         if _debugger.poll():
             _native.set_threads(torch.get_num_threads())
             _streams.observe_postponed()
-            _journal.drain()
+            _events.drain()
         if _native.outermost(site.number):
             _stops.stop()
         if _process.profiling:
@@ -157,7 +157,7 @@ def observe_inputs(frame: Frame) -> None:
         _members.observe_first_call(frame, module)
     if site.attributes:
         frame.attributes = site.stamp_attributes()
-    frame.may_hold = _journal.observe_all(frame.call, "", frame.phase, frame.inputs, _mode_of(frame), _journal.INPUT)
+    frame.may_hold = _events.observe_all(frame.call, "", frame.phase, frame.inputs, _mode_of(frame), _events.INPUT)
     if _process.wants & _native.WANT_HAZARDS and not _captures.open_count:
         _hazards.check_inputs(frame)
     _gradients.begin(frame)
@@ -166,7 +166,7 @@ def observe_inputs(frame: Frame) -> None:
 def observe_outputs(frames: list[Frame], outputs: _tensors.Named) -> None:
     """End the innermost frame's call."""
     frame = frames[-1]
-    _journal.observe_all(frame.call, "", frame.phase, outputs, 0, _journal.REPLAYABLE)
+    _events.observe_all(frame.call, "", frame.phase, outputs, 0, _events.REPLAYABLE)
     if (module := frame.call.site.module) is not None and _torch.buffers_of(module):
         _members.observe_buffers(frame, module)
     if module is not None and frame.attributes:

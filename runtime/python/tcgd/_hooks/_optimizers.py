@@ -15,7 +15,7 @@ from tcgd._hooks import _script
 from tcgd._model import _calls, _registry
 from tcgd._rules import _parameters, _replicas
 from tcgd._state import _process
-from tcgd._stop import _debugger, _journal, _stops
+from tcgd._stop import _debugger, _events, _stops
 from tcgd._tracking import _provenance
 
 _is_compiling = torch.compiler.is_compiling
@@ -130,7 +130,7 @@ def after_update(optimizers: list[Optimizer]) -> None:
         if _native.optimizer_done(known.number):
             _stops.stop()
         _debugger.poll()
-        _journal.drain()
+        _events.drain()
         _replicas.compare()
 
 

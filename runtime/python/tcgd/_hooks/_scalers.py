@@ -13,7 +13,7 @@ from tcgd._hooks import _backward, _optimizers, _script
 from tcgd._model import _calls
 from tcgd._rules import _parameters
 from tcgd._state import _process
-from tcgd._stop import _debugger, _journal
+from tcgd._stop import _debugger, _events
 from tcgd._tracking import _captures
 
 _is_compiling = torch.compiler.is_compiling
@@ -61,7 +61,7 @@ def _on_scale(scaler: Any, outputs: Any) -> None:
         capture.scalers.add(id(scaler))
     losses = _tensors.find(outputs, "", []) if _debugger.is_observed() else []
     for description in [_tensors.describe(loss) for _, loss in losses] or [_tensors.gap(_native.GAP_DTYPE)]:
-        _journal.follow(_native.scaler_open(description), description.plain)
+        _events.follow(_native.scaler_open(description), description.plain)
     if losses and isinstance(outputs, torch.Tensor):
         _backward.note_unscaled_loss(outputs)
 
@@ -116,6 +116,6 @@ def _decide(scaler: Any, /, *args: object, **kwargs: object) -> None:
         capture.scalers.discard(id(scaler))
     for state in _torch.scaler_states_of(scaler).values() if _process.wants else ():
         for flag in state["found_inf_per_device"].values():
-            _journal.follow(_native.scaler_flag(_tensors.describe(flag)), flag)
+            _events.follow(_native.scaler_flag(_tensors.describe(flag)), flag)
     if not _open:
-        _journal.follow(_native.scaler_decide())
+        _events.follow(_native.scaler_decide())

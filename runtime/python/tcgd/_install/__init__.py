@@ -26,7 +26,7 @@ from tcgd._rules import _hazards, _ops, _replicas
 from tcgd._source import _lines
 from tcgd._startup import _marker
 from tcgd._state import _job, _process, _profile
-from tcgd._stop import _debugger, _journal, _stops
+from tcgd._stop import _debugger, _events, _stops
 from tcgd._torch import _compile, _needs
 
 _installed = False
@@ -89,7 +89,7 @@ def _after_fork() -> None:
     _profile.forget()
     _naming.reset_lock()
     _debugger.after_fork()
-    _journal.forget()
+    _events.forget()
     _snapshots.after_fork()
     _job.forget()
     _script.after_fork()
@@ -101,7 +101,7 @@ def _finish() -> None:
     _ops.leave_script()
     _script.finish()
     _optimizers.guard_gradients()
-    _journal.finish()
+    _events.finish()
     _replicas.finish()
     _hazards.finish()
     _allocator.finish()

@@ -20,7 +20,7 @@ from tcgd._base import _tensors, _wrapping
 from tcgd._model._calls import Frame
 from tcgd._source import _lines, _origins, _stacks
 from tcgd._state import _process
-from tcgd._stop import _journal, _stops
+from tcgd._stop import _events, _stops
 from tcgd._tracking import _captures
 from tcgd._tracking._captures import Capture, Region
 
@@ -132,7 +132,7 @@ def end_capture(capture: Capture) -> None:
 
 def report(number: int, hazard: dict[str, Any], name: str = "", before_replay: bool = False, **stacks: object) -> None:
     """Fire `break graph` for the graph of that number. `name` is that of the probe concerned."""
-    _journal.drain(_journal.PATIENCE)
+    _events.drain(_events.PATIENCE)
     capture = _captures.by_number.get(number)
     stacks["captured"] = capture and _stacks.describe(capture.stack)
     known = {key: stack for key, stack in stacks.items() if stack}

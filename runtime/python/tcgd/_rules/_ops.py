@@ -13,7 +13,7 @@ from tcgd._model import _calls
 from tcgd._model._calls import Call, Frame, Ops
 from tcgd._source import _origins
 from tcgd._state import _process
-from tcgd._stop import _journal
+from tcgd._stop import _events
 from tcgd._tracking import _autograd
 
 
@@ -112,7 +112,7 @@ def _end(frame: Frame, operation: _origins.Operation, op: dict[str, object], res
     frame.ops.count += 1
     for number, tensor in enumerate(results):
         probe = frame.call.site.probe(f"{role}.{number}" if len(results) > 1 else role)
-        _journal.observe(frame.call, probe, frame.phase, tensor, notes=_journal.Notes(op=op))
+        _events.observe(frame.call, probe, frame.phase, tensor, notes=_events.Notes(op=op))
 
 
 def hook_nodes(frame: Frame | None, outputs: Sequence[Any]) -> None:
@@ -144,6 +144,6 @@ def _on_node(call: Call, role: str, op: dict[str, object], results: Sequence[Any
         _origins.add_result(_origins.key_of_slot(slot), tensor)
     for number, slot, tensor in given:
         probe = call.site.probe(f"{role}.{number}" if len(results) > 1 else role)
-        _journal.observe(
-            call, probe, _native.BACKWARD, tensor, notes=_journal.Notes(keys=[_origins.key_of_slot(slot)], op=op)
+        _events.observe(
+            call, probe, _native.BACKWARD, tensor, notes=_events.Notes(keys=[_origins.key_of_slot(slot)], op=op)
         )

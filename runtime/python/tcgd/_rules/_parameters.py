@@ -14,7 +14,7 @@ from tcgd._model._sites import Site
 from tcgd._rules import _replicas
 from tcgd._source import _origins
 from tcgd._state import _process
-from tcgd._stop import _journal
+from tcgd._stop import _events
 from tcgd._tracking import _captures
 
 _gradients_seen: set[int] = set()
@@ -42,11 +42,11 @@ def _observe(
     member: Member, phase: int, tensors: _tensors.Named, flags: int = 0, producers: Sequence[int] = ()
 ) -> None:
     site, name, parameter = member
-    notes = _journal.NO_NOTES
+    notes = _events.NO_NOTES
     if producers or _process.wants & _native.WANT_OPS:
         keys = [_origins.key_of_object(parameter)] if _process.wants & _native.WANT_OPS else ()
-        notes = _journal.Notes(keys=keys, producers=producers)
-    _journal.observe_all(_calls.outside(site), name, phase, tensors, flags, notes)
+        notes = _events.Notes(keys=keys, producers=producers)
+    _events.observe_all(_calls.outside(site), name, phase, tensors, flags, notes)
 
 
 def _observe_gradient(member: Member, flags: int = 0) -> None:
@@ -189,4 +189,4 @@ def observe_attributes_of(roots: Collection[Site]) -> None:
 
 def _observe_attributes(call: _calls.Call, phase: int) -> None:
     for name, value in call.site.own_attributes():
-        _journal.observe_all(call, name, phase, _tensors.find(value, "attr", []), 0, _journal.NO_NOTES)
+        _events.observe_all(call, name, phase, _tensors.find(value, "attr", []), 0, _events.NO_NOTES)

@@ -12,7 +12,7 @@ from tcgd._base import _wrapping
 from tcgd._model import _calls, _sites
 from tcgd._model._sites import Site
 from tcgd._state import _job, _process
-from tcgd._stop import _debugger, _evidence, _journal
+from tcgd._stop import _debugger, _events, _evidence
 from tcgd._tracking import _autograd, _captures
 
 _ABSENT = b"?"
@@ -127,7 +127,7 @@ def _describe(context: dict[str, object], site: Site, name: str) -> None:
 def finish(*args: object, **kwargs: object) -> None:
     """At the exit or a group's destruction, send what a device has held back. The store may be gone: read nothing."""
     if is_wanted():
-        _journal.drain(_journal.PATIENCE)
+        _events.drain(_events.PATIENCE)
         compare(_native.DRIFT_TO_SEND)
 
 

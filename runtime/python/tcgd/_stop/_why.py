@@ -23,7 +23,7 @@ from tcgd._torch import _compile
 
 
 def _conclude(obstacle: str = "") -> NoReturn:
-    _native.conclude(obstacle)
+    _native.rerun_end(obstacle)
     os._exit(1)
 
 
@@ -57,7 +57,7 @@ class _Rerun(_torch.DispatchMode):
 
 def _conclude_at_hit(tensors: _tensors.Named) -> None:
     for _, tensor in tensors:
-        if _native.recognise(_origins.key_of(tensor), _tensors.describe(tensor)):
+        if _native.rerun_compare(_origins.key_of(tensor), _tensors.describe(tensor)):
             _conclude()
 
 
@@ -111,7 +111,7 @@ def _rerun(culprit: Frame, call: Call, apply_settings: Callable[[contextlib.Exit
 
 def _in_child(culprit: Frame, call: Call, fd: int) -> NoReturn:
     try:
-        _native.inquire(fd)
+        _native.rerun_begin(fd)
         _process.stay_out()
         _origins.keep_location()
         # The OpenMP threads of the one that forked are gone, and it would wait for them. A new one starts its own.

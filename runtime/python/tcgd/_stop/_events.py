@@ -95,13 +95,13 @@ def is_hit(
         outcome = _native.observe(probe, call.index, phase, call.caller, flags, description)
     if outcome <= 0:
         return bool(outcome)
-    number, context = outcome // _native.PLACE_UNIT, _stacks.Context(call, _autograd.stack(), notes.op, notes.producers)
-    if outcome & _native.PLACE_CAPTURED:
+    number, context = outcome // _native.EVENT_UNIT, _stacks.Context(call, _autograd.stack(), notes.op, notes.producers)
+    if outcome & _native.EVENT_CAPTURED:
         _captures.add_event(number, context, plain, probe)
         return False
     _stacks.waiting.append((number, context))
     expect()
-    if outcome & _native.PLACE_URGENT:
+    if outcome & _native.EVENT_URGENT:
         return drain(PATIENCE, present=number)
     return number % _DRAIN_PERIOD == 0 and drain()
 
@@ -110,8 +110,8 @@ def follow(outcome: int, tensor: torch.Tensor | None = None) -> None:
     """Act on what became of something that is no observation."""
     if outcome < 0:
         _debugger.commit({})
-    elif outcome & _native.PLACE_CAPTURED:
-        _captures.add_event(outcome // _native.PLACE_UNIT, None, tensor, -1)
+    elif outcome & _native.EVENT_CAPTURED:
+        _captures.add_event(outcome // _native.EVENT_UNIT, None, tensor, -1)
     elif outcome:
         expect()
 
