@@ -34,6 +34,8 @@ class GraphUpdateError(_native.Error):
     that it objects to, and `changes` all of them; each is None if it is not known.
     """
 
+    __module__ = "tcgd"
+
     def __init__(self, hazard: dict[str, Any]) -> None:
         super().__init__(hazard)
         self.reason: str = hazard["reason"]
@@ -45,14 +47,11 @@ class GraphUpdateError(_native.Error):
         return str(self.args[0]["text"])
 
 
-GraphUpdateError.__module__ = "tcgd"
-
-
 @dataclass
 class _Handles:
     executable: int = 0
     graph: int = 0
-    number: int = 0
+    number: int = 0  # of its capture, or 0 if that is not known
 
 
 def _raw(value: Any, role: str, classes: tuple[str, str]) -> int:
@@ -76,7 +75,8 @@ def _finished(graph: torch.cuda.CUDAGraph, role: str) -> _Handles:
         graph.pool()
     except RuntimeError:
         raise ValueError(f"the {role}'s capture has not ended: it is under way, has failed or never began") from None
-    handles = _Handles(number=_captures.number_of(graph))
+    capture = _captures.of(graph)
+    handles = _Handles(number=capture.number if capture else 0)
     with contextlib.suppress(RuntimeError):  # without keep_graph there is only the executable
         handles.graph = graph.raw_cuda_graph()
     return handles

@@ -115,7 +115,7 @@ def _before_inlining(variable: Any, tx: Any, args: Any, kwargs: Any) -> tuple[in
     for key, argument in kwargs.items():
         found += _find_tensors(tx, argument, f"in.{key}")
     roles, proxies = _only_plain(found, site)
-    _saved_code.note_probes()
+    _saved_code.has_probed_code = True
     name = variable.source.name
     expression = compile(name() if callable(name) else name, "<tcgd>", "eval")
     names, where = _compile.guard_helpers(), _stacks.Traced(*_compile.traced_stack(tx))

@@ -66,7 +66,7 @@ def can_compile_unasked(name: str) -> bool:
     if not _process.wants & _native.WANT_INSIDE_COMPILED:
         return leave_out(name)
     if inside := can_compile(name):
-        _saved_code.note_probes()
+        _saved_code.has_probed_code = True
         _native.mark(_sites.explicit(name).number, _native.SITE_INSIDE)
     return inside
 

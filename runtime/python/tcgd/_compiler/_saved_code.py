@@ -21,12 +21,7 @@ from tcgd._stop import _debugger
 from tcgd._torch import _compile
 
 #: Some graph has been given probes.
-_has_probed_code = False
-
-
-def note_probes() -> None:
-    global _has_probed_code
-    _has_probed_code = True
+has_probed_code = False
 
 
 def install() -> None:
@@ -40,7 +35,7 @@ def _wrap_saving(save: Callable[[], Any]) -> Callable[[], Any]:
     """If probes have kept all code out of the caches, the program gets an empty artifact where it expects one."""
 
     def run() -> Any:
-        return save() or (_empty_artifact() if _has_probed_code else None)
+        return save() or (_empty_artifact() if has_probed_code else None)
 
     return run
 

@@ -13,6 +13,7 @@ from tcgd._stop import _debugger
 
 _HISTORIES = {"state": _native.HISTORY_STATE, "full": _native.HISTORY_FULL}
 _is_installed = False
+_add_observer_once = functools.cache(_torch.observe_out_of_memory)
 
 
 def install() -> None:
@@ -36,15 +37,10 @@ def _launchers_history() -> int:
     return _HISTORIES.get(os.environ.get("TCGD_MEMORY_HISTORY", ""), _native.HISTORY_OFF)
 
 
-@functools.cache
-def _observe_failures() -> None:
-    _torch.observe_out_of_memory(_on_failure)
-
-
 @_wrapping.shielded
 def _on_cuda() -> None:
     if _is_installed and torch.cuda.get_allocator_backend() == "native":
-        _observe_failures()
+        _add_observer_once(_on_failure)
         _history.follow(_native.memory_history() if _process.wants else _launchers_history())
 
 

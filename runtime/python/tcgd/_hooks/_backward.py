@@ -11,7 +11,6 @@ from tcgd._base import _scratch, _tensors, _wrapping
 from tcgd._hooks import _script, _views
 from tcgd._model import _calls, _sites
 from tcgd._rules import _ops, _parameters
-from tcgd._source import _stacks
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events
 from tcgd._tracking import _autograd, _captures, _provenance
@@ -73,7 +72,7 @@ def _before_backward(outputs: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
     state.roots, state.consumers = [node for node in nodes if node is not None], None
     _views.find_outputs(state.roots)
     if not _torch.in_backward():
-        state.stack = _stacks.stack()
+        state.stack = _native.stack()
         if _process.wants and not _torch.is_tracing():
             _note_start(outputs, seeds, state.roots)
     if _process.wants & _native.WANT_OPS and not _torch.is_tracing():

@@ -72,7 +72,7 @@ def _is_managed(stack: _stacks.Stack) -> bool:
 def _on_capture(graph: Any) -> None:
     if not _debugger.has_board():
         return
-    device, stack, thread = torch.cuda.current_device(), _stacks.stack(), _calls.thread
+    device, stack, thread = torch.cuda.current_device(), _native.stack(), _calls.thread
     managed = _is_managed(stack)
     number = _native.capture_begin(device, _torch.current_stream(device), not managed)
     if not number:
@@ -178,7 +178,7 @@ def _before_replay(graph: Any) -> tuple[Capture, int, bool] | None:
     capture = _captures.of(graph) or _adopt(graph)
     if capture is None or not capture.ended or not _debugger.has_board():
         return None
-    _scalers.reopen(capture.scalers)
+    _scalers.undecided.update(capture.scalers)  # the replay scales their losses again
     if _process.wants:
         _events.drain()
         _replicas.compare()

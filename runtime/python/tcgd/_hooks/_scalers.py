@@ -18,12 +18,7 @@ from tcgd._tracking import _captures
 
 _is_compiling = torch.compiler.is_compiling
 #: The identities of the scalers that have scaled a loss and not yet decided.
-_open: set[int] = set()
-
-
-def reopen(scalers: set[int]) -> None:
-    """A CUDA graph is replayed in which these have scaled a loss."""
-    _open.update(scalers)
+undecided: set[int] = set()
 
 
 def install(kind: type[GradScaler] = GradScaler) -> None:
@@ -56,7 +51,7 @@ def _before_scaling(scaler: Any, outputs: Any) -> None:
 @_wrapping.shielded
 def _on_scale(scaler: Any, outputs: Any) -> None:
     # A dormant runtime follows the scaler too, since a debugger may come before it has decided.
-    _open.add(id(scaler))
+    undecided.add(id(scaler))
     if capture := _captures.current():
         capture.scalers.add(id(scaler))
     losses = _tensors.find(outputs, "", []) if _debugger.is_observed() else []
@@ -69,7 +64,7 @@ def _on_scale(scaler: Any, outputs: Any) -> None:
 @_wrapping.shielded
 def _ensure_open(scaler: Any) -> None:
     """The loss may have been scaled unseen, in a graph without probes."""
-    if scaler.is_enabled() and not (id(scaler) in _open and _native.scaler_is_open()):
+    if scaler.is_enabled() and not (id(scaler) in undecided and _native.scaler_is_open()):
         _on_scale(scaler, None)
 
 
@@ -109,13 +104,13 @@ def _on_skip(optimizer: Optimizer) -> None:
 
 @_wrapping.shielded
 def _decide(scaler: Any, /, *args: object, **kwargs: object) -> None:
-    if _is_compiling() or id(scaler) not in _open:
+    if _is_compiling() or id(scaler) not in undecided:
         return
-    _open.remove(id(scaler))
+    undecided.remove(id(scaler))
     if capture := _captures.current():
         capture.scalers.discard(id(scaler))
     for state in _torch.scaler_states_of(scaler).values() if _process.wants else ():
         for flag in state["found_inf_per_device"].values():
             _events.follow(_native.scaler_flag(_tensors.describe(flag)), flag)
-    if not _open:
+    if not undecided:
         _events.follow(_native.scaler_decide())

@@ -245,10 +245,6 @@ def _uninstall(*args: object, **kwargs: object) -> None:
     leave()
 
 
-def after_fork() -> None:
-    _native.take_operation_count()
-
-
 def finish() -> None:
     leave()
     if (count := _native.take_operation_count()) and _is_launched:

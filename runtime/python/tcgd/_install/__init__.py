@@ -92,7 +92,7 @@ def _after_fork() -> None:
     _events.forget()
     _snapshots.after_fork()
     _job.forget()
-    _script.after_fork()
+    _native.take_operation_count()  # those so far are the parent's
 
 
 @_wrapping.shielded

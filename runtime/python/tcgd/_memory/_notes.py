@@ -1,7 +1,6 @@
 """What PyTorch's snapshot does not say: which tensors are in its blocks, and which graphs own its pools."""
 
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -58,12 +57,6 @@ def graphs(segments: list[Note]) -> list[Note]:
     return [note for note in notes if note["state"] != "gone" or note["pool_id"] in pools]
 
 
-def _named_tensors() -> Iterator[tuple[str, torch.Tensor]]:
-    yield from _registry.named_tensors()
-    for frame in _calls.thread.frames:
-        yield from ((frame.call.site.name(role), tensor) for role, tensor in frame.inputs)
-
-
 def _tensor_note(name: str, tensor: torch.Tensor) -> Note | None:
     plain = _tensors.describe(tensor).plain if tensor.is_cuda and not tensor.is_conj() and not tensor.is_neg() else None
     if plain is None or not plain.numel():
@@ -75,7 +68,8 @@ def _tensor_note(name: str, tensor: torch.Tensor) -> Note | None:
 
 
 def tensors() -> list[Note]:
-    notes = [note for name, tensor in _named_tensors() if (note := _tensor_note(name, tensor))]
+    inputs = [(frame.call.site.name(role), tensor) for frame in _calls.thread.frames for role, tensor in frame.inputs]
+    notes = [note for name, tensor in (*_registry.named_tensors(), *inputs) if (note := _tensor_note(name, tensor))]
     members = {note["storage"] for note in notes if not note["name"].partition(":")[2].startswith("in")}
     for _, capture in _captures.live():
         for region in capture.regions if capture.ended else ():

@@ -11,7 +11,6 @@ import torch
 from tcgd import _native
 from tcgd._memory import _history, _notes
 from tcgd._memory._notes import Note
-from tcgd._source import _stacks
 from tcgd._state import _job, _process
 
 _has_cuda: Callable[[], bool] = torch.cuda.is_initialized
@@ -60,7 +59,7 @@ def _describe_failure(failure: Note, traces: list[list[Note]], graphs: list[Note
     pools = (graph["pool_id"] for graph in graphs if capturing and graph["state"] == "capturing")
     stream = torch.cuda.current_stream(device).cuda_stream
     known = {"size": last["size"], "stream": last["stream"]} if last.get("action") == "oom" else {"stream": stream}
-    return failure | known | {"pool_id": next(pools, (0, 0)), "stack": _notes.frames(_stacks.stack())}
+    return failure | known | {"pool_id": next(pools, (0, 0)), "stack": _notes.frames(_native.stack())}
 
 
 def _table(segments: list[Note], samples: dict[int, tuple[int, int]]) -> tuple[list[int], int]:

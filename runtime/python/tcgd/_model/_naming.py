@@ -87,8 +87,10 @@ def under_caller(caller: Site, module: nn.Module) -> Site | None:
         if function is not None and caller.module is not None and function_of(caller.module) is function:
             _assign([module], caller)
             return caller
-        paths = numbered(join(caller.path, function.__name__ if function else type(module).__name__))
-        path = next(path for path in paths if path not in _by_path or _is_vacant(_by_path[path], caller))
+        for path in numbered(join(caller.path, function.__name__ if function else type(module).__name__)):
+            old = _by_path.get(path)
+            if old is None or (old.named_under is caller and old.module is None):
+                break
         site = _give_path(module, path, caller)
         if site is not None:
             # One with no state of its own is a function, which each of its callers has for itself.
@@ -98,10 +100,6 @@ def under_caller(caller: Site, module: nn.Module) -> Site | None:
             if not is_shared:
                 _name_tree(caller.root)
         return site
-
-
-def _is_vacant(site: Site, caller: Site) -> bool:
-    return site.named_under is caller and site.module is None
 
 
 def rename_moved() -> None:

@@ -4,14 +4,11 @@ import itertools
 import weakref
 from collections.abc import Iterator
 from types import CodeType
-from typing import TypeVar
 
 from torch import Tensor, nn
 
 from tcgd import _native
 from tcgd._base._tensors import Stamp, stamps
-
-_M = TypeVar("_M", bound=nn.Module)
 
 #: The attributes that every module has.
 BOOKKEEPING = frozenset(vars(nn.Module()))
@@ -87,11 +84,6 @@ def known(module: nn.Module) -> Site | None:
 def every() -> list[Site]:
     """The sites of all live models, root by root."""
     return [site for root in list(roots.values()) for site in root.members]
-
-
-def wrappers(kind: type[_M]) -> list[_M]:
-    """The live modules of a kind that have been called."""
-    return [module for reference, _ in list(by_module.values()) if isinstance(module := reference(), kind)]
 
 
 def explicit(name: str) -> Site:

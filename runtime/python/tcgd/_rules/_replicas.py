@@ -37,9 +37,9 @@ def declare(members: Iterable[tuple[Site, str, torch.Tensor]]) -> None:
         return numbers[key]
 
     known: dict[int, int] = {}
-    for wrapper in _sites.wrappers(DistributedDataParallel) if world else ():
-        group = wrapper.process_group
-        if group in _torch.groups.pg_map:
+    for reference, _ in list(_sites.by_module.values()) if world else ():
+        wrapper = reference()
+        if isinstance(wrapper, DistributedDataParallel) and (group := wrapper.process_group) in _torch.groups.pg_map:
             known |= dict.fromkeys(map(id, wrapper.module.parameters()), 0)
             number = number_of(_job.c10d.get_process_group_ranks(group), group)
             known |= dict.fromkeys(map(id, _torch.synchronised_parameters_of(wrapper)), number)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from types import CodeType
 from typing import NamedTuple
 
-from tcgd import _native, _torch
+from tcgd import _torch
 from tcgd._model import _sites
 from tcgd._model._calls import Call
 from tcgd._source import _lines
@@ -41,9 +41,6 @@ class Traced(NamedTuple):
 waiting: deque[tuple[int, Context]] = deque()
 #: Those of CUDA graphs, which every replay uses again.
 captured: dict[int, Context] = {}
-
-
-stack = _native.stack
 
 
 def is_compiled_from(code: CodeType, function: CodeType) -> bool:

@@ -45,11 +45,6 @@ def refresh() -> None:
         wants = _native.poll() & ~_native.WANT_PROFILE
 
 
-def go_dormant() -> None:
-    global wants
-    wants = 0
-
-
 def stay_out() -> None:
     """Open no board, until forget()."""
     global has_board, wants

@@ -12,7 +12,6 @@ from tcgd import _native
 from tcgd._base import _wrapping
 from tcgd._memory import _history, _snapshots
 from tcgd._model._calls import Call, Frame
-from tcgd._source import _stacks
 from tcgd._startup import _ending
 from tcgd._state import _job, _process
 from tcgd._stop import _evidence, _why
@@ -82,7 +81,7 @@ def take_point(kind: int, label: str) -> None:
 def stop_for_memory(failure: dict[str, Any] | None = None) -> None:
     context: dict[str, object] = {}
     try:
-        _evidence.describe(context, None, None, _stacks.stack())
+        _evidence.describe(context, None, None, _native.stack())
     finally:
         commit(context, failure=failure)
 
@@ -119,7 +118,7 @@ def commit(
             raise
         finally:
             if is_dismissed := _native.is_dismissed():
-                _process.go_dormant()
+                _process.wants = 0
     if is_dismissed:
         _ending.exit_from_stop()
     poll()

@@ -61,7 +61,7 @@ def use_state(state: State) -> None:
 
 
 def stack() -> _stacks.Stack:
-    frames = _stacks.as_traced(_stacks.stack(), thread.traced) if thread.traced else _stacks.stack()
+    frames = _stacks.as_traced(_native.stack(), thread.traced) if thread.traced else _native.stack()
     return frames + thread.state.stack if thread.is_worker else frames
 
 

@@ -88,7 +88,7 @@ _by_graph: dict[int, tuple["weakref.ref[Any]", Capture]] = {}
 def _on_free(reference: "weakref.ref[Region]", _: object) -> None:
     region = reference()
     if region is not None and not region.in_pool:
-        region.freed_at = _stacks.stack()
+        region.freed_at = _native.stack()
 
 
 def of(graph: object) -> Capture | None:
@@ -99,12 +99,6 @@ def of(graph: object) -> Capture | None:
 def live() -> list[tuple[Any, Capture]]:
     """The graphs that the program still has."""
     return [(graph, capture) for reference, capture in list(_by_graph.values()) if (graph := reference()) is not None]
-
-
-def number_of(graph: object) -> int:
-    """The number of a torch.cuda.CUDAGraph, or 0 if it is not known."""
-    capture = of(graph)
-    return capture.number if capture else 0
 
 
 def register(graph: object, capture: Capture) -> None:
