@@ -77,6 +77,11 @@ def within(value: object) -> list[torch.Tensor]:
     return [tensor for _, tensor in find(value, "", [])]
 
 
+def version_of(tensor: torch.Tensor) -> int | None:
+    """None if it has no version counter, as in inference mode."""
+    return _native.versions([("", tensor)])[0]
+
+
 def stamps(tensors: Named) -> dict[str, Stamp]:
     versions = _native.versions(tensors)
     return {path: (id(tensor), version) for (path, tensor), version in zip(tensors, versions, strict=True)}

@@ -34,7 +34,7 @@ _Variable = tuple[str, str]
 class _Input:
     tensor: "weakref.ref[torch.Tensor]"
     name: str
-    version: int = -1
+    version: int | None = None
     variables: list[_Variable] = field(default_factory=list)
 
 
@@ -47,7 +47,7 @@ class _Output:
     growth: int = 0
     searches: int = 0
     #: The graph that has since used its memory for something else, that one's replay, and its own version then.
-    overwritten: tuple[Capture, int, int] | None = None
+    overwritten: tuple[Capture, int, int | None] | None = None
 
 
 #: The outputs that another graph has overwritten, with their own graphs.
@@ -114,19 +114,15 @@ def _globals() -> Iterator[tuple[_Variable, object]]:
             yield from (((name, key), member) for key, member in list(getattr(value, "__dict__", {}).items()))
 
 
-def _version_of(tensor: torch.Tensor) -> int:
-    return -1 if tensor.is_inference() else int(_torch.version_of(tensor))
-
-
 def end_capture(capture: Capture) -> None:
     outside = {id(region.storage()) for region in capture.outside}
     variables = list(_globals()) if capture.inputs else []
     for given in capture.inputs:
         tensor = given.tensor()
         if tensor is not None and id(tensor.untyped_storage()) in outside:
-            given.version = _version_of(tensor)
+            given.version = _tensors.version_of(tensor)
             given.variables = [variable for variable, value in variables if value is tensor]
-    capture.inputs = [given for given in capture.inputs if given.variables and given.version >= 0]
+    capture.inputs = [given for given in capture.inputs if given.variables and given.version is not None]
     capture.outputs = [output for output in capture.outputs if output.region.in_pool and output.region.storage()]
 
 
@@ -157,8 +153,8 @@ def _report_lost(capture: Capture, region: Region) -> None:
 def _check_input(capture: Capture, given: _Input) -> None:
     """An input that autograd keeps alive is not freed when the program binds its name to another tensor."""
     tensor = given.tensor()
-    if tensor is None or _version_of(tensor) != given.version:
-        given.version = -1 if tensor is None else _version_of(tensor)
+    if tensor is None or _tensors.version_of(tensor) != given.version:
+        given.version = None if tensor is None else _tensors.version_of(tensor)
         return
     values = [value for variable, value in _globals() if variable in given.variables]
     form = tensor.shape, tensor.dtype, tensor.device
@@ -230,7 +226,7 @@ def _shares_memory(number: int, output: _Output) -> bool:
 
 def _report_overwritten(output: _Output, reader: str) -> None:
     owner, tensor = _overwritten.pop(output), output.tensor()
-    if output.overwritten is None or tensor is None or _version_of(tensor) != output.overwritten[2]:
+    if output.overwritten is None or tensor is None or _tensors.version_of(tensor) != output.overwritten[2]:
         return
     other, replay, _ = output.overwritten
     text = (
@@ -268,7 +264,7 @@ def before_replay(capture: Capture) -> None:
         for output in other.outputs if other is not capture and other.pool == capture.pool and other.replays else ():
             tensor = output.tensor()
             if tensor is not None and _shares_memory(capture.number, output):
-                output.overwritten = capture, capture.replays + 1, _version_of(tensor)
+                output.overwritten = capture, capture.replays + 1, _tensors.version_of(tensor)
                 _overwritten[output] = other
 
 

@@ -87,7 +87,7 @@ def get(tensor: torch.Tensor) -> Mark | None:
 def _sample_of(tensor: torch.Tensor) -> Sample:
     storage = _storage_of(tensor) if tensor.is_cpu else None
     start = b"" if storage is None else ctypes.string_at(storage.data_ptr(), min(storage.nbytes(), _SAMPLE_SIZE))
-    return _native.versions([("", tensor)])[0], hash(start)
+    return _tensors.version_of(tensor), hash(start)
 
 
 def _note_uninitialised(tensor: torch.Tensor, cause: Cause) -> None:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tcgd import _native, _torch
+from tcgd._base import _tensors
 from tcgd._tracking import _captures
 
 _MAX_SPANS, _MAX_POSTPONED = 16, 1024
@@ -140,13 +141,9 @@ def is_pending(tensor: torch.Tensor) -> bool:
     return False
 
 
-def _version_of(tensor: torch.Tensor) -> int | None:
-    return _native.versions([("", tensor)])[0]
-
-
 def postpone(tensor: torch.Tensor, observe: Callable[[torch.Tensor | None], None]) -> None:
     """`observe` is called once: with the tensor when it can be read, or with None if it never can."""
-    postponed[now()] = _Postponed(weakref.ref(tensor), _version_of(tensor), _capture(), observe)
+    postponed[now()] = _Postponed(weakref.ref(tensor), _tensors.version_of(tensor), _capture(), observe)
     if len(postponed) > _MAX_POSTPONED:
         postponed.pop(next(iter(postponed))).observe(None)
 
@@ -154,7 +151,7 @@ def postpone(tensor: torch.Tensor, observe: Callable[[torch.Tensor | None], None
 def observe_postponed(is_last_chance: bool = False) -> None:
     for key, entry in list(postponed.items()) if not _torch.in_backward() else ():
         tensor = entry.tensor()
-        if tensor is not None and _version_of(tensor) != entry.version:
+        if tensor is not None and _tensors.version_of(tensor) != entry.version:
             tensor = None
         if entry.capture != _capture():
             continue
