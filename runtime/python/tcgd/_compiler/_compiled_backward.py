@@ -22,8 +22,7 @@ _SINGLE = -1
 
 
 class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.hooks: Sequence[Any] = ()  # of the backward pass in progress
+    hooks: Sequence[Any] = ()  # of the backward pass in progress
 
 
 _thread = _Thread()

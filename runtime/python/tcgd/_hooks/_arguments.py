@@ -17,6 +17,7 @@ from tcgd._base import _tensors
 from tcgd._base._tensors import Named
 from tcgd._model._calls import Frame
 from tcgd._stop import _events
+from tcgd._stop._events import NO_NOTES, Notes
 
 Others = list[tuple[str, object]]
 
@@ -37,7 +38,7 @@ _MAX_OBJECTS = 512
 #: An object with more tensors or objects in it, such as a whole model's cache, is searched only by its outermost call.
 _FEW = 8
 _OUTPUT_NAMES = ("in.out", "in.output")
-_FROM_INSIDE = _events.Notes(producers=[_native.SITE_UNKNOWN])
+_FROM_INSIDE = Notes(producers=[_native.SITE_UNKNOWN])
 
 
 @dataclass(slots=True)
@@ -90,10 +91,10 @@ def observe_objects(frames: list[Frame], others: Others) -> None:
             frames[0].large_objects |= {id(value)}
         frame.objects = (*frame.objects, Held(path, value, is_large, _tensors.stamps(tensors)))
         flags = _native.GUARDED | _native.IN_OBJECT
-        frame.may_hold |= _events.observe_all(frame.call, "", frame.phase, tensors, flags, _events.NO_NOTES)
+        frame.may_hold |= _events.observe_all(frame.call, "", frame.phase, tensors, flags)
 
 
-def _observe_written(frame: Frame, role: str, tensor: torch.Tensor, flags: int, notes: _events.Notes) -> None:
+def _observe_written(frame: Frame, role: str, tensor: torch.Tensor, flags: int, notes: Notes = NO_NOTES) -> None:
     _events.observe_all(frame.call, "", frame.phase, [(f"out.{role}", tensor)], flags | _native.WRITTEN, notes)
 
 
@@ -105,18 +106,16 @@ def observe_written(frame: Frame, outputs: Named) -> None:
         for (role, tensor), before, now in itertools.zip_longest(frame.inputs, frame.versions, versions):
             is_returned = any(tensor is output for _, output in outputs)
             if not is_returned and (before != now or role in _OUTPUT_NAMES):
-                _observe_written(frame, role, tensor, _native.GUARDED, _events.NO_NOTES)
+                _observe_written(frame, role, tensor, _native.GUARDED)
             elif tensor.is_floating_point() and (
                 (is_held and tensor.is_cpu) or not (is_returned or (outputs and (now is not None or not tensor.is_cpu)))
             ):
-                _observe_written(frame, role, tensor, _native.GUARD_ONLY, _events.NO_NOTES)
+                _observe_written(frame, role, tensor, _native.GUARD_ONLY)
     for held in frame.objects:
         tensors = _search(held.path, held.value)[0]
         for (path, tensor), stamp in zip(tensors, _tensors.stamps(tensors).values(), strict=False):
             if stamp != held.stamps.get(path) or stamp[1] is None:
-                _observe_written(
-                    frame, path, tensor, _native.GUARDED, _FROM_INSIDE if held.is_large else _events.NO_NOTES
-                )
+                _observe_written(frame, path, tensor, _native.GUARDED, _FROM_INSIDE if held.is_large else NO_NOTES)
 
 
 def observe_results(frames: list[Frame], others: Others) -> None:
@@ -125,7 +124,7 @@ def observe_results(frames: list[Frame], others: Others) -> None:
     for path, value in others:
         if not any(held.value is value for each in frames for held in each.objects):
             tensors, is_large = _search(path, value)
-            notes = _FROM_INSIDE if is_large else _events.NO_NOTES
+            notes = _FROM_INSIDE if is_large else NO_NOTES
             _events.observe_all(frame.call, "", frame.phase, tensors, _native.GUARDED, notes)
 
 

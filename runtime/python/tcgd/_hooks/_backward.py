@@ -20,10 +20,9 @@ _ABOVE_FACTOR = frozenset(["DivBackward0", "ToCopyBackward0", "MeanBackward0", "
 
 
 class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.unscaled_loss: torch.Tensor | None = None
-        self.is_dry_run = False
-        self.factor_hook: Any = None
+    unscaled_loss: torch.Tensor | None = None
+    is_dry_run = False
+    factor_hook: Any = None
 
 
 _thread = _Thread()

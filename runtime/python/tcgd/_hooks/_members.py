@@ -16,7 +16,7 @@ _SMALL_BUFFER = 1 << 14
 
 
 def _guard(frame: Frame, name: str, role: str, tensor: torch.Tensor, flags: int = 0) -> None:
-    _events.observe_all(frame.call, name, frame.phase, [(role, tensor)], _native.GUARD_ONLY | flags, _events.NO_NOTES)
+    _events.observe_all(frame.call, name, frame.phase, [(role, tensor)], _native.GUARD_ONLY | flags)
 
 
 def _changed_buffers(site: Site, module: nn.Module) -> _tensors.Named:

@@ -22,8 +22,7 @@ _is_compiling = torch.compiler.is_compiling
 
 
 class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.updates = 0
+    updates = 0
 
 
 thread = _Thread()

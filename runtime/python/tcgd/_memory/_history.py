@@ -53,7 +53,7 @@ def _take_marked(marker: str) -> dict[str, Any]:
         _torch.set_memory_metadata(previous)
 
 
-def _cut(trace: list[dict[str, Any]], can_mark: bool) -> str:
+def _cut(trace: list[dict[str, Any]]) -> str:
     """Drop the events from before the last point, and say whether the rest are all there."""
     if level == _native.HISTORY_FULL:
         return "complete" if _is_unbroken and len(trace) < _MAX_ENTRIES else "truncated"
@@ -63,20 +63,20 @@ def _cut(trace: list[dict[str, Any]], can_mark: bool) -> str:
         if trace[index].get("user_metadata") == _marker:
             del trace[: index + 1]
             return "complete"
-    return "truncated" if can_mark else "boundary_unavailable"
+    return "truncated" if _torch.has_memory_metadata else "boundary_unavailable"
 
 
 def snapshot(point: str) -> tuple[dict[str, Any], list[str]]:
     """A snapshot, and each device's status. Given a `point`, its events will be left out of later snapshots."""
     global _marker, _is_unbroken
-    can_mark = _torch.has_memory_metadata
-    taken = _take_marked(point) if point and can_mark and level == _native.HISTORY_OFF else _torch.memory_snapshot()
+    is_marked = point and _torch.has_memory_metadata and level == _native.HISTORY_OFF
+    taken = _take_marked(point) if is_marked else _torch.memory_snapshot()
     # Otherwise each snapshot would convert the whole history again.
     if point and level == _native.HISTORY_FULL:
         if not _can_clear:
             _record(None)
         _enable(**{"clear_history": True} if _can_clear else {})
-    statuses = [_cut(trace, can_mark) for trace in taken["device_traces"]]
+    statuses = [_cut(trace) for trace in taken["device_traces"]]
     if point:
         _marker, _is_unbroken = point, True
     return taken, statuses

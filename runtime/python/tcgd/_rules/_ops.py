@@ -18,11 +18,10 @@ from tcgd._tracking import _autograd
 
 
 class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.script_mode: _OpMode | None = None
-        self.script: Frame | None = None  # stands for the code outside every module, in `script_step`
-        self.script_step = -1
-        self.last: tuple[Ops, dict[str, object], int] | None = None  # the last operation, and the next node then
+    script_mode: "_OpMode | None" = None
+    script: Frame | None = None  # stands for the code outside every module, in `script_step`
+    script_step = -1
+    last: tuple[Ops, dict[str, object], int] | None = None  # the last operation, and the next node then
 
 
 _thread = _Thread()
@@ -139,11 +138,9 @@ def _on_node(call: Call, role: str, op: dict[str, object], results: Sequence[Any
         op, [(_origins.key_of_slot((node, n)), tensor) for n, tensor in enumerate(inputs) if tensor is not None]
     )
     slots = enumerate(zip(node.next_functions, results, strict=False))
-    given = [(number, slot, tensor) for number, (slot, tensor) in slots if slot[0] is not None and tensor is not None]
-    for _, slot, tensor in given:
-        _origins.add_result(_origins.key_of_slot(slot), tensor)
-    for number, slot, tensor in given:
+    given = [(n, _origins.key_of_slot(to), grad) for n, (to, grad) in slots if to[0] is not None and grad is not None]
+    for _, key, tensor in given:
+        _origins.add_result(key, tensor)
+    for number, key, tensor in given:
         probe = call.site.probe(f"{role}.{number}" if len(results) > 1 else role)
-        _events.observe(
-            call, probe, _native.BACKWARD, tensor, notes=_events.Notes(keys=[_origins.key_of_slot(slot)], op=op)
-        )
+        _events.observe(call, probe, _native.BACKWARD, tensor, notes=_events.Notes(keys=[key], op=op))

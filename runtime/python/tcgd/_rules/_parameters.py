@@ -189,4 +189,4 @@ def observe_attributes_of(roots: Collection[Site]) -> None:
 
 def _observe_attributes(call: _calls.Call, phase: int) -> None:
     for name, value in call.site.own_attributes():
-        _events.observe_all(call, name, phase, _tensors.find(value, "attr", []), 0, _events.NO_NOTES)
+        _events.observe_all(call, name, phase, _tensors.find(value, "attr", []), 0)

@@ -66,7 +66,7 @@ def _begin(path: str, rank: int) -> None:
             profiler: Any = profile(activities=activities)
             profiler.start()
         _recording = _Recording(profiler, path, threading.get_ident())
-        if not (_job.is_initialized()):
+        if not _job.is_initialized():
             profiler.add_metadata_json("distributedInfo", json.dumps({"rank": rank}))
     except Exception as error:
         finish(f"torch.profiler did not start: {error!r}")

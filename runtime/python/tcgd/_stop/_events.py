@@ -68,7 +68,9 @@ def settle(
         _stops.stop(call, tensor, notes.replayable and tensor.is_cpu, notes.keys, notes.op, notes.is_input)
 
 
-def observe_all(call: Call, member: str, phase: int, by_role: _tensors.Named, flags: int, notes: Notes) -> bool:
+def observe_all(
+    call: Call, member: str, phase: int, by_role: _tensors.Named, flags: int, notes: Notes = NO_NOTES
+) -> bool:
     """It gives False if each tensor has been judged at once, and had no hit."""
     if not _streams.writes:
         return _native.observe_all(settle, call, member, phase, by_role, flags, notes)

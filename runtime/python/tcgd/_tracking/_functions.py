@@ -72,8 +72,9 @@ def reduces(name: str) -> bool:
 
 
 def _classify(name: str) -> int:
-    if (effect := next((effect for effect, names in _EFFECTS.items() if name in names), None)) is not None:
-        return effect
+    for effect, names in _EFFECTS.items():
+        if name in names:
+            return effect
     if is_loss(name):
         return _native.EFFECT_NOTED
     if name.endswith("_like") or name.startswith("new"):
