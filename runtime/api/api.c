@@ -93,18 +93,15 @@ void tcgd_api_start(void)
 
 static void observe(const char *name, const char *probe_name, const struct tcgd_view *view, bool gradient)
 {
-	union {
-		struct tcgd_hook_tensor tensor;
-		char room[sizeof(struct tcgd_hook_tensor) + 2 * sizeof(int64_t[TCGD_MAX_DIMS])];
-	} hook = { .tensor = { view->dtype, (uintptr_t)view->data, 1, UINT64_MAX, view->ndim, 0, 0, 0 } };
-	memcpy(hook.tensor.dims, view->sizes, (size_t)view->ndim * sizeof(int64_t));
-	memcpy(hook.tensor.dims + view->ndim, view->strides, (size_t)view->ndim * sizeof(int64_t));
+	union description hook = { .head = { view->dtype, (uintptr_t)view->data, 1, UINT64_MAX, view->ndim, 0, 0, 0 } };
+	memcpy(hook.head.dims, view->sizes, (size_t)view->ndim * sizeof(int64_t));
+	memcpy(hook.head.dims + view->ndim, view->strides, (size_t)view->ndim * sizeof(int64_t));
 	/* A gradient has its own count of calls. */
 	int site = tcgd_hook_explicit_site(gradient ? probe_name : name);
 	int probe = tcgd_hook_probe(probe_name, site, gradient ? TCGD_ROLE_GRAD_OUT : TCGD_ROLE_OUT);
 	tcgd_drain_without_python();
 	if (tcgd_hook_observe(probe, tcgd_hook_enter(site), gradient ? TCGD_PHASE_BACKWARD : TCGD_PHASE_FORWARD,
-			      TCGD_SITE_SCRIPT, TCGD_HOOK_EXPLICIT | TCGD_HOOK_RETRY, &hook.tensor) == TCGD_HIT_OPEN)
+			      TCGD_SITE_SCRIPT, TCGD_HOOK_EXPLICIT | TCGD_HOOK_RETRY, &hook.head) == TCGD_HIT_OPEN)
 		tcgd_stop_without_python();
 }
 

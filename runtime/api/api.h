@@ -1,8 +1,15 @@
-/* What the files behind tcgd.h share. */
+/* What the files behind tcgd.h share, with each other and with the bridge. */
 #pragma once
 
 #include "runtime/bundle/bundle.h"
 #include "runtime/include/tcgd.h"
+#include "runtime/probe/state/tensor.h"
+
+/** A struct tcgd_hook_tensor with room for its sizes and strides. */
+union description {
+	struct tcgd_hook_tensor head;
+	char room[sizeof(struct tcgd_hook_tensor) + 2 * sizeof(int64_t[TCGD_MAX_DIMS])];
+};
 
 /* api.c */
 

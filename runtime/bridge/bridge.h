@@ -5,10 +5,8 @@
  */
 #pragma once
 
-#include "kernels/view.h"
+#include "runtime/api/api.h"
 #include "runtime/bridge/python.h"
-#include "runtime/include/tcgd.h"
-#include "runtime/probe/state/tensor.h"
 
 /**
  * @param error The class of the public API's errors.
@@ -34,12 +32,6 @@ extern struct tcgd_torch {
 
 #define TORCH_ATTRIBUTE(owner, name) PY.PyObject_GetAttr(owner, tcgd_torch.name)
 #define SEQUENCE_OF(node) PY.PyObject_CallMethodObjArgs(node, tcgd_torch.SEQUENCE_NR, NULL)
-
-/** A struct tcgd_hook_tensor with room for its sizes and strides. */
-union description {
-	struct tcgd_hook_tensor head;
-	char room[sizeof(struct tcgd_hook_tensor) + 2 * sizeof(int64_t[TCGD_MAX_DIMS])];
-};
 
 /** Call it before any function that takes a tensor. `dtypes` maps each torch.dtype to its enum tcgd_dtype, or -1. */
 void tcgd_bridge_use_torch(object *adapter, object *dtypes);

@@ -1,7 +1,6 @@
 /* Making the functions and constants of tcgd._native from exports.inc: checking arguments, and converting results. */
 #include <string.h>
 
-#include "runtime/api/api.h"
 #include "runtime/base/allocator.h"
 #include "runtime/bridge/bridge.h"
 #include "runtime/probe/device/fetch.h"

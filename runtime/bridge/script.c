@@ -2,9 +2,7 @@
  * The __torch_function__ of the mode that follows code outside modules. It runs each function as it is, and looks for
  * NaN in what that has written. Having no Python frame, it moves no warning and adds to no traceback.
  */
-#include "kernels/kernels.h"
 #include "runtime/bridge/bridge.h"
-#include "runtime/bundle/bundle.h"
 #include "runtime/probe/device/fetch.h"
 
 enum finding {

@@ -1,7 +1,6 @@
 /* Reading where an ordinary tensor's elements are, with no Python code in between. */
 #include <dlfcn.h>
 
-#include "kernels/kernels.h"
 #include "runtime/bridge/bridge.h"
 
 /*

@@ -1,8 +1,6 @@
 /* Calling those functions of libtcgd that take structs, callbacks or buffers to fill. */
 #include <string.h>
 
-#include "kernels/kernels.h"
-#include "runtime/api/api.h"
 #include "runtime/bridge/bridge.h"
 #include "runtime/probe/device/queue.h"
 #include "runtime/probe/ranks/drift.h"
