@@ -117,7 +117,7 @@ int tcgd_probe(const char *name, const struct tcgd_tensor *tensor, unsigned flag
 		if (tcgd_hook_poll())
 			observe(name, probe_name, &view, flags & TCGD_PROBE_GRADIENT);
 	}
-	/* The program is told of its own mistakes, but that tcgd missed a tensor is for the verdict too. */
+	/* A bad argument is only returned. Out of memory, a tensor goes unseen, which the verdict must show too. */
 	if (error && tcgd_error_number(error) == ENOMEM) {
 		tcgd_api_start();
 		tcgd_hook_poll();

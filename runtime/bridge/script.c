@@ -19,7 +19,7 @@ enum finding {
 #define MAX_DEPTH 8
 #define MAX_GRADIENTS 16384
 
-struct look {
+struct search {
 	bool scans;
 	uint64_t viewed; /* a storage that need not be scanned */
 	unsigned found;
@@ -61,24 +61,24 @@ static bool describe(object *value, union description *description)
 	return plain && tcgd_bridge_describe(plain, &description->head);
 }
 
-static void look_at_tensor(struct look *look, const struct tcgd_hook_tensor *tensor)
+static void search_tensor(struct search *search, const struct tcgd_hook_tensor *tensor)
 {
-	bool is_view = tensor->storage == look->viewed;
-	look->found |= is_view ? FOUND_VIEW : FOUND_NEW;
+	bool is_view = tensor->storage == search->viewed;
+	search->found |= is_view ? FOUND_VIEW : FOUND_NEW;
 	if (is_view)
 		return;
-	look->found |= is_marked(tensor->storage) ? FOUND_MARK : 0;
+	search->found |= is_marked(tensor->storage) ? FOUND_MARK : 0;
 	if (tensor->dtype == TCGD_BOOL)
-		look->found |= tcgd_shape_numel(tensor->dims, (int)tensor->ndim) == 1 ? FOUND_TRUTH : 0;
+		search->found |= tcgd_shape_numel(tensor->dims, (int)tensor->ndim) == 1 ? FOUND_TRUTH : 0;
 	else if (tcgd_dtype_is_exact((int)tensor->dtype))
-		look->found |= FOUND_INTEGERS;
+		search->found |= FOUND_INTEGERS;
 	else if (tensor->device)
-		look->found |= FOUND_DEVICE;
-	else if (look->scans)
-		look->found |= tcgd_hook_worst(tensor);
+		search->found |= FOUND_DEVICE;
+	else if (search->scans)
+		search->found |= tcgd_hook_worst(tensor);
 }
 
-static void look_into(struct look *look, object *value, int depth)
+static void search_value(struct search *search, object *value, int depth)
 {
 	OWNED *type = value ? PY.PyObject_Type(value) : NULL;
 	union description description;
@@ -86,27 +86,27 @@ static void look_into(struct look *look, object *value, int depth)
 		return;
 	if (PY.PyType_IsSubtype(type, tcgd_torch.Tensor)) {
 		if (describe(value, &description))
-			look_at_tensor(look, &description.head);
+			search_tensor(search, &description.head);
 	} else if (PY.PyType_IsSubtype(type, PY.float_type)) {
-		look->found |= __builtin_isnan(PY.PyFloat_AsDouble(value)) ? FOUND_NAN : 0;
+		search->found |= __builtin_isnan(PY.PyFloat_AsDouble(value)) ? FOUND_NAN : 0;
 	} else if (PY.PyType_IsSubtype(type, PY.tuple_type)) {
 		for (ssize_t i = 0; i < PY.PyTuple_Size(value); i++)
-			look_into(look, item(value, i), depth + 1);
+			search_value(search, item(value, i), depth + 1);
 	} else if (type == PY.list_type) {
 		for (ssize_t i = 0; i < PY.PyList_Size(value); i++)
-			look_into(look, PY.PyList_GetItem(value, i), depth + 1);
+			search_value(search, PY.PyList_GetItem(value, i), depth + 1);
 	} else if (type == PY.dict_type) {
 		object *member;
 		for (ssize_t position = 0; PY.PyDict_Next(value, &position, NULL, &member);)
-			look_into(look, member, depth + 1);
+			search_value(search, member, depth + 1);
 	}
 }
 
 static unsigned scan(object *value)
 {
-	struct look look = { .scans = true };
-	look_into(&look, value, 0);
-	return look.found;
+	struct search search = { .scans = true };
+	search_value(&search, value, 0);
+	return search.found;
 }
 
 struct operation {
@@ -115,14 +115,14 @@ struct operation {
 	enum effect effect;
 };
 
-/** Look at the arguments from the one at `first` on. */
-static unsigned look_at_arguments(const struct operation *operation, ssize_t first, bool scans)
+/** Search the arguments from the one at `first` on. */
+static unsigned search_arguments(const struct operation *operation, ssize_t first, bool scans)
 {
-	struct look look = { .scans = scans };
+	struct search search = { .scans = scans };
 	for (ssize_t i = first; (scans || has_marks()) && i < PY.PyTuple_Size(operation->args); i++)
-		look_into(&look, item(operation->args, i), 0);
-	look_into(&look, operation->kwargs, 0);
-	return look.found;
+		search_value(&search, item(operation->args, i), 0);
+	search_value(&search, operation->kwargs, 0);
+	return search.found;
 }
 
 static bool read_effect(struct operation *operation)
@@ -168,27 +168,27 @@ static bool is_of_interest(const struct operation *operation, unsigned written)
 {
 	bool on_device = written & FOUND_DEVICE;
 	return (written & (FOUND_NAN | FOUND_POS_INF | FOUND_MARK)) ||
-	       (look_at_arguments(operation, 0, on_device) & (FOUND_MARK | (on_device ? FOUND_NAN : 0)));
+	       (search_arguments(operation, 0, on_device) & (FOUND_MARK | (on_device ? FOUND_NAN : 0)));
 }
 
 static bool check_results(const struct operation *operation, object *result)
 {
 	union description first;
-	struct look look = { .scans = true };
+	struct search search = { .scans = true };
 	bool is_single = false;
 	if (operation->target && describe(operation->target, &first)) {
-		look.viewed = first.head.storage;
+		search.viewed = first.head.storage;
 		is_single = tcgd_shape_numel(first.head.dims, (int)first.head.ndim) == 1;
 	}
-	look_into(&look, result, 0);
-	if ((look.found & (FOUND_VIEW | FOUND_NEW)) == FOUND_VIEW)
+	search_value(&search, result, 0);
+	if ((search.found & (FOUND_VIEW | FOUND_NEW)) == FOUND_VIEW)
 		return true;
-	bool decides = (look.found & FOUND_INTEGERS) || ((look.found & FOUND_TRUTH) && is_single);
-	if (operation->effect == EFFECT_COMPUTES && decides && look.viewed &&
+	bool decides = (search.found & FOUND_INTEGERS) || ((search.found & FOUND_TRUTH) && is_single);
+	if (operation->effect == EFFECT_COMPUTES && decides && search.viewed &&
 	    (scan(operation->target) & (FOUND_NAN | FOUND_DEVICE)) &&
-	    !report_escape(operation, !(look.found & FOUND_INTEGERS)))
+	    !report_escape(operation, !(search.found & FOUND_INTEGERS)))
 		return false;
-	return !is_of_interest(operation, look.found) || report_operation(operation, result, 0);
+	return !is_of_interest(operation, search.found) || report_operation(operation, result, 0);
 }
 
 static bool note_gradient(object *gradient)
@@ -215,8 +215,8 @@ static bool check(const struct operation *operation, object *result, unsigned be
 		return !is_of_interest(operation, scan(operation->target)) ||
 		       report_operation(operation, operation->target, before);
 	case EFFECT_SCATTERS:
-		return !((look_at_arguments(operation, 1, true) & FOUND_NAN) ||
-			 (look_at_arguments(operation, 0, false) & FOUND_MARK)) ||
+		return !((search_arguments(operation, 1, true) & FOUND_NAN) ||
+			 (search_arguments(operation, 0, false) & FOUND_MARK)) ||
 		       report_operation(operation, operation->target, 0);
 	case EFFECT_TO_NUMBER:
 		return !(scan(result) & FOUND_NAN) || report_escape(operation, false);

@@ -95,8 +95,8 @@ def remove_requester(name: str) -> bool:
 
 
 @_wrapping.shielded
-def _catch_up() -> None:
-    """Answers take in all that the program has queued on a device."""
+def _wait_for_devices() -> None:
+    """Judge all the observations that are queued on a device, so that an answer includes them."""
     _events.drain(_events.PATIENCE)
 
 
@@ -108,7 +108,7 @@ def command(line: str) -> str:
     """
     if not _debugger.has_board():
         raise _native.Error("this process is not probed")
-    _catch_up()
+    _wait_for_devices()
     if line.lstrip().startswith(_ON_MEMORY):
         _take_point(_native.POINT_QUERY, "now")
     output = _native.command(line)
@@ -133,7 +133,7 @@ class CheckStatus:
 
 
 def check_status() -> CheckStatus:
-    _catch_up()
+    _wait_for_devices()
     if (failure := _native.check_failure()) is None:
         return CheckStatus(True)
     return CheckStatus(False, *failure[:-1], failure[-1] if failure[-1] >= 0 else None)

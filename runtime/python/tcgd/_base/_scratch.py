@@ -29,7 +29,7 @@ def copy(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _claimed(written: torch.Tensor) -> torch.Tensor:
-    """A capture takes the kernel that has just written it for tcgd's own, and joins it at its end."""
+    """Mark the kernel that has just written it as tcgd's own, so that a capture joins it when it ends."""
     if written.numel():
         _native.capture_claim(written.get_device(), vars(written)["_tcgd_stream"])
     return written

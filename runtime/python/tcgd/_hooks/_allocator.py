@@ -20,7 +20,7 @@ def install() -> None:
     global _is_installed
     _is_installed = True
     _wrapping.undo.callback(_uninstall)
-    _wrapping.wrap(torch.cuda.memory, _torch.RECORD_HISTORY, _wrapping.before(_history.give_way))
+    _wrapping.wrap(torch.cuda.memory, _torch.RECORD_HISTORY, _wrapping.before(_history.on_program_history))
     _torch.once_cuda_starts(_on_cuda)
 
 

@@ -36,13 +36,13 @@ _NOT_SEARCHED = (
 )
 _MAX_OBJECTS = 512
 #: An object with more tensors or objects in it, such as a whole model's cache, is searched only by its outermost call.
-_FEW = 8
+_LARGE_OBJECT = 8
 _OUTPUT_NAMES = ("in.out", "in.output")
 _FROM_INSIDE = Notes(producers=[_native.SITE_UNKNOWN])
 
 
 @dataclass(slots=True)
-class Held:
+class ObjectArgument:
     """An object among a call's arguments. It holds none of the tensors, which the call may mean to replace."""
 
     path: str
@@ -77,7 +77,7 @@ def _search(path: str, value: object) -> tuple[Named, bool]:
         if id(other) not in seen and (attributes := attributes_of(other)):
             seen.add(id(other))
             _tensors.find_all(others, attributes, inner_path, found)
-    return found, max(len(found), len(seen)) > _FEW
+    return found, max(len(found), len(seen)) > _LARGE_OBJECT
 
 
 def observe_objects(frames: list[Frame], others: Others) -> None:
@@ -89,7 +89,7 @@ def observe_objects(frames: list[Frame], others: Others) -> None:
         tensors, is_large = _search(path, value)
         if is_large:
             frames[0].large_objects |= {id(value)}
-        frame.objects = (*frame.objects, Held(path, value, is_large, _tensors.stamps(tensors)))
+        frame.objects = (*frame.objects, ObjectArgument(path, value, is_large, _tensors.stamps(tensors)))
         flags = _native.GUARDED | _native.IN_OBJECT
         frame.may_hold |= _events.observe_all(frame.call, "", frame.phase, tensors, flags)
 

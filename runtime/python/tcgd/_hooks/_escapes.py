@@ -18,7 +18,7 @@ _PASSING = frozenset(["item", "tolist", "float", "bool", "repr", "str", "format"
 
 
 def _note_unknown_origin(name: str) -> None:
-    """A NaN has got out that may be data or a fault. That is no stop, and rules out `clean`."""
+    """An escaped NaN may be data or a fault. Count a gap, which does not stop the program but rules out `clean`."""
     if _debugger.is_observed() and not _native.expects_nonfinite():
         probe = _sites.script.probe(f"out.{name.strip('_')}")
         _events.note_gap(_calls.outside(), probe, _native.FORWARD, _native.GAP_UNKNOWN_ORIGIN, _native.GUARD_ONLY)

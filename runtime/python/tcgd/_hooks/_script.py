@@ -111,7 +111,7 @@ def resume(position: Position) -> None:
 
 
 @_torch.never_compiled
-def _is_harmless() -> bool:
+def _can_insert_mode() -> bool:
     if _wrapping.is_compiler_on() or _torch.in_backward():
         return False
     return _stack_size() <= _torch.keeps_default_device_at_bottom()
@@ -120,7 +120,7 @@ def _is_harmless() -> bool:
 @_torch.never_compiled
 def begin() -> None:
     """Follow this thread from here on, if that is wanted and does no harm."""
-    if not _thread.is_followed and is_wanted() and _is_harmless():
+    if not _thread.is_followed and is_wanted() and _can_insert_mode():
         _thread.is_followed, _thread.until_end = True, _thread.until_end or _UntilThreadEnds()
         _insert(0)
 
@@ -128,7 +128,7 @@ def begin() -> None:
 @_torch.never_compiled
 def follow_in_module(is_on: bool) -> None:
     suspend()
-    if is_on and _thread.is_followed and _is_harmless():
+    if is_on and _thread.is_followed and _can_insert_mode():
         _insert(0)
 
 

@@ -22,7 +22,7 @@ from tcgd._tracking import _autograd
 #: The key under which the metadata of a base's node holds the probes that wait for its views.
 _WAITING = "tcgd views"
 #: Changes a version to one that no count of writes will reach.
-_FAR = 1 << 30
+_VERSION_MASK = 1 << 30
 
 #: From a view's node back to its base's, the kind of each node and the numbers that it has saved.
 ViewChain = tuple[tuple[object, ...], ...]
@@ -68,7 +68,7 @@ def _make_stale(tensors: _tensors.Named, since: int) -> list[Stale]:
         if steps:
             found.append(Stale(view, _torch.version_of(view), early, tuple(steps), base))
     for stale in found:
-        _torch.set_version(stale.view, stale.version ^ _FAR)
+        _torch.set_version(stale.view, stale.version ^ _VERSION_MASK)
         try:
             _autograd.node_of(stale.view)
         finally:

@@ -42,7 +42,7 @@ def install(injected: bool) -> None:
     _installed = True
     _wrapping.undo.callback(_on_uninstall)
     # The program may be running in another thread, and must not be probed by half of the hooks.
-    _process.stay_out()
+    _process.disable()
     if not injected:
         _make_repeatable()
     _wrapping.wrap(torch.autograd, _torch.RUN_BACKWARD, _backward.wrap_backward)

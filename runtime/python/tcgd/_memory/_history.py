@@ -19,7 +19,7 @@ _marker = ""
 
 
 @_torch.never_compiled
-def give_way(enabled: object = True, *args: object, **kwargs: object) -> None:
+def on_program_history(enabled: object = True, *args: object, **kwargs: object) -> None:
     """The program is turning its own history on or off."""
     global _is_programs
     follow(_native.HISTORY_OFF)

@@ -63,7 +63,7 @@ class Frame:
     versions: Sequence[int | None] = ()  # of its inputs at the start, if it has several
     names_output: bool = False  # it is given a buffer for its result by name
     may_hold: bool = False  # the hit at one of its inputs may be waiting for its end
-    objects: Sequence[Any] = ()  # among its arguments, each as an _arguments.Held
+    objects: Sequence[Any] = ()  # among its arguments, each as an _arguments.ObjectArgument
     #: In an outermost call, the identities of the objects that calls further in need not search.
     large_objects: frozenset[int] = frozenset()
     is_dry_run: bool = False  # all its inputs are uninitialised memory

@@ -21,7 +21,7 @@ _by_path: dict[str, Site] = {}
 _lock = threading.RLock()
 #: How many times a model's tree has been named. What is derived from the names is stale when this changes.
 tree_walks = 0
-#: Each takes a good part of a second, and a search builds thousands of models.
+#: A full garbage collection takes a good part of a second, and a hyperparameter search builds thousands of models.
 _collections_left = 16
 
 

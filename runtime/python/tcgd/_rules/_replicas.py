@@ -100,7 +100,7 @@ def _exchange(store: Callable[[], Any], prefix: str) -> None:
 
 
 def compare(due: int = _native.DRIFT_TO_READ) -> None:
-    """Send what has been judged, see what the other ranks have sent, and stop if this one is the odd one out."""
+    """Send what has been judged, see what the other ranks have sent, and stop if this rank differs from the rest."""
     if not is_wanted() or _captures.open_count:
         return
     if _native.drift_due() >= due:

@@ -45,7 +45,7 @@ def refresh() -> None:
         wants = _native.poll() & ~_native.WANT_PROFILE
 
 
-def stay_out() -> None:
+def disable() -> None:
     """Open no board, until forget()."""
     global has_board, wants
     has_board, wants = False, 0

@@ -45,7 +45,7 @@ def follow(rank: int) -> None:
         _recording.span.__enter__()
 
 
-def _is_taken() -> bool:
+def _program_is_profiling() -> bool:
     """Whether the program's own profiler is running or warming up. A process can have only one."""
     return _torch.is_profiler_enabled() or any(
         getattr(item, "current_action", None) == ProfilerAction.WARMUP for item in _wrapping.instances_of(profile)
@@ -54,11 +54,11 @@ def _is_taken() -> bool:
 
 def _begin(path: str, rank: int) -> None:
     global _recording
-    if _is_taken():
+    if _program_is_profiling():
         _native.profiled("the program's own profiler is running")
         return
     if not _wrapping.is_wrapped(torch.autograd.profiler.profile, "__init__"):
-        _wrapping.wrap(torch.autograd.profiler.profile, "__init__", _wrapping.before(_give_way))
+        _wrapping.wrap(torch.autograd.profiler.profile, "__init__", _wrapping.before(_on_program_profiler))
     activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * torch.cuda.is_initialized()]  # type: ignore[no-untyped-call]
     try:
         with warnings.catch_warnings():
@@ -73,7 +73,7 @@ def _begin(path: str, rank: int) -> None:
 
 
 @_torch.never_compiled
-def _give_way(_: object, enabled: bool = True, *args: object, **kwargs: object) -> None:
+def _on_program_profiler(_: object, enabled: bool = True, *args: object, **kwargs: object) -> None:
     """The program is making a profiler of its own."""
     if enabled:
         finish_early()

@@ -41,7 +41,7 @@ def poll() -> int:
     if _process.wants:
         _job.announce()
     elif not _process.profiling and _process.is_injected and _native.retire():
-        _process.stay_out()
+        _process.disable()
         _wrapping.unwrap_all()
         _wrapping.undo.close()
     return _process.wants

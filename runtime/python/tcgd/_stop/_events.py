@@ -109,7 +109,7 @@ def is_hit(
 
 
 def follow(outcome: int, tensor: torch.Tensor | None = None) -> None:
-    """Act on what became of something that is no observation."""
+    """Act on the outcome of a loss scaler's event: stop at a hit, or keep track of an event that is judged later."""
     if outcome < 0:
         _debugger.commit({})
     elif outcome & _native.EVENT_CAPTURED:

@@ -22,7 +22,7 @@ from tcgd._state import _process
 from tcgd._torch import _compile
 
 
-def _conclude(obstacle: str = "") -> NoReturn:
+def _end_rerun(obstacle: str = "") -> NoReturn:
     _native.rerun_end(obstacle)
     os._exit(1)
 
@@ -44,21 +44,21 @@ class _Rerun(_torch.DispatchMode):
 
     def _check(self, operation: _origins.Operation) -> None:
         if "c10d" in getattr(operation.func, "namespace", ""):
-            _conclude(f"it talks to other ranks ({operation.func}), which are not running it again")
+            _end_rerun(f"it talks to other ranks ({operation.func}), which are not running it again")
         if any(not (tensor.is_cpu or tensor.is_meta) for _, tensor in operation.arguments):
-            _conclude(f"it uses a device ({operation.func})")
+            _end_rerun(f"it uses a device ({operation.func})")
         for tensor in operation.written():
             key = _origins.key_of(tensor)
             if key and key in self.inputs:
-                _conclude(f"it overwrote its input `{self.inputs[key]}` in place ({operation.func})")
+                _end_rerun(f"it overwrote its input `{self.inputs[key]}` in place ({operation.func})")
             if key and tensor.untyped_storage().is_shared():
-                _conclude(f"it writes to shared memory ({operation.func})")
+                _end_rerun(f"it writes to shared memory ({operation.func})")
 
 
-def _conclude_at_hit(tensors: _tensors.Named) -> None:
+def _end_rerun_at_hit(tensors: _tensors.Named) -> None:
     for _, tensor in tensors:
         if _native.rerun_compare(_origins.key_of(tensor), _tensors.describe(tensor)):
-            _conclude()
+            _end_rerun()
 
 
 def _settings(culprit: Frame) -> Callable[[contextlib.ExitStack], None]:
@@ -83,15 +83,15 @@ def _rerun(culprit: Frame, call: Call, apply_settings: Callable[[contextlib.Exit
     """Run the culprit up to where `call` showed the stop's tensor."""
     module, calls_left = culprit.call.site.module, call.index + 1
     if module is None or culprit.start is None:
-        _conclude("its inputs are gone")
+        _end_rerun("its inputs are gone")
 
     def rerun_observer(site: Site | None, tensors: _tensors.Named) -> None:
         nonlocal calls_left
         if site is call.site and call is not culprit.call:
-            _conclude_at_hit(tensors)
+            _end_rerun_at_hit(tensors)
             calls_left -= 1
             if not calls_left:
-                _conclude()
+                _end_rerun()
 
     args, kwargs, rng = culprit.start
     try:
@@ -103,16 +103,16 @@ def _rerun(culprit: Frame, call: Call, apply_settings: Callable[[contextlib.Exit
             apply_settings(stack)
             with _Rerun(culprit.inputs):
                 result = getattr(module, _torch.CALL_IMPL)(*args, **kwargs)
-        _conclude_at_hit(_tensors.find(result, "out", []) if call is culprit.call else [])
+        _end_rerun_at_hit(_tensors.find(result, "out", []) if call is culprit.call else [])
     except BaseException as error:
-        _conclude(f"its second run raised {error!r}")
-    _conclude()
+        _end_rerun(f"its second run raised {error!r}")
+    _end_rerun()
 
 
 def _in_child(culprit: Frame, call: Call, fd: int) -> NoReturn:
     try:
         _native.rerun_begin(fd)
-        _process.stay_out()
+        _process.disable()
         _origins.keep_location()
         # The OpenMP threads of the one that forked are gone, and it would wait for them. A new one starts its own.
         thread = threading.Thread(
@@ -121,7 +121,7 @@ def _in_child(culprit: Frame, call: Call, fd: int) -> NoReturn:
         thread.start()
         thread.join()
     finally:
-        _conclude("its second run could not be started")
+        _end_rerun("its second run could not be started")
 
 
 def answer(culprit: Frame | None, call: Call | None) -> bool:
