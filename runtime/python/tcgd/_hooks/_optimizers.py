@@ -1,7 +1,6 @@
 """Following optimizers' updates, and the gradient clipping that comes before them."""
 
 import functools
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -19,13 +18,6 @@ from tcgd._stop import _debugger, _events, _stops
 from tcgd._tracking import _provenance
 
 _is_compiling = torch.compiler.is_compiling
-
-
-class _Thread(threading.local):
-    updates = 0
-
-
-thread = _Thread()
 
 
 def install(injected: bool) -> None:
@@ -118,7 +110,7 @@ def after_update(optimizers: list[Optimizer]) -> None:
     if _torch.is_tracing():
         return
     known = _registry.register(optimizers[0])
-    thread.updates += 1
+    _calls.thread.updates += 1
     try:
         if _debugger.is_observed():
             _parameters.observe_gradients(_registry.parameters_of(optimizers[0]))

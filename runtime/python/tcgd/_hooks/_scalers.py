@@ -85,9 +85,9 @@ def _wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
         if _is_compiling():
             return step(self, optimizer, *args, **kwargs)
         _ensure_open(self)
-        updates = _optimizers.thread.updates
+        updates = _calls.thread.updates
         result = step(self, optimizer, *args, **kwargs)
-        if _optimizers.thread.updates == updates and not _calls.thread.updating:
+        if _calls.thread.updates == updates and not _calls.thread.updating:
             _on_skip(optimizer)
         return result
 

@@ -81,6 +81,7 @@ class _Thread(threading.local):
         self.rerun_observer: Callable[[Site | None, Named], None] | None = None
         #: The optimizer that is updating, then those that it has called. Only the first counts a step.
         self.updating: list[Any] = []
+        self.updates = 0  # that it has finished or skipped
 
 
 thread = _Thread()
