@@ -1,29 +1,16 @@
 #include "runtime/cuda/buffers.h"
 
-#include <string.h>
-
 #define FIRST_STAGING_SIZE ((size_t)16 << 20)
 /* A cache line, so that the host and the device never write to the same one. */
 #define STAGING_ALIGNMENT 128
 #define PROBES_PER_BLOCK 256
 #define LAST_SEEN_SIZE ((1 + TCGD_DEVICE_SLICES) * sizeof(struct tcgd_last_seen))
 
-struct tcgd_staging {
-	struct tcgd_staging *older;
-	struct tcgd_block block;
-	uint64_t head, tail;
-};
-
 struct tcgd_host_ring {
 	struct tcgd_host_ring *older;
 	struct tcgd_block bytes, header, head;
 	uint64_t freed, end; /* how many bytes have been freed, and the furthest of them */
 };
-
-size_t tcgd_staging_size(const struct tcgd_staging *staging)
-{
-	return staging ? staging->block.size : 0;
-}
 
 bool tcgd_staging_allocate(struct tcgd_staging *staging, size_t size, struct tcgd_block *space)
 {
@@ -39,16 +26,6 @@ bool tcgd_staging_allocate(struct tcgd_staging *staging, size_t size, struct tcg
 	staging->head = at + size;
 	*space = (struct tcgd_block){ staging->block.host + offset, staging->block.device + offset, size };
 	return true;
-}
-
-uint64_t tcgd_staging_head(const struct tcgd_staging *staging)
-{
-	return staging->head;
-}
-
-void tcgd_staging_free(struct tcgd_staging *staging, uint64_t end)
-{
-	staging->tail = end;
 }
 
 struct tcgd_error *tcgd_staging_grow(struct tcgd_gpu *gpu, size_t least)

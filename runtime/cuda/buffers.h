@@ -3,13 +3,14 @@
 
 #include "runtime/cuda/job.h"
 
-/* The staging ring is pinned memory that the host allocates and frees in order. A null one has no space. */
+/** A ring of pinned memory that the host allocates and frees in order. A null one has no space. */
+struct tcgd_staging {
+	struct tcgd_staging *older;
+	struct tcgd_block block;
+	uint64_t head, tail; /* the positions after the last allocation, and after the last that was freed */
+};
 
-size_t tcgd_staging_size(const struct tcgd_staging *staging);
 bool tcgd_staging_allocate(struct tcgd_staging *staging, size_t size, struct tcgd_block *space);
-/** The position after the last allocation. */
-uint64_t tcgd_staging_head(const struct tcgd_staging *staging);
-void tcgd_staging_free(struct tcgd_staging *staging, uint64_t end);
 /** Replace it by a larger one. The old one stays valid for the jobs that use it. */
 struct tcgd_error *tcgd_staging_grow(struct tcgd_gpu *gpu, size_t least);
 

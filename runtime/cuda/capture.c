@@ -1,7 +1,5 @@
 #include "runtime/cuda/capture.h"
 
-#include <string.h>
-
 #include "runtime/cuda/buffers.h"
 
 struct tcgd_stream_state tcgd_stream_state(const struct tcgd_gpu *gpu, void *stream)
@@ -104,7 +102,7 @@ struct tcgd_error *tcgd_batch_begin(struct tcgd_capture *capture, struct tcgd_ba
 	*batch = (struct tcgd_batch){ 0 };
 	/* Staging space is freed with jobs, so that of a batch with no job is still allocated. */
 	if (!capture->gpu->first && capture->gpu->staging)
-		tcgd_staging_free(capture->gpu->staging, tcgd_staging_head(capture->gpu->staging));
+		capture->gpu->staging->tail = capture->gpu->staging->head;
 	struct tcgd_error *error =
 		capture->device_descs.size ? NULL : tcgd_block_device(capture->gpu, size, &capture->device_descs);
 	if (error || !await_free_header(capture) ||

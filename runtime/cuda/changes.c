@@ -146,9 +146,8 @@ static json_t *change_text(const json_t *change, const json_t *was, const json_t
 		fprintf(phrase.file, " was %s; it is %s", old, new);
 	else
 		fprintf(phrase.file, " (%s)", new);
-	const json_t *fields = json_object_get(change, "fields");
-	for (size_t i = 0; i < json_array_size(fields); i++) {
-		const char *name = json_string_value(json_array_get(fields, i));
+	FOR_EACH_ITEM(i, field, json_object_get(change, "fields")) {
+		const char *name = json_string_value(field);
 		if (replaced && strcmp(name, "after") != 0)
 			continue;
 		fputs(i || replaced ? "; " : ": ", phrase.file);
@@ -175,9 +174,7 @@ static struct tcgd_error *add_change(json_t *changes, const json_t *was, const j
 /** Add the keys of `node` that have another value in `other`, or with `only_missing` those that have none. */
 static bool add_fields(json_t *fields, const json_t *node, const json_t *other, bool only_missing)
 {
-	const char *key;
-	json_t *value;
-	json_object_foreach((json_t *)node, key, value) {
+	FOR_EACH_MEMBER(key, value, node) {
 		const json_t *counterpart = json_object_get(other, key);
 		if (strcmp(key, "id") == 0 || strcmp(key, "after") == 0 || strcmp(key, "nodes") == 0 ||
 		    (counterpart && (only_missing || json_equal(value, counterpart))))

@@ -1,7 +1,6 @@
 /* How one graph differs from another. */
 #pragma once
 
-#include "runtime/base/error.h"
 #include "runtime/base/json.h"
 
 enum tcgd_node_pairing {

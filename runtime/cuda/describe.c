@@ -179,13 +179,6 @@ static struct tcgd_error *describe_node(struct kernel_table *table, void *handle
 	return describe_level(table, child, depth + 1, node);
 }
 
-static int by_handle(const void *a, const void *b)
-{
-	uintptr_t first = (uintptr_t)((const struct numbered_node *)a)->handle;
-	uintptr_t second = (uintptr_t)((const struct numbered_node *)b)->handle;
-	return (first > second) - (first < second);
-}
-
 static const char *edge_kind(const struct cu_edge *edge)
 {
 	return edge->type == CU_EDGE_PROGRAMMATIC ? "programmatic" : edge->from_port ? "launch-order" : NULL;
@@ -202,11 +195,12 @@ static struct tcgd_error *describe_edges(void *graph, void **handles, size_t nod
 		return tcgd_error_memory();
 	for (size_t i = 0; i < node_count; i++)
 		sorted[i] = (struct numbered_node){ handles[i], i };
-	qsort(sorted, node_count, sizeof(*sorted), by_handle);
+	qsort(sorted, node_count, sizeof(*sorted), tcgd_graph_by_handle);
 	for (size_t i = 0; i < all.count; i++) {
-		struct numbered_node ends[2] = { { all.from[i], 0 }, { all.to[i], 0 } };
-		const struct numbered_node *tail = bsearch(&ends[0], sorted, node_count, sizeof(*sorted), by_handle);
-		const struct numbered_node *head = bsearch(&ends[1], sorted, node_count, sizeof(*sorted), by_handle);
+		const struct numbered_node *tail =
+			bsearch(&all.from[i], sorted, node_count, sizeof(*sorted), tcgd_graph_by_handle);
+		const struct numbered_node *head =
+			bsearch(&all.to[i], sorted, node_count, sizeof(*sorted), tcgd_graph_by_handle);
 		if (!tail || !head)
 			return tcgd_error_new("the graph changed while it was being read");
 		if (json_array_append_new(edges, json_pack("[IIs*]", (json_int_t)tail->index, (json_int_t)head->index,

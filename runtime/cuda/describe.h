@@ -1,7 +1,6 @@
 /* A CUDA graph's nodes and edges, as the JSON that docs/formats.md calls its structure. */
 #pragma once
 
-#include "runtime/base/error.h"
 #include "runtime/base/json.h"
 
 /** Child graphs below this depth are left as single nodes. */

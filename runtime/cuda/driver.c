@@ -2,14 +2,11 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
-#include <stdio.h>
-
-#include "runtime/base/text.h"
 
 struct tcgd_driver tcgd_cu;
 
 static int (*get_address)(const char *, void **, int, uint64_t, int *);
-static char problem[512];
+static struct tcgd_error *failure;
 
 void *tcgd_driver_find(const char *name, int version)
 {
@@ -17,15 +14,14 @@ void *tcgd_driver_find(const char *name, int version)
 	return get_address(name, &function, version, 0, NULL) ? NULL : function;
 }
 
-const char *tcgd_driver_result_name(int result)
-{
-	const char *name = NULL;
-	return tcgd_cu.GetErrorName(result, &name) || !name ? "an unknown CUresult" : name;
-}
-
 struct tcgd_error *tcgd_driver_check(int result, const char *function)
 {
-	return result ? tcgd_error_new("%s gave %s (%d)", function, tcgd_driver_result_name(result), result) : NULL;
+	if (!result)
+		return NULL;
+	const char *name = NULL;
+	if (tcgd_cu.GetErrorName(result, &name) || !name)
+		name = "an unknown CUresult";
+	return tcgd_error_new("%s gave %s (%d)", function, name, result);
 }
 
 static struct tcgd_error *load(void)
@@ -45,15 +41,12 @@ static struct tcgd_error *load(void)
 
 static void load_once(void)
 {
-	struct tcgd_error *error = load();
-	if (error)
-		tcgd_text_copy(problem, sizeof(problem), tcgd_error_message(error));
-	tcgd_error_free(error);
+	failure = load();
 }
 
 struct tcgd_error *tcgd_driver_load(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	pthread_once(&once, load_once);
-	return problem[0] ? tcgd_error_new("%s", problem) : NULL;
+	return failure ? tcgd_error_new("%s", tcgd_error_message(failure)) : NULL;
 }

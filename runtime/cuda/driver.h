@@ -67,8 +67,6 @@ struct tcgd_error *tcgd_driver_load(void);
 void *tcgd_driver_find(const char *name, int version);
 /** NULL for success, else an error that names the function and the CUresult. */
 struct tcgd_error *tcgd_driver_check(int result, const char *function);
-/** Such as "CUDA_ERROR_OUT_OF_MEMORY". */
-const char *tcgd_driver_result_name(int result);
 
 /** Call a function of the driver, and give NULL or its error. */
 #define TCGD_CU(name, ...) tcgd_driver_check(tcgd_cu.name(__VA_ARGS__), "cu" #name)

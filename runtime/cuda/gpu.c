@@ -12,7 +12,6 @@
 
 static struct tcgd_gpu *gpus[TCGD_MAX_DEVICES];
 static struct tcgd_error *failures[TCGD_MAX_DEVICES];
-static int limit;
 static bool is_forked;
 
 struct tcgd_context_guard tcgd_context_enter(const struct tcgd_gpu *gpu)
@@ -82,7 +81,6 @@ struct tcgd_error *tcgd_gpu_get(int ordinal, struct tcgd_gpu **gpu)
 		opened->ordinal = ordinal;
 		if (!(failures[ordinal] = identify(opened)) && !(failures[ordinal] = load_kernels(opened))) {
 			*gpu = gpus[ordinal] = opened;
-			limit = ordinal < limit ? limit : ordinal + 1;
 			return NULL;
 		}
 	}
@@ -91,13 +89,13 @@ struct tcgd_error *tcgd_gpu_get(int ordinal, struct tcgd_gpu **gpu)
 
 struct tcgd_gpu *tcgd_gpu_find(int ordinal)
 {
-	return ordinal >= 0 && ordinal < limit ? gpus[ordinal] : NULL;
+	return ordinal >= 0 && ordinal < TCGD_MAX_DEVICES ? gpus[ordinal] : NULL;
 }
 
 void tcgd_gpus_after_fork(void)
 {
 	is_forked |= tcgd_cu.Init != NULL;
-	limit = 0;
+	memset(gpus, 0, sizeof(gpus));
 }
 
 bool tcgd_gpu_has_failed(struct tcgd_gpu *gpu)

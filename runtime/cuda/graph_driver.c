@@ -34,6 +34,12 @@ struct tcgd_error *tcgd_graph_nodes(void *graph, void ***nodes, size_t *count)
 	return *count ? TCGD_GRAPH_CU(GraphGetNodes, graph, *nodes, count) : NULL;
 }
 
+int tcgd_graph_by_handle(const void *a, const void *b)
+{
+	void *const *first = a, *const *second = b;
+	return ((uintptr_t)*first > (uintptr_t)*second) - ((uintptr_t)*first < (uintptr_t)*second);
+}
+
 /** A driver that has edge data refuses to leave it out. */
 static struct tcgd_error *get_edges(void *graph, struct tcgd_graph_edges *edges)
 {

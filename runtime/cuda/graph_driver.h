@@ -120,6 +120,8 @@ struct tcgd_error *tcgd_graph_driver_load(void);
 
 /** A graph's nodes, in the driver's order. The caller frees the array, also on failure. */
 struct tcgd_error *tcgd_graph_nodes(void *graph, void ***nodes, size_t *count);
+/** The order, for qsort() and bsearch(), of structures whose first member is a node's handle. */
+int tcgd_graph_by_handle(const void *a, const void *b);
 
 struct tcgd_graph_edges {
 	void **from, **to;

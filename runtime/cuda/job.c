@@ -1,7 +1,6 @@
 #include "runtime/cuda/job.h"
 
 #include <math.h>
-#include <stdatomic.h>
 #include <string.h>
 #include <time.h>
 
@@ -71,7 +70,7 @@ static bool collect(struct tcgd_gpu *gpu)
 		}
 		gpu->first = job->next;
 		gpu->stalled = job->listed = false;
-		tcgd_staging_free(job->staging, job->staging_end);
+		job->staging->tail = job->staging_end;
 		if (job->released)
 			destroy(job);
 	}
@@ -86,14 +85,14 @@ double tcgd_gpu_back_off(struct tcgd_gpu *gpu, unsigned turn)
 	return fmin(tcgd_now() - start, LONGEST_PAUSE);
 }
 
-/** Wait for the oldest job. */
-static bool advance(struct tcgd_gpu *gpu, double timeout)
+/** Wait for the oldest job, until the device has finished nothing for TCGD_STALL_SECONDS. */
+static bool advance(struct tcgd_gpu *gpu)
 {
 	double waited = 0;
 	for (unsigned turn = 0; !collect(gpu); turn++) {
 		if (!gpu->first || gpu->first->state == TCGD_JOB_PREPARED)
 			return false;
-		if ((gpu->stalled |= waited > timeout) && turn)
+		if ((gpu->stalled |= waited > TCGD_STALL_SECONDS) && turn)
 			return false;
 		waited += tcgd_gpu_back_off(gpu, turn);
 	}
@@ -107,9 +106,9 @@ bool tcgd_job_is_over(struct tcgd_job *job)
 	return !job->listed;
 }
 
-bool tcgd_job_await(struct tcgd_job *job, double timeout)
+static bool await_job(struct tcgd_job *job)
 {
-	while (job->listed && advance(job->gpu, timeout))
+	while (job->listed && advance(job->gpu))
 		continue;
 	return !job->listed;
 }
@@ -129,10 +128,10 @@ struct tcgd_error *tcgd_job_reserve_staging(struct tcgd_gpu *gpu, size_t size, s
 	*space = (struct tcgd_block){ 0 };
 	while (!gpu->fault && !tcgd_staging_allocate(gpu->staging, size, space)) {
 		/* Jobs that are not launched yet never free their space, so the ring must grow instead. */
-		bool can_wait = gpu->first && gpu->first->state != TCGD_JOB_PREPARED &&
-				size <= tcgd_staging_size(gpu->staging) / 2;
+		bool can_wait =
+			gpu->first && gpu->first->state != TCGD_JOB_PREPARED && size <= gpu->staging->block.size / 2;
 		struct tcgd_error *error = can_wait ? NULL : tcgd_staging_grow(gpu, size);
-		if (error || (can_wait && !advance(gpu, TCGD_STALL_SECONDS)))
+		if (error || (can_wait && !advance(gpu)))
 			return error;
 	}
 	return NULL;
@@ -172,7 +171,7 @@ struct tcgd_error *tcgd_job_prepare(struct tcgd_gpu *gpu, const struct tcgd_requ
 				   .dtype = dtype,
 				   .numel = numel,
 				   .staging = gpu->staging,
-				   .staging_end = tcgd_staging_head(gpu->staging),
+				   .staging_end = gpu->staging->head,
 				   .report = (void *)space.host,
 				   .copy = copy ? space.host + fixed : NULL,
 				   .ring = gpu->ring };
@@ -202,8 +201,8 @@ struct tcgd_error *tcgd_job_run(struct tcgd_gpu *gpu, void *stream, const struct
 	*job = NULL;
 	struct tcgd_error *error =
 		gpu->stalled ? NULL : tcgd_job_prepare(gpu, &request, view->dtype, tcgd_view_numel(view), job);
-	if (*job && ((error = tcgd_job_launch(*job, stream, view)) || !tcgd_job_await(*job, TCGD_STALL_SECONDS) ||
-		     (*job)->state != TCGD_JOB_DONE)) {
+	if (*job &&
+	    ((error = tcgd_job_launch(*job, stream, view)) || !await_job(*job) || (*job)->state != TCGD_JOB_DONE)) {
 		tcgd_job_release(*job);
 		*job = NULL;
 	}

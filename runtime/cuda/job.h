@@ -62,8 +62,6 @@ struct tcgd_error *tcgd_job_prepare(struct tcgd_gpu *gpu, const struct tcgd_requ
 struct tcgd_error *tcgd_job_launch(struct tcgd_job *job, void *stream, const struct tcgd_view *view);
 /** Whether it is done or lost. It never waits. */
 bool tcgd_job_is_over(struct tcgd_job *job);
-/** Wait until it is over, or the device has finished nothing for that many seconds. */
-bool tcgd_job_await(struct tcgd_job *job, double timeout);
 /** It may still be running. NULL is fine. */
 void tcgd_job_release(struct tcgd_job *job);
 

@@ -1,6 +1,5 @@
 /* A device is used only if its digests of known data equal the CPU's. */
 #include <math.h>
-#include <string.h>
 
 #include "kernels/kernels.h"
 #include "kernels/splitmix.h"

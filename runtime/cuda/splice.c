@@ -37,16 +37,9 @@ static void clear_dag(const struct dag *dag)
 	free(dag->sources.items);
 }
 
-static int by_handle(const void *a, const void *b)
-{
-	uintptr_t first = (uintptr_t)((const struct node *)a)->handle;
-	uintptr_t second = (uintptr_t)((const struct node *)b)->handle;
-	return (first > second) - (first < second);
-}
-
 static struct node *find(const struct dag *dag, void *handle)
 {
-	return bsearch(&(struct node){ .handle = handle }, dag->nodes, dag->count, sizeof(struct node), by_handle);
+	return bsearch(&handle, dag->nodes, dag->count, sizeof(struct node), tcgd_graph_by_handle);
 }
 
 static void connect(struct dag *dag, struct node *from, struct node *to)
@@ -78,7 +71,7 @@ static struct tcgd_error *read_dag(struct dag *dag, const struct tcgd_capture *c
 		return tcgd_error_memory();
 	for (size_t i = 0; i < dag->count; i++)
 		dag->nodes[i].handle = handles[i];
-	qsort(dag->nodes, dag->count, sizeof(struct node), by_handle);
+	qsort(dag->nodes, dag->count, sizeof(struct node), tcgd_graph_by_handle);
 	for (size_t i = 0; i < capture->own_count; i++) {
 		struct node *node = find(dag, capture->own[i]);
 		if (node)
@@ -91,16 +84,23 @@ static struct tcgd_error *read_dag(struct dag *dag, const struct tcgd_capture *c
 	return NULL;
 }
 
-/** List a node's successors or predecessors, going on through tcgd's nodes only. Each gets a new `pass`. */
-static void walk(struct dag *dag, const struct node *start, bool forward, struct nodes *found)
+enum relatives {
+	SUCCESSORS, /* these two go on through tcgd's nodes only */
+	PREDECESSORS,
+	ANCESTORS
+};
+
+/** List some of a node's relatives. Each gets a new `pass`. */
+static void walk(struct dag *dag, const struct node *start, enum relatives which, struct nodes *found)
 {
 	dag->pass++;
 	found->count = 0;
 	for (size_t i = 0; i <= found->count; i++) {
 		const struct node *node = i ? found->items[i - 1] : start;
-		if (i && !node->is_ours)
+		if (i && !node->is_ours && which != ANCESTORS)
 			continue;
-		for (const struct link *link = forward ? node->after : node->before; link; link = link->next) {
+		for (const struct link *link = which == SUCCESSORS ? node->after : node->before; link;
+		     link = link->next) {
 			if (link->node->pass != dag->pass)
 				found->items[found->count++] = link->node;
 			link->node->pass = dag->pass;
@@ -129,18 +129,18 @@ static size_t count_program_nodes(const struct dag *dag, const struct nodes *nod
 /** Add an edge from a chain's end to each node that depends on all the program's nodes that the chain does. */
 static struct tcgd_error *order_before_followers(struct dag *dag, struct node *end)
 {
-	walk(dag, end, false, &dag->sources);
+	walk(dag, end, PREDECESSORS, &dag->sources);
 	size_t source_count = count_program_nodes(dag, &dag->sources, false), first = 0;
 	if (!source_count)
 		return NULL;
 	while (dag->sources.items[first]->is_ours)
 		first++;
-	walk(dag, dag->sources.items[first], true, &dag->near);
+	walk(dag, dag->sources.items[first], SUCCESSORS, &dag->near);
 	for (size_t i = 0; i < dag->near.count; i++) {
 		struct node *follower = dag->near.items[i];
 		if (follower->is_ours || !follower->handle)
 			continue;
-		walk(dag, follower, false, &dag->marked);
+		walk(dag, follower, PREDECESSORS, &dag->marked);
 		if (end->pass == dag->pass || count_program_nodes(dag, &dag->sources, true) < source_count)
 			continue;
 		struct tcgd_error *error =
@@ -151,25 +151,10 @@ static struct tcgd_error *order_before_followers(struct dag *dag, struct node *e
 	return NULL;
 }
 
-/** Give a new `pass` to every node that the end of the capture depends on. */
-static void mark_joined(struct dag *dag)
-{
-	struct nodes *found = &dag->marked;
-	dag->pass++;
-	found->items[0] = &dag->nodes[dag->count];
-	found->count = 1;
-	for (size_t i = 0; i < found->count; i++)
-		for (const struct link *link = found->items[i]->before; link; link = link->next) {
-			if (link->node->pass != dag->pass)
-				found->items[found->count++] = link->node;
-			link->node->pass = dag->pass;
-		}
-}
-
 /** Join each of tcgd's nodes whose predecessors are all joined. Launch order is a topological order. */
 static struct tcgd_error *join(struct dag *dag, const struct tcgd_capture *capture, void *origin)
 {
-	mark_joined(dag);
+	walk(dag, &dag->nodes[dag->count], ANCESTORS, &dag->marked);
 	for (size_t i = 0; i < capture->own_count; i++) {
 		struct node *node = find(dag, capture->own[i]);
 		bool is_due = node && node->pass != dag->pass;

@@ -1,7 +1,5 @@
 #include "runtime/cuda/structure.h"
 
-#include <string.h>
-
 #include "runtime/cuda/describe.h"
 
 #define PROBE_KERNEL "tcgd_probe_kernel"
@@ -40,8 +38,7 @@ static struct tcgd_error *expand_edges(const json_t *stored, json_t *nodes)
 	TCGD_AUTO_FREE struct edge *edges = calloc(count + 1, sizeof(*edges));
 	if (!edges)
 		return tcgd_error_memory();
-	for (size_t i = 0; i < count; i++) {
-		const json_t *edge = json_array_get(stored, i);
+	FOR_EACH_ITEM(i, edge, stored) {
 		edges[i].kind = json_array_get(edge, 2);
 		if (!take_index(json_array_get(edge, 0), json_array_size(nodes), &edges[i].from) ||
 		    !take_index(json_array_get(edge, 1), json_array_size(nodes), &edges[i].to) ||

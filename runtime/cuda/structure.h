@@ -7,7 +7,6 @@
  */
 #pragma once
 
-#include "runtime/base/error.h"
 #include "runtime/base/json.h"
 
 /**

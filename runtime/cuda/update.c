@@ -131,9 +131,8 @@ static void collect_findings(const struct tcgd_update *update, struct tcgd_known
 
 static bool has_field(const json_t *change, const char *name)
 {
-	const json_t *fields = json_object_get(change, "fields");
-	for (size_t i = 0; i < json_array_size(fields); i++)
-		if (strcmp(json_string_value(json_array_get(fields, i)), name) == 0)
+	FOR_EACH_ITEM(i, field, json_object_get(change, "fields"))
+		if (strcmp(json_string_value(field), name) == 0)
 			return true;
 	return false;
 }
@@ -167,8 +166,7 @@ static json_t *offending_change(const struct findings *findings)
 {
 	json_t *best = NULL;
 	int best_merit = 0;
-	for (size_t i = 0; i < json_array_size(findings->changes); i++) {
-		json_t *change = json_array_get(findings->changes, i);
+	FOR_EACH_ITEM(i, change, findings->changes) {
 		bool within = is_within(change, tcgd_json_get_text(findings->node, "id"));
 		bool forbidden = is_forbidden(change, findings->topology);
 		bool fits = findings->topology || !findings->node ? forbidden : within;
@@ -184,10 +182,8 @@ static json_t *offending_change(const struct findings *findings)
 static size_t count_type(const json_t *nodes, const char *type)
 {
 	size_t count = 0;
-	for (size_t i = 0; i < json_array_size(nodes); i++) {
-		const json_t *node = json_array_get(nodes, i);
+	FOR_EACH_ITEM(i, node, nodes)
 		count += tcgd_json_is(node, "type", type) + count_type(json_object_get(node, "nodes"), type);
-	}
 	return count;
 }
 
@@ -205,8 +201,7 @@ static void print_node(FILE *file, const char *lead, const json_t *node, const s
 static bool only_probes_differ(const struct findings *findings)
 {
 	size_t ours = 0;
-	for (size_t i = 0; i < json_array_size(findings->changes); i++) {
-		const json_t *change = json_array_get(findings->changes, i);
+	FOR_EACH_ITEM(i, change, findings->changes) {
 		if (tcgd_json_is(change, "change", "changed"))
 			continue;
 		if (!tcgd_node_is_ours(subject_of(change)))

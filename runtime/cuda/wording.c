@@ -137,11 +137,8 @@ json_t *tcgd_node_export(const json_t *node)
 	    json_object_set(exported, "after", after))
 		return NULL;
 	json_object_del(exported, "nodes");
-	const json_t *edges = json_object_get(node, "after");
-	for (size_t i = 0; i < json_array_size(edges); i++) {
-		json_int_t index = json_integer_value(json_array_get(json_array_get(edges, i), 0));
-		if (json_array_append_new(after, tcgd_node_sibling(node, index)))
+	FOR_EACH_ITEM(i, edge, json_object_get(node, "after"))
+		if (json_array_append_new(after, tcgd_node_sibling(node, json_integer_value(json_array_get(edge, 0)))))
 			return NULL;
-	}
 	return json_incref(exported);
 }
