@@ -3,6 +3,7 @@
 #include <linux/futex.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -13,14 +14,9 @@
 #define GROWTH ((size_t)1 << 20)
 #define LOG_TIMEOUT_SECONDS 2.0
 
-static size_t round_up(size_t size, size_t unit)
-{
-	return (size + unit - 1) / unit * unit;
-}
-
 struct tcgd_error *tcgd_board_create(struct tcgd_board *board, int rank, int worker)
 {
-	size_t size = round_up(sizeof(struct tcgd_board_header), GROWTH);
+	size_t size = roundup(sizeof(struct tcgd_board_header), GROWTH);
 	TCGD_AUTO_CLOSE int fd = tcgd_fd_move_up(memfd_create(TCGD_BOARD_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING));
 	/* Allocated pages and the seal mean that neither side can get SIGBUS from the mapping. */
 	if (fd < 0 || fchmod(fd, 0600) || !tcgd_allocate(fd, 0, size) || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK))
@@ -43,9 +39,9 @@ struct tcgd_error *tcgd_board_create(struct tcgd_board *board, int rank, int wor
 
 struct tcgd_error *tcgd_board_append(struct tcgd_board *board, enum tcgd_entry_kind kind, size_t size, uint64_t *offset)
 {
-	size = round_up(size, 8);
+	size = roundup(size, 8);
 	if (board->used + size > board->size) {
-		size_t grown = round_up(board->used + size, GROWTH);
+		size_t grown = roundup(board->used + size, GROWTH);
 		/* A program that closed our descriptor may have one of its own files under that number. */
 		if (fcntl(board->fd, F_GET_SEALS) != F_SEAL_SHRINK)
 			return tcgd_error_new("the program closed the descriptor of tcgd's shared memory");

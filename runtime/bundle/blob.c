@@ -1,5 +1,4 @@
 /* Tensors' values, in files named after their contents. */
-#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -41,7 +40,7 @@ static int open_blobs(int part)
 }
 
 /** Pass the elements to `hash` if it is given, else to `fd`, a chunk at a time so that memory stays bounded. */
-static bool pour(const struct tcgd_view *view, XXH3_state_t *hash, int fd)
+static bool hash_or_write(const struct tcgd_view *view, XXH3_state_t *hash, int fd)
 {
 	size_t item = tcgd_dtype_size(view->dtype);
 	int64_t numel = tcgd_view_numel(view), stride = (int64_t)(CHUNK_BYTES / item);
@@ -65,7 +64,7 @@ static bool pour(const struct tcgd_view *view, XXH3_state_t *hash, int fd)
 struct tcgd_error *tcgd_blob_write(int part, const struct tcgd_view *view, struct tcgd_blob_id *id)
 {
 	XXH3_state_t *hash = XXH3_createState();
-	bool hashed = hash && XXH3_128bits_reset(hash) == XXH_OK && pour(view, hash, -1);
+	bool hashed = hash && XXH3_128bits_reset(hash) == XXH_OK && hash_or_write(view, hash, -1);
 	if (hashed)
 		*id = id_of(XXH3_128bits_digest(hash));
 	XXH3_freeState(hash);
@@ -80,7 +79,7 @@ struct tcgd_error *tcgd_blob_write(int part, const struct tcgd_view *view, struc
 	if (faccessat(folder, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
 		return NULL;
 	int fd = tcgd_bundle_open_file(folder, TEMPORARY, O_WRONLY | O_CREAT | O_TRUNC);
-	bool written = fd >= 0 && pour(view, NULL, fd);
+	bool written = fd >= 0 && hash_or_write(view, NULL, fd);
 	if (fd >= 0 && close(fd) == 0 && written && renameat(folder, TEMPORARY, folder, name) == 0)
 		return NULL;
 	struct tcgd_error *error = tcgd_error_os("cannot write " BLOB_FOLDER "/%s", name);

@@ -188,8 +188,7 @@ static struct tcgd_error *remove_parts(const char *path)
 	json_auto_t *parts = list(path, is_part_or_draft);
 	if (!parts)
 		return tcgd_error_os("cannot list %s", path);
-	for (size_t i = 0; i < json_array_size(parts); i++) {
-		json_auto_t *name = json_incref(json_array_get(parts, i));
+	FOR_EACH_ITEM(i, name, parts) {
 		char part[PATH_MAX + NAME_MAX + 2];
 		snprintf(part, sizeof(part), "%s/%s", path, json_string_value(name));
 		if (!tcgd_remove_tree(part))

@@ -14,16 +14,13 @@ struct checksum {
 };
 
 /** Tools that reformat JSON differ on whether 1.0 is a real, so numbers count by their values. */
-static uint64_t hash_json(json_t *json, const char *left_out)
+static uint64_t hash_json(const json_t *json, const char *left_out)
 {
 	uint64_t sum = 0;
-	const char *key;
-	size_t index;
-	json_t *member;
-	json_object_foreach(json, key, member)
+	FOR_EACH_MEMBER(key, member, json)
 		if (!left_out || strcmp(key, left_out) != 0)
 			sum += XXH3_64bits_withSeed(key, strlen(key), hash_json(member, NULL));
-	json_array_foreach(json, index, member)
+	FOR_EACH_ITEM(index, member, json)
 		sum += XXH3_64bits_withSeed(&(uint64_t){ index }, sizeof(uint64_t), hash_json(member, NULL));
 	if (json_is_string(json))
 		return XXH3_64bits(json_string_value(json), json_string_length(json));
@@ -35,8 +32,7 @@ static uint64_t hash_json(json_t *json, const char *left_out)
 static struct checksum checksum_of(const json_t *manifest)
 {
 	struct checksum checksum;
-	snprintf(checksum.digits, sizeof(checksum.digits), "%016jx",
-		 (uintmax_t)hash_json((json_t *)manifest, CHECKSUM_KEY));
+	snprintf(checksum.digits, sizeof(checksum.digits), "%016jx", (uintmax_t)hash_json(manifest, CHECKSUM_KEY));
 	return checksum;
 }
 
@@ -80,9 +76,7 @@ struct tcgd_error *tcgd_manifest_write(int folder, const json_t *manifest)
 /** The checksum takes 1.0 for 1, so the reader must too. @return False if out of memory. */
 static bool restore_integers(json_t *manifest)
 {
-	const char *key;
-	json_t *member;
-	json_object_foreach(manifest, key, member) {
+	FOR_EACH_MEMBER(key, member, manifest) {
 		double value = json_real_value(member);
 		if (json_is_real(member) && fabs(value) < 0x1p63 && value == floor(value) &&
 		    json_object_set_new(manifest, key, json_integer((json_int_t)value)))

@@ -5,13 +5,11 @@
 struct tcgd_error *tcgd_part_log_open(const char *bundle, const char *part, struct tcgd_part_log **log)
 {
 	struct tcgd_part_log *opened = calloc(1, sizeof(*opened));
-	struct tcgd_error *error = opened && (opened->probes = json_object()) && (opened->modules = json_array()) &&
-						   (opened->models = json_object()) &&
-						   (opened->hidden = json_object()) &&
-						   (opened->with_ops = json_object())
-					   ? tcgd_reader_open(bundle, part, &opened->reader)
-					   : tcgd_error_memory();
-	if (error || !opened) {
+	bool made = opened && (opened->probes = json_object()) && (opened->modules = json_array()) &&
+		    (opened->models = json_object()) && (opened->hidden = json_object()) &&
+		    (opened->with_ops = json_object());
+	struct tcgd_error *error = made ? tcgd_reader_open(bundle, part, &opened->reader) : tcgd_error_memory();
+	if (error) {
 		tcgd_part_log_close(opened);
 		return error;
 	}

@@ -46,7 +46,7 @@ static struct tcgd_error *open_part(const char *bundle, const char *part, const 
 	return error;
 }
 
-static struct tcgd_error *furnish(const struct tcgd_writer *writer, const char *draft, const json_t *manifest)
+static struct tcgd_error *complete_draft(const struct tcgd_writer *writer, const char *draft, const json_t *manifest)
 {
 	if (mkdirat(writer->folder, BLOB_FOLDER, 0700))
 		return tcgd_error_os("cannot create %s/" BLOB_FOLDER, writer->path);
@@ -68,7 +68,7 @@ struct tcgd_error *tcgd_writer_create(const char *bundle, const char *part, cons
 		return tcgd_error_os("cannot create %s/%s", bundle, part);
 	struct tcgd_writer *created = NULL;
 	struct tcgd_error *error = open_part(bundle, part, draft + strlen(bundle) + 1, O_CREAT | O_EXCL, &created)
-					   ?: furnish(created, draft, manifest);
+					   ?: complete_draft(created, draft, manifest);
 	if (error) {
 		tcgd_writer_close(created);
 		tcgd_remove_tree(draft);

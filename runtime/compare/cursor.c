@@ -33,10 +33,9 @@ struct tcgd_error *tcgd_cursor_open(const char *bundle, const char *part, struct
 {
 	json_auto_t *manifest = NULL;
 	struct tcgd_error *error = tcgd_bundle_inspect(bundle, &manifest);
-	const json_t *parts = json_object_get(manifest, "parts");
 	*cursor = (struct tcgd_cursor){ 0 };
-	for (size_t i = 0; !error && i < json_array_size(parts); i++)
-		if (strcmp(json_string_value(json_array_get(parts, i)), part) == 0)
+	FOR_EACH_ITEM(i, name, json_object_get(manifest, "parts"))
+		if (strcmp(json_string_value(name), part) == 0)
 			error = tcgd_part_log_open(bundle, part, &cursor->log);
 	if (cursor->log) {
 		cursor->load = load_recorded;

@@ -202,9 +202,8 @@ struct tcgd_error *tcgd_matcher_load_values(const struct tcgd_matcher *matcher, 
 json_t *tcgd_changed_settings(json_t *environment, const json_t *reference_manifest)
 {
 	const json_t *recorded = json_object_get(reference_manifest, "environment");
-	json_t *changes = json_array(), *now;
-	const char *name;
-	json_object_foreach(environment, name, now) {
+	json_t *changes = json_array();
+	FOR_EACH_MEMBER(name, now, environment) {
 		json_t *was = json_object_get(recorded, name);
 		if (was && !json_equal(now, was))
 			json_array_append_new(changes, json_pack("{ss sO sO}", "name", name, "now", now, "was", was));

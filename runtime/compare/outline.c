@@ -120,7 +120,8 @@ bool tcgd_outline_take(struct tcgd_outline *outline, const char *name, int32_t c
 			at = index->items[key++].number;
 		} while (!is_available(&outline->entries[at], name, call));
 	}
-	outline->entries[ *found = at].state = TCGD_TAKEN;
+	*found = at;
+	outline->entries[at].state = TCGD_TAKEN;
 	outline->reached = at < outline->reached ? outline->reached : at + 1;
 	while (outline->next < outline->count && outline->entries[outline->next].state != TCGD_UNTAKEN)
 		outline->next++;

@@ -189,6 +189,6 @@ double tcgd_noise_allow(struct tcgd_noise_run *run, struct tcgd_noise *noise, co
 	if (noise->largest > 0 || (run->has_differed && summary->numel <= FEW_ELEMENTS))
 		least = fmax(least, 4 * epsilon);
 	/* An adaptive optimizer now and then magnifies rounding a hundredfold, which one healthy pair seldom shows. */
-	double kick = noise->largest > 0 ? sqrt(epsilon) / 4 : 0;
-	return fmax(margin * noise->largest + kick, least);
+	double magnified = noise->largest > 0 ? sqrt(epsilon) / 4 : 0;
+	return fmax(margin * noise->largest + magnified, least);
 }
