@@ -177,11 +177,10 @@ static void put_first(const struct sheet *sheet, const json_t *first)
 
 static void put_findings(const struct sheet *sheet)
 {
-	const json_t *jump = member(sheet, "jump"), *doubts = member(sheet, "doubts"),
-		     *changes = member(sheet, "changed_settings");
+	const json_t *first = member(sheet, "first"), *jump = member(sheet, "jump");
 	AUTO_LINE line = { 0 };
-	if (json_is_object(member(sheet, "first")))
-		put_first(sheet, member(sheet, "first"));
+	if (json_is_object(first))
+		put_first(sheet, first);
 	if (json_is_object(jump)) {
 		line_add(&line, "The distance jumps at ");
 		add_place(&line, jump, sheet->ranked);
@@ -190,15 +189,15 @@ static void put_findings(const struct sheet *sheet)
 			 tcgd_json_get_real(jump, "rel_l2"));
 		put(sheet, STYLE_PLAIN, &line);
 	}
-	for (size_t i = 0; i < json_array_size(doubts); i++) {
-		line_add(&line, "Doubt: %s", json_string_value(json_array_get(doubts, i)));
+	FOR_EACH_ITEM(i, doubt, member(sheet, "doubts")) {
+		line_add(&line, "Doubt: %s", json_string_value(doubt));
 		put(sheet, STYLE_PLAIN, &line);
 	}
-	for (size_t i = 0; json_is_object(member(sheet, "first")) && i < json_array_size(changes); i++) {
-		line_add(&line, "Changed setting: %s is ", tcgd_json_get_text(json_array_get(changes, i), "name"));
-		add_value(&line, json_object_get(json_array_get(changes, i), "now"), 6);
+	FOR_EACH_ITEM(i, change, json_is_object(first) ? member(sheet, "changed_settings") : NULL) {
+		line_add(&line, "Changed setting: %s is ", tcgd_json_get_text(change, "name"));
+		add_value(&line, json_object_get(change, "now"), 6);
 		line_add(&line, ", was ");
-		add_value(&line, json_object_get(json_array_get(changes, i), "was"), 6);
+		add_value(&line, json_object_get(change, "was"), 6);
 		put(sheet, STYLE_PLAIN, &line);
 	}
 }
@@ -264,10 +263,9 @@ static size_t focus(const json_t *steps)
 
 static void put_layers(const struct sheet *sheet)
 {
-	const json_t *layers = member(sheet, "layers"), *steps = member(sheet, "steps");
+	const json_t *steps = member(sheet, "steps");
 	json_auto_t *rows = json_array(), *range = range_text(json_array_get(steps, focus(steps)));
-	for (size_t i = 0; i < json_array_size(layers); i++) {
-		const json_t *layer = json_array_get(layers, i);
+	FOR_EACH_ITEM(i, layer, member(sheet, "layers")) {
 		AUTO_LINE name = { 0 };
 		add_layer(&name, layer);
 		json_array_append_new(rows, json_pack("{ss ss* sO so so*}", "layer", line_text(&name), "phase",
@@ -277,7 +275,7 @@ static void put_layers(const struct sheet *sheet)
 						      bar(sheet, tcgd_json_get_real(layer, "rel_l2"))));
 	}
 	json_auto_t *title = json_sprintf("Through the layers, in step %s", json_string_value(range));
-	if (title && json_array_size(rows) > 1)
+	if (json_array_size(rows) > 1)
 		put_table(sheet, json_string_value(title), rows);
 }
 
@@ -320,10 +318,9 @@ static void put_details(const struct sheet *sheet)
 {
 	const json_t *worst = member(sheet, "worst"), *ranks = member(sheet, "ranks");
 	json_auto_t *worst_rows = json_array(), *rank_rows = json_array();
-	for (size_t i = 0; i < json_array_size(worst); i++)
-		json_array_append_new(worst_rows, brief_row(sheet, json_array_get(worst, i)));
-	for (size_t i = 0; sheet->ranked && i < json_array_size(ranks); i++) {
-		const json_t *rank = json_array_get(ranks, i);
+	FOR_EACH_ITEM(i, row, worst)
+		json_array_append_new(worst_rows, brief_row(sheet, row));
+	FOR_EACH_ITEM(i, rank, sheet->ranked ? ranks : NULL) {
 		if (!sheet->html && json_array_size(ranks) > TEXT_RANKS && tcgd_json_is(rank, "result", "match"))
 			continue;
 		json_t *row = brief_row(sheet, json_object_get(rank, "first"));

@@ -1,6 +1,7 @@
 /* The layers-by-steps map: execution runs down each column, and the columns run to the right. */
 #include <math.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "repl/report/format.h"
 #include "repl/report/tensor/tensors.h"
@@ -56,18 +57,18 @@ void add_place(struct line *line, const json_t *row, bool with_rank)
 
 static void find_range(struct picture *picture)
 {
-	picture->low = picture->legend->least > 0 ? picture->legend->least : INFINITY;
-	for (size_t i = 0; i < json_array_size(picture->rows); i++) {
-		const json_t *cells = json_object_get(json_array_get(picture->rows, i), "cells");
-		for (size_t j = 0; j < json_array_size(cells); j++) {
-			double value = json_number_value(json_array_get(cells, j));
-			picture->low =
-				value > 0 && picture->legend->least <= 0 ? fmin(picture->low, value) : picture->low;
+	picture->low = INFINITY;
+	FOR_EACH_ITEM(i, row, picture->rows) {
+		FOR_EACH_ITEM(j, cell, json_object_get(row, "cells")) {
+			double value = json_number_value(cell);
+			picture->low = value > 0 ? fmin(picture->low, value) : picture->low;
 			picture->high = fmax(picture->high, value);
 		}
 	}
-	if (picture->legend->least > 0)
+	if (picture->legend->least > 0) {
+		picture->low = picture->legend->least;
 		picture->high = fmax(picture->high, 100 * picture->low);
+	}
 }
 
 static double opacity(const struct picture *picture, int mark, const json_t *cell)
@@ -140,10 +141,8 @@ static void put_row(struct picture *picture, size_t index, bool is_start)
 static void put_axis(const struct picture *picture)
 {
 	size_t longest = 0;
-	for (size_t i = 0; i < json_array_size(picture->columns); i++) {
-		size_t length = strlen(tcgd_json_get_text(json_array_get(picture->columns, i), "first"));
-		longest = length > longest ? (length < 16 ? length : 16) : longest;
-	}
+	FOR_EACH_ITEM(i, column, picture->columns)
+		longest = MAX(longest, strnlen(tcgd_json_get_text(column, "first"), 16));
 	size_t every = (size_t)ceil((double)(longest + 2) * LETTER_WIDTH / picture->width);
 	for (size_t i = 0; i < json_array_size(picture->columns); i += every)
 		put_text(picture->file, LEFT + ((double)i + 0.5) * picture->width, TOP - 7, "text-anchor=\"middle\"",

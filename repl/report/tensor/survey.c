@@ -1,5 +1,4 @@
 /* One run, or one stop, in words and tables. */
-#include <math.h>
 #include <string.h>
 
 #include "repl/report/format.h"
@@ -29,11 +28,9 @@ static bool is_ranked(const json_t *answer)
 
 static void add_title(struct line *line, const json_t *answer)
 {
-	const json_t *ranks = json_object_get(answer, "ranks");
 	int64_t points = 0, observations = 0;
 	bool complete = true;
-	for (size_t i = 0; i < json_array_size(ranks); i++) {
-		const json_t *rank = json_array_get(ranks, i);
+	FOR_EACH_ITEM(i, rank, json_object_get(answer, "ranks")) {
 		points = tcgd_json_get_int(rank, "points") > points ? tcgd_json_get_int(rank, "points") : points;
 		observations += tcgd_json_get_int(rank, "observations");
 		complete &= tcgd_json_get_bool(rank, "complete");
@@ -96,13 +93,13 @@ static bool is_counter(const json_t *probe)
 static json_t *most_grown(const json_t *probes)
 {
 	json_t *rows = json_array();
-	for (size_t i = 0; i < json_array_size(probes); i++) {
-		double growth = tcgd_json_get_real(json_array_get(probes, i), "growth");
+	FOR_EACH_ITEM(i, probe, probes) {
+		double growth = tcgd_json_get_real(probe, "growth");
 		size_t place = json_array_size(rows);
 		while (place && tcgd_json_get_real(json_array_get(rows, place - 1), "growth") < growth)
 			place--;
-		if (growth > 1 && place < TEXT_PROBES && !is_counter(json_array_get(probes, i)))
-			json_array_insert_new(rows, place, probe_row(json_array_get(probes, i)));
+		if (growth > 1 && place < TEXT_PROBES && !is_counter(probe))
+			json_array_insert_new(rows, place, probe_row(probe));
 		json_array_remove(rows, TEXT_PROBES);
 	}
 	return rows;
