@@ -42,9 +42,8 @@ static struct tcgd_error *judge_queue(struct comparison *comparison, struct pair
 		struct batch batch = { comparison->request, &pairer->queue[i], 0 };
 		for (size_t j = 0; j < batch.pairs->count; j++)
 			batch.weight += weight_of(&batch.pairs->items[j]);
-		if (batch.pairs->point != TCGD_NO_INDEX && !(error = tasks_run(batch.pairs->count, judge, &batch)) &&
-		    !findings_add(&comparison->findings, pairer->plan, batch.pairs))
-			error = tcgd_error_memory();
+		if (batch.pairs->point != TCGD_NO_INDEX && !(error = tasks_run(batch.pairs->count, judge, &batch)))
+			findings_add(&comparison->findings, pairer->plan, batch.pairs);
 	}
 	pairer_drop_queue(pairer);
 	return error;
@@ -128,8 +127,7 @@ static struct tcgd_error *compare_all(struct comparison *comparison, json_t **an
 	for (size_t i = 0; i < plans->count; i++) {
 		request->progress->total += (double)plans->items[i].count;
 		for (size_t j = 0; j < plans->items[i].count; j++)
-			if (!grid_add_point(&comparison->findings.grid, plan_head(&plans->items[i], j)))
-				return tcgd_error_memory();
+			grid_add_point(&comparison->findings.grid, plan_head(&plans->items[i], j));
 	}
 	for (size_t i = 0; !error && i < plans->count; i++)
 		error = compare_plan(comparison, &plans->items[i], doubts);
@@ -141,7 +139,7 @@ static struct tcgd_error *compare_all(struct comparison *comparison, json_t **an
 
 struct tcgd_error *compare_sets(const struct compare_request *request, json_t **answer)
 {
-	struct comparison comparison = { .request = request, .findings = { .request = request } };
+	struct comparison comparison = { .request = request, .findings = findings_make(request) };
 	struct tcgd_error *error = compare_all(&comparison, answer);
 	findings_clear(&comparison.findings);
 	plans_clear(&comparison.plans);

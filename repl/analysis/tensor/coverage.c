@@ -8,14 +8,12 @@
 
 static void add_entry(json_t *entries, const char *reason, const char *detail, uint64_t count, json_t *names)
 {
-	json_t *list = json_array(), *value;
-	const char *name;
-	json_object_foreach(names, name, value)
+	json_auto_t *list = json_array();
+	FOR_EACH_MEMBER(name, value, names)
 		json_array_append_new(list, json_string(name));
 	if (count)
 		json_array_append_new(entries, json_pack("{ss ss sI sO}", "reason", reason, "detail", detail, "count",
 							 (json_int_t)count, "names", list));
-	json_decref(list);
 }
 
 static void add_name(json_t *set, const char *name)
@@ -68,14 +66,12 @@ static void add_uncalled(json_t *entries, const struct run *run)
 					 site->path);
 		}
 	}
-	const char *name;
-	json_t *value;
-	json_object_foreach(called, name, value) {
+	FOR_EACH_MEMBER(name, value, called) {
 		json_object_del(plain, name);
 		json_object_del(compiled, name);
 	}
 	json_object_update(compiled, hidden);
-	json_object_foreach(hidden, name, value)
+	FOR_EACH_MEMBER(name, value, hidden)
 		json_object_del(plain, name);
 	add_entry(entries, "compiled", "modules inside compiled code that has no probes for them",
 		  json_object_size(compiled), compiled);

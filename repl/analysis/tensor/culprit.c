@@ -54,23 +54,24 @@ static json_t *list_ancestors(const struct tensor_entry *entry, const struct pai
 	return list;
 }
 
-bool culprit_note(json_t *agreed, const struct pair *pair)
+void culprit_note(json_t *agreed, const struct pair *pair)
 {
 	size_t length;
 	enum tcgd_role role = tcgd_name_role(pair->shown->name, &length);
 	if (!pair->candidate || (role != TCGD_ROLE_IN && role != TCGD_ROLE_PARAM && role != TCGD_ROLE_BUFFER))
-		return true;
+		return;
 	int64_t step = pair->finding <= TCGD_CLOSE ? pair->shown->observation.step : -1;
-	return !json_object_set_new_nocheck(agreed, pair->shown->name, json_integer(step));
+	json_object_set_new_nocheck(agreed, pair->shown->name, json_integer(step));
 }
 
 /** Weigh the culprit's inputs in this step, and its weights after the one before. */
 static void weigh(struct tcgd_blame *blame, const struct tcgd_tree *tree, const struct tcgd_part_log *log,
 		  const json_t *agreed, int64_t step)
 {
-	const char *name, *path = tcgd_tree_path(tree, blame->culprit);
-	json_t *left_out;
-	json_object_foreach(log &&path ? log->probes : NULL, name, left_out) {
+	const char *path = tcgd_tree_path(tree, blame->culprit);
+	if (!log || !path)
+		return;
+	FOR_EACH_MEMBER(name, left_out, log->probes) {
 		size_t length;
 		enum tcgd_role role = tcgd_name_role(name, &length);
 		int64_t last = tcgd_json_get_int(agreed, name);
@@ -98,10 +99,8 @@ void culprit_describe(const struct plan *plan, const struct pairs *pairs, size_t
 		blame.all_checked &= i > index || (!(other->shown->observation.flags & TCGD_OBSERVED_AFTER_GAP) &&
 						   (i == index || other->finding <= TCGD_CLOSE || other->warm_up));
 	}
-	const char *name;
-	json_t *left_out;
 	modules.log = (pair->candidate ? entry->run : plan->candidate)->log;
-	json_object_foreach(modules.log ? modules.log->probes : NULL, name, left_out)
+	FOR_EACH_MEMBER(name, left_out, modules.log ? modules.log->probes : NULL)
 		note_called(&modules, name);
 	bool has_tree = modules.log && json_array_size(modules.log->modules);
 	modules.list = has_tree ? json_incref(modules.log->modules) : list_ancestors(entry, pairs);

@@ -9,6 +9,15 @@
 #define WORST_COUNT 10
 #define LAYER_COUNT 20
 
+struct findings findings_make(const struct compare_request *request)
+{
+	return (struct findings){ .request = request,
+				  .worst = json_array(),
+				  .ranks = json_array(),
+				  .farthest = json_object(),
+				  .agreed = json_object() };
+}
+
 void findings_clear(struct findings *findings)
 {
 	json_t *owned[] = { findings->first.row, findings->first_of_rank.row, findings->worst, findings->ranks,
@@ -82,28 +91,24 @@ static void count(struct findings *findings, const struct plan *plan, size_t ind
 		findings->examples[pair->finding] = row_of_pair(plan, index, pair);
 }
 
-bool findings_add(struct findings *findings, const struct plan *plan, const struct pairs *pairs)
+void findings_add(struct findings *findings, const struct plan *plan, const struct pairs *pairs)
 {
 	const struct row_sink *sink = &findings->request->sink;
 	size_t index = pairs->point, place = grid_place(&findings->grid, plan_head(plan, index));
-	struct jump jump;
-	if (!findings->worst && (!(findings->worst = json_array()) || !(findings->farthest = json_object()) ||
-				 !(findings->agreed = json_object())))
-		return false;
 	for (size_t i = 0; i < pairs->count; i++) {
 		const struct pair *pair = &pairs->items[i];
 		count(findings, plan, index, pair);
 		bool is_shown = pair->finding != FOUND_LEFT_OUT;
-		if (is_shown && !grid_put(&findings->grid, pair->shown, place, pair_distance(pair), mark_of(pair)))
-			return false;
+		if (is_shown)
+			grid_put(&findings->grid, pair->shown, place, pair_distance(pair), mark_of(pair));
 		if (pair_result(pair) == RESULT_MISMATCH && is_earlier(&findings->first_of_rank, place, i)) {
 			json_t *row = row_of_pair(plan, index, pair);
 			culprit_describe(plan, pairs, i, findings->request->pattern, findings->agreed, row);
 			findings->recomputation |= pair->recomputation;
 			add_first(findings, row, place, i);
 		}
-		if (!findings->first_of_rank.row && !culprit_note(findings->agreed, pair))
-			return false;
+		if (!findings->first_of_rank.row)
+			culprit_note(findings->agreed, pair);
 		if (!is_shown)
 			continue;
 		add_worst(findings->worst, plan, index, pair);
@@ -111,15 +116,13 @@ bool findings_add(struct findings *findings, const struct plan *plan, const stru
 		if (sink->take)
 			sink->take(sink->context, row);
 	}
-	if (!jump_find(findings->farthest, pairs, &jump))
-		return false;
+	struct jump jump = jump_find(findings->farthest, pairs);
 	if (pairs->ordered && jump_outdoes(&jump, findings->jump_factor)) {
 		json_decref(findings->jump);
 		findings->jump = row_of_pair(plan, index, &pairs->items[jump.index]);
 		findings->jump_factor = jump.factor;
 		json_object_set_new(findings->jump, "from_rel_l2", json_real(jump.from));
 	}
-	return true;
 }
 
 void findings_end_rank(struct findings *findings, const struct plan *plan)
@@ -127,8 +130,6 @@ void findings_end_rank(struct findings *findings, const struct plan *plan)
 	enum result result = findings->rank_result;
 	if (result == RESULT_MATCH && (plan->doubtful || !findings->rank_compared))
 		result = RESULT_INCONCLUSIVE;
-	if (!findings->ranks)
-		findings->ranks = json_array();
 	json_array_append_new(findings->ranks,
 			      json_pack("{sI ss ss sI so?}", "rank", (json_int_t)plan_run(plan)->rank, "part",
 					plan_run(plan)->part, "result", result_names[result], "points",
@@ -172,12 +173,10 @@ static void add_doubts(const struct findings *findings, json_t *doubts)
 		json_array_append_new(doubts,
 				      tcgd_json_format("nothing was compared%s%s",
 						       *request->pattern ? " that matches " : "", request->pattern));
-	for (size_t i = 0; compared && !json_array_size(doubts) && i < json_array_size(findings->ranks); i++)
-		if (tcgd_json_is(json_array_get(findings->ranks, i), "result", result_names[RESULT_INCONCLUSIVE]))
-			json_array_append_new(
-				doubts,
-				tcgd_json_format("nothing was compared in %s",
-						 tcgd_json_get_text(json_array_get(findings->ranks, i), "part")));
+	FOR_EACH_ITEM(i, rank, findings->ranks)
+		if (!json_array_size(doubts) && tcgd_json_is(rank, "result", result_names[RESULT_INCONCLUSIVE]))
+			json_array_append_new(doubts, tcgd_json_format("nothing was compared in %s",
+								       tcgd_json_get_text(rank, "part")));
 }
 
 static const char *result_of_mark(int64_t mark)
@@ -190,8 +189,7 @@ static const char *result_of_mark(int64_t mark)
 static json_t *steps_json(const struct grid *grid)
 {
 	json_t *steps = grid_columns(grid);
-	for (size_t i = 0; i < json_array_size(steps); i++) {
-		json_t *step = json_array_get(steps, i);
+	FOR_EACH_ITEM(i, step, steps) {
 		json_object_set_new(step, "result", json_string(result_of_mark(tcgd_json_get_int(step, "mark"))));
 		json_object_del(step, "mark");
 	}
@@ -202,11 +200,9 @@ static json_t *steps_json(const struct grid *grid)
 static json_t *layers_json(const struct grid *grid)
 {
 	json_auto_t *map = grid_map(grid, LAYER_COUNT);
-	const json_t *rows = json_object_get(map, "rows");
 	size_t column = grid->start ? grid->start_column : json_array_size(json_object_get(map, "columns")) - 1;
 	json_t *layers = json_array();
-	for (size_t i = 0; i < json_array_size(rows); i++) {
-		const json_t *row = json_array_get(rows, i);
+	FOR_EACH_ITEM(i, row, json_object_get(map, "rows")) {
 		int64_t mark = strchr(MARK_CHARACTERS, tcgd_json_get_text(row, "marks")[column]) - MARK_CHARACTERS;
 		if (mark != MARK_EMPTY)
 			json_array_append_new(layers,
@@ -228,11 +224,10 @@ json_t *findings_answer(struct findings *findings, json_t *doubts)
 	enum result result = findings->first.row       ? RESULT_MISMATCH
 			     : json_array_size(doubts) ? RESULT_INCONCLUSIVE
 						       : RESULT_MATCH;
-	return json_pack("{si ss sO? sO? so so so so so sI sO so}", "format_version", ANSWER_VERSION, "result",
+	return json_pack("{si ss sO? sO? sO so so sO so sI sO so}", "format_version", ANSWER_VERSION, "result",
 			 result_names[result], "first", findings->first.row, "jump",
-			 result == RESULT_MATCH ? NULL : findings->jump, "worst",
-			 findings->worst ? json_incref(findings->worst) : json_array(), "layers",
-			 layers_json(&findings->grid), "steps", steps_json(&findings->grid), "ranks",
-			 findings->ranks ? json_incref(findings->ranks) : json_array(), "counts", counts, "estimated",
-			 findings->estimated, "doubts", doubts, "map", grid_map(&findings->grid, GRID_ROWS));
+			 result == RESULT_MATCH ? NULL : findings->jump, "worst", findings->worst, "layers",
+			 layers_json(&findings->grid), "steps", steps_json(&findings->grid), "ranks", findings->ranks,
+			 "counts", counts, "estimated", findings->estimated, "doubts", doubts, "map",
+			 grid_map(&findings->grid, GRID_ROWS));
 }

@@ -10,7 +10,7 @@ struct earliest {
 	size_t place, index;
 };
 
-/** Start from `{ .request = REQUEST }`, and give the grid its points. */
+/** Start from findings_make(), and give the grid its points. */
 struct findings {
 	const struct compare_request *request;
 	struct grid grid;
@@ -25,8 +25,9 @@ struct findings {
 	json_int_t rank_compared;
 };
 
-/** Take in the pairs of a plan's point. @return False if out of memory. */
-bool findings_add(struct findings *findings, const struct plan *plan, const struct pairs *pairs);
+struct findings findings_make(const struct compare_request *request);
+/** Take in the pairs of a plan's point. */
+void findings_add(struct findings *findings, const struct plan *plan, const struct pairs *pairs);
 void findings_end_rank(struct findings *findings, const struct plan *plan);
 /** `doubts` gains more, and is part of the answer. */
 json_t *findings_answer(struct findings *findings, json_t *doubts);

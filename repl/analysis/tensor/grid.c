@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "repl/formats/insist.h"
 #include "runtime/base/hash.h"
 #include "runtime/base/text.h"
 
@@ -13,8 +14,8 @@
 struct grid_row {
 	UT_hash_handle hh;
 	struct grid_row *next;
-	struct grid_row *twin;   /* for the probe's next call within one pass */
-	struct grid_row *latest; /* in the probe's first row: the one that was last put, in the pass `pass` */
+	struct grid_row *next_call; /* for the probe's next call within one pass */
+	struct grid_row *latest;    /* in the probe's first row: the one that was last put, in the pass `pass` */
 	uint64_t pass;
 	const char *layer; /* the name by which it is grouped and shown; it follows the key */
 	float values[GRID_COLUMNS];
@@ -22,17 +23,14 @@ struct grid_row {
 	char key[]; /* the phase's number and 1, or the next if that is not known; then the probe's name */
 };
 
-bool grid_add_point(struct grid *grid, const struct point_head *head)
+void grid_add_point(struct grid *grid, const struct point_head *head)
 {
-	if (!grid->points && !(grid->points = json_object()))
-		return false;
+	grid->points = grid->points ?: json_object();
 	if (json_object_get(grid->points, head->label))
-		return true;
-	struct grid_point *point = tcgd_array_extend(&grid->order, grid->point_count, sizeof(*point));
-	if (!point)
-		return false;
-	*point = (struct grid_point){ head, grid->point_count++ };
-	return !json_object_set_new_nocheck(grid->points, head->label, json_integer(0));
+		return;
+	struct grid_point point = { head, grid->point_count };
+	*APPEND(grid->order, grid->point_count) = point;
+	json_object_set_new_nocheck(grid->points, head->label, json_integer(0));
 }
 
 static int by_step(const void *a, const void *b)
@@ -73,23 +71,19 @@ static char *make_layer_name(const struct tensor_entry *entry)
 	return tcgd_text_format("%s.%s", caller, dot ? dot + 1 : entry->name);
 }
 
-/** Add a row after the last that was put: as the twin of another, or else as its probe's first. */
+/** Add a row after the last that was put: for the call after that of `previous`, or else for the first. */
 static struct grid_row *add_row(struct grid *grid, const char *key, const struct tensor_entry *entry,
-				struct grid_row *elder)
+				struct grid_row *previous)
 {
 	TCGD_AUTO_FREE char *layer = make_layer_name(entry);
-	struct grid_row *row = layer ? calloc(1, sizeof(*row) + strlen(key) + strlen(layer) + 2) : NULL;
-	if (!row)
-		return NULL;
+	struct grid_row *row = insist(calloc(1, sizeof(*row) + strlen(key) + strlen(layer) + 2));
 	row->layer = memcpy(stpcpy(row->key, key) + 1, layer, strlen(layer) + 1);
-	if (elder)
-		elder->twin = row;
+	if (previous)
+		previous->next_call = row;
 	else
 		HASH_ADD_STR(grid->by_key, key, row);
-	if (!elder && !row->hh.tbl) {
-		free(row);
-		return NULL;
-	}
+	if (!previous && !row->hh.tbl)
+		end_for_lack_of_memory();
 	for (size_t i = 0; i < GRID_COLUMNS; i++)
 		row->values[i] = NAN;
 	struct grid_row **link = grid->last ? &grid->last->next : &grid->rows;
@@ -105,8 +99,6 @@ static struct grid_row *find_row(struct grid *grid, const struct tensor_entry *e
 	int phase = entry->run->source <= SOURCE_DUMP ? observation->phase : TCGD_PHASE_COUNT;
 	TCGD_AUTO_FREE char *key = tcgd_text_format("%c%s", 1 + phase, entry->name);
 	struct grid_row *first = NULL;
-	if (!key)
-		return NULL;
 	HASH_FIND_STR(grid->by_key, key, first);
 	bool repeats = first && first->pass == grid->pass;
 	if (!grid->last || grid->last->key[0] != key[0] || place != grid->place || entry->run != grid->run ||
@@ -115,9 +107,8 @@ static struct grid_row *find_row(struct grid *grid, const struct tensor_entry *e
 		grid->pass_start = NULL;
 		repeats = false;
 	}
-	struct grid_row *elder = repeats ? first->latest : NULL, *row = elder ? elder->twin : first;
-	if (!row && !(row = add_row(grid, key, entry, elder)))
-		return NULL;
+	struct grid_row *previous = repeats ? first->latest : NULL, *row = previous ? previous->next_call : first;
+	row = row ? row : add_row(grid, key, entry, previous);
 	first = first ? first : row;
 	first->pass = grid->pass;
 	grid->pass_start = grid->pass_start ? grid->pass_start : row;
@@ -126,15 +117,12 @@ static struct grid_row *find_row(struct grid *grid, const struct tensor_entry *e
 	return first->latest = row;
 }
 
-bool grid_put(struct grid *grid, const struct tensor_entry *entry, size_t place, double value, enum mark mark)
+void grid_put(struct grid *grid, const struct tensor_entry *entry, size_t place, double value, enum mark mark)
 {
 	struct grid_row *row = grid->last = find_row(grid, entry, place);
 	size_t column = place / grid->width;
-	if (!row)
-		return false;
 	row->values[column] = fmaxf(row->values[column], (float)value);
 	row->marks[column] = mark > row->marks[column] ? mark : row->marks[column];
-	return true;
 }
 
 void grid_mark_start(struct grid *grid, size_t place)
@@ -308,9 +296,9 @@ static int by_value(const void *a, const void *b)
 
 json_t *grid_columns(const struct grid *grid)
 {
-	TCGD_AUTO_FREE float *values = calloc(grid->row_count + 1, sizeof(*values));
-	json_t *columns = values ? json_array() : NULL;
-	for (size_t column = 0; values && column < column_count(grid); column++) {
+	TCGD_AUTO_FREE float *values = new_array(grid->row_count, sizeof(*values));
+	json_t *columns = json_array();
+	for (size_t column = 0; column < column_count(grid); column++) {
 		const struct grid_row *largest = NULL;
 		size_t count = 0;
 		int mark = MARK_EMPTY;

@@ -38,12 +38,12 @@ struct grid {
 	size_t place;
 };
 
-/** A label that it has already is passed over. @return False if out of memory, as for the rest. */
-bool grid_add_point(struct grid *grid, const struct point_head *head);
+/** A label that it has already is passed over. */
+void grid_add_point(struct grid *grid, const struct point_head *head);
 /** A point's place among all of them, by step. No point may be added afterwards. */
 size_t grid_place(struct grid *grid, const struct point_head *head);
 /** `value` may be NaN for none. Tensors come in the order of execution, which the rows keep. */
-bool grid_put(struct grid *grid, const struct tensor_entry *entry, size_t place, double value, enum mark mark);
+void grid_put(struct grid *grid, const struct tensor_entry *entry, size_t place, double value, enum mark mark);
 /** Say that the last put is where it all started. */
 void grid_mark_start(struct grid *grid, size_t place);
 void grid_clear(struct grid *grid);

@@ -14,17 +14,12 @@ struct measure {
 	double share; /* of each element */
 };
 
-static struct tcgd_view row_of(const void *data, int dtype, int64_t count)
-{
-	return (struct tcgd_view){ .data = data, .dtype = dtype, .ndim = 1, .sizes = { count }, .strides = { 1 } };
-}
-
 static void measure_chunk(void *context, const void *first, const void *second, int64_t start, int64_t count)
 {
 	struct measure *measure = context;
 	struct pair *pair = measure->pair;
-	struct tcgd_view reference = row_of(first, pair->reference->observation.dtype, count);
-	struct tcgd_view actual = row_of(second, pair->candidate->observation.dtype, count);
+	struct tcgd_view reference = { first, pair->reference->observation.dtype, 1, { count }, { 1 } };
+	struct tcgd_view actual = { second, pair->candidate->observation.dtype, 1, { count }, { 1 } };
 	struct tcgd_comparison part;
 	measure->identical =
 		measure->identical && memcmp(first, second, (size_t)count * tcgd_dtype_size(actual.dtype)) == 0;

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "repl/analysis/tensor/pairs.h"
+#include "repl/formats/insist.h"
 
 #define LEAST_JUMP 10
 /* One tensor alone may be far off, such as a gradient that is all rounding; the median of this many is not. */
@@ -27,14 +28,12 @@ bool jump_outdoes(const struct jump *jump, double earlier_factor)
 	return jump->factor >= LEAST_JUMP * fmax(earlier_factor, 1);
 }
 
-bool jump_find(json_t *farthest, const struct pairs *pairs, struct jump *jump)
+struct jump jump_find(json_t *farthest, const struct pairs *pairs)
 {
-	TCGD_AUTO_FREE double *distances = calloc(pairs->count + 1, sizeof(*distances));
-	TCGD_AUTO_FREE size_t *indices = calloc(pairs->count + 1, sizeof(*indices));
+	TCGD_AUTO_FREE double *distances = new_array(pairs->count, sizeof(*distances));
+	TCGD_AUTO_FREE size_t *indices = new_array(pairs->count, sizeof(*indices));
 	size_t count = 0;
-	*jump = (struct jump){ 0 };
-	if (!distances || !indices)
-		return false;
+	struct jump jump = { 0 };
 	/* A mask or an index that still agrees says nothing of how far the activations are apart. */
 	for (size_t i = 0; i < pairs->count; i++) {
 		double distance = pair_distance(&pairs->items[i]);
@@ -52,10 +51,10 @@ bool jump_find(json_t *farthest, const struct pairs *pairs, struct jump *jump)
 		struct jump here = { .index = indices[i] };
 		here.from = fmax(past, i ? fmax(distances[i - 1], level(distances, count, i - 1, -1)) : 0);
 		here.factor = fmin(distances[i], level(distances, count, i, 1)) / fmax(here.from, rounding);
-		if (jump_outdoes(&here, jump->factor))
-			*jump = here;
-		if (distances[i] > past && json_object_set_new_nocheck(farthest, entry->name, json_real(distances[i])))
-			return false;
+		if (jump_outdoes(&here, jump.factor))
+			jump = here;
+		if (distances[i] > past)
+			json_object_set_new_nocheck(farthest, entry->name, json_real(distances[i]));
 	}
-	return true;
+	return jump;
 }

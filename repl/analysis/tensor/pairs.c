@@ -5,6 +5,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "repl/formats/insist.h"
 #include "repl/formats/tensor/renaming.h"
 #include "runtime/base/text.h"
 #include "runtime/compare/blame.h"
@@ -31,14 +32,11 @@ double pair_distance(const struct pair *pair)
 	return pair->finding > TCGD_OTHER_VALUES ? NAN : pair->nonfinite ? INFINITY : pair->difference.rel_l2;
 }
 
-/** Keep a name for as long as the pairer lives, and free it. @return NULL if out of memory. */
-static const char *intern(struct pairer *pairer, char *name)
+/** A copy of a name that lives as long as the pairer. */
+static const char *intern(struct pairer *pairer, const char *name)
 {
-	TCGD_AUTO_FREE char *owned = name;
-	if (!owned ||
-	    (!json_object_get(pairer->keys, owned) && json_object_set_new_nocheck(pairer->keys, owned, json_null())))
-		return NULL;
-	return json_object_iter_key(json_object_iter_at(pairer->keys, owned));
+	json_object_set_new_nocheck(pairer->keys, name, json_null());
+	return json_object_iter_key(json_object_iter_at(pairer->keys, name));
 }
 
 /** Make a point the side's current one, or none for an index of -1. `--names` applies to the healthy runs. */
@@ -47,16 +45,15 @@ static struct tcgd_error *load_point(struct side *side, int64_t index)
 	struct pairer *pairer = side->pairer;
 	if (side->point.head == (index < 0 ? NULL : &side->run->heads[index]))
 		return NULL;
-	if (!tcgd_array_extend(&pairer->retired, pairer->retired_count, sizeof(*pairer->retired)))
-		return tcgd_error_memory();
-	pairer->retired[pairer->retired_count++] = side->point;
+	*APPEND(pairer->retired, pairer->retired_count) = side->point;
 	side->point = (struct tensor_point){ 0 };
 	struct tcgd_error *error = index < 0 ? NULL : tensor_run_load(side->run, (size_t)index, &side->point);
 	side->cursor.log = side->run->source == SOURCE_RECORDING ? side->run->log : NULL;
 	json_t *names = side == &pairer->candidate ? NULL : pairer->request->names;
-	for (size_t i = 0; names && !error && i < side->point.count; i++)
-		if (!(side->point.entries[i].key = intern(pairer, renaming_apply(names, side->point.entries[i].name))))
-			error = tcgd_error_memory();
+	for (size_t i = 0; names && !error && i < side->point.count; i++) {
+		TCGD_AUTO_FREE char *name = insist(renaming_apply(names, side->point.entries[i].name));
+		side->point.entries[i].key = intern(pairer, name);
+	}
 	return error;
 }
 
@@ -96,15 +93,13 @@ static struct tcgd_error *add_roles(struct side *side, const struct tensor_point
 	if (side->run->source == SOURCE_FILE && point->count == 1 && !*point->entries->key)
 		return name_nameless(side, other);
 	for (size_t i = 0; i < other->count; i++)
-		if (json_object_set_new_nocheck(names, other->entries[i].key, json_null()))
-			return tcgd_error_memory();
+		json_object_set_new_nocheck(names, other->entries[i].key, json_null());
 	for (struct tensor_entry *entry = point->entries; entry && entry < point->entries + point->count; entry++) {
 		for (size_t i = 0;
 		     implied_roles[i] && !name_has_role(entry->key) && !json_object_get(names, entry->key); i++) {
 			TCGD_AUTO_FREE char *name = tcgd_text_format("%s%s", entry->key, implied_roles[i]);
-			if (!name ||
-			    (json_object_get(names, name) && !(entry->key = intern(side->pairer, strdup(name)))))
-				return tcgd_error_memory();
+			if (json_object_get(names, name))
+				entry->key = intern(side->pairer, name);
 		}
 	}
 	return NULL;
@@ -267,15 +262,14 @@ static void keep_if_chosen(const struct pairer *pairer, struct pairs *pairs, str
 }
 
 /** Follow one side, and put each of the other's single entries before the first pair that comes after it there. */
-static struct tcgd_error *put_in_order(const struct pairer *pairer, struct pairs *pairs)
+static void put_in_order(const struct pairer *pairer, struct pairs *pairs)
 {
 	const struct tensor_point *reference = &pairer->reference.point;
 	size_t counts[2] = { pairs->count, reference->count }, total = counts[0] + counts[1];
 	TCGD_AUTO_FREE struct pair *own = pairs->items;
-	TCGD_AUTO_FREE size_t *indices = calloc(total + 1, sizeof(*indices));
+	TCGD_AUTO_FREE size_t *indices = new_array(total, sizeof(*indices));
 	pairs->count = 0;
-	if (!(pairs->items = calloc(total + 1, sizeof(*pairs->items))) || !indices)
-		return tcgd_error_memory();
+	pairs->items = new_array(total, sizeof(*pairs->items));
 	size_t *partners[2] = { memset(indices, 0xff, total * sizeof(*indices)), indices + counts[0] };
 	for (size_t i = 0; i < counts[0]; i++) {
 		/* A warm-up may have been paired in another of the reference's steps. */
@@ -297,7 +291,6 @@ static struct tcgd_error *put_in_order(const struct pairer *pairer, struct pairs
 							 : own[partner]);
 	}
 	pairs->ordered = !lead || pairer->reference.run->source != SOURCE_FILE;
-	return NULL;
 }
 
 /** Load a point of the candidate's and, unless its inputs decide that, the reference's that goes with it. */
@@ -322,12 +315,11 @@ struct tcgd_error *pairer_add(struct pairer *pairer, size_t candidate, size_t po
 {
 	struct tcgd_matcher *matcher = &pairer->matcher;
 	struct tcgd_error *error = begin_point(pairer, candidate, point);
+	if (error)
+		return error;
 	size_t count = pairer->candidate.point.count;
-	struct pairs *pairs = error ? NULL : tcgd_array_extend(&pairer->queue, pairer->queued, sizeof(*pairs));
-	if (!pairs || !(pairs->items = calloc(count + 1, sizeof(*pairs->items))))
-		return error ? error : tcgd_error_memory();
-	pairer->queued++;
-	pairs->point = point;
+	struct pairs *pairs = APPEND(pairer->queue, pairer->queued);
+	*pairs = (struct pairs){ .items = new_array(count, sizeof(*pairs->items)), .point = point };
 	for (; !matcher->error && pairs->count < count; pairs->count++)
 		pairs->items[pairs->count] = pair_candidate(pairer, pairs->count);
 	if ((error = tcgd_matcher_take_error(matcher)))
@@ -339,7 +331,8 @@ struct tcgd_error *pairer_add(struct pairer *pairer, size_t candidate, size_t po
 		pairer->plan->points[point].reference = head ? (size_t)(head - pairer->reference.run->heads) : NONE;
 	if (!tcgd_matcher_is_tentative(matcher) && matcher->reference->step > pairer->reached)
 		pairer->reached = matcher->reference->step;
-	return put_in_order(pairer, pairs);
+	put_in_order(pairer, pairs);
+	return NULL;
 }
 
 bool pairer_settle(struct pairer *pairer, bool ended)

@@ -132,19 +132,15 @@ struct jump {
 	double from, factor; /* the factor is 0 if there is none */
 };
 
-/**
- * The first of a point's steepest jumps.
- * @param farthest Each probe's largest distance so far, by name. It is updated.
- * @return False if out of memory.
- */
-bool jump_find(json_t *farthest, const struct pairs *pairs, struct jump *jump);
-/** Whether a jump outdoes an earlier one by enough to be more than its echo. */
+/** The first of a point's steepest jumps. It updates `farthest`, each probe's largest distance so far by name. */
+struct jump jump_find(json_t *farthest, const struct pairs *pairs);
+/** Whether a jump outdoes an earlier one by enough not to be a mere consequence of it. */
 bool jump_outdoes(const struct jump *jump, double earlier_factor);
 
 /* culprit.c */
 
-/** Keep, by name, the step in which each input and weight last agreed. @return False if out of memory. */
-bool culprit_note(json_t *agreed, const struct pair *pair);
+/** Keep, by name, the step in which each input and weight last agreed. */
+void culprit_note(json_t *agreed, const struct pair *pair);
 /** Add "culprit" and "culprit_certain" to the row of the first pair that differs. `agreed` is up to the one before. */
 void culprit_describe(const struct plan *plan, const struct pairs *pairs, size_t index, const char *pattern,
 		      const json_t *agreed, json_t *row);

@@ -1,4 +1,4 @@
-/* The data behind hist, heatmap, diff and trend. Each gives NULL if it runs out of memory. */
+/* The data behind hist, heatmap, diff and trend. A heatmap or a diff is NULL if memory runs out. */
 #pragma once
 
 #include "repl/analysis/tensor/values.h"

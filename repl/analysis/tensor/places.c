@@ -1,6 +1,7 @@
 /* Where in a tensor the bad values are, or those that differ from a reference. */
 #include <math.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "repl/analysis/tensor/pictures.h"
 
@@ -117,11 +118,6 @@ static json_t *grid_json(const struct selection *selection, const struct cell *c
 	return grid;
 }
 
-static int64_t divide_up(int64_t a, int64_t b)
-{
-	return a ? (a - 1) / b + 1 : 0;
-}
-
 json_t *heatmap_make(const struct selection *selection, const struct evidence *reference, int most_rows,
 		     int most_columns)
 {
@@ -131,8 +127,8 @@ json_t *heatmap_make(const struct selection *selection, const struct evidence *r
 		last--;
 	int64_t width = last >= 0 && selection->count ? window->ranges[last].count : 1,
 		height = selection->count / width;
-	int64_t cell_rows = height ? divide_up(height, most_rows) : 1, cell_columns = divide_up(width, most_columns);
-	int64_t rows = divide_up(height, cell_rows), columns = divide_up(width, cell_columns), seen = 0;
+	int64_t cell_rows = height ? howmany(height, most_rows) : 1, cell_columns = howmany(width, most_columns);
+	int64_t rows = howmany(height, cell_rows), columns = howmany(width, cell_columns), seen = 0;
 	TCGD_AUTO_FREE struct cell *cells = calloc((size_t)(rows * columns) + 1, sizeof(*cells));
 	TCGD_CLEANUP(axes_clear) struct axes axes = { .window = window };
 	struct pair pair;

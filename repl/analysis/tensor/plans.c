@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "repl/analysis/tensor/pairs.h"
-#include "runtime/base/text.h"
+#include "repl/formats/insist.h"
 
 const struct tensor_run *plan_run(const struct plan *plan)
 {
@@ -28,15 +28,11 @@ static bool is_wanted(const struct compare_request *request, const struct point_
 	return head->step >= request->first_step && head->step < request->end_step;
 }
 
-static struct tcgd_error *add_points(const struct compare_request *request, struct plan *plan, size_t reference,
-				     size_t candidate)
+static void add_points(const struct compare_request *request, struct plan *plan, size_t reference, size_t candidate)
 {
-	struct point_pair *points = tcgd_array_extend(&plan->points, plan->count, sizeof(*points));
-	if (!points)
-		return tcgd_error_memory();
-	*points = (struct point_pair){ reference, candidate };
-	plan->count += is_wanted(request, plan_head(plan, plan->count));
-	return NULL;
+	*APPEND(plan->points, plan->count) = (struct point_pair){ reference, candidate };
+	if (!is_wanted(request, plan_head(plan, plan->count - 1)))
+		plan->count--;
 }
 
 /** The points that a word names: by label, by step, or all of them. A file's one point has every name. */
@@ -59,34 +55,32 @@ static struct tcgd_error *find_range(const struct tensor_run *run, const char *w
 
 static struct tcgd_error *plan_chosen(const struct compare_request *request, struct plan *plan)
 {
-	struct tcgd_error *error = NULL;
-	for (size_t i = 0; !error && i < json_array_size(request->points); i++) {
-		const json_t *rule = json_array_get(request->points, i);
+	FOR_EACH_ITEM(i, rule, request->points) {
+		struct tcgd_error *error;
 		size_t from[2], to[2];
 		if ((error = find_range(plan->reference, tcgd_json_get_text(rule, "from"), &from[0], &from[1])) ||
 		    (error = find_range(plan->candidate, tcgd_json_get_text(rule, "to"), &to[0], &to[1])))
 			return error;
 		if (from[1] - from[0] > 1 && to[1] - to[0] > 1)
 			return tcgd_error_new("--points takes * on one side only, as in 0=*");
-		for (size_t a = from[0]; !error && a < from[1]; a++)
-			for (size_t b = to[0]; !error && b < to[1]; b++)
-				error = add_points(request, plan, a, b);
+		for (size_t a = from[0]; a < from[1]; a++)
+			for (size_t b = to[0]; b < to[1]; b++)
+				add_points(request, plan, a, b);
 	}
-	return error;
+	return NULL;
 }
 
 static struct tcgd_error *plan_file(const struct compare_request *request, struct plan *plan)
 {
 	const struct tensor_run *run = plan_run(plan);
-	struct tcgd_error *error = NULL;
-	for (size_t i = 0; !error && i < run->head_count; i++)
-		error = add_points(request, plan, run == plan->candidate ? 0 : i, run == plan->candidate ? i : 0);
-	if (!error && plan->count > 1)
+	for (size_t i = 0; i < run->head_count; i++)
+		add_points(request, plan, run == plan->candidate ? 0 : i, run == plan->candidate ? i : 0);
+	if (plan->count > 1)
 		return tcgd_error_new(
 			"%s has %zu points, and a file has one: choose with --points %s, or take each with "
 			"--points '*'",
 			run->path, plan->count, plan_head(plan, 0)->label);
-	return error;
+	return NULL;
 }
 
 int64_t point_partner(const struct tensor_run *run, const struct point_head *head, const struct tensor_run *other)
@@ -138,9 +132,8 @@ static void doubt_end(const struct compare_request *request, const struct plan *
 			enough &= run->heads[run == plan->reference ? plan->points[i].reference
 								    : plan->points[i].candidate]
 					  .whole;
-		for (size_t i = 0; i < json_array_size(request->points); i++)
-			enough &= !tcgd_json_is(json_array_get(request->points, i),
-						run == plan->reference ? "from" : "to", "*");
+		FOR_EACH_ITEM(i, rule, request->points)
+			enough &= !tcgd_json_is(rule, run == plan->reference ? "from" : "to", "*");
 	}
 	json_auto_t *name = name_of(run, plan->with_part);
 	if (!run->complete && !enough)
@@ -160,12 +153,13 @@ static struct tcgd_error *plan_points(const struct compare_request *request, str
 	} else if (plan->candidate->source == SOURCE_RECORDING && plan->reference->source == SOURCE_RECORDING &&
 		   plan->candidate->captures && plan->reference->head_count) {
 		plan->by_inputs = true;
-		for (size_t i = 0; !error && i < plan->candidate->head_count; i++)
-			error = add_points(request, plan, TCGD_NO_INDEX, i);
+		for (size_t i = 0; i < plan->candidate->head_count; i++)
+			add_points(request, plan, TCGD_NO_INDEX, i);
 	} else {
-		for (size_t i = 0; !error && i < plan->candidate->head_count; i++) {
+		for (size_t i = 0; i < plan->candidate->head_count; i++) {
 			int64_t partner = point_partner(plan->candidate, &plan->candidate->heads[i], plan->reference);
-			error = partner < 0 ? NULL : add_points(request, plan, (size_t)partner, i);
+			if (partner >= 0)
+				add_points(request, plan, (size_t)partner, i);
 		}
 		doubt_points(request, plan->reference, -1, plan->candidate, plan->with_part, doubts);
 		doubt_points(request, plan->candidate, -1, plan->reference, plan->with_part, doubts);
@@ -220,10 +214,7 @@ struct tcgd_error *plans_make(const struct compare_request *request, const struc
 			if (!belong_together(reference, i, candidate, j) || (a->from_stop && !a->stop) ||
 			    (b->from_stop && !b->stop))
 				continue;
-			struct plan *plan = tcgd_array_extend(&plans->items, plans->count, sizeof(*plan));
-			if (!plan)
-				return tcgd_error_memory();
-			plans->count++;
+			struct plan *plan = APPEND(plans->items, plans->count);
 			*plan = (struct plan){ .reference = a,
 					       .candidate = b,
 					       .with_part = reference->count > 1 || candidate->count > 1 };

@@ -1,7 +1,6 @@
 #include "repl/analysis/tensor/rows.h"
 
 #include <math.h>
-#include <string.h>
 
 #define PLAIN_WIDTH 200
 

@@ -2,7 +2,6 @@
 #include "repl/analysis/tensor/survey.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "repl/analysis/tensor/grid.h"
 #include "repl/analysis/tensor/rows.h"
@@ -62,20 +61,18 @@ static struct tcgd_error *take(void *context, const struct point_head *head, con
 	survey->index = head == survey->head ? survey->index + 1 : 0;
 	survey->head = head;
 	survey->observations++;
-	if (!json_object_get(survey->probes, entry->name) &&
-	    json_object_set_new_nocheck(survey->probes, entry->name,
-					json_pack("{so ss so si si sn sn sn}", "probe", tcgd_json_text(entry->name),
-						  "dtype", tcgd_dtype_name(observation->dtype), "shape",
-						  tcgd_shape_json(observation->shape, observation->ndim),
-						  "observations", 0, "nonfinite", 0, "first_absmax", "absmax",
-						  "growth")))
-		return tcgd_error_memory();
+	if (!json_object_get(survey->probes, entry->name))
+		json_object_set_new_nocheck(survey->probes, entry->name,
+					    json_pack("{so ss so si si sn sn sn}", "probe", tcgd_json_text(entry->name),
+						      "dtype", tcgd_dtype_name(observation->dtype), "shape",
+						      tcgd_shape_json(observation->shape, observation->ndim),
+						      "observations", 0, "nonfinite", 0, "first_absmax", "absmax",
+						      "growth"));
 	/* Masks are full of -Inf. */
 	bool bad = (summary->parts & TCGD_PART_NONFINITE) && (summary->nan || summary->pos_inf);
 	size_t place = grid_place(&survey->grid, head);
 	double growth = tally(json_object_get(survey->probes, entry->name), summary, bad);
-	if (!grid_put(&survey->grid, entry, place, growth, bad ? MARK_BROKEN : MARK_FINE))
-		return tcgd_error_memory();
+	grid_put(&survey->grid, entry, place, growth, bad ? MARK_BROKEN : MARK_FINE);
 	const json_t *stop = entry->run->stop;
 	if (bad && (!survey->first || place < survey->first_place ||
 		    (place == survey->first_place && survey->index < survey->first_index))) {
@@ -100,8 +97,7 @@ static struct tcgd_error *survey_runs(const struct tensor_set *set, struct surve
 	for (size_t i = 0; i < set->count; i++) {
 		survey->stop = survey->stop ? survey->stop : set->runs[i]->stop;
 		for (size_t j = 0; j < set->runs[i]->head_count; j++)
-			if (!grid_add_point(&survey->grid, &set->runs[i]->heads[j]))
-				return tcgd_error_memory();
+			grid_add_point(&survey->grid, &set->runs[i]->heads[j]);
 	}
 	set_expect(set, progress);
 	struct tcgd_error *error = NULL;
@@ -125,9 +121,7 @@ struct tcgd_error *survey_set(const char *path, const struct row_sink *sink, str
 	struct tcgd_error *error = tensor_set_open(path, DUMP_HISTORY, &set);
 	if (!error)
 		error = survey_runs(&set, &survey, progress, ranks);
-	const char *name;
-	json_t *probe;
-	json_object_foreach(by_name, name, probe)
+	FOR_EACH_MEMBER(name, probe, by_name)
 		json_array_append(probes, probe);
 	if (!error && !(*answer = json_pack("{si so ss sO sO? sO? sO so}", "format_version", ANSWER_VERSION, "path",
 					    tcgd_json_text(path), "kind", tensor_source_names[set.source], "ranks",

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "repl/analysis/tensor/pictures.h"
+#include "repl/formats/insist.h"
 
 const char *const trend_fields[] = { "absmax", "l2", "mean", "std", "min", "max", "zeros", NULL };
 
@@ -35,17 +36,13 @@ static void add_sample(json_t *points, const struct tcgd_sample *sample, int fie
 
 json_t *trend_make(const struct snapshot *snapshot, const bool *chosen, int field, size_t steps)
 {
-	TCGD_AUTO_FREE json_t **series = calloc(snapshot->probe_count + 1, sizeof(json_t *));
-	if (!series)
-		return NULL;
+	TCGD_AUTO_FREE json_t **series = new_array(snapshot->probe_count, sizeof(json_t *));
 	json_t *trends = json_array();
-	for (size_t i = 0; i < snapshot->probe_count; i++) {
-		json_t *trend =
-			chosen[i] ? json_pack("{so s[]}", "probe", tcgd_json_text(snapshot->probes[i].name), "points")
-				  : NULL;
-		if (json_array_append_new(trends, trend) == 0)
-			series[i] = json_object_get(trend, "points");
-	}
+	for (size_t i = 0; i < snapshot->probe_count; i++)
+		if (chosen[i])
+			json_array_append_new(trends,
+					      json_pack("{so so}", "probe", tcgd_json_text(snapshot->probes[i].name),
+							"points", series[i] = json_array()));
 	for (size_t i = 0; i < snapshot->recent_count; i++)
 		if (series[snapshot->recent[i].probe])
 			add_sample(series[snapshot->recent[i].probe], &snapshot->recent[i], field, steps);

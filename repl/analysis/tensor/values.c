@@ -1,7 +1,7 @@
 #include "repl/analysis/tensor/values.h"
 
 #include <math.h>
-#include <string.h>
+#include <sys/param.h>
 
 #define SHOWN_WHOLE 256
 #define PATCH 8
@@ -100,13 +100,7 @@ static int64_t find_focus(const struct selection *selection)
 /** The start of a run of PATCH places that holds `place`. */
 static int64_t patch_start(int64_t place, int64_t count)
 {
-	int64_t start = place - 2 < count - PATCH ? place - 2 : count - PATCH;
-	return start > 0 ? start : 0;
-}
-
-static int64_t least(int64_t a, int64_t b)
-{
-	return a < b ? a : b;
+	return MAX(0, MIN(place - 2, count - PATCH));
 }
 
 json_t *values_listing(const struct selection *selection, bool all)
@@ -118,15 +112,15 @@ json_t *values_listing(const struct selection *selection, bool all)
 		int64_t focus = find_focus(selection);
 		row = patch_start(focus / width, end_row);
 		column = patch_start(focus % width, width);
-		end_column = least(width, column + (end_row == 1 ? PATCH * PATCH : PATCH));
-		end_row = least(end_row, row + PATCH);
+		end_column = MIN(width, column + (end_row == 1 ? PATCH * PATCH : PATCH));
+		end_row = MIN(end_row, row + PATCH);
 	}
 	json_t *rows = json_array(), *listing = selection_describe(selection);
 	json_object_set_new(listing, "shown", json_integer((end_row - row) * (end_column - column)));
 	for (; row < end_row; row++) {
 		for (int64_t start = column; start < end_column; start += PATCH) {
 			json_t *values = json_array();
-			for (int64_t i = start; i < least(start + PATCH, end_column); i++)
+			for (int64_t i = start; i < MIN(start + PATCH, end_column); i++)
 				json_array_append_new(values, element(selection, row * width + i));
 			json_array_append_new(rows,
 					      json_pack("{sI so}", "index",

@@ -1,8 +1,7 @@
 #include "repl/analysis/tensor/verdict.h"
 
-#include <string.h>
-
 #include "repl/analysis/ranks/ranks.h"
+#include "repl/formats/insist.h"
 
 #define REPORT_VERSION 1
 
@@ -44,17 +43,16 @@ static json_t *list_stops(const struct run *run)
 	json_t *list = json_array();
 	json_auto_t *hearsay = run_hearsay(run);
 	size_t count = 0, heard = json_array_size(hearsay);
-	TCGD_AUTO_FREE struct stop **stops = calloc(run->stop_count + heard + 1, sizeof(struct stop *));
-	TCGD_AUTO_FREE struct stop *others = calloc(heard + 1, sizeof(*others));
-	for (; stops && others && count < heard; count++) {
+	TCGD_AUTO_FREE struct stop **stops = new_array(run->stop_count + heard, sizeof(struct stop *));
+	TCGD_AUTO_FREE struct stop *others = new_array(heard, sizeof(*others));
+	for (; count < heard; count++) {
 		others[count].json = json_array_get(hearsay, count);
 		stops[count] = &others[count];
 	}
-	for (size_t i = 0; stops && i < run->stop_count; i++)
+	for (size_t i = 0; i < run->stop_count; i++)
 		if (!stop_is_pause(run->stops[i]))
 			stops[count++] = run->stops[i];
-	if (count)
-		qsort(stops, count, sizeof(struct stop *), stop_compare);
+	qsort(stops, count, sizeof(struct stop *), stop_compare);
 	for (size_t i = 0; i < count; i++)
 		json_array_append_new(list, verdict_public_stop(stops[i]));
 	return list;
@@ -182,14 +180,11 @@ static void examine_reference(const struct run *run, const char *path, const str
 {
 	json_auto_t *manifest = NULL;
 	tcgd_error_free(tcgd_bundle_inspect(path, &manifest));
-	const json_t *parts = json_object_get(manifest, "parts");
 	const char *first = NULL;
 	size_t absent = 0;
-	for (size_t i = 0; i < json_array_size(parts); i++) {
-		const char *part = json_string_value(json_array_get(parts, i));
-		if (!run_find_part(run, part) && !absent++)
-			first = part;
-	}
+	FOR_EACH_ITEM(i, part, json_object_get(manifest, "parts"))
+		if (!run_find_part(run, json_string_value(part)) && !absent++)
+			first = json_string_value(part);
 	if (absent)
 		json_array_append_new(findings->notes,
 				      tcgd_json_format("%zu of the reference's processes did not run here, such as %s",
