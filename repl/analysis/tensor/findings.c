@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "repl/analysis/tensor/rows.h"
+#include "repl/analysis/tensor/sentences.h"
 
 #define ANSWER_VERSION 1
 #define WORST_COUNT 10
@@ -149,34 +150,26 @@ static void add_doubts(const struct findings *findings, json_t *doubts)
 	for (int i = 0; i < FOUND_UNPAIRED; i++)
 		compared += findings->counts[i];
 	if (findings->recomputation)
-		json_array_append_new(
-			doubts,
-			json_string("the two runs recompute differently (activation checkpointing), so their calls do "
-				    "not line up; the pattern '*:grad' compares only the parameters' gradients"));
+		ADD_SENTENCE(doubts, "the two runs recompute differently (activation checkpointing), so their calls do "
+				     "not line up; the pattern '*:grad' compares only the parameters' gradients");
 	if (undecided)
-		json_array_append_new(
-			doubts, tcgd_json_format("%jd %s, such as %s: %s", (intmax_t)undecided,
-						 undecided == 1 ? "tensor is undecided" : "tensors are undecided",
-						 tcgd_json_get_text(findings->examples[TCGD_UNDECIDED], "probe"),
-						 request->noise ? "the second healthy run has no measure of them"
-								: "that takes values, which `record --full` keeps"));
+		ADD_SENTENCE(doubts, "%jd %s, such as %s: %s", (intmax_t)undecided,
+			     undecided == 1 ? "tensor is undecided" : "tensors are undecided",
+			     tcgd_json_get_text(findings->examples[TCGD_UNDECIDED], "probe"),
+			     request->noise ? "the second healthy run has no measure of them"
+					    : "that takes values, which `record --full` keeps");
 	if (unpaired)
-		json_array_append_new(
-			doubts,
-			tcgd_json_format("%jd %s no counterpart, such as %s%s", (intmax_t)unpaired,
-					 unpaired == 1 ? "tensor has" : "tensors have",
-					 tcgd_json_get_text(findings->examples[FOUND_UNPAIRED], "probe"),
-					 json_array_size(doubts)
-						 ? ""
-						 : "; --names pairs other names, and a pattern leaves some out"));
+		ADD_SENTENCE(doubts, "%jd %s no counterpart, such as %s%s", (intmax_t)unpaired,
+			     unpaired == 1 ? "tensor has" : "tensors have",
+			     tcgd_json_get_text(findings->examples[FOUND_UNPAIRED], "probe"),
+			     json_array_size(doubts) ? ""
+						     : "; --names pairs other names, and a pattern leaves some out");
 	if (!compared)
-		json_array_append_new(doubts,
-				      tcgd_json_format("nothing was compared%s%s",
-						       *request->pattern ? " that matches " : "", request->pattern));
+		ADD_SENTENCE(doubts, "nothing was compared%s%s", *request->pattern ? " that matches " : "",
+			     request->pattern);
 	FOR_EACH_ITEM(i, rank, findings->ranks)
 		if (!json_array_size(doubts) && tcgd_json_is(rank, "result", result_names[RESULT_INCONCLUSIVE]))
-			json_array_append_new(doubts, tcgd_json_format("nothing was compared in %s",
-								       tcgd_json_get_text(rank, "part")));
+			ADD_SENTENCE(doubts, "nothing was compared in %s", tcgd_json_get_text(rank, "part"));
 }
 
 static const char *result_of_mark(int64_t mark)

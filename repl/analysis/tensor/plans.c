@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "repl/analysis/tensor/pairs.h"
+#include "repl/analysis/tensor/sentences.h"
 #include "repl/formats/insist.h"
 
 const struct tensor_run *plan_run(const struct plan *plan)
@@ -106,11 +107,9 @@ static void doubt_points(const struct compare_request *request, const struct ten
 			first = i;
 	json_auto_t *name = name_of(run, with_part);
 	if (count)
-		json_array_append_new(
-			doubts, tcgd_json_format("%zu %s%s only in %s, from %s on; %s chooses what to compare", count,
-						 run->labelled ? "point" : "step", count == 1 ? " is" : "s are",
-						 json_string_value(name), run->heads[first].label,
-						 run->labelled ? "--points" : "--steps"));
+		ADD_SENTENCE(doubts, "%zu %s%s only in %s, from %s on; %s chooses what to compare", count,
+			     run->labelled ? "point" : "step", count == 1 ? " is" : "s are", json_string_value(name),
+			     run->heads[first].label, run->labelled ? "--points" : "--steps");
 }
 
 void plan_doubt_rest(const struct compare_request *request, struct plan *plan, int64_t reached, json_t *doubts)
@@ -137,9 +136,8 @@ static void doubt_end(const struct compare_request *request, const struct plan *
 	}
 	json_auto_t *name = name_of(run, plan->with_part);
 	if (!run->complete && !enough)
-		json_array_append_new(doubts, tcgd_json_format("%s is incomplete: its run was cut off%s%s",
-							       json_string_value(name), last ? " at " : "",
-							       last ? last->label : ""));
+		ADD_SENTENCE(doubts, "%s is incomplete: its run was cut off%s%s", json_string_value(name),
+			     last ? " at " : "", last ? last->label : "");
 }
 
 static struct tcgd_error *plan_points(const struct compare_request *request, struct plan *plan, json_t *doubts)
@@ -184,11 +182,10 @@ static void doubt_ranks(const struct tensor_set *set, const struct tensor_set *o
 		for (size_t j = 0; j < other->count; j++)
 			paired |= belong_together(set, i, other, j);
 		if (!paired)
-			json_array_append_new(doubts, tcgd_json_format("%s is only in %s", set->runs[i]->part, path));
+			ADD_SENTENCE(doubts, "%s is only in %s", set->runs[i]->part, path);
 	}
 	if (set->world_size > (int64_t)set->count)
-		json_array_append_new(doubts, tcgd_json_format("%s has %zu of its %" PRId64 " ranks", path, set->count,
-							       set->world_size));
+		ADD_SENTENCE(doubts, "%s has %zu of its %" PRId64 " ranks", path, set->count, set->world_size);
 }
 
 static struct tcgd_error *check_stop(const struct tensor_set *set, const char *path)

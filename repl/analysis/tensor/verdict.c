@@ -1,6 +1,7 @@
 #include "repl/analysis/tensor/verdict.h"
 
 #include "repl/analysis/ranks/ranks.h"
+#include "repl/analysis/tensor/sentences.h"
 #include "repl/formats/insist.h"
 
 #define REPORT_VERSION 1
@@ -77,30 +78,25 @@ static void examine_rule(const struct run *run, const struct tcgd_config *config
 	bool stops = traits->reason && traits->judges_tensors;
 	if (!coverage_rule_counters(run, rule->id, &counters)) {
 		if (traits->reason && !run->stops_seen && run->state != RUN_STORED)
-			json_array_append_new(findings->doubts,
-					      tcgd_json_format("rule %u: no tensor came after it was set", rule->id));
+			ADD_SENTENCE(findings->doubts, "rule %u: no tensor came after it was set", rule->id);
 		return;
 	}
 	if (rule->kind == TCGD_RULE_GRAPH && !counters.judged && !counters.hits)
-		json_array_append_new(findings->notes,
-				      tcgd_json_format("rule %u: no CUDA graph was replayed", rule->id));
+		ADD_SENTENCE(findings->notes, "rule %u: no CUDA graph was replayed", rule->id);
 	if (rule->kind == TCGD_RULE_MEMORY && !counters.judged)
-		json_array_append_new(findings->doubts,
-				      tcgd_json_format("rule %u: no point of GPU memory could decide it", rule->id));
+		ADD_SENTENCE(findings->doubts, "rule %u: no point of GPU memory could decide it", rule->id);
 	if (rule->kind == TCGD_RULE_OOM || rule->kind == TCGD_RULE_MEMORY)
 		return;
 	json_auto_t *problem = coverage_unmatched(run, entry->pattern);
 	if (!problem && stops && !counters.judged)
 		problem = json_string("nothing that it matches could be judged: see `info coverage`");
 	if (rule->kind == TCGD_RULE_BREAK_CHECK && !has_rule(config, TCGD_RULE_CHECK))
-		json_array_append_new(findings->notes,
-				      tcgd_json_format("rule %u: there is no check to fail", rule->id));
+		ADD_SENTENCE(findings->notes, "rule %u: there is no check to fail", rule->id);
 	if (rule->kind == TCGD_RULE_BREAK_STEP && !counters.hits && run->state == RUN_ENDED && !run->detached)
-		json_array_append_new(findings->notes, tcgd_json_format("rule %u: step %jd was not reached", rule->id,
-									(intmax_t)rule->number));
+		ADD_SENTENCE(findings->notes, "rule %u: step %jd was not reached", rule->id, (intmax_t)rule->number);
 	if (problem)
-		json_array_append_new(stops ? findings->doubts : findings->notes,
-				      tcgd_json_format("rule %u: %s", rule->id, json_string_value(problem)));
+		ADD_SENTENCE(stops ? findings->doubts : findings->notes, "rule %u: %s", rule->id,
+			     json_string_value(problem));
 }
 
 static bool has_memory_points(const struct run *run)
@@ -134,8 +130,7 @@ static void examine_recording(const struct run *run, const struct tcgd_record_re
 	if (!problem && record->end_step < INT64_MAX && has_no_part(record->path))
 		problem = json_string("no tensor came in the steps that --steps names");
 	if (problem)
-		json_array_append_new(findings->doubts,
-				      tcgd_json_format("nothing was recorded: %s", json_string_value(problem)));
+		ADD_SENTENCE(findings->doubts, "nothing was recorded: %s", json_string_value(problem));
 }
 
 static void examine_processes(const struct run *run, const struct findings *findings)
@@ -145,8 +140,7 @@ static void examine_processes(const struct run *run, const struct findings *find
 	for (size_t i = 0; i < run->target_count; i++) {
 		const struct target *target = run->targets[i];
 		if (target->snapshot.failure[0])
-			json_array_append_new(findings->errors,
-					      tcgd_json_format("%s: %s", target->part, target->snapshot.failure));
+			ADD_SENTENCE(findings->errors, "%s: %s", target->part, target->snapshot.failure);
 		skipped += target->snapshot.skipped_updates;
 		shorter |= target->snapshot.reference_left;
 		for (size_t j = 0; j < target->snapshot.site_count; j++)
@@ -157,22 +151,20 @@ static void examine_processes(const struct run *run, const struct findings *find
 		for (size_t i = 0; gap_kinds[gap].undermines && i < run->target_count; i++)
 			count += run->targets[i]->snapshot.gaps[gap];
 		if (count)
-			json_array_append_new(findings->doubts,
-					      tcgd_json_format("%ju %s%s %s", (uintmax_t)count, gap_kinds[gap].unit,
-							       count == 1 ? " was" : "s were", gap_kinds[gap].detail));
+			ADD_SENTENCE(findings->doubts, "%ju %s%s %s", (uintmax_t)count, gap_kinds[gap].unit,
+				     count == 1 ? " was" : "s were", gap_kinds[gap].detail);
 	}
 	if (skipped)
-		json_array_append_new(findings->notes,
-				      tcgd_json_format("gradient overflows excused because the loss scaler "
-						       "skipped the update: %ju",
-						       (uintmax_t)skipped));
+		ADD_SENTENCE(findings->notes,
+			     "gradient overflows excused because the loss scaler "
+			     "skipped the update: %ju",
+			     (uintmax_t)skipped);
 	if (fused)
-		json_array_append_new(
-			findings->notes,
-			json_string("probes sat inside compiled code, which changes its fusion and keeps "
-				    "it out of the compiler's caches; `probe --outside-compiled` leaves that alone"));
+		ADD_SENTENCE(findings->notes,
+			     "probes sat inside compiled code, which changes its fusion and keeps "
+			     "it out of the compiler's caches; `probe --outside-compiled` leaves that alone");
 	if (shorter)
-		json_array_append_new(findings->notes, json_string("the reference goes on beyond the end of this run"));
+		ADD_SENTENCE(findings->notes, "the reference goes on beyond the end of this run");
 }
 
 /** On several nodes each launcher has only some of the ranks, so this is no doubt. */
@@ -186,9 +178,8 @@ static void examine_reference(const struct run *run, const char *path, const str
 		if (!run_find_part(run, json_string_value(part)) && !absent++)
 			first = json_string_value(part);
 	if (absent)
-		json_array_append_new(findings->notes,
-				      tcgd_json_format("%zu of the reference's processes did not run here, such as %s",
-						       absent, first));
+		ADD_SENTENCE(findings->notes, "%zu of the reference's processes did not run here, such as %s", absent,
+			     first);
 }
 
 static void examine_requests(const struct run *run, const struct tcgd_config *config, const struct findings *findings)
@@ -199,15 +190,13 @@ static void examine_requests(const struct run *run, const struct tcgd_config *co
 		compares |= tcgd_cond_uses(&config->rules[i].rule.cond, TCGD_SOURCE_REF);
 	}
 	if (config->rule_count == TCGD_MAX_RULES && !has_rule(config, TCGD_RULE_NONFINITE))
-		json_array_append_new(findings->doubts,
-				      tcgd_json_format("%d rules leave no room for `break nonfinite`", TCGD_MAX_RULES));
+		ADD_SENTENCE(findings->doubts, "%d rules leave no room for `break nonfinite`", TCGD_MAX_RULES);
 	if (config->record.path[0] && !(config->record.memory && has_memory_points(run)))
 		examine_recording(run, &config->record, findings);
 	if (config->reference.path[0] && compares && run->state == RUN_ENDED && !run->stops_seen)
 		examine_reference(run, config->reference.path, findings);
 	if (config->reference.path[0] && !compares)
-		json_array_append_new(findings->notes,
-				      json_string("the reference was not compared: add `break divergence`"));
+		ADD_SENTENCE(findings->notes, "the reference was not compared: add `break divergence`");
 }
 
 /** Which steps were paired with which of the reference's, where that went by their inputs. */
@@ -294,8 +283,7 @@ json_t *verdict_report(const struct run *run, const struct tcgd_config *config, 
 	if (!run->stops_seen)
 		json_array_append_new(findings.notes, coverage_let_pass(run));
 	if (run->cut_short && !json_array_size(stops))
-		json_array_append_new(findings.doubts,
-				      json_string("tcgd ended the program early, so the rest of it was not checked"));
+		ADD_SENTENCE(findings.doubts, "tcgd ended the program early, so the rest of it was not checked");
 	json_array_extend(findings.doubts, doubts);
 	ranks_examine(run, config, findings.doubts, findings.notes);
 	json_t *pairings = list_pairings(run, &findings);
