@@ -11,7 +11,7 @@ bool tcgd_keys_add(struct tcgd_keys *keys, uint64_t hash, size_t number)
 {
 	struct tcgd_key *slot = tcgd_array_extend(&keys->items, keys->count, sizeof(*slot));
 	if (slot)
-		keys->items[keys->count++] = (struct tcgd_key){ hash, number };
+		keys->items[keys->count++] = (struct tcgd_key){ .hash = hash, .number = number };
 	return slot;
 }
 
@@ -34,7 +34,7 @@ size_t tcgd_keys_find(const struct tcgd_keys *keys, uint64_t hash, size_t number
 	size_t low = 0;
 	for (size_t high = keys->count; low < high;) {
 		size_t middle = low + (high - low) / 2;
-		if (compare_keys(&keys->items[middle], &(struct tcgd_key){ hash, number }) < 0)
+		if (compare_keys(&keys->items[middle], &(struct tcgd_key){ .hash = hash, .number = number }) < 0)
 			low = middle + 1;
 		else
 			high = middle;
@@ -113,11 +113,18 @@ bool tcgd_outline_take(struct tcgd_outline *outline, const char *name, int32_t c
 		if (!index->count && !make_index(outline))
 			return false;
 		uint64_t hash = hash_of(name, strlen(name), call);
-		size_t key = tcgd_keys_find(index, hash, at);
+		struct tcgd_key *first = &index->items[tcgd_keys_find(index, hash, at)],
+				*end = &index->items[index->count];
+		if (first == end || first->hash != hash)
+			return true;
+		/* One entry that is never taken holds `next` back, and a recurrent cell can have 100,000 calls after
+		 * it. */
+		first->taken = first->seeks == outline->seeks ? first->taken : 0;
+		first->seeks = outline->seeks;
 		do {
-			if (key == index->count || index->items[key].hash != hash)
+			if (first + first->taken == end || first[first->taken].hash != hash)
 				return true;
-			at = index->items[key++].number;
+			at = first[first->taken++].number;
 		} while (!is_available(&outline->entries[at], name, call));
 	}
 	*found = at;
@@ -135,6 +142,7 @@ void tcgd_outline_seek(struct tcgd_outline *outline, size_t from, size_t to)
 	for (size_t i = to; i < outline->reached; i++)
 		outline->entries[i].state = TCGD_UNTAKEN;
 	outline->next = outline->reached = to;
+	outline->seeks++;
 }
 
 const char *tcgd_outline_passed_over(const struct tcgd_outline *outline)

@@ -41,6 +41,8 @@ struct tcgd_keys {
 	struct tcgd_key {
 		uint64_t hash;
 		size_t number;
+		uint32_t taken,
+			seeks; /* in an outline's index: so many keys from here on were taken, as of that seek */
 	} * items;
 	size_t count;
 };
@@ -56,8 +58,9 @@ void tcgd_keys_clear(struct tcgd_keys *keys);
 struct tcgd_outline {
 	struct tcgd_outline_entry *entries;
 	size_t count;
-	size_t next;            /* the first untaken entry since the last seek */
-	size_t reached;         /* one more than the furthest that has been taken since then */
+	size_t next;    /* the first untaken entry since the last seek */
+	size_t reached; /* one more than the furthest that has been taken since then */
+	uint32_t seeks;
 	struct tcgd_keys index; /* made when an entry is first asked for out of order */
 	struct tcgd_outline_pass *passes;
 	size_t pass_count;

@@ -139,6 +139,21 @@ def test_forked_children_are_recorded_whole_and_compared_with_their_own_parts(wo
     assert result.report["doubts"] == []
 
 
+def test_a_child_that_is_forked_during_a_dry_run_excuses_nothing(work):
+    program = """
+        from tcgd import _native
+
+        nn.Tanh()(torch.ones(1))
+        _native.dry_run(True)
+        if not os.fork():
+            nn.Softmax(0)(torch.full((2,), -torch.inf))
+            sys.exit()
+        os.wait()
+    """
+    work.write(PRELUDE, program)
+    assert work.run().stop["probe"].endswith(":out")
+
+
 def test_a_fork_while_other_threads_are_in_modules(work):
     work.write(
         PRELUDE,

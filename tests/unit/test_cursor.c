@@ -68,7 +68,7 @@ static const char *take(struct tcgd_cursor *cursor, const char *name, int64_t st
 	if (lookup != TCGD_LOOKUP_FOUND)
 		return lookup_names[lookup];
 	ASSERT_OK(tcgd_cursor_fetch(cursor, index, &observation));
-	EXPECT(observation.step == step && observation.call == call &&
+	EXPECT(observation.step == step && (call == TCGD_ANY_CALL || observation.call == call) &&
 		       strcmp(tcgd_reader_probe_name(cursor->log->reader, observation.probe), name) == 0,
 	       "another observation was given for %s", name);
 	snprintf(number, sizeof(number), "%ju", (uintmax_t)observation.sequence);
@@ -237,6 +237,20 @@ START_TEST(a_seek_goes_back_to_any_step_and_observation)
 }
 END_TEST
 
+START_TEST(calls_behind_an_untaken_observation_come_in_order_and_again_after_a_seek)
+{
+	record("{}", "a0 b0 b1 b2 | .");
+	AUTO_CURSOR cursor = open_cursor();
+	for (int round = 0; round < 2; round++) {
+		ck_assert_pstr_eq(take(&cursor, "b:out", 0, TCGD_ANY_CALL), "2");
+		ck_assert_pstr_eq(take(&cursor, "b:out", 0, 1), "3");
+		ck_assert_pstr_eq(take(&cursor, "b:out", 0, TCGD_ANY_CALL), "4");
+		ck_assert_pstr_eq(take(&cursor, "b:out", 0, TCGD_ANY_CALL), "absent");
+		ASSERT_OK(tcgd_cursor_seek(&cursor, 0, 1));
+	}
+}
+END_TEST
+
 START_TEST(damage_is_an_error_and_never_an_absence)
 {
 	record("{}", "a0 | a0 b0");
@@ -264,6 +278,7 @@ int main(void)
 	tcase_add_test(tests, leftovers_come_in_order_and_from_one_step);
 	tcase_add_test(tests, asking_for_more_takes_nothing);
 	tcase_add_test(tests, a_seek_goes_back_to_any_step_and_observation);
+	tcase_add_test(tests, calls_behind_an_untaken_observation_come_in_order_and_again_after_a_seek);
 	tcase_add_test(tests, damage_is_an_error_and_never_an_absence);
 	return run_suite("compare", tests);
 }

@@ -24,6 +24,15 @@ static _Thread_local struct {
 static uint64_t sequence;
 static bool warming_up, dry_run;
 
+/** A forked child may never leave the call in which one of these was set. */
+static void reset(struct runtime *runtime)
+{
+	if (!runtime->board.header)
+		warming_up = dry_run = false;
+}
+
+const struct feature tcgd_observe_feature = { .reset = reset };
+
 void tcgd_hook_dry_run(int on)
 {
 	LOCK_RUNTIME(runtime);

@@ -3,6 +3,8 @@
 
 #include "runtime/probe/device/event.h"
 
+extern const struct feature tcgd_observe_feature;
+
 /** Decide what the rules ask of a tensor's event, as the program makes it. @return False if they ask nothing. */
 bool tcgd_observe_prepare(struct runtime *runtime, struct event *event);
 /** The rules that are to judge it. */

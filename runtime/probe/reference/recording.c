@@ -11,6 +11,9 @@ static struct recording {
 	int returned_site; /* of the outermost call, if that has returned; otherwise TCGD_SITE_UNKNOWN */
 } recording;
 
+/* Dynamic shapes can make new shards without end. */
+#define MAX_SHARDS 16384
+
 static json_t *shards; /* by number, each as a state record */
 
 /** After a failed write the part stays incomplete, and opens up to its last whole step. */
@@ -158,6 +161,8 @@ void tcgd_recording_note_capture(void)
 int tcgd_hook_shard(int ndim, const int64_t *shape, const int64_t *offset, bool is_block)
 {
 	LOCK_RUNTIME(runtime);
+	if (json_array_size(shards) == MAX_SHARDS)
+		return 0;
 	shards = shards ? shards : json_array();
 	json_t *state = json_pack("{s{so so}}", "shard", "shape", tcgd_shape_json(shape, ndim), "offset",
 				  is_block ? tcgd_shape_json(offset, ndim) : json_null());

@@ -126,7 +126,7 @@ def describe(tensor: torch.Tensor) -> Description:
     return Description(tensor, dtype, data, start, size, device, stream, shape, tensor.stride())
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1 << 14)
 def _shard(shape: tuple[int, ...], placements: tuple[Any, ...], mesh: tuple[int, ...], place: tuple[int, ...]) -> int:
     """The number of a rank's part of a DTensor. Each dimension of the mesh cuts what is left, as torch.chunk does."""
     sizes, offset = list(shape), [0] * len(shape)
