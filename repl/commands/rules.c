@@ -128,9 +128,9 @@ struct tcgd_error *do_break_memory(struct session *session, const struct call *c
 static struct tcgd_error *refuse_keyword(const char *word)
 {
 	struct tcgd_near near = { .word = strcmp(word, "nan") == 0 || strcmp(word, "inf") == 0 ? "nonfinite" : word };
-	tcgd_near_offer(&near, "nonfinite");
-	tcgd_near_offer(&near, "divergence");
-	tcgd_near_offer(&near, "rank-drift");
+	for (const struct command *command = commands; command->name; command++)
+		if (strncmp(command->name, "break ", 6) == 0 && strncmp(command->usage, "[PATTERN]", 9) == 0)
+			tcgd_near_offer(&near, command->name + 6);
 	if (!near.count || strpbrk(word, ".:*?["))
 		return NULL;
 	return tcgd_error_new("unknown kind '%s'%s (for a module of that name, write %s:*)", word,

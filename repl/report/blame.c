@@ -137,6 +137,14 @@ static void say_suspects(const struct output *output, const json_t *stop)
 		say(output, "  And %d more with NaN or Inf.", count - MAX_SUSPECTS);
 }
 
+/** The others stop at a place, or explain themselves. */
+static bool is_about_values(const json_t *stop)
+{
+	return !json_object_get(stop, "hazard") && !json_object_get(stop, "drift") &&
+	       !tcgd_json_is(stop, "reason", "probe") && !tcgd_json_is(stop, "reason", "step") &&
+	       !tcgd_json_is(stop, "reason", "pause");
+}
+
 void report_blame(const struct output *output, const json_t *stop)
 {
 	const json_t *blame = json_object_get(stop, "blame");
@@ -157,7 +165,7 @@ void report_blame(const struct output *output, const json_t *stop)
 		return;
 	if (nonfinite || tcgd_json_is(stop, "reason", "divergence")) {
 		say_cause(output, stop, blame);
-	} else if (tcgd_json_is(stop, "reason", "watch") || tcgd_json_is(stop, "reason", "check")) {
+	} else if (is_about_values(stop)) {
 		AUTO_LINE line = { 0 };
 		bool passed = tcgd_json_is(blame, "role", "in") || tcgd_json_is(blame, "role", "grad_out");
 		add_culprit(&line, stop);

@@ -1,8 +1,8 @@
 #include "runtime/board/rule_kinds.h"
 
 const struct tcgd_rule_traits tcgd_rule_traits[TCGD_RULE_KIND_COUNT] = {
-	[TCGD_RULE_NONFINITE] = { "nonfinite", .judges_tensors = true, .takes_slice = true },
-	[TCGD_RULE_DIVERGENCE] = { "divergence", .judges_tensors = true },
+	[TCGD_RULE_NONFINITE] = { "nonfinite", .judges_tensors = true, .takes_slice = true, .once_a_step = true },
+	[TCGD_RULE_DIVERGENCE] = { "divergence", .judges_tensors = true, .once_a_step = true },
 	[TCGD_RULE_CHECK] = { "check", .judges_tensors = true, .takes_slice = true },
 	[TCGD_RULE_WATCH] = { "watch", .judges_tensors = true, .takes_slice = true },
 	[TCGD_RULE_BREAK_PROBE] = { "probe", .judges_tensors = true, .takes_slice = true },
@@ -13,7 +13,7 @@ const struct tcgd_rule_traits tcgd_rule_traits[TCGD_RULE_KIND_COUNT] = {
 	[TCGD_RULE_OPS] = { .only_selects = true },
 	[TCGD_RULE_OUTSIDE_COMPILED] = { .only_selects = true },
 	[TCGD_RULE_RANK_DRIFT] = { .reason = "rank-drift" },
-	[TCGD_RULE_GRAPH] = { .reason = "graph" },
+	[TCGD_RULE_GRAPH] = { "graph", .once_a_step = true },
 	[TCGD_RULE_OOM] = { .reason = "oom" },
 	[TCGD_RULE_MEMORY] = { .reason = "memory" },
 };

@@ -7,6 +7,7 @@ struct tcgd_rule_traits {
 	const char *reason;  /* of its stops, or null if it makes none */
 	bool judges_tensors; /* tcgd_rule_judge() is asked about each tensor that its pattern matches */
 	bool takes_slice;
+	bool once_a_step;  /* the rest of a step is downstream of its first hit, so it stops only there */
 	bool only_selects; /* it says what is probed, and asks for nothing else */
 };
 

@@ -111,18 +111,14 @@ bool tcgd_rule_may_stop(const struct runtime *runtime, int index, int64_t step)
 		return true;
 	if (runtime->config.first_only || runtime->debugger_gone || state->counters.id == TCGD_GUARD_ID)
 		return false;
-	switch (runtime->config.rules[index].rule.kind) {
-	case TCGD_RULE_NONFINITE:
-	case TCGD_RULE_DIVERGENCE:
-	case TCGD_RULE_GRAPH:
-		/* The rest of the step is downstream of the first hit. */
-		return state->stopped_step != step;
+	unsigned kind = runtime->config.rules[index].rule.kind;
+	switch (kind) {
 	case TCGD_RULE_CHECK:
 		return !state->halted && tcgd_rules_of_kind(runtime, TCGD_RULE_BREAK_CHECK);
 	case TCGD_RULE_BREAK_STEP:
 		return false;
 	default:
-		return true;
+		return !tcgd_rule_traits[kind].once_a_step || state->stopped_step != step;
 	}
 }
 
