@@ -191,7 +191,7 @@ struct tcgd_error *parse_pattern(const char *text, char *pattern, struct tcgd_sl
 struct tcgd_error *parse_steps(const char *text, int64_t *first_step, int64_t *end_step)
 {
 	TCGD_AUTO_FREE char *first = strdup(text);
-	char *end = first ? strchr(first, ':') : NULL;
+	char *end = strchr(first, ':');
 	if (!end)
 		return tcgd_error_new("--steps takes A:B, A: or :B, not '%s'", text);
 	*end++ = '\0';

@@ -256,12 +256,11 @@ static struct tcgd_error *execute_rules_ahead(struct session *session)
 static struct tcgd_error *set_rules_ahead(struct session *session, char **said)
 {
 	size_t size;
-	FILE *screen = session->out.file, *memory = open_memstream(said, &size);
-	session->out.file = memory ? memory : screen;
+	FILE *screen = session->out.file;
+	session->out.file = insist(open_memstream(said, &size));
 	struct tcgd_error *error = execute_rules_ahead(session);
+	fclose(session->out.file);
 	session->out.file = screen;
-	if (memory)
-		fclose(memory);
 	return error;
 }
 

@@ -18,7 +18,7 @@ struct tcgd_error *do_doctor(struct session *session, const struct call *call)
 {
 	json_auto_t *checks = json_array();
 	const char *python = call_option(call, "--python");
-	struct tcgd_error *error = checks ? doctor_check_cuda(checks, python) : tcgd_error_memory();
+	struct tcgd_error *error = doctor_check_cuda(checks, python);
 	if (error || (error = doctor_check_pytorch(checks, python)))
 		return error;
 	doctor_check_debuggers(checks);

@@ -14,14 +14,14 @@
 /** A core has no verdict or counters of rules, but has all that they are made from. */
 static struct tcgd_error *open_core(struct run *run, const char *path)
 {
-	TCGD_AUTO_FREE struct tcgd_config *config = calloc(1, sizeof(*config));
-	struct tcgd_error *error = config ? run_load_core(run, path, config) : tcgd_error_memory();
-	if (!error)
-		memory_explain_stop(run, run->current);
-	if (!error)
-		run->stored = json_pack("{so so}", "report", verdict_report(run, config, NULL, NULL), "rules",
-					rules_json(run, config));
-	return error;
+	TCGD_AUTO_FREE struct tcgd_config *config = insist(calloc(1, sizeof(*config)));
+	struct tcgd_error *error = run_load_core(run, path, config);
+	if (error)
+		return error;
+	memory_explain_stop(run, run->current);
+	run->stored = json_pack("{so so}", "report", verdict_report(run, config, NULL, NULL), "rules",
+				rules_json(run, config));
+	return NULL;
 }
 
 struct tcgd_error *run_load_file(struct run *run, const char *path)

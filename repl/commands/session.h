@@ -68,7 +68,6 @@ struct session {
 	void (*serve)(struct session *session, int link, struct tcgd_message *message);
 };
 
-/** @return NULL if out of memory. */
 struct session *session_create(enum front front, FILE *out);
 void session_destroy(struct session *session);
 /** Open the socket on which processes hand over their boards. With a null address, make one up. */

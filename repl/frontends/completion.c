@@ -16,7 +16,7 @@ static json_t *choices;
 static void offer(const char *prefix, const char *word, size_t length)
 {
 	TCGD_AUTO_FREE char *choice = strndup(word, length);
-	TCGD_AUTO_FREE char *clean = choice ? tcgd_text_clean(choice, true) : NULL;
+	TCGD_AUTO_FREE char *clean = tcgd_text_clean(choice, true);
 	if (clean && strcmp(clean, choice) == 0 && strncmp(choice, prefix, strlen(prefix)) == 0)
 		json_array_append_new(choices, json_string(choice));
 }
@@ -150,7 +150,7 @@ static char **complete(const char *text, int start, int end)
 	(void)end;
 	TCGD_AUTO_FREE char *before = strndup(rl_line_buffer, (size_t)(start - (rl_completion_quote_character != 0)));
 	json_auto_t *gathered = choices = json_array();
-	rl_attempted_completion_over = !before || !gather(before, text);
+	rl_attempted_completion_over = !gather(before, text);
 	return rl_attempted_completion_over ? rl_completion_matches(text, next_choice) : NULL;
 }
 

@@ -95,9 +95,7 @@ void html_said(FILE *file, void (*report)(const struct output *, const json_t *)
 {
 	TCGD_AUTO_FREE char *text = NULL;
 	size_t size;
-	struct output output = { .file = open_memstream(&text, &size), .prefix = "" };
-	if (!output.file)
-		end_for_lack_of_memory();
+	struct output output = { .file = insist(open_memstream(&text, &size)), .prefix = "" };
 	report(&output, json);
 	bool failed = ferror(output.file);
 	if (fclose(output.file) || failed || !text)

@@ -76,12 +76,10 @@ void report_table(const struct output *output, const json_t *rows, const struct 
 		return;
 	/* The text is UTF-8 whatever the user's locale, and libsmartcols never ends on text that it cannot measure. */
 	locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL), users = uselocale(utf8);
-	TCGD_AUTO_FREE char *text = lay_out(rows, columns, utf8 != NULL);
+	TCGD_AUTO_FREE char *text = insist(lay_out(rows, columns, utf8 != NULL));
 	uselocale(users);
 	if (utf8)
 		freelocale(utf8);
-	if (!text)
-		end_for_lack_of_memory();
 	for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
 		say_in(output, line == text ? STYLE_STRONG : STYLE_PLAIN, "%s", line);
 }

@@ -52,10 +52,9 @@ static struct tcgd_error *fill_page(FILE *file, const void *index)
 
 static struct tcgd_error *fill_index(FILE *file, const void *index)
 {
-	TCGD_AUTO_FREE char *text = record_text(index);
-	if (text)
-		fputs(text, file);
-	return text ? NULL : tcgd_error_memory();
+	TCGD_AUTO_FREE char *text = insist(record_text(index));
+	fputs(text, file);
+	return NULL;
 }
 
 /** Write the page and its JSON, and say so in `answer`. */

@@ -31,11 +31,10 @@ static int32_t call_of(const struct tensor_point *point, const struct tensor_ent
 static struct tcgd_error *write_entry(struct adoption *adoption, const struct tensor_point *point,
 				      const struct tensor_entry *entry)
 {
-	TCGD_AUTO_FREE char *name = renaming_apply(adoption->names, entry->name);
+	TCGD_AUTO_FREE char *name = insist(renaming_apply(adoption->names, entry->name));
 	TCGD_AUTO_FREE void *owned = NULL;
 	struct tcgd_view view;
-	if (!name || json_object_set_new_nocheck(adoption->offered, name, json_null()))
-		return tcgd_error_memory();
+	json_object_set_new_nocheck(adoption->offered, name, json_null());
 	if (!*name)
 		return tcgd_error_new("its tensor has no name: say which probe it is, as in --names =head:out");
 	struct tcgd_error *error = tensor_values_load(entry, &view, &owned);
@@ -48,8 +47,7 @@ static struct tcgd_error *write_entry(struct adoption *adoption, const struct te
 		TCGD_AUTO_FREE char *probe =
 			tcgd_text_format("%s%s", name, name_has_role(name) ? "" : implied_roles[i]);
 		observation.sequence = ++adoption->sequence;
-		error = probe ? tcgd_writer_add(adoption->writer, probe, &observation, i ? NULL : &view)
-			      : tcgd_error_memory();
+		error = tcgd_writer_add(adoption->writer, probe, &observation, i ? NULL : &view);
 	}
 	return error;
 }
@@ -87,7 +85,7 @@ struct tcgd_error *foreign_adopt(struct session *session, char *path, json_t *na
 	if ((error = tensor_set_open(path, DUMP_EVIDENCE, &set)) || (error = session_make_scratch(session)))
 		return error;
 	TCGD_AUTO_FREE char *bundle = tcgd_text_format("%s/reference-XXXXXX", session->config.expected);
-	if (!bundle || !mkdtemp(bundle))
+	if (!mkdtemp(bundle))
 		return tcgd_error_os("cannot write in %s", session->config.expected);
 	error = tcgd_bundle_create(bundle, TCGD_BUNDLE_RECORDING, false);
 	for (size_t i = 0; !error && i < set.count; i++)
@@ -110,7 +108,7 @@ static bool is_probed(const json_t *probes, const char *name)
 	bool found = json_object_get(probes, name);
 	for (size_t i = 0; !found && implied_roles[i]; i++) {
 		TCGD_AUTO_FREE char *probe = tcgd_text_format("%s%s", name, implied_roles[i]);
-		found = probe && json_object_get(probes, probe);
+		found = json_object_get(probes, probe);
 	}
 	return found;
 }

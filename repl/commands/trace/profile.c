@@ -83,8 +83,6 @@ void session_collect_profile(struct session *session, const struct target *targe
 		return;
 	TCGD_AUTO_FREE char *path = strndup(state->path, sizeof(state->path));
 	TCGD_AUTO_FREE char *problem = strndup(state->problem, sizeof(state->problem));
-	if (!path || !problem)
-		return;
 	AUTO_LINE steps = { 0 };
 	add_count(&steps, state->steps, "step");
 	if (*problem)

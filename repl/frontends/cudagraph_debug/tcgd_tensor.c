@@ -128,8 +128,8 @@ static struct tcgd_error *add_mapping(json_t *map, const char *text)
 		return tcgd_error_new("--point-map takes REFERENCE=CANDIDATE, not '%s'", text);
 	if (json_object_getn(map, text, length))
 		return tcgd_error_new("--point-map has '%.*s' twice", (int)length, text);
-	return json_object_setn_new_nocheck(map, text, length, tcgd_json_text(text + length + 1)) ? tcgd_error_memory()
-												  : NULL;
+	json_object_setn_new_nocheck(map, text, length, tcgd_json_text(text + length + 1));
+	return NULL;
 }
 
 static struct tcgd_error *read_flags(const struct subcommand *subcommand, int argc, char **argv, struct errand *errand)

@@ -34,7 +34,7 @@ static void draw_node(const struct output *output, const json_t *node, const cha
 	TCGD_AUTO_FREE char *label = tcgd_text_format("%s: %s", id, tcgd_json_get_text(node, "text"));
 	AUTO_LINE line = { 0 };
 	line_add(&line, "  \"%s%s\" [label=", side, id);
-	add_quoted(&line, label ? label : id);
+	add_quoted(&line, label);
 	if (json_object_get(node, "probe"))
 		line_add(&line, ", shape=ellipse");
 	if (*colour)

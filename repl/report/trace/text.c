@@ -15,7 +15,7 @@ void report_trace(const struct output *output, const json_t *answer, const struc
 		AUTO_SHEET sheet = { 0 };
 		sheet_fill(&sheet, answer, table, limit, only ? SHEET_FULL : SHEET_BRIEF);
 		size_t shown = json_array_size(sheet.rows);
-		if (!shown || !sheet.columns)
+		if (!shown)
 			continue;
 		if (!is_first)
 			say(output, "%s", "");
