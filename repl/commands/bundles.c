@@ -131,10 +131,10 @@ struct tcgd_error *do_reference(struct session *session, const struct call *call
 	    (from && (error = parse_integer(from, "--from-step", 0, MAX_STEP, &request.from_step))) ||
 	    (error = parse_tolerances(call, &request.rel_l2, &request.rtol, &request.atol)))
 		return error;
-	const char *align = call_option(call, "--align");
-	if (align && strcmp(align, "inputs") != 0 && strcmp(align, "steps") != 0)
-		return tcgd_error_new("--align takes inputs or steps, not '%s'", align);
-	request.align = !align ? TCGD_ALIGN_AROUND_GRAPHS : *align == 'i' ? TCGD_ALIGN_INPUTS : TCGD_ALIGN_STEPS;
+	int align = -1;
+	if ((error = parse_word(call_option(call, "--align"), "--align", WORDS("inputs", "steps"), &align)))
+		return error;
+	request.align = align < 0 ? TCGD_ALIGN_AROUND_GRAPHS : align ? TCGD_ALIGN_STEPS : TCGD_ALIGN_INPUTS;
 	if (is_same_file(request.path, request.noise))
 		return tcgd_error_new("--noise needs a second recording, not the reference itself");
 	/* An earlier run of the script that is being checked may be what records it. */

@@ -74,6 +74,8 @@ struct tcgd_error *word_next(const char *line, const char **cursor, char **word)
 void word_add(struct line *line, const char *word);
 /** Find the command that starts a line, and move the cursor past its name. */
 struct tcgd_error *command_find(const char *line, const char **cursor, const struct command **command);
+/** NULL if the command has no such option. */
+const struct command_option *command_find_option(const struct command *command, const char *name);
 /** Whatever the result, release the call with call_clear(). A blank line or a comment gives no command. */
 struct tcgd_error *call_parse(const char *line, struct call *call);
 void call_clear(struct call *call);

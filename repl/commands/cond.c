@@ -153,8 +153,7 @@ static struct tcgd_error *compile_level(struct compiler *compiler, enum level le
 
 static struct tcgd_error *compile_operand_of(struct compiler *compiler, enum level level, enum tcgd_opcode code)
 {
-	struct tcgd_error *error = compile_level(compiler, level);
-	return error ? error : emit(compiler, (struct tcgd_op){ .code = code });
+	return compile_level(compiler, level) ?: emit(compiler, (struct tcgd_op){ .code = code });
 }
 
 static struct tcgd_error *compile_unary(struct compiler *compiler)

@@ -43,8 +43,7 @@ static struct tcgd_error *admit(struct session *session, struct tcgd_message *me
 	/* It is of a run that we have left, so it stays dormant. */
 	if (session->run.state != RUN_ACTIVE || session->attached)
 		return NULL;
-	struct tcgd_error *error = tcgd_board_open(&board, tcgd_take_fd(&message->fds[0]));
-	return error ? error : session_admit(session, &board);
+	return tcgd_board_open(&board, tcgd_take_fd(&message->fds[0])) ?: session_admit(session, &board);
 }
 
 static void receive(struct session *session, int link)

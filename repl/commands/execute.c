@@ -171,6 +171,5 @@ struct tcgd_error *do_source(struct session *session, const struct call *call)
 	char path[PATH_MAX];
 	if (session->depth >= MAX_SOURCE_DEPTH)
 		return tcgd_error_new("files are nested more than %d deep: does one source itself?", MAX_SOURCE_DEPTH);
-	struct tcgd_error *error = parse_path(call->words[0], path);
-	return error ? error : queue_add_file(session, path, true);
+	return parse_path(call->words[0], path) ?: queue_add_file(session, path, true);
 }

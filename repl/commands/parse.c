@@ -211,12 +211,18 @@ void call_clear(struct call *call)
 	free(call->condition);
 }
 
+const struct command_option *command_find_option(const struct command *command, const char *name)
+{
+	FOR_EACH_OPTION(command)
+		if (strcmp(option->name, name) == 0)
+			return option;
+	return NULL;
+}
+
 const char *call_option(const struct call *call, const char *name)
 {
-	for (int i = 0; i < MAX_OPTIONS && call->command->options[i].name; i++)
-		if (strcmp(call->command->options[i].name, name) == 0)
-			return call->options[i];
-	return NULL;
+	const struct command_option *option = command_find_option(call->command, name);
+	return option ? call->options[option - call->command->options] : NULL;
 }
 
 const char *call_word(const struct call *call, int index)

@@ -45,6 +45,7 @@ static struct tcgd_error *add_rule(struct session *session, const struct call *c
 	*entry = (struct tcgd_board_rule){ .rule = rule };
 	entry->rule.id = session->last_rule_id + 1;
 	entry->rule.enabled = true;
+	entry->rule.strict = call_option(call, "--strict") != NULL;
 	entry->rule.on_device = call_option(call, "--on-device") != NULL;
 	if (entry->rule.on_device && session->front != FRONT_GDB)
 		return tcgd_error_new("--on-device needs cuda-gdb");
@@ -81,12 +82,6 @@ static struct tcgd_error *add_simple(struct session *session, const struct call 
 struct tcgd_error *do_rule(struct session *session, const struct call *call)
 {
 	return add_simple(session, call, call->command->rule);
-}
-
-struct tcgd_error *do_break_nonfinite(struct session *session, const struct call *call)
-{
-	struct tcgd_rule rule = { .kind = TCGD_RULE_NONFINITE, .strict = call_option(call, "--strict") != NULL };
-	return add_rule(session, call, rule, call_word(call, 0));
 }
 
 struct tcgd_error *do_break_rank_drift(struct session *session, const struct call *call)
@@ -139,8 +134,7 @@ static struct tcgd_error *refuse_keyword(const char *word)
 
 struct tcgd_error *do_break(struct session *session, const struct call *call)
 {
-	struct tcgd_error *error = refuse_keyword(call->words[0]);
-	return error ? error : add_simple(session, call, TCGD_RULE_BREAK_PROBE);
+	return refuse_keyword(call->words[0]) ?: add_simple(session, call, TCGD_RULE_BREAK_PROBE);
 }
 
 struct tcgd_error *do_check(struct session *session, const struct call *call)
@@ -182,12 +176,15 @@ static struct tcgd_error *choose(const struct session *session, const struct cal
 	for (int word = 0; word < call->count; word++) {
 		int64_t id;
 		struct tcgd_error *error = parse_integer(call->words[word], "a rule's number", 1, UINT32_MAX, &id);
-		/* While a script is checked, the default rule is not there yet. */
-		if (error || (!session_rule_text(session, id) && !session->dry))
-			return error ? error
-				     : tcgd_error_new("there is no rule %jd; `info rules` lists them", (intmax_t)id);
-		for (uint32_t i = 0; i < session->config.rule_count; i++)
-			chosen[i] |= session->config.rules[i].rule.id == id;
+		if (error)
+			return error;
+		uint32_t i = 0;
+		while (i < session->config.rule_count && session->config.rules[i].rule.id != id)
+			i++;
+		if (i < session->config.rule_count)
+			chosen[i] = true;
+		else if (!session->dry) /* while a script is checked, the default rule is not there yet */
+			return tcgd_error_new("there is no rule %jd; `info rules` lists them", (intmax_t)id);
 	}
 	return NULL;
 }

@@ -252,14 +252,6 @@ json_t *session_report(struct session *session)
 	return with_conditions(session, verdict_report(&session->run, &session->config, session->mistakes, doubts));
 }
 
-const char *session_rule_text(const struct session *session, int64_t id)
-{
-	for (uint32_t i = 0; i < session->config.rule_count; i++)
-		if (session->config.rules[i].rule.id == id)
-			return session->config.rules[i].text;
-	return NULL;
-}
-
 void session_complain(struct session *session, struct tcgd_error *error, bool keep)
 {
 	say(&session->err, "tcgd: %s", tcgd_error_message(error));

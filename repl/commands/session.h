@@ -96,7 +96,6 @@ bool session_is_at_stop(const struct session *session);
 json_t *session_report(struct session *session);
 /** The last probe reached, for report_last_probe(). */
 json_t *session_last_probe(struct session *session);
-const char *session_rule_text(const struct session *session, int64_t id);
 /** Print an error, keep it for the verdict if nobody is there to correct it, and free it. */
 void session_complain(struct session *session, struct tcgd_error *error, bool keep);
 

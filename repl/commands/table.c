@@ -37,8 +37,8 @@
 
 const struct command commands[] = {
 	{ .topic = "Rules",
-	  .name = "break nonfinite", .usage = "[PATTERN][SLICE] [OPTION]...", .run = do_break_nonfinite,
-	  .summary = "Stop at the first NaN or Inf",
+	  .name = "break nonfinite", .usage = "[PATTERN][SLICE] [OPTION]...", .run = do_rule,
+	  .rule = TCGD_RULE_NONFINITE, .summary = "Stop at the first NaN or Inf",
 	  .details = "It lets pass what healthy programs hold: -Inf alone in an activation, overflows that a lower loss "
 		     "scale cures, unused memory, and what a buffer or a frozen parameter starts with, unless the pattern "
 		     "singles that out. These are named as suspects if a stop follows. It stops at most once in a step.\n"

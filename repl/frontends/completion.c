@@ -66,14 +66,6 @@ static void offer_processes(const char *prefix)
 	}
 }
 
-static const struct command_option *find_option(const struct command *command, const char *word)
-{
-	for (int i = 0; i < MAX_OPTIONS && command->options[i].name; i++)
-		if (strcmp(command->options[i].name, word) == 0)
-			return &command->options[i];
-	return NULL;
-}
-
 /** What the next word is, after a command and the words from `cursor` on. `*first` is the first of those, if any. */
 static enum argument_kind next_kind(const struct command *command, const char *cursor, size_t *count, char **first)
 {
@@ -84,7 +76,7 @@ static enum argument_kind next_kind(const struct command *command, const char *c
 		if (!word)
 			break;
 		bool is_value = option && option->value;
-		option = is_value ? NULL : find_option(command, word);
+		option = is_value ? NULL : command_find_option(command, word);
 		if (!is_value && !option && !(*count)++)
 			*first = strdup(word);
 	}

@@ -186,6 +186,5 @@ struct tcgd_error *run_dump_parts(const struct run *run, const char *path, json_
 
 struct tcgd_error *run_dump(const struct run *run, const char *path, bool force, json_t *session)
 {
-	struct tcgd_error *error = tcgd_bundle_create(path, TCGD_BUNDLE_DUMP, force);
-	return error ? error : run_dump_parts(run, path, session);
+	return tcgd_bundle_create(path, TCGD_BUNDLE_DUMP, force) ?: run_dump_parts(run, path, session);
 }

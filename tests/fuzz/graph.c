@@ -11,7 +11,7 @@ static void check_picture(const json_t *was, const json_t *now, const json_t *di
 	TCGD_AUTO_FREE char *text = NULL;
 	size_t size;
 	struct output output = { .file = open_memstream(&text, &size) };
-	dot_graph_diff(&output, was, now, diff);
+	dot_graphs(&output, was, now, diff);
 	fclose(output.file);
 	fputs(text, fuzz_terminal());
 	bool quoted = false;
@@ -36,7 +36,7 @@ FUZZ_TARGET(graph)
 	target.snapshot.graph_count = TCGD_LENGTH(states);
 	const struct run run = { .targets = targets, .target_count = 1 };
 	const struct output output = { .file = fuzz_terminal(), .prefix = "" };
-	json_auto_t *list = graphs_list(&run);
+	json_auto_t *list = json_pack("{so}", "graphs", graphs_list(&run));
 	report_graphs(&output, list);
 
 	TCGD_CLEANUP(graph_clear) struct graph was = { 0 };

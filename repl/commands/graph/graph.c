@@ -39,22 +39,7 @@ struct tcgd_error *do_graph_list(struct session *session, const struct call *cal
 {
 	run_refresh(&session->run);
 	json_auto_t *json = json_pack("{so}", "graphs", graphs_list(&session->run));
-	if (!json)
-		return tcgd_error_memory();
-	if (call_option(call, "--json"))
-		say_json(&session->out, json);
-	else
-		report_graphs(&session->out, json_object_get(json, "graphs"));
-	return NULL;
-}
-
-/** Draw one graph or, given `diff`, two. */
-static void draw(const struct output *output, const json_t *first, const json_t *second, const json_t *diff)
-{
-	if (diff)
-		dot_graph_diff(output, first, second, diff);
-	else
-		dot_graph(output, first);
+	return show(session, call, json, report_graphs);
 }
 
 static struct tcgd_error *write_dot(const struct session *session, const struct call *call, const json_t *first,
@@ -65,7 +50,7 @@ static struct tcgd_error *write_dot(const struct session *session, const struct 
 	if (!first || (diff && !second))
 		return tcgd_error_memory();
 	if (strcmp(name, "-") == 0) {
-		draw(&session->out, first, second, diff);
+		dot_graphs(&session->out, first, second, diff);
 		return NULL;
 	}
 	struct tcgd_error *error = parse_path(name, path) ?: inputs_check(path);
@@ -75,7 +60,7 @@ static struct tcgd_error *write_dot(const struct session *session, const struct 
 	if (!output.file)
 		return errno == EEXIST ? tcgd_error_new("%s exists; --force replaces it", name)
 				       : tcgd_error_os("cannot write %s", name);
-	draw(&output, first, second, diff);
+	dot_graphs(&output, first, second, diff);
 	bool failed = ferror(output.file);
 	if (fclose(output.file) || failed)
 		return tcgd_error_os("cannot write %s", name);

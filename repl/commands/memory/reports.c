@@ -34,17 +34,6 @@ struct tcgd_error *ask_timeline(struct memory_request *request, json_t **report)
 	return memory_timeline(run, &request->options, report);
 }
 
-static struct tcgd_error *find_point(const struct memory_run *run, const char *label, bool else_last,
-				     struct memory_point **point)
-{
-	if (label)
-		return memory_point_find(run, label, point);
-	if (!run->point_count)
-		return tcgd_error_new("%s has no point", run->path);
-	*point = run->points[else_last ? run->point_count - 1 : 0];
-	return NULL;
-}
-
 struct tcgd_error *ask_lifetimes(struct memory_request *request, json_t **report)
 {
 	const char *const *labels = request->labels, *born_by = labels[LABEL_BORN_BY];
@@ -55,8 +44,8 @@ struct tcgd_error *ask_lifetimes(struct memory_request *request, json_t **report
 	struct lifetime_query query = { .active_at_start = labels[LABEL_ACTIVE_AT] != NULL };
 	struct tcgd_error *error = open_with_start(request, 0, request->file_count, &run);
 	if (error || !run ||
-	    (error = find_point(run, labels[LABEL_ACTIVE_AT] ?: labels[LABEL_FROM], false, &query.range.start)
-			     ?: find_point(run, labels[LABEL_TO], true, &query.range.end)))
+	    (error = choose_point(run, labels[LABEL_ACTIVE_AT] ?: labels[LABEL_FROM], false, &query.range.start)
+			     ?: choose_point(run, labels[LABEL_TO], true, &query.range.end)))
 		return error;
 	struct memory_span births = { 0 };
 	if (born_by && (error = memory_span_find(run, query.range.start->label, born_by, &births)))
@@ -105,10 +94,13 @@ struct tcgd_error *ask_comparison(struct memory_request *request, json_t **repor
 	if (runs[0] == runs[1] && runs[0]->point_count == 1)
 		return tcgd_error_new("%s has one point, and no history that leads to it: name a second file",
 				      runs[0]->path);
-	error = find_point(runs[0], request->labels[LABEL_FROM], runs[0] != runs[1], &reference) ?: find_point(runs[1], request->labels[LABEL_TO], true, &candidate) ?: memory_compare(reference, candidate, &request->options, report);
-	if (!error && request->trial.cond)
+	error = choose_point(runs[0], request->labels[LABEL_FROM], runs[0] != runs[1], &reference)
+			?: choose_point(runs[1], request->labels[LABEL_TO], true, &candidate);
+	if (error || (error = memory_compare(reference, candidate, &request->options, report)))
+		return error;
+	if (request->trial.cond)
 		memory_try_comparison(&request->trial, reference, candidate, *report);
-	return error;
+	return NULL;
 }
 
 static void default_candidate_labels(struct memory_request *request)

@@ -54,6 +54,9 @@ bool parse_pool_id(const char *text, int64_t pool[2]);
 
 /** The run in some of the request's files or, given none, the session's. */
 struct tcgd_error *request_open(struct memory_request *request, size_t first, size_t count, struct memory_run **run);
+/** The point with that label or, given none, the run's first or last. */
+struct tcgd_error *choose_point(const struct memory_run *run, const char *label, bool else_last,
+				struct memory_point **point);
 /** The point that --at names, or the last. */
 struct tcgd_error *request_open_point(struct memory_request *request, struct memory_point **point);
 /** The ranks in one of the request's files or, given none, the session's. The caller frees `runs`. */

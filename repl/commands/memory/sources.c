@@ -6,12 +6,13 @@
 #include "repl/formats/memory/snapshot.h"
 #include "runtime/base/text.h"
 
-/** As the user would write it. The caller frees it. */
-static struct tcgd_error *path_of(const char *word, char **path)
+/** As the user would write it. It lives in the request's store. */
+static struct tcgd_error *path_of(struct memory_request *request, const char *word, char **path)
 {
 	char whole[PATH_MAX];
 	struct tcgd_error *error = parse_path(word, whole);
-	return error || (*path = strdup(*word == '~' ? whole : word)) ? error : tcgd_error_memory();
+	*path = error ? NULL : (char *)memory_intern(&request->store, *word == '~' ? whole : word);
+	return error;
 }
 
 static struct tcgd_error *narrow(struct memory_request *request, struct memory_run *run)
@@ -23,12 +24,6 @@ static struct tcgd_error *narrow(struct memory_request *request, struct memory_r
 		if (run->points[i]->observations.count || run->points[i]->samples.count || run->points[i]->trace_count)
 			return NULL;
 	return error ?: tcgd_error_new("%s has nothing on the devices that --device names", run->path);
-}
-
-static void free_paths(char *(*paths)[MAX_WORDS])
-{
-	for (int i = 0; i < MAX_WORDS; i++)
-		free((*paths)[i]);
 }
 
 /** The processes of a session, or of a .tcgd bundle or a core file. */
@@ -72,7 +67,9 @@ static struct tcgd_error *read_process(struct memory_request *request, const str
 {
 	struct tcgd_error *error =
 		memory_read_target(&request->store, source->run, target, source->path, request->most_points, run);
-	return error ?: (source->run == &source->own ? NULL : memory_add_marks(request->session, target, *run)) ?: narrow(request, *run);
+	if (!error && source->run != &source->own)
+		error = memory_add_marks(request->session, target, *run);
+	return error ?: narrow(request, *run);
 }
 
 static struct tcgd_error *explain_absence(const struct memory_request *request, const struct source *source)
@@ -102,15 +99,15 @@ static struct tcgd_error *open_process(struct memory_request *request, const str
 
 struct tcgd_error *request_open(struct memory_request *request, size_t first, size_t count, struct memory_run **run)
 {
-	TCGD_CLEANUP(free_paths) char *paths[MAX_WORDS] = { 0 };
+	char *paths[MAX_WORDS] = { 0 };
 	AUTO_SOURCE source = { 0 };
 	struct tcgd_error *error = NULL;
 	*run = NULL;
 	for (size_t i = 0; !error && i < count; i++)
-		error = path_of(request->files[first + i], &paths[i]);
+		error = path_of(request, request->files[first + i], &paths[i]);
 	const struct session *session = request->session;
 	if (!count && *session->memory_file && session->run.state == RUN_NOT_STARTED)
-		error = path_of(session->memory_file, &paths[count++]);
+		error = path_of(request, session->memory_file, &paths[count++]);
 	if (error || (count < 2 && (error = source_open(request, paths[0], &source))))
 		return error;
 	if (source.run)
@@ -122,19 +119,23 @@ struct tcgd_error *request_open(struct memory_request *request, size_t first, si
 	return narrow(request, *run);
 }
 
+struct tcgd_error *choose_point(const struct memory_run *run, const char *label, bool else_last,
+				struct memory_point **point)
+{
+	if (label)
+		return memory_point_find(run, label, point);
+	if (!run->point_count)
+		return tcgd_error_new("%s has no point", run->path);
+	*point = run->points[else_last ? run->point_count - 1 : 0];
+	return NULL;
+}
+
 struct tcgd_error *request_open_point(struct memory_request *request, struct memory_point **point)
 {
 	struct memory_run *run;
 	*point = NULL;
 	struct tcgd_error *error = request_open(request, 0, request->file_count, &run);
-	if (error || !run)
-		return error;
-	if (request->labels[LABEL_AT])
-		return memory_point_find(run, request->labels[LABEL_AT], point);
-	if (!run->point_count)
-		return tcgd_error_new("%s has no point", run->path);
-	*point = run->points[run->point_count - 1];
-	return NULL;
+	return error || !run ? error : choose_point(run, request->labels[LABEL_AT], true, point);
 }
 
 /** Only one rank stops, so a point at a stop or for a query is left out. */
@@ -156,13 +157,13 @@ static struct tcgd_error *add_processes(struct memory_request *request, const st
 
 struct tcgd_error *request_open_group(struct memory_request *request, size_t file, struct memory_group *group)
 {
-	TCGD_AUTO_FREE char *path = NULL;
+	char *path = NULL;
 	AUTO_SOURCE source = { 0 };
-	struct tcgd_error *error = (request->file_count ? path_of(request->files[file], &path) : NULL)
+	struct tcgd_error *error = (request->file_count ? path_of(request, request->files[file], &path) : NULL)
 					   ?: source_open(request, path, &source);
 	if (error || source.run || !path)
 		return error ?: add_processes(request, &source, group);
-	group->path = memory_intern(&request->store, path);
+	group->path = path;
 	json_auto_t *members = folder_list_bundles(path);
 	if (!members)
 		return tcgd_error_os("cannot open %s", path);

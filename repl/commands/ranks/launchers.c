@@ -107,9 +107,8 @@ static void await_others(struct session *session, const char *name)
 		json_auto_t *manifest = NULL;
 		session_poll(session, NAP_MILLISECONDS);
 		tcgd_error_free(tcgd_bundle_inspect(name, &manifest));
-		const json_t *parts = json_object_get(manifest, "parts");
-		for (size_t i = 0; i < json_array_size(parts); i++) {
-			const char *part = json_string_value(json_array_get(parts, i));
+		FOR_EACH_ITEM(i, item, json_object_get(manifest, "parts")) {
+			const char *part = json_string_value(item);
 			int64_t rank =
 				run_find_part(run, part) || json_object_get(heard, part) ? -1 : hear(run, name, part);
 			if (rank < 0)
@@ -132,8 +131,8 @@ static void show_first(struct session *session)
 	json_auto_t *stops = run_hearsay(&session->run);
 	struct stop *own = run_first_held(&session->run),
 		    first = { .json = own && !stop_is_pause(own) ? own->json : NULL };
-	for (size_t i = 0; i < json_array_size(stops); i++) {
-		struct stop other = { .json = json_array_get(stops, i) };
+	FOR_EACH_ITEM(i, json, stops) {
+		struct stop other = { .json = json };
 		if (!first.json || stop_compare(&(struct stop *){ &other }, &(struct stop *){ &first }) < 0)
 			first = other;
 	}

@@ -136,10 +136,9 @@ json_t *foreign_doubts(const struct session *session)
 			if (run->targets[i]->snapshot.probes[j].counters.observations)
 				json_object_set_new_nocheck(probes, run->targets[i]->snapshot.probes[j].name,
 							    json_null());
-	const char *name, *first = NULL;
-	json_t *value;
+	const char *first = NULL;
 	size_t count = 0;
-	json_object_foreach(session->offered, name, value)
+	FOR_EACH_MEMBER(name, value, session->offered)
 		if (is_wanted(&session->config, name) && !is_probed(probes, name) && !count++)
 			first = name;
 	return count ? json_pack("[o]", tcgd_json_format("no probe took %zu of the reference's tensors, such as %s; "

@@ -4,7 +4,7 @@
 #include "repl/commands/trace/trace.h"
 #include "repl/formats/whole_file.h"
 #include "repl/report/format.h"
-#include "runtime/base/text.h"
+#include "repl/target/ranks/ranks.h"
 
 #define MOST_STEPS 100000
 #define NAP_MILLISECONDS 20
@@ -20,14 +20,6 @@ static struct tcgd_error *choose_file(const struct call *call, struct tcgd_profi
 	return error ? error : whole_file_check(request->path, request->force);
 }
 
-static bool is_held(const struct run *run)
-{
-	for (size_t i = 0; i < run->target_count; i++)
-		if (run->targets[i]->held)
-			return true;
-	return false;
-}
-
 /** The program is running and stays so. If it halts or ends first, the front end reports that. */
 static void await_profile(struct session *session)
 {
@@ -38,7 +30,7 @@ static void await_profile(struct session *session)
 		}
 		bool is_alive = session_has_live_process(session);
 		session_poll(session, NAP_MILLISECONDS);
-		if (!is_alive || is_held(&session->run))
+		if (!is_alive || run_first_held(&session->run))
 			session->request = REQUEST_RESUME;
 	}
 }
@@ -48,7 +40,8 @@ struct tcgd_error *do_profile(struct session *session, const struct call *call)
 	bool is_active = session->run.state == RUN_ACTIVE && !session->dry && !session->for_program;
 	struct tcgd_profile_request request = { .serial = (uint64_t)(tcgd_now() * 1e9),
 						.force = call_option(call, "--force") != NULL,
-						.halts = is_active && (session->gdb_holds || is_held(&session->run)) };
+						.halts = is_active &&
+							 (session->gdb_holds || run_first_held(&session->run)) };
 	struct tcgd_error *error;
 	if ((error = parse_integer(call->words[0], "the number of steps", 1, MOST_STEPS, &request.steps)) ||
 	    (error = choose_file(call, &request)))

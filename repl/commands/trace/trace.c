@@ -255,14 +255,13 @@ static void print(const struct session *session, struct task *task)
 static struct tcgd_error *answer(struct session *session, struct task *task)
 {
 	(task->analysis->view == &diff_view ? compare : analyse)(task);
-	const json_t *warnings = task->study.set.warnings, *ranks = json_object_get(task->study.answer, "ranks");
-	FOR_EACH_ITEM(i, warning, warnings)
+	FOR_EACH_ITEM(i, warning, task->study.set.warnings)
 		say(&session->err, "tcgd: warning: %s", json_string_value(warning));
 	struct tcgd_error *error = task->study.error ? task->study.error : write_files(session, task);
 	task->study.error = NULL;
 	if (error)
 		return error;
-	FOR_EACH_ITEM(i, rank, ranks)
+	FOR_EACH_ITEM(i, rank, json_object_get(task->study.answer, "ranks"))
 		session->mismatched |= json_is_false(json_object_get(rank, "valid"));
 	print(session, task);
 	return NULL;

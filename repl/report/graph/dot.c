@@ -76,20 +76,6 @@ static void draw(const struct output *output, const json_t *details, const char 
 	}
 }
 
-static void begin(const struct output *output)
-{
-	say(output, "digraph {");
-	say(output, "  labelloc=t;");
-	say(output, "  node [shape=box];");
-}
-
-void dot_graph(const struct output *output, const json_t *details)
-{
-	begin(output);
-	draw(output, details, "", NULL);
-	say(output, "}");
-}
-
 static void draw_side(const struct output *output, const json_t *details, const json_t *changes, const char *key,
 		      const char *side)
 {
@@ -106,10 +92,16 @@ static void draw_side(const struct output *output, const json_t *details, const 
 	say(output, "  }");
 }
 
-void dot_graph_diff(const struct output *output, const json_t *was, const json_t *now, const json_t *diff)
+void dot_graphs(const struct output *output, const json_t *first, const json_t *second, const json_t *diff)
 {
-	begin(output);
-	draw_side(output, was, json_object_get(diff, "changes"), "was", "a");
-	draw_side(output, now, json_object_get(diff, "changes"), "now", "b");
+	say(output, "digraph {");
+	say(output, "  labelloc=t;");
+	say(output, "  node [shape=box];");
+	if (diff) {
+		draw_side(output, first, json_object_get(diff, "changes"), "was", "a");
+		draw_side(output, second, json_object_get(diff, "changes"), "now", "b");
+	} else {
+		draw(output, first, "", NULL);
+	}
 	say(output, "}");
 }

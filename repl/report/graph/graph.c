@@ -39,8 +39,9 @@ static json_t *cell(const json_t *graph, void (*add)(struct line *, const json_t
 	return line.length ? tcgd_json_text(line.text) : json_null();
 }
 
-void report_graphs(const struct output *output, const json_t *rows)
+void report_graphs(const struct output *output, const json_t *listing)
 {
+	const json_t *rows = json_object_get(listing, "graphs");
 	json_auto_t *table = json_array();
 	bool ranked = false;
 	FOR_EACH_ITEM(i, graph, rows) {
@@ -58,9 +59,9 @@ void report_graphs(const struct output *output, const json_t *rows)
 		say(output, "There are no graphs.");
 	const char *columns = "rank,graph,device,<state,nodes,edges,kernels,probes,replays,<pool,<captured";
 	report_rows(output, table, columns + (ranked ? 0 : strlen("rank,")));
-	for (size_t i = 0; i < json_array_size(rows); i++)
-		if (json_object_get(json_array_get(rows, i), "problem"))
-			say_in(output, STYLE_BAD, "%s", tcgd_json_get_text(json_array_get(rows, i), "problem"));
+	FOR_EACH_ITEM(i, graph, rows)
+		if (json_object_get(graph, "problem"))
+			say_in(output, STYLE_BAD, "%s", tcgd_json_get_text(graph, "problem"));
 }
 
 static void add_name(struct line *line, const json_t *graph)

@@ -5,12 +5,11 @@
 
 /* graph.c. Without `all`, long lists are cut. */
 
-void report_graphs(const struct output *output, const json_t *rows);
+void report_graphs(const struct output *output, const json_t *listing);
 void report_graph(const struct output *output, const json_t *details, bool all);
 void report_graph_diff(const struct output *output, const json_t *diff, bool all);
 
 /* dot.c */
 
-void dot_graph(const struct output *output, const json_t *details);
-/** Both graphs side by side, with the nodes that differ in colour. */
-void dot_graph_diff(const struct output *output, const json_t *was, const json_t *now, const json_t *diff);
+/** One graph's details or, given `diff`, two side by side, with the nodes that differ in colour. */
+void dot_graphs(const struct output *output, const json_t *first, const json_t *second, const json_t *diff);
