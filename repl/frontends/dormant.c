@@ -11,13 +11,11 @@ static const char usage[] = "Usage: tcgd exec [--hold] [--no-graph-probes] -- PR
 			    "Its CUDA graphs get idle probes, unless --no-graph-probes declines.\n"
 			    "With --hold, its collectives wait a day for a rank that has stopped.\n";
 
-#define DORMANT TCGD_DORMANT_VARIABLE "=1\n" TCGD_LINK_VARIABLE
-
 int exec_main(int argc, char **argv)
 {
 	AUTO_LINE variables = { 0 };
 	char **words = argv + 1;
-	line_add(&variables, DORMANT);
+	line_add(&variables, TCGD_DORMANT_VARIABLE "=1\n" TCGD_LINK_VARIABLE);
 	for (; words < argv + argc; words++) {
 		if (strcmp(*words, "--no-graph-probes") == 0)
 			line_add(&variables, "\n" TCGD_NO_GRAPH_PROBES_VARIABLE "=1");
@@ -36,17 +34,6 @@ int exec_main(int argc, char **argv)
 	return exit_with(job_exec(program, line_text(&variables)));
 }
 
-static void serve(struct session *session, pid_t program, int ready)
-{
-	struct driver driver = { .session = session };
-	struct tcgd_error *error = session_attach(session, program);
-	close(ready);
-	exit_with(error);
-	while (session->run.state == RUN_ACTIVE && session_has_live_process(session))
-		session_poll(session, 10);
-	driver_end_program(&driver);
-}
-
 int serve_main(void)
 {
 	pid_t program = getppid();
@@ -63,7 +50,12 @@ int serve_main(void)
 			       : 0;
 	}
 	struct session *session = session_create(FRONT_PROGRAM, stderr);
-	serve(session, program, ends[1]);
+	struct tcgd_error *error = session_attach(session, program);
+	close(ends[1]);
+	exit_with(error);
+	while (session->run.state == RUN_ACTIVE && session_has_live_process(session))
+		session_poll(session, 10);
+	driver_end_program(&(struct driver){ .session = session });
 	session_destroy(session);
 	return 0;
 }

@@ -14,5 +14,3 @@ int shell_main(int argc, char **argv);
 void survive_broken_pipes(void);
 /** Print an error, free it and give the exit status for it. NULL gives 0. */
 int exit_with(struct tcgd_error *error);
-/** An error for what getopt_long_only() has refused. */
-struct tcgd_error *option_error(int result, char **argv, const char *usage);

@@ -20,9 +20,9 @@
 
 static volatile sig_atomic_t interrupts;
 static struct {
-	bool showing, hidden;      /* the prompt is up; and has been wiped to make way for output */
-	bool entered, interrupted; /* the line is complete; and that by Ctrl-C */
-	bool terminated;           /* a SIGTERM or SIGHUP came while the prompt waited */
+	bool showing, hidden; /* the prompt is up; and has been wiped to make way for output */
+	bool interrupted;     /* the line was ended by Ctrl-C */
+	bool terminated;      /* a SIGTERM or SIGHUP came while the prompt waited */
 	char *line;
 	char *history;
 } terminal;
@@ -88,7 +88,6 @@ static void on_line(char *line)
 {
 	rl_callback_handler_remove();
 	terminal.line = line;
-	terminal.entered = true;
 	terminal.showing = false;
 }
 
@@ -115,27 +114,23 @@ static void on_interrupt_at_prompt(const struct session *session)
 /** @return The line, which the caller frees, or NULL at the end of input. */
 static char *read_from_terminal(struct driver *driver, const char *prompt)
 {
-	terminal.entered = terminal.interrupted = false;
+	terminal.interrupted = false;
 	terminal.showing = true;
 	rl_callback_handler_install(prompt, on_line);
-	while (!terminal.entered) {
+	while (terminal.showing) {
 		bool ready = has_input();
 		if (is_terminated()) {
 			on_line(NULL);
-			break;
-		}
-		if (take_interrupt()) {
+		} else if (take_interrupt()) {
 			on_interrupt_at_prompt(driver->session);
-			return terminal.line;
-		}
-		if (ready) {
+		} else if (ready) {
 			rl_callback_read_char();
-			continue;
+		} else {
+			driver_tend(driver, 0, true);
+			if (terminal.hidden)
+				rl_forced_update_display();
+			terminal.hidden = false;
 		}
-		driver_tend(driver, 0, true);
-		if (terminal.hidden)
-			rl_forced_update_display();
-		terminal.hidden = false;
 	}
 	return terminal.line;
 }
@@ -194,13 +189,6 @@ static char *read_from_pipe(struct driver *driver)
 	return strdup(line_text(&line));
 }
 
-/** A paste can bring several lines at once. */
-static void enqueue(struct session *session, char *text)
-{
-	for (char *line; (line = strsep(&text, "\r\n"));)
-		queue_add(session, line);
-}
-
 void prompt_loop(struct driver *driver)
 {
 	struct session *session = driver->session;
@@ -218,7 +206,9 @@ void prompt_loop(struct driver *driver)
 		TCGD_AUTO_FREE char *line = attended ? read_command(driver) : read_from_pipe(driver);
 		if (!line)
 			break;
-		enqueue(session, line);
+		/* A paste can bring several lines at once. */
+		for (char *rest = line; rest;)
+			queue_add(session, strsep(&rest, "\r\n"));
 		struct tcgd_error *error = driver_execute_queue(driver);
 		if (error)
 			session_complain(session, error, !attended);

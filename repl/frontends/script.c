@@ -34,34 +34,29 @@ static struct tcgd_error *take_option(struct script *script, int option, char **
 {
 	struct session *session = script->driver.session;
 	switch (option) {
-	case 'e':
-		queue_add(session, optarg);
-		return NULL;
 	case 'x':
 		return queue_add_file(session, optarg, false);
-	case 'j':
-		script->report_path = optarg;
-		return NULL;
 	case 's':
 		return parse_integer(optarg, "--seed", 0, UINT32_MAX, &session->seed);
-	case 'H':
-		session->hold = true;
-		return NULL;
-	case 'g':
-		session->config.no_graph_probes = true;
-		return NULL;
-	case 'n':
-	case 'k':
-	case 'd':
-	case 'h':
+	case 'e':
+		queue_add(session, optarg);
+		break;
+	case 'j':
+		script->report_path = optarg;
+		break;
+	case ':':
+		return tcgd_error_new("%s needs a value; see `tcgd run --help`", argv[optind - 1]);
+	case '?':
+		return tcgd_error_new("unknown option '%s'; see `tcgd run --help`", argv[optind - 1]);
+	default:
 		script->no_dump |= option == 'n';
 		script->keep_going |= option == 'k';
-		session->deterministic |= option == 'd';
 		script->wants_help |= option == 'h';
-		return NULL;
-	default:
-		return option_error(option, argv, "tcgd run");
+		session->deterministic |= option == 'd';
+		session->hold |= option == 'H';
+		session->config.no_graph_probes |= option == 'g';
 	}
+	return NULL;
 }
 
 /** It reads on after an error, so that a later --json still gets the report. */

@@ -1,5 +1,4 @@
 /* What the programs' main functions share. */
-#include <getopt.h>
 #include <signal.h>
 
 #include "repl/analysis/tensor/verdict.h"
@@ -26,11 +25,4 @@ int exit_with(struct tcgd_error *error)
 	say(&output, "tcgd: %s", tcgd_error_message(error));
 	tcgd_error_free(error);
 	return VERDICT_ERROR;
-}
-
-struct tcgd_error *option_error(int result, char **argv, const char *usage)
-{
-	return tcgd_error_new(result == ':' ? "%s needs a value; see `%s --help`"
-					    : "unknown option '%s'; see `%s --help`",
-			      argv[optind - 1], usage);
 }

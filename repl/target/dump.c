@@ -156,9 +156,8 @@ static struct tcgd_error *write_part(const struct run *run, const struct target 
 	json_auto_t *manifest = json_pack("{si}", "rank", target->snapshot.rank);
 	if (target->snapshot.world.size > 1)
 		json_object_set_new(manifest, "world_size", json_integer(target->snapshot.world.size));
-	struct tcgd_error *error = tcgd_writer_create(path, target->part, manifest, &writer);
-	if (!error)
-		error = write_samples(writer, &target->snapshot);
+	struct tcgd_error *error =
+		tcgd_writer_create(path, target->part, manifest, &writer) ?: write_samples(writer, &target->snapshot);
 	for (size_t i = 0; !error && i < run->stop_count; i++)
 		if (run->stops[i]->target == target)
 			error = write_stop(writer, run->stops[i], run->stops[i] == run->current);
@@ -167,9 +166,8 @@ static struct tcgd_error *write_part(const struct run *run, const struct target 
 	for (size_t i = 0; !error && i < target->snapshot.graph_count; i++)
 		error = write_graph(writer, &target->snapshot.graphs[i]);
 	if (!error)
-		error = stored_points_write(&target->memory, writer);
-	if (!error)
-		error = write_state(writer, totals_of(&target->snapshot, session));
+		error = stored_points_write(&target->memory, writer)
+				?: write_state(writer, totals_of(&target->snapshot, session));
 	if (!error)
 		error = tcgd_writer_end(writer);
 	tcgd_writer_close(writer);

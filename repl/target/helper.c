@@ -8,7 +8,6 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-#include <time.h>
 
 #include "runtime/base/io.h"
 
@@ -37,7 +36,7 @@ static int await_exit(pid_t pid, int seconds, int last_signal)
 			TEMP_FAILURE_RETRY(waitpid(pid, &status, last_signal == SIGKILL ? WNOHANG : 0));
 			return HELPER_TIMED_OUT;
 		}
-		nanosleep(&(struct timespec){ .tv_nsec = 2000000 }, NULL);
+		usleep(2000);
 	}
 	return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }

@@ -93,11 +93,9 @@ void run_configure(struct run *run, const struct tcgd_config *config)
 
 void run_request_pause(struct run *run, enum tcgd_pause pause)
 {
-	for (size_t i = 0; i < run->target_count; i++) {
-		struct target *target = run->targets[i];
-		if (is_ours(target))
-			tcgd_board_request_pause(&target->board, pause);
-	}
+	for (size_t i = 0; i < run->target_count; i++)
+		if (is_ours(run->targets[i]))
+			tcgd_board_request_pause(&run->targets[i]->board, pause);
 }
 
 /** A damaged board is given up, which also lets its process go on. */

@@ -189,8 +189,7 @@ struct tcgd_error *snapshot_read_board(struct snapshot *snapshot, const struct t
 		memcpy(snapshot->failure, header->failure, sizeof(snapshot->failure) - 1);
 	if (header->failures && !snapshot->failure[0])
 		strcpy(snapshot->failure, "the shared memory is damaged");
-	struct tcgd_error *error = read_arena(snapshot, board);
-	error = error ? error : read_ring(snapshot, board);
+	struct tcgd_error *error = read_arena(snapshot, board) ?: read_ring(snapshot, board);
 	/* Read last, so that no sample is from a later step. */
 	snapshot->step = header->step;
 	return error;

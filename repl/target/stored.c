@@ -81,9 +81,8 @@ static uint64_t count_of(const json_t *json, const char *key)
 static void load_counters(struct snapshot *snapshot, const json_t *json)
 {
 	uint64_t probe = (uint64_t)tcgd_json_get_int(json, "probe"), gaps = 0;
-	const json_t *codes = json_object_get(json, "gaps");
-	for (size_t i = 0; i < json_array_size(codes); i++) {
-		const char *code = json_string_value(json_array_get(codes, i));
+	FOR_EACH_ITEM(i, item, json_object_get(json, "gaps")) {
+		const char *code = json_string_value(item);
 		for (int gap = 0; code && gap < TCGD_GAP_COUNT; gap++)
 			gaps |= (uint64_t)(strcmp(code, gap_kinds[gap].code) == 0) << gap;
 	}
@@ -174,13 +173,12 @@ static struct tcgd_error *load_part(struct run *run, const char *path, const cha
 	struct tcgd_record record;
 	for (int stops = 0;
 	     !error && !(error = tcgd_reader_next(reader, &record)) && record.kind != TCGD_RECORD_NONE;) {
-		if (record.kind == TCGD_RECORD_STOP && ++stops > MAX_STOPS) {
+		if (record.kind == TCGD_RECORD_STOP && ++stops > MAX_STOPS)
 			error = tcgd_error_new("%s/%s has over %d stops", path, part, MAX_STOPS);
-			break;
-		}
-		const json_t *memory = record.kind == TCGD_RECORD_STATE ? json_object_get(record.json, "memory") : NULL;
-		error = memory ? stored_points_add(&target->memory, path, part, memory)
-			       : load_record(run, target, reader, &record);
+		else if (record.kind == TCGD_RECORD_STATE && json_object_get(record.json, "memory"))
+			error = stored_points_add(&target->memory, path, part, json_object_get(record.json, "memory"));
+		else
+			error = load_record(run, target, reader, &record);
 	}
 	target->cut_off = !tcgd_reader_is_complete(reader);
 	run->incomplete |= target->cut_off;

@@ -60,11 +60,11 @@ static struct tcgd_error *replace_file(const char *path, const char *text)
 {
 	TCGD_AUTO_FREE char *real = realpath(path, NULL);
 	TCGD_AUTO_FREE char *temporary = tcgd_text_format("%s.XXXXXX", real ? real : path);
-	struct stat status = { .st_mode = 0644 };
-	bool existed = stat(path, &status) == 0;
+	struct stat status;
+	mode_t mode = stat(path, &status) == 0 ? status.st_mode & 0777 : 0644;
 	TCGD_AUTO_CLOSE int fd = mkostemp(temporary, O_CLOEXEC);
-	if (fd >= 0 && fchmod(fd, existed ? status.st_mode & 0777 : 0644) == 0 &&
-	    tcgd_write_all(fd, text, strlen(text)) && rename(temporary, real ? real : path) == 0)
+	if (fd >= 0 && fchmod(fd, mode) == 0 && tcgd_write_all(fd, text, strlen(text)) &&
+	    rename(temporary, real ? real : path) == 0)
 		return NULL;
 	struct tcgd_error *error = tcgd_error_os("cannot write %s", path);
 	if (fd >= 0)
