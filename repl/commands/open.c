@@ -57,10 +57,8 @@ static struct tcgd_error *open_memory(struct session *session, char *path)
 		return error;
 	run_clear(&session->run);
 	tcgd_text_copy(session->memory_file, sizeof(session->memory_file), path);
-	AUTO_LINE points = { 0 };
-	add_count(&points, (int64_t)run->point_count, "point");
 	say(&session->out, "%s has %s of GPU memory, for `pools`, `blocks`, `whatis`, `leaks` and `memory`.",
-	    short_path(path), line_text(&points));
+	    short_path(path), count_label((int64_t)run->point_count, "point").text);
 	return NULL;
 }
 

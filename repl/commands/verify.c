@@ -30,16 +30,12 @@ static void report_verified(const struct page *page, const json_t *report)
 	AUTO_LINE line = { 0 };
 	line_add(&line, "%s is sound: ", tcgd_json_get_text(report, "path"));
 	int64_t observations = tcgd_json_get_int(report, "observations"), points = tcgd_json_get_int(report, "points");
-	if (observations) {
-		add_count(&line, observations, "observation");
-		line_add(&line, " (%jd with values)%s", (intmax_t)tcgd_json_get_int(report, "with_values"),
-			 points ? ", " : "");
-	}
-	if (points || !observations) {
-		add_count(&line, points, "memory point");
-		line_add(&line, " and ");
-		add_count(&line, tcgd_json_get_int(report, "events"), "event");
-	}
+	if (observations)
+		line_add(&line, "%s (%jd with values)%s", count_label(observations, "observation").text,
+			 (intmax_t)tcgd_json_get_int(report, "with_values"), points ? ", " : "");
+	if (points || !observations)
+		line_add(&line, "%s and %s", count_label(points, "memory point").text,
+			 count_at(report, "events", "event").text);
 	say(page->output, "%s.%s", line_text(&line),
 	    tcgd_json_get_bool(report, "complete") ? "" : " Its run has not ended, or was cut off.");
 }

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "repl/report/output.h"
+#include "repl/formats/memory/labels.h"
 #include "runtime/base/text.h"
 
 static bool looks_like_formula(const char *text)
@@ -54,13 +54,6 @@ void csv_text(struct csv *csv, const char *text)
 	put_field(csv, guard, clean);
 }
 
-static void csv_integer(struct csv *csv, int64_t value)
-{
-	char text[24];
-	snprintf(text, sizeof(text), "%jd", (intmax_t)value);
-	put_field(csv, "", text);
-}
-
 /** The fewest digits that read back as the same number. */
 static void csv_real(struct csv *csv, double value)
 {
@@ -77,7 +70,7 @@ static void csv_real(struct csv *csv, double value)
 void csv_value(struct csv *csv, const json_t *value)
 {
 	if (json_is_integer(value)) {
-		csv_integer(csv, json_integer_value(value));
+		put_field(csv, "", label_of("%" JSON_INTEGER_FORMAT, json_integer_value(value)).text);
 	} else if (json_is_real(value)) {
 		csv_real(csv, json_real_value(value));
 	} else if (json_is_boolean(value)) {

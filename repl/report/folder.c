@@ -7,9 +7,8 @@
 
 #include "repl/formats/folders.h"
 #include "repl/formats/inputs.h"
+#include "repl/formats/memory/labels.h"
 #include "runtime/base/text.h"
-
-#define NAME_SIZE 64
 
 // clang-format off
 /* Those of reports on tensors, and then on memory. */
@@ -22,13 +21,11 @@ static const char *const kinds[] = {
 	"phase_aggregates", "points", "holders" };
 // clang-format on
 
-static const char *name_of(const char *kind, char *name)
+static struct label name_of(const char *kind)
 {
 	if (strcmp(kind, "text") == 0)
-		return "report.txt";
-	snprintf(name, NAME_SIZE, strcmp(kind, "json") == 0 || strcmp(kind, "html") == 0 ? "report.%s" : "%s.csv",
-		 kind);
-	return name;
+		return label_of("report.txt");
+	return label_of(strcmp(kind, "json") == 0 || strcmp(kind, "html") == 0 ? "report.%s" : "%s.csv", kind);
 }
 
 struct tcgd_error *report_folder_check(const char *path, bool replace, const char *option)
@@ -43,12 +40,11 @@ struct tcgd_error *report_folder_check(const char *path, bool replace, const cha
 						      : "%s is not empty",
 					       path, option);
 	for (size_t i = 0; !error && i < TCGD_LENGTH(kinds); i++) {
-		char buffer[NAME_SIZE];
-		const char *name = name_of(kinds[i], buffer);
+		struct label name = name_of(kinds[i]);
 		struct stat status;
-		if (fstatat(dirfd(folder), name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode))
-			error = tcgd_error_new("%s/%s is a folder, and the report needs that name", path, name);
-		TCGD_AUTO_FREE char *file = tcgd_text_format("%s/%s", path, name);
+		if (fstatat(dirfd(folder), name.text, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode))
+			error = tcgd_error_new("%s/%s is a folder, and the report needs that name", path, name.text);
+		TCGD_AUTO_FREE char *file = tcgd_text_format("%s/%s", path, name.text);
 		if (!error)
 			error = inputs_check(file);
 	}
@@ -66,10 +62,9 @@ struct tcgd_error *report_folder_prepare(const char *path, bool replace)
 	if (folder < 0)
 		return tcgd_error_os("cannot make %s", path);
 	for (size_t i = 0; i < TCGD_LENGTH(kinds); i++) {
-		char buffer[NAME_SIZE];
-		const char *name = name_of(kinds[i], buffer);
-		if (unlinkat(folder, name, 0) && errno != ENOENT)
-			return tcgd_error_os("cannot replace %s/%s", path, name);
+		struct label name = name_of(kinds[i]);
+		if (unlinkat(folder, name.text, 0) && errno != ENOENT)
+			return tcgd_error_os("cannot replace %s/%s", path, name.text);
 	}
 	return NULL;
 }
@@ -77,9 +72,8 @@ struct tcgd_error *report_folder_prepare(const char *path, bool replace)
 struct tcgd_error *report_folder_add(const struct output *output, const char *path, const char *kind,
 				     void (*write)(FILE *file, const void *context), const void *context)
 {
-	char buffer[NAME_SIZE];
 	TCGD_AUTO_FREE char *real = realpath(path, NULL);
-	TCGD_AUTO_FREE char *name = real ? tcgd_text_format("%s/%s", real, name_of(kind, buffer)) : NULL;
+	TCGD_AUTO_FREE char *name = real ? tcgd_text_format("%s/%s", real, name_of(kind).text) : NULL;
 	FILE *file = name ? fopen(name, "wxe") : NULL;
 	bool failed = !file;
 	if (file) {
@@ -88,7 +82,7 @@ struct tcgd_error *report_folder_add(const struct output *output, const char *pa
 		failed |= fclose(file) != 0;
 	}
 	if (failed)
-		return tcgd_error_os("cannot write %s/%s", path, name_of(kind, buffer));
+		return tcgd_error_os("cannot write %s/%s", path, name_of(kind).text);
 	if (output)
 		say(output, "%s: %s", kind, name);
 	return NULL;

@@ -96,9 +96,14 @@ void add_stats(struct line *line, const json_t *stats)
 		line_add(line, json_object_get(stats, "nan") ? "all finite" : "not scanned");
 }
 
-void add_count(struct line *line, int64_t count, const char *noun)
+struct label count_label(int64_t count, const char *noun)
 {
-	line_add(line, "%jd %s%s", (intmax_t)count, noun, count == 1 ? "" : "s");
+	return label_of("%jd %s%s", (intmax_t)count, noun, count == 1 ? "" : "s");
+}
+
+struct label count_at(const json_t *object, const char *key, const char *noun)
+{
+	return count_label(tcgd_json_get_int(object, key), noun);
 }
 
 void add_shell_word(struct line *line, const char *word)

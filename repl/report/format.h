@@ -1,6 +1,7 @@
 /* The pieces that reports are made of. Each accepts JSON of any shape, since that may come from a damaged file. */
 #pragma once
 
+#include "repl/formats/memory/labels.h"
 #include "repl/report/output.h"
 
 /** A number to `digits` digits, a complex pair, a bool or a string; "-" for anything else. */
@@ -16,7 +17,9 @@ bool add_nonfinite(struct line *line, const json_t *stats);
 /** The statistics that there are: "min -1.2, max 3, mean 0.1, std 0.7, l2 9". */
 void add_stats(struct line *line, const json_t *stats);
 /** "1 step" or "8 steps". */
-void add_count(struct line *line, int64_t count, const char *noun);
+struct label count_label(int64_t count, const char *noun);
+/** The same for the count under a key. */
+struct label count_at(const json_t *object, const char *key, const char *noun);
 /** A word as a shell needs it, after a space unless it is the first. */
 void add_shell_word(struct line *line, const char *word);
 /** A path, relative to the current folder if it is inside it, or to the folder of packages that holds it. */

@@ -29,10 +29,8 @@ static void say_operand(const struct output *output, const char *label, const js
 	add_tensor_type(&line, operand);
 	line_add(&line, ": ");
 	add_stats(&line, stats);
-	if (tcgd_json_get_int(stats, "zeros") > 0) {
-		line_add(&line, ", ");
-		add_count(&line, tcgd_json_get_int(stats, "zeros"), "zero");
-	}
+	if (tcgd_json_get_int(stats, "zeros") > 0)
+		line_add(&line, ", %s", count_at(stats, "zeros", "zero").text);
 	if (json_object_get(operand, "from")) {
 		line_add(&line, "; from ");
 		add_op(&line, json_object_get(operand, "from"));

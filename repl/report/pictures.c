@@ -76,9 +76,8 @@ void report_histogram(const struct output *output, const json_t *histogram)
 		say_bar(output, STYLE_PLAIN, labels[0], apart[0], most);
 	FOR_EACH_ITEM(i, bin, bins) {
 		double low = tcgd_json_get_real(bin, "low"), high = tcgd_json_get_real(bin, "high");
-		AUTO_LINE label = { 0 };
-		line_add(&label, low == high ? "%.*g" : "%.*g to %10.*g", digits, low, digits, high);
-		say_bar(output, STYLE_PLAIN, line_text(&label), tcgd_json_get_int(bin, "count"), most);
+		struct label label = label_of(low == high ? "%.*g" : "%.*g to %10.*g", digits, low, digits, high);
+		say_bar(output, STYLE_PLAIN, label.text, tcgd_json_get_int(bin, "count"), most);
 	}
 	for (size_t i = 1; i < TCGD_LENGTH(keys); i++)
 		if (apart[i] > 0)

@@ -189,12 +189,11 @@ static void say_measurements(const struct output *output, const json_t *stop)
 	}
 	line_say(&line, output, STYLE_PLAIN);
 	bool judged = tcgd_json_is(stop, "reason", "watch") || tcgd_json_is(stop, "reason", "check");
-	if (judged && json_object_get(json_object_get(previous, "stats"), "min")) {
-		line_add(&line, "before, in step %jd", (intmax_t)tcgd_json_get_int(previous, "step"));
-		say_stats(output, line_text(&line), json_object_get(previous, "stats"));
-	}
-	if (strstr(tcgd_json_get_text(stop, "rule_text"), "ref.") && json_object_get(stop, "reference"))
-		say_stats(output, "in the reference", json_object_get(json_object_get(stop, "reference"), "stats"));
+	if (judged && json_object_get(json_object_get(previous, "stats"), "min"))
+		say_stats(output, label_of("before, in step %jd", (intmax_t)tcgd_json_get_int(previous, "step")).text,
+			  json_object_get(previous, "stats"));
+	if (strstr(tcgd_json_get_text(stop, "rule_text"), "ref.") && reference)
+		say_stats(output, "in the reference", json_object_get(reference, "stats"));
 }
 
 static void say_scaler(const struct output *output, const json_t *stop)

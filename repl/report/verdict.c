@@ -34,48 +34,30 @@ static void say_gap(const struct output *output, const json_t *gap, bool all)
 	report_sentences(output, "    ", all ? names : NULL);
 }
 
-static void add_extent(struct line *line, const json_t *coverage)
+/** How much was scanned. */
+static struct label extent_label(const json_t *coverage)
 {
-	if (!tcgd_json_get_int(coverage, "observations") && tcgd_json_get_int(coverage, "operations") > 0 &&
-	    !json_array_size(json_object_get(coverage, "not_covered"))) {
-		add_count(line, tcgd_json_get_int(coverage, "operations"), "operation");
-		line_add(line, " outside modules");
-		return;
-	}
-	if (!tcgd_json_get_int(coverage, "observations")) {
-		line_add(line, "no tensor was scanned");
-		return;
-	}
-	add_count(line, tcgd_json_get_int(coverage, "observations"), "observation");
-	line_add(line, " of ");
-	add_count(line, tcgd_json_get_int(coverage, "probes"), "probe");
-	line_add(line, " in ");
-	add_count(line, tcgd_json_get_int(coverage, "steps"), "step");
-}
-
-static void say_gaps(const struct output *output, const json_t *coverage, bool all)
-{
-	FOR_EACH_ITEM(i, gap, json_object_get(coverage, "not_covered"))
-		say_gap(output, gap, all);
+	if (tcgd_json_get_int(coverage, "observations"))
+		return label_of("%s of %s in %s", count_at(coverage, "observations", "observation").text,
+				count_at(coverage, "probes", "probe").text, count_at(coverage, "steps", "step").text);
+	if (tcgd_json_get_int(coverage, "operations") > 0 && !json_array_size(json_object_get(coverage, "not_covered")))
+		return label_of("%s outside modules", count_at(coverage, "operations", "operation").text);
+	return label_of("no tensor was scanned");
 }
 
 void report_coverage(const struct output *output, const json_t *coverage)
 {
-	AUTO_LINE line = { 0 };
-	add_extent(&line, coverage);
-	line_say(&line, output, STYLE_STRONG);
-	say_gaps(output, coverage, true);
+	say_in(output, STYLE_STRONG, "%s", extent_label(coverage).text);
+	FOR_EACH_ITEM(i, gap, json_object_get(coverage, "not_covered"))
+		say_gap(output, gap, true);
 }
 
 void report_verdict(const struct output *output, const json_t *report)
 {
 	const json_t *coverage = json_object_get(report, "coverage"), *program = json_object_get(report, "program");
 	int64_t status = tcgd_json_get_int(program, "exit_status"), signal = tcgd_json_get_int(program, "signal");
-	AUTO_LINE line = { 0 };
-	line_add(&line, "tcgd: %s (", tcgd_json_get_text(report, "verdict"));
-	add_extent(&line, coverage);
-	line_add(&line, ")");
-	line_say(&line, output, tcgd_json_is(report, "verdict", "clean") ? STYLE_GOOD : STYLE_BAD);
+	say_in(output, tcgd_json_is(report, "verdict", "clean") ? STYLE_GOOD : STYLE_BAD, "tcgd: %s (%s)",
+	       tcgd_json_get_text(report, "verdict"), extent_label(coverage).text);
 	if (signal > 0)
 		say(output, "  The program got signal %jd (%s).", (intmax_t)signal, strsignal((int)signal));
 	else if (status > 0)
@@ -83,5 +65,6 @@ void report_verdict(const struct output *output, const json_t *report)
 	report_sentences(output, "  Error: ", json_object_get(report, "errors"));
 	report_sentences(output, "  Doubt: ", json_object_get(report, "doubts"));
 	report_sentences(output, "  Note: ", json_object_get(report, "notes"));
-	say_gaps(output, coverage, false);
+	FOR_EACH_ITEM(i, gap, json_object_get(coverage, "not_covered"))
+		say_gap(output, gap, false);
 }

@@ -76,14 +76,12 @@ void session_collect_profile(struct session *session, const struct target *targe
 		return;
 	TCGD_AUTO_FREE char *path = strndup(state->path, sizeof(state->path));
 	TCGD_AUTO_FREE char *problem = strndup(state->problem, sizeof(state->problem));
-	AUTO_LINE steps = { 0 };
-	add_count(&steps, state->steps, "step");
 	if (*problem)
 		session_complain(session, tcgd_error_new("profile: no trace in %s: %s", short_path(path), problem),
 				 session->front == FRONT_SCRIPT);
 	else
 		say(&session->err, "Profiled %s%s to %s", state->steps < session->config.profile.steps ? "only " : "",
-		    line_text(&steps), short_path(path));
+		    count_label(state->steps, "step").text, short_path(path));
 	json_object_set_new(session->profiles, target->part, *problem ? json_null() : json_string_nocheck(path));
 }
 

@@ -73,13 +73,9 @@ static void add_name(struct line *line, const json_t *graph)
 
 static void add_counts(struct line *line, const json_t *graph)
 {
-	add_count(line, tcgd_json_get_int(graph, "node_count"), "node");
-	line_add(line, " (");
-	add_count(line, tcgd_json_get_int(graph, "kernel_count"), "kernel");
-	line_add(line, " of the program's, ");
-	add_count(line, tcgd_json_get_int(graph, "probe_count"), "probe");
-	line_add(line, "), ");
-	add_count(line, tcgd_json_get_int(graph, "edge_count"), "edge");
+	line_add(line, "%s (%s of the program's, %s), %s", count_at(graph, "node_count", "node").text,
+		 count_at(graph, "kernel_count", "kernel").text, count_at(graph, "probe_count", "probe").text,
+		 count_at(graph, "edge_count", "edge").text);
 }
 
 static void say_heading(const struct output *output, const json_t *graph)
@@ -91,8 +87,7 @@ static void say_heading(const struct output *output, const json_t *graph)
 	add_state(&line, graph);
 	line_add(&line, ": ");
 	add_counts(&line, graph);
-	line_add(&line, ", ");
-	add_count(&line, tcgd_json_get_int(graph, "replays"), "replay");
+	line_add(&line, ", %s", count_at(graph, "replays", "replay").text);
 	line_say(&line, output, STYLE_STRONG);
 	line_add(&line, "  Captured on device ");
 	add_value(&line, json_object_get(graph, "device"), 0);

@@ -31,10 +31,8 @@ static void add_verdict(struct line *line, const json_t *result)
 		add_first(line, json_object_get(result, "first"));
 		return;
 	}
-	if (tcgd_json_get_int(result, "steps") >= 0) {
-		line_add(line, " after ");
-		add_count(line, tcgd_json_get_int(result, "steps"), "step");
-	}
+	if (tcgd_json_get_int(result, "steps") >= 0)
+		line_add(line, " after %s", count_at(result, "steps", "step").text);
 	if (tcgd_json_get_int(result, "exit_status") > 0)
 		line_add(line, ", exit status %jd", (intmax_t)tcgd_json_get_int(result, "exit_status"));
 	if (tcgd_json_get_int(result, "signal") > 0)
@@ -50,8 +48,8 @@ static void add_benchmark(struct line *line, const json_t *record, const json_t 
 		missing += !json_is_number(json_object_get(figure, "ratio"));
 		short_of_target += json_is_false(json_object_get(figure, "target_met"));
 	}
-	add_count(line, (int64_t)json_array_size(figures),
-		  tcgd_json_is(result, "device", "gpu") ? "GPU figure" : "CPU figure");
+	const char *noun = tcgd_json_is(result, "device", "gpu") ? "GPU figure" : "CPU figure";
+	line_add(line, "%s", count_label((int64_t)json_array_size(figures), noun).text);
 	if (missing)
 		line_add(line, ", %zu missing", missing);
 	FOR_EACH_ITEM(i, item, json_object_get(result, "failed")) {
@@ -100,18 +98,13 @@ void report_archived(const struct output *output, const json_t *answer)
 
 void report_rendered(const struct output *output, const json_t *answer)
 {
-	AUTO_LINE runs = { 0 };
-	add_count(&runs, tcgd_json_get_int(answer, "runs"), "run");
-	say(output, "Wrote %s, with %s", short_path(tcgd_json_get_text(answer, "page")), line_text(&runs));
+	say(output, "Wrote %s, with %s", short_path(tcgd_json_get_text(answer, "page")),
+	    count_at(answer, "runs", "run").text);
 }
 
 void report_synced(const struct output *output, const json_t *answer)
 {
-	AUTO_LINE line = { 0 };
-	line_add(&line, "Found ");
-	add_count(&line, tcgd_json_get_int(answer, "found"), "record");
-	line_add(&line, " and uploaded %zu, in ", json_array_size(json_object_get(answer, "uploaded")));
-	add_count(&line, tcgd_json_get_int(answer, "archives"), "archive");
-	line_say(&line, output, STYLE_PLAIN);
+	say(output, "Found %s and uploaded %zu, in %s", count_at(answer, "found", "record").text,
+	    json_array_size(json_object_get(answer, "uploaded")), count_at(answer, "archives", "archive").text);
 	report_rendered(output, answer);
 }

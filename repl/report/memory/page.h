@@ -3,7 +3,6 @@
 
 #include <string.h>
 
-#include "repl/formats/memory/labels.h"
 #include "repl/report/format.h"
 #include "repl/report/memory/memory.h"
 
@@ -48,6 +47,8 @@ memory_reporter report_lifetimes;
 
 /* phases.c */
 memory_reporter report_phases, report_group, report_group_phases;
+/** The parts of a comparison of phases. */
+extern const char *const phase_legs[4];
 /** Whether any term of an equation is not zero. */
 bool equation_has_changed(const json_t *row);
 
@@ -61,9 +62,3 @@ bool has_attribution(const json_t *comparison);
 extern const char *const memory_table_names[];
 /** A report's tables by their names, each a list of flat rows. */
 json_t *memory_tables(const json_t *report, bool only_changed);
-
-/** The parts of a comparison of phases. */
-#define LEG_NAMES                                                                                                      \
-	{                                                                                                              \
-		"baseline_change", "candidate_change", "start_gap", "end_gap"                                          \
-	}

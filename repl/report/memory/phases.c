@@ -4,6 +4,7 @@
 
 #define CHARTED_RANKS 64
 
+const char *const phase_legs[] = { "baseline_change", "candidate_change", "start_gap", "end_gap" };
 static const char *const terms[] = { "start_gap", "baseline_change", "candidate_change", "change_gap", "end_gap" };
 
 static void show_equations(const struct page *page, const json_t *report, const char *const lists[3])
@@ -46,14 +47,13 @@ bool equation_has_changed(const json_t *row)
 void report_phases(const struct page *page, const json_t *report)
 {
 	static const char *const lists[] = { "allocator_scope_decomposition", "pool_decomposition",
-					     "device_decomposition" },
-				 *const legs[] = LEG_NAMES;
+					     "device_decomposition" };
 	page_say(page, STYLE_STRONG, "A phase of '%s' against one of '%s'",
 		 tcgd_json_get_text(report, "candidate_name"), tcgd_json_get_text(report, "baseline_name"));
 	show_equations(page, report, lists);
-	for (size_t i = 0; i < TCGD_LENGTH(legs); i++) {
-		page_heading(page, "%s", legs[i]);
-		report_comparison(page, json_object_get(report, legs[i]));
+	for (size_t i = 0; i < TCGD_LENGTH(phase_legs); i++) {
+		page_heading(page, "%s", phase_legs[i]);
+		report_comparison(page, json_object_get(report, phase_legs[i]));
 	}
 }
 
@@ -120,8 +120,7 @@ void report_group(const struct page *page, const json_t *report)
 void report_group_phases(const struct page *page, const json_t *report)
 {
 	static const char *const lists[] = { "rank_decomposition", "rank_pool_decomposition",
-					     "rank_device_decomposition" },
-				 *const legs[] = LEG_NAMES;
+					     "rank_device_decomposition" };
 	page_say(page, STYLE_STRONG, "A phase of '%s' against one of '%s', rank by rank",
 		 tcgd_json_get_text(json_object_get(report, "candidate_group"), "name"),
 		 tcgd_json_get_text(json_object_get(report, "baseline_group"), "name"));
@@ -143,11 +142,11 @@ void report_group_phases(const struct page *page, const json_t *report)
 	page_heading(page, "Each rank");
 	show_equations(page, report, lists);
 	FOR_EACH_MEMBER(rank, row, json_object_get(report, "rank_comparisons")) {
-		for (size_t i = 0; i < TCGD_LENGTH(legs); i++) {
-			const json_t *leg = json_object_get(row, legs[i]);
+		for (size_t i = 0; i < TCGD_LENGTH(phase_legs); i++) {
+			const json_t *leg = json_object_get(row, phase_legs[i]);
 			if (!has_attribution(leg))
 				continue;
-			page_heading(page, "Rank %s, %s", rank, legs[i]);
+			page_heading(page, "Rank %s, %s", rank, phase_legs[i]);
 			report_attribution(page, leg);
 		}
 	}

@@ -101,8 +101,7 @@ static void show_owners(const struct page *page, const json_t *pool)
 {
 	const json_t *graphs = json_object_get(pool, "graphs"), *stack = json_object_get(pool, "stack");
 	size_t count = json_array_size(graphs), gone = 0;
-	for (size_t i = 0; i < count; i++) {
-		const json_t *graph = json_array_get(graphs, i);
+	FOR_EACH_ITEM(i, graph, graphs) {
 		json_auto_t *site = stack_cell(page, json_object_get(graph, "stack"));
 		gone += tcgd_json_is(graph, "state", "gone");
 		if (i < page->view.limit)
@@ -255,13 +254,10 @@ void report_leaks(const struct page *page, const json_t *report)
 {
 	const json_t *leaks = json_object_get(report, "leaks");
 	AUTO_LINE range = { 0 };
-	if (tcgd_json_get_int(report, "steps") > 0) {
-		line_add(&range, " over ");
-		add_count(&range, tcgd_json_get_int(report, "steps"), "step");
-		line_add(&range, tcgd_json_is(report, "steps_from", "recurrence")
-					 ? " (counted from what repeats in the trace)"
-					 : "");
-	}
+	if (tcgd_json_get_int(report, "steps") > 0)
+		line_add(&range, " over %s%s", count_at(report, "steps", "step").text,
+			 tcgd_json_is(report, "steps_from", "recurrence") ? " (counted from what repeats in the trace)"
+									  : "");
 	if (*tcgd_json_get_text(report, "from"))
 		line_add(&range, ", from '%s' to '%s'", tcgd_json_get_text(report, "from"),
 			 tcgd_json_get_text(report, "to"));

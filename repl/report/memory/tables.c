@@ -203,10 +203,9 @@ static void add_comparison(struct tables *tables, const json_t *comparison, bool
 
 static void add_legs(struct tables *tables, const json_t *phases, bool whole)
 {
-	static const char *const legs[] = LEG_NAMES;
-	for (size_t i = 0; i < TCGD_LENGTH(legs); i++) {
-		AUTO_LED led = led_by(tables, "comparison", json_string(legs[i]));
-		add_comparison(&led, json_object_get(phases, legs[i]), whole);
+	for (size_t i = 0; i < TCGD_LENGTH(phase_legs); i++) {
+		AUTO_LED led = led_by(tables, "comparison", json_string(phase_legs[i]));
+		add_comparison(&led, json_object_get(phases, phase_legs[i]), whole);
 	}
 }
 

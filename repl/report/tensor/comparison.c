@@ -83,8 +83,7 @@ static void add_elements(struct line *line, const json_t *row)
 	const json_t *now = json_object_get(row, "value"), *was = json_object_get(row, "reference_value");
 	int64_t count = tcgd_json_get_int(row, "bad_count");
 	int digits = digits_to_tell_apart(now, was);
-	line_add(line, ", ");
-	add_count(line, count, "element");
+	line_add(line, ", %s", count_label(count, "element").text);
 	line_add(line, count == 1 ? " differs, at " : " differ, first at ");
 	add_index(line, json_object_get(row, "shape"), tcgd_json_get_int(row, "first_index"));
 	line_add(line, ": ");

@@ -35,12 +35,10 @@ static void add_title(struct line *line, const json_t *answer)
 		observations += tcgd_json_get_int(rank, "observations");
 		complete &= tcgd_json_get_bool(rank, "complete");
 	}
-	line_add(line, "%s: ", tcgd_json_get_text(answer, "path"));
-	add_count(line, observations, "tensor");
-	if (!tcgd_json_is(answer, "kind", "file")) {
-		line_add(line, " in %s", tcgd_json_is(answer, "kind", "dump") ? "the last " : "");
-		add_count(line, points, "step");
-	}
+	line_add(line, "%s: %s", tcgd_json_get_text(answer, "path"), count_label(observations, "tensor").text);
+	if (!tcgd_json_is(answer, "kind", "file"))
+		line_add(line, " in %s%s", tcgd_json_is(answer, "kind", "dump") ? "the last " : "",
+			 count_label(points, "step").text);
 	line_add(line, "%s", complete ? "" : ", cut off");
 }
 

@@ -56,7 +56,7 @@ static bool drawing_fill(struct drawing *drawing, const struct trace_table *tabl
 }
 
 /** The rank is named only if there are several, or if nothing else is. */
-static json_t *label_of(const json_t *answer, const struct trace_table *table, const json_t *row)
+static json_t *row_label(const json_t *answer, const struct trace_table *table, const json_t *row)
 {
 	json_auto_t *keys = split_keys(table->label);
 	AUTO_LINE label = { 0 };
@@ -85,7 +85,7 @@ static void draw_bars(FILE *file, const json_t *answer, const struct trace_table
 		   strcmp(table->key, "ranks") == 0 || limit < BARS_PER_RANK ? limit : BARS_PER_RANK, SHEET_DATA);
 	size_t count = json_array_size(sheet.rows) < MAX_BARS ? json_array_size(sheet.rows) : MAX_BARS;
 	for (size_t i = 0; i < count; i++) {
-		json_array_append_new(texts, label_of(answer, table, json_array_get(sheet.rows, i)));
+		json_array_append_new(texts, row_label(answer, table, json_array_get(sheet.rows, i)));
 		const char *text = json_string_value(json_array_get(texts, i));
 		labels[i] = text && *text ? text : "(none)";
 	}
@@ -137,7 +137,7 @@ static void draw_lines(FILE *file, const json_t *answer, const struct trace_tabl
 			while (end < json_array_size(rows) && have_one_label(keys, row, json_array_get(rows, end)))
 				end++;
 			json_object_set(row, "rank", json_object_get(rank, "rank"));
-			json_auto_t *label = label_of(answer, table, row);
+			json_auto_t *label = row_label(answer, table, row);
 			if (label && charts++ < MAX_LINE_CHARTS)
 				draw_run(file, table, json_string_value(label), rows, first, end - first);
 		}
