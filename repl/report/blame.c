@@ -123,14 +123,13 @@ static void say_suspect(const struct output *output, const char *name, const jso
 /** The non-finite tensors around the culprit, then those that were excused earlier. */
 static void say_suspects(const struct output *output, const json_t *stop)
 {
-	const json_t *tensors = json_object_get(stop, "tensors"), *suspects = json_object_get(stop, "suspects");
 	json_auto_t *named = json_pack("{sn}", tcgd_json_get_text(stop, "probe"));
 	int count = 0;
-	FOR_EACH_ITEM(i, tensor, tensors)
+	FOR_EACH_ITEM(i, tensor, json_object_get(stop, "tensors"))
 		if (!tcgd_json_get_bool(tensor, "overwritten") && !tcgd_json_get_bool(tensor, "later"))
 			say_suspect(output, tcgd_json_get_text(tensor, "name"), json_object_get(tensor, "stats"), named,
 				    &count);
-	FOR_EACH_ITEM(i, suspect, suspects)
+	FOR_EACH_ITEM(i, suspect, json_object_get(stop, "suspects"))
 		say_suspect(output, tcgd_json_get_text(suspect, "probe"), json_object_get(suspect, "stats"), named,
 			    &count);
 	if (count > MAX_SUSPECTS)

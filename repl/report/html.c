@@ -51,12 +51,6 @@ void html_text(FILE *file, const char *text)
 	}
 }
 
-static void put_formatted(FILE *file, const char *format, va_list arguments)
-{
-	TCGD_AUTO_FREE char *text = insist_on_format(format, arguments);
-	html_text(file, text);
-}
-
 void html_begin(FILE *file, const char *title)
 {
 	fprintf(file, "%s<title>", head);
@@ -74,8 +68,9 @@ void html_heading(FILE *file, int level, const char *format, ...)
 {
 	va_list arguments;
 	va_start(arguments, format);
+	TCGD_AUTO_FREE char *text = insist_on_format(format, arguments);
 	fprintf(file, "<h%d>", level);
-	put_formatted(file, format, arguments);
+	html_text(file, text);
 	fprintf(file, "</h%d>\n", level);
 	va_end(arguments);
 }
@@ -85,8 +80,9 @@ void html_paragraph(FILE *file, enum style style, const char *format, ...)
 	static const char *const classes[] = { "plain", "strong", "bad", "good", "faint" };
 	va_list arguments;
 	va_start(arguments, format);
+	TCGD_AUTO_FREE char *text = insist_on_format(format, arguments);
 	fprintf(file, "<p class=\"%s\">", classes[style]);
-	put_formatted(file, format, arguments);
+	html_text(file, text);
 	fputs("</p>\n", file);
 	va_end(arguments);
 }

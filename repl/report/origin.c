@@ -45,14 +45,14 @@ static bool has_count(const json_t *operand, const char *key)
 
 static const char *describe_origin(const json_t *origin)
 {
-	const json_t *inputs = json_object_get(origin, "inputs"), *result = json_object_get(origin, "result");
+	const json_t *result = json_object_get(origin, "result");
 	if (!tcgd_json_get_bool(origin, "bad"))
 		return "  The tensor was made by ";
 	if (tcgd_json_get_bool(origin, "inherited"))
 		return "  An input was already bad when it reached ";
 	/* An infinity that may be a mask's is not held to be bad, but it is listed below. */
 	bool masked = false;
-	FOR_EACH_ITEM(i, input, inputs)
+	FOR_EACH_ITEM(i, input, json_object_get(origin, "inputs"))
 		masked |= has_count(input, "neg_inf") || has_count(input, "pos_inf");
 	if (masked && has_count(result, "nan"))
 		return "  The first NaN was made by ";

@@ -25,7 +25,7 @@ static const struct glyphs *glyphs(void)
 	return strcmp(nl_langinfo(CODESET), "UTF-8") == 0 ? &blocks : &ascii;
 }
 
-static void say_title(const struct output *output, const json_t *tensor, const char *suffix)
+void report_title(const struct output *output, const json_t *tensor, const char *suffix)
 {
 	AUTO_LINE line = { 0 };
 	line_add(&line, "%s%s ", tcgd_json_get_text(tensor, "probe"),
@@ -71,7 +71,7 @@ void report_histogram(const struct output *output, const json_t *histogram)
 		digits = (int)fmax(digits,
 				   low == high ? 9 : fmin(17, 2 + log10(fmax(fabs(low), fabs(high)) / (high - low))));
 	}
-	say_title(output, histogram, logarithmic ? ", by magnitude" : "");
+	report_title(output, histogram, logarithmic ? ", by magnitude" : "");
 	if (apart[0] > 0)
 		say_bar(output, STYLE_PLAIN, labels[0], apart[0], most);
 	FOR_EACH_ITEM(i, bin, bins) {
@@ -87,11 +87,10 @@ void report_histogram(const struct output *output, const json_t *histogram)
 
 static void say_axes(const struct output *output, const json_t *axes)
 {
-	for (size_t dim = 0; dim < json_array_size(axes); dim++) {
-		const json_t *axis = json_array_get(axes, dim), *runs = json_object_get(axis, "runs");
+	FOR_EACH_ITEM(dim, axis, axes) {
 		int64_t count = tcgd_json_get_int(axis, "count"), total = tcgd_json_get_int(axis, "of"), listed = 0;
 		AUTO_LINE line = { 0 };
-		FOR_EACH_ITEM(i, run, runs) {
+		FOR_EACH_ITEM(i, run, json_object_get(axis, "runs")) {
 			json_int_t first = json_integer_value(json_array_get(run, 0));
 			json_int_t last = json_integer_value(json_array_get(run, 1));
 			line_add(&line, first == last ? "%s%lld" : "%s%lld-%lld", i ? ", " : "", first, last);
@@ -138,22 +137,20 @@ void report_heatmap(const struct output *output, const json_t *heatmap)
 	double largest = 0;
 	int width = 0;
 	FOR_EACH_ITEM(i, row, rows) {
-		const json_t *cells = json_object_get(row, "cells");
 		AUTO_LINE index = { 0 };
 		add_index(&index, shape, tcgd_json_get_int(row, "index"));
 		width = (int)index.length > width ? (int)index.length : width;
-		FOR_EACH_ITEM(j, cell, cells)
+		FOR_EACH_ITEM(j, cell, json_object_get(row, "cells"))
 			largest = fmax(largest, json_number_value(cell));
 	}
-	say_title(output, heatmap, diff ? ", errors against the reference" : ", magnitudes");
+	report_title(output, heatmap, diff ? ", errors against the reference" : ", magnitudes");
 	FOR_EACH_ITEM(i, row, rows) {
-		const json_t *cells = json_object_get(row, "cells");
 		AUTO_LINE index = { 0 };
 		AUTO_LINE label = { 0 };
 		AUTO_LINE picture = { 0 };
 		add_index(&index, shape, tcgd_json_get_int(row, "index"));
 		line_add(&label, "  %-*s ", width, line_text(&index));
-		FOR_EACH_ITEM(j, cell, cells)
+		FOR_EACH_ITEM(j, cell, json_object_get(row, "cells"))
 			line_add(&picture, "%s", cell_glyph(cell, largest));
 		say_picture(output, line_text(&label), line_text(&picture), "N+-", "");
 	}
@@ -214,7 +211,7 @@ static void say_digests(const struct output *output, const json_t *diff)
 void report_diff(const struct output *output, const json_t *diff)
 {
 	int64_t count = tcgd_json_get_int(diff, "bad_count");
-	say_title(output, diff, ", against the reference");
+	report_title(output, diff, ", against the reference");
 	if (tcgd_json_get_bool(diff, "estimated")) {
 		say_digests(output, diff);
 		return;
@@ -230,20 +227,15 @@ void report_diff(const struct output *output, const json_t *diff)
 	say_if_partial(output, diff);
 }
 
-static double value_at(const json_t *points, size_t index)
-{
-	return tcgd_json_get_real(json_array_get(points, index), "value");
-}
-
 static void say_trend(const struct output *output, const json_t *trend, int name_width, size_t length)
 {
 	const json_t *points = json_object_get(trend, "points");
 	size_t count = json_array_size(points);
 	double low = INFINITY, high = -INFINITY, first = NAN, last = NAN;
-	for (size_t i = 0; i < count; i++) {
-		if (!isfinite(value_at(points, i)))
+	FOR_EACH_ITEM(i, point, points) {
+		if (!isfinite(tcgd_json_get_real(point, "value")))
 			continue;
-		last = value_at(points, i);
+		last = tcgd_json_get_real(point, "value");
 		first = isnan(first) ? last : first;
 		low = fmin(low, last);
 		high = fmax(high, last);
@@ -253,12 +245,12 @@ static void say_trend(const struct output *output, const json_t *trend, int name
 	AUTO_LINE picture = { 0 };
 	AUTO_LINE tail = { 0 };
 	line_add(&label, "  %-*s %*s", name_width, tcgd_json_get_text(trend, "probe"), (int)(length - count), "");
-	for (size_t i = 0; i < count; i++) {
-		double x = value_at(points, i);
+	FOR_EACH_ITEM(i, point, points) {
+		double x = tcgd_json_get_real(point, "value");
 		/* Magnitudes are drawn from zero, so that a wobble does not look like a climb. */
 		double share = logarithmic ? log(x / low) / log(high / low)
 					   : (x - fmin(low, 0)) / (fmax(high, 0) - fmin(low, 0));
-		bool bad = tcgd_json_get_bool(json_array_get(points, i), "nonfinite") || !isfinite(x);
+		bool bad = tcgd_json_get_bool(point, "nonfinite") || !isfinite(x);
 		line_add(&picture, "%s",
 			 bad ? "!" : glyphs()->levels[share > 0 ? (int)fmin(share * LEVEL_COUNT, LEVEL_COUNT - 1) : 0]);
 	}
@@ -287,6 +279,6 @@ void report_trends(const struct output *output, const json_t *json)
 	}
 	say_in(output, STYLE_STRONG, "%s of the finite values, oldest first; ! marks NaN or +Inf",
 	       tcgd_json_get_text(json, "field"));
-	for (size_t i = 0; i < json_array_size(trends); i++)
-		say_trend(output, json_array_get(trends, i), (int)width, length);
+	FOR_EACH_ITEM(i, trend, trends)
+		say_trend(output, trend, (int)width, length);
 }

@@ -22,6 +22,8 @@ void report_why(const struct output *output, const json_t *why);
 
 /* pictures.c */
 
+/** A tensor's name, dtype and shape, and then `suffix`. */
+void report_title(const struct output *output, const json_t *tensor, const char *suffix);
 void report_histogram(const struct output *output, const json_t *histogram);
 void report_heatmap(const struct output *output, const json_t *heatmap);
 void report_diff(const struct output *output, const json_t *diff);
@@ -32,10 +34,7 @@ void report_trends(const struct output *output, const json_t *trends);
 void report_where(const struct output *output, const json_t *stop);
 /** A sample from sample_json(), with "age_seconds" if that is known; or null. */
 void report_last_probe(const struct output *output, const json_t *sample);
-/** The innermost line outside PyTorch. */
-void report_if_later(const struct output *output, const json_t *tensor);
-/** Say `label` and the innermost of the program's own frames, if there is one. */
-void report_frame(const struct output *output, const char *label, const json_t *stack);
+/** The innermost lines outside PyTorch. */
 void report_position(const struct output *output, const json_t *stop);
 
 /* verdict.c */
@@ -49,4 +48,6 @@ void report_sentences(const struct output *output, const char *label, const json
 
 /** Rows of values, each after the index of its first element. */
 void report_values(const struct output *output, const json_t *listing);
+/** Say so if a tensor's values are from after its stop. */
+void report_if_later(const struct output *output, const json_t *tensor);
 void report_log_line(const struct output *output, const json_t *sample, bool show_rank);

@@ -24,23 +24,18 @@ void report_values(const struct output *output, const json_t *listing)
 	AUTO_LINE line = { 0 };
 	AUTO_LINE cell = { 0 };
 	FOR_EACH_ITEM(i, row, rows) {
-		const json_t *values = json_object_get(row, "values");
 		add_index(&cell, shape, tcgd_json_get_int(row, "index"));
 		index_width = widen(index_width, &cell);
-		FOR_EACH_ITEM(j, value, values) {
+		FOR_EACH_ITEM(j, value, json_object_get(row, "values")) {
 			add_element(&cell, value, digits);
 			width = widen(width, &cell);
 		}
 	}
-	line_add(&line, "%s%s ", tcgd_json_get_text(listing, "probe"),
-		 tcgd_json_is(listing, "kind", "reference") ? " in the reference" : "");
-	add_tensor_type(&line, listing);
-	line_say(&line, output, STYLE_STRONG);
+	report_title(output, listing, "");
 	FOR_EACH_ITEM(i, row, rows) {
-		const json_t *values = json_object_get(row, "values");
 		add_index(&cell, shape, tcgd_json_get_int(row, "index"));
 		line_add(&line, "  %-*s", index_width, line_text(&cell));
-		FOR_EACH_ITEM(j, value, values) {
+		FOR_EACH_ITEM(j, value, json_object_get(row, "values")) {
 			line_clear(&cell);
 			add_element(&cell, value, digits);
 			line_add(&line, " %*s", width + 1, line_text(&cell));

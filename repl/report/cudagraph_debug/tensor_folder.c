@@ -17,11 +17,11 @@ struct contents {
 static void add_rows(const struct contents *contents, const json_t *rows, json_t *lead)
 {
 	static const char *const nested[] = { "reference", "candidate", "comparison" };
-	for (size_t i = 0; i < json_array_size(rows); i++) {
-		if (contents->only_changed && tcgd_json_is(json_array_get(rows, i), "status", "match"))
+	FOR_EACH_ITEM(i, item, rows) {
+		if (contents->only_changed && tcgd_json_is(item, "status", "match"))
 			continue;
 		json_t *row = lead ? json_copy(lead) : json_object();
-		json_object_update(row, json_array_get(rows, i));
+		json_object_update(row, item);
 		for (size_t j = 0; j < TCGD_LENGTH(nested); j++)
 			json_object_del(row, nested[j]);
 		json_array_append_new(contents->rows, row);
@@ -32,9 +32,8 @@ static void add_rows(const struct contents *contents, const json_t *rows, json_t
 static const char *gather_rows(const struct contents *contents)
 {
 	static const char *const keys[] = { "rank_points", "rank_comparisons" };
-	const json_t *points = json_object_get(contents->report, "point_comparisons");
 	add_rows(contents, json_object_get(contents->report, "observation_comparisons"), NULL);
-	FOR_EACH_ITEM(i, point, points) {
+	FOR_EACH_ITEM(i, point, json_object_get(contents->report, "point_comparisons")) {
 		json_auto_t *lead = json_pack(
 			"{ss ss}", "reference_point", tcgd_json_get_text(json_object_get(point, "reference"), "label"),
 			"candidate_point", tcgd_json_get_text(json_object_get(point, "candidate"), "label"));

@@ -42,10 +42,10 @@ static void put_profile(FILE *file, const char *profile, const json_t *runs)
 	html_paragraph(file, style_of_outcome(last), "Last run, %s: %s (%s)", tcgd_json_get_text(last, "run_id"),
 		       tcgd_json_get_text(last, "outcome"), line_text(&summary));
 	fputs("<p>", file);
-	for (size_t i = 0; i < count; i++) {
-		passed += tcgd_json_is(json_array_get(runs, i), "outcome", "passed");
+	FOR_EACH_ITEM(i, run, runs) {
+		passed += tcgd_json_is(run, "outcome", "passed");
 		if (count - i <= MARK_COUNT)
-			put_mark(file, json_array_get(runs, i));
+			put_mark(file, run);
 	}
 	fprintf(file, "<span class=\"faint\">%zu of %zu passed</span></p>\n", passed, count);
 }
@@ -190,12 +190,8 @@ static void put_device(FILE *file, const json_t *trends, const char *device, con
 	}
 }
 
-TCGD_PRINTF(3) static void put_cell(FILE *file, const char *class, const char *format, ...)
+static void put_cell(FILE *file, const char *class, const char *text)
 {
-	va_list arguments;
-	va_start(arguments, format);
-	TCGD_AUTO_FREE char *text = insist_on_format(format, arguments);
-	va_end(arguments);
 	fprintf(file, "<td class=\"text %s\">", class);
 	html_text(file, text);
 	fputs("</td>", file);
@@ -235,11 +231,11 @@ static void put_run(FILE *file, const json_t *run)
 	fputs(*url ? "</a></td>" : "</td>", file);
 	AUTO_LINE details = { 0 };
 	add_details(&details, run);
-	put_cell(file, "plain", "%.10s %.5s", time, time + strnlen(time, sizeof("2026-01-31")));
-	put_cell(file, "plain", "%.10s", tcgd_json_get_text(run, "revision"));
-	put_cell(file, "plain", "%s", tcgd_json_get_text(run, "profile"));
-	put_cell(file, class_of(style_of_outcome(run)), "%s", tcgd_json_get_text(run, "outcome"));
-	put_cell(file, "long", "%s", line_text(&details));
+	put_cell(file, "plain", label_of("%.10s %.5s", time, time + strnlen(time, sizeof("2026-01-31"))).text);
+	put_cell(file, "plain", label_of("%.10s", tcgd_json_get_text(run, "revision")).text);
+	put_cell(file, "plain", tcgd_json_get_text(run, "profile"));
+	put_cell(file, class_of(style_of_outcome(run)), tcgd_json_get_text(run, "outcome"));
+	put_cell(file, "long", line_text(&details));
 	fputs("</tr>\n", file);
 }
 

@@ -245,14 +245,13 @@ static void chart_timeline(const struct page *page, const json_t *report)
 
 static void report_timeline(const struct page *page, const json_t *report)
 {
-	const json_t *comparisons = json_object_get(report, "point_comparisons"),
-		     *lifetimes = json_object_get(report, "allocation_lifetimes");
+	const json_t *lifetimes = json_object_get(report, "allocation_lifetimes");
 	page_say(page, STYLE_STRONG, "The points of '%s', each with its change from the one before",
 		 tcgd_json_get_text(json_object_get(report, "run"), "name"));
 	if (page->html)
 		chart_timeline(page, report);
 	show_tree(page, report);
-	FOR_EACH_ITEM(i, comparison, comparisons)
+	FOR_EACH_ITEM(i, comparison, json_object_get(report, "point_comparisons"))
 		report_attribution(page, comparison);
 	if (json_is_object(lifetimes))
 		report_lifetimes(page, lifetimes);

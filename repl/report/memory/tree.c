@@ -1,20 +1,13 @@
 /* The device, pool and stream rows of a comparison or a timeline, put in the order of their tree. */
 #include "repl/report/memory/page.h"
 
-static bool has_nonzero(const json_t *object)
-{
-	FOR_EACH_MEMBER(key, value, object)
-		if (json_integer_value(value))
-			return true;
-	return false;
-}
-
 bool row_has_changed(const json_t *row)
 {
 	static const char *const changes[] = { "delta", "allocator_delta", "sample_delta", "lifecycle" };
 	for (size_t i = 0; i < TCGD_LENGTH(changes); i++)
-		if (has_nonzero(json_object_get(row, changes[i])))
-			return true;
+		FOR_EACH_MEMBER(key, value, json_object_get(row, changes[i]))
+			if (json_integer_value(value))
+				return true;
 	return json_object_get(row, "reference_allocator") &&
 	       (strstr(tcgd_json_get_text(row, "match"), "_only") ||
 		json_is_null(json_object_get(row, "reference")) != json_is_null(json_object_get(row, "candidate")));

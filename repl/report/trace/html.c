@@ -61,8 +61,8 @@ static json_t *row_label(const json_t *answer, const struct trace_table *table, 
 	json_auto_t *keys = split_keys(table->label);
 	AUTO_LINE label = { 0 };
 	bool skips_rank = json_array_size(json_object_get(answer, "ranks")) == 1 && json_array_size(keys) > 1;
-	for (size_t i = 0; i < json_array_size(keys); i++) {
-		const char *key = json_string_value(json_array_get(keys, i));
+	FOR_EACH_ITEM(i, item, keys) {
+		const char *key = json_string_value(item);
 		const json_t *value = json_object_get(row, key);
 		if (!value || json_is_null(value) || (skips_rank && strcmp(key, "rank") == 0))
 			continue;
@@ -116,8 +116,8 @@ static void draw_run(FILE *file, const struct trace_table *table, const char *la
 
 static bool have_one_label(const json_t *keys, const json_t *first, const json_t *second)
 {
-	for (size_t i = 0; i < json_array_size(keys); i++) {
-		const char *key = json_string_value(json_array_get(keys, i));
+	FOR_EACH_ITEM(i, item, keys) {
+		const char *key = json_string_value(item);
 		if (json_object_get(first, key) &&
 		    !json_equal(json_object_get(first, key), json_object_get(second, key)))
 			return false;

@@ -104,13 +104,13 @@ static int decimals_for(const json_t *rows, const char *key)
 static void add_names(struct line *cell, const json_t *names, size_t width)
 {
 	size_t count = json_array_size(names), share = width / count < 20 ? 20 : width / count;
-	for (size_t i = 0; i < count; i++) {
+	FOR_EACH_ITEM(i, name, names) {
 		if (cell->length >= width) {
 			line_add(cell, ", and %zu more", count - i);
 			break;
 		}
 		line_add(cell, i ? ", " : "");
-		add_brief_name(cell, json_string_value(json_array_get(names, i)), share);
+		add_brief_name(cell, json_string_value(name), share);
 	}
 }
 
