@@ -1,6 +1,4 @@
 /* Commands that write and read bundles. */
-#include <string.h>
-
 #include "repl/commands/tensor/compare.h"
 #include "repl/formats/inputs.h"
 #include "repl/formats/tensor/renaming.h"

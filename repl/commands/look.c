@@ -5,7 +5,6 @@
 #include "repl/commands/handlers.h"
 #include "repl/formats/tensor/tensors.h"
 #include "repl/report/report.h"
-#include "runtime/base/text.h"
 
 struct tcgd_error *no_stop(struct session *session, const struct call *call)
 {

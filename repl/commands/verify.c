@@ -1,6 +1,4 @@
 /* `verify`: checking every tensor and memory point in a file. */
-#include <string.h>
-
 #include "repl/analysis/tensor/survey.h"
 #include "repl/commands/memory/request.h"
 #include "repl/formats/folders.h"

@@ -1,6 +1,5 @@
 #include "repl/report/output.h"
 
-#include <stdarg.h>
 #include <stdio_ext.h>
 #include <string.h>
 #include <sys/ioctl.h>

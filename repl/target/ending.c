@@ -7,7 +7,6 @@
 #include "repl/target/ending.h"
 
 #include <signal.h>
-#include <string.h>
 
 #include "repl/target/process.h"
 #include "repl/target/system.h"

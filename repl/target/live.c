@@ -4,7 +4,6 @@
 
 #include "repl/target/process.h"
 #include "repl/target/ranks/ranks.h"
-#include "runtime/base/text.h"
 
 /** The same process gets the same name in every run, so that it meets its own part of a reference. */
 static void name_part(const struct run *run, const struct tcgd_board_header *header, char *part)

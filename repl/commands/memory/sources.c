@@ -1,6 +1,4 @@
 /* Finding the runs that a question about memory is about. */
-#include <string.h>
-
 #include "repl/commands/memory/request.h"
 #include "repl/formats/folders.h"
 #include "repl/formats/memory/snapshot.h"

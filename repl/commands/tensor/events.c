@@ -1,6 +1,5 @@
 /* `export --tensorboard`. */
 #include <math.h>
-#include <string.h>
 
 #include "repl/analysis/tensor/survey.h"
 #include "repl/commands/tensor/compare.h"

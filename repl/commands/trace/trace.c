@@ -4,9 +4,7 @@
 #include "repl/analysis/trace/analyses.h"
 #include "repl/formats/inputs.h"
 #include "repl/formats/whole_file.h"
-#include "repl/report/format.h"
 #include "repl/report/trace/trace.h"
-#include "runtime/base/text.h"
 
 #define SUMMARY_ROWS 5
 #define TEXT_ROWS 20

@@ -1,5 +1,4 @@
 /* The process that holds a gdb's session between commands. */
-#include <string.h>
 #include <sys/socket.h>
 
 #include "repl/analysis/tensor/verdict.h"

@@ -1,6 +1,4 @@
 /* The files that `tcgd-tensor --output` writes. */
-#include <string.h>
-
 #include "repl/report/csv.h"
 #include "repl/report/cudagraph_debug/reports.h"
 #include "repl/report/folder.h"

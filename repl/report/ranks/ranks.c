@@ -1,7 +1,5 @@
 #include "repl/report/ranks/ranks.h"
 
-#include "repl/report/format.h"
-
 #define RANGES_SHOWN 8
 
 static intmax_t rank_at(const json_t *ranks, size_t index)

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "repl/report/chart.h"
-#include "repl/report/format.h"
 #include "repl/report/trace/trace.h"
 
 #define MAX_SERIES 8

@@ -1,5 +1,4 @@
 /* The answers about traces, for a terminal or a pipe. */
-#include <math.h>
 #include <string.h>
 
 #include "repl/report/csv.h"
