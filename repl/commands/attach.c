@@ -86,8 +86,8 @@ static struct tcgd_error *inject(pid_t pid)
 }
 
 /**
- * Wait a little for a board or for tcgd's sign. A shell's child takes a moment to become Python, and Python another to
- * show the sign; until then it looks like a process without tcgd.
+ * Wait a little for a board or for tcgd's marker. A shell's child takes a moment to become Python, and Python another
+ * to show the marker; until then it looks like a process without tcgd.
  */
 static struct tcgd_error *await_start(struct session *session, bool *resident)
 {

@@ -105,13 +105,13 @@ static struct tcgd_error *prepare_reference(struct session *session, const struc
 	const char *text = call_option(call, "--names");
 	json_auto_t *names = NULL, *offered = json_object();
 	struct tcgd_error *error = text ? renaming_parse(text, "--names", &names) : NULL;
-	if (error || session->dry || (error = foreign_adopt(session, request->path, names, offered)) ||
+	if (error || session->dry || (error = foreign_convert(session, request->path, names, offered)) ||
 	    (error = verify_recording(session, request->path)))
 		return error;
 	if (names && !json_object_size(offered))
 		return tcgd_error_new("--names is for other tools' files; a recording has the probes' own names");
 	if ((error = renaming_check_used(names)) ||
-	    (*request->noise && ((error = foreign_adopt(session, request->noise, names, offered)) ||
+	    (*request->noise && ((error = foreign_convert(session, request->noise, names, offered)) ||
 				 (error = verify_recording(session, request->noise)))))
 		return error;
 	json_decref(session->offered);

@@ -159,7 +159,7 @@ static void finish_parts(struct session *session)
 void session_end_run(struct session *session, int exit_status, int signal)
 {
 	session_poll(session, 0);
-	session_announce_hearsay(session);
+	session_announce_remote_stops(session);
 	session->run.state = RUN_ENDED;
 	session->run.exit_status = exit_status;
 	session->run.signal = signal;

@@ -31,7 +31,7 @@ struct tcgd_error *driver_check_queue(struct driver *driver, bool *starts)
 	return error;
 }
 
-/** The stop to show, once the job's other ranks have had their say; or NULL. */
+/** The stop to show, once the job's other ranks have caught up; or NULL. */
 static struct stop *first_stop(struct session *session)
 {
 	struct stop *stop = run_first_held(&session->run);
@@ -45,7 +45,7 @@ static struct stop *first_stop(struct session *session)
 	return run_first_held(&session->run);
 }
 
-static bool is_summoned(struct driver *driver)
+static bool find_other_dump(struct driver *driver)
 {
 	if (driver->next_look <= 0 || tcgd_now() < driver->next_look)
 		return false;
@@ -53,7 +53,7 @@ static bool is_summoned(struct driver *driver)
 	json_auto_t *stop = launchers_find_stop(&driver->session->run);
 	if (stop) {
 		session_gather(driver->session, stop);
-		driver->summoned = driver->has_quit = true;
+		driver->joins_dump = driver->has_quit = true;
 	}
 	return stop;
 }
@@ -98,7 +98,7 @@ static bool poll_once(struct driver *driver, int *nap)
 	*nap = active ? 0 : *nap + (*nap < LONGEST_NAP_MILLISECONDS);
 	if (stop)
 		session_announce(session, stop);
-	else if (is_summoned(driver))
+	else if (find_other_dump(driver))
 		return true;
 	else if (!running && !active)
 		note_end(driver);

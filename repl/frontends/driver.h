@@ -11,8 +11,8 @@ struct driver {
 	struct ending ending;
 	bool has_quit;
 	double next_look; /* for another launcher's dump, which ends the commands; 0 for never */
-	bool summoned;    /* by one */
-	/** Whether the user stands by a `quit`. May be null. */
+	bool joins_dump;  /* one has been found */
+	/** Whether the user confirms a `quit`. May be null. */
 	bool (*may_quit)(struct driver *driver);
 };
 

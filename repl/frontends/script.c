@@ -119,7 +119,7 @@ static void wind_up(struct script *script)
 	if (first && !stop_is_pause(first))
 		session_announce(session, first);
 	const struct stop *stop = session->run.current;
-	bool stopped = (stop && !stop_is_pause(stop)) || script->driver.summoned;
+	bool stopped = (stop && !stop_is_pause(stop)) || script->driver.joins_dump;
 	script->driver.next_look = 0;
 	struct tcgd_error *error = stopped && !script->no_dump ? dump_to_first_free(script) : NULL;
 	if (error) {

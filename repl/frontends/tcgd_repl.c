@@ -122,7 +122,7 @@ static struct tcgd_error *begin(struct repl *repl)
 	return error ? error : driver_execute_queue(&repl->driver);
 }
 
-static int converse(struct repl *repl, int report)
+static int run_session(struct repl *repl, int report)
 {
 	struct session *session = repl->driver.session;
 	struct run *run = &session->run;
@@ -164,7 +164,7 @@ int main(int argc, char **argv)
 		session->out = session->err;
 		session->out.json_file = stdout;
 	}
-	int status = error ? exit_with(error) : converse(&repl, report);
+	int status = error ? exit_with(error) : run_session(&repl, report);
 	session_destroy(session);
 	return status;
 }

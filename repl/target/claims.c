@@ -7,7 +7,7 @@
 
 static void claim(struct claims *claims, pid_t pid)
 {
-	TCGD_AUTO_CLOSE int fd = process_open_sign(pid);
+	TCGD_AUTO_CLOSE int fd = process_open_marker(pid);
 	struct flock lock = { .l_type = F_RDLCK, .l_whence = SEEK_SET, .l_start = pid, .l_len = 1 };
 	if (fd < 0 || fcntl(fd, F_OFD_SETLK, &lock))
 		return;

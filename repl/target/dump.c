@@ -26,7 +26,7 @@ static struct tcgd_error *write_sample(struct tcgd_writer *writer, const struct 
 	return tcgd_writer_observation(writer, &observation);
 }
 
-/** Whether a reader would accept the sample after one of step `earliest`. The program may have scribbled on it. */
+/** Whether a reader would accept the sample after one of step `earliest`. The program may have overwritten it. */
 static bool makes_sense(const struct tcgd_sample *sample, int64_t earliest, int64_t latest)
 {
 	return sample->step >= earliest && sample->step <= latest && sample->step <= INT64_MAX / 2 &&

@@ -44,7 +44,7 @@ struct tcgd_error *job_exec(char *const *argv, const char *variables)
 	return tcgd_error_os("cannot run %s", argv[0]);
 }
 
-static void become(char *const *argv, const char *variables, bool apart, int complaints)
+static void exec_in_child(char *const *argv, const char *variables, bool apart, int complaints)
 {
 	/* In a mere process group of its own, it would be stopped for reading the terminal. */
 	if (apart)
@@ -69,7 +69,7 @@ struct tcgd_error *job_launch(struct job *job, char *const *argv, const char *va
 	pid_t pid = fork();
 	if (pid == 0) {
 		sigprocmask(SIG_SETMASK, &mask, NULL);
-		become(argv, variables, apart, ends[1]);
+		exec_in_child(argv, variables, apart, ends[1]);
 	}
 	struct tcgd_error *error = pid < 0 ? tcgd_error_os("cannot start %s", argv[0]) : NULL;
 	close(ends[1]);

@@ -154,7 +154,7 @@ struct stop *target_take_stop(struct run *run, struct target *target)
 		return NULL;
 	}
 	if (stop && json_object_get(stop->json, "seen_by")) {
-		run_add_hearsay(run, stop->json);
+		run_add_remote_stop(run, stop->json);
 		stop_free(stop);
 		target_release(target);
 		return NULL;

@@ -183,7 +183,7 @@ bool process_is_launched(pid_t pid)
 	return process_has_variable(pid, TCGD_DORMANT_VARIABLE) || process_has_variable(pid, TCGD_LINK_VARIABLE);
 }
 
-int process_open_sign(pid_t pid)
+int process_open_marker(pid_t pid)
 {
 	DIR *descriptors = open_descriptors(pid);
 	if (!descriptors)
@@ -196,7 +196,7 @@ int process_open_sign(pid_t pid)
 
 bool process_is_resident(pid_t pid)
 {
-	/* A Python may have been kept from tcgd, as by -I, so it has to show the sign. */
+	/* A Python may have been kept from tcgd, as by -I, so it has to show the marker. */
 	if (is_launcher(pid) || (!process_is_python(pid) && process_is_launched(pid)))
 		return true;
 	DIR *descriptors = open_descriptors(pid);

@@ -29,7 +29,7 @@ bool process_is_launched(pid_t pid);
 /** Whether tcgd is in the process, or will be in any Python that it starts. Boards come once PyTorch is used. */
 bool process_is_resident(pid_t pid);
 /** Open the empty file by which a Python shows that tcgd is in it. @return Its descriptor, or -1. */
-int process_open_sign(pid_t pid);
+int process_open_marker(pid_t pid);
 
 /* inject.c */
 

@@ -7,7 +7,7 @@
 #include "repl/target/stop.h"
 
 /** How a process has moved while it is waited for. */
-struct headway {
+struct activity {
 	uint64_t observations;
 	double moved, ran; /* when it last made one, and when it was last seen awake */
 	bool asked;        /* to pause */
@@ -26,7 +26,7 @@ struct target {
 	bool looking; /* another debugger controls it, so nothing is written to its board */
 	bool unheld;  /* gdb lets it run past its stops, so each rule stops it only once */
 	bool cut_off; /* its part of a file is incomplete */
-	struct headway headway;
+	struct activity activity;
 	struct stop *latest;
 	struct stop *held; /* the stop at which it waits */
 };
@@ -50,7 +50,7 @@ struct run {
 	struct stop *current;  /* what `print` and `where` look at */
 	struct target *chosen; /* by `rank` */
 	uint64_t operations;   /* that were followed in processes with no probe */
-	json_t *hearsay;       /* see run_add_hearsay() */
+	json_t *remote_stops;  /* see run_add_remote_stop() */
 	json_t *failures;      /* texts: tcgd's own faults that no snapshot holds */
 	json_t *stored;        /* a dump's "rules" and "report" */
 	char *path;            /* of the file that was opened, or null */

@@ -42,12 +42,12 @@ json_t *verdict_public_stop(const struct stop *stop)
 static json_t *list_stops(const struct run *run)
 {
 	json_t *list = json_array();
-	json_auto_t *hearsay = run_hearsay(run);
-	size_t count = 0, heard = json_array_size(hearsay);
+	json_auto_t *remote_stops = run_remote_stops(run);
+	size_t count = 0, heard = json_array_size(remote_stops);
 	TCGD_AUTO_FREE struct stop **stops = new_array(run->stop_count + heard, sizeof(struct stop *));
 	TCGD_AUTO_FREE struct stop *others = new_array(heard, sizeof(*others));
 	for (; count < heard; count++) {
-		others[count].json = json_array_get(hearsay, count);
+		others[count].json = json_array_get(remote_stops, count);
 		stops[count] = &others[count];
 	}
 	for (size_t i = 0; i < run->stop_count; i++)
@@ -289,7 +289,7 @@ json_t *verdict_report(const struct run *run, const struct tcgd_config *config, 
 	json_t *pairings = list_pairings(run, &findings);
 
 	enum verdict verdict = VERDICT_CLEAN;
-	if ((run->stops_seen || json_array_size(run->hearsay)) && !json_array_size(mistakes))
+	if ((run->stops_seen || json_array_size(run->remote_stops)) && !json_array_size(mistakes))
 		verdict = VERDICT_STOPPED;
 	else if (json_array_size(findings.errors))
 		verdict = VERDICT_ERROR;

@@ -26,23 +26,23 @@ static bool is_free(const struct target *target)
 
 static void ask_to_pause(struct target *target)
 {
-	if (!target->headway.asked)
+	if (!target->activity.asked)
 		tcgd_board_request_pause(&target->board, TCGD_PAUSE_NEXT_PROBE);
-	target->headway.asked = true;
+	target->activity.asked = true;
 }
 
 static bool may_answer(struct target *target, const struct patience *patience)
 {
 	const struct tcgd_board_header *header = target->board.header;
-	struct headway *headway = &target->headway;
+	struct activity *activity = &target->activity;
 	struct process_facts facts;
 	double now = tcgd_now();
-	if (headway->moved <= 0 || headway->observations != header->observations)
-		headway->moved = headway->ran = now;
+	if (activity->moved <= 0 || activity->observations != header->observations)
+		activity->moved = activity->ran = now;
 	else if (system_process_facts(header->pid, &facts) && (facts.state == 'R' || facts.state == 'D'))
-		headway->ran = now;
-	headway->observations = header->observations;
-	return now - headway->ran < patience->asleep && now - headway->moved < patience->busy;
+		activity->ran = now;
+	activity->observations = header->observations;
+	return now - activity->ran < patience->asleep && now - activity->moved < patience->busy;
 }
 
 /** Whether some of this launcher's ranks may be about to make their first observation. */
@@ -75,7 +75,7 @@ void session_gather(struct session *session, const json_t *stop)
 	/* `next`, `step` and `interrupt` have asked every rank already. */
 	bool asked = tcgd_json_is(goal, "reason", "pause");
 	for (size_t i = 0; i < run->target_count; i++)
-		run->targets[i]->headway = (struct headway){ .asked = asked };
+		run->targets[i]->activity = (struct activity){ .asked = asked };
 	double start = tcgd_now();
 	for (bool waits = true; waits && tcgd_now() < start + LONGEST_SECONDS && !session_is_interrupted(session);) {
 		waits = !asked && are_more_to_come(run, goal) && tcgd_now() < start + when_behind.asleep;

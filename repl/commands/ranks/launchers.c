@@ -72,7 +72,7 @@ static struct tcgd_error *join_or_create(const struct run *run, json_t *token, c
 }
 
 /** Take the stops from another launcher's part. @return Its rank, or -1 if it is still being written. */
-static int64_t hear(struct run *run, const char *name, const char *part)
+static int64_t read_stops(struct run *run, const char *name, const char *part)
 {
 	struct tcgd_reader *reader = NULL;
 	struct tcgd_record record;
@@ -85,13 +85,13 @@ static int64_t hear(struct run *run, const char *name, const char *part)
 			       ? tcgd_json_get_int(tcgd_reader_manifest(reader), "rank")
 			       : -1;
 	for (size_t i = 0; rank >= 0 && i < json_array_size(stops); i++)
-		run_add_hearsay(run, json_array_get(stops, i));
+		run_add_remote_stop(run, json_array_get(stops, i));
 	tcgd_error_free(error);
 	tcgd_reader_close(reader);
 	return rank;
 }
 
-static void strike(json_t *ranks, int64_t rank)
+static void remove_rank(json_t *ranks, int64_t rank)
 {
 	for (size_t i = json_array_size(ranks); i--;)
 		if (json_integer_value(json_array_get(ranks, i)) == rank)
@@ -102,19 +102,20 @@ static void strike(json_t *ranks, int64_t rank)
 static void await_others(struct session *session, const char *name)
 {
 	struct run *run = &session->run;
-	json_auto_t *awaited = run_missing_ranks(run), *heard = json_object();
+	json_auto_t *awaited = run_missing_ranks(run), *parts_read = json_object();
 	for (double deadline = tcgd_now() + PATIENCE_SECONDS; json_array_size(awaited) && tcgd_now() < deadline;) {
 		json_auto_t *manifest = NULL;
 		session_poll(session, NAP_MILLISECONDS);
 		tcgd_error_free(tcgd_bundle_inspect(name, &manifest));
 		FOR_EACH_ITEM(i, item, json_object_get(manifest, "parts")) {
 			const char *part = json_string_value(item);
-			int64_t rank =
-				run_find_part(run, part) || json_object_get(heard, part) ? -1 : hear(run, name, part);
+			int64_t rank = run_find_part(run, part) || json_object_get(parts_read, part)
+					       ? -1
+					       : read_stops(run, name, part);
 			if (rank < 0)
 				continue;
-			json_object_set_new(heard, part, json_null());
-			strike(awaited, rank);
+			json_object_set_new(parts_read, part, json_null());
+			remove_rank(awaited, rank);
 			deadline = tcgd_now() + PATIENCE_SECONDS;
 		}
 	}
@@ -128,7 +129,7 @@ static void await_others(struct session *session, const char *name)
 /** Show the job's first stop, if it is not one of ours. */
 static void show_first(struct session *session)
 {
-	json_auto_t *stops = run_hearsay(&session->run);
+	json_auto_t *stops = run_remote_stops(&session->run);
 	struct stop *own = run_first_held(&session->run),
 		    first = { .json = own && !stop_is_pause(own) ? own->json : NULL };
 	FOR_EACH_ITEM(i, json, stops) {

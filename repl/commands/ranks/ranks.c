@@ -64,9 +64,9 @@ void session_describe_job(struct session *session)
 			   world.timeout < strtol(TCGD_HOLD_SECONDS, NULL, 10) ? remedy : NULL);
 }
 
-void session_announce_hearsay(struct session *session)
+void session_announce_remote_stops(struct session *session)
 {
-	json_auto_t *stops = run_hearsay(&session->run);
+	json_auto_t *stops = run_remote_stops(&session->run);
 	FOR_EACH_ITEM(i, stop, stops)
 		if (json_object_get(stop, "seen_by"))
 			report_stop(&session->out, stop, true);

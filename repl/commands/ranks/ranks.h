@@ -10,7 +10,7 @@ handler do_info_ranks, do_rank;
 /** At the current stop, say what the other ranks do, and how long they will wait. */
 void session_describe_job(struct session *session);
 /** Print the stops that are known only from other processes. */
-void session_announce_hearsay(struct session *session);
+void session_announce_remote_stops(struct session *session);
 /** Say which ranks a bundle lacks. */
 void session_note_missing(const struct session *session, const struct run *run, const char *path);
 

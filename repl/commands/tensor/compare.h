@@ -16,6 +16,6 @@ struct tcgd_error *export_events(const struct tensor_set *set, const char *path,
 /* foreign.c */
 
 /** If `path` is another tool's file or bundle, make a recording of it, and put that one's path in its place. */
-struct tcgd_error *foreign_adopt(struct session *session, char *path, json_t *names, json_t *offered);
+struct tcgd_error *foreign_convert(struct session *session, char *path, json_t *names, json_t *offered);
 /** Doubts about the tensors of such a reference that no probe has taken. */
 json_t *foreign_doubts(const struct session *session);

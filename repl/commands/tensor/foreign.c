@@ -7,7 +7,7 @@
 #include "repl/formats/tensor/tensor_set.h"
 #include "runtime/base/text.h"
 
-struct adoption {
+struct conversion {
 	struct tcgd_writer *writer;
 	json_t *names;   /* the rules */
 	json_t *offered; /* the set of names after the rules */
@@ -28,13 +28,13 @@ static int32_t call_of(const struct tensor_point *point, const struct tensor_ent
 	return later;
 }
 
-static struct tcgd_error *write_entry(struct adoption *adoption, const struct tensor_point *point,
+static struct tcgd_error *write_entry(struct conversion *conversion, const struct tensor_point *point,
 				      const struct tensor_entry *entry)
 {
-	TCGD_AUTO_FREE char *name = insist(renaming_apply(adoption->names, entry->name));
+	TCGD_AUTO_FREE char *name = insist(renaming_apply(conversion->names, entry->name));
 	TCGD_AUTO_FREE void *owned = NULL;
 	struct tcgd_view view;
-	json_object_set_new_nocheck(adoption->offered, name, json_null());
+	json_object_set_new_nocheck(conversion->offered, name, json_null());
 	if (!*name)
 		return tcgd_error_new("its tensor has no name: say which probe it is, as in --names =head:out");
 	struct tcgd_error *error = tensor_values_load(entry, &view, &owned);
@@ -46,41 +46,41 @@ static struct tcgd_error *write_entry(struct adoption *adoption, const struct te
 	for (size_t i = 0; !error && implied_roles[i] && !(i && name_has_role(name)); i++) {
 		TCGD_AUTO_FREE char *probe =
 			tcgd_text_format("%s%s", name, name_has_role(name) ? "" : implied_roles[i]);
-		observation.sequence = ++adoption->sequence;
-		error = tcgd_writer_add(adoption->writer, probe, &observation, i ? NULL : &view);
+		observation.sequence = ++conversion->sequence;
+		error = tcgd_writer_add(conversion->writer, probe, &observation, i ? NULL : &view);
 	}
 	return error;
 }
 
-static struct tcgd_error *write_part(struct adoption *adoption, struct tensor_run *run, const char *bundle)
+static struct tcgd_error *write_part(struct conversion *conversion, struct tensor_run *run, const char *bundle)
 {
 	json_auto_t *manifest =
 		json_pack("{sI sI ss sb}", "rank", (json_int_t)run->rank, "first_step",
 			  (json_int_t)(run->head_count ? run->heads[0].step : 0), "pattern", "", "partial", true);
 	AUTO_TENSOR_POINT point = { 0 };
-	adoption->writer = NULL;
-	struct tcgd_error *error = tcgd_writer_create(bundle, run->part, manifest, &adoption->writer);
+	conversion->writer = NULL;
+	struct tcgd_error *error = tcgd_writer_create(bundle, run->part, manifest, &conversion->writer);
 	for (size_t i = 0; !error && i < run->head_count; i++) {
 		error = tensor_run_load(run, i, &point);
 		for (size_t j = 0; !error && j < point.count; j++) {
-			adoption->summaries += !point.entries[j].has_values;
-			error = point.entries[j].has_values ? write_entry(adoption, &point, &point.entries[j]) : NULL;
+			conversion->summaries += !point.entries[j].has_values;
+			error = point.entries[j].has_values ? write_entry(conversion, &point, &point.entries[j]) : NULL;
 		}
-		error = error ? error : tcgd_writer_step_end(adoption->writer, point.head->step);
+		error = error ? error : tcgd_writer_step_end(conversion->writer, point.head->step);
 	}
 	if (!error && run->complete)
-		error = tcgd_writer_end(adoption->writer);
-	tcgd_writer_close(adoption->writer);
+		error = tcgd_writer_end(conversion->writer);
+	tcgd_writer_close(conversion->writer);
 	return error;
 }
 
-struct tcgd_error *foreign_adopt(struct session *session, char *path, json_t *names, json_t *offered)
+struct tcgd_error *foreign_convert(struct session *session, char *path, json_t *names, json_t *offered)
 {
 	if (tensor_source_of(path) == SOURCE_RECORDING)
 		return NULL;
 	inputs_keep(path);
 	AUTO_TENSOR_SET set = { 0 };
-	struct adoption adoption = { .names = names, .offered = offered };
+	struct conversion conversion = { .names = names, .offered = offered };
 	struct tcgd_error *error;
 	if ((error = tensor_set_open(path, DUMP_EVIDENCE, &set)) || (error = session_make_scratch(session)))
 		return error;
@@ -89,17 +89,17 @@ struct tcgd_error *foreign_adopt(struct session *session, char *path, json_t *na
 		return tcgd_error_os("cannot write in %s", session->config.expected);
 	error = tcgd_bundle_create(bundle, TCGD_BUNDLE_RECORDING, false);
 	for (size_t i = 0; !error && i < set.count; i++)
-		error = write_part(&adoption, set.runs[i], bundle);
-	if (!error && !adoption.sequence)
-		error = tcgd_error_new(adoption.summaries ? "it holds summaries alone, and a reference needs values"
-							  : "it holds no tensor");
+		error = write_part(&conversion, set.runs[i], bundle);
+	if (!error && !conversion.sequence)
+		error = tcgd_error_new(conversion.summaries ? "it holds summaries alone, and a reference needs values"
+							    : "it holds no tensor");
 	if (error) {
 		tcgd_remove_tree(bundle);
 		return tcgd_error_wrap(error, "%s", set.runs[0]->path);
 	}
-	if (adoption.summaries)
+	if (conversion.summaries)
 		say(&session->err, "tcgd: %jd of the reference's tensors are summaries, which are not compared",
-		    (intmax_t)adoption.summaries);
+		    (intmax_t)conversion.summaries);
 	return tcgd_text_copy(path, PATH_MAX, bundle) ? NULL : tcgd_error_new("the path of %s is too long", bundle);
 }
 

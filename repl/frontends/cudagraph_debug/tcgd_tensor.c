@@ -61,54 +61,53 @@ static const struct option flags[FLAG_COUNT] = {
 	{ "point-map", 1, NULL, 0 }, { "reference-point", 1, NULL, 0 }, { "candidate-point", 1, NULL, 0 } };
 // clang-format on
 
-struct errand {
+struct task {
 	const char *given[FLAG_COUNT]; /* "" for a flag without a value */
 	struct bundle_options options;
 	struct tensor_set sets[2];
 	json_t *report;
 };
 
-static struct tcgd_error *compare_points(struct errand *errand)
+static struct tcgd_error *compare_points(struct task *task)
 {
-	struct tensor_run *reference = errand->sets[0].runs[0], *candidate = errand->sets[1].runs[0];
+	struct tensor_run *reference = task->sets[0].runs[0], *candidate = task->sets[1].runs[0];
 	size_t first, second;
 	struct tcgd_error *error;
-	errand->options.progress->total = 1;
-	if ((error = bundle_find_point(reference, errand->given[FLAG_REFERENCE_POINT], &first)) ||
-	    (error = bundle_find_point(candidate, errand->given[FLAG_CANDIDATE_POINT], &second)))
+	task->options.progress->total = 1;
+	if ((error = bundle_find_point(reference, task->given[FLAG_REFERENCE_POINT], &first)) ||
+	    (error = bundle_find_point(candidate, task->given[FLAG_CANDIDATE_POINT], &second)))
 		return error;
-	return bundle_compare_points(reference, first, candidate, second, &errand->options, &errand->report);
+	return bundle_compare_points(reference, first, candidate, second, &task->options, &task->report);
 }
 
-static struct tcgd_error *compare_runs(struct errand *errand)
+static struct tcgd_error *compare_runs(struct task *task)
 {
-	return bundle_compare_runs(errand->sets[0].runs[0], errand->sets[1].runs[0], &errand->options, &errand->report);
+	return bundle_compare_runs(task->sets[0].runs[0], task->sets[1].runs[0], &task->options, &task->report);
 }
 
-static struct tcgd_error *compare_series(struct errand *errand)
+static struct tcgd_error *compare_series(struct task *task)
 {
 	size_t index;
-	struct tcgd_error *error =
-		bundle_find_point(errand->sets[0].runs[0], errand->given[FLAG_REFERENCE_POINT], &index);
+	struct tcgd_error *error = bundle_find_point(task->sets[0].runs[0], task->given[FLAG_REFERENCE_POINT], &index);
 	return error ? error
-		     : bundle_compare_series(errand->sets[0].runs[0], index, errand->sets[1].runs[0], &errand->options,
-					     &errand->report);
+		     : bundle_compare_series(task->sets[0].runs[0], index, task->sets[1].runs[0], &task->options,
+					     &task->report);
 }
 
-static struct tcgd_error *summarise_group(struct errand *errand)
+static struct tcgd_error *summarise_group(struct task *task)
 {
-	return (errand->report = bundle_summarise_group(&errand->sets[0])) ? NULL : tcgd_error_memory();
+	return (task->report = bundle_summarise_group(&task->sets[0])) ? NULL : tcgd_error_memory();
 }
 
-static struct tcgd_error *compare_groups(struct errand *errand)
+static struct tcgd_error *compare_groups(struct task *task)
 {
-	return bundle_compare_groups(&errand->sets[0], &errand->sets[1], &errand->options, &errand->report);
+	return bundle_compare_groups(&task->sets[0], &task->sets[1], &task->options, &task->report);
 }
 
 static const struct subcommand {
 	const char *name;
 	struct tcgd_error *(*open)(const char *path, struct tensor_set *set);
-	struct tcgd_error *(*ask)(struct errand *errand); /* null for a summary, which has no report */
+	struct tcgd_error *(*ask)(struct task *task); /* null for a summary, which has no report */
 	int least, most;
 	unsigned flags;
 } subcommands[] = {
@@ -132,7 +131,7 @@ static struct tcgd_error *add_mapping(json_t *map, const char *text)
 	return NULL;
 }
 
-static struct tcgd_error *read_flags(const struct subcommand *subcommand, int argc, char **argv, struct errand *errand)
+static struct tcgd_error *read_flags(const struct subcommand *subcommand, int argc, char **argv, struct task *task)
 {
 	struct option options[FLAG_COUNT + 1] = { 0 }, *next = options;
 	for (int i = 0; i < FLAG_COUNT; i++)
@@ -142,14 +141,14 @@ static struct tcgd_error *read_flags(const struct subcommand *subcommand, int ar
 		if (result <= CHAR_MAX)
 			return tcgd_error_new(result == ':' ? "%s needs a value" : "%s is no option of this command",
 					      argv[optind - 1]);
-		const char *value = errand->given[result - CHAR_MAX - 1] = optarg ? optarg : "";
+		const char *value = task->given[result - CHAR_MAX - 1] = optarg ? optarg : "";
 		struct tcgd_error *error =
-			result - CHAR_MAX - 1 == FLAG_POINT_MAP ? add_mapping(errand->options.point_map, value) : NULL;
+			result - CHAR_MAX - 1 == FLAG_POINT_MAP ? add_mapping(task->options.point_map, value) : NULL;
 		if (error)
 			return error;
 	}
 	for (int i = FLAG_REFERENCE_POINT; i < FLAG_COUNT; i++)
-		if ((subcommand->flags & 1U << i) && !errand->given[i])
+		if ((subcommand->flags & 1U << i) && !task->given[i])
 			return tcgd_error_new("%s needs --%s", subcommand->name, flags[i].name);
 	if (argc - optind < subcommand->least || argc - optind > subcommand->most)
 		return tcgd_error_new("%s takes %s; see `tcgd-tensor --help`", subcommand->name,
@@ -175,22 +174,22 @@ static struct tcgd_error *read_options(const char *const *given, struct bundle_o
 	return parse_integer(given[FLAG_LIMIT] ? given[FLAG_LIMIT] : "20", "--limit", 1, INT64_MAX, &options->limit);
 }
 
-static struct tcgd_error *show_answer(const struct errand *errand)
+static struct tcgd_error *show_answer(const struct task *task)
 {
 	struct output output = output_to(stdout, "");
-	const char *const *given = errand->given;
-	if (!errand->report) {
-		json_auto_t *inventory = bundle_inventory(errand->sets[0].runs[0]);
-		report_bundle_run(&output, errand->sets[0].runs[0]->manifest, inventory);
+	const char *const *given = task->given;
+	if (!task->report) {
+		json_auto_t *inventory = bundle_inventory(task->sets[0].runs[0]);
+		report_bundle_run(&output, task->sets[0].runs[0]->manifest, inventory);
 		return NULL;
 	}
-	report_bundles(&output, errand->report, given[FLAG_ONLY_CHANGED]);
-	return given[FLAG_OUTPUT] ? report_bundles_folder(&output, errand->report, given[FLAG_ONLY_CHANGED],
+	report_bundles(&output, task->report, given[FLAG_ONLY_CHANGED]);
+	return given[FLAG_OUTPUT] ? report_bundles_folder(&output, task->report, given[FLAG_ONLY_CHANGED],
 							  given[FLAG_OUTPUT], given[FLAG_OVERWRITE])
 				  : NULL;
 }
 
-static struct tcgd_error *execute(int argc, char **argv, struct errand *errand)
+static struct tcgd_error *execute(int argc, char **argv, struct task *task)
 {
 	const struct subcommand *subcommand = NULL;
 	for (size_t i = 0; argc && i < TCGD_LENGTH(subcommands); i++)
@@ -199,18 +198,17 @@ static struct tcgd_error *execute(int argc, char **argv, struct errand *errand)
 		return tcgd_error_new("%s%s; `tcgd-tensor --help` lists the commands",
 				      argc ? "unknown command " : "name a command", argc ? *argv : "");
 	struct tcgd_error *error;
-	if ((error = read_flags(subcommand, argc, argv, errand)) ||
-	    (error = read_options(errand->given, &errand->options)) ||
-	    (errand->given[FLAG_OUTPUT] &&
-	     (error = report_folder_check(errand->given[FLAG_OUTPUT], errand->given[FLAG_OVERWRITE], "--overwrite"))) ||
-	    (error = subcommand->open(argv[optind], &errand->sets[0])) ||
-	    (subcommand->most > 1 && (error = subcommand->open(argv[argc - 1], &errand->sets[1]))))
+	if ((error = read_flags(subcommand, argc, argv, task)) || (error = read_options(task->given, &task->options)) ||
+	    (task->given[FLAG_OUTPUT] &&
+	     (error = report_folder_check(task->given[FLAG_OUTPUT], task->given[FLAG_OVERWRITE], "--overwrite"))) ||
+	    (error = subcommand->open(argv[optind], &task->sets[0])) ||
+	    (subcommand->most > 1 && (error = subcommand->open(argv[argc - 1], &task->sets[1]))))
 		return error;
-	for (size_t i = 0; i < errand->sets[1].count; i++)
-		errand->options.progress->total += (double)errand->sets[1].runs[i]->head_count;
-	error = subcommand->ask ? subcommand->ask(errand) : NULL;
-	progress_end(errand->options.progress);
-	if (error || (error = show_answer(errand)))
+	for (size_t i = 0; i < task->sets[1].count; i++)
+		task->options.progress->total += (double)task->sets[1].runs[i]->head_count;
+	error = subcommand->ask ? subcommand->ask(task) : NULL;
+	progress_end(task->options.progress);
+	if (error || (error = show_answer(task)))
 		return error;
 	return ferror(stdout) ? tcgd_error_new("cannot write to standard output") : NULL;
 }
@@ -223,15 +221,15 @@ int main(int argc, char **argv)
 			return fputs(usage, stdout) < 0 ? FAILED : 0;
 	json_auto_t *map = json_object();
 	struct progress progress = progress_on(stderr, "Comparing");
-	struct errand errand = { .options = { .point_map = map, .progress = &progress } };
-	struct tcgd_error *error = execute(argc - 1, argv + 1, &errand);
-	int status = error ? FAILED : bundle_severity(errand.report) ? NOT_A_MATCH : 0;
+	struct task task = { .options = { .point_map = map, .progress = &progress } };
+	struct tcgd_error *error = execute(argc - 1, argv + 1, &task);
+	int status = error ? FAILED : bundle_severity(task.report) ? NOT_A_MATCH : 0;
 	struct output output = output_to(stderr, "");
 	if (error)
 		say(&output, "tcgd-tensor: error: %s", tcgd_error_message(error));
 	tcgd_error_free(error);
-	json_decref(errand.report);
-	tensor_set_clear(&errand.sets[0]);
-	tensor_set_clear(&errand.sets[1]);
+	json_decref(task.report);
+	tensor_set_clear(&task.sets[0]);
+	tensor_set_clear(&task.sets[1]);
 	return status;
 }

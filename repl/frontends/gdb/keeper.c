@@ -20,7 +20,7 @@ static struct {
 	pid_t inferior, core; /* the last process and core file of gdb's that were taken up */
 } keeper;
 
-/** Speak on gdb's own output, and read paths as gdb does. */
+/** Write to gdb's own output, and resolve paths from its current folder. */
 static void adopt_surroundings(struct session *session, const struct tcgd_message *message)
 {
 	if (message->fd_count < 3 || dup2(message->fds[0], STDOUT_FILENO) < 0 ||

@@ -91,11 +91,11 @@ bool run_is_halted(const struct run *run)
 	return false;
 }
 
-void run_add_hearsay(struct run *run, json_t *stop)
+void run_add_remote_stop(struct run *run, json_t *stop)
 {
-	if (!run->hearsay)
-		run->hearsay = json_array();
-	json_array_append(run->hearsay, stop);
+	if (!run->remote_stops)
+		run->remote_stops = json_array();
+	json_array_append(run->remote_stops, stop);
 }
 
 static bool is_own_drift(const json_t *stop)
@@ -103,15 +103,15 @@ static bool is_own_drift(const json_t *stop)
 	return json_object_get(stop, "drift") && !json_object_get(stop, "seen_by");
 }
 
-json_t *run_hearsay(const struct run *run)
+json_t *run_remote_stops(const struct run *run)
 {
 	json_t *news = json_array();
 	bool told = false;
 	for (size_t i = 0; i < run->stop_count; i++)
 		told |= is_own_drift(run->stops[i]->json);
-	FOR_EACH_ITEM(i, stop, run->hearsay)
+	FOR_EACH_ITEM(i, stop, run->remote_stops)
 		told |= is_own_drift(stop);
-	FOR_EACH_ITEM(i, stop, run->hearsay) {
+	FOR_EACH_ITEM(i, stop, run->remote_stops) {
 		bool seen = json_object_get(stop, "seen_by");
 		if (seen && told)
 			continue;

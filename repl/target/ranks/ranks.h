@@ -19,6 +19,6 @@ void run_choose_earliest(struct run *run);
 bool run_is_halted(const struct run *run);
 /** Keep the JSON of a stop that no process here is at: another launcher's, or a drift that a rank has seen in another.
  */
-void run_add_hearsay(struct run *run, json_t *stop);
+void run_add_remote_stop(struct run *run, json_t *stop);
 /** Those of them that tell something new. */
-json_t *run_hearsay(const struct run *run);
+json_t *run_remote_stops(const struct run *run);
