@@ -26,7 +26,7 @@ static void tell(const char *name, const char *status, json_t *detail, const cha
 {
 	json_auto_t *finding = doctor_finding(name, status, detail, advice);
 	TCGD_AUTO_FREE char *text = json_dumps(finding, 0);
-	dprintf(STDOUT_FILENO, "\n%s\n", text ? text : "");
+	dprintf(STDOUT_FILENO, "\n%s\n", text);
 }
 
 /** Frees the error. */
@@ -45,9 +45,7 @@ static bool mentions(const struct tcgd_error *error, const char *text)
 static int check_driver(void)
 {
 	int version = 0, count = 0;
-	struct tcgd_error *error = tcgd_driver_load();
-	error = error ? error : TCGD_CU(DriverGetVersion, &version);
-	error = error ? error : TCGD_CU(DeviceGetCount, &count);
+	struct tcgd_error *error = tcgd_driver_load() ?: TCGD_CU(DriverGetVersion, &version) ?: TCGD_CU(DeviceGetCount, &count);
 	if (!error && count)
 		tell("driver", "ok",
 		     json_sprintf("CUDA %d.%d, %d device%s", version / 1000, version % 1000 / 10, count,

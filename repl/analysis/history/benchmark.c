@@ -99,12 +99,13 @@ static struct tcgd_error *add_figure(json_t *figures, const json_t *figure)
 	struct tcgd_error *error = check_samples(figure, &median);
 	if (error)
 		return error;
-	json_t *kept =
-		json_pack("{so so sO so so so so sO}", "name", public_text(name), "baseline", public_text(baseline),
-			  "better", json_object_get(figure, "better"), "ratio", short_number(median), "quartiles",
-			  quartiles_of(figure), "target", short_number(tcgd_json_get_real(figure, "target")),
-			  "target_met", target_met(figure, median), "trials", json_object_get(figure, "trials"));
-	return json_array_append_new(figures, kept) ? tcgd_error_memory() : NULL;
+	json_array_append_new(figures,
+			      json_pack("{so so sO so so so so sO}", "name", public_text(name), "baseline",
+					public_text(baseline), "better", json_object_get(figure, "better"), "ratio",
+					short_number(median), "quartiles", quartiles_of(figure), "target",
+					short_number(tcgd_json_get_real(figure, "target")), "target_met",
+					target_met(figure, median), "trials", json_object_get(figure, "trials")));
+	return NULL;
 }
 
 static struct tcgd_error *add_versions(json_t *versions, json_t *given)
@@ -145,8 +146,7 @@ struct tcgd_error *result_of_benchmark(const json_t *report, json_t **result)
 		return tcgd_error_new("it has more than %d figures", MAX_ITEMS);
 	*result = json_pack("{ss ss ss so s{} s[] s[]}", "kind", "benchmark", "outcome", "inconclusive", "device",
 			    device, "hardware", public_text(hardware), "versions", "figures", "failed");
-	struct tcgd_error *error =
-		*result ? add_versions(json_object_get(*result, "versions"), versions) : tcgd_error_memory();
+	struct tcgd_error *error = add_versions(json_object_get(*result, "versions"), versions);
 	for (size_t i = 0; !error && i < json_array_size(figures); i++) {
 		const json_t *figure = json_array_get(figures, i);
 		if ((error = add_figure(json_object_get(*result, "figures"), figure)))

@@ -29,8 +29,7 @@ static const char *variable(const char *name)
 
 struct tcgd_error *github_open(const char *repository, struct github *github)
 {
-	const char *host = variable("GH_HOST");
-	*github = (struct github){ host ? host : "github.com", repository };
+	*github = (struct github){ variable("GH_HOST") ?: "github.com", repository };
 	if (!text_has_form(repository, "[A-Za-z0-9][A-Za-z0-9_-]{0,99}/[A-Za-z0-9._-]{1,100}") ||
 	    text_has_form(repository, ".*/\\.\\.?"))
 		return tcgd_error_new("the repository must be OWNER/REPO, not '%s'", repository);
@@ -73,12 +72,11 @@ static struct tcgd_error *call(const struct github *github, const struct request
 			       "--method",
 			       method,
 			       "--header",
-			       request->header ? request->header : "Content-Type: application/json",
+			       request->header ?: "Content-Type: application/json",
 			       request->body ? "--input=/dev/fd/3" : NULL,
 			       NULL };
 	AUTO_OUTCOME outcome = { 0 };
-	struct tcgd_error *error =
-		helper_run((char *const *)argv, request->body ? request->body : "", SECONDS, &outcome);
+	struct tcgd_error *error = helper_run((char *const *)argv, request->body ?: "", SECONDS, &outcome);
 	if (error)
 		return error;
 	if (outcome.status == NOT_FOUND)
@@ -130,8 +128,9 @@ static struct tcgd_error *list(const struct github *github, const char *what, js
 		json_auto_t *page = NULL;
 		aim(&request, github, "%s?per_page=%d&page=%d", what, PAGE_SIZE, number);
 		struct tcgd_error *error = ask(github, &request, JSON_ARRAY, &page);
-		if (error || json_array_extend(*items, page))
-			return error ? error : tcgd_error_memory();
+		if (error)
+			return error;
+		json_array_extend(*items, page);
 		if (json_array_size(page) < PAGE_SIZE)
 			return NULL;
 	}
@@ -156,7 +155,7 @@ struct tcgd_error *github_create_draft(const struct github *github, const char *
 	TCGD_AUTO_FREE char *text = json_dumps(fields, JSON_COMPACT);
 	struct request request = { .method = "POST", .body = text };
 	aim(&request, github, "releases");
-	return text ? ask(github, &request, JSON_OBJECT, release) : tcgd_error_memory();
+	return ask(github, &request, JSON_OBJECT, release);
 }
 
 struct tcgd_error *github_list_assets(const struct github *github, const json_t *release, json_t **assets)

@@ -21,7 +21,7 @@ struct run_identity {
 struct tcgd_error *record_make(const char *report, const struct run_identity *run, json_t **record);
 /** Read a record from the text of the file or asset called `name`, and check it. */
 struct tcgd_error *record_parse(const char *text, size_t size, const char *name, json_t **record);
-/** One line, with its line break. @return NULL if out of memory. The caller frees it. */
+/** One line, with its line break. The caller frees it. */
 char *record_text(const json_t *record);
 /** The name of its file or asset. @return `name`. */
 const char *record_name(const json_t *record, char name[NAME_MAX + 1]);
@@ -41,7 +41,7 @@ struct tcgd_error *store_load(const char *history, json_t **records);
 /* trends.c */
 
 /** The content of index.json. */
-struct tcgd_error *history_index(const json_t *records, json_t **index);
+json_t *history_index(const json_t *records);
 
 /* sync.c */
 

@@ -17,7 +17,7 @@ bool text_has_form(const char *text, const char *expression)
 {
 	TCGD_AUTO_FREE char *whole = tcgd_text_format("^(%s)$", expression);
 	regex_t compiled;
-	if (!whole || regcomp(&compiled, whole, REG_EXTENDED | REG_NOSUB))
+	if (regcomp(&compiled, whole, REG_EXTENDED | REG_NOSUB))
 		return false;
 	bool matches = regexec(&compiled, text, 0, NULL, 0) == 0;
 	regfree(&compiled);
@@ -91,15 +91,13 @@ struct tcgd_error *record_make(const char *report, const struct run_identity *ru
 		return tcgd_error_new("a revision is a commit's hash, of 7 to 64 hexadecimal digits; '%s' is not one",
 				      run->revision);
 	json_auto_t *made = identity_json(run);
-	if (!made)
-		return tcgd_error_memory();
 	if ((error = reports_read(report, run, made)) ||
 	    (error = check_figures_differ(json_object_get(made, "results"))))
 		return tcgd_error_wrap(error, "%s", report);
 	json_object_set_new(made, "outcome", json_string(outcome_of(made)));
 	json_object_set_new(made, CHECKSUM_KEY, insist(tcgd_manifest_checksum(made)));
 	TCGD_AUTO_FREE char *text = record_text(made);
-	if (text && strlen(text) > MAX_RECORD)
+	if (strlen(text) > MAX_RECORD)
 		return tcgd_error_new("%s: its record would be larger than %d bytes", report, MAX_RECORD);
 	*record = json_incref(made);
 	return NULL;
@@ -135,7 +133,7 @@ char *record_text(const json_t *record)
 {
 	/* Its numbers have six digits, so that fifteen write them exactly, and short. */
 	TCGD_AUTO_FREE char *text = json_dumps(record, JSON_COMPACT | JSON_REAL_PRECISION(15));
-	return text ? tcgd_text_format("%s\n", text) : NULL;
+	return tcgd_text_format("%s\n", text);
 }
 
 const char *record_name(const json_t *record, char name[NAME_MAX + 1])

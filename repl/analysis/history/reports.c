@@ -60,8 +60,23 @@ json_t *short_number(double value)
 	return isnan(value) ? json_null() : tcgd_json_real(value);
 }
 
+/** A report need not say which run it is from, but what it says must be true. */
+static struct tcgd_error *check_identity(const json_t *report, const struct run_identity *run)
+{
+	const json_t *run_id = json_object_get(report, "run_id"), *revision = json_object_get(report, "revision");
+	if ((run_id && !json_is_string(run_id)) || (revision && !json_is_string(revision)))
+		return tcgd_error_new("its run_id and revision must be strings");
+	if (run_id && strcmp(json_string_value(run_id), run->run_id) != 0)
+		return tcgd_error_new("it is from the run '%s', not '%s'", json_string_value(run_id), run->run_id);
+	if (revision && strcasecmp(json_string_value(revision), run->revision) != 0)
+		return tcgd_error_new("it is from the revision '%s', not '%s'", json_string_value(revision),
+				      run->revision);
+	return NULL;
+}
+
 /** `sha256` is what the file must have, or null. */
-static struct tcgd_error *report_load(const char *path, const char *sha256, struct report *report)
+static struct tcgd_error *report_load(const char *path, const char *sha256, const struct run_identity *run,
+				      struct report *report)
 {
 	TCGD_AUTO_FREE char *text = NULL;
 	TCGD_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -77,21 +92,7 @@ static struct tcgd_error *report_load(const char *path, const char *sha256, stru
 	if (!size)
 		return tcgd_error_new("it is empty; archive a run that left no report by a status file, such as "
 				      "{\"phase\": \"train\", \"exit_code\": 137}");
-	return text_file_json(text, size, &report->json);
-}
-
-/** A report need not say which run it is from, but what it says must be true. */
-static struct tcgd_error *check_identity(const json_t *report, const struct run_identity *run)
-{
-	const json_t *run_id = json_object_get(report, "run_id"), *revision = json_object_get(report, "revision");
-	if ((run_id && !json_is_string(run_id)) || (revision && !json_is_string(revision)))
-		return tcgd_error_new("its run_id and revision must be strings");
-	if (run_id && strcmp(json_string_value(run_id), run->run_id) != 0)
-		return tcgd_error_new("it is from the run '%s', not '%s'", json_string_value(run_id), run->run_id);
-	if (revision && strcasecmp(json_string_value(revision), run->revision) != 0)
-		return tcgd_error_new("it is from the revision '%s', not '%s'", json_string_value(revision),
-				      run->revision);
-	return NULL;
+	return text_file_json(text, size, &report->json) ?: check_identity(report->json, run);
 }
 
 static bool is_status(const json_t *report)
@@ -128,7 +129,7 @@ static struct tcgd_error *add_listed(json_t *results, const char *folder, const 
 {
 	const char *name = tcgd_json_get_text(entry, "path");
 	TCGD_AUTO_FREE char *path = *name == '/' ? strdup(name) : tcgd_text_format("%s/%s", folder, name);
-	TCGD_AUTO_FREE char *real = path ? realpath(path, NULL) : NULL;
+	TCGD_AUTO_FREE char *real = realpath(path, NULL);
 	if (!real)
 		return tcgd_error_os("cannot read it");
 	size_t length = folder[1] ? strlen(folder) : 0;
@@ -138,15 +139,14 @@ static struct tcgd_error *add_listed(json_t *results, const char *folder, const 
 	if (stat(real, &status) == 0 && !S_ISREG(status.st_mode))
 		return tcgd_error_new("it is not a regular file");
 	TCGD_CLEANUP(report_clear) struct report report = { 0 };
-	struct tcgd_error *error = report_load(real, tcgd_json_get_text(entry, "sha256"), &report);
-	return error || (error = check_identity(report.json, run)) ? error : add_result(results, &report);
+	return report_load(real, tcgd_json_get_text(entry, "sha256"), run, &report) ?: add_result(results, &report);
 }
 
 static struct tcgd_error *add_all_listed(json_t *results, const char *path, const json_t *listed,
 					 const struct run_identity *run)
 {
 	TCGD_AUTO_FREE char *copy = strdup(path);
-	TCGD_AUTO_FREE char *folder = copy ? realpath(dirname(copy), NULL) : NULL;
+	TCGD_AUTO_FREE char *folder = realpath(dirname(copy), NULL);
 	if (!folder)
 		return tcgd_error_os("cannot find its folder");
 	if (!json_is_array(listed))
@@ -183,8 +183,8 @@ static struct tcgd_error *add_status(json_t *record, const char *path, const jso
 struct tcgd_error *reports_read(const char *path, const struct run_identity *run, json_t *record)
 {
 	TCGD_CLEANUP(report_clear) struct report report = { 0 };
-	struct tcgd_error *error = report_load(path, NULL, &report);
-	if (error || (error = check_identity(report.json, run)))
+	struct tcgd_error *error = report_load(path, NULL, run, &report);
+	if (error)
 		return error;
 	struct tm parts;
 	char written[sizeof("2026-01-31T23:59:59Z")];

@@ -64,15 +64,14 @@ struct tcgd_error *store_add(const char *history, const json_t *record, bool *ad
 	char name[NAME_MAX + 1];
 	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/" RECORDS "/%s", history, record_name(record, name));
 	TCGD_AUTO_FREE char *text = record_text(record);
-	TCGD_AUTO_CLOSE int folder = text ? open_records(history) : -1;
+	TCGD_AUTO_CLOSE int folder = open_records(history);
 	*added = folder >= 0 && put(folder, name, text);
 	if (*added)
 		return NULL;
 	if (errno != EEXIST)
 		return tcgd_error_os("cannot write %s", path);
 	json_auto_t *kept = NULL;
-	error = read_record(path, &kept);
-	return error ? error : record_check_same(kept, record, history);
+	return read_record(path, &kept) ?: record_check_same(kept, record, history);
 }
 
 static int is_record(const struct dirent *entry)

@@ -54,21 +54,21 @@ static struct tcgd_error *download(const struct sync *sync, const json_t *asset,
 	TCGD_AUTO_FREE char *text = NULL;
 	if (tcgd_json_get_int(asset, "size") > MAX_RECORD)
 		return tcgd_error_new("it is too large to be a record");
-	struct tcgd_error *error = github_download(&sync->github, asset, &text);
-	return error ? error : record_parse(text, strlen(text), tcgd_json_get_text(asset, "name"), record);
+	return github_download(&sync->github, asset, &text)
+		       ?: record_parse(text, strlen(text), tcgd_json_get_text(asset, "name"), record);
 }
 
 static struct tcgd_error *read_asset(const struct sync *sync, const json_t *asset)
 {
-	json_t *copy = find_copy(sync->kept, asset);
-	json_auto_t *record = json_incref(copy ? copy : find_copy(sync->offered, asset));
+	json_auto_t *record = json_incref(find_copy(sync->kept, asset) ?: find_copy(sync->offered, asset));
 	struct tcgd_error *error = record ? NULL : download(sync, asset, &record);
 	if (error)
 		return error;
 	const json_t *twin = json_object_get(sync->remote, tcgd_json_get_text(record, "run_id"));
 	if (twin)
 		return record_check_same(twin, record, "another archive");
-	return json_object_set(sync->remote, tcgd_json_get_text(record, "run_id"), record) ? tcgd_error_memory() : NULL;
+	json_object_set(sync->remote, tcgd_json_get_text(record, "run_id"), record);
+	return NULL;
 }
 
 static struct tcgd_error *read_archive(const struct sync *sync, json_t *release)
@@ -135,18 +135,18 @@ static struct tcgd_error *open_archive(const struct sync *sync, const char *tag,
 	const json_t *known = json_object_get(sync->archives, tag);
 	struct tcgd_error *error = known ? github_get_release(&sync->github, tcgd_json_get_int(known, "id"), release)
 					 : github_create_draft(&sync->github, tag, DESCRIPTION, release);
-	return error || !json_object_set(sync->archives, tag, *release) ? error : tcgd_error_memory();
+	if (!error)
+		json_object_set(sync->archives, tag, *release);
+	return error;
 }
 
 /** An upload that broke off leaves an asset that has no content, but holds on to its name. */
 static struct tcgd_error *remove_stub(const struct sync *sync, const json_t *release, const char *name)
 {
-	for (size_t i = 0; i < json_array_size(sync->stubs); i++) {
-		const json_t *stub = json_array_get(sync->stubs, i);
+	FOR_EACH_ITEM(i, stub, sync->stubs)
 		if (tcgd_json_is(stub, "name", name) &&
 		    tcgd_json_get_int(stub, "release") == tcgd_json_get_int(release, "id"))
 			return github_delete_asset(&sync->github, stub);
-	}
 	return NULL;
 }
 
@@ -157,11 +157,13 @@ static struct tcgd_error *upload(const struct sync *sync, json_t *record)
 	json_t *run_id = json_object_get(record, "run_id");
 	json_auto_t *release = NULL, *asset = NULL, *copy = NULL;
 	TCGD_AUTO_FREE char *text = record_text(record);
-	struct tcgd_error *error = text ? open_archive(sync, tag, &release) : tcgd_error_memory();
+	struct tcgd_error *error = open_archive(sync, tag, &release);
 	if (error)
 		return error;
-	if (!tcgd_json_get_bool(release, "draft"))
-		return json_array_append(sync->refused, run_id) ? tcgd_error_memory() : NULL;
+	if (!tcgd_json_get_bool(release, "draft")) {
+		json_array_append(sync->refused, run_id);
+		return NULL;
+	}
 	if ((error = remove_stub(sync, release, record_name(record, name))) ||
 	    (error = github_upload(&sync->github, release, name, text, &asset)))
 		return error;
@@ -169,7 +171,8 @@ static struct tcgd_error *upload(const struct sync *sync, json_t *record)
 		return tcgd_error_wrap(error, "reading it back from %s", tag);
 	if (!json_equal(copy, record))
 		return tcgd_error_new("reading it back from %s gave another record", tag);
-	return json_array_append(sync->uploaded, run_id) ? tcgd_error_memory() : NULL;
+	json_array_append(sync->uploaded, run_id);
+	return NULL;
 }
 
 static struct tcgd_error *upload_new(const struct sync *sync)
@@ -224,5 +227,5 @@ struct tcgd_error *history_sync(const struct sync_request *request, json_t **sum
 	*summary = json_pack("{sI sI sO sO}", "archives", (json_int_t)json_object_size(sync.archives), "found",
 			     (json_int_t)json_object_size(sync.remote), "uploaded", sync.uploaded, "refused",
 			     sync.refused);
-	return *summary ? NULL : tcgd_error_memory();
+	return NULL;
 }

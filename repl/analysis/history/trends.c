@@ -13,8 +13,8 @@ struct walk {
 static int compare_records(const void *a, const void *b)
 {
 	const json_t *first = *(json_t *const *)a, *second = *(json_t *const *)b;
-	int order = strcmp(tcgd_json_get_text(first, "time"), tcgd_json_get_text(second, "time"));
-	return order ? order : strverscmp(tcgd_json_get_text(first, "run_id"), tcgd_json_get_text(second, "run_id"));
+	return strcmp(tcgd_json_get_text(first, "time"), tcgd_json_get_text(second, "time"))
+		       ?: strverscmp(tcgd_json_get_text(first, "run_id"), tcgd_json_get_text(second, "run_id"));
 }
 
 /** Why a figure may not enter a comparison, or NULL if it may. */
@@ -62,13 +62,13 @@ static const json_t *last_compared(const json_t *points)
 	return NULL;
 }
 
-static bool add_point(json_t *series, const json_t *run, const json_t *figure)
+static void add_point(json_t *series, const json_t *run, const json_t *figure)
 {
 	json_t *points = json_object_get(series, "points");
 	const char *excluded = exclusion(run, figure);
 	double ratio = tcgd_json_get_real(figure, "ratio");
 	double change = excluded ? NAN : ratio / tcgd_json_get_real(last_compared(points), "ratio") - 1;
-	return !json_array_append_new(
+	json_array_append_new(
 		points, json_pack("{sO sO sO? sO? sO? sO? ss? so sO?}", "run", json_object_get(run, "number"), "run_id",
 				  json_object_get(run, "run_id"), "ratio", json_object_get(figure, "ratio"),
 				  "quartiles", json_object_get(figure, "quartiles"), "trials",
@@ -77,7 +77,7 @@ static bool add_point(json_t *series, const json_t *run, const json_t *figure)
 				  "target_met", excluded ? NULL : json_object_get(figure, "target_met")));
 }
 
-static bool add_run(const struct walk *walk, json_t *record)
+static void add_run(const struct walk *walk, json_t *record)
 {
 	json_t *runs = json_object_get(walk->index, "runs"), *results = json_object_get(record, "results");
 	json_auto_t *run = json_copy(record);
@@ -86,30 +86,25 @@ static bool add_run(const struct walk *walk, json_t *record)
 	const json_t *before = json_object_get(walk->by_key, json_string_value(key));
 	json_t *retried = tcgd_json_is(before, "outcome", "passed") ? NULL : json_object_get(before, "run_id");
 	json_object_del(run, "checksum");
-	if (json_object_update_new(
-		    run, json_pack("{sI sO?}", "number", (json_int_t)json_array_size(runs) + 1, "retry_of", retried)) ||
-	    json_object_set(walk->by_key, json_string_value(key), run) || json_array_append(runs, run))
-		return false;
-	FOR_EACH_ITEM(i, result, results) {
+	json_object_update_new(
+		run, json_pack("{sI sO?}", "number", (json_int_t)json_array_size(runs) + 1, "retry_of", retried));
+	json_object_set(walk->by_key, json_string_value(key), run);
+	json_array_append(runs, run);
+	FOR_EACH_ITEM(i, result, results)
 		FOR_EACH_ITEM(j, figure, json_object_get(result, "figures"))
-			if (!add_point(series_of(walk, run, result, figure), run, figure))
-				return false;
-	}
-	return true;
+			add_point(series_of(walk, run, result, figure), run, figure);
 }
 
-struct tcgd_error *history_index(const json_t *records, json_t **index)
+json_t *history_index(const json_t *records)
 {
 	TCGD_AUTO_FREE json_t **sorted = new_array(json_object_size(records), sizeof(json_t *));
-	json_auto_t *made = json_pack("{si s[] s[]}", "format_version", HISTORY_VERSION, "runs", "trends");
+	json_t *index = json_pack("{si s[] s[]}", "format_version", HISTORY_VERSION, "runs", "trends");
 	json_auto_t *by_key = json_object();
 	size_t count = 0;
 	FOR_EACH_MEMBER(run_id, record, records)
 		sorted[count++] = record;
 	qsort(sorted, count, sizeof(json_t *), compare_records);
 	for (size_t i = 0; i < count; i++)
-		if (!add_run(&(struct walk){ made, by_key }, sorted[i]))
-			return tcgd_error_memory();
-	*index = json_incref(made);
-	return NULL;
+		add_run(&(struct walk){ index, by_key }, sorted[i]);
+	return index;
 }

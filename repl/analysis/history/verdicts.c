@@ -57,7 +57,7 @@ struct tcgd_error *result_of_verdict(const json_t *report, json_t **result)
 			    (json_int_t)json_array_size(stops), "exit_status", count_at(program, "exit_status"),
 			    "signal", count_at(program, "signal"), "first",
 			    place_of(first, "reason", json_object_get(first, "reference")));
-	return *result ? NULL : tcgd_error_memory();
+	return NULL;
 }
 
 static json_t *counts_of(const json_t *report)
@@ -86,5 +86,5 @@ struct tcgd_error *result_of_comparison(const json_t *report, json_t **result)
 	*result = json_pack("{ss ss ss so so so}", "kind", "comparison", "outcome", outcome, "verdict", verdict,
 			    "counts", counts_of(report), "worst_rel_l2", distance_of(worst), "first",
 			    place_of(first, "difference", first));
-	return *result ? NULL : tcgd_error_memory();
+	return NULL;
 }

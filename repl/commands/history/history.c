@@ -52,7 +52,7 @@ static struct tcgd_error *fill_page(FILE *file, const void *index)
 
 static struct tcgd_error *fill_index(FILE *file, const void *index)
 {
-	TCGD_AUTO_FREE char *text = insist(record_text(index));
+	TCGD_AUTO_FREE char *text = record_text(index);
 	fputs(text, file);
 	return NULL;
 }
@@ -60,10 +60,11 @@ static struct tcgd_error *fill_index(FILE *file, const void *index)
 /** Write the page and its JSON, and say so in `answer`. */
 static struct tcgd_error *render(const char *history, json_t *answer)
 {
-	json_auto_t *records = NULL, *index = NULL;
-	struct tcgd_error *error;
-	if ((error = store_load(history, &records)) || (error = history_index(records, &index)))
+	json_auto_t *records = NULL;
+	struct tcgd_error *error = store_load(history, &records);
+	if (error)
 		return error;
+	json_auto_t *index = history_index(records);
 	TCGD_AUTO_FREE char *page = tcgd_text_format("%s/index.html", history);
 	TCGD_AUTO_FREE char *data = tcgd_text_format("%s/index.json", history);
 	json_object_update_new(answer, json_pack("{sI so}", "runs", (json_int_t)json_object_size(records), "page",
