@@ -1,11 +1,10 @@
 /* Collectives by kind, with their sizes and the bandwidth that they reached. */
-#include <strings.h>
+#include <string.h>
 
 #include "repl/analysis/trace/analyses.h"
 #include "repl/analysis/trace/kinds.h"
 #include "repl/analysis/trace/order.h"
 #include "repl/analysis/trace/tally.h"
-#include "runtime/base/text.h"
 
 /* Larger counts are damage, and their sums could overflow. */
 #define MOST_ELEMENTS (INT64_C(1) << 36)
@@ -59,8 +58,8 @@ static json_t *describe_kind(const struct trace *trace, const struct trace_event
 {
 	const char *collective = trace_arg_text(trace, event, "Collective name");
 	TCGD_AUTO_FREE char *name = short_name(event_name(trace, event));
-	return json_pack("{so ss so so so}", "collective", tcgd_json_text(*collective || !name ? collective : name),
-			 "side", event->is_work ? "device" : "host", "dtype",
+	return json_pack("{so ss so so so}", "collective", tcgd_json_text(*collective ? collective : name), "side",
+			 event->is_work ? "device" : "host", "dtype",
 			 text_or_null(trace_arg_text(trace, event, "dtype")), "group",
 			 text_or_null(trace_arg_text(trace, event, "Process Group Name")), "group_size",
 			 tcgd_json_optional(trace_arg_integer(trace, event, "Group size", NONE)));

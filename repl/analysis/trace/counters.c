@@ -73,11 +73,11 @@ void analyse_counters(struct study *study, const struct trace *trace, json_t *ra
 	FOR_EACH_EVENT(event, trace)
 		if (event->category == CATEGORY_COUNTERS)
 			order_add_span(&ranges, 0, event);
-	if (!ranges.count)
+	if (!ranges.count) {
 		study_warn(study, "%s has no CUPTI counters: they come from profiler_metrics in an _ExperimentalConfig",
 			   trace->path);
-	if (!ranges.count)
 		return;
+	}
 	tree_build(study, trace, &tree);
 	order_sort(&ranges);
 	find_launches(trace, &tree, &launches);

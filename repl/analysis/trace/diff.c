@@ -13,12 +13,6 @@ enum run {
 /** A tally's sums are each run's count, then each run's time. Its key is a letter for the side, then the name. */
 #define TIME_OF(run) (RUNS + (run))
 
-struct comparison {
-	struct study *study;
-	struct tallies names;
-	json_t *runs;
-};
-
 static char *key_for(const struct question *question, const char *name, bool on_device)
 {
 	name = question->hta ? name : common_name(name);
@@ -26,9 +20,8 @@ static char *key_for(const struct question *question, const char *name, bool on_
 	return tcgd_text_format("%c%s", on_device ? 'd' : 'h', shorter ? shorter : name);
 }
 
-static void add_run(struct comparison *comparison, const struct trace_set *set, enum run run)
+static void add_run(struct study *study, const struct trace_set *set, enum run run, struct tallies *names, json_t *runs)
 {
-	struct study *study = comparison->study;
 	AUTO_TALLIES steps = { 0 };
 	int64_t count = 0;
 	FOR_EACH_TRACE(trace, set) {
@@ -42,7 +35,7 @@ static void add_run(struct comparison *comparison, const struct trace_set *set, 
 		for (const struct tally *part = own.items; own.count && part < own.items + own.count; part++) {
 			TCGD_AUTO_FREE char *key =
 				key_for(study->question, event_name(trace, part->event), part->event->on_device);
-			int64_t *sums = tally_of_text(&comparison->names, key, NULL)->sums;
+			int64_t *sums = tally_of_text(names, key, NULL)->sums;
 			sums[run] += part->count;
 			count += part->count;
 			if (__builtin_add_overflow(sums[TIME_OF(run)], part->total, &sums[TIME_OF(run)]))
@@ -50,7 +43,7 @@ static void add_run(struct comparison *comparison, const struct trace_set *set, 
 					   tcgd_error_new("the spans of the ranks add up to more than 290 years"));
 		}
 	}
-	row_add(study, comparison->runs,
+	row_add(study, runs,
 		json_pack("{ss sI sI sI}", "run", run == REFERENCE ? "reference" : "candidate", "ranks",
 			  (json_int_t)set->count, "steps", (json_int_t)steps.count, "spans", (json_int_t)count));
 }
@@ -73,17 +66,18 @@ static void warn_if_unequal(struct study *study, const json_t *runs, const char 
 
 void analyse_diff(struct study *reference, struct study *candidate)
 {
-	struct comparison comparison = { .study = reference, .runs = table_add(reference, reference->answer, "runs") };
+	AUTO_TALLIES names = { 0 };
+	json_t *runs = table_add(reference, reference->answer, "runs");
 	json_array_extend(reference->set.warnings, candidate->set.warnings);
 	json_object_del(reference->answer, "origin_ns");
-	add_run(&comparison, &reference->set, REFERENCE);
-	add_run(&comparison, &candidate->set, CANDIDATE);
-	warn_if_unequal(reference, comparison.runs, "ranks");
-	warn_if_unequal(reference, comparison.runs, "steps");
+	add_run(reference, &reference->set, REFERENCE, &names, runs);
+	add_run(reference, &candidate->set, CANDIDATE, &names, runs);
+	warn_if_unequal(reference, runs, "ranks");
+	warn_if_unequal(reference, runs, "steps");
 	json_t *table = table_add(reference, reference->answer, "names");
-	for (size_t i = 0; !reference->error && i < comparison.names.count; i++) {
-		const char *key = comparison.names.keys.items[i].text;
-		const int64_t *sums = comparison.names.items[i].sums;
+	for (size_t i = 0; !reference->error && i < names.count; i++) {
+		const char *key = names.keys.items[i].text;
+		const int64_t *sums = names.items[i].sums;
 		row_add(reference, table,
 			json_pack("{so ss ss sI sI sI so so so}", "name", tcgd_json_text(key + 1), "side",
 				  *key == 'd' ? "device" : "host", "change",
@@ -94,5 +88,4 @@ void analyse_diff(struct study *reference, struct study *candidate)
 				  "diff_us", micros(sums[TIME_OF(CANDIDATE)] - sums[TIME_OF(REFERENCE)])));
 	}
 	table_sort(table, "diff_us");
-	tallies_clear(&comparison.names);
 }

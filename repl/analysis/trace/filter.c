@@ -87,16 +87,14 @@ static void keep_inside(struct study *study, struct trace *trace, const struct e
 		int32_t place = event_place(trace, tree.order.entries[i].event), parent = tree.nodes[place].parent;
 		inside[place] |= parent != NONE && inside[parent];
 	}
-	FOR_EACH_EVENT(event, trace) {
-		const struct trace_event *launch = event_launch(trace, event);
-		event->selected &= inside[event_place(trace, launch ? launch : event)];
-	}
+	FOR_EACH_EVENT(event, trace)
+		event->selected &= inside[event_place(trace, event_launch(trace, event) ?: event)];
 }
 
 static void keep_beside(struct trace *trace, const struct trace_event *span, enum relation relation)
 {
 	FOR_EACH_EVENT(event, trace) {
-		const struct trace_event *launch = event_launch(trace, event), *host = launch ? launch : event;
+		const struct trace_event *host = event_launch(trace, event) ?: event;
 		event->selected &= relation == AFTER ? host->start >= event_end(span) : event_end(host) <= span->start;
 	}
 }

@@ -5,25 +5,12 @@
 #include "repl/analysis/trace/study.h"
 
 #define MTIA_LAUNCH "runFunction - job_prep_and_submit_for_execution"
-#define ANY(test, name, ...) any(test, name, (const char *const[]){ __VA_ARGS__, NULL })
 
 const char *const work_type_names[WORK_TYPES] = { "compute", "communication", "memory", "other" };
 
 static bool contains(const char *text, const char *part)
 {
 	return strstr(text, part);
-}
-
-static bool equals(const char *text, const char *other)
-{
-	return strcmp(text, other) == 0;
-}
-
-static bool any(bool (*test)(const char *, const char *), const char *name, const char *const *words)
-{
-	while (*words && !test(name, *words))
-		words++;
-	return *words;
 }
 
 static enum work_type type_for_hta(const char *name)
@@ -50,8 +37,7 @@ static bool is_custom_collective(const char *name)
 {
 	TCGD_AUTO_FREE char *function = short_name(name);
 	/* Inductor names a kernel after the operations beside it, and FSDP copies a collective's tensors in and out. */
-	if (!function || ANY(starts_with, function, "triton_", "at::native::") ||
-	    ANY(contains, function, "_copy_in", "_copy_out"))
+	if (ANY(starts_with, function, "triton_", "at::native::") || ANY(contains, function, "_copy_in", "_copy_out"))
 		return false;
 	return ANY(contains_in_any_case, function, "all_reduce", "allreduce", "all_gather", "allgather",
 		   "reduce_scatter", "reducescatter", "all_to_all", "alltoall", "multimem_", "cross_device_reduce",

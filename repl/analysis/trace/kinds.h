@@ -10,7 +10,22 @@ static inline bool starts_with(const char *text, const char *start)
 	return strncmp(text, start, strlen(start)) == 0;
 }
 
-/** Set each event's `on_device`, `is_work` and `type`. @return False if out of memory. */
+static inline bool equals(const char *text, const char *other)
+{
+	return strcmp(text, other) == 0;
+}
+
+static inline bool any_word(bool (*test)(const char *, const char *), const char *name, const char *const *words)
+{
+	while (*words && !test(name, *words))
+		words++;
+	return *words;
+}
+
+/** Whether `test(name, word)` holds for one of the words. */
+#define ANY(test, name, ...) any_word(test, name, (const char *const[]){ __VA_ARGS__, NULL })
+
+/** Set each event's `on_device`, `is_work` and `type`. */
 void classify_events(struct trace *trace, bool hta);
 /** "NVIDIA", "AMD", "MTIA" or NULL. */
 const char *trace_vendor(const struct trace *trace, bool hta);
@@ -29,5 +44,5 @@ bool is_graph_launch(const char *name);
 bool is_from_graph(const struct trace *trace, const struct trace_event *event);
 /** Whether a call holds its thread until a device has caught up. */
 bool is_synchronisation(const char *name);
-/** A name without its result type, template arguments and parameters. The caller frees it; NULL if out of memory. */
+/** A name without its result type, template arguments and parameters. The caller frees it. */
 char *short_name(const char *name);

@@ -106,22 +106,17 @@ static void describe_operators(struct study *study, const struct trace *trace, j
 	for (size_t first = 0, end; first < kernels.count; first = end) {
 		const struct entry *entry = &kernels.entries[first];
 		const struct trace_event *owner = &trace->events[entry->group];
-		struct long_key key = { 0 };
-		long_key_add(&key, owner->name);
 		end = order_group_end(&kernels, first);
-		for (size_t i = first; i < end; i++)
-			long_key_add(&key, kernels.entries[i].event->name);
-		struct tally *tally = tally_of(&kinds, key.parts, key.count * sizeof(*key.parts), owner);
+		struct tally *tally = tally_of_sequence(&kinds, owner, entry, end - first);
 		tally_add(tally, entry->time - owner->start);
 		tally->extra += (double)(entry->event->start - entry->time);
-		free(key.parts);
 	}
 	for (size_t i = 0; i < kinds.count; i++) {
 		const struct tally *tally = &kinds.items[i];
 		row_add(study, table,
 			json_pack("{so so sI sf sf}", "name", name_json(trace, tally->event), "kernels",
-				  long_key_texts(trace, &kinds, i, 1), "count", (json_int_t)tally->count,
-				  "to_launch_us", tally->mean / MICROSECOND, "to_start_us",
+				  sequence_names(trace, &kinds, i), "count", (json_int_t)tally->count, "to_launch_us",
+				  tally->mean / MICROSECOND, "to_start_us",
 				  tally->extra / (double)tally->count / MICROSECOND));
 	}
 	table_sort(table, "count");

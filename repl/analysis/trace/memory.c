@@ -1,8 +1,5 @@
 /* Memory over time: from a trace's [memory] events by device, or from an exported timeline by category. */
-#include <stdio.h>
-
 #include "repl/analysis/trace/analyses.h"
-#include "repl/analysis/trace/tally.h"
 #include "repl/analysis/trace/tree.h"
 
 static const char *const category_names[MEMORY_CATEGORIES] = { "parameter",  "optimizer_state", "input",    "temporary",
@@ -105,19 +102,13 @@ static void add_device(struct study *study, const struct trace *trace, const str
 
 static int by_device(const struct trace_allocation *first, const struct trace_allocation *second)
 {
-	if (first->device_type != second->device_type)
-		return first->device_type < second->device_type ? -1 : 1;
-	return (first->device_id > second->device_id) - (first->device_id < second->device_id);
+	return order_of(first->device_type, second->device_type) ?: order_of(first->device_id, second->device_id);
 }
 
 static int by_device_and_time(const void *a, const void *b)
 {
 	const struct trace_allocation *first = a, *second = b;
-	if (by_device(first, second))
-		return by_device(first, second);
-	if (first->time != second->time)
-		return first->time < second->time ? -1 : 1;
-	return first->index < second->index ? -1 : 1;
+	return by_device(first, second) ?: order_of(first->time, second->time) ?: order_of(first->index, second->index);
 }
 
 /** A change passes the filters if it is made during a host's span that does. */

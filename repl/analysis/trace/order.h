@@ -2,6 +2,7 @@
 #pragma once
 
 #include "repl/analysis/trace/study.h"
+#include "repl/formats/rows.h"
 
 /** Entries with equal keys are in the file's order. */
 struct entry {

@@ -48,8 +48,7 @@ struct tcgd_error *path_graph_save(const struct path_graph *graph, const char *p
 
 static int against_index(const void *key, const void *item)
 {
-	int64_t index = *(const int64_t *)key, other = ((const struct trace_event *)item)->index;
-	return (index > other) - (index < other);
+	return order_of(*(const int64_t *)key, ((const struct trace_event *)item)->index);
 }
 
 static int32_t read_event(const struct trace *trace, const struct token *edge, const char *key)

@@ -79,11 +79,7 @@ static void keep_window(struct path_graph *graph, struct interval window)
 static int by_ends(const void *a, const void *b)
 {
 	const struct edge *first = a, *second = b;
-	if (first->to != second->to)
-		return first->to < second->to ? -1 : 1;
-	if (first->from != second->from)
-		return first->from < second->from ? -1 : 1;
-	return first->serial < second->serial ? -1 : 1;
+	return order_of(first->to, second->to) ?: order_of(first->from, second->from) ?: order_of(first->serial, second->serial);
 }
 
 /** Of two edges between the same nodes, the later stands. */

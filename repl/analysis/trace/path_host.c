@@ -3,31 +3,19 @@
 #include "repl/analysis/trace/path.h"
 #include "repl/analysis/trace/tree.h"
 
-static bool is_named(const struct path_graph *graph, const struct trace_event *event, const char *const *names)
-{
-	while (*names && strcmp(event_name(graph->trace, event), *names) != 0)
-		names++;
-	return *names;
-}
-
 /** HolisticTraceAnalysis takes these calls to hold one lock, whichever thread makes them. */
 static bool holds_lock(const struct path_graph *graph, const struct trace_event *event)
 {
-	static const char *const names[] = { "cudaLaunchKernel", "cudaMemcpyAsync", "cudaHostAlloc", NULL };
-	return graph->hta && is_named(graph, event, names);
+	return graph->hta &&
+	       ANY(equals, event_name(graph->trace, event), "cudaLaunchKernel", "cudaMemcpyAsync", "cudaHostAlloc");
 }
 
 /** It also gives no weight to the time inside these. */
 static bool is_weightless(const struct path_graph *graph, const struct trace_event *event)
 {
-	static const char *const names[] = { "cudaDeviceSynchronize",
-					     "cudaStreamSynchronize",
-					     "cudaEventSynchronize",
-					     "cudaEventQuery",
-					     "cudaMemcpy",
-					     "cudaMemcpyAsync",
-					     NULL };
-	return graph->hta && is_named(graph, event, names);
+	return graph->hta &&
+	       ANY(equals, event_name(graph->trace, event), "cudaDeviceSynchronize", "cudaStreamSynchronize",
+		   "cudaEventSynchronize", "cudaEventQuery", "cudaMemcpy", "cudaMemcpyAsync");
 }
 
 static bool has_nodes(const struct path_graph *graph, const struct trace_event *event)

@@ -154,18 +154,6 @@ static void drop_as_hta(struct study *study, struct trace *trace, const struct o
 	link_events(trace);
 }
 
-static void prepare(struct study *study, struct trace *trace, bool drops)
-{
-	AUTO_ORDER steps = { 0 };
-	classify_events(trace, study->question->hta);
-	link_events(trace);
-	find_steps(trace, &steps);
-	if (steps.count)
-		number_steps(study, trace);
-	if (steps.count && drops)
-		drop_as_hta(study, trace, &steps);
-}
-
 /** A timeline gives what was there before it began the time -1. */
 static int64_t first_time(const struct trace *trace)
 {
@@ -205,7 +193,14 @@ int64_t study_prepare(struct study *study)
 			int64_t *time = &trace->allocations[i].time;
 			*time = trace->is_timeline && *time < 0 ? NONE : *time - trace->shift;
 		}
-		prepare(study, trace, drops);
+		AUTO_ORDER steps = { 0 };
+		classify_events(trace, question->hta);
+		link_events(trace);
+		find_steps(trace, &steps);
+		if (steps.count)
+			number_steps(study, trace);
+		if (steps.count && drops)
+			drop_as_hta(study, trace, &steps);
 	}
 	return origin;
 }

@@ -46,13 +46,8 @@ static void tally_sequences(const struct trace *trace, const struct tree *tree, 
 {
 	for (size_t first = 0, end; first < kernels->count; first = end) {
 		const struct trace_event *owner = &trace->events[kernels->entries[first].group];
-		struct long_key key = { 0 };
-		long_key_add(&key, owner->name);
 		end = order_group_end(kernels, first);
-		for (size_t i = first; i < end; i++)
-			long_key_add(&key, kernels->entries[i].event->name);
-		struct tally *tally = tally_of(sequences, key.parts, key.count * sizeof(*key.parts), owner);
-		free(key.parts);
+		struct tally *tally = tally_of_sequence(sequences, owner, &kernels->entries[first], end - first);
 		tally_add(tally, owner->duration);
 		tally->sums[0] += tree->nodes[event_place(trace, owner)].kernel_time;
 		for (size_t i = first; i < end; i++)
@@ -98,7 +93,7 @@ void analyse_sequences(struct study *study, const struct trace *trace, json_t *r
 				  name_json(trace, tally->event), "count", (json_int_t)tally->count, "length",
 				  tree.nodes[event_place(trace, tally->event)].kernels, "host_us", micros(tally->total),
 				  "kernel_us", micros(tally->sums[0]), "kernels",
-				  long_key_texts(trace, &sequences, place, 1)));
+				  sequence_names(trace, &sequences, place)));
 		if (study->question->wants_overlay && i < MARKED_SEQUENCES)
 			mark_sequence(study, trace, &kernels, (int64_t)place, i + 1, tally->count);
 	}

@@ -10,30 +10,25 @@
 /** A straggler waits less than the other ranks by at least this percentage of its time on the device. */
 #define LEAST_LEAD 2
 
-struct standing {
+/** One rank's figures. `last` is how often it arrived last. */
+struct rank_waits {
 	json_int_t collectives, last;
 	int64_t waited, first_start, last_end;
-};
-
-struct race {
-	struct study *study;
-	struct standing *standings; /* one for each rank */
-	bool *accused;
+	bool straggles;
 };
 
 /** Each entry's group stands for a step, a kernel's name and a process group; its time is the place of its rank. */
-static void find_collectives(struct race *race, struct order *kernels)
+static void find_collectives(struct study *study, struct rank_waits *ranks, struct order *kernels)
 {
-	struct study *study = race->study;
 	AUTO_TALLIES kinds = { 0 };
 	FOR_EACH_TRACE(trace, &study->set) {
-		struct standing *standing = &race->standings[trace - study->set.traces];
-		*standing = (struct standing){ .first_start = INT64_MAX };
+		struct rank_waits *waits = &ranks[trace - study->set.traces];
+		*waits = (struct rank_waits){ .first_start = INT64_MAX };
 		FOR_EACH_EVENT(event, trace) {
 			if (!event->is_work || !event->selected)
 				continue;
-			standing->first_start = earlier(standing->first_start, event->start);
-			standing->last_end = later(standing->last_end, event_end(event));
+			waits->first_start = earlier(waits->first_start, event->start);
+			waits->last_end = later(waits->last_end, event_end(event));
 			if (event->type != WORK_COMMUNICATION)
 				continue;
 			TCGD_AUTO_FREE char *key = tcgd_text_format("%d %s %s", event->step,
@@ -50,7 +45,7 @@ static void find_collectives(struct race *race, struct order *kernels)
 
 /** A collective ends on all ranks together, so the shortest kernel is that of the last to arrive. No clock is shared.
  */
-static void compare_ranks(struct race *race, const struct entry *kernels, size_t count)
+static void compare_ranks(struct rank_waits *ranks, const struct entry *kernels, size_t count)
 {
 	size_t each = 1;
 	while (each < count && kernels[each].time == kernels[0].time)
@@ -62,49 +57,46 @@ static void compare_ranks(struct race *race, const struct entry *kernels, size_t
 		const struct entry *last = &kernels[turn];
 		for (size_t i = turn; i < count; i += each)
 			last = kernels[i].event->duration < last->event->duration ? &kernels[i] : last;
-		race->standings[last->time].last++;
+		ranks[last->time].last++;
 		for (size_t i = turn; i < count; i += each) {
-			race->standings[kernels[i].time].collectives++;
-			race->standings[kernels[i].time].waited += kernels[i].event->duration - last->event->duration;
+			ranks[kernels[i].time].collectives++;
+			ranks[kernels[i].time].waited += kernels[i].event->duration - last->event->duration;
 		}
 	}
 }
 
 /** How much less a rank waited than the median of the others. */
-static int64_t lead_of(struct race *race, size_t rank)
+static int64_t lead_of(const struct trace_set *set, const struct rank_waits *ranks, size_t rank)
 {
 	AUTO_ORDER others = { 0 };
-	const struct trace_set *set = &race->study->set;
-	for (size_t i = 0; race->standings[rank].collectives && i < set->count; i++)
-		if (i != rank && race->standings[i].collectives)
-			order_add(&others,
-				  (struct entry){ .time = race->standings[i].waited, .event = set->traces[i].events });
+	for (size_t i = 0; ranks[rank].collectives && i < set->count; i++)
+		if (i != rank && ranks[i].collectives)
+			order_add(&others, (struct entry){ .time = ranks[i].waited, .event = set->traces[i].events });
 	order_sort(&others);
-	return others.count ? others.entries[others.count / 2].time - race->standings[rank].waited : 0;
+	return others.count ? others.entries[others.count / 2].time - ranks[rank].waited : 0;
 }
 
-static void judge_by_waits(struct race *race, json_t *table)
+static void judge_by_waits(struct study *study, struct rank_waits *ranks, json_t *table)
 {
 	AUTO_ORDER kernels = { 0 };
 	bool any = false;
-	find_collectives(race, &kernels);
+	find_collectives(study, ranks, &kernels);
 	for (size_t first = 0, end; first < kernels.count; first = end) {
 		end = order_group_end(&kernels, first);
-		compare_ranks(race, &kernels.entries[first], end - first);
+		compare_ranks(ranks, &kernels.entries[first], end - first);
 	}
-	for (size_t i = 0; i < race->study->set.count; i++) {
-		const struct standing *standing = &race->standings[i];
-		int64_t lead = later(lead_of(race, i), 0), span = standing->last_end - standing->first_start;
-		race->accused[i] = lead && lead >= span / 100 * LEAST_LEAD;
-		any |= standing->collectives > 0;
-		row_extend(race->study, json_array_get(table, i),
-			   json_pack("{sI sI so so so}", "collectives", standing->collectives, "arrived_last",
-				     standing->last, "waited_us", micros(standing->waited), "delay_us", micros(lead),
-				     "delay_percent", percent(lead, span)));
+	for (size_t i = 0; i < study->set.count; i++) {
+		const struct rank_waits *waits = &ranks[i];
+		int64_t lead = later(lead_of(&study->set, ranks, i), 0), span = waits->last_end - waits->first_start;
+		ranks[i].straggles = lead && lead >= span / 100 * LEAST_LEAD;
+		any |= waits->collectives > 0;
+		row_extend(study, json_array_get(table, i),
+			   json_pack("{sI sI so so so}", "collectives", waits->collectives, "arrived_last", waits->last,
+				     "waited_us", micros(waits->waited), "delay_us", micros(lead), "delay_percent",
+				     percent(lead, span)));
 	}
 	if (!any)
-		study_warn(race->study,
-			   "no collective's kernels are on two ranks or more, so no straggler can be found");
+		study_warn(study, "no collective's kernels are on two ranks or more, so no straggler can be found");
 }
 
 static int64_t mean_step_time(struct study *study)
@@ -177,9 +169,8 @@ static int64_t most_uneven(const struct order *kernels)
 }
 
 /** As HolisticTraceAnalysis does: in each step, the ranks that start the most uneven collective last get a vote. */
-static void judge_by_votes(struct race *race, json_t *table)
+static void judge_by_votes(struct study *study, struct rank_waits *ranks, json_t *table)
 {
-	struct study *study = race->study;
 	AUTO_ORDER kernels = { 0 };
 	find_long_kernels(study, &kernels);
 	int64_t group = most_uneven(&kernels);
@@ -189,14 +180,14 @@ static void judge_by_votes(struct race *race, json_t *table)
 			int64_t later_ranks = 0;
 			for (size_t j = first; j < end; j++)
 				later_ranks += kernels.entries[j].event->start > kernels.entries[i].event->start;
-			race->standings[kernels.entries[i].tie].last += later_ranks < study->question->candidates;
+			ranks[kernels.entries[i].tie].last += later_ranks < study->question->candidates;
 		}
 	}
 	for (size_t i = 0; i < study->set.count; i++) {
-		json_int_t votes = race->standings[i].last, ahead = 0;
+		json_int_t votes = ranks[i].last, ahead = 0;
 		for (size_t j = 0; j < study->set.count; j++)
-			ahead += race->standings[j].last > votes || (race->standings[j].last == votes && j < i);
-		race->accused[i] = votes && ahead < study->question->candidates;
+			ahead += ranks[j].last > votes || (ranks[j].last == votes && j < i);
+		ranks[i].straggles = votes && ahead < study->question->candidates;
 		row_extend(study, json_array_get(table, i), json_pack("{sI}", "arrived_last", votes));
 	}
 	if (group == NONE)
@@ -206,14 +197,13 @@ static void judge_by_votes(struct race *race, json_t *table)
 
 void analyse_stragglers(struct study *study)
 {
-	TCGD_AUTO_FREE struct standing *standings = new_array(study->set.count, sizeof(*standings));
-	TCGD_AUTO_FREE bool *accused = new_array(study->set.count, sizeof(*accused));
+	TCGD_AUTO_FREE struct rank_waits *ranks = new_array(study->set.count, sizeof(*ranks));
 	json_t *table = table_add(study, study->answer, "ranks");
 	FOR_EACH_TRACE(trace, &study->set) {
 		row_add(study, table, json_pack("{sI}", "rank", (json_int_t)trace->rank));
 		study_expects_work(study, trace);
 	}
-	(study->question->hta ? judge_by_votes : judge_by_waits)(&(struct race){ study, standings, accused }, table);
+	(study->question->hta ? judge_by_votes : judge_by_waits)(study, ranks, table);
 	for (size_t i = 0; i < study->set.count; i++)
-		row_extend(study, json_array_get(table, i), json_pack("{sb}", "straggler", accused[i]));
+		row_extend(study, json_array_get(table, i), json_pack("{sb}", "straggler", ranks[i].straggles));
 }

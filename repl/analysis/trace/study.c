@@ -17,8 +17,7 @@ void study_open(struct study *study, const struct question *question, char *cons
 		return;
 	json_int_t origin = study_prepare(study);
 	row_extend(study, study->answer, json_pack("{sI sO}", "origin_ns", origin, "warnings", study->set.warnings));
-	if (!study->error)
-		study_filter(study);
+	study_filter(study);
 }
 
 void study_clear(struct study *study)
@@ -76,8 +75,8 @@ void study_warn(struct study *study, const char *format, ...)
 	va_start(arguments, format);
 	json_auto_t *warning = tcgd_json_vformat(format, arguments);
 	va_end(arguments);
-	for (size_t i = 0; i < json_array_size(study->set.warnings); i++)
-		if (json_equal(json_array_get(study->set.warnings, i), warning))
+	FOR_EACH_ITEM(i, given, study->set.warnings)
+		if (json_equal(given, warning))
 			return;
 	json_array_append(study->set.warnings, warning);
 }

@@ -64,9 +64,8 @@ static json_t *ask(struct study *study, rank_analysis *analysis, const struct tr
 /** The largest of a column in a table, among the rows whose `key` is `text` if one is given. */
 static double largest(const json_t *answer, const char *table, const char *column, const char *key, const char *text)
 {
-	const json_t *rows = json_object_get(answer, table);
 	double most = 0;
-	FOR_EACH_ITEM(i, row, rows)
+	FOR_EACH_ITEM(i, row, json_object_get(answer, table))
 		if (!key || tcgd_json_is(row, key, text))
 			most = fmax(most, tcgd_json_get_real(row, column));
 	return most;
@@ -153,8 +152,7 @@ static double list_merged(struct study *study, const struct tallies *names, cons
 static void look_at_stragglers(struct summary *summary)
 {
 	analyse_stragglers(summary->study);
-	const json_t *ranks = json_object_get(summary->study->answer, "ranks");
-	FOR_EACH_ITEM(i, rank, ranks)
+	FOR_EACH_ITEM(i, rank, json_object_get(summary->study->answer, "ranks"))
 		if (tcgd_json_get_bool(rank, "straggler"))
 			note(summary, STRAGGLER, tcgd_json_get_int(rank, "rank"),
 			     tcgd_json_get_real(rank, "delay_percent"));

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
-struct tally *tally_of(struct tallies *tallies, const void *key, size_t size, const struct trace_event *event)
+static struct tally *tally_of(struct tallies *tallies, const void *key, size_t size, const struct trace_event *event)
 {
 	uint32_t place = strings_add(&tallies->keys, key, size);
 	if (place == tallies->count)
@@ -50,17 +50,22 @@ void tallies_clear(struct tallies *tallies)
 	*tallies = (struct tallies){ 0 };
 }
 
-void long_key_add(struct long_key *key, uint32_t part)
+struct tally *tally_of_sequence(struct tallies *tallies, const struct trace_event *owner, const struct entry *kernels,
+				size_t count)
 {
-	*APPEND(key->parts, key->count) = part;
+	TCGD_AUTO_FREE uint32_t *names = new_array(count + 1, sizeof(*names));
+	names[0] = owner->name;
+	for (size_t i = 0; i < count; i++)
+		names[i + 1] = kernels[i].event->name;
+	return tally_of(tallies, names, (count + 1) * sizeof(*names), owner);
 }
 
-json_t *long_key_texts(const struct trace *trace, const struct tallies *tallies, size_t place, size_t first)
+json_t *sequence_names(const struct trace *trace, const struct tallies *tallies, size_t place)
 {
 	const struct string *key = &tallies->keys.items[place];
 	json_t *texts = json_array();
 	uint32_t part;
-	for (size_t at = first * sizeof(part); at < key->length; at += sizeof(part)) {
+	for (size_t at = sizeof(part); at < key->length; at += sizeof(part)) {
 		memcpy(&part, key->text + at, sizeof(part));
 		json_array_append_new(texts, tcgd_json_text(trace_text(trace, part)));
 	}

@@ -1,7 +1,7 @@
 /* Statistics: totals of durations by any key, and how values are spread. */
 #pragma once
 
-#include "repl/analysis/trace/study.h"
+#include "repl/analysis/trace/order.h"
 
 /** Start from all zeros. */
 struct tally {
@@ -22,7 +22,6 @@ struct tallies {
 #define AUTO_TALLIES TCGD_CLEANUP(tallies_clear) struct tallies
 
 /** The key's tally, which stays in place until the next call. */
-struct tally *tally_of(struct tallies *tallies, const void *key, size_t size, const struct trace_event *event);
 struct tally *tally_of_text(struct tallies *tallies, const char *key, const struct trace_event *event);
 struct tally *tally_of_pair(struct tallies *tallies, int64_t first, int64_t second, const struct trace_event *event);
 void tally_add(struct tally *tally, int64_t duration);
@@ -30,15 +29,11 @@ void tally_add(struct tally *tally, int64_t duration);
 json_t *tally_json(const struct tally *tally);
 void tallies_clear(struct tallies *tallies);
 
-/** A key of any length, made of numbers. Start from all zeros, and free `parts` at the end. */
-struct long_key {
-	uint32_t *parts;
-	size_t count;
-};
-
-void long_key_add(struct long_key *key, uint32_t part);
-/** The texts of a tally's key, which is made of the trace's strings, from part `first` on. */
-json_t *long_key_texts(const struct trace *trace, const struct tallies *tallies, size_t place, size_t first);
+/** The tally for the name of `owner` together with the names of its kernels. */
+struct tally *tally_of_sequence(struct tallies *tallies, const struct trace_event *owner, const struct entry *kernels,
+				size_t count);
+/** The names of the kernels in the key of such a tally. */
+json_t *sequence_names(const struct trace *trace, const struct tallies *tallies, size_t place);
 
 struct sample {
 	double value, weight;
