@@ -149,7 +149,7 @@ static json_t *lone_ranks(const struct tensor_set *group, const json_t *descript
 		if (!find_rank(other, group->runs[i]->rank))
 			json_array_append_new(ranks, json_integer(group->runs[i]->rank));
 	json_auto_t *what = json_sprintf("are only in %s", side);
-	warn_of_ranks(warnings, ranks, what ? json_string_value(what) : "");
+	warn_of_ranks(warnings, ranks, json_string_value(what));
 	return ranks;
 }
 

@@ -31,8 +31,7 @@ static struct tcgd_error *gather(struct gathering *gathering, struct tensor_run 
 	struct tcgd_error *error = bundle_compare_points(reference, first, candidate, second, options, &report);
 	if (error)
 		return error;
-	const json_t *warnings = json_object_get(report, "warnings");
-	FOR_EACH_ITEM(i, warning, warnings)
+	FOR_EACH_ITEM(i, warning, json_object_get(report, "warnings"))
 		json_array_append_new(gathering->warnings, json_sprintf("at '%s', %s", candidate->heads[second].label,
 									json_string_value(warning)));
 	gathering->severity =

@@ -56,12 +56,15 @@ static bool frame_matches(const char *pattern, const struct memory_frame *frame)
 	return false;
 }
 
-static bool block_matches(const char *pattern, const struct memory_block *block, const json_t *tensors)
+static bool block_matches(const char *pattern, const struct memory_segment *segment, const struct memory_block *block,
+			  const json_t *tensors)
 {
-	for (size_t i = 0; block_is_active(block) && i < json_array_size(tensors); i++)
-		if (tcgd_pattern_matches(pattern, tcgd_json_get_text(json_array_get(tensors, i), "name")))
+	if (!block_is_active(block))
+		return false;
+	FOR_EACH_ITEM(i, tensor, json_object_get(tensors, place_of(segment->key.device, block->address).text))
+		if (tcgd_pattern_matches(pattern, tcgd_json_get_text(tensor, "name")))
 			return true;
-	for (size_t i = 0; block_is_active(block) && block->stack && i < block->stack->count; i++)
+	for (size_t i = 0; block->stack && i < block->stack->count; i++)
 		if (frame_matches(pattern, block->stack->frames[i]))
 			return true;
 	return false;
@@ -90,10 +93,7 @@ struct tcgd_error *memory_blocks(struct memory_point *point, const struct block_
 		FOR_EACH_BLOCK(block, segment) {
 			if (!key_covers(&query->key, &segment->key) || !(query->states >> block->state & 1) ||
 			    block->size < query->least_size ||
-			    (query->pattern &&
-			     !block_matches(
-				     query->pattern, block,
-				     json_object_get(tensors, place_of(segment->key.device, block->address).text))))
+			    (query->pattern && !block_matches(query->pattern, segment, block, tensors)))
 				continue;
 			int64_t waste = block->size - (block_is_active(block) ? block->requested : 0);
 			struct listed listed = { block, segment,

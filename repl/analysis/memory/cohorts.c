@@ -1,5 +1,5 @@
 /* Allocations grouped by where they were made: how much each group holds at each point, and how it comes and goes. */
-#include <stdio.h>
+#include <sys/param.h>
 
 #include "repl/analysis/memory/replay.h"
 #include "repl/formats/sha256.h"
@@ -48,11 +48,6 @@ static void count_in(struct amount *amount, const struct instance *instance)
 	amount->bytes += instance->size;
 	amount->requested += instance->requested;
 	amount->count++;
-}
-
-static int64_t larger(int64_t a, int64_t b)
-{
-	return a > b ? a : b;
 }
 
 static bool awaits_free(const struct instance *instance, size_t point)
@@ -111,7 +106,7 @@ static void enrol(struct cohort *cohort, const struct instance *instance, struct
 		struct flow *flow = rowset_get(&cohort->flows[i], transition, sizeof(*transition));
 		count_in(&flow->amount, instance);
 		count_in(&cohort->passed[i], instance);
-		cohort->last_passage = larger(cohort->last_passage, transition->end);
+		cohort->last_passage = MAX(cohort->last_passage, transition->end);
 		if (i == PASSAGE_BIRTH && transition->end < cohort->first_birth)
 			cohort->first_birth = transition->end;
 	}
@@ -138,8 +133,8 @@ static void follow_peaks(const struct replay *replay, struct cohort *const *memb
 		cohort->unreusable += passage == PASSAGE_BIRTH     ? instance->size
 				      : passage == PASSAGE_REQUEST ? 0
 								   : -instance->size;
-		cohort->owned_peak = larger(cohort->owned_peak, cohort->owned);
-		cohort->unreusable_peak = larger(cohort->unreusable_peak, cohort->unreusable);
+		cohort->owned_peak = MAX(cohort->owned_peak, cohort->owned);
+		cohort->unreusable_peak = MAX(cohort->unreusable_peak, cohort->unreusable);
 	}
 }
 
@@ -254,10 +249,10 @@ static json_t *points_json(const struct cohort *cohort, struct memory_span span)
 			first = count_peak ? first : i;
 			last = i;
 		}
-		owned_peak = larger(owned_peak, owned->bytes);
-		awaiting_peak = larger(awaiting_peak, awaiting->bytes);
-		count_peak = larger(count_peak, owned->count + awaiting->count);
-		least = -larger(-least, -(owned->bytes + awaiting->bytes));
+		owned_peak = MAX(owned_peak, owned->bytes);
+		awaiting_peak = MAX(awaiting_peak, awaiting->bytes);
+		count_peak = MAX(count_peak, owned->count + awaiting->count);
+		least = MIN(least, owned->bytes + awaiting->bytes);
 		json_array_append_new(rows, point_row(points[i], owned, awaiting));
 	}
 	return json_pack("{sI sI sI sI sI sI sI sI ss sI ss so}", "peak_active_bytes", (json_int_t)cohort->active_peak,
@@ -311,13 +306,12 @@ static int compare_cohorts(const void *a, const void *b)
 static void weigh(struct cohort *cohort, const struct lifetime_query *query, size_t points)
 {
 	for (size_t i = 0; i < points; i++)
-		cohort->active_peak =
-			larger(cohort->active_peak, cohort->points[i][0].bytes + cohort->points[i][1].bytes);
+		cohort->active_peak = MAX(cohort->active_peak, cohort->points[i][0].bytes + cohort->points[i][1].bytes);
 	if (query->active_at_start)
 		cohort->weight = cohort->points[0][0].bytes + cohort->points[0][1].bytes;
 	else
 		cohort->weight = query->born_by ? cohort->passed[PASSAGE_BIRTH].bytes
-						: larger(cohort->active_peak, cohort->unreusable_peak);
+						: MAX(cohort->active_peak, cohort->unreusable_peak);
 }
 
 static void cohorts_clear(struct rowset *cohorts)
@@ -380,7 +374,7 @@ struct tcgd_error *memory_lifetimes(const struct lifetime_query *query, const st
 	for (size_t i = span.start->index; i <= span.end->index; i++)
 		warn_as(made, "", span.start->run->points[i]->entry);
 	TCGD_CLEANUP(replay_clear) struct replay replay = { 0 };
-	struct tcgd_error *error = replay_run(&replay, span, options->strict, made);
+	struct tcgd_error *error = replay_run(&replay, span, options->strict, options->strict, made);
 	if (!error)
 		add_cohorts(made, &replay, query);
 	put(made, "history_available", json_boolean(replay.whole || !replay.gaps));

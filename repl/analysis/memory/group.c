@@ -255,11 +255,10 @@ static void add_rank_phases(json_t *report, int64_t rank, json_t *phases)
 	static const char *const lists[][2] = { { "allocator_scope_decomposition", "rank_decomposition" },
 						{ "pool_decomposition", "rank_pool_decomposition" },
 						{ "device_decomposition", "rank_device_decomposition" } };
-	for (size_t i = 0; i < TCGD_LENGTH(lists); i++) {
+	for (size_t i = 0; i < TCGD_LENGTH(lists); i++)
 		FOR_EACH_ITEM(j, row, json_object_get(phases, lists[i][0]))
 			put_item(report, lists[i][1],
 				 merged(json_pack("{sI}", "rank", (json_int_t)rank), json_incref(row)));
-	}
 	warn_as(report, label_of("rank %jd: ", (intmax_t)rank).text, phases);
 	put(json_object_get(report, "rank_comparisons"), label_of("%jd", (intmax_t)rank).text, phases);
 }

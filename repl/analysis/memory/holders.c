@@ -29,11 +29,11 @@ void holders_gather(struct rowset *sites, const struct memory_state *state)
 	rowset_sort(sites, compare_sizes);
 }
 
-json_t *holders_json(const struct rowset *sites, int64_t device, size_t limit)
+json_t *holders_json(const struct rowset *sites, int64_t device)
 {
 	json_t *rows = json_array();
 	FOR_EACH_ROW(struct holder_site, site, sites)
-		if ((device == MEMORY_ANY || site->key.device == device) && json_array_size(rows) < limit)
+		if (device == MEMORY_ANY || site->key.device == device)
 			json_array_append_new(
 				rows,
 				merged(json_pack("{sI sI sI}", "device", (json_int_t)site->key.device, "size_bytes",

@@ -51,11 +51,11 @@ static void choose_stacks(struct rowset *trends, const struct memory_state *cons
 	for (int end = 0; end < 2; end++) {
 		FOR_EACH_SEGMENT(segment, ends[end]) {
 			FOR_EACH_BLOCK(block, segment) {
+				if (block->state != BLOCK_ALLOCATED)
+					continue;
 				struct stack_key key = { site_key_of(segment, block), block->stack };
-				struct stack_gain *gain =
-					block->state == BLOCK_ALLOCATED ? rowset_get(&gains, &key, sizeof(key)) : NULL;
-				if (gain)
-					gain->bytes += end ? block->requested : -block->requested;
+				struct stack_gain *gain = rowset_get(&gains, &key, sizeof(key));
+				gain->bytes += end ? block->requested : -block->requested;
 			}
 		}
 	}

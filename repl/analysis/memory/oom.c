@@ -69,11 +69,9 @@ static json_t *places_json(const struct memory_state *state, const struct reques
 {
 	AUTO_ROWSET places = ROWSET_OF(struct place);
 	FOR_EACH_SEGMENT(segment, state) {
-		struct place *place = segment->key.device == request->key.device
-					      ? rowset_get(&places, &segment->key, sizeof(segment->key))
-					      : NULL;
-		if (!place)
+		if (segment->key.device != request->key.device)
 			continue;
+		struct place *place = rowset_get(&places, &segment->key, sizeof(segment->key));
 		bool suits = strcmp(segment->type, request->size <= SMALL_REQUEST ? "large" : "small") != 0;
 		place->inactive += segment->size - segment->active;
 		FOR_EACH_BLOCK(block, segment)
@@ -153,7 +151,7 @@ static struct tcgd_error *explain(const struct memory_state *state, const struct
 				 "segment_bytes", (json_int_t)segment_for(request->size), "free_bytes",
 				 tcgd_json_optional(request->free), "total_bytes", tcgd_json_optional(request->total),
 				 "bytes_by_cause", causes, "places", places_json(state, request), "pinned_segments",
-				 pinned_json(state, &pool), "holders", holders_json(&holders, pool.device, SIZE_MAX));
+				 pinned_json(state, &pool), "holders", holders_json(&holders, pool.device));
 	put(made, "request_is_exact", json_boolean(!request->is_bound));
 	return conclude(NULL, merged(made, request->origin), report);
 }

@@ -1,6 +1,4 @@
 /* Which devices and pools of one run are which of another. */
-#include <stdio.h>
-
 #include "repl/analysis/memory/parts.h"
 
 static const char *const side_names[2] = { "reference", "candidate" };
@@ -65,11 +63,6 @@ static void add_leftovers(struct pairs *pairs, const struct rowset keys[2])
 	}
 }
 
-static int compare_devices(const void *a, const void *b)
-{
-	return order_of(((const struct pair *)a)->sides[0].device, ((const struct pair *)b)->sides[0].device);
-}
-
 static void pair_equal_devices(struct matchmaker *maker, const char *match)
 {
 	struct pairs *devices = &maker->pairing->devices;
@@ -79,7 +72,7 @@ static void pair_equal_devices(struct matchmaker *maker, const char *match)
 			add(devices, pair);
 	}
 	if (devices->count)
-		qsort(devices->items, devices->count, sizeof(*devices->items), compare_devices);
+		qsort(devices->items, devices->count, sizeof(*devices->items), compare_key_numbers);
 	add_leftovers(devices, maker->devices);
 }
 
@@ -163,12 +156,6 @@ static bool is_same_site(const json_t *a, const json_t *b, bool with_lines)
 	return same;
 }
 
-static int compare_suitors(const void *a, const void *b)
-{
-	const struct memory_key *x = a, *y = b;
-	return order_of(x->pool[0], y->pool[0]) ?: order_of(x->pool[1], y->pool[1]);
-}
-
 /** Pools of one site pair in the order of their making. Lines move as code is edited, so they only settle it first. */
 static void pair_suitors(struct matchmaker *maker, const struct rowset suitors[2])
 {
@@ -198,7 +185,7 @@ static struct tcgd_error *pair_by_site(struct matchmaker *maker, const struct me
 			struct suitor *suitor = rowset_get(&suitors[side], key, sizeof(*key));
 			suitor->stack = pool_capture_stack(point->state, key);
 		}
-		rowset_sort(&suitors[side], compare_suitors);
+		rowset_sort(&suitors[side], compare_key_numbers);
 	}
 	pair_suitors(maker, suitors);
 	for (int side = 0; side < 2; side++) {

@@ -26,6 +26,8 @@ struct memory_key key_at(struct memory_key key, enum key_level level);
 struct memory_key device_key(int64_t device);
 bool key_covers(const struct memory_key *wide, const struct memory_key *key);
 struct label key_label(const struct memory_key *key);
+/** Order things that start with a key by device, and then by pool. */
+int compare_key_numbers(const void *a, const void *b);
 /** Add a point's keys to a set, and sort that. A device counts if it has a sample. A null point has none. */
 void keys_gather(struct rowset *keys, const struct memory_point *point, enum key_level level);
 /** The sum over all that a key covers. A null key gives zeros. */
@@ -155,8 +157,8 @@ struct holder_site {
 struct site_key site_key_of(const struct memory_segment *segment, const struct memory_block *block);
 /** Add a state's blocks to a set of holder_site, and sort that by falling size. */
 void holders_gather(struct rowset *sites, const struct memory_state *state);
-/** The largest on one device. */
-json_t *holders_json(const struct rowset *sites, int64_t device, size_t limit);
+/** Those on one device, or on all for MEMORY_ANY. */
+json_t *holders_json(const struct rowset *sites, int64_t device);
 
 /* steps.c */
 

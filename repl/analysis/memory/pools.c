@@ -53,12 +53,6 @@ static json_t *pool_json(const struct memory_point *point, const struct memory_k
 	return row;
 }
 
-static int compare_numbers(const void *a, const void *b)
-{
-	const struct memory_key *x = a, *y = b;
-	return order_of(x->device, y->device) ?: order_of(x->pool[0], y->pool[0]) ?: order_of(x->pool[1], y->pool[1]);
-}
-
 struct tcgd_error *memory_pools(struct memory_point *point, json_t **report)
 {
 	json_t *oom = NULL;
@@ -72,7 +66,7 @@ struct tcgd_error *memory_pools(struct memory_point *point, json_t **report)
 	keys_gather(&devices, point, LEVEL_DEVICE);
 	keys_gather(&pools, point, LEVEL_POOL);
 	keys_gather(&streams, point, LEVEL_STREAM);
-	rowset_sort(&pools, compare_numbers);
+	rowset_sort(&pools, compare_key_numbers);
 	FOR_EACH_ROW(struct memory_key, key, &devices) {
 		const struct memory_sample *sample = sample_of(point, key->device);
 		json_t *row = merged(json_pack("{sI}", "device", (json_int_t)key->device),

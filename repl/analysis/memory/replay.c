@@ -84,13 +84,11 @@ static void play(struct replay *replay, const struct memory_point *end, int64_t 
 		 const struct memory_event *event)
 {
 	const struct memory_event_kind *kind = event->kind;
-	bool frees =
-		event->address >= 0 && (kind->action == ACTION_FREE_REQUESTED || kind->action == ACTION_FREE_COMPLETED);
-	struct tenancy *tenancy = frees || is_birth(event) ? tenancy_at(&replay->live, device, event->address) : NULL;
-	if (tenancy && frees)
-		play_free(replay, tenancy, end, event);
-	if (!tenancy || frees)
+	if (event->address >= 0 && (kind->action == ACTION_FREE_REQUESTED || kind->action == ACTION_FREE_COMPLETED))
+		play_free(replay, tenancy_at(&replay->live, device, event->address), end, event);
+	if (!is_birth(event))
 		return;
+	struct tenancy *tenancy = tenancy_at(&replay->live, device, event->address);
 	if (tenancy->tenant) {
 		replay_contradict(replay, CONTRADICTION_REUSE, device, event->address);
 		lose(replay, tenancy);
@@ -227,8 +225,8 @@ static char *describe_contradictions(const struct replay *replay)
 	return insist(text);
 }
 
-static struct tcgd_error *run_span(struct replay *replay, struct memory_span span, bool needs_history,
-				   bool needs_agreement, json_t *report)
+struct tcgd_error *replay_run(struct replay *replay, struct memory_span span, bool needs_history, bool needs_agreement,
+			      json_t *report)
 {
 	*replay = (struct replay){ .span = span,
 				   .live = ROWSET_OF(struct tenancy),
@@ -252,11 +250,6 @@ static struct tcgd_error *run_span(struct replay *replay, struct memory_span spa
 	return NULL;
 }
 
-struct tcgd_error *replay_run(struct replay *replay, struct memory_span span, bool strict, json_t *report)
-{
-	return run_span(replay, span, strict, strict, report);
-}
-
 void replay_clear(struct replay *replay)
 {
 	free(replay->instances);
@@ -270,6 +263,6 @@ struct tcgd_error *memory_reconcile(struct memory_run *run)
 	TCGD_CLEANUP(replay_clear) struct replay replay = { 0 };
 	return run->point_count < 2
 		       ? NULL
-		       : run_span(&replay, (struct memory_span){ run->points[0], run->points[run->point_count - 1] },
-				  false, true, NULL);
+		       : replay_run(&replay, (struct memory_span){ run->points[0], run->points[run->point_count - 1] },
+				    false, true, NULL);
 }

@@ -60,8 +60,9 @@ struct replay {
 
 /* replay.c */
 
-/** With `strict`, a gap or a contradiction is an error; otherwise it is a warning in `report`. */
-struct tcgd_error *replay_run(struct replay *replay, struct memory_span span, bool strict, json_t *report);
+/** A gap is an error with `needs_history`, and a contradiction with `needs_agreement`; else they are warnings. */
+struct tcgd_error *replay_run(struct replay *replay, struct memory_span span, bool needs_history, bool needs_agreement,
+			      json_t *report);
 void replay_clear(struct replay *replay);
 void replay_contradict(struct replay *replay, enum contradiction kind, int64_t device, int64_t address);
 

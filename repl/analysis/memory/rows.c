@@ -1,6 +1,5 @@
 /* The pieces that the reports are made of. Their keys are those of torch-cudagraph-debug's reports. */
 #include <stdarg.h>
-#include <stdio.h>
 
 #include "repl/analysis/memory/parts.h"
 
@@ -123,8 +122,8 @@ void warn(json_t *report, const char *format, ...)
 	json_auto_t *warning = tcgd_json_vformat(format, arguments);
 	va_end(arguments);
 	json_t *warnings = json_object_get(report, "warnings");
-	for (size_t i = 0; i < json_array_size(warnings); i++)
-		if (json_equal(json_array_get(warnings, i), warning))
+	FOR_EACH_ITEM(i, given, warnings)
+		if (json_equal(given, warning))
 			return;
 	json_array_append(warnings, warning);
 }

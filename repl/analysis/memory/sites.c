@@ -40,9 +40,8 @@ void common_frames_narrow(struct common_frames *common, const struct memory_stac
 		return;
 	if (!common->stack)
 		*common = (struct common_frames){ stack, stack->count };
-	const struct memory_frame *const *ours = common->stack->frames + common->stack->count, *const *theirs =
-												       stack->frames +
-												       stack->count;
+	const struct memory_frame *const *ours = common->stack->frames + common->stack->count;
+	const struct memory_frame *const *theirs = stack->frames + stack->count;
 	size_t count = 0;
 	while (count < common->count && count < stack->count && *--ours == *--theirs)
 		count++;

@@ -1,6 +1,5 @@
 /* A run's states at the ends of steps. A snapshot does not say what a step is, so that is read from its trace. */
 #include <ctype.h>
-#include <string.h>
 
 #include "repl/analysis/memory/parts.h"
 
@@ -56,13 +55,13 @@ static void count_stacks(struct rowset *stacks, const struct memory_window *wind
 	for (size_t i = 0; window && i < window->count; i++) {
 		const struct memory_event *event = &window->events[i];
 		bool allocates = event->kind->action == ACTION_ALLOC;
-		struct allocation *at = allocates || event->kind->action == ACTION_FREE_COMPLETED
-						? rowset_get(&allocations, &event->address, sizeof(int64_t))
-						: NULL;
-		if (at && at->of && !allocates)
+		if (!allocates && event->kind->action != ACTION_FREE_COMPLETED)
+			continue;
+		struct allocation *at = rowset_get(&allocations, &event->address, sizeof(int64_t));
+		if (at->of && !allocates)
 			at->of->freed++;
-		if (at &&
-		    (at->of = allocates && event->stack ? rowset_get(stacks, &event->stack, sizeof(void *)) : NULL))
+		at->of = allocates && event->stack ? rowset_get(stacks, &event->stack, sizeof(void *)) : NULL;
+		if (at->of)
 			at->of->count++;
 	}
 }
@@ -192,7 +191,6 @@ static struct tcgd_error *sample_points(struct memory_run *run, int64_t steps, s
 	series->samples = new_array(run->point_count, sizeof(*series->samples));
 	/* Points within a step also hold its activations, so they count only if a probed process took no others. */
 	size_t at_steps = 0;
-	series->count = 0;
 	for (size_t i = 0; i < run->point_count; i++)
 		at_steps += is_of_kind(run->points[i], "step");
 	for (size_t i = 0; i < run->point_count; i++) {

@@ -55,12 +55,9 @@ static void add_point(json_t *report, const struct memory_point *before, const s
 /** Take over a part's warnings, but not those that it has from the points, which are there already. */
 static void add_warnings(json_t *report, const json_t *part, const json_t *of_points)
 {
-	const json_t *warnings = json_object_get(part, "warnings");
-	for (size_t i = 0; i < json_array_size(warnings); i++) {
-		const char *warning = json_string_value(json_array_get(warnings, i));
-		if (!json_object_get(of_points, warning))
-			warn(report, "%s", warning);
-	}
+	FOR_EACH_ITEM(i, warning, json_object_get(part, "warnings"))
+		if (!json_object_get(of_points, json_string_value(warning)))
+			warn(report, "%s", json_string_value(warning));
 }
 
 struct tcgd_error *memory_timeline(struct memory_run *run, const struct memory_options *options, json_t **report)
@@ -71,8 +68,7 @@ struct tcgd_error *memory_timeline(struct memory_run *run, const struct memory_o
 					"device_entries", "point_comparisons", "allocation_lifetimes"));
 	json_auto_t *of_points = json_object();
 	for (size_t i = 0; i < run->point_count; i++) {
-		const json_t *warnings = json_object_get(run->points[i]->entry, "warnings");
-		FOR_EACH_ITEM(j, warning, warnings)
+		FOR_EACH_ITEM(j, warning, json_object_get(run->points[i]->entry, "warnings"))
 			put(of_points, json_string_value(warning), json_true());
 		add_point(made, i ? run->points[i - 1] : NULL, run->points[i]);
 	}

@@ -39,9 +39,10 @@ struct label key_label(const struct memory_key *key)
 			has_stream ? stream_label(key->stream).text : "");
 }
 
-static int compare_devices(const void *a, const void *b)
+int compare_key_numbers(const void *a, const void *b)
 {
-	return order_of(((const struct memory_key *)a)->device, ((const struct memory_key *)b)->device);
+	const struct memory_key *x = a, *y = b;
+	return order_of(x->device, y->device) ?: order_of(x->pool[0], y->pool[0]) ?: order_of(x->pool[1], y->pool[1]);
 }
 
 static int compare_labels(const void *a, const void *b)
@@ -61,7 +62,7 @@ void keys_gather(struct rowset *keys, const struct memory_point *point, enum key
 		struct memory_key key = device_key(((const struct memory_sample *)point->samples.rows[i])->device);
 		rowset_get(keys, &key, sizeof(key));
 	}
-	rowset_sort(keys, level == LEVEL_DEVICE ? compare_devices : compare_labels);
+	rowset_sort(keys, level == LEVEL_DEVICE ? compare_key_numbers : compare_labels);
 }
 
 struct memory_metrics total_of(const struct memory_point *point, const struct memory_key *key)
