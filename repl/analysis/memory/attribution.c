@@ -141,55 +141,55 @@ static const char reported[] = "reported", matched[] = "matched", ambiguous[] = 
 		  not_applicable[] = "not_applicable";
 
 struct activity {
-	struct deed {
+	struct event_group {
 		struct memory_key key;
 		const char *action, *confidence;
 		struct memory_stack *stack;
-	} deed;
+	} group;
 	int64_t bytes, count;
 };
 
-static struct deed deed_of(const struct memory_event *event, int64_t device, struct memory_span span)
+static struct event_group group_of(const struct memory_event *event, int64_t device, struct memory_span span)
 {
 	const struct memory_event_kind *kind = event->kind;
-	struct deed deed = {
+	struct event_group group = {
 		{ device, { MEMORY_UNKNOWN, MEMORY_UNKNOWN }, kind->stream }, kind->name, not_applicable, event->stack
 	};
 	if (kind->action == ACTION_OOM)
-		return deed;
+		return group;
 	const int64_t *pool = kind->pool;
-	deed.confidence = reported;
+	group.confidence = reported;
 	if (pool[0] < 0) {
 		const struct memory_segment *before = memory_state_find(span.start->state, device, event->address),
 					    *after = memory_state_find(span.end->state, device, event->address);
 		bool disputed =
 			before && after && memcmp(before->key.pool, after->key.pool, sizeof(after->key.pool)) != 0;
-		deed.confidence = disputed ? ambiguous : before || after ? matched : unknown;
+		group.confidence = disputed ? ambiguous : before || after ? matched : unknown;
 		pool = disputed ? pool : after ? after->key.pool : before ? before->key.pool : pool;
 	}
-	memcpy(deed.key.pool, pool, sizeof(deed.key.pool));
-	return deed;
+	memcpy(group.key.pool, pool, sizeof(group.key.pool));
+	return group;
 }
 
 static int compare_activities(const void *a, const void *b)
 {
 	const struct activity *first = a, *second = b;
-	const struct deed *x = a, *y = b;
+	const struct event_group *x = a, *y = b;
 	return order_of(second->bytes, first->bytes) ?: order_of(second->count, first->count) ?: order_of(x->key.device, y->key.device)
 		?: order_of(x->key.pool[0] >= 0, y->key.pool[0] >= 0) ?: strcmp(key_label(&x->key).text, key_label(&y->key).text) ?: strcmp(x->action, y->action) ?: compare_stacks(x->stack, y->stack);
 }
 
 static json_t *activity_json(const struct activity *activity, struct memory_span span)
 {
-	const struct deed *deed = &activity->deed;
+	const struct event_group *group = &activity->group;
 	json_t *row =
 		json_pack("{ss ss sI ss ss so}", "reference_label", span.start->label, "candidate_label",
-			  span.end->label, "device_index", (json_int_t)deed->key.device, "pool_id",
-			  deed->confidence == not_applicable ? "pool[n/a]" : pool_label(deed->key.pool).text,
-			  "stream_id", stream_label(deed->key.stream).text, "action", tcgd_json_text(deed->action));
-	return merged(merged(row, memory_stack_describe(deed->stack)),
+			  span.end->label, "device_index", (json_int_t)group->key.device, "pool_id",
+			  group->confidence == not_applicable ? "pool[n/a]" : pool_label(group->key.pool).text,
+			  "stream_id", stream_label(group->key.stream).text, "action", tcgd_json_text(group->action));
+	return merged(merged(row, memory_stack_describe(group->stack)),
 		      json_pack("{sI sI ss}", "size_bytes", (json_int_t)activity->bytes, "count",
-				(json_int_t)activity->count, "attribution_confidence", deed->confidence));
+				(json_int_t)activity->count, "attribution_confidence", group->confidence));
 }
 
 static void count_window(struct rowset *activities, const struct memory_window *window, struct memory_span span)
@@ -197,8 +197,8 @@ static void count_window(struct rowset *activities, const struct memory_window *
 	for (size_t i = 0; i < window->count; i++) {
 		if (window->events[i].kind->action == ACTION_SNAPSHOT)
 			continue;
-		struct deed deed = deed_of(&window->events[i], window->device, span);
-		struct activity *activity = rowset_get(activities, &deed, sizeof(deed));
+		struct event_group group = group_of(&window->events[i], window->device, span);
+		struct activity *activity = rowset_get(activities, &group, sizeof(group));
 		activity->bytes += window->events[i].size;
 		activity->count++;
 	}

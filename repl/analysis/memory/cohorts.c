@@ -95,7 +95,7 @@ static void count_bucket(struct rowset *buckets, const struct instance *instance
 	bucket->count++;
 }
 
-static void enrol(struct cohort *cohort, const struct instance *instance, struct memory_span span)
+static void add_instance(struct cohort *cohort, const struct instance *instance, struct memory_span span)
 {
 	for (size_t point = instance->first_seen; point < instance->first_seen + instance->seen; point++)
 		count_in(&cohort->points[point - span.start->index][awaits_free(instance, point)], instance);
@@ -338,7 +338,7 @@ static void add_cohorts(json_t *report, const struct replay *replay, const struc
 		if (!is_selected(query, instance))
 			continue;
 		membership[i] = cohort_of(&cohorts, instance, points);
-		enrol(membership[i], instance, query->range);
+		add_instance(membership[i], instance, query->range);
 		total += instance->size;
 		attributed += instance->stack ? instance->size : 0;
 	}

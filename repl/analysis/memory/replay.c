@@ -4,12 +4,12 @@
 
 #define EXAMPLES 3
 
-struct tenancy {
+struct slot {
 	int64_t place[2]; /* the device and the address */
-	size_t tenant;    /* an instance's index plus 1, or 0 */
+	size_t occupant;  /* an instance's index plus 1, or 0 */
 };
 
-struct complaint {
+struct conflict {
 	int64_t kind, device;
 	int64_t count, addresses[EXAMPLES];
 };
@@ -17,14 +17,14 @@ struct complaint {
 void replay_contradict(struct replay *replay, enum contradiction kind, int64_t device, int64_t address)
 {
 	const int64_t key[2] = { kind, device };
-	struct complaint *complaint = rowset_get(&replay->contradictions, key, sizeof(key));
-	if (complaint->count++ < EXAMPLES)
-		complaint->addresses[complaint->count - 1] = address;
+	struct conflict *conflict = rowset_get(&replay->contradictions, key, sizeof(key));
+	if (conflict->count++ < EXAMPLES)
+		conflict->addresses[conflict->count - 1] = address;
 }
 
 static void log_passage(struct replay *replay, const struct instance *instance, enum passage passage)
 {
-	*APPEND(replay->log, replay->log_count) = (struct happening){ instance - replay->instances, passage };
+	*APPEND(replay->log, replay->log_count) = (struct log_entry){ instance - replay->instances, passage };
 }
 
 /** With no event, a state shows that it has happened. */
@@ -37,31 +37,31 @@ static void pass(struct replay *replay, struct instance *instance, enum passage 
 		log_passage(replay, instance, passage);
 }
 
-static struct instance *move_in(struct replay *replay, struct tenancy *tenancy, struct instance instance)
+static struct instance *add_instance(struct replay *replay, struct slot *slot, struct instance instance)
 {
-	struct instance *slot = APPEND(replay->instances, replay->instance_count);
-	*slot = instance;
-	tenancy->tenant = replay->instance_count;
-	return slot;
+	struct instance *added = APPEND(replay->instances, replay->instance_count);
+	*added = instance;
+	slot->occupant = replay->instance_count;
+	return added;
 }
 
-static void lose(struct replay *replay, struct tenancy *tenancy)
+static void lose(struct replay *replay, struct slot *slot)
 {
-	log_passage(replay, &replay->instances[tenancy->tenant - 1], PASSAGE_LOSS);
-	tenancy->tenant = 0;
+	log_passage(replay, &replay->instances[slot->occupant - 1], PASSAGE_LOSS);
+	slot->occupant = 0;
 }
 
-static struct tenancy *tenancy_at(struct rowset *live, int64_t device, int64_t address)
+static struct slot *slot_at(struct rowset *live, int64_t device, int64_t address)
 {
 	const int64_t place[2] = { device, address };
 	return rowset_get(live, place, sizeof(place));
 }
 
-static void play_free(struct replay *replay, struct tenancy *tenancy, const struct memory_point *end,
+static void play_free(struct replay *replay, struct slot *slot, const struct memory_point *end,
 		      const struct memory_event *event)
 {
-	struct instance *instance = tenancy->tenant ? &replay->instances[tenancy->tenant - 1] : NULL;
-	int64_t device = tenancy->place[0];
+	struct instance *instance = slot->occupant ? &replay->instances[slot->occupant - 1] : NULL;
+	int64_t device = slot->place[0];
 	if (!instance || (event->size && event->size != instance->size && event->size != instance->requested)) {
 		replay_contradict(replay, instance ? CONTRADICTION_FREE_SIZE : CONTRADICTION_UNKNOWN_FREE, device,
 				  event->address);
@@ -76,7 +76,7 @@ static void play_free(struct replay *replay, struct tenancy *tenancy, const stru
 		pass(replay, instance, PASSAGE_REQUEST, end, completes ? NULL : event);
 	if (completes) {
 		pass(replay, instance, PASSAGE_COMPLETION, end, event);
-		tenancy->tenant = 0;
+		slot->occupant = 0;
 	}
 }
 
@@ -85,20 +85,20 @@ static void play(struct replay *replay, const struct memory_point *end, int64_t 
 {
 	const struct memory_event_kind *kind = event->kind;
 	if (event->address >= 0 && (kind->action == ACTION_FREE_REQUESTED || kind->action == ACTION_FREE_COMPLETED))
-		play_free(replay, tenancy_at(&replay->live, device, event->address), end, event);
+		play_free(replay, slot_at(&replay->live, device, event->address), end, event);
 	if (!is_birth(event))
 		return;
-	struct tenancy *tenancy = tenancy_at(&replay->live, device, event->address);
-	if (tenancy->tenant) {
+	struct slot *slot = slot_at(&replay->live, device, event->address);
+	if (slot->occupant) {
 		replay_contradict(replay, CONTRADICTION_REUSE, device, event->address);
-		lose(replay, tenancy);
+		lose(replay, slot);
 	}
 	struct instance *instance =
-		move_in(replay, tenancy,
-			(struct instance){ .key = { device, { kind->pool[0], kind->pool[1] }, kind->stream },
-					   .size = event->size,
-					   .requested = event->size,
-					   .stack = event->stack });
+		add_instance(replay, slot,
+			     (struct instance){ .key = { device, { kind->pool[0], kind->pool[1] }, kind->stream },
+						.size = event->size,
+						.requested = event->size,
+						.stack = event->stack });
 	pass(replay, instance, PASSAGE_BIRTH, end, event);
 }
 
@@ -119,16 +119,15 @@ static void meet_block(struct replay *replay, struct rowset *next, const struct 
 {
 	int64_t device = segment->key.device;
 	bool first = point == replay->span.start, explained = first || has_gap(point, device);
-	struct tenancy *old = tenancy_at(&replay->live, device, block->address),
-		       *new = tenancy_at(next, device, block->address);
-	if (new->tenant || block->address < 0) {
+	struct slot *old = slot_at(&replay->live, device, block->address), *new = slot_at(next, device, block->address);
+	if (new->occupant || block->address < 0) {
 		replay_contradict(replay, CONTRADICTION_BAD_ADDRESS, device, block->address);
 		return;
 	}
-	struct instance *instance = old->tenant ? &replay->instances[old->tenant - 1] : NULL;
+	struct instance *instance = old->occupant ? &replay->instances[old->occupant - 1] : NULL;
 	if (instance && could_be(instance, segment, block)) {
-		new->tenant = old->tenant;
-		old->tenant = 0;
+		new->occupant = old->occupant;
+		old->occupant = 0;
 		instance->key = segment->key;
 		instance->size = block->size;
 		instance->stack = block->stack ?: instance->stack;
@@ -139,11 +138,11 @@ static void meet_block(struct replay *replay, struct rowset *next, const struct 
 		explained = true;
 		if (instance)
 			lose(replay, old);
-		instance = move_in(replay, new,
-				   (struct instance){ .key = segment->key,
-						      .size = block->size,
-						      .requested = block->requested,
-						      .stack = block->stack });
+		instance = add_instance(replay, new,
+					(struct instance){ .key = segment->key,
+							   .size = block->size,
+							   .requested = block->requested,
+							   .stack = block->stack });
 		if (!first)
 			pass(replay, instance, PASSAGE_BIRTH, point, NULL);
 	}
@@ -158,16 +157,16 @@ static void meet_block(struct replay *replay, struct rowset *next, const struct 
 
 static void meet_state(struct replay *replay, const struct memory_point *point)
 {
-	struct rowset next = ROWSET_OF(struct tenancy);
+	struct rowset next = ROWSET_OF(struct slot);
 	FOR_EACH_SEGMENT(segment, point->state)
 		FOR_EACH_BLOCK(block, segment)
 			if (block_is_active(block))
 				meet_block(replay, &next, point, segment, block);
-	FOR_EACH_ROW(struct tenancy, tenancy, &replay->live) {
-		if (tenancy->tenant && !has_gap(point, tenancy->place[0]))
-			replay_contradict(replay, CONTRADICTION_VANISHED, tenancy->place[0], tenancy->place[1]);
-		if (tenancy->tenant)
-			lose(replay, tenancy);
+	FOR_EACH_ROW(struct slot, slot, &replay->live) {
+		if (slot->occupant && !has_gap(point, slot->place[0]))
+			replay_contradict(replay, CONTRADICTION_VANISHED, slot->place[0], slot->place[1]);
+		if (slot->occupant)
+			lose(replay, slot);
 	}
 	rowset_clear(&replay->live);
 	replay->live = next;
@@ -212,12 +211,12 @@ static char *describe_contradictions(const struct replay *replay)
 	size_t size;
 	FILE *file = insist(open_memstream(&text, &size));
 	const char *separator = "the events contradict the states: ";
-	FOR_EACH_ROW(struct complaint, complaint, &replay->contradictions) {
-		fprintf(file, "%s%s (%jd on device %jd", separator, phrases[complaint->kind],
-			(intmax_t)complaint->count, (intmax_t)complaint->device);
-		for (int i = 0; i < complaint->count && i < EXAMPLES; i++)
-			if (complaint->addresses[i] >= 0)
-				fprintf(file, ", 0x%jx", (uintmax_t)complaint->addresses[i]);
+	FOR_EACH_ROW(struct conflict, conflict, &replay->contradictions) {
+		fprintf(file, "%s%s (%jd on device %jd", separator, phrases[conflict->kind], (intmax_t)conflict->count,
+			(intmax_t)conflict->device);
+		for (int i = 0; i < conflict->count && i < EXAMPLES; i++)
+			if (conflict->addresses[i] >= 0)
+				fprintf(file, ", 0x%jx", (uintmax_t)conflict->addresses[i]);
 		fputc(')', file);
 		separator = "; ";
 	}
@@ -229,8 +228,8 @@ struct tcgd_error *replay_run(struct replay *replay, struct memory_span span, bo
 			      json_t *report)
 {
 	*replay = (struct replay){ .span = span,
-				   .live = ROWSET_OF(struct tenancy),
-				   .contradictions = ROWSET_OF(struct complaint) };
+				   .live = ROWSET_OF(struct slot),
+				   .contradictions = ROWSET_OF(struct conflict) };
 	struct tcgd_error *error = span_load_events(span, needs_history, report, &replay->gaps, &replay->whole);
 	for (size_t i = span.start->index; !error && i <= span.end->index; i++) {
 		struct memory_point *point = span.start->run->points[i];

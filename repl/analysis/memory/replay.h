@@ -49,7 +49,7 @@ struct replay {
 	struct memory_span span;
 	struct instance *instances;
 	size_t instance_count;
-	struct happening {
+	struct log_entry {
 		uint32_t instance;
 		enum passage passage;
 	} * log; /* in order, after the first point */

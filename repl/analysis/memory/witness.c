@@ -1,5 +1,5 @@
 /*
- * The pool of an allocation that no state shows. The state at either end of its interval can vouch for its address,
+ * The pool of an allocation that no state shows. The state at either end of its interval tells the pool of its address,
  * unless the segment there was released or made in between: the driver may give the same address to another pool.
  */
 #include "repl/analysis/memory/ranges.h"
@@ -48,7 +48,7 @@ static void remap(struct mapping *mapping, int64_t low, int64_t high, bool adds)
 	mapping->ended |= !mapping->mapped.count;
 }
 
-static void watch(struct witness *witness, const struct memory_event *event)
+static void apply_event(struct witness *witness, const struct memory_event *event)
 {
 	enum memory_action action = event->kind->action;
 	if (action < ACTION_SEGMENT_ALLOC || action > ACTION_SEGMENT_UNMAP)
@@ -63,7 +63,7 @@ static void watch(struct witness *witness, const struct memory_event *event)
 		remap(witness->mappings.rows[i], low, high, adds && !anywhere);
 }
 
-static void testify(struct replay *replay, const struct witness *witness, struct instance *instance, int64_t address)
+static void infer_pool(struct replay *replay, const struct witness *witness, struct instance *instance, int64_t address)
 {
 	const struct memory_segment *segment = memory_state_find(witness->state, witness->device, address);
 	if (!segment && !ranges_hold(&witness->added, address))
@@ -82,7 +82,7 @@ static void testify(struct replay *replay, const struct witness *witness, struct
 		pool[i] = disputed ? MEMORY_UNKNOWN : segment->key.pool[i];
 }
 
-static void dismiss(struct witness *witness)
+static void witness_clear(struct witness *witness)
 {
 	FOR_EACH_ROW(struct mapping, mapping, &witness->mappings) {
 		ranges_clear(&mapping->original);
@@ -106,12 +106,12 @@ void replay_place_transients(struct replay *replay, const struct memory_point *e
 		gather_mappings(&witness);
 		for (size_t i = 0; i < window->count; i++) {
 			const struct memory_event *event = &window->events[backwards ? window->count - 1 - i : i];
-			watch(&witness, event);
+			apply_event(&witness, event);
 			struct instance *instance =
 				is_birth(event) ? &replay->instances[backwards ? --next : next++] : NULL;
 			if (instance && !instance->seen && event->kind->pool[0] < 0)
-				testify(replay, &witness, instance, event->address);
+				infer_pool(replay, &witness, instance, event->address);
 		}
-		dismiss(&witness);
+		witness_clear(&witness);
 	}
 }
