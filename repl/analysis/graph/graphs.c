@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "repl/formats/rows.h"
 #include "runtime/cuda/changes.h"
 #include "runtime/cuda/structure.h"
 #include "runtime/cuda/wording.h"
@@ -97,7 +98,7 @@ static json_t *summary_of(const struct graph *graph)
 
 json_t *graphs_list(const struct run *run)
 {
-	json_auto_t *rows = json_array();
+	json_t *rows = json_array();
 	for (size_t i = 0; i < run->target_count; i++) {
 		const struct snapshot *snapshot = &run->targets[i]->snapshot;
 		for (size_t j = 0; j < snapshot->graph_count; j++) {
@@ -108,80 +109,69 @@ json_t *graphs_list(const struct run *run)
 			if (error)
 				json_object_set_new(row, "problem", tcgd_json_text(tcgd_error_message(error)));
 			tcgd_error_free(error);
-			if (json_array_append_new(rows, row))
-				return NULL;
+			json_array_append_new(rows, row);
 		}
 	}
-	return json_incref(rows);
+	return rows;
 }
 
-static bool count_kernel(json_t *kernels, const json_t *node)
+static void count_kernel(json_t *kernels, const json_t *node)
 {
 	const char *name = tcgd_json_get_text(node, "kernel");
 	if (!*name || tcgd_node_is_ours(node))
-		return true;
+		return;
 	json_t *count = json_object_get(json_object_get(kernels, name), "nodes");
 	if (count)
-		return !json_integer_set(count, json_integer_value(count) + 1);
-	return !json_object_set_new(kernels, name,
+		json_integer_set(count, json_integer_value(count) + 1);
+	else
+		json_object_set_new(kernels, name,
 				    json_pack("{sO so si}", "kernel", json_object_get(node, "kernel"), "text",
 					      tcgd_kernel_short_name(name), "nodes", 1));
 }
 
 /** Add each node, followed by those inside it, to the lists of `details`; and count `kernels` by name. */
-static bool flatten(const json_t *nodes, json_t *details, json_t *kernels)
+static void flatten(const json_t *nodes, json_t *details, json_t *kernels)
 {
 	FOR_EACH_ITEM(i, node, nodes) {
-		const json_t *edges = json_object_get(node, "after");
-		json_t *exported = tcgd_node_export(node);
-		if (json_array_append_new(json_object_get(details, "nodes"), exported))
-			return false;
-		for (size_t j = 0; j < json_array_size(edges); j++) {
-			json_t *edge = json_pack(
-				"{sO sO sO}", "from", json_array_get(json_object_get(exported, "after"), j), "to",
-				json_object_get(node, "id"), "kind", json_array_get(json_array_get(edges, j), 1));
-			if (json_array_append_new(json_object_get(details, "edges"), edge))
-				return false;
-		}
-		if (!count_kernel(kernels, node) || !flatten(json_object_get(node, "nodes"), details, kernels))
-			return false;
+		json_t *exported = insist(tcgd_node_export(node));
+		json_array_append_new(json_object_get(details, "nodes"), exported);
+		FOR_EACH_ITEM(j, edge, json_object_get(node, "after"))
+			json_array_append_new(json_object_get(details, "edges"),
+					      json_pack("{sO sO sO}", "from",
+							json_array_get(json_object_get(exported, "after"), j), "to",
+							json_object_get(node, "id"), "kind", json_array_get(edge, 1)));
+		count_kernel(kernels, node);
+		flatten(json_object_get(node, "nodes"), details, kernels);
 	}
-	return true;
 }
 
 static int by_use(const void *a, const void *b)
 {
 	const json_t *first = *(json_t *const *)a, *second = *(json_t *const *)b;
-	int64_t more = tcgd_json_get_int(second, "nodes") - tcgd_json_get_int(first, "nodes");
-	return more ? (more > 0) - (more < 0)
-		    : strcmp(tcgd_json_get_text(first, "kernel"), tcgd_json_get_text(second, "kernel"));
+	return order_of(tcgd_json_get_int(second, "nodes"), tcgd_json_get_int(first, "nodes"))
+		       ?: strcmp(tcgd_json_get_text(first, "kernel"), tcgd_json_get_text(second, "kernel"));
 }
 
-static bool rank_kernels(json_t *kernels, json_t *ranked)
+static void rank_kernels(const json_t *kernels, json_t *ranked)
 {
-	size_t count = 0, item = sizeof(json_t *);
-	TCGD_AUTO_FREE json_t **rows = calloc(json_object_size(kernels) + 1, item);
-	if (!rows)
-		return false;
-	for (void *at = json_object_iter(kernels); at; at = json_object_iter_next(kernels, at))
-		rows[count++] = json_object_iter_value(at);
-	qsort(rows, count, item, by_use);
+	TCGD_AUTO_FREE json_t **rows = new_array(json_object_size(kernels), sizeof(json_t *));
+	size_t count = 0;
+	FOR_EACH_MEMBER(name, row, kernels)
+		rows[count++] = row;
+	qsort(rows, count, sizeof(json_t *), by_use);
 	for (size_t i = 0; i < count; i++)
-		if (json_array_append(ranked, rows[i]))
-			return false;
-	return true;
+		json_array_append(ranked, rows[i]);
 }
 
 json_t *graph_details(const struct graph *graph)
 {
-	json_auto_t *details = summary_of(graph), *kernels = json_object();
-	if (!kernels ||
-	    json_object_update_new(details,
-				   json_pack("{sO? s[] s[] s[]}", "stack", json_object_get(graph->facts, "stack"),
-					     "kernels", "nodes", "edges")) ||
-	    !flatten(graph->nodes, details, kernels) || !rank_kernels(kernels, json_object_get(details, "kernels")))
-		return NULL;
-	return json_incref(details);
+	json_t *details = summary_of(graph);
+	json_auto_t *kernels = json_object();
+	json_object_update_new(details, json_pack("{sO? s[] s[] s[]}", "stack", json_object_get(graph->facts, "stack"),
+						  "kernels", "nodes", "edges"));
+	flatten(graph->nodes, details, kernels);
+	rank_kernels(kernels, json_object_get(details, "kernels"));
+	return details;
 }
 
 json_t *graph_diff(const struct graph *was, const struct graph *now)

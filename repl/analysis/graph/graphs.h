@@ -19,9 +19,8 @@ void graph_clear(struct graph *graph);
  */
 struct tcgd_error *graph_open(const struct run *run, int64_t rank, int64_t number, struct graph *graph);
 
-/* These return NULL if out of memory. */
-
 /** A summary of each graph of each process. */
 json_t *graphs_list(const struct run *run);
 json_t *graph_details(const struct graph *graph);
+/** NULL if the comparison runs out of memory. */
 json_t *graph_diff(const struct graph *was, const struct graph *now);

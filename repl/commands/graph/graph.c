@@ -88,8 +88,6 @@ struct tcgd_error *do_graph_show(struct session *session, const struct call *cal
 	if ((error = graph_open(&session->run, name.rank, name.number, &graph)))
 		return error;
 	json_auto_t *details = graph_details(&graph);
-	if (!details)
-		return tcgd_error_memory();
 	if (call_option(call, "--dot"))
 		error = write_dot(session, call, details, NULL, NULL);
 	else if (!prints_json(call))
