@@ -66,17 +66,15 @@ static void add_kind(struct study *study, const struct trace *trace, const struc
 		if (rate > 0)
 			samples_add(&rates, rate, study->question->hta ? 1 : (double)lasting);
 		if (points)
-			row_extend(study, row_add(study, points, json_copy(label)),
-				   json_pack("{so so}", "time_us", micros(change->time), "gb_per_s",
-					     tcgd_json_real(rate)));
+			row_extend(study, row_add(study, points, "o", json_copy(label)), "{so so}", "time_us",
+				   micros(change->time), "gb_per_s", tcgd_json_real(rate));
 		if (study->question->wants_overlay)
 			overlay_add_counter(&study->overlay, pid, kind, "GB/s", change->time, rate);
 	}
-	json_t *row = row_add(study, json_object_get(rank, "copies"), json_copy(label));
-	row_extend(study, row,
-		   json_pack("{sI so so so}", "count", (json_int_t)count / 2, "bytes",
-			     bytes > 0 ? amount_json(bytes) : json_null(), "busy_us", micros(busy), "gb_per_s",
-			     bytes > 0 && busy_sized ? tcgd_json_real(bytes / (double)busy_sized) : json_null()));
+	json_t *row = row_add(study, json_object_get(rank, "copies"), "o", json_copy(label));
+	row_extend(study, row, "{sI so so so}", "count", (json_int_t)count / 2, "bytes",
+		   bytes > 0 ? amount_json(bytes) : json_null(), "busy_us", micros(busy), "gb_per_s",
+		   bytes > 0 && busy_sized ? tcgd_json_real(bytes / (double)busy_sized) : json_null());
 	samples_describe(&rates, !study->question->hta, "", row);
 	free(rates.items);
 }

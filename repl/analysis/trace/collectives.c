@@ -99,8 +99,8 @@ void analyse_collectives(struct study *study, const struct trace *trace, json_t 
 		study_warn(study, "%s has no collectives", trace->path);
 	json_t *table = table_add(study, rank, "collectives");
 	for (size_t i = 0; i < kinds.count; i++) {
-		json_t *row = row_add(study, table, describe_kind(trace, kinds.items[i].event));
-		row_extend(study, row, describe_traffic(&kinds.items[i], row));
+		json_t *row = row_add(study, table, "o", describe_kind(trace, kinds.items[i].event));
+		row_extend(study, row, "o", describe_traffic(&kinds.items[i], row));
 	}
 	table_sort(table, "total_us");
 }

@@ -56,11 +56,10 @@ static void add_kernel(struct study *study, const struct trace *trace, const str
 		operations += operations_per_count(name) * value;
 		counts_operations |= operations_per_count(name) > 0;
 	}
-	row_add(study, table,
-		json_pack("{sI so sO? sO? so so so}", "index", (json_int_t)event->index, "name",
-			  name_json(trace, event), "outer_operator", json_array_get(stack, 0), "inner_operator",
-			  json_array_get(stack, json_array_size(stack) - 1), "operators", stack, "flops",
-			  counts_operations ? amount_json(operations) : json_null(), "counters", counters));
+	row_add(study, table, "{sI so sO? sO? so so so}", "index", (json_int_t)event->index, "name",
+		name_json(trace, event), "outer_operator", json_array_get(stack, 0), "inner_operator",
+		json_array_get(stack, json_array_size(stack) - 1), "operators", stack, "flops",
+		counts_operations ? amount_json(operations) : json_null(), "counters", counters);
 }
 
 void analyse_counters(struct study *study, const struct trace *trace, json_t *rank)
@@ -94,6 +93,6 @@ void analyse_counters(struct study *study, const struct trace *trace, json_t *ra
 			add_kernel(study, trace, event, operators_over(trace, &tree, launch), kernels, sums);
 	}
 	FOR_EACH_MEMBER(name, sum, sums)
-		row_add(study, totals, json_pack("{ss sO}", "counter", name, "total", sum));
+		row_add(study, totals, "{ss sO}", "counter", name, "total", sum);
 	table_sort(kernels, "flops");
 }

@@ -40,11 +40,10 @@ void analyse_temporal(struct study *study, const struct trace *trace, json_t *ra
 	const struct cover *all = &covers.all;
 	int64_t span = all->count ? all->parts[all->count - 1].end - all->parts[0].start : 0;
 	int64_t busy = cover_length(all), compute = cover_length(&covers.of_type[WORK_COMPUTE]);
-	row_extend(study, rank,
-		   json_pack("{so so so so so so so}", "idle_us", micros(span - busy), "compute_us", micros(compute),
-			     "non_compute_us", micros(busy - compute), "span_us", micros(span), "idle_percent",
-			     percent(span - busy, span), "compute_percent", percent(compute, span),
-			     "non_compute_percent", percent(busy - compute, span)));
+	row_extend(study, rank, "{so so so so so so so}", "idle_us", micros(span - busy), "compute_us", micros(compute),
+		   "non_compute_us", micros(busy - compute), "span_us", micros(span), "idle_percent",
+		   percent(span - busy, span), "compute_percent", percent(compute, span), "non_compute_percent",
+		   percent(busy - compute, span));
 }
 
 /** For each set of types, as a bit mask, the time in which exactly those ran. */
@@ -91,15 +90,13 @@ void analyse_overlap(struct study *study, const struct trace *trace, json_t *ran
 		hidden += mix & 1U << WORK_COMPUTE && mix & 1U << WORK_COMMUNICATION ? times[mix] : 0;
 	}
 	int64_t communication = cover_length(&covers.of_type[WORK_COMMUNICATION]);
-	row_extend(study, rank,
-		   json_pack("{so so so so}", "communication_us", micros(communication), "overlapped_us",
-			     micros(hidden), "exposed_us", micros(communication - hidden), "overlap_percent",
-			     percent(hidden, communication)));
+	row_extend(study, rank, "{so so so so}", "communication_us", micros(communication), "overlapped_us",
+		   micros(hidden), "exposed_us", micros(communication - hidden), "overlap_percent",
+		   percent(hidden, communication));
 	json_t *table = table_add(study, rank, "types");
 	for (unsigned mix = 1; mix < MIXES; mix++)
 		if (times[mix])
-			row_add(study, table,
-				json_pack("{so so so}", "type", mix_name(mix), "total_us", micros(times[mix]),
-					  "percent", percent(times[mix], busy)));
+			row_add(study, table, "{so so so}", "type", mix_name(mix), "total_us", micros(times[mix]),
+				"percent", percent(times[mix], busy));
 	table_sort(table, "total_us");
 }

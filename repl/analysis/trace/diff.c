@@ -43,9 +43,8 @@ static void add_run(struct study *study, const struct trace_set *set, enum run r
 					   tcgd_error_new("the spans of the ranks add up to more than 290 years"));
 		}
 	}
-	row_add(study, runs,
-		json_pack("{ss sI sI sI}", "run", run == REFERENCE ? "reference" : "candidate", "ranks",
-			  (json_int_t)set->count, "steps", (json_int_t)steps.count, "spans", (json_int_t)count));
+	row_add(study, runs, "{ss sI sI sI}", "run", run == REFERENCE ? "reference" : "candidate", "ranks",
+		(json_int_t)set->count, "steps", (json_int_t)steps.count, "spans", (json_int_t)count);
 }
 
 static const char *change_of(int64_t before, int64_t after)
@@ -78,14 +77,12 @@ void analyse_diff(struct study *reference, struct study *candidate)
 	for (size_t i = 0; !reference->error && i < names.count; i++) {
 		const char *key = names.keys.items[i].text;
 		const int64_t *sums = names.items[i].sums;
-		row_add(reference, table,
-			json_pack("{so ss ss sI sI sI so so so}", "name", tcgd_json_text(key + 1), "side",
-				  *key == 'd' ? "device" : "host", "change",
-				  change_of(sums[REFERENCE], sums[CANDIDATE]), "reference_count",
-				  (json_int_t)sums[REFERENCE], "candidate_count", (json_int_t)sums[CANDIDATE],
-				  "diff_count", (json_int_t)(sums[CANDIDATE] - sums[REFERENCE]), "reference_us",
-				  micros(sums[TIME_OF(REFERENCE)]), "candidate_us", micros(sums[TIME_OF(CANDIDATE)]),
-				  "diff_us", micros(sums[TIME_OF(CANDIDATE)] - sums[TIME_OF(REFERENCE)])));
+		row_add(reference, table, "{so ss ss sI sI sI so so so}", "name", tcgd_json_text(key + 1), "side",
+			*key == 'd' ? "device" : "host", "change", change_of(sums[REFERENCE], sums[CANDIDATE]),
+			"reference_count", (json_int_t)sums[REFERENCE], "candidate_count", (json_int_t)sums[CANDIDATE],
+			"diff_count", (json_int_t)(sums[CANDIDATE] - sums[REFERENCE]), "reference_us",
+			micros(sums[TIME_OF(REFERENCE)]), "candidate_us", micros(sums[TIME_OF(CANDIDATE)]), "diff_us",
+			micros(sums[TIME_OF(CANDIDATE)] - sums[TIME_OF(REFERENCE)]));
 	}
 	table_sort(table, "diff_us");
 }

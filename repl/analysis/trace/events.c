@@ -52,7 +52,7 @@ json_t *events_specimen(struct study *study)
 		size_t count = 0;
 		FOR_EACH_EVENT(event, trace)
 			if (study->question->args && event->selected && count++ < study->question->limit)
-				row_extend(study, args, args_json(study, trace, event));
+				row_extend(study, args, "o", args_json(study, trace, event));
 	}
 	return json_pack("{s[{s[{so}]}]}", "ranks", "events", "args", args);
 }
@@ -96,12 +96,12 @@ void analyse_events(struct study *study, const struct trace *trace, json_t *rank
 	FOR_EACH_EVENT(event, trace) {
 		if (!event->selected || count++ >= question->limit || study->error)
 			continue;
-		json_t *row = row_add(study, table, event_json(trace, event));
+		json_t *row = row_add(study, table, "o", event_json(trace, event));
 		const json_t *node = nodes ? node_of(trace, event, nodes) : NULL;
 		if (node)
-			row_extend(study, row, json_deep_copy(node));
+			row_extend(study, row, "o", json_deep_copy(node));
 		if (question->args)
-			row_extend(study, row, json_pack("{so}", "args", args_json(study, trace, event)));
+			row_extend(study, row, "{so}", "args", args_json(study, trace, event));
 	}
-	row_extend(study, rank, json_pack("{sI}", "count", (json_int_t)count));
+	row_extend(study, rank, "{sI}", "count", (json_int_t)count);
 }

@@ -43,13 +43,12 @@ void analyse_graphs(struct study *study, const struct trace *trace, json_t *rank
 	json_t *table = table_add(study, rank, "steps");
 	for (size_t i = 0; i < events.count;) {
 		struct shares shares = { 0 };
-		json_t *row =
-			row_add(study, table, json_pack("{so}", "step", tcgd_json_optional(events.entries[i].group)));
+		json_t *row = row_add(study, table, "{so}", "step", tcgd_json_optional(events.entries[i].group));
 		for (size_t end = order_group_end(&events, i); i < end; i++) {
 			count_event(&shares, trace, events.entries[i].event);
 			count_event(&all, trace, events.entries[i].event);
 		}
-		row_extend(study, row, shares_json(&shares));
+		row_extend(study, row, "o", shares_json(&shares));
 	}
-	row_extend(study, rank, shares_json(&all));
+	row_extend(study, rank, "o", shares_json(&all));
 }

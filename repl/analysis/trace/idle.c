@@ -41,11 +41,10 @@ static void add_stream(struct study *study, const struct trace *trace, const str
 	for (int cause = 0; cause < CAUSES; cause++) {
 		if (!gaps[cause].count)
 			continue;
-		json_t *row = row_add(study, table, lane_json(trace, work[0].event));
-		row_extend(study, row,
-			   json_pack("{ss sI so so}", "cause", cause_names[cause], "count",
-				     (json_int_t)gaps[cause].count, "idle_us", micros(totals[cause]), "percent",
-				     percent(totals[cause], total)));
+		json_t *row = row_add(study, table, "o", lane_json(trace, work[0].event));
+		row_extend(study, row, "{ss sI so so}", "cause", cause_names[cause], "count",
+			   (json_int_t)gaps[cause].count, "idle_us", micros(totals[cause]), "percent",
+			   percent(totals[cause], total));
 		samples_describe(&gaps[cause], false, "_us", row);
 		free(gaps[cause].items);
 	}

@@ -20,11 +20,10 @@ void analyse_kernels(struct study *study, const struct trace *trace, json_t *ran
 	json_t *table = table_add(study, rank, "kernels");
 	for (size_t i = 0; i < names.count; i++) {
 		const struct tally *tally = &names.items[i];
-		json_t *row = row_add(study, table,
-				      json_pack("{so ss so}", "name", tcgd_json_text(names.keys.items[i].text), "type",
-						work_type_names[tally->event->type], "percent",
-						percent(tally->total, total)));
-		row_extend(study, row, tally_json(tally));
+		json_t *row =
+			row_add(study, table, "{so ss so}", "name", tcgd_json_text(names.keys.items[i].text), "type",
+				work_type_names[tally->event->type], "percent", percent(tally->total, total));
+		row_extend(study, row, "o", tally_json(tally));
 	}
 	table_sort(table, "total_us");
 }
@@ -75,10 +74,9 @@ static void attribute_kernels(struct study *study, const struct trace *trace, js
 	order_clear(&open.all);
 	for (size_t i = 0; i < names.count; i++) {
 		const struct tally *tally = &names.items[i];
-		row_add(study, table,
-			json_pack("{so sI so}", "annotation",
-				  tally->event ? name_json(trace, tally->event) : json_null(), "count",
-				  (json_int_t)tally->count, "total_us", micros(tally->total)));
+		row_add(study, table, "{so sI so}", "annotation",
+			tally->event ? name_json(trace, tally->event) : json_null(), "count", (json_int_t)tally->count,
+			"total_us", micros(tally->total));
 	}
 	table_sort(table, "total_us");
 }
@@ -93,10 +91,9 @@ void analyse_annotations(struct study *study, const struct trace *trace, json_t 
 	json_t *table = table_add(study, rank, "annotations");
 	for (size_t i = 0; i < names.count; i++) {
 		const struct trace_event *event = names.items[i].event;
-		json_t *row = row_add(study, table,
-				      json_pack("{so ss}", "name", name_json(trace, event), "side",
-						event->category == CATEGORY_ANNOTATION ? "host" : "device"));
-		row_extend(study, row, tally_json(&names.items[i]));
+		json_t *row = row_add(study, table, "{so ss}", "name", name_json(trace, event), "side",
+				      event->category == CATEGORY_ANNOTATION ? "host" : "device");
+		row_extend(study, row, "o", tally_json(&names.items[i]));
 	}
 	table_sort(table, "total_us");
 	attribute_kernels(study, trace, table_add(study, rank, "kernels"));

@@ -38,11 +38,10 @@ static void add_launch(struct study *study, const struct trace *trace, const str
 	totals->slow_calls += times[CALL] > SLOW_CALL;
 	totals->long_delays += times[DELAY] > LONG_DELAY;
 	if (table)
-		row_add(study, table,
-			json_pack("{sI so so sI so so so so}", "correlation", (json_int_t)call->correlation, "call",
-				  name_json(trace, call), "name", name_json(trace, first), "kernels", (json_int_t)count,
-				  "start_us", micros(call->start), "call_us", micros(times[CALL]), "work_us",
-				  micros(times[WORK]), "delay_us", micros(times[DELAY])));
+		row_add(study, table, "{sI so so sI so so so so}", "correlation", (json_int_t)call->correlation, "call",
+			name_json(trace, call), "name", name_json(trace, first), "kernels", (json_int_t)count,
+			"start_us", micros(call->start), "call_us", micros(times[CALL]), "work_us", micros(times[WORK]),
+			"delay_us", micros(times[DELAY]));
 }
 
 static void describe_launches(struct study *study, const struct trace *trace, json_t *rank)
@@ -60,14 +59,12 @@ static void describe_launches(struct study *study, const struct trace *trace, js
 		end = order_group_end(&work, first);
 		add_launch(study, trace, &work.entries[first], end - first, &totals, list);
 	}
-	row_extend(study, rank,
-		   json_pack("{sI sI sI sI}", "count", (json_int_t)totals.samples[CALL].count, "short_kernels",
-			     totals.short_kernels, "slow_calls", totals.slow_calls, "long_delays", totals.long_delays));
+	row_extend(study, rank, "{sI sI sI sI}", "count", (json_int_t)totals.samples[CALL].count, "short_kernels",
+		   totals.short_kernels, "slow_calls", totals.slow_calls, "long_delays", totals.long_delays);
 	json_t *table = table_add(study, rank, "times");
 	for (int i = 0; i < MEASURES; i++) {
-		json_t *row = row_add(
-			study, table,
-			json_pack("{ss sf}", "measure", measure_names[i], "total_us", totals.sums[i] / MICROSECOND));
+		json_t *row = row_add(study, table, "{ss sf}", "measure", measure_names[i], "total_us",
+				      totals.sums[i] / MICROSECOND);
 		samples_describe(&totals.samples[i], false, "_us", row);
 		free(totals.samples[i].items);
 	}
@@ -113,11 +110,9 @@ static void describe_operators(struct study *study, const struct trace *trace, j
 	}
 	for (size_t i = 0; i < kinds.count; i++) {
 		const struct tally *tally = &kinds.items[i];
-		row_add(study, table,
-			json_pack("{so so sI sf sf}", "name", name_json(trace, tally->event), "kernels",
-				  sequence_names(trace, &kinds, i), "count", (json_int_t)tally->count, "to_launch_us",
-				  tally->mean / MICROSECOND, "to_start_us",
-				  tally->extra / (double)tally->count / MICROSECOND));
+		row_add(study, table, "{so so sI sf sf}", "name", name_json(trace, tally->event), "kernels",
+			sequence_names(trace, &kinds, i), "count", (json_int_t)tally->count, "to_launch_us",
+			tally->mean / MICROSECOND, "to_start_us", tally->extra / (double)tally->count / MICROSECOND);
 	}
 	table_sort(table, "count");
 }

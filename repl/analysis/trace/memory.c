@@ -41,17 +41,15 @@ static void follow_timeline(struct study *study, const struct trace *trace, json
 		for (int j = 0; j < MEMORY_CATEGORIES; j++)
 			most.bytes[j] = now.bytes[j] > most.bytes[j] ? now.bytes[j] : most.bytes[j];
 		if (study_wants(study, "points"))
-			row_add(study, json_object_get(rank, "points"), usage_json(&now));
+			row_add(study, json_object_get(rank, "points"), "o", usage_json(&now));
 	}
-	row_add(study, json_object_get(rank, "devices"),
-		json_pack("{sn sI so so so}", "device", "changes", count, "peak_allocated_bytes",
-			  amount_json(peak.total), "peak_us", micros(peak.time), "last_allocated_bytes",
-			  amount_json(last.total)));
+	row_add(study, json_object_get(rank, "devices"), "{sn sI so so so}", "device", "changes", count,
+		"peak_allocated_bytes", amount_json(peak.total), "peak_us", micros(peak.time), "last_allocated_bytes",
+		amount_json(last.total));
 	for (int i = 0; i < MEMORY_CATEGORIES; i++)
-		row_add(study, json_object_get(rank, "categories"),
-			json_pack("{ss so so so}", "category", category_names[i], "at_peak_bytes",
-				  amount_json(peak.bytes[i]), "max_bytes", amount_json(most.bytes[i]), "last_bytes",
-				  amount_json(last.bytes[i])));
+		row_add(study, json_object_get(rank, "categories"), "{ss so so so}", "category", category_names[i],
+			"at_peak_bytes", amount_json(peak.bytes[i]), "max_bytes", amount_json(most.bytes[i]),
+			"last_bytes", amount_json(last.bytes[i]));
 }
 
 /** The numbers are those of c10::DeviceType. */
@@ -88,16 +86,14 @@ static void add_device(struct study *study, const struct trace *trace, const str
 		peak = change->allocated > peak->allocated ? change : peak;
 		reserved = later(reserved, change->reserved);
 		if (study_wants(study, "points"))
-			row_add(study, json_object_get(rank, "points"),
-				json_pack("{sO so sI sI}", "device", device, "time_us", micros(change->time),
-					  "allocated_bytes", (json_int_t)change->allocated, "reserved_bytes",
-					  (json_int_t)change->reserved));
+			row_add(study, json_object_get(rank, "points"), "{sO so sI sI}", "device", device, "time_us",
+				micros(change->time), "allocated_bytes", (json_int_t)change->allocated,
+				"reserved_bytes", (json_int_t)change->reserved);
 	}
-	row_add(study, json_object_get(rank, "devices"),
-		json_pack("{sO sI sI so sI sI so}", "device", device, "changes", (json_int_t)count,
-			  "peak_allocated_bytes", (json_int_t)peak->allocated, "peak_us", micros(peak->time),
-			  "last_allocated_bytes", (json_int_t)changes[count - 1].allocated, "peak_reserved_bytes",
-			  (json_int_t)reserved, "peak_operator", operator_at(trace, peak)));
+	row_add(study, json_object_get(rank, "devices"), "{sO sI sI so sI sI so}", "device", device, "changes",
+		(json_int_t)count, "peak_allocated_bytes", (json_int_t)peak->allocated, "peak_us", micros(peak->time),
+		"last_allocated_bytes", (json_int_t)changes[count - 1].allocated, "peak_reserved_bytes",
+		(json_int_t)reserved, "peak_operator", operator_at(trace, peak));
 }
 
 static int by_device(const struct trace_allocation *first, const struct trace_allocation *second)

@@ -106,17 +106,15 @@ static void summarise(const struct path_graph *graph, const int32_t *path, size_
 	json_t *table = table_add(study, rank, "bounds");
 	for (int i = 0; i < BOUNDS; i++)
 		if (totals[i])
-			row_add(study, table,
-				json_pack("{ss so so}", "bound", bound_names[i], "total_us", micros(totals[i]),
-					  "percent", percent(totals[i], length)));
+			row_add(study, table, "{ss so so}", "bound", bound_names[i], "total_us", micros(totals[i]),
+				"percent", percent(totals[i], length));
 	table_sort(table, "total_us");
 	table = table_add(study, rank, "owners");
 	for (size_t i = 0; i < owners.count; i++) {
 		const struct edge *edge = &graph->edges[owners.items[i].sums[0]];
-		row_add(study, table,
-			json_pack("{so ss so so}", "name", owner_json(graph, edge), "bound", bound_names[edge->bound],
-				  "total_us", micros(owners.items[i].total), "percent",
-				  percent(owners.items[i].total, length)));
+		row_add(study, table, "{so ss so so}", "name", owner_json(graph, edge), "bound",
+			bound_names[edge->bound], "total_us", micros(owners.items[i].total), "percent",
+			percent(owners.items[i].total, length));
 	}
 	table_sort(table, "total_us");
 }
@@ -125,12 +123,11 @@ static void list_path(const struct path_graph *graph, const int32_t *path, size_
 {
 	for (size_t i = 0; i < count; i++) {
 		const struct edge *edge = &graph->edges[path[i]];
-		row_add(graph->study, table,
-			json_pack("{sI sI ss ss so so so}", "from", (json_int_t)node_event(graph, edge->from)->index,
-				  "to", (json_int_t)node_event(graph, edge->to)->index, "type",
-				  edge_type_names[edge->type], "bound", bound_names[edge->bound], "start_us",
-				  micros(node_time(graph, edge->from)), "weight_us", micros(edge->weight), "name",
-				  owner_json(graph, edge)));
+		row_add(graph->study, table, "{sI sI ss ss so so so}", "from",
+			(json_int_t)node_event(graph, edge->from)->index, "to",
+			(json_int_t)node_event(graph, edge->to)->index, "type", edge_type_names[edge->type], "bound",
+			bound_names[edge->bound], "start_us", micros(node_time(graph, edge->from)), "weight_us",
+			micros(edge->weight), "name", owner_json(graph, edge));
 	}
 }
 
@@ -165,11 +162,10 @@ static void describe_path(struct search *search, int32_t last, json_t *rank)
 		*--path = search->nodes[first].last_edge;
 	size_t count = (size_t)(end - path);
 	int64_t length = count ? search->nodes[last].distance : 0;
-	row_extend(study, rank,
-		   json_pack("{so so so sI sI}", "length_us", micros(length), "start_us",
-			     count ? micros(node_time(graph, first)) : json_null(), "end_us",
-			     count ? micros(node_time(graph, last)) : json_null(), "path_edges", (json_int_t)count,
-			     "graph_edges", (json_int_t)graph->count));
+	row_extend(study, rank, "{so so so sI sI}", "length_us", micros(length), "start_us",
+		   count ? micros(node_time(graph, first)) : json_null(), "end_us",
+		   count ? micros(node_time(graph, last)) : json_null(), "path_edges", (json_int_t)count, "graph_edges",
+		   (json_int_t)graph->count);
 	summarise(graph, path, count, length, rank);
 	if (study_wants(study, "path"))
 		list_path(graph, path, count, table_add(study, rank, "path"));

@@ -55,8 +55,8 @@ static void add_point(struct study *study, const struct trace *trace, const stru
 		      json_t *points)
 {
 	if (points)
-		row_extend(study, row_add(study, points, lane_json(trace, change->event)),
-			   json_pack("{so sI}", "time_us", micros(change->time), "length", (json_int_t)length));
+		row_extend(study, row_add(study, points, "o", lane_json(trace, change->event)), "{so sI}", "time_us",
+			   micros(change->time), "length", (json_int_t)length);
 	if (study->question->wants_overlay) {
 		char name[48];
 		snprintf(name, sizeof(name), "Queue of stream %jd", (intmax_t)change->event->stream);
@@ -97,10 +97,9 @@ void analyse_queue(struct study *study, const struct trace *trace, json_t *rank)
 			samples_add(&lengths, (double)length, question->hta ? 1 : (double)lasting);
 			add_point(study, trace, change, length, points);
 		}
-		json_t *row = row_add(study, table, lane_json(trace, changes.entries[first].event));
-		row_extend(study, row,
-			   json_pack("{sI so so}", "launches", (json_int_t)(end - first) / 2, "blocked_us",
-				     micros(blocked), "blocked_percent", percent(blocked, extent)));
+		json_t *row = row_add(study, table, "o", lane_json(trace, changes.entries[first].event));
+		row_extend(study, row, "{sI so so}", "launches", (json_int_t)(end - first) / 2, "blocked_us",
+			   micros(blocked), "blocked_percent", percent(blocked, extent));
 		samples_describe(&lengths, !question->hta, "", row);
 		free(lengths.items);
 	}

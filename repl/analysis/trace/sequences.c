@@ -88,12 +88,10 @@ void analyse_sequences(struct study *study, const struct trace *trace, json_t *r
 	for (size_t i = 0; sequences.items && i < ranking.count; i++) {
 		size_t place = (size_t)ranking.entries[i].tie;
 		const struct tally *tally = &sequences.items[place];
-		row_add(study, table,
-			json_pack("{sI so sI si so so so}", "sequence", (json_int_t)i + 1, "name",
-				  name_json(trace, tally->event), "count", (json_int_t)tally->count, "length",
-				  tree.nodes[event_place(trace, tally->event)].kernels, "host_us", micros(tally->total),
-				  "kernel_us", micros(tally->sums[0]), "kernels",
-				  sequence_names(trace, &sequences, place)));
+		row_add(study, table, "{sI so sI si so so so}", "sequence", (json_int_t)i + 1, "name",
+			name_json(trace, tally->event), "count", (json_int_t)tally->count, "length",
+			tree.nodes[event_place(trace, tally->event)].kernels, "host_us", micros(tally->total),
+			"kernel_us", micros(tally->sums[0]), "kernels", sequence_names(trace, &sequences, place));
 		if (study->question->wants_overlay && i < MARKED_SEQUENCES)
 			mark_sequence(study, trace, &kernels, (int64_t)place, i + 1, tally->count);
 	}

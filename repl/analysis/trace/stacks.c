@@ -56,7 +56,7 @@ static void tabulate_names(struct study *study, const struct trace *trace, const
 		}
 	}
 	for (size_t i = 0; i < names.count; i++)
-		row_add(study, table, totals_json(trace, &names.items[i]));
+		row_add(study, table, "o", totals_json(trace, &names.items[i]));
 	table_sort(table, "self_us");
 }
 
@@ -106,7 +106,7 @@ static void list_stacks(struct study *study, const struct trace *trace, const st
 	AUTO_ORDER chosen = { 0 };
 	tally_stacks(trace, tree, &stacks);
 	choose_stacks(study, &stacks, &chosen);
-	row_extend(study, rank, json_pack("{sI}", "count", (json_int_t)stacks.count));
+	row_extend(study, rank, "{sI}", "count", (json_int_t)stacks.count);
 	json_t *table = table_add(study, rank, "stacks");
 	/* At each depth, the place in `chosen` of the next stack, and the parent that it must have. */
 	struct level {
@@ -123,7 +123,7 @@ static void list_stacks(struct study *study, const struct trace *trace, const st
 			continue;
 		}
 		int64_t stack = chosen.entries[levels[depth].next++].tie;
-		row_extend(study, row_add(study, table, json_pack("{si}", "depth", depth)),
+		row_extend(study, row_add(study, table, "{si}", "depth", depth), "o",
 			   totals_json(trace, &stacks.items[stack]));
 		levels[++depth] = (struct level){ order_search(&chosen, stack, INT64_MIN), stack };
 	}
@@ -136,16 +136,14 @@ static void list_nodes(struct study *study, const struct trace *trace, const str
 					 *parent = tree_parent(trace, tree, event);
 		const struct tree_node *node = &tree->nodes[event_place(trace, event)];
 		if (event->selected)
-			row_add(study, table,
-				json_pack("{sI so ss so si si so so si so so so}", "index", (json_int_t)event->index,
-					  "name", name_json(trace, event), "side",
-					  is_on_thread(event) ? "host" : "device", "parent",
-					  parent ? json_integer(parent->index) : json_null(), "depth", node->depth,
-					  "height", node->height, "start_us", micros(event->start), "duration_us",
-					  micros(event->duration), "kernels", node->kernels, "kernel_us",
-					  micros(node->kernel_time), "kernels_start_us",
-					  node->kernels ? micros(node->first_start) : json_null(), "kernels_end_us",
-					  node->kernels ? micros(node->last_end) : json_null()));
+			row_add(study, table, "{sI so ss so si si so so si so so so}", "index",
+				(json_int_t)event->index, "name", name_json(trace, event), "side",
+				is_on_thread(event) ? "host" : "device", "parent",
+				parent ? json_integer(parent->index) : json_null(), "depth", node->depth, "height",
+				node->height, "start_us", micros(event->start), "duration_us", micros(event->duration),
+				"kernels", node->kernels, "kernel_us", micros(node->kernel_time), "kernels_start_us",
+				node->kernels ? micros(node->first_start) : json_null(), "kernels_end_us",
+				node->kernels ? micros(node->last_end) : json_null());
 	}
 }
 

@@ -90,10 +90,9 @@ static void judge_by_waits(struct study *study, struct rank_waits *ranks, json_t
 		int64_t lead = later(lead_of(&study->set, ranks, i), 0), span = waits->last_end - waits->first_start;
 		ranks[i].straggles = lead && lead >= span / 100 * LEAST_LEAD;
 		any |= waits->collectives > 0;
-		row_extend(study, json_array_get(table, i),
-			   json_pack("{sI sI so so so}", "collectives", waits->collectives, "arrived_last", waits->last,
-				     "waited_us", micros(waits->waited), "delay_us", micros(lead), "delay_percent",
-				     percent(lead, span)));
+		row_extend(study, json_array_get(table, i), "{sI sI so so so}", "collectives", waits->collectives,
+			   "arrived_last", waits->last, "waited_us", micros(waits->waited), "delay_us", micros(lead),
+			   "delay_percent", percent(lead, span));
 	}
 	if (!any)
 		study_warn(study, "no collective's kernels are on two ranks or more, so no straggler can be found");
@@ -188,7 +187,7 @@ static void judge_by_votes(struct study *study, struct rank_waits *ranks, json_t
 		for (size_t j = 0; j < study->set.count; j++)
 			ahead += ranks[j].last > votes || (ranks[j].last == votes && j < i);
 		ranks[i].straggles = votes && ahead < study->question->candidates;
-		row_extend(study, json_array_get(table, i), json_pack("{sI}", "arrived_last", votes));
+		row_extend(study, json_array_get(table, i), "{sI}", "arrived_last", votes);
 	}
 	if (group == NONE)
 		study_warn(study,
@@ -200,10 +199,10 @@ void analyse_stragglers(struct study *study)
 	TCGD_AUTO_FREE struct rank_waits *ranks = new_array(study->set.count, sizeof(*ranks));
 	json_t *table = table_add(study, study->answer, "ranks");
 	FOR_EACH_TRACE(trace, &study->set) {
-		row_add(study, table, json_pack("{sI}", "rank", (json_int_t)trace->rank));
+		row_add(study, table, "{sI}", "rank", (json_int_t)trace->rank);
 		study_expects_work(study, trace);
 	}
 	(study->question->hta ? judge_by_votes : judge_by_waits)(study, ranks, table);
 	for (size_t i = 0; i < study->set.count; i++)
-		row_extend(study, json_array_get(table, i), json_pack("{sb}", "straggler", ranks[i].straggles));
+		row_extend(study, json_array_get(table, i), "{sb}", "straggler", ranks[i].straggles);
 }

@@ -16,7 +16,7 @@ void study_open(struct study *study, const struct question *question, char *cons
 	if (study->error)
 		return;
 	json_int_t origin = study_prepare(study);
-	row_extend(study, study->answer, json_pack("{sI sO}", "origin_ns", origin, "warnings", study->set.warnings));
+	row_extend(study, study->answer, "{sI sO}", "origin_ns", origin, "warnings", study->set.warnings);
 	study_filter(study);
 }
 
@@ -43,7 +43,7 @@ void study_each_rank(struct study *study, rank_analysis *analysis)
 {
 	json_t *ranks = table_add(study, study->answer, "ranks");
 	FOR_EACH_TRACE(trace, &study->set) {
-		json_t *rank = row_add(study, ranks, json_pack("{sI}", "rank", (json_int_t)trace->rank));
+		json_t *rank = row_add(study, ranks, "{sI}", "rank", (json_int_t)trace->rank);
 		if (!study->error)
 			analysis(study, trace, rank);
 		if (study->flowing)
@@ -112,16 +112,23 @@ json_t *table_add(struct study *study, json_t *owner, const char *key)
 	return json_object_get(owner, key);
 }
 
-json_t *row_add(struct study *study, json_t *table, json_t *row)
+json_t *row_add(struct study *study, json_t *table, const char *format, ...)
 {
+	va_list arguments;
+	va_start(arguments, format);
+	json_t *row = json_vpack_ex(NULL, 0, format, arguments);
+	va_end(arguments);
 	if (table == study->flowing && json_array_size(table) >= BATCH_ROWS)
 		drain(study);
 	return study_check(study, json_array_append_new(table, row) == 0) ? row : NULL;
 }
 
-void row_extend(struct study *study, json_t *row, json_t *members)
+void row_extend(struct study *study, json_t *row, const char *format, ...)
 {
-	study_check(study, json_object_update_new(row, members) == 0);
+	va_list arguments;
+	va_start(arguments, format);
+	study_check(study, json_object_update_new(row, json_vpack_ex(NULL, 0, format, arguments)) == 0);
+	va_end(arguments);
 }
 
 struct ranked_row {

@@ -122,10 +122,10 @@ bool study_wants(const struct study *study, const char *table);
 
 /** A new, empty table in an object of the answer. */
 json_t *table_add(struct study *study, json_t *owner, const char *key);
-/** It takes over `row`, and returns it for more members, which must come before the table's next row. */
-json_t *row_add(struct study *study, json_t *table, json_t *row);
-/** Move the members of one object into another. */
-void row_extend(struct study *study, json_t *row, json_t *members);
+/** Add a row, given as to json_pack(), and return it for more members, which must come before the next row. */
+json_t *row_add(struct study *study, json_t *table, const char *format, ...);
+/** Add the members of an object, given as to json_pack(). */
+void row_extend(struct study *study, json_t *row, const char *format, ...);
 /** Put the largest magnitudes first. Equal rows keep their order. */
 void table_sort(json_t *table, const char *key);
 json_t *micros(int64_t nanoseconds);

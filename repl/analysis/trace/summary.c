@@ -122,10 +122,9 @@ static void look_at_host(struct summary *summary, const struct trace *trace, jso
 	for (size_t i = 0; i < waits.count; i++)
 		cover_add(&waiting, waits.entries[i].event);
 	note(summary, SYNCHRONISING, trace->rank, 100 * (double)cover_length(&waiting) / (double)(all.end - all.start));
-	row_extend(study, rank,
-		   json_pack("{ss? sI sI so}", "vendor", trace_vendor(trace, study->question->hta), "spans", count,
-			     "steps", (json_int_t)steps.count, "step_us",
-			     steps.count ? micros(steps.total / steps.count) : json_null()));
+	row_extend(study, rank, "{ss? sI sI so}", "vendor", trace_vendor(trace, study->question->hta), "spans", count,
+		   "steps", (json_int_t)steps.count, "step_us",
+		   steps.count ? micros(steps.total / steps.count) : json_null());
 	json_auto_t *operators = json_array();
 	list_operators(study, trace, operators);
 	merge(&summary->operators, operators, "self_us");
@@ -140,10 +139,9 @@ static double list_merged(struct study *study, const struct tallies *names, cons
 		total += names->items[i].mean;
 	for (size_t i = 0; i < names->count; i++) {
 		const struct tally *tally = &names->items[i];
-		row_add(study, table,
-			json_pack("{ss sI so so}", "name", names->keys.items[i].text, "count", (json_int_t)tally->count,
-				  column, amount_json(tally->mean), "percent",
-				  total > 0 ? json_real(100 * tally->mean / total) : json_null()));
+		row_add(study, table, "{ss sI so so}", "name", names->keys.items[i].text, "count",
+			(json_int_t)tally->count, column, amount_json(tally->mean), "percent",
+			total > 0 ? json_real(100 * tally->mean / total) : json_null());
 	}
 	table_sort(table, column);
 	return tcgd_json_get_real(json_array_get(table, 0), "percent");
@@ -174,7 +172,7 @@ void analyse_summary(struct study *study)
 		look_at_stragglers(&summary);
 	json_t *ranks = table_add(study, study->answer, "ranks");
 	FOR_EACH_TRACE(trace, &study->set) {
-		json_t *rank = row_add(study, ranks, json_pack("{sI}", "rank", (json_int_t)trace->rank));
+		json_t *rank = row_add(study, ranks, "{sI}", "rank", (json_int_t)trace->rank);
 		look_at_host(&summary, trace, rank);
 		if (study_expects_work(study, trace))
 			look_at_devices(&summary, trace, rank);
@@ -186,10 +184,8 @@ void analyse_summary(struct study *study)
 	json_t *findings = table_add(study, study->answer, "findings");
 	for (int i = 0; i < TOPICS; i++)
 		if (summary.worst[i].percent > 0 && summary.worst[i].percent >= topics[i].least)
-			row_add(study, findings,
-				json_pack("{sI sf ss ss}", "rank", (json_int_t)summary.worst[i].rank, "percent",
-					  summary.worst[i].percent, "finding", topics[i].meaning, "command",
-					  topics[i].command));
+			row_add(study, findings, "{sI sf ss ss}", "rank", (json_int_t)summary.worst[i].rank, "percent",
+				summary.worst[i].percent, "finding", topics[i].meaning, "command", topics[i].command);
 	tallies_clear(&summary.kernels);
 	tallies_clear(&summary.operators);
 }

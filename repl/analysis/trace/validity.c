@@ -81,9 +81,8 @@ void analyse_validity(struct study *study, const struct trace *trace, json_t *ra
 	bool valid = true;
 	FOR_EACH_MEMBER(message, problem, trace->problems) {
 		valid &= !tcgd_json_is(problem, "severity", "error");
-		row_extend(study, row_add(study, problems, json_copy(problem)), json_pack("{ss}", "message", message));
+		row_extend(study, row_add(study, problems, "o", json_copy(problem)), "{ss}", "message", message);
 	}
-	row_extend(study, rank,
-		   json_pack("{so sI sb}", "file", tcgd_json_text(trace->path), "spans", (json_int_t)trace->count,
-			     "valid", valid));
+	row_extend(study, rank, "{so sI sb}", "file", tcgd_json_text(trace->path), "spans", (json_int_t)trace->count,
+		   "valid", valid);
 }
