@@ -101,7 +101,7 @@ def test_probes_neither_wait_nor_call_back(program):
 
 def test_replays_that_need_no_scan_pin_no_more_memory(program):
     pinned = "print(sim.tcgd_sim_count(b'cuMemHostAlloc'))"
-    rules = "set statistics off", "break graph"
+    rules = "set statistics off", "break nonfinite", "disable 1", "break graph"  # without the guard, nothing is scanned
     result = program.run(*rules, args=[f"count = 20_000; {pinned}", pinned]).expect("clean")
     assert len(set(result.stdout.splitlines()[:2])) == 1
 
