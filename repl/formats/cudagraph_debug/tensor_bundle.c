@@ -70,8 +70,7 @@ static struct tcgd_error *load_point(struct tensor_run *run, struct tensor_point
 	FOR_EACH_ITEM(i, json, observations) {
 		struct tcgd_view view;
 		struct tensor_entry *entry = tensor_point_add(point, run, tcgd_json_get_text(json, "name"));
-		if (!entry || !tcgd_view_from_json(json, &view))
-			return tcgd_error_memory();
+		tcgd_view_from_json(json, &view); /* tensor_bundle_check() has seen it succeed */
 		struct tcgd_observation *observation = &entry->observation;
 		entry->sha256 = tcgd_json_get_text(json, "sha256");
 		entry->has_values = tcgd_json_is(json, "payload", "full");
@@ -103,8 +102,6 @@ struct tcgd_error *tensor_bundle_open(const char *path, struct tensor_set *set)
 	inputs_add(path);
 	set->source = SOURCE_FOREIGN;
 	struct tensor_run *run = tensor_set_add(set, path);
-	if (!run)
-		return tcgd_error_memory();
 	struct tcgd_error *error = bundle_manifest_read(path, &run->manifest);
 	if (error)
 		return error;
@@ -118,8 +115,7 @@ struct tcgd_error *tensor_bundle_open(const char *path, struct tensor_set *set)
 	run->labelled = !is_numbered(run);
 	for (size_t i = 0; tensor_bundle_point(run, i); i++) {
 		const char *label = tcgd_json_get_text(tensor_bundle_point(run, i), "label");
-		if (!tensor_run_add(run, label, run->labelled ? (int64_t)i : strtoll(label, NULL, 10), true))
-			return tcgd_error_memory();
+		tensor_run_add(run, label, run->labelled ? (int64_t)i : strtoll(label, NULL, 10), true);
 	}
 	return NULL;
 }

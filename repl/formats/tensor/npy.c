@@ -61,7 +61,7 @@ struct tcgd_error *npy_lay_out(const char *type, bool fortran, struct tcgd_view 
 			"its dtype, %s, is raw bytes, as NumPy saves bfloat16 and float8; use safetensors "
 			"or torch.save for those",
 			code);
-	if ((view->dtype = tensor_format_dtype(&npy_format, code)) < 0)
+	if ((view->dtype = dtype_named(dtype_names, code)) < 0)
 		return tcgd_error_new("its dtype, %s, is not a plain number or bool", *code == '['   ? "a record"
 										      : *code == 'O' ? "Python objects"
 												     : code);
@@ -103,7 +103,7 @@ static void swap_bytes(const struct tcgd_view *view)
 struct tcgd_error *npy_add_copy(struct tensor_list *list, const char *name, const char *type,
 				const struct tcgd_view *view)
 {
-	struct tcgd_error *error = tensor_list_add(list, name, view);
+	struct tcgd_error *error = tensor_list_add(list, name, PLAIN_NOT, view);
 	if (!error && *type == '>')
 		swap_bytes(&list->items[list->count - 1].view);
 	return error;
@@ -133,7 +133,10 @@ static struct tcgd_error *read_array(const char *name, const unsigned char *byte
 				      needed);
 	if (recognises(bytes + start + length + needed, size - start - length - needed))
 		return tcgd_error_new("it holds several arrays, one after another; save them with numpy.savez");
-	return *type == '>' ? npy_add_copy(list, name, type, &view) : tensor_list_lend(list, name, &view);
+	if (*type == '>')
+		return npy_add_copy(list, name, type, &view);
+	tensor_list_lend(list, name, &view);
+	return NULL;
 }
 
 static struct tcgd_error *read_npy(const unsigned char *bytes, size_t size, struct tensor_list *list)

@@ -31,7 +31,7 @@ static struct tcgd_error *read_tensor(const char *name, json_t *entry, const uns
 				      struct tensor_list *list)
 {
 	const json_t *offsets = json_object_get(entry, "data_offsets");
-	int dtype = tensor_format_dtype(&safetensors_format, tcgd_json_get_text(entry, "dtype"));
+	int dtype = dtype_named(dtype_names, tcgd_json_get_text(entry, "dtype"));
 	if (dtype < 0)
 		return tcgd_error_new("%s has the dtype '%s', which tcgd does not read", name,
 				      tcgd_json_get_text(entry, "dtype"));
@@ -45,7 +45,8 @@ static struct tcgd_error *read_tensor(const char *name, json_t *entry, const uns
 	if (end > size)
 		return tcgd_error_new("it is cut short, inside %s", name);
 	view.data = data + start;
-	return tensor_list_lend(list, name, &view);
+	tensor_list_lend(list, name, &view);
+	return NULL;
 }
 
 static struct tcgd_error *read_metadata(json_t *metadata, struct tensor_list *list)

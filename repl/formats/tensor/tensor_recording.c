@@ -6,40 +6,42 @@
 #include "runtime/base/text.h"
 #include "runtime/bundle/format.h"
 
-static bool note_step(struct tensor_run *run, const struct tcgd_record *record, json_t **label)
+static void note_step(struct tensor_run *run, const struct tcgd_record *record, json_t **label)
 {
-	if (run->head_count == run->log->step_count)
-		return true;
-	json_auto_t *taken = *label;
+	if (run->from_stop || run->head_count == run->log->step_count)
+		return;
+	run->labelled |= *label != NULL;
+	tensor_run_add(run, json_string_value(*label), record->step, false);
+	json_decref(*label);
 	*label = NULL;
-	run->labelled |= taken != NULL;
-	return tensor_run_add(run, json_string_value(taken), record->step, false);
 }
 
-static bool note(struct tensor_run *run, const struct tcgd_record *record, json_t **label)
+static void note(struct tensor_run *run, const struct tcgd_record *record, json_t **label)
 {
 	switch (record->kind) {
 	case TCGD_RECORD_PROBE:
-		return record->probe < json_array_size(run->names) ||
-		       !json_array_append_new(run->names,
+		if (record->probe >= json_array_size(run->names))
+			json_array_append_new(run->names,
 					      tcgd_json_text(tcgd_reader_probe_name(run->log->reader, record->probe)));
+		break;
 	case TCGD_RECORD_OBSERVATION:
 		run->captures |= record->observation.flags & TCGD_OBSERVED_IN_CONTEXT
 					 ? (record->observation.flags & TCGD_OBSERVED_AFTER_CAPTURE) != 0
 					 : record->observation.replay != 0;
 		__attribute__((fallthrough));
 	case TCGD_RECORD_STEP_END:
-		return run->from_stop || note_step(run, record, label);
+		note_step(run, record, label);
+		break;
 	case TCGD_RECORD_STOP:
 		if (!run->stop && tcgd_json_get_bool(record->json, "current"))
 			run->stop = json_incref(record->json);
-		return true;
+		break;
 	case TCGD_RECORD_STATE:
 		if (*tcgd_json_get_text(record->json, "label") && !*label)
 			*label = json_incref(json_object_get(record->json, "label"));
-		return true;
+		break;
 	default:
-		return true;
+		break;
 	}
 }
 
@@ -49,7 +51,7 @@ static struct tcgd_error *survey(struct tensor_run *run)
 	json_auto_t *label = NULL;
 	struct tcgd_error *error = tcgd_part_log_open(run->path, run->part, &run->log);
 	while (!error && !(error = tcgd_part_log_next(run->log, &record)) && record.kind != TCGD_RECORD_NONE)
-		error = note(run, &record, &label) ? NULL : tcgd_error_memory();
+		note(run, &record, &label);
 	if (error)
 		return error;
 	run->complete = tcgd_reader_is_complete(run->log->reader);
@@ -59,22 +61,20 @@ static struct tcgd_error *survey(struct tensor_run *run)
 	run->manifest = json_incref((json_t *)run->log->manifest);
 	run->rank = tcgd_json_get_int(run->manifest, "rank");
 	tensor_run_rest(run);
-	if (run->from_stop && run->stop && !tensor_run_add(run, NULL, tcgd_json_get_int(run->stop, "step"), true))
-		return tcgd_error_memory();
+	if (run->from_stop && run->stop)
+		tensor_run_add(run, NULL, tcgd_json_get_int(run->stop, "step"), true);
 	return NULL;
 }
 
-/** One of a stop's tensors, if it was kept whole and as its probe saw it. @return False if out of memory. */
-static bool add_evidence(const struct tensor_run *run, const json_t *tensor, struct tensor_point *point)
+/** One of a stop's tensors, if it was kept whole and as its probe saw it. */
+static void add_evidence(const struct tensor_run *run, const json_t *tensor, struct tensor_point *point)
 {
 	struct tcgd_blob_id blob;
 	struct tcgd_view view;
 	if (tcgd_json_get_bool(tensor, "overwritten") || !tcgd_blob_parse(tcgd_json_get_text(tensor, "blob"), &blob) ||
 	    !tcgd_view_from_json(tensor, &view) || tcgd_view_numel(&view) != tcgd_json_get_int(tensor, "count"))
-		return true;
+		return;
 	struct tensor_entry *entry = tensor_point_add(point, run, tcgd_json_get_text(tensor, "name"));
-	if (!entry)
-		return false;
 	struct tcgd_observation *observation = &entry->observation;
 	*observation = tcgd_observation_of(&view, 0);
 	entry->has_values = observation->has_blob = true;
@@ -82,19 +82,16 @@ static bool add_evidence(const struct tensor_run *run, const json_t *tensor, str
 	observation->call = (int32_t)tcgd_json_get_int(run->stop, "call");
 	for (int phase = 0; phase < TCGD_PHASE_COUNT; phase++)
 		observation->phase += tcgd_json_is(run->stop, "phase", tcgd_phase_names[phase]) ? phase : 0;
-	return true;
 }
 
 /** The inputs of the stop's call, and then the tensor that it is about. */
-static struct tcgd_error *load_stop(const struct tensor_run *run, struct tensor_point *point)
+static struct tcgd_error *load_stop(struct tensor_run *run, struct tensor_point *point)
 {
 	static const char *const kinds[] = { "input", "value" };
-	const json_t *tensors = json_object_get(run->stop, "tensors");
 	for (size_t kind = 0; kind < TCGD_LENGTH(kinds); kind++)
-		for (size_t i = 0; i < json_array_size(tensors); i++)
-			if (tcgd_json_is(json_array_get(tensors, i), "kind", kinds[kind]) &&
-			    !add_evidence(run, json_array_get(tensors, i), point))
-				return tcgd_error_memory();
+		FOR_EACH_ITEM(i, tensor, json_object_get(run->stop, "tensors"))
+			if (tcgd_json_is(tensor, "kind", kinds[kind]))
+				add_evidence(run, tensor, point);
 	return NULL;
 }
 
@@ -110,8 +107,6 @@ static uint32_t infer_flags(const struct tensor_run *run, const struct tensor_po
 static struct tcgd_error *recording_load(struct tensor_run *run, struct tensor_point *point)
 {
 	struct tcgd_record record;
-	if (run->from_stop)
-		return load_stop(run, point);
 	struct tcgd_error *error = run->log ? NULL : tcgd_part_log_open(run->path, run->part, &run->log);
 	if (!error)
 		tcgd_part_log_seek(run->log, point->head->step);
@@ -119,9 +114,9 @@ static struct tcgd_error *recording_load(struct tensor_run *run, struct tensor_p
 	       record.kind != TCGD_RECORD_NONE) {
 		/* A recording that is still being written may have grown since its points were found. */
 		const char *name = json_string_value(json_array_get(run->names, record.probe));
-		struct tensor_entry *entry = name ? tensor_point_add(point, run, name) : NULL;
-		if (!entry)
-			return name ? tcgd_error_memory() : NULL;
+		if (!name)
+			return NULL;
+		struct tensor_entry *entry = tensor_point_add(point, run, name);
 		entry->observation = record.observation;
 		entry->has_values = entry->observation.has_blob;
 		if (!(entry->observation.flags & TCGD_OBSERVED_IN_CONTEXT))
@@ -135,8 +130,7 @@ static struct tcgd_error *open_values(const struct tensor_entry *entry, char **p
 	const struct tensor_run *run = entry->run;
 	char name[TCGD_BLOB_NAME_SIZE];
 	tcgd_blob_name(&entry->observation.blob, name);
-	if (!(*path = tcgd_text_format("%s/%s/" BLOB_FOLDER "/%s", run->path, run->part, name)))
-		return tcgd_error_memory();
+	*path = tcgd_text_format("%s/%s/" BLOB_FOLDER "/%s", run->path, run->part, name);
 	TCGD_AUTO_CLOSE int part = -1;
 	struct tcgd_error *error = tcgd_bundle_open_folder(run->path, run->part, &part);
 	if (error || !(error = tcgd_blob_open(part, &entry->observation.blob, tensor_entry_size(entry), fd)))
@@ -153,12 +147,11 @@ struct tcgd_error *recording_open(const char *path, enum dump_view view, struct 
 	set->source = tcgd_json_is(manifest, "kind", TCGD_BUNDLE_DUMP) ? SOURCE_DUMP : SOURCE_RECORDING;
 	for (size_t i = 0; !error && i < json_array_size(parts); i++) {
 		struct tensor_run *run = tensor_set_add(set, path);
-		if (!run || !(run->names = json_array()))
-			return tcgd_error_memory();
+		run->names = json_array();
 		tcgd_text_copy(run->part, sizeof(run->part), json_string_value(json_array_get(parts, i)));
-		run->load = recording_load;
 		run->open_values = open_values;
 		run->from_stop = set->source == SOURCE_DUMP && view == DUMP_EVIDENCE;
+		run->load = run->from_stop ? load_stop : recording_load;
 		error = survey(run);
 	}
 	return error;

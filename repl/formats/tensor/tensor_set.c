@@ -3,20 +3,16 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "repl/formats/insist.h"
 #include "runtime/base/text.h"
 
 struct tensor_run *tensor_set_add(struct tensor_set *set, const char *path)
 {
-	struct tensor_run **slot = tcgd_array_extend(&set->runs, set->count, sizeof(struct tensor_run *));
-	struct tensor_run *run = slot ? malloc(sizeof(*run)) : NULL;
-	if (!run)
-		return NULL;
+	struct tensor_run *run = insist(malloc(sizeof(*run)));
 	*run = (struct tensor_run){
 		.source = set->source, .path = strdup(path), .part = "rank-0", .by_label = json_object()
 	};
-	*slot = run;
-	set->count++;
-	return run->path && run->by_label ? run : NULL;
+	return *APPEND(set->runs, set->count) = run;
 }
 
 void tensor_run_rest(struct tensor_run *run)
@@ -58,28 +54,21 @@ int64_t tensor_run_find_step(const struct tensor_run *run, int64_t step)
 	return index < run->head_count && run->heads[index].step == step ? (int64_t)index : -1;
 }
 
-bool tensor_run_add(struct tensor_run *run, const char *label, int64_t step, bool whole)
+void tensor_run_add(struct tensor_run *run, const char *label, int64_t step, bool whole)
 {
-	struct point_head *head = tcgd_array_extend(&run->heads, run->head_count, sizeof(*head));
-	if (!head)
-		return false;
 	char *unique = label ? strdup(label) : tcgd_text_format("%" PRId64, step);
 	/* Counting from the point's own place keeps many repeats of one label linear. */
-	for (size_t number = run->head_count; unique && tensor_run_find(run, unique) >= 0; number++) {
+	for (size_t number = run->head_count; tensor_run_find(run, unique) >= 0; number++) {
 		free(unique);
 		unique = tcgd_text_format("%s#%zu", label ? label : "", number);
 	}
-	*head = (struct point_head){ step, unique, whole };
-	return unique &&
-	       !json_object_set_new_nocheck(run->by_label, unique, json_integer((json_int_t)run->head_count++));
+	json_object_set_new_nocheck(run->by_label, unique, json_integer((json_int_t)run->head_count));
+	*APPEND(run->heads, run->head_count) = (struct point_head){ step, unique, whole };
 }
 
 struct tensor_entry *tensor_point_add(struct tensor_point *point, const struct tensor_run *run, const char *name)
 {
-	struct tensor_entry *entry = tcgd_array_extend(&point->entries, point->count, sizeof(*entry));
-	if (!entry)
-		return NULL;
-	point->count++;
+	struct tensor_entry *entry = APPEND(point->entries, point->count);
 	entry->run = run;
 	entry->name = entry->key = name;
 	entry->observation.step = point->head ? point->head->step : 0;
@@ -102,8 +91,6 @@ static struct tcgd_error *load_file(struct tensor_run *run, struct tensor_point 
 	for (size_t i = 0; i < run->file.count; i++) {
 		const struct named_tensor *tensor = &run->file.items[i];
 		struct tensor_entry *entry = tensor_point_add(point, run, tensor->name);
-		if (!entry)
-			return tcgd_error_memory();
 		entry->observation = tcgd_observation_of(&tensor->view, 0);
 		entry->has_values = true;
 		entry->view = &tensor->view;
@@ -115,8 +102,7 @@ static struct tcgd_error *load_file(struct tensor_run *run, struct tensor_point 
 struct tcgd_error *tensor_set_open_file(const char *path, struct tensor_set *set)
 {
 	struct tensor_run *run = tensor_set_add(set, path);
-	if (!run || !tensor_run_add(run, NULL, 0, true))
-		return tcgd_error_memory();
+	tensor_run_add(run, NULL, 0, true);
 	run->load = load_file;
 	run->complete = true;
 	run->file.wants_plain = set->wants_plain;

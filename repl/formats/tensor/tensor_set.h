@@ -106,11 +106,11 @@ void tensor_point_clear(struct tensor_point *point);
 #define AUTO_TENSOR_POINT TCGD_CLEANUP(tensor_point_clear) struct tensor_point
 size_t tensor_entry_size(const struct tensor_entry *entry);
 
-/* For the readers of each source. They give NULL or false if out of memory. */
+/* For the readers of each source. */
 
 struct tensor_run *tensor_set_add(struct tensor_set *set, const char *path);
 /** A label that is taken gets "#2", and a null one is the step's number. */
-bool tensor_run_add(struct tensor_run *run, const char *label, int64_t step, bool whole);
+void tensor_run_add(struct tensor_run *run, const char *label, int64_t step, bool whole);
 struct tensor_entry *tensor_point_add(struct tensor_point *point, const struct tensor_run *run, const char *name);
 
 /* tensor_recording.c */

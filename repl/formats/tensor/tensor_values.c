@@ -2,6 +2,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "repl/formats/insist.h"
 #include "repl/formats/sha256.h"
 #include "repl/formats/tensor/tensor_set.h"
 #include "runtime/base/io.h"
@@ -32,8 +33,8 @@ static struct tcgd_error *values_open(struct values *values, const struct tensor
 		return NULL;
 	if (entry->sha256)
 		sha256_init(&values->sha256);
-	else if (!(values->xxh3 = XXH3_createState()) || XXH3_128bits_reset(values->xxh3) != XXH_OK)
-		return tcgd_error_memory();
+	else
+		XXH3_128bits_reset(values->xxh3 = insist(XXH3_createState()));
 	return entry->run->open_values(entry, &values->path, &values->fd);
 }
 

@@ -28,33 +28,24 @@ void tensor_list_clear(struct tensor_list *list)
 	*list = (struct tensor_list){ 0 };
 }
 
-struct tcgd_error *tensor_list_lend(struct tensor_list *list, const char *name, const struct tcgd_view *view)
+struct named_tensor *tensor_list_lend(struct tensor_list *list, const char *name, const struct tcgd_view *view)
 {
-	*APPEND(list->items, list->count) = (struct named_tensor){ .name = strdup(name), .view = *view };
-	return NULL;
+	struct named_tensor *item = APPEND(list->items, list->count);
+	*item = (struct named_tensor){ .name = strdup(name), .view = *view };
+	return item;
 }
 
-struct tcgd_error *tensor_list_add(struct tensor_list *list, const char *name, const struct tcgd_view *view)
+struct tcgd_error *tensor_list_add(struct tensor_list *list, const char *name, enum plain_kind kind,
+				   const struct tcgd_view *view)
 {
 	size_t size = (size_t)tcgd_view_numel(view) * tcgd_dtype_size(view->dtype);
-	struct tcgd_error *error = tensor_list_lend(list, name, view);
-	if (error)
-		return error;
-	struct named_tensor *item = &list->items[list->count - 1];
+	struct named_tensor *item = tensor_list_lend(list, name, view);
+	item->plain = kind;
 	if (!(item->view.data = item->owned = malloc(size + 1)))
 		return tcgd_error_memory();
 	if (size)
 		memcpy(item->owned, view->data, size);
 	return NULL;
-}
-
-struct tcgd_error *tensor_list_add_plain(struct tensor_list *list, const char *name, enum plain_kind kind,
-					 const struct tcgd_view *view)
-{
-	struct tcgd_error *error = list->wants_plain ? tensor_list_add(list, name, view) : NULL;
-	if (list->wants_plain && !error)
-		list->items[list->count - 1].plain = kind;
-	return error;
 }
 
 struct tcgd_error *tensor_list_add_text(struct tensor_list *list, const char *name, enum plain_kind kind,
@@ -63,13 +54,13 @@ struct tcgd_error *tensor_list_add_text(struct tensor_list *list, const char *na
 	struct tcgd_view view = {
 		.data = text, .dtype = TCGD_UINT8, .ndim = 1, .sizes = { (int64_t)size }, .strides = { 1 }
 	};
-	return tensor_list_add_plain(list, name, kind, &view);
+	return list->wants_plain ? tensor_list_add(list, name, kind, &view) : NULL;
 }
 
-int tensor_format_dtype(const struct tensor_format *format, const char *name)
+int dtype_named(const char *const names[TCGD_DTYPE_COUNT], const char *name)
 {
 	for (int dtype = 0; dtype < TCGD_DTYPE_COUNT; dtype++)
-		if (format->dtype_names[dtype] && strcmp(format->dtype_names[dtype], name) == 0)
+		if (names[dtype] && strcmp(names[dtype], name) == 0)
 			return dtype;
 	return -1;
 }

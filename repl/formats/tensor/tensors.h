@@ -35,13 +35,11 @@ struct tensor_list {
 
 void tensor_list_clear(struct tensor_list *list);
 /** Add a tensor, with a copy of the bytes that its view spans. */
-struct tcgd_error *tensor_list_add(struct tensor_list *list, const char *name, const struct tcgd_view *view);
+struct tcgd_error *tensor_list_add(struct tensor_list *list, const char *name, enum plain_kind kind,
+				   const struct tcgd_view *view);
 /** Add a tensor whose values stay where they are. */
-struct tcgd_error *tensor_list_lend(struct tensor_list *list, const char *name, const struct tcgd_view *view);
-/** Add a copy of a plain value, if the list wants those. */
-struct tcgd_error *tensor_list_add_plain(struct tensor_list *list, const char *name, enum plain_kind kind,
-					 const struct tcgd_view *view);
-/** The same for a text of `size` bytes. */
+struct named_tensor *tensor_list_lend(struct tensor_list *list, const char *name, const struct tcgd_view *view);
+/** Add a copy of a text of `size` bytes, if the list wants plain values. */
 struct tcgd_error *tensor_list_add_text(struct tensor_list *list, const char *name, enum plain_kind kind,
 					const void *text, size_t size);
 /** Whether a file starts as one of the formats does. */
@@ -68,8 +66,8 @@ struct tensor_format {
 
 extern const struct tensor_format npy_format, safetensors_format;
 
-/** The enum tcgd_dtype that has this name in the format, or -1. */
-int tensor_format_dtype(const struct tensor_format *format, const char *name);
+/** The enum tcgd_dtype that has this name in a format's table, or -1. */
+int dtype_named(const char *const names[TCGD_DTYPE_COUNT], const char *name);
 
 /* npy.c */
 

@@ -24,20 +24,17 @@ static struct parts parts_of(const struct data *data, uint32_t call)
 				       .scalar = true };
 	if (state) {
 		const struct datum *fortran = &data->nodes[item_in(data, state, 3)];
-		return (struct parts){ item_in(data, state, 1),
-				       item_in(data, state, 2),
-				       item_in(data, state, 4),
-				       fortran->kind == DATUM_BOOL && fortran->integer,
-				       false,
-				       false };
+		return (struct parts){ .shape = item_in(data, state, 1),
+				       .dtype = item_in(data, state, 2),
+				       .bytes = item_in(data, state, 4),
+				       .fortran = fortran->kind == DATUM_BOOL && fortran->integer };
 	}
 	const char *order = text_in(data, item_in(data, arguments, 3), DATUM_TEXT);
-	return (struct parts){ item_in(data, arguments, 2),
-			       item_in(data, arguments, 1),
-			       item_in(data, arguments, 0),
-			       *order == 'F',
-			       *order == 'K',
-			       false };
+	return (struct parts){ .shape = item_in(data, arguments, 2),
+			       .dtype = item_in(data, arguments, 1),
+			       .bytes = item_in(data, arguments, 0),
+			       .fortran = *order == 'F',
+			       .permuted = *order == 'K' };
 }
 
 /** Before protocol 3, bytes are a call that encodes a text as Latin-1. */
@@ -74,7 +71,7 @@ bool pickled_scalar_is_number(const struct data *data, uint32_t call)
 {
 	char type[NPY_TYPE_SIZE];
 	read_type(data, parts_of(data, call).dtype, type);
-	return *type && tensor_format_dtype(&npy_format, type + 1) >= 0;
+	return *type && dtype_named(npy_format.dtype_names, type + 1) >= 0;
 }
 
 struct tcgd_error *pickled_array_add(const struct data *data, uint32_t call, const char *name, struct tensor_list *list,

@@ -94,10 +94,8 @@ static const struct datum *node(const struct walk *walk, uint32_t value)
 
 static int dtype_of(const char *name)
 {
-	for (int dtype = 0; dtype < TCGD_DTYPE_COUNT; dtype++)
-		if (storage_names[dtype] && strcmp(storage_names[dtype], name) == 0)
-			return dtype;
-	return strncmp(name, "torch.", 6) == 0 ? tcgd_dtype_from_name(name + 6) : -1;
+	int dtype = dtype_named(storage_names, name);
+	return dtype < 0 && strncmp(name, "torch.", 6) == 0 ? tcgd_dtype_from_name(name + 6) : dtype;
 }
 
 /** @return How many elements of its storage the view needs, or -1 if it makes no sense. */
@@ -121,29 +119,28 @@ static int64_t read_layout(const struct walk *walk, uint32_t arguments, struct t
 /** The first tensor that uses a compressed storage owns its bytes. */
 static struct tcgd_error *add_tensor(struct walk *walk, const char *name, uint32_t arguments, bool typed)
 {
-	uint32_t id = item_in(&walk->data, item_in(&walk->data, arguments, STORAGE), 0);
-	uint32_t type = typed ? item_in(&walk->data, id, STORAGE_TYPE) : item_in(&walk->data, arguments, DTYPE);
-	struct tcgd_view view = { .dtype = dtype_of(text_in(&walk->data, type, DATUM_NAME)) };
+	const struct data *data = &walk->data;
+	uint32_t id = item_in(data, item_in(data, arguments, STORAGE), 0);
+	uint32_t type = typed ? item_in(data, id, STORAGE_TYPE) : item_in(data, arguments, DTYPE);
+	struct tcgd_view view = { .dtype = dtype_of(text_in(data, type, DATUM_NAME)) };
 	char path[64];
-	snprintf(path, sizeof(path), "data/%.50s",
-		 text_in(&walk->data, item_in(&walk->data, id, STORAGE_KEY), DATUM_TEXT));
+	snprintf(path, sizeof(path), "data/%.50s", text_in(data, item_in(data, id, STORAGE_KEY), DATUM_TEXT));
 	int64_t index = tcgd_json_get_int(walk->members, path), needed = read_layout(walk, arguments, &view);
 	if (index < 0 || view.dtype < 0 || needed < 0 ||
 	    (uint64_t)needed > walk->zip->members[index].size / tcgd_dtype_size(view.dtype))
 		return tcgd_error_new("its dtype, shape and storage do not agree");
-	if (item_in(&walk->data, item_in(&walk->data, arguments, FLAGS + !typed), 0))
+	if (item_in(data, item_in(data, arguments, FLAGS + !typed), 0))
 		return tcgd_error_new("it is a lazy conjugate or negative; save its resolve_conj().resolve_neg()");
 	void *inflated = NULL;
 	struct tcgd_error *error =
 		walk->checked[index] ? NULL : zip_extract(&walk->zip->members[index], &walk->checked[index], &inflated);
 	if (!error && needed)
-		view.data =
-			walk->checked[index] + (size_t)amount_in(&walk->data, item_in(&walk->data, arguments, OFFSET)) *
-						       tcgd_dtype_size(view.dtype);
-	if (error || (error = tensor_list_lend(walk->list, name, &view)))
+		view.data = walk->checked[index] +
+			    (size_t)amount_in(data, item_in(data, arguments, OFFSET)) * tcgd_dtype_size(view.dtype);
+	if (error)
 		free(inflated);
 	else
-		walk->list->items[walk->list->count - 1].owned = inflated;
+		tensor_list_lend(walk->list, name, &view)->owned = inflated;
 	return error;
 }
 
@@ -236,7 +233,7 @@ static struct tcgd_error *visit(struct walk *walk, const char *name, uint32_t va
 		}
 		TCGD_AUTO_FREE char *path =
 			child_name(walk, name, kind == DATUM_DICT ? item_in(&walk->data, value, 2 * i) : 0, i);
-		error = path ? visit(walk, path, child, depth + 1) : tcgd_error_memory();
+		error = visit(walk, path, child, depth + 1);
 	}
 	return error;
 }
@@ -268,11 +265,10 @@ static struct tcgd_error *read_pickle(struct walk *walk, uint32_t *root)
 struct tcgd_error *torch_file_read(const struct zip *zip, struct tensor_list *list)
 {
 	json_auto_t *members = json_object();
-	TCGD_AUTO_FREE const unsigned char **checked = calloc(zip->count, sizeof(*checked));
+	TCGD_AUTO_FREE const unsigned char **checked = new_array(zip->count, sizeof(*checked));
 	for (size_t i = 0; i < zip->count; i++) {
 		const struct zip_member *member = &zip->members[i];
-		if (!checked || json_object_set_new_nocheck(members, inner_name(member), json_integer((json_int_t)i)))
-			return tcgd_error_memory();
+		json_object_set_new_nocheck(members, inner_name(member), json_integer((json_int_t)i));
 		if (strcmp(inner_name(member), "byteorder") == 0 && member->size == strlen("big"))
 			return tcgd_error_new("it was saved on a big-endian machine");
 	}
@@ -281,8 +277,7 @@ struct tcgd_error *torch_file_read(const struct zip *zip, struct tensor_list *li
 	list->holds_plain = true;
 	struct tcgd_error *error = read_pickle(&walk, &root);
 	walk.parts_left = REPEATS * data_weight(&walk.data) + SPARE_PARTS;
-	if (!error)
-		error = visit(&walk, "", root, 0);
+	error = error ?: visit(&walk, "", root, 0);
 	data_clear(&walk.data);
 	return error;
 }

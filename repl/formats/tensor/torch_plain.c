@@ -18,7 +18,7 @@ bool pickled_is_flat(const struct data *data, uint32_t value)
 struct speller {
 	const struct data *data;
 	int64_t *parts;
-	bool starved;
+	bool out_of_memory;
 };
 
 static char *spell_out(struct speller *speller, uint32_t value, int depth, size_t *size);
@@ -33,7 +33,7 @@ static void spell_set(struct speller *speller, FILE *file, uint32_t items, int d
 {
 	size_t count = speller->data->nodes[items].kind == DATUM_LIST ? speller->data->nodes[items].count : 0, size;
 	TCGD_AUTO_FREE char **texts = calloc(count + 1, sizeof(*texts));
-	speller->starved |= !texts;
+	speller->out_of_memory |= !texts;
 	if (!texts)
 		return;
 	for (size_t i = 0; i < count && *speller->parts >= 0; i++)
@@ -136,7 +136,7 @@ static char *spell_out(struct speller *speller, uint32_t value, int depth, size_
 	if (file)
 		spell(speller, file, value, depth);
 	bool failed = !file || ferror(file);
-	speller->starved |= (file && fclose(file)) || failed || !text;
+	speller->out_of_memory |= (file && fclose(file)) || failed || !text;
 	return text;
 }
 
@@ -172,7 +172,8 @@ struct tcgd_error *pickled_plain_add(const struct data *data, uint32_t value, co
 		struct speller speller = { data, parts, false };
 		size_t size = 0;
 		TCGD_AUTO_FREE char *text = spell_out(&speller, value, 0, &size);
-		return speller.starved ? tcgd_error_memory() : tensor_list_add_text(list, name, PLAIN_TEXT, text, size);
+		return speller.out_of_memory ? tcgd_error_memory()
+					     : tensor_list_add_text(list, name, PLAIN_TEXT, text, size);
 	}
 	TCGD_AUTO_FREE union {
 		int64_t integer;
@@ -187,5 +188,5 @@ struct tcgd_error *pickled_plain_add(const struct data *data, uint32_t value, co
 		else
 			numbers[i].real = item->kind == DATUM_REAL ? item->real : (double)item->integer;
 	}
-	return tensor_list_add_plain(list, name, PLAIN_NUMBER, &view);
+	return tensor_list_add(list, name, PLAIN_NUMBER, &view);
 }
