@@ -17,13 +17,13 @@ static const char trace[] =
 /** A hash of the file's pieces, and of how it ends. */
 static uint64_t hash_pieces(const char *path)
 {
-	TCGD_CLEANUP(trace_file_drop) struct trace_file *file = NULL;
+	AUTO_TRACE_FILE file = { 0 };
 	const struct piece *piece;
 	uint64_t hash = 0;
 	bool ok = fuzz_ok(trace_file_open(path, "nodes", &file));
-	while (ok && (ok = fuzz_ok(trace_file_next(file, &piece))) && piece->kind != PIECE_END)
+	while (ok && (ok = fuzz_ok(trace_file_next(&file, &piece))) && piece->kind != PIECE_END)
 		hash = XXH64(piece->value.at, piece->value.length, hash + piece->kind);
-	return ok ? hash + trace_file_is_cut(file) : 0;
+	return ok ? hash + file.is_cut : 0;
 }
 
 /** The pieces must be the same when the text is gzipped, and when the end of a buffer falls inside it. */

@@ -117,15 +117,15 @@ static struct tcgd_error *read_member(json_t *heading, const struct piece *piece
 
 struct tcgd_error *path_graph_restore(struct path_graph *graph, const char *path)
 {
-	TCGD_CLEANUP(trace_file_drop) struct trace_file *file = NULL;
+	AUTO_TRACE_FILE file = { 0 };
 	json_auto_t *heading = heading_of(graph);
 	const struct piece *piece;
 	struct tcgd_error *error = trace_file_open(path, "edges", &file);
-	while (!error && !(error = trace_file_next(file, &piece)) && piece->kind != PIECE_END)
+	while (!error && !(error = trace_file_next(&file, &piece)) && piece->kind != PIECE_END)
 		error = piece->kind == PIECE_ITEM ? read_edge(graph, piece) : read_member(heading, piece);
-	if (!error && trace_file_is_cut(file))
+	if (!error && file.is_cut)
 		error = tcgd_error_new("it is cut off");
-	if (!error && (json_object_size(heading) || !trace_file_has_list(file)))
+	if (!error && (json_object_size(heading) || !file.has_list))
 		error = tcgd_error_new("it is not a graph from --save");
 	return error ? tcgd_error_wrap(error, "%s", path) : NULL;
 }

@@ -31,12 +31,12 @@ static json_t *operands_json(const struct token *node, const char *flat_key, con
 	return value_json(flat.kind ? flat : token_member(&group, key));
 }
 
-static struct tcgd_error *take_node(json_t *nodes, const struct token *node)
+static void take_node(json_t *nodes, const struct token *node)
 {
 	struct token function = attribute_of(node, "rf_id"), parent = token_member(node, "parent");
 	int64_t key = token_integer(&function, 0);
 	if (key <= 0)
-		return NULL;
+		return;
 	json_t *json =
 		json_pack("{so so so so so so so so}", "node", value_json(token_member(node, "id")), "node_parent",
 			  value_json(parent.kind ? parent : token_member(node, "ctrl_deps")), "node_name",
@@ -45,19 +45,19 @@ static struct tcgd_error *take_node(json_t *nodes, const struct token *node)
 			  operands_json(node, "input_types", "inputs", "types"), "output_shapes",
 			  operands_json(node, "output_shapes", "outputs", "shapes"), "output_types",
 			  operands_json(node, "output_types", "outputs", "types"));
-	return json_object_setn_new_nocheck(nodes, (const char *)&key, sizeof(key), json) ? tcgd_error_memory() : NULL;
+	json_object_setn_new_nocheck(nodes, (const char *)&key, sizeof(key), json);
 }
 
 struct tcgd_error *execution_trace_read(const char *path, json_t **nodes, bool *is_cut)
 {
-	TCGD_CLEANUP(trace_file_drop) struct trace_file *file = NULL;
+	AUTO_TRACE_FILE file = { 0 };
 	json_auto_t *found = json_object();
 	const struct piece *piece;
 	struct tcgd_error *error = trace_file_open(path, "nodes", &file);
-	while (!error && !(error = trace_file_next(file, &piece)) && piece->kind != PIECE_END)
-		error = piece->kind == PIECE_ITEM ? take_node(found, &piece->value) : NULL;
-	if (!error)
-		*is_cut = trace_file_is_cut(file);
+	while (!error && !(error = trace_file_next(&file, &piece)) && piece->kind != PIECE_END)
+		if (piece->kind == PIECE_ITEM)
+			take_node(found, &piece->value);
+	*is_cut = file.is_cut;
 	if (!error && !json_object_size(found))
 		error = tcgd_error_new("it is not an execution trace: it has no nodes with an rf_id");
 	if (error)

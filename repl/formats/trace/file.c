@@ -3,34 +3,14 @@
 #include <fcntl.h>
 
 #include "repl/formats/stray_file.h"
-#include "repl/formats/stream.h"
 #include "runtime/base/text.h"
 
 #define MAX_ARGS 65536
 
-enum place {
-	AT_START,
-	IN_OBJECT,
-	IN_LIST,
-	AFTER_LIST,
-	AT_END
-};
-
-struct trace_file {
-	struct stream stream;
-	const char *list;
-	bool cut, has_list, bare, out_of_room;
-	enum place place;
-	bool after_item;
-	size_t items, arg_capacity;
-	struct piece piece;
-};
-
-struct tcgd_error *trace_file_open(const char *path, const char *list, struct trace_file **file)
+struct tcgd_error *trace_file_open(const char *path, const char *list, struct trace_file *file)
 {
-	*file = insist(calloc(1, sizeof(**file)));
-	(*file)->list = list;
-	struct stream *stream = &(*file)->stream;
+	file->list = list;
+	struct stream *stream = &file->stream;
 	struct tcgd_error *error = stream_open(stream, open(path, O_RDONLY | O_CLOEXEC));
 	if (error)
 		return error;
@@ -44,7 +24,7 @@ static bool scan_args(struct trace_file *file, struct scan *scan, struct token *
 	struct piece_arg arg;
 	const char *start = scan->at++;
 	while (scan_key(scan, &arg.key) && scan_value(scan, &arg.value) && scan_comma(scan, '}')) {
-		if ((file->out_of_room = scan->failed = piece->arg_count == MAX_ARGS))
+		if ((file->too_many_args = scan->failed = piece->arg_count == MAX_ARGS))
 			break;
 		if (piece->arg_count == file->arg_capacity)
 			APPEND(piece->args, file->arg_capacity);
@@ -90,7 +70,7 @@ static void scan_event(struct trace_file *file, struct scan *scan)
 }
 
 /** Scan the next piece, or the next bracket of the outline. @return Where that leaves us, unless the scan failed. */
-static enum place advance(struct trace_file *file, struct scan *scan)
+static enum trace_place advance(struct trace_file *file, struct scan *scan)
 {
 	struct piece *piece = &file->piece;
 	switch (file->place) {
@@ -130,7 +110,7 @@ static struct tcgd_error *explain(const struct trace_file *file, const struct sc
 {
 	const char *at = scan->at;
 	uintmax_t offset = file->stream.offset + (uintmax_t)(at - file->stream.buffer);
-	if (file->out_of_room)
+	if (file->too_many_args)
 		return tcgd_error_new("event %zu has more than %d arguments", file->items, MAX_ARGS);
 	if (scan->too_deep)
 		return tcgd_error_new("the value at byte %ju is nested more than %d deep", offset, SCAN_MAX_DEPTH);
@@ -151,7 +131,7 @@ struct tcgd_error *trace_file_next(struct trace_file *file, const struct piece *
 	for (;;) {
 		struct scan scan = stream_scan(&file->stream);
 		file->piece.kind = PIECE_END;
-		enum place place = advance(file, &scan);
+		enum trace_place place = advance(file, &scan);
 		if (!scan.failed) {
 			file->stream.used = (size_t)(scan.at - file->stream.buffer);
 			file->place = place;
@@ -165,33 +145,20 @@ struct tcgd_error *trace_file_next(struct trace_file *file, const struct piece *
 			struct tcgd_error *error = stream_read_value(&file->stream);
 			if (error)
 				return error;
-		} else if (file->out_of_room || file->place == AT_START || scan.at[0] ||
+		} else if (file->too_many_args || file->place == AT_START || scan.at[0] ||
 			   (scan.at < scan.end && scan.at[1])) {
 			return explain(file, &scan);
 		} else {
 			/* A crash leaves a file short, or filled up with NULs. */
-			file->cut = file->place != AT_END;
+			file->is_cut = file->place != AT_END;
 			file->piece.kind = PIECE_END;
 			return NULL;
 		}
 	}
 }
 
-bool trace_file_has_list(const struct trace_file *file)
+void trace_file_close(struct trace_file *file)
 {
-	return file->has_list;
-}
-
-bool trace_file_is_cut(const struct trace_file *file)
-{
-	return file->cut;
-}
-
-void trace_file_drop(struct trace_file **file)
-{
-	if (!*file)
-		return;
-	stream_close(&(*file)->stream);
-	free((*file)->piece.args);
-	free(*file);
+	stream_close(&file->stream);
+	free(file->piece.args);
 }

@@ -2,8 +2,7 @@
  */
 #pragma once
 
-#include "repl/formats/scan.h"
-#include "runtime/base/error.h"
+#include "repl/formats/stream.h"
 
 enum piece_kind {
 	PIECE_END,
@@ -38,13 +37,28 @@ struct piece {
 	size_t arg_count;
 };
 
-struct trace_file;
+enum trace_place {
+	AT_START,
+	IN_OBJECT,
+	IN_LIST,
+	AFTER_LIST,
+	AT_END
+};
+
+/** Start from all zeros. `has_list` and `is_cut` are known once PIECE_END has come; the rest is the reader's own. */
+struct trace_file {
+	bool has_list, is_cut;
+	struct stream stream;
+	const char *list;
+	bool bare, too_many_args, after_item;
+	enum trace_place place;
+	size_t items, arg_capacity;
+	struct piece piece;
+};
 
 /** The list is the member `list` of the outermost object, or the whole file. Errors from here on lack the path. */
-struct tcgd_error *trace_file_open(const char *path, const char *list, struct trace_file **file);
+struct tcgd_error *trace_file_open(const char *path, const char *list, struct trace_file *file);
 /** A file that stops short just ends after its last whole piece. */
 struct tcgd_error *trace_file_next(struct trace_file *file, const struct piece **piece);
-bool trace_file_has_list(const struct trace_file *file);
-bool trace_file_is_cut(const struct trace_file *file);
-/** For TCGD_CLEANUP. NULL is fine. */
-void trace_file_drop(struct trace_file **file);
+void trace_file_close(struct trace_file *file);
+#define AUTO_TRACE_FILE TCGD_CLEANUP(trace_file_close) struct trace_file

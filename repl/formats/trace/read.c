@@ -188,19 +188,19 @@ static struct tcgd_error *take_member(struct trace *trace, const struct piece *p
 
 struct tcgd_error *trace_read(struct trace *trace, const struct trace_reading *reading)
 {
-	TCGD_CLEANUP(trace_file_drop) struct trace_file *file = NULL;
+	AUTO_TRACE_FILE file = { 0 };
 	struct reader reader = { .trace = trace, .args = { .trace = trace, .reading = reading } };
 	const struct piece *piece;
 	trace->problems = json_object();
 	struct tcgd_error *error = trace_file_open(trace->path, "traceEvents", &file);
-	while (!error && !(error = trace_file_next(file, &piece)) && piece->kind != PIECE_END)
+	while (!error && !(error = trace_file_next(&file, &piece)) && piece->kind != PIECE_END)
 		error = piece->kind == PIECE_ITEM ? take_item(&reader, piece) : take_member(trace, piece);
 	free(reader.args.rules);
 	free(reader.args.followers);
 	if (error)
 		return tcgd_error_wrap(error, "%s", trace->path);
-	trace->has_list = trace_file_has_list(file);
-	trace->is_cut = trace_file_is_cut(file);
+	trace->has_list = file.has_list;
+	trace->is_cut = file.is_cut;
 	return NULL;
 }
 

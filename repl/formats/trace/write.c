@@ -177,11 +177,11 @@ static int by_index(const void *a, const void *b)
 /** The events come first, by which viewers know the format; so the file is read once for each kind of piece. */
 static struct tcgd_error *copy_pieces(FILE *file, const struct rewriting *rewriting, enum piece_kind kind)
 {
-	TCGD_CLEANUP(trace_file_drop) struct trace_file *source = NULL;
+	AUTO_TRACE_FILE source = { 0 };
 	const struct trace_overlay *overlay = rewriting->overlay;
 	const struct piece *piece;
 	struct tcgd_error *error = trace_file_open(rewriting->trace->path, "traceEvents", &source);
-	while (!error && !(error = trace_file_next(source, &piece)) && piece->kind != PIECE_END) {
+	while (!error && !(error = trace_file_next(&source, &piece)) && piece->kind != PIECE_END) {
 		if (piece->kind != kind)
 			continue;
 		fputs(kind == PIECE_ITEM && !piece->index ? "\n" : ",\n", file);
