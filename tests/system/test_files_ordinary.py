@@ -69,7 +69,7 @@ LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
         ("pools", npy(X), "`tcgd report`"),
         ("pools", LFS, "git lfs pull"),
         ("pools", lzma.compress(b"{}"), "compressed with xz"),
-        ("pools", '{"segments": []}'.encode("utf-16"), "nor JSON in UTF-8"),
+        ("pools", '{"segments": []}'.encode("utf-16"), "it is not UTF-8 text"),
         ("pools", '{"segments": []}'.encode("utf-16-le"), "it is not UTF-8 text"),
         ("pools", b'{"segments": []} []', "line 1: bad JSON"),
         ("pools", b'{"segments": [', "it is truncated"),

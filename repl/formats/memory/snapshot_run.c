@@ -155,6 +155,9 @@ static void stamp(struct memory_point *point)
 /** The first byte that is neither a byte order mark nor blank, or a blank if there is none. */
 static int first_byte(const char *bytes, size_t size)
 {
+	/* UTF-16 goes to the JSON parser, which refuses it as every reader of text does. */
+	if (size >= 2 && (memcmp(bytes, "\xff\xfe", 2) == 0 || memcmp(bytes, "\xfe\xff", 2) == 0))
+		return ' ';
 	size_t start = tcgd_text_mark_size(bytes, size);
 	while (start < size && isspace((unsigned char)bytes[start]))
 		start++;
@@ -168,9 +171,8 @@ const char *snapshot_describe_other(const char *bytes, size_t size)
 		'{', '[', ' ', PICKLE_PROTO, PICKLE_EMPTY_DICT, PICKLE_EMPTY_LIST, PICKLE_MARK
 	};
 	return stray_file_describe(bytes, size)
-		       ?: memchr(starts, first_byte(bytes, size), sizeof(starts))
-			  ? NULL
-			  : "neither a pickle nor JSON in UTF-8";
+		       ?: memchr(starts, first_byte(bytes, size), sizeof(starts)) ? NULL
+										  : "neither a pickle nor JSON";
 }
 
 static struct tcgd_error *parse_either(char *bytes, size_t size, struct data *data, uint32_t *root)
