@@ -15,7 +15,7 @@ bool folder_has_manifest(const char *folder)
 {
 	struct stat status;
 	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/manifest.json", folder);
-	return path && lstat(path, &status) == 0;
+	return lstat(path, &status) == 0;
 }
 
 bool folder_is_named(const char *path, const char *extension)
@@ -69,7 +69,7 @@ bool folders_make(const char *path, mode_t mode)
 static struct tcgd_error *put_in_place(const char *made, const char *path)
 {
 	TCGD_AUTO_FREE char *old = tcgd_text_format("%s.old", made);
-	bool replaces = old && rename(path, old) == 0;
+	bool replaces = rename(path, old) == 0;
 	if ((replaces || errno == ENOENT) && rename(made, path) == 0)
 		return !replaces || tcgd_remove_tree(old)
 			       ? NULL
@@ -86,7 +86,7 @@ struct tcgd_error *whole_folder_write(const char *path, folder_filler *fill, con
 	while (length > 1 && path[length - 1] == '/')
 		length--;
 	TCGD_AUTO_FREE char *scratch = tcgd_text_format("%.*s.XXXXXX", (int)length, path);
-	if (!scratch || !mkdtemp(scratch))
+	if (!mkdtemp(scratch))
 		return tcgd_error_os("cannot create %s", path);
 	struct tcgd_error *error = inputs_check(path) ?: fill(scratch, argument) ?: put_in_place(scratch, path);
 	if (error)

@@ -123,7 +123,7 @@ static const uint32_t *pop(struct machine *m, int count, size_t below, size_t *p
 	return available(m) < below ? NULL : m->stack.values ? m->stack.values + m->stack.count : nothing;
 }
 
-static struct tcgd_error *starved(void)
+static struct tcgd_error *lacks_operands(void)
 {
 	return tcgd_error_new("an instruction lacks its operands");
 }
@@ -132,7 +132,7 @@ static struct tcgd_error *collect(struct machine *m, enum datum_kind kind, int w
 {
 	size_t count;
 	const uint32_t *items = pop(m, wanted, 0, &count);
-	return items ? push(m, data_add_items(m->data, kind, items, count)) : starved();
+	return items ? push(m, data_add_items(m->data, kind, items, count)) : lacks_operands();
 }
 
 static struct tcgd_error *extend(struct machine *m, enum datum_kind kind, int wanted)
@@ -140,7 +140,7 @@ static struct tcgd_error *extend(struct machine *m, enum datum_kind kind, int wa
 	size_t count;
 	const uint32_t *items = pop(m, wanted, 1, &count);
 	if (!items || (kind == DATUM_DICT && count % 2))
-		return starved();
+		return lacks_operands();
 	uint32_t container = m->stack.values[m->stack.count - 1];
 	if (m->data->nodes[container].kind != kind)
 		return tcgd_error_new("items are added to something that cannot hold them");
@@ -150,7 +150,7 @@ static struct tcgd_error *extend(struct machine *m, enum datum_kind kind, int wa
 static struct tcgd_error *remember(struct machine *m, uint64_t index)
 {
 	if (!available(m))
-		return starved();
+		return lacks_operands();
 	uint32_t top = m->stack.values[m->stack.count - 1];
 	if (index < m->memo.count)
 		m->memo.values[index] = top;
@@ -171,7 +171,7 @@ static struct tcgd_error *import(struct machine *m)
 		const uint32_t *parts = pop(m, 2, 0, &count);
 		if (!parts || m->data->nodes[parts[0]].kind != DATUM_TEXT ||
 		    m->data->nodes[parts[1]].kind != DATUM_TEXT)
-			return starved();
+			return lacks_operands();
 		snprintf(name, sizeof(name), "%.120s.%.120s", data_text(m->data, parts[0]),
 			 data_text(m->data, parts[1]));
 	} else {
@@ -212,7 +212,7 @@ static struct tcgd_error *call(struct machine *m)
 	if (m->opcode == PICKLE_BINPERSID)
 		return collect(m, DATUM_PERSISTENT, 1);
 	if (available(m) < 2)
-		return starved();
+		return lacks_operands();
 	const uint32_t *pair = m->stack.values + m->stack.count - 2;
 	enum datum_kind kind = m->data->nodes[pair[0]].kind;
 	if (m->opcode == PICKLE_BUILD && kind == DATUM_DICT) { /* a state_dict's attributes */
@@ -242,9 +242,9 @@ static struct tcgd_error *execute(struct machine *m)
 		return data_push(&m->marks, m->stack.count + 1) ? NULL : tcgd_error_memory();
 	case PICKLE_POP:
 	case PICKLE_POP_MARK:
-		return pop(m, m->opcode == PICKLE_POP ? 1 : -1, 0, &count) ? NULL : starved();
+		return pop(m, m->opcode == PICKLE_POP ? 1 : -1, 0, &count) ? NULL : lacks_operands();
 	case PICKLE_DUP:
-		return available(m) ? push(m, m->stack.values[m->stack.count - 1]) : starved();
+		return available(m) ? push(m, m->stack.values[m->stack.count - 1]) : lacks_operands();
 	case PICKLE_NONE:
 		return push(m, data_add(m->data, (struct datum){ .kind = DATUM_NONE }));
 	case PICKLE_NEWTRUE:

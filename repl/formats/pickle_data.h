@@ -1,7 +1,6 @@
 /* The plain values that a pickle or a JSON text holds, packed tightly enough for millions of them. */
 #pragma once
 
-#include "runtime/base/error.h"
 #include "runtime/base/json.h"
 
 enum datum_kind {

@@ -1,7 +1,6 @@
 #include "repl/formats/scan.h"
 
 #include <ctype.h>
-#include <stdio.h>
 #include <strings.h>
 #ifdef __SSE2__
 #include <emmintrin.h>

@@ -60,7 +60,7 @@ static char *name_beside(const char *path)
 static struct tcgd_error *write_with_mode(const char *path, mode_t mode, file_filler *fill, const void *argument)
 {
 	TCGD_AUTO_FREE char *temporary = name_beside(path);
-	int fd = temporary ? open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode) : -1;
+	int fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
 	if (fd < 0)
 		return tcgd_error_os("cannot create %s", path);
 	FILE *file = stream_to(fd, fnmatch("*.gz", path, 0) == 0);

@@ -1,6 +1,7 @@
 #include "repl/formats/zip.h"
 
 #include <string.h>
+#include <sys/param.h>
 #include <zlib.h>
 
 #include "repl/formats/growth.h"
@@ -126,18 +127,13 @@ void zip_clear(struct zip *zip)
 	*zip = (struct zip){ 0 };
 }
 
-static uInt piece(uint64_t left)
-{
-	return left < INFLATE_PIECE ? (uInt)left : INFLATE_PIECE;
-}
-
 static bool inflate_whole(const struct zip_member *member, unsigned char *out)
 {
 	z_stream stream = { .next_in = (Bytef *)member->packed, .next_out = out };
 	int status = inflateInit2(&stream, -MAX_WBITS);
 	while (status == Z_OK) {
-		stream.avail_in = piece(member->packed_size - stream.total_in);
-		stream.avail_out = piece(member->size + 1 - stream.total_out);
+		stream.avail_in = (uInt)MIN(member->packed_size - stream.total_in, INFLATE_PIECE);
+		stream.avail_out = (uInt)MIN(member->size + 1 - stream.total_out, INFLATE_PIECE);
 		status = inflate(&stream, Z_NO_FLUSH);
 	}
 	bool whole = status == Z_STREAM_END && stream.total_out == member->size;

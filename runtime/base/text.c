@@ -111,17 +111,16 @@ void tcgd_near_offer(struct tcgd_near *near, const char *name)
 	for (size_t i = 0; i < length && name[i] != ':'; i++)
 		if (name[i] == '.')
 			best = least(best, 1 + distance(near->word, name + i + 1, length - i - 1));
-	if (best > 1 + strlen(near->word) / 3 || (near->count && best > near->distances[0]))
+	if (best > 1 + strlen(near->word) / 3 || (near->count && best > near->distance))
 		return;
-	if (near->count && best < near->distances[0])
+	if (near->count && best < near->distance)
 		near->count = 0;
 	for (size_t i = 0; i < near->count; i++)
 		if (strncmp(near->names[i], name, length + 1) == 0)
 			return;
-	if (near->count < TCGD_NEAR_COUNT) {
-		near->names[near->count] = name;
-		near->distances[near->count++] = best;
-	}
+	near->distance = best;
+	if (near->count < TCGD_NEAR_COUNT)
+		near->names[near->count++] = name;
 }
 
 const char *tcgd_near_hint(struct tcgd_near *near)

@@ -26,8 +26,7 @@ bool tcgd_text_copy(char *out, size_t size, const char *text);
 struct tcgd_near {
 	const char *word;
 	const char *names[TCGD_NEAR_COUNT];
-	size_t distances[TCGD_NEAR_COUNT];
-	size_t count;
+	size_t count, distance; /* the names are all equally near */
 	char hint[1024];
 };
 

@@ -22,7 +22,7 @@ static struct tcgd_error *resolve(const char *bundle, const char *name, char **r
 {
 	TCGD_AUTO_FREE char *path = tcgd_text_format("%s/%s", bundle, name);
 	TCGD_AUTO_FREE char *root = realpath(bundle, NULL);
-	if (!path || !root || !(*real = realpath(path, NULL)) || stat(*real, status))
+	if (!root || !(*real = realpath(path, NULL)) || stat(*real, status))
 		return tcgd_error_os("cannot open %s/%s", bundle, name);
 	size_t length = strlen(root);
 	if (length > 1 && (strncmp(*real, root, length) != 0 || (*real)[length] != '/'))

@@ -1,5 +1,4 @@
 /* Reading a .tcgd-memory manifest. Each object in it must have exactly its keys. */
-#include <stdio.h>
 #include <string.h>
 
 #include "repl/formats/cudagraph_debug/manifest.h"
@@ -52,9 +51,8 @@ static struct tcgd_error *read_sample(struct memory_point *point, const char *na
 {
 	struct memory_sample read = { strtoll(name, NULL, 10), tcgd_json_get_int(json, "free_bytes"),
 				      tcgd_json_get_int(json, "total_bytes") };
-	char canonical[24];
-	snprintf(canonical, sizeof(canonical), "%jd", (intmax_t)read.device);
-	if (read.device < 0 || read.device > MEMORY_MAX_DEVICE || strcmp(canonical, name) != 0)
+	if (read.device < 0 || read.device > MEMORY_MAX_DEVICE ||
+	    strcmp(label_of("%jd", (intmax_t)read.device).text, name) != 0)
 		return tcgd_error_new("that is not a device's index");
 	struct tcgd_error *error = manifest_check_fields(json, sample_fields, NULL);
 	if (error || (error = memory_count_bytes(point->run->store, read.total)))

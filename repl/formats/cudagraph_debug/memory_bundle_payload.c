@@ -1,6 +1,4 @@
 /* The state and event files of a .tcgd-memory bundle. */
-#include <string.h>
-
 #include "repl/formats/cudagraph_debug/memory_bundle.h"
 #include "repl/formats/memory/snapshot.h"
 

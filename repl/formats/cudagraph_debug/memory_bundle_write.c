@@ -7,7 +7,6 @@
 #include "repl/formats/cudagraph_debug/memory_bundle.h"
 #include "repl/formats/memory/snapshot.h"
 #include "runtime/base/io.h"
-#include "runtime/base/text.h"
 
 typedef bool payload_writer(gzFile file, const struct memory_point *point);
 
@@ -64,10 +63,9 @@ static struct tcgd_error *write_payload(int folder, const char *name, payload_wr
 static json_t *observations_json(const struct memory_point *point)
 {
 	json_t *list = json_array();
-	for (size_t i = 0; i < point->observations.count; i++) {
-		const struct memory_observation *observation = point->observations.rows[i];
+	FOR_EACH_ROW(struct memory_observation, observation, &point->observations) {
 		const struct memory_key *key = &observation->key;
-		json_t *row = json_pack("{sI sI s[II] so}", "order", (json_int_t)i, "device_index",
+		json_t *row = json_pack("{sI sI s[II] so}", "order", (json_int_t)json_array_size(list), "device_index",
 					(json_int_t)key->device, "pool_id", (json_int_t)key->pool[0],
 					(json_int_t)key->pool[1], "stream", tcgd_json_optional(key->stream));
 		for (int j = 0; j < METRIC_COUNT; j++)
@@ -95,14 +93,10 @@ static json_t *history_json(const struct memory_point *point)
 static json_t *samples_json(const struct memory_point *point)
 {
 	json_t *samples = json_object();
-	for (size_t i = 0; i < point->samples.count; i++) {
-		const struct memory_sample *sample = point->samples.rows[i];
-		char name[24];
-		snprintf(name, sizeof(name), "%jd", (intmax_t)sample->device);
-		json_object_set_new(samples, name,
+	FOR_EACH_ROW(struct memory_sample, sample, &point->samples)
+		json_object_set_new(samples, label_of("%jd", (intmax_t)sample->device).text,
 				    json_pack("{sI sI}", "free_bytes", (json_int_t)sample->free, "total_bytes",
 					      (json_int_t)sample->total));
-	}
 	return samples;
 }
 
@@ -133,8 +127,8 @@ static struct tcgd_error *fill_bundle(const char *folder, const void *argument)
 		return tcgd_error_os("cannot make its folders");
 	json_auto_t *manifest = json_pack("{ss si}", "schema", MEMORY_BUNDLE_SCHEMA, "format_version", 1);
 	json_auto_t *points = json_array();
-	if (json_object_update(manifest, run->header) || json_object_set(manifest, "points", points))
-		return tcgd_error_memory();
+	json_object_update(manifest, run->header);
+	json_object_set(manifest, "points", points);
 	for (size_t i = 0; i < run->point_count; i++) {
 		struct tcgd_error *error = write_point(fd, run->points[i], points);
 		if (error)

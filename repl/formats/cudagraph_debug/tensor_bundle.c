@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "repl/formats/inputs.h"
+#include "repl/formats/rows.h"
 #include "runtime/base/text.h"
 
 /** Nothing is parsed, so that a damaged bundle gets this format's errors. A writer may have escaped the slash. */
@@ -65,9 +66,8 @@ static struct tcgd_summary summary_of(const json_t *json)
 
 static struct tcgd_error *load_point(struct tensor_run *run, struct tensor_point *point)
 {
-	size_t index = (size_t)(point->head - run->heads);
-	const json_t *observations = json_object_get(tensor_bundle_point(run, index), "observations");
-	FOR_EACH_ITEM(i, json, observations) {
+	const json_t *listed = tensor_bundle_point(run, (size_t)(point->head - run->heads));
+	FOR_EACH_ITEM(i, json, json_object_get(listed, "observations")) {
 		struct tcgd_view view;
 		struct tensor_entry *entry = tensor_point_add(point, run, tcgd_json_get_text(json, "name"));
 		tcgd_view_from_json(json, &view); /* tensor_bundle_check() has seen it succeed */
@@ -75,8 +75,7 @@ static struct tcgd_error *load_point(struct tensor_run *run, struct tensor_point
 		entry->sha256 = tcgd_json_get_text(json, "sha256");
 		entry->has_values = tcgd_json_is(json, "payload", "full");
 		observation->call = (int32_t)tcgd_json_get_int(json, "invocation_index");
-		observation->replay =
-			json_integer_value(json_object_get(tensor_bundle_point(run, index), "replay_index"));
+		observation->replay = json_integer_value(json_object_get(listed, "replay_index"));
 		observation->dtype = view.dtype;
 		observation->ndim = view.ndim;
 		memcpy(observation->shape, view.sizes, sizeof(view.sizes));
@@ -160,8 +159,7 @@ static struct tcgd_error *check_rank(const struct tensor_set *set, size_t index,
 
 static int by_rank(const void *a, const void *b)
 {
-	int64_t first = (*(struct tensor_run *const *)a)->rank, second = (*(struct tensor_run *const *)b)->rank;
-	return (first > second) - (first < second);
+	return order_of((*(struct tensor_run *const *)a)->rank, (*(struct tensor_run *const *)b)->rank);
 }
 
 struct tcgd_error *tensor_bundle_open_group(const char *path, struct tensor_set *set)

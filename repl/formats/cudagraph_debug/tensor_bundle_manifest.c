@@ -1,6 +1,5 @@
 /* The rules of a .tcgd-tensor manifest. Whatever has passed them can be read without further checks. */
 #include <math.h>
-#include <string.h>
 
 #include "repl/formats/cudagraph_debug/manifest.h"
 #include "repl/formats/cudagraph_debug/tensor_bundle.h"

@@ -42,10 +42,10 @@ void memory_store_clear(struct memory_store *store)
 		json_decref(run->header);
 		free(run);
 	}
-	for (size_t i = 0; i < store->stacks.count; i++)
-		json_decref(((struct memory_stack *)store->stacks.rows[i])->description);
-	for (size_t i = 0; i < store->frames.count; i++)
-		json_decref(((struct memory_frame *)store->frames.rows[i])->json);
+	FOR_EACH_ROW(struct memory_stack, stack, &store->stacks)
+		json_decref(stack->description);
+	FOR_EACH_ROW(struct memory_frame, frame, &store->frames)
+		json_decref(frame->json);
 	rowset_clear(&store->kinds);
 	rowset_clear(&store->stacks);
 	rowset_clear(&store->frames);

@@ -161,8 +161,8 @@ struct memory_run {
 struct memory_store {
 	struct rowset texts, frames, stacks, kinds;
 	struct memory_run *runs;
-	int64_t bytes_seen; /* bounded, so that no sum of sizes overflows */
-	int64_t text_owed;  /* by how much the text of its frames and stacks exceeds what their number allows */
+	int64_t bytes_seen;  /* bounded, so that no sum of sizes overflows */
+	int64_t excess_text; /* by how much the text of its frames and stacks exceeds what their number allows */
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): these are declarators

@@ -15,7 +15,7 @@ struct place {
 struct held {
 	struct place place;
 	struct memory_block block; /* inactive while nothing is there */
-	bool guessed;              /* its size is, since only an event tells of it */
+	bool guessed;              /* its size is a guess, since only an event tells of the block */
 };
 
 struct rewinder {

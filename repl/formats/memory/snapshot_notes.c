@@ -1,6 +1,7 @@
 /* What a probed process adds to a snapshot, under the key "tcgd". docs/formats.md lists it. */
 #include <math.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "repl/formats/memory/snapshot.h"
 
@@ -28,12 +29,10 @@ struct tcgd_error *snapshot_take_notes(struct memory_point *point)
 	return NULL;
 }
 
-static enum window_status status_of(const struct memory_point *point, int64_t device, bool repeats)
+static enum window_status status_of(const struct memory_point *point, int64_t device)
 {
 	const json_t *notes = notes_of(point), *before = notes_of(point->run->points[point->index - 1]);
 	const char *name = json_string_value(json_array_get(json_object_get(notes, "history"), device)) ?: "";
-	if (repeats)
-		return WINDOW_COMPLETE;
 	enum window_status status = WINDOW_DISABLED;
 	for (int i = 0; i < WINDOW_STATUS_COUNT; i++)
 		status = strcmp(name, window_status_names[i]) == 0 ? (enum window_status)i : status;
@@ -43,11 +42,10 @@ static enum window_status status_of(const struct memory_point *point, int64_t de
 }
 
 /** Its traces hold the events since the point before. A whole one becomes a window; any other stays as history. */
-static struct tcgd_error *make_windows(struct memory_point *point, bool repeats)
+static void make_windows(struct memory_point *point, bool repeats)
 {
 	const struct memory_point *before = point->run->points[point->index - 1];
-	int64_t last = memory_last_device(point) > memory_last_device(before) ? memory_last_device(point)
-									      : memory_last_device(before);
+	int64_t last = MAX(memory_last_device(point), memory_last_device(before));
 	for (int64_t device = 0; device <= last; device++) {
 		struct memory_window *trace =
 			(struct memory_window *)memory_window_find(point->traces, point->trace_count, device);
@@ -55,14 +53,14 @@ static struct tcgd_error *make_windows(struct memory_point *point, bool repeats)
 		    (!trace || trace->count < 2))
 			continue;
 		struct memory_window *window = APPEND(point->windows, point->window_count);
-		*window = (struct memory_window){ .device = device, .status = status_of(point, device, repeats) };
+		*window = (struct memory_window){ .device = device,
+						  .status = repeats ? WINDOW_COMPLETE : status_of(point, device) };
 		if (!trace || window->status != WINDOW_COMPLETE)
 			continue;
 		window->events = trace->events;
 		window->count = repeats ? 0 : trace->count;
 		*trace = point->traces[--point->trace_count];
 	}
-	return NULL;
 }
 
 /** The clock may have been set back, and a bundle's times must not fall. */
@@ -91,7 +89,9 @@ struct tcgd_error *snapshot_run_add_noted(struct memory_run *run, const char *re
 	if (repeat_as)
 		json_object_set_new(json_object_get(point->entry, "metadata"), "kind", json_string("mark"));
 	stamp(point);
-	return point->index ? make_windows(point, repeat_as) : NULL;
+	if (point->index)
+		make_windows(point, repeat_as);
+	return NULL;
 }
 
 void snapshot_run_keep_lasting(struct memory_run *run)

@@ -77,7 +77,7 @@ static const char *get_text(struct record *record, int field, const char *otherw
 	const char *kept = text ? memory_intern(record->store, text) : NULL;
 	if (value)
 		value->note = rowset_place(kept) + 1;
-	return kept ?: otherwise;
+	return kept;
 }
 
 /** One of PyTorch's own words, which reports repeat for each thing that has it. */
@@ -264,10 +264,10 @@ struct tcgd_error *snapshot_read_state(struct memory_store *store, struct data *
 	if (record.error)
 		return record.error;
 	size_t count = segments ? segments->count : 0, budget = data->used.items;
-	TCGD_CLEANUP(memory_state_drop) struct memory_state *made = calloc(1, sizeof(*made));
-	if (!made || !(made->segments = calloc(count + 1, sizeof(*made->segments))) ||
-	    !(made->extras = read_extras(data, root)))
+	TCGD_CLEANUP(memory_state_drop) struct memory_state *made = insist(calloc(1, sizeof(*made)));
+	if (!(made->segments = calloc(count + 1, sizeof(*made->segments))))
 		return tcgd_error_memory();
+	made->extras = read_extras(data, root);
 	struct tcgd_error *error;
 	for (size_t i = 0; i < count; i++)
 		if ((error = read_segment(store, data, data_item(data, record.values[0], i), &budget,

@@ -118,7 +118,7 @@ bool snapshot_continues(const struct memory_point *point)
 static json_t *entry_of(const struct memory_run *run, const char *label)
 {
 	json_t *text = tcgd_json_text(*label ? label : "snapshot");
-	for (size_t i = 0; text && i < run->point_count; i++) {
+	for (size_t i = 0; i < run->point_count; i++) {
 		if (strcmp(run->points[i]->label, json_string_value(text)) != 0)
 			continue;
 		json_t *numbered = tcgd_json_format("%s#%zu", run->points[i]->label, run->point_count + 1);

@@ -16,8 +16,7 @@ json_t *snapshot_segment_json(const struct memory_segment *segment)
 {
 	json_t *blocks = json_array();
 	json_int_t requested = 0;
-	for (size_t i = 0; i < segment->block_count; i++) {
-		const struct memory_block *block = &segment->blocks[i];
+	FOR_EACH_BLOCK(block, segment) {
 		requested += block_is_active(block) ? block->requested : 0;
 		json_array_append_new(blocks,
 				      json_pack("{so* sI sI so so}", "address", known(block->address), "size",
@@ -72,8 +71,8 @@ struct tcgd_error *snapshot_write(struct memory_point *point, FILE *file)
 	pickler_open(&pickler, true);
 	pickler_text(&pickler, "segments");
 	pickler_open(&pickler, false);
-	for (size_t i = 0; i < state->segment_count; i++)
-		put(&pickler, snapshot_segment_json(&state->segments[i]));
+	FOR_EACH_SEGMENT(segment, state)
+		put(&pickler, snapshot_segment_json(segment));
 	pickler_close(&pickler, false);
 	pickler_text(&pickler, "device_traces");
 	pickler_open(&pickler, false);

@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "repl/formats/memory/labels.h"
 #include "repl/formats/memory/memory.h"
 #include "repl/formats/sha256.h"
 
@@ -51,13 +50,13 @@ const struct memory_frame *memory_frame_intern(struct memory_store *store, const
 		json_object_set_new(kept->json, keys[i], tcgd_json_text(frame->text[i]));
 		kept->size += (int64_t)strlen(frame->text[i]);
 	}
-	store->text_owed += kept->size - MAX_MEAN_FRAME;
+	store->excess_text += kept->size - MAX_MEAN_FRAME;
 	return kept;
 }
 
 struct tcgd_error *memory_check_text(const struct memory_store *store)
 {
-	return store->text_owed > SPARE_TEXT
+	return store->excess_text > SPARE_TEXT
 		       ? tcgd_error_new("the text of its frames is longer than the limit, %d bytes on average",
 					MAX_MEAN_FRAME)
 		       : NULL;
@@ -101,7 +100,7 @@ struct tcgd_error *memory_stack_intern(struct memory_store *store, const struct 
 		size += frames[i]->size;
 	if (size > MAX_STACK_MIB << 20)
 		return tcgd_error_new("its stack is longer than the limit, %d MiB of text", MAX_STACK_MIB);
-	store->text_owed += size - (int64_t)count * MAX_MEAN_FRAME;
+	store->excess_text += size - (int64_t)count * MAX_MEAN_FRAME;
 	struct tcgd_error *error = memory_check_text(store);
 	if (error)
 		return error;

@@ -52,8 +52,7 @@ const struct memory_segment *memory_state_find(const struct memory_state *state,
 
 struct tcgd_error *memory_state_observe(const struct memory_state *state, struct rowset *observations)
 {
-	for (size_t i = 0; i < state->segment_count; i++) {
-		const struct memory_segment *segment = &state->segments[i];
+	FOR_EACH_SEGMENT(segment, state) {
 		struct memory_observation *observation = rowset_get(observations, &segment->key, sizeof(segment->key));
 		if (observations->count > MEMORY_MAX_KEYS)
 			return tcgd_error_new("it has more than %d pools and streams", MEMORY_MAX_KEYS);
@@ -63,8 +62,8 @@ struct tcgd_error *memory_state_observe(const struct memory_state *state, struct
 			metrics_add_block(&observation->metrics, block->size, block->requested, block->state);
 	}
 	struct tcgd_error *error = NULL;
-	for (size_t i = 0; !error && i < observations->count; i++)
-		error = metrics_complete(&((struct memory_observation *)observations->rows[i])->metrics);
+	FOR_EACH_ROW(struct memory_observation, observation, observations)
+		error = error ?: metrics_complete(&observation->metrics);
 	return error;
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "repl/formats/trace/strings.h"
-#include "runtime/base/error.h"
 #include "runtime/base/json.h"
 
 /** No event, stream, step or correlation. */
