@@ -9,6 +9,7 @@
 #include <zlib.h>
 
 #include "repl/formats/inputs.h"
+#include "repl/formats/insist.h"
 #include "runtime/base/text.h"
 
 struct tcgd_error *whole_file_check(const char *path, bool force)
@@ -37,16 +38,10 @@ static int close_gzipped(void *cookie)
 
 static FILE *stream_to(int fd, bool gzipped)
 {
-	gzFile sink = gzipped ? gzdopen(fd, "wb3") : NULL;
-	FILE *file =
-		sink ? fopencookie(sink, "w", (cookie_io_functions_t){ .write = write_gzipped, .close = close_gzipped })
-		: gzipped ? NULL
-			  : fdopen(fd, "w");
-	if (!file && sink)
-		gzclose(sink);
-	else if (!file)
-		close(fd);
-	return file;
+	if (!gzipped)
+		return insist(fdopen(fd, "w"));
+	cookie_io_functions_t functions = { .write = write_gzipped, .close = close_gzipped };
+	return insist(fopencookie(insist(gzdopen(fd, "wb3")), "w", functions));
 }
 
 /** A name that no other writer has, even one with the same process id on another machine. */
@@ -64,9 +59,9 @@ static struct tcgd_error *write_with_mode(const char *path, mode_t mode, file_fi
 	if (fd < 0)
 		return tcgd_error_os("cannot create %s", path);
 	FILE *file = stream_to(fd, fnmatch("*.gz", path, 0) == 0);
-	struct tcgd_error *error = file ? fill(file, argument) : tcgd_error_memory();
-	bool failed = file && ferror(file);
-	failed |= file && fclose(file);
+	struct tcgd_error *error = fill(file, argument);
+	bool failed = ferror(file);
+	failed |= fclose(file) != 0;
 	/* Filling it may be what reads the inputs. */
 	if (!error && !(error = inputs_check(path)) && (failed || rename(temporary, path)))
 		error = tcgd_error_os("cannot write %s", path);

@@ -1,7 +1,6 @@
 /* Giving other people's tensors the names of probes. */
 #pragma once
 
-#include "runtime/base/error.h"
 #include "runtime/base/json.h"
 
 /** A name without a role stands for the probes that add one of these. It ends with NULL. */

@@ -1,6 +1,4 @@
 /* A .tcgd bundle as a set of tensors. One pass finds its points, and then each is read as a stream. */
-#include <string.h>
-
 #include "repl/formats/inputs.h"
 #include "repl/formats/tensor/tensor_set.h"
 #include "runtime/base/text.h"

@@ -1,6 +1,5 @@
 /* NumPy's arrays in the pickle of a torch.save file. */
 #include <fnmatch.h>
-#include <string.h>
 
 #include "repl/formats/tensor/torch_pickle.h"
 

@@ -1,7 +1,6 @@
 /* The nodes of a PyTorch execution trace, in the flat schema 1.0.1 or a later one. */
 #pragma once
 
-#include "runtime/base/error.h"
 #include "runtime/base/json.h"
 
 /** `*nodes` is set only on success, and the caller releases it. */
