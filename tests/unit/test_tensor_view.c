@@ -20,7 +20,7 @@ static enum tcgd_gap make_view(const struct description *from, struct tcgd_view 
 	size_t size = from->ndim >= 0 && from->ndim <= TCGD_MAX_DIMS ? (size_t)from->ndim * sizeof(int64_t) : 0;
 	struct tcgd_hook_tensor *tensor = malloc(sizeof(*tensor) + 2 * size);
 	EXPECT(tensor, "out of memory");
-	*tensor = (struct tcgd_hook_tensor){ from->dtype, from->data, from->storage, from->storage_size, from->ndim,
+	*tensor = (struct tcgd_hook_tensor){ from->dtype, from->data, from->storage, from->storage_size, from->ndim, 0,
 					     0,           0 };
 	memcpy(mempcpy(tensor->dims, from->sizes, size), from->strides, size);
 	enum tcgd_gap gap = tcgd_tensor_view(tensor, view);
