@@ -74,8 +74,8 @@ def test_a_program_that_closes_every_descriptor_is_not_called_clean(work, faulty
 
 def test_threads_under_thread_sanitizer(work):
     """The whole runtime is compiled again for this, unoptimised, which is quick."""
-    folders = "kernels", *(f"runtime/{name}" for name in ("base", "board", "bundle", "cuda", "probe"))
-    sources = [path for folder in folders for path in sorted((ROOT / folder).glob("*.c"))]
+    folders = "kernels", *(f"runtime/{name}" for name in ("base", "board", "bundle", "cuda", "compare", "probe", "api"))
+    sources = [path for folder in folders for path in sorted((ROOT / folder).rglob("*.c"))]
     sources.append(work.write(work.execute("sh", ROOT / "kernels/embed.sh", ROOT).stdout, name="no_kernels.c"))
     libraries = work.execute("pkg-config", "--cflags", "--libs", "jansson", "libxxhash").stdout.split()
     flags = "-fsanitize=thread", "-g1", "-w", "-D_GNU_SOURCE", '-DPACKAGE_VERSION=""', '-DBIN_FOLDER_FROM_LIB=""'

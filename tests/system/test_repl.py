@@ -163,7 +163,7 @@ def test_the_program_can_be_named_at_the_prompt(work):
         (["train.py"], "unexpected 'train.py'"),
         (["-ex"], "-ex needs a value"),
         (["open", "nothing.tcgd"], "No such file"),
-        (["-x", "nothing.txt"], "cannot read nothing.txt"),
+        (["-x", "nothing.txt"], "nothing.txt: cannot read it"),
         (["--batch", "-ex", "run"], "there is no program to run"),
         (["-ex", "wacth x", "run", "--", "touch", "started"], "did you mean watch"),
     ],

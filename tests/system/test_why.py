@@ -167,7 +167,7 @@ def asked(module_work):
     work.write(PRELUDE, MODULES)
     rules = [f"break nonfinite {name}:out" if name != "large" else "watch large:out if max > 1e6" for name in NAMES]
     questions = ["why --json", "continue"] * len(NAMES)
-    result = work.run(*rules, "run", *questions, options=["--no-dump"])
+    result = work.run(*rules, "run", *questions, options=["--no-dump"], program=[sys.executable, "train.py"])
     assert [stop["probe"] for stop in result.stops] == [f"{name}:out" for name in NAMES], result.stderr
     result.work, result.by_name = work, dict(zip(NAMES, result.answers, strict=True))
     return result
