@@ -50,12 +50,12 @@ struct tcgd_error *stream_read(struct stream *stream)
 		       : growth_check((uint64_t)stored, stream->offset + stream->filled, GROWTH_PARSED, "it inflates");
 }
 
-struct tcgd_error *stream_read_value(struct stream *stream)
+struct tcgd_error *stream_read_value(struct stream *stream, int max_mib)
 {
-	if (stream->filled - stream->used < (size_t)STREAM_MAX_VALUE_MIB << 20)
+	if (stream->filled - stream->used < (size_t)max_mib << 20)
 		return stream_read(stream);
 	return tcgd_error_new("the value at byte %ju is longer than %d MiB", (uintmax_t)(stream->offset + stream->used),
-			      STREAM_MAX_VALUE_MIB);
+			      max_mib);
 }
 
 struct tcgd_error *stream_begin_text(struct stream *stream)

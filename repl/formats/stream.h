@@ -6,9 +6,6 @@
 #include "repl/formats/scan.h"
 #include "runtime/base/error.h"
 
-/** Of a JSON value that is scanned at once, or a gap between two. */
-#define STREAM_MAX_VALUE_MIB 64
-
 /** Start from all zeros. */
 struct stream {
 	gzFile source;
@@ -23,8 +20,8 @@ struct stream {
 struct tcgd_error *stream_open(struct stream *stream, int fd);
 /** Drop what has been used, and read more. The buffer grows if it is full. */
 struct tcgd_error *stream_read(struct stream *stream);
-/** The same, after a scan has reached the buffer's end. It fails if the value is too long. */
-struct tcgd_error *stream_read_value(struct stream *stream);
+/** The same, after a scan has reached the buffer's end. It fails if the value, or the gap before it, is too long. */
+struct tcgd_error *stream_read_value(struct stream *stream, int max_mib);
 /** Fail unless a stream that has just been opened starts as text does, and pass a byte order mark. */
 struct tcgd_error *stream_begin_text(struct stream *stream);
 void stream_close(struct stream *stream);

@@ -120,7 +120,7 @@ def test_a_file_beyond_the_largest_size(work):
 @pytest.mark.parametrize(
     ("start", "filler", "cause"),
     [
-        (b'{"segments": "', b"a", "longer than 64 MiB"),
+        (b'{"segments": "', b"a", "longer than 1 MiB"),
         (b'{"segments": [', b"0,".ljust(1 << 16), "256 times its size plus 64 MiB"),
         (b'{"segments": ', b"[", "nested more than 128 deep"),
     ],

@@ -43,7 +43,7 @@ REFUSALS = {
     "more than 256 MiB of notes": (("where", "input"), lambda: core(1 << 35), 1 << 36),
     "is compressed": (("where", "input"), lambda: b"\x28\xb5\x2f\xfd", 4096),
     "longer than 64 MiB": (TRACE, lambda: packed(b'["', b"x", 4096), None),
-    "256 times its size plus 64 MiB": (TRACE, lambda: packed(b"[", b'{"a": "' + b"x" * 1014 + b'"},', 4096), None),
+    "more than 200 times its size": (TRACE, lambda: packed(b"[", b'{"a": "' + b"x" * 246 + b'"},', 4096), None),
     "more than 65536 arguments": (TRACE, lambda: packed(b'[{"args": {', b'"":0,', 4096), None),
     "nested more than 200 deep": (TRACE, lambda: packed(b"[", b"[", 4096), None),
     "larger than the limit of 64 MiB": (REPORT, lambda: b"{", 1 << 36),

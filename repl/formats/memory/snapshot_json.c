@@ -5,6 +5,7 @@
 #include "runtime/base/text.h"
 
 #define MAX_DEPTH 128
+#define MAX_STRING_MIB 1
 /** What next() gives for a string, a number or a word. */
 #define SCALAR 'v'
 
@@ -41,7 +42,7 @@ static char next(struct parser *parser)
 			parser->place = scan.failed ? scan.at : parser->place;
 			return scan.failed ? '\0' : is_mark ? first : SCALAR;
 		}
-	} while (!(parser->error = stream_read_value(stream)));
+	} while (!(parser->error = stream_read_value(stream, MAX_STRING_MIB)));
 	return '\0';
 }
 

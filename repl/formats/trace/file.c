@@ -6,6 +6,9 @@
 #include "runtime/base/text.h"
 
 #define MAX_ARGS 65536
+#define MAX_PIECE_MIB 64
+/* Traces shrink to a tenth or a thirtieth. What is no larger than a piece may have shrunk by any factor. */
+#define MAX_INFLATION 200
 
 struct tcgd_error *trace_file_open(const char *path, const char *list, struct trace_file *file)
 {
@@ -125,6 +128,15 @@ static struct tcgd_error *explain(const struct trace_file *file, const struct sc
 			      shown < 24 ? shown : 24, at);
 }
 
+static struct tcgd_error *read_more(struct stream *stream)
+{
+	z_off_t stored = stream->offset >> 20 > MAX_PIECE_MIB ? gzoffset(stream->source) : -1; /* unknown in a pipe */
+	if (stored > 0 && stream->offset / MAX_INFLATION > (uint64_t)stored)
+		return tcgd_error_new("it inflates to more than %d times its size; if that is right, gunzip it first",
+				      MAX_INFLATION);
+	return stream_read_value(stream, MAX_PIECE_MIB);
+}
+
 struct tcgd_error *trace_file_next(struct trace_file *file, const struct piece **piece)
 {
 	*piece = &file->piece;
@@ -142,7 +154,7 @@ struct tcgd_error *trace_file_next(struct trace_file *file, const struct piece *
 			if (file->piece.kind != PIECE_END)
 				return NULL;
 		} else if (scan.at == scan.end && !file->stream.exhausted) {
-			struct tcgd_error *error = stream_read_value(&file->stream);
+			struct tcgd_error *error = read_more(&file->stream);
 			if (error)
 				return error;
 		} else if (file->too_many_args || file->place == AT_START || scan.at[0] ||
