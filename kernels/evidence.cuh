@@ -122,7 +122,7 @@ __device__ __noinline__ static bool judge(RuleInputs &inputs, const tcgd_view &v
 			desc.last_seen[pass] = { desc.sequence, shape_hash,           rule.id, desc.step,
 						 desc.call,     inputs.report.replay, summary };
 		keep |= rule.kind == TCGD_RULE_DIVERGENCE && desc.rules >> i & 1 && diverged == TCGD_UNKNOWN;
-		const bool once_a_step = rule.kind <= TCGD_RULE_DIVERGENCE || rule.kind == TCGD_RULE_BREAK_STEP;
+		const bool once_a_step = tcgd_rule_finds_spreading(rule.kind) || rule.kind == TCGD_RULE_BREAK_STEP;
 		if (judgement < TCGD_PROVISIONAL ||
 		    (once_a_step && !is_first_in_step(desc, i, judgement == TCGD_PROVISIONAL)))
 			continue;

@@ -69,6 +69,13 @@ struct tcgd_situation {
 	bool unexpected; /* by the rule's expected values */
 };
 
+/** Whether what this kind finds spreads to the tensors downstream. Then its hit has a culprit, and is one for a step.
+ */
+TCGD_SHARED bool tcgd_rule_finds_spreading(unsigned kind)
+{
+	return kind == TCGD_RULE_NONFINITE || kind == TCGD_RULE_DIVERGENCE;
+}
+
 /** Whether NaN and Inf fire it. Statistics leave them out, so they fail any bound that does not mention them. */
 TCGD_SHARED bool tcgd_rule_wants_finite(const struct tcgd_rule *rule)
 {

@@ -162,7 +162,7 @@ static bool is_downstream(const struct runtime *runtime, const struct event *eve
 	const struct rule_state *state = &runtime->rules[index];
 	if ((event->flags & TCGD_HOOK_PASSING) && state->has_passed)
 		return true;
-	return runtime->config.rules[index].rule.kind <= TCGD_RULE_DIVERGENCE && event->turn &&
+	return tcgd_rule_finds_spreading(runtime->config.rules[index].rule.kind) && event->turn &&
 	       event->turn == state->stopped_turn && !(event->flags & TCGD_HOOK_EXPLICIT);
 }
 

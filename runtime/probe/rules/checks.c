@@ -5,6 +5,7 @@
 #include "runtime/probe/stop/json.h"
 
 static struct tcgd_check_failure first; /* its size is 0 until there is one */
+static char *probe, *message;           /* which it points to */
 
 static json_t *facts_of(const struct hit *hit, bool is_leading)
 {
@@ -24,9 +25,9 @@ static void keep(const struct hit *hit, const struct tcgd_board_rule *entry)
 	bool is_leading = entry->rule.id == hit->rule.id;
 	json_auto_t *facts = facts_of(hit, is_leading);
 	TCGD_AUTO_FREE char *text = tcgd_json_dump(facts, JSON_REAL_PRECISION(9));
-	char *probe = strdup(hit->probe);
-	char *message = tcgd_text_format("%s fails `%s` in step %jd, call %d: %s", hit->probe, entry->text,
-					 (intmax_t)hit->step, hit->observation.call, text ? text : "");
+	probe = strdup(hit->probe);
+	message = tcgd_text_format("%s fails `%s` in step %jd, call %d: %s", hit->probe, entry->text,
+				   (intmax_t)hit->step, hit->observation.call, text ? text : "");
 	first = (struct tcgd_check_failure){ sizeof(first),
 					     entry->rule.id,
 					     hit->step,
@@ -53,10 +54,8 @@ static void reset(struct runtime *runtime)
 {
 	if (runtime->board.header || !first.size)
 		return;
-	if (*first.probe)
-		free((char *)first.probe);
-	if (*first.message)
-		free((char *)first.message);
+	free(probe);
+	free(message);
 	first.size = 0;
 }
 

@@ -70,7 +70,7 @@ void tcgd_culprit_weigh_input(struct hit *hit, const struct probe *probe, const 
 			      const struct tcgd_summary *summary)
 {
 	bool seen = probe && probe->last.sequence && probe->last.step == hit->step;
-	if (hit->kind > TCGD_RULE_DIVERGENCE || (seen && probe->overwritten == probe->last.sequence))
+	if (!tcgd_rule_finds_spreading(hit->kind) || (seen && probe->overwritten == probe->last.sequence))
 		return;
 	tcgd_blame_weigh(&hit->blame, state_of(hit, seen ? &probe->last : NULL, view, summary));
 }
@@ -131,5 +131,5 @@ void tcgd_culprit_conclude(const struct runtime *runtime, struct hit *hit)
 	blame->skipped = hit->counterpart.skipped;
 	blame->vague |= hit->overflow.sequence != 0;
 	hit->compiled = tcgd_blame_is_compiled(blame, &tree);
-	hit->certain = hit->kind <= TCGD_RULE_DIVERGENCE && tcgd_blame_is_certain(blame, &tree);
+	hit->certain = tcgd_rule_finds_spreading(hit->kind) && tcgd_blame_is_certain(blame, &tree);
 }
