@@ -28,14 +28,14 @@ DTYPES += ["float8_e4m3fn", "float8_e5m2", "float16", "bfloat16", "float32", "fl
 #: In front of a command, this makes the modes of files hold for root too.
 UNPRIVILEGED = () if os.geteuid() else ("setpriv", "--bounding-set=-dac_override,-dac_read_search", "--inh-caps=-all")
 
-#: The start of most programs.
+#: The start of most programs. Each line that they print is one write, so a debugger's output cannot land inside it.
 PRELUDE = """\
 import os
 import sys
 
 import torch
 from torch import nn
-
+sys.stdout.reconfigure(line_buffering=True, write_through=False)
 torch.manual_seed(0)
 """
 
@@ -198,7 +198,8 @@ class Workspace:
     def start(self, *argv, env=None, **streams):
         """Start a process in a session of its own. The caller must see that it ends."""
         # The profiler logs in pieces, which could land inside one of tcgd's lines.
-        variables = {**os.environ, "OMP_NUM_THREADS": "1", "KINETO_LOG_LEVEL": "5", **(env or {})}
+        variables = {**os.environ, "OMP_NUM_THREADS": "1", "KINETO_LOG_LEVEL": "5", "PYTHONUNBUFFERED": "1"}
+        variables |= env or {}
         variables = {name: str(value) for name, value in variables.items() if value is not None}
         return subprocess.Popen(
             list(map(str, (*self.before, *argv))), cwd=self.path, env=variables, start_new_session=True, **streams

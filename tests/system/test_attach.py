@@ -297,8 +297,7 @@ def test_exec_passes_on_the_programs_status_and_output(work):
 
 def test_a_launched_program_outlives_detach(work):
     work.write(TRAIN)
-    buffered = {"PYTHONUNBUFFERED": ""}  # or the report could come in the middle of one of the program's lines
-    result = work.repl("run", "--", sys.executable, "train.py", "nan", commands=["run", "detach"], env=buffered)
+    result = work.repl("run", "--", sys.executable, "train.py", "nan", commands=["run", "detach"])
     assert result.stop["probe"] == "gate:out" and result.stdout.endswith("done\n")
     result = work.run("run", "detach", args=["nan"])
     assert len(result.stops) == 1 and result.report["program"]["exit_status"] == 0
