@@ -58,6 +58,13 @@ void show_rows(const struct session *session, const struct call *call, const cha
 	       const char *columns);
 /** A process's arguments, joined by blanks. */
 json_t *command_line_of(pid_t pid);
+/** What keeps the process of the current stop from being asked a question, or NULL. */
+const char *session_cannot_ask(const struct session *session);
+/**
+ * Ask it, and wait. It takes over the question, a JSON object whose "ask" says what is wanted.
+ * @param[out] answer Null if gdb must first resume the process. The call is then executed again, and gets the answer.
+ */
+struct tcgd_error *session_ask(struct session *session, const struct call *call, json_t *question, json_t **answer);
 /** Fail while a program is being debugged. */
 struct tcgd_error *refuse_if_active(const struct session *session);
 /** Fail, or give notice, that there is no stop to look at. */

@@ -247,25 +247,11 @@ static json_t *explain(const json_t *stop, const json_t *answer)
 /** Ask the process. `*pending` is set if gdb must first resume it. */
 static struct tcgd_error *ask(struct session *session, const struct call *call, struct stop *stop, bool *pending)
 {
-	struct target *target = stop->target;
-	if (target_take_answer(&session->run, stop) || !target->board.header)
-		return NULL;
-	if (tcgd_board_has_answered(&target->board))
-		tcgd_board_ask_why(&target->board);
-	if (session->gdb_holds) {
-		*pending = true;
-		queue_add_next(session, call->line);
-		session->request = REQUEST_RESUME;
-		return NULL;
-	}
-	while (!target_take_answer(&session->run, stop)) {
-		if (!target_is_alive(target) || !target_is_waiting(target))
-			return tcgd_error_new("the program ended, or left the stop, before it answered");
-		if (session_is_interrupted(session) && !tcgd_board_has_answered(&target->board))
-			tcgd_board_ask_why(&target->board);
-		usleep(2000);
-	}
-	return NULL;
+	json_t *answer = NULL;
+	struct tcgd_error *error = session_ask(session, call, json_pack("{ss}", "ask", "why"), &answer);
+	*pending = !answer;
+	json_object_set_new(stop->json, "why", answer);
+	return error;
 }
 
 struct tcgd_error *do_why(struct session *session, const struct call *call)

@@ -171,17 +171,38 @@ void target_release(struct target *target)
 	target->held = NULL;
 }
 
-bool target_take_answer(struct run *run, struct stop *stop)
+struct tcgd_error *target_ask(struct stop *stop, json_t *question)
+{
+	struct tcgd_board *board = &stop->target->board;
+	if (!tcgd_board_has_answered(board))
+		return tcgd_error_new("the program has yet to answer the last question");
+	TCGD_AUTO_FREE char *text = tcgd_json_dump(question, JSON_COMPACT);
+	struct tcgd_error *error =
+		text ? tcgd_board_refresh(board) ?: tcgd_board_ask(board, text) : tcgd_error_memory();
+	json_decref(stop->question);
+	stop->question = error ? NULL : json_incref(question);
+	return error;
+}
+
+json_t *target_take_answer(struct run *run, struct stop *stop)
 {
 	struct target *target = stop->target;
 	struct stop *again = NULL;
-	if (!target_is_waiting(target) || !tcgd_board_has_answered(&target->board) ||
+	if (!stop->question || !target_is_waiting(target) || !tcgd_board_has_answered(&target->board) ||
 	    !check(run, target, tcgd_board_refresh(&target->board)) ||
 	    !check(run, target, stop_read_board(&target->board, &again)) || !again)
-		return false;
-	bool answered = json_object_set(stop->json, "why", json_object_get(again->json, "why")) == 0;
+		return NULL;
+	json_t *answer = json_object_get(again->json, "answer");
+	answer = answer ? json_incref(answer) : json_object();
+	json_decref(stop->question);
+	stop->question = NULL;
+	json_object_set(stop->json, "tensors", json_object_get(again->json, "tensors"));
+	stop_drop_values(stop);
+	stop->data = again->data;
+	stop->size = again->size;
+	again->data = NULL;
 	stop_free(again);
-	return answered;
+	return answer;
 }
 
 bool target_is_waiting(const struct target *target)

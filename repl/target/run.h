@@ -95,8 +95,10 @@ const char *target_next_log(struct run *run, struct target *target, struct tcgd_
 /** Take the process's new stop, if it has one. It then waits for target_release(). */
 struct stop *target_take_stop(struct run *run, struct target *target);
 void target_release(struct target *target);
-/** Whether the process has answered `why` at this stop. If so, the answer is added to the stop. */
-bool target_take_answer(struct run *run, struct stop *stop);
+/** Put a question to the process, which must be ours and at this stop. */
+struct tcgd_error *target_ask(struct stop *stop, json_t *question);
+/** The answer, or NULL while there is none. The stop gets the tensors that the process has added with it. */
+json_t *target_take_answer(struct run *run, struct stop *stop);
 /** Whether the process has not yet gone on from the last stop taken, released or not. */
 bool target_is_waiting(const struct target *target);
 bool target_is_alive(const struct target *target);

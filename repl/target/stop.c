@@ -14,6 +14,7 @@ void stop_free(struct stop *stop)
 	if (!stop)
 		return;
 	json_decref(stop->json);
+	json_decref(stop->question);
 	free(stop->data);
 	free(stop);
 }

@@ -12,6 +12,7 @@ struct stop {
 	char *data; /* null once the values have been let go */
 	size_t size;
 	bool reported;
+	json_t *question; /* that its process has been asked, until the answer is taken; or null */
 };
 
 /** One tensor of a stop. Only the elements from `start` to `start + count` were kept. */

@@ -2,6 +2,7 @@
 #include "runtime/board/board.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <xxhash.h>
 
@@ -45,6 +46,11 @@ bool tcgd_board_has_answered(const struct tcgd_board *board)
 uint64_t tcgd_config_checksum(const char *part, const struct tcgd_config *config)
 {
 	return XXH3_64bits_withSeed(config, sizeof(*config), XXH3_64bits(part, TCGD_PART_NAME_SIZE));
+}
+
+uint64_t tcgd_question_checksum(const char *text, uint64_t session, uint32_t asked)
+{
+	return XXH3_64bits_withSeed(text, strlen(text), session + asked);
 }
 
 enum tcgd_history tcgd_config_history(const struct tcgd_config *config)

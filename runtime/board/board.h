@@ -32,6 +32,7 @@ pid_t tcgd_board_holder(const struct tcgd_board *board, int side);
 
 /** A stray write that left the rules well-formed would otherwise switch them off unnoticed. */
 uint64_t tcgd_config_checksum(const char *part, const struct tcgd_config *config);
+uint64_t tcgd_question_checksum(const char *text, uint64_t session, uint32_t asked);
 /** The level of the allocator's history that is set, or else the least that the rules and the recording need. */
 enum tcgd_history tcgd_config_history(const struct tcgd_config *config);
 const char *tcgd_history_name(enum tcgd_history history);
@@ -65,10 +66,10 @@ bool tcgd_board_is_exit_requested(const struct tcgd_board *board);
 enum tcgd_wake {
 	TCGD_WAKE_ABANDONED, /* there is no controller, or it died */
 	TCGD_WAKE_RELEASED,
-	TCGD_WAKE_ASKED_WHY
+	TCGD_WAKE_ASKED
 };
 
-/** Wait at a stop until the controller releases it, or asks why. */
+/** Wait at a stop until the controller releases it, or asks a question. */
 enum tcgd_wake tcgd_board_await_release(const struct tcgd_board *board, uint32_t number);
 
 /* The debugger's side. */
@@ -98,6 +99,8 @@ void tcgd_board_request_pause(struct tcgd_board *board, enum tcgd_pause pause);
 void tcgd_board_release(struct tcgd_board *board, uint32_t number);
 /** Tell the process to exit from its stop, once that is released. */
 void tcgd_board_request_exit(struct tcgd_board *board);
-/** Request `why` for the current stop. A second request before the answer cancels the first. */
-void tcgd_board_ask_why(struct tcgd_board *board);
+/** Put a question to the process at its stop. The board must be fresh. */
+struct tcgd_error *tcgd_board_ask(struct tcgd_board *board, const char *text);
+/** The process still answers, but gives up whatever takes time. */
+void tcgd_board_withdraw(struct tcgd_board *board);
 bool tcgd_board_has_answered(const struct tcgd_board *board);

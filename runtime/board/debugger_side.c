@@ -157,8 +157,31 @@ void tcgd_board_request_exit(struct tcgd_board *board)
 	atomic_store(&board->header->control.pause, TCGD_EXIT_REQUEST);
 }
 
-void tcgd_board_ask_why(struct tcgd_board *board)
+static void count_question(struct tcgd_board *board)
 {
 	atomic_fetch_add(&board->header->control.asked, 1);
 	tcgd_board_release(board, atomic_load(&board->header->control.released));
+}
+
+struct tcgd_error *tcgd_board_ask(struct tcgd_board *board, const char *text)
+{
+	const struct tcgd_control *control = &board->header->control;
+	uint64_t offset = board->header->stop.data_offset - sizeof(struct tcgd_question);
+	struct tcgd_question *question = tcgd_board_at(board, offset);
+	size_t size = strlen(text) + 1;
+	if (offset % 8 || !tcgd_board_span(board, offset, sizeof(*question)) ||
+	    memcmp(question->magic, TCGD_QUESTION_MAGIC, sizeof(question->magic)) != 0)
+		return tcgd_error_new("the program runs another version of tcgd, or its shared memory is damaged");
+	if (size > sizeof(question->text))
+		return tcgd_error_new("that is longer than %zu bytes", sizeof(question->text) - 1);
+	memcpy(question->text, text, size);
+	question->checksum = tcgd_question_checksum(text, control->config.session, control->asked + 1);
+	count_question(board);
+	return NULL;
+}
+
+void tcgd_board_withdraw(struct tcgd_board *board)
+{
+	if (!tcgd_board_has_answered(board))
+		count_question(board);
 }

@@ -2,8 +2,9 @@
  * The board: the shared memory through which a probed process and its debugger talk.
  *
  * A fixed header is followed by an arena of entries that only grows. Everything is an offset, never a pointer. Each
- * word has one writer: the controller, which is the debugger in charge, writes `control`, and the runtime in the probed
- * process all the rest. Neither trusts what it reads. Core files hold a board, so no field may move.
+ * word has one writer: the controller, which is the debugger in charge, writes `control` and a stop's question, and the
+ * runtime in the probed process all the rest. Neither trusts what it reads. Core files hold a board, so no field may
+ * move.
  */
 #pragma once
 
@@ -124,7 +125,7 @@ struct tcgd_control {
 	_Atomic uint64_t pause;         /* a serial number times 4, plus enum tcgd_pause */
 	_Atomic uint64_t ring_read;     /* samples before this one may be overwritten */
 	_Atomic uint32_t released;      /* the last stop that may go on; a futex */
-	_Atomic uint32_t asked;         /* incremented to request `why` for the current stop */
+	_Atomic uint32_t asked;         /* incremented to ask the stop's question, and again to withdraw that */
 	char part[TCGD_PART_NAME_SIZE]; /* this process's part of a bundle */
 	uint64_t checksum;              /* of `part` and `config` */
 	struct tcgd_config config;
@@ -241,6 +242,16 @@ struct tcgd_stop_slot {
 	_Atomic uint64_t answered; /* the `asked` whose answer is in the text */
 	uint64_t text_offset, text_size;
 	uint64_t data_offset, data_size;
+};
+
+#define TCGD_QUESTION_MAGIC "tcgdask"
+#define TCGD_QUESTION_SIZE (16 << 10)
+
+/** What the controller asks a process at a stop. It lies just before the stop's data. */
+struct tcgd_question {
+	char magic[8];     /* from the runtime */
+	uint64_t checksum; /* of the text, the session and `asked`, so that a question is answered only once */
+	char text[TCGD_QUESTION_SIZE]; /* a JSON object, whose "ask" says what is wanted */
 };
 
 /** Steps that follow each other both in this run and in the reference. */

@@ -160,9 +160,9 @@ enum tcgd_wake tcgd_board_await_release(const struct tcgd_board *board, uint32_t
 	_Atomic uint32_t *released = &board->header->control.released;
 	for (;;) {
 		uint32_t seen = atomic_load(released);
-		/* Under gdb a stop is released at once, since the breakpoint holds it; so `why` is checked first. */
+		/* Under gdb a stop is released at once, since the breakpoint holds it; so a question comes first. */
 		if (!tcgd_board_has_answered(board))
-			return TCGD_WAKE_ASKED_WHY;
+			return TCGD_WAKE_ASKED;
 		if (seen == number)
 			return TCGD_WAKE_RELEASED;
 		if (!tcgd_board_is_held(board, TCGD_LOCK_CONTROLLER))

@@ -29,6 +29,7 @@
 #include "runtime/probe/stop/culprit.h"
 #include "runtime/probe/stop/evidence.h"
 #include "runtime/probe/stop/hit.h"
+#include "runtime/probe/stop/publish.h"
 
 #define MAX_ARGUMENTS 10
 

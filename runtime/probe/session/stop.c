@@ -24,11 +24,17 @@ static void warn_abandoned(struct runtime *runtime, const struct hit *hit)
 			  probe, (intmax_t)hit->step);
 }
 
-/** Put the hit on the board and wait. @return Whether the debugger asks why. Otherwise the hit is freed. */
+/** Put the hit on the board and wait. @return Whether the debugger asks a question. Otherwise the hit is freed. */
 static bool hand_over(struct runtime *runtime, struct hit *hit)
 {
 	enum tcgd_wake wake = tcgd_stop_wait(runtime, hit);
-	if (wake == TCGD_WAKE_ASKED_WHY) {
+	while (wake == TCGD_WAKE_ASKED && !tcgd_stop_take_question(runtime)) {
+		tcgd_hit_detail(
+			hit, "answer",
+			json_pack("{ss ss}", "outcome", "impossible", "obstacle", "the question was withdrawn"));
+		wake = tcgd_stop_wait(runtime, hit);
+	}
+	if (wake == TCGD_WAKE_ASKED) {
 		tcgd_hit_reopen(hit);
 		return true;
 	}
@@ -79,16 +85,30 @@ bool tcgd_hook_commit(unsigned facts, const char *context)
 	return hand_over(runtime, hit);
 }
 
-bool tcgd_hook_answer(int child, int fd, const char *obstacle)
+/** It takes over the answer. */
+static bool reply(struct runtime *runtime, json_t *answer)
 {
-	LOCK_RUNTIME(runtime);
 	struct hit *hit = tcgd_hit_take();
 	if (!hit || !hit->published || !runtime->awake) {
+		json_decref(answer);
 		tcgd_hit_free(hit);
 		return false;
 	}
-	tcgd_hit_detail(hit, "why", tcgd_rerun_await(runtime, child, fd, obstacle));
+	json_object_del(hit->details, "answer");
+	tcgd_hit_detail(hit, "answer", answer);
 	return hand_over(runtime, hit);
+}
+
+bool tcgd_hook_reply(const char *answer)
+{
+	LOCK_RUNTIME(runtime);
+	return reply(runtime, tcgd_json_load(answer));
+}
+
+bool tcgd_hook_answer(int child, int fd, const char *obstacle)
+{
+	LOCK_RUNTIME(runtime);
+	return reply(runtime, tcgd_rerun_await(runtime, child, fd, obstacle));
 }
 
 bool tcgd_hook_is_dismissed(void)

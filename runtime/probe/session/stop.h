@@ -11,12 +11,15 @@ enum tcgd_stop_fact {
 };
 
 /**
- * Stop at the open hit. @return Whether the debugger asks why, so that the stop goes on.
+ * Stop at the open hit. @return Whether the debugger asks tcgd_hook_question(), so that the stop goes on.
  * @param context A JSON object of what is only shown, such as stacks and source lines.
  */
 bool tcgd_hook_commit(unsigned facts, const char *context);
+/** Answer with a JSON object and with the tensors added to the hit since, and wait on. @return As tcgd_hook_commit().
+ */
+bool tcgd_hook_reply(const char *answer);
 /**
- * Answer, and wait on.
+ * Answer `why`, and wait on.
  * @param child, fd The process that runs the culprit again and the file that it writes to; or 0 and -1.
  * @param obstacle Why there is no such process.
  * @return As tcgd_hook_commit().

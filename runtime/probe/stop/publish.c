@@ -9,12 +9,18 @@
 
 static struct {
 	uint32_t count;        /* of this board's stops */
-	uint64_t offset, size; /* of the entry that holds the last */
+	uint64_t offset, size; /* of the room for the last, which follows its question */
+	char question[TCGD_QUESTION_SIZE];
 } stops;
 
 __attribute__((noinline, used)) void tcgd_stop_hook(void)
 {
 	__asm__ volatile("" ::: "memory");
+}
+
+static struct tcgd_question *question_of(const struct runtime *runtime)
+{
+	return tcgd_board_at(&runtime->board, stops.offset - sizeof(struct tcgd_question));
 }
 
 /** One entry is reused while it is large enough, and doubles when it is not. */
@@ -24,12 +30,13 @@ static struct tcgd_error *make_room(struct runtime *runtime, size_t size)
 		return NULL;
 	size = size > 2 * stops.size ? size : 2 * stops.size;
 	uint64_t offset;
-	struct tcgd_error *error =
-		tcgd_board_append(&runtime->board, TCGD_ENTRY_EVIDENCE, sizeof(struct tcgd_entry) + size, &offset);
+	size_t head = sizeof(struct tcgd_entry) + sizeof(struct tcgd_question);
+	struct tcgd_error *error = tcgd_board_append(&runtime->board, TCGD_ENTRY_EVIDENCE, head + size, &offset);
 	if (error)
 		return error;
-	stops.offset = offset + sizeof(struct tcgd_entry);
+	stops.offset = offset + head;
 	stops.size = size;
+	memcpy(question_of(runtime)->magic, TCGD_QUESTION_MAGIC, sizeof(TCGD_QUESTION_MAGIC));
 	tcgd_board_publish(&runtime->board);
 	return NULL;
 }
@@ -108,9 +115,31 @@ enum tcgd_wake tcgd_stop_wait(struct runtime *runtime, struct hit *hit)
 			tcgd_stop_hook();
 		wake = tcgd_board_await_release(&runtime->board, stops.count);
 	}
-	if (wake != TCGD_WAKE_ASKED_WHY)
+	if (wake != TCGD_WAKE_ASKED)
 		atomic_store(&header->stop.waiting, 0);
 	return wake;
+}
+
+bool tcgd_stop_take_question(const struct runtime *runtime)
+{
+	const struct tcgd_question *question = question_of(runtime);
+	uint32_t asked = atomic_load(&runtime->board.header->control.asked);
+	memcpy(stops.question, question->text, sizeof(stops.question) - 1);
+	return question->checksum == tcgd_question_checksum(stops.question, runtime->config.session, asked) &&
+	       tcgd_board_is_held(&runtime->board, TCGD_LOCK_CONTROLLER);
+}
+
+const char *tcgd_hook_question(void)
+{
+	return stops.question;
+}
+
+bool tcgd_hook_is_withdrawn(void)
+{
+	LOCK_RUNTIME(runtime);
+	const struct tcgd_board_header *header = runtime->board.header;
+	return !header || (uint32_t)(header->control.asked - header->stop.answered) != 1 ||
+	       !tcgd_board_is_held(&runtime->board, TCGD_LOCK_CONTROLLER);
 }
 
 static void reset(struct runtime *runtime)

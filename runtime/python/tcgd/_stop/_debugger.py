@@ -92,6 +92,13 @@ def _keep_memory(failure: dict[str, Any] | None) -> None:
         _snapshots.take(_native.POINT_STOP, "stop", failure)
 
 
+def _answer(question: dict[str, Any], culprit: Frame | None, call: Call | None) -> bool:
+    """Answer what repl/commands/ask.c has sent, and wait at the stop. It returns whether the debugger asks again."""
+    if question["ask"] == "why":
+        return _why.answer(culprit, call)
+    return _native.reply(json.dumps({"obstacle": "the program runs another version of tcgd"}))
+
+
 def commit(
     context: dict[str, object],
     culprit: Frame | None = None,
@@ -99,7 +106,7 @@ def commit(
     facts: int = 0,
     failure: dict[str, Any] | None = None,
 ) -> None:
-    """Stop, and answer `why` for as long as the debugger asks."""
+    """Stop, and answer questions for as long as the debugger asks."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):
             stream.flush()
@@ -110,7 +117,7 @@ def commit(
             finally:
                 asked = _native.commit(facts, json.dumps(context))
             while asked:
-                asked = _why.answer(culprit, call)
+                asked = _answer(json.loads(_native.question()), culprit, call)
         except BaseException:
             # A signal that came during the stop is handled as soon as Python runs. The program gets that afterwards.
             while _native.answer(0, -1, "a signal's handler raised an exception in the program"):
