@@ -10,6 +10,7 @@
 #include "base.h"
 #include "context.h"
 #include "settings.h"
+#include "space.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -143,11 +144,17 @@ CUresult call_enter(struct counter *call, enum needs needs, bool runtime)
 	return needs == NEEDS_CONTEXT ? context_require() : CUDA_SUCCESS;
 }
 
+static void unlock(void)
+{
+	space_close();
+	pthread_mutex_unlock(&lock);
+}
+
 void call_leave(const CUresult *unused)
 {
 	(void)unused;
 	if (--self.depth == 0 && !self.in_callback && !forked)
-		pthread_mutex_unlock(&lock);
+		unlock();
 }
 
 bool call_is_runtime(void)
@@ -157,7 +164,7 @@ bool call_is_runtime(void)
 
 void call_pause(void)
 {
-	pthread_mutex_unlock(&lock);
+	unlock();
 	usleep(1000);
 	pthread_mutex_lock(&lock);
 }

@@ -12,7 +12,6 @@
 
 #define ALIGNMENT ((size_t)256)
 #define GRANULARITY ((size_t)2 << 20)
-#define GARBAGE 0xa5
 
 struct physical_memory {
 	CUcontext context;
@@ -67,6 +66,12 @@ static CUresult free_region(uintptr_t address, enum region_kind kind, CUresult i
 	return context_current()->error;
 }
 
+/* Without arithmetic, PyTorch's tensors would keep it. */
+static bool gives_garbage(void)
+{
+	return settings.arithmetic || !call_is_runtime();
+}
+
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size)
 {
 	ENTER(NEEDS_CONTEXT);
@@ -75,14 +80,10 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t size)
 	TRY(charge(context_current(), size));
 	/* It ends as near to an unmapped page as its alignment allows. */
 	*address = space_reserve(size, PAGE) + ROUND_UP(size, PAGE) - ROUND_UP(size, ALIGNMENT);
-	region_add((struct region){
+	const struct region *region = region_add((struct region){
 		.kind = REGION_DEVICE, .start = *address, .size = size, .context = context_current() });
-	/* PyTorch's kernels do nothing, so its tensors would keep the garbage. */
-	if (!call_is_runtime()) {
-		space_open();
-		memset((void *)*address, GARBAGE, size);
-		space_close();
-	}
+	if (gives_garbage())
+		region_fill(region, settings.garbage);
 	return CUDA_SUCCESS;
 }
 
@@ -140,8 +141,8 @@ CUresult cuMemHostAlloc(void **data, size_t size, unsigned flags)
 	if (pages == MAP_FAILED)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	madvise(pages, size, MADV_DONTFORK);
-	if (!call_is_runtime())
-		memset(pages, GARBAGE, size);
+	if (gives_garbage())
+		memset(pages, settings.garbage, size);
 	pin(REGION_PINNED, pages, size, flags);
 	*data = pages;
 	return CUDA_SUCCESS;
@@ -277,8 +278,10 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericA
 	TRY(handle_check(memory, HANDLE_PHYSICAL_MEMORY));
 	REQUIRE(address % GRANULARITY == 0 && size == memory->size && offset == 0 && flags == 0);
 	REQUIRE(is_unmapped(address, size));
-	region_add(
+	const struct region *region = region_add(
 		(struct region){ .kind = REGION_MAPPED, .start = address, .size = size, .context = memory->context });
+	if (settings.arithmetic)
+		region_fill(region, settings.garbage);
 	return CUDA_SUCCESS;
 }
 

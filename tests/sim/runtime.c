@@ -3,6 +3,7 @@
 
 #include "context.h"
 #include "device.h"
+#include "pytorch.h"
 #include "space.h"
 
 static _Thread_local cudaError_t last_error;
@@ -182,9 +183,15 @@ cudaError_t cudaRuntimeGetVersion(int *version)
 	FORWARD(NEEDS_NOTHING, answer(version, CUDART_VERSION));
 }
 
+/* PyTorch asks this once it is fully loaded, and before its first operation on a device. */
 cudaError_t cudaGetDeviceCount(int *devices)
 {
-	FORWARD(NEEDS_INIT, cuDeviceGetCount(devices));
+	static struct counter call = { .name = __func__ };
+	const CUresult entered = call_enter(&call, NEEDS_INIT, true);
+	cudaError_t result = runtime_leave(entered ? entered : cuDeviceGetCount(devices));
+	if (!result)
+		pytorch_load_arithmetic();
+	return result;
 }
 
 cudaError_t cudaGetDevice(int *device)

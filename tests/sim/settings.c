@@ -6,7 +6,9 @@
 
 #include "base.h"
 
-struct settings settings = { .devices = 2, .driver = 12080, .memory = (uint64_t)8 << 30, .protection_keys = true };
+struct settings settings = {
+	.devices = 2, .driver = 12080, .garbage = 0xa5, .memory = (uint64_t)8 << 30, .protection_keys = true
+};
 
 static bool take_number(const char **text, uint64_t *number)
 {
@@ -113,6 +115,25 @@ static bool set_stall(const char *text)
 	return parse_number(text, &settings.stall_in);
 }
 
+static bool set_arithmetic(const char *text)
+{
+	return parse_switch(text, &settings.arithmetic);
+}
+
+static bool set_host_generator(const char *text)
+{
+	return parse_switch(text, &settings.host_generator);
+}
+
+static bool set_garbage(const char *text)
+{
+	uint64_t byte;
+	if (!parse_number(text, &byte) || byte > UINT8_MAX)
+		return false;
+	settings.garbage = (int)byte;
+	return true;
+}
+
 static bool set_eager(const char *text)
 {
 	return parse_switch(text, &settings.eager);
@@ -145,10 +166,14 @@ static const struct {
 	bool (*set)(const char *text);
 	bool fixed;
 } variables[] = {
-	{ "DEVICES", set_devices, true }, { "DRIVER", set_driver, true },  { "PKEYS", set_protection_keys, true },
-	{ "SEED", set_seed, false },      { "MEMORY", set_memory, false }, { "FAIL", set_failures, false },
-	{ "FAULT", set_fault, false },    { "STALL", set_stall, false },   { "ABORT", set_abort, false },
-	{ "REPORT", set_report, false },  { "EAGER", set_eager, false },   { "HOLD_EVENTS", set_hold_events, false },
+	{ "DEVICES", set_devices, true },       { "DRIVER", set_driver, true },
+	{ "PKEYS", set_protection_keys, true }, { "SEED", set_seed, false },
+	{ "MEMORY", set_memory, false },        { "FAIL", set_failures, false },
+	{ "FAULT", set_fault, false },          { "STALL", set_stall, false },
+	{ "ABORT", set_abort, false },          { "REPORT", set_report, false },
+	{ "EAGER", set_eager, false },          { "HOLD_EVENTS", set_hold_events, false },
+	{ "ARITHMETIC", set_arithmetic, true }, { "HOST_GENERATOR", set_host_generator, false },
+	{ "GARBAGE", set_garbage, false },
 };
 
 void settings_read(void)

@@ -16,14 +16,14 @@ struct failure {
 };
 
 extern struct settings {
-	int devices, driver;
+	int devices, driver, garbage;
 	uint64_t memory;
 	struct failure failures[MAX_FAILURES];
 	int failure_count;
 	/* These count down as operations run, and act at 1. Zero is never. */
 	uint64_t stall_in, fault_in;
 	CUresult fault_code;
-	bool eager, hold_events, protection_keys, abort;
+	bool arithmetic, host_generator, eager, hold_events, protection_keys, abort;
 	char *report;
 } settings;
 

@@ -1,13 +1,17 @@
 #include "space.h"
 
+#include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "settings.h"
 
 #define SPACE_SIZE ((size_t)4 << 40)
+#define PATTERN_SIZE ((size_t)4 << 20)
 
 static uintptr_t base, next;
 static int key = -1;
+static bool is_open;
 /* Sorted by address. */
 static struct list regions;
 
@@ -65,12 +69,36 @@ static void protect(const struct region *region, int protection)
 		die("cannot protect device memory: %m");
 }
 
+static void protect_as_the_others(const struct region *region)
+{
+	protect(region, key < 0 && !is_open ? PROT_NONE : PROT_READ | PROT_WRITE);
+}
+
 struct region *region_add(struct region region)
 {
-	protect(&region, key < 0 ? PROT_NONE : PROT_READ | PROT_WRITE);
+	protect_as_the_others(&region);
 	struct region *added = duplicate(&region, sizeof(region));
 	list_insert(&regions, index_from(region.start), added);
 	return added;
+}
+
+/* The region becomes private mappings of one small file. */
+void region_fill(const struct region *region, int byte)
+{
+	size_t span = page_span(region), size = span < PATTERN_SIZE ? span : PATTERN_SIZE;
+	char page[PAGE], *start = first_page(region);
+	memset(page, byte, PAGE);
+	int pattern = memfd_create("tcgd-sim", MFD_CLOEXEC);
+	for (size_t done = 0; done < size; done += PAGE)
+		if (write(pattern, page, PAGE) != PAGE)
+			die("cannot make garbage: %m");
+	for (size_t done = 0; done < span; done += size)
+		if (mmap(start + done, span - done < size ? span - done : size, PROT_NONE,
+			 MAP_FIXED | MAP_PRIVATE | MAP_NORESERVE, pattern, 0) == MAP_FAILED)
+			die("cannot map device memory: %m");
+	close(pattern);
+	madvise(start, span, MADV_DONTDUMP);
+	protect_as_the_others(region);
 }
 
 void region_remove(struct region *region)
@@ -111,6 +139,9 @@ struct region *region_covering(uintptr_t address, size_t size)
 
 static void set_access(bool open)
 {
+	if (open == is_open)
+		return;
+	is_open = open;
 	if (key >= 0) {
 		pkey_set(key, open ? 0 : PKEY_DISABLE_ACCESS);
 		return;

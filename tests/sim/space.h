@@ -30,8 +30,10 @@ struct region {
 uintptr_t space_reserve(size_t size, size_t alignment);
 bool space_contains(uintptr_t address);
 
-/* Add to the map. Device memory is made here, and holds zeros; an alias must have been mapped already. */
+/* Add to the map. Device memory is made here; an alias must have been mapped already. */
 struct region *region_add(struct region region);
+/* Fill new device memory with a byte. A large region takes no memory until it is written. */
+void region_fill(const struct region *region, int byte);
 /* Take off the map. What is in the device's address space is unmapped. */
 void region_remove(struct region *region);
 struct region *region_at(uintptr_t address);
@@ -41,7 +43,10 @@ bool region_is_host(const struct region *region);
 /* The first region of a range that lies in one allocation, or in adjacent mappings. Else NULL. */
 struct region *region_covering(uintptr_t address, size_t size);
 
-/* Between these, the calling thread can touch device memory. Without protection keys, so can the others. */
+/*
+ * Between these, the calling thread can touch device memory. Without protection keys, so can the others. Both need the
+ * simulator's lock. A call closes it as it gives the lock up, so a run of operations pays for one change of protection.
+ */
 void space_open(void);
 void space_close(void);
 

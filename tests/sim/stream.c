@@ -4,6 +4,7 @@
 #include "capture.h"
 #include "context.h"
 #include "device.h"
+#include "dry_run.h"
 #include "settings.h"
 
 static CUstream own_stream(CUcontext context)
@@ -39,6 +40,11 @@ CUresult stream_prepare(CUstream stream)
 }
 
 CUresult stream_submit(CUstream stream, struct work *work)
+{
+	return dry_run_covers(work) ? dry_run_submit(stream, work) : stream_place(stream, work);
+}
+
+CUresult stream_place(CUstream stream, struct work *work)
 {
 	CUresult result = stream_prepare(stream);
 	if (result)

@@ -10,6 +10,8 @@ CUresult stream_resolve(CUstream *stream);
 CUresult stream_prepare(CUstream stream);
 /* Takes the work over, even if it fails. */
 CUresult stream_submit(CUstream stream, struct work *work);
+/* The same, even during a dry run. */
+CUresult stream_place(CUstream stream, struct work *work);
 /* Run all its work. Gives the context's error. */
 CUresult stream_wait(CUstream stream);
 

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "arithmetic.h"
 #include "call.h"
 #include "context.h"
 #include "graph.h"
@@ -12,6 +13,8 @@
 struct work work_clone(const struct work *work)
 {
 	struct work clone = *work;
+	if (work->computation)
+		work->computation->references++;
 	if (work->type == CU_GRAPH_NODE_TYPE_KERNEL && work->launch.argument) {
 		size_t size = work->launch.function->native->argument_size;
 		clone.launch.argument = duplicate(work->launch.argument, size);
@@ -28,6 +31,8 @@ struct work work_clone(const struct work *work)
 
 void work_release(struct work *work)
 {
+	if (work->computation && --work->computation->references == 0)
+		work->computation->destroy(work->computation);
 	if (work->type == CU_GRAPH_NODE_TYPE_KERNEL) {
 		free(work->launch.argument);
 	} else if (work->type == CU_GRAPH_NODE_TYPE_MEMCPY) {
@@ -43,6 +48,8 @@ void work_release(struct work *work)
 
 bool work_is_inert(const struct work *work)
 {
+	if (work->dry)
+		return !work->computation;
 	return work->type == CU_GRAPH_NODE_TYPE_EMPTY ||
 	       (work->type == CU_GRAPH_NODE_TYPE_KERNEL && !work->launch.function->native);
 }
@@ -63,7 +70,6 @@ static CUresult run_copy(const struct copy *copy)
 		TRY(check_still_there(copy->from, copy->size));
 	space_open();
 	memmove((void *)copy->to, copy->staged ? copy->staged : (void *)copy->from, copy->size);
-	space_close();
 	return CUDA_SUCCESS;
 }
 
@@ -76,12 +82,26 @@ static CUresult run_fill(const struct fill *fill)
 	else
 		for (size_t i = 0; i < fill->elements; i++)
 			memcpy((char *)fill->to + i * fill->element_size, &fill->value, fill->element_size);
-	space_close();
 	return CUDA_SUCCESS;
+}
+
+/* What a CPU kernel raises, such as for an index out of range, is an assertion on a GPU. */
+static CUresult run_computation(struct computation *computation)
+{
+	for (size_t i = 0; i < computation->extent_count; i++) {
+		const struct extent *extent = &computation->extents[i];
+		if (!region_covering((uintptr_t)extent->start, extent->size))
+			return refuse(CUDA_ERROR_ILLEGAL_ADDRESS, "%s ran on %p, which is freed", computation->name,
+				      extent->start);
+	}
+	space_open();
+	const char *failure = computation->run(computation);
+	return failure ? refuse(CUDA_ERROR_ASSERT, "%s failed: %s", computation->name, failure) : CUDA_SUCCESS;
 }
 
 static CUresult run_kernel(const struct launch *launch)
 {
+	static struct counter tcgd_kernels = { .name = "tcgd kernels" };
 	const struct native_kernel *native = launch->function->native;
 	if (!handle_is(launch->function, HANDLE_FUNCTION))
 		return refuse(CUDA_ERROR_ILLEGAL_INSTRUCTION, "%s ran after its module was unloaded",
@@ -89,11 +109,10 @@ static CUresult run_kernel(const struct launch *launch)
 	if (!native)
 		return CUDA_SUCCESS;
 	count(&launch->function->runs);
+	if (strncmp(native->name, "tcgd_", strlen("tcgd_")) == 0)
+		count(&tcgd_kernels);
 	space_open();
-	CUresult result =
-		lanes_run(native, launch->argument, launch->grid[0], launch->block[0], launch->function->context);
-	space_close();
-	return result;
+	return lanes_run(native, launch->argument, launch->grid[0], launch->block[0], launch->function->context);
 }
 
 /* No kernel here can set a condition, so it keeps its default, and a loop's body runs once at most. */
@@ -110,8 +129,8 @@ void work_run(const struct work *work)
 	static struct counter host_functions = { .name = "host functions" };
 	if (work->context && work->context->error)
 		return;
-	CUresult fault = CUDA_SUCCESS;
-	switch (work->type) {
+	CUresult fault = work->computation ? run_computation(work->computation) : CUDA_SUCCESS;
+	switch (work->dry ? CU_GRAPH_NODE_TYPE_EMPTY : work->type) {
 	case CU_GRAPH_NODE_TYPE_KERNEL:
 		fault = run_kernel(&work->launch);
 		break;
@@ -123,6 +142,7 @@ void work_run(const struct work *work)
 		break;
 	case CU_GRAPH_NODE_TYPE_HOST:
 		count(&host_functions);
+		space_close();
 		call_back(work->host.fn, work->host.userData);
 		break;
 	case CU_GRAPH_NODE_TYPE_GRAPH:

@@ -55,6 +55,9 @@ struct work {
 		struct conditional conditional;
 		CUevent event;
 	};
+	/* Work from a dry run does nothing, except that the last runs the computation. */
+	bool dry;
+	struct computation *computation;
 };
 
 /* Check a call's arguments and describe its work. */
@@ -67,7 +70,7 @@ bool launch_set_attribute(struct launch *launch, CUlaunchAttributeID attribute, 
 
 struct work work_clone(const struct work *work);
 void work_release(struct work *work);
-/* Whether running it changes nothing, as with PyTorch's kernels. */
+/* Whether running it changes nothing, as with a kernel that has no computation. */
 bool work_is_inert(const struct work *work);
 /* A fault is left in its context. */
 void work_run(const struct work *work);
