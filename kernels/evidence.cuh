@@ -8,6 +8,7 @@
 #define TCGD_KERNELS_EVIDENCE_CUH
 
 #include "kernels/gather.cuh"
+#include "kernels/last_rows.h"
 #include "kernels/sketch.h"
 
 /** Does nothing. A rule with --on-device calls it at a hit, so that cuda-gdb can have a breakpoint there. */
@@ -117,7 +118,15 @@ __device__ __noinline__ static bool judge(RuleInputs &inputs, const tcgd_view &v
 						      last_seen.call, last_seen.replay, desc.rank };
 		situation.reshaped = has_last && last_seen.shape_hash != shape_hash;
 		situation.leniency = (desc.leniency[0] >> i & 1) | (desc.leniency[1] >> i & 1) << 1;
-		const tcgd_judgement judgement = desc.rules >> i & 1 ? tcgd_rule_judge(&rule, &situation) : TCGD_MISS;
+		tcgd_judgement judgement = desc.rules >> i & 1 ? tcgd_rule_judge(&rule, &situation) : TCGD_MISS;
+		if (rule.padding && judgement >= TCGD_PROVISIONAL && view.ndim) {
+			/* Padding must not take the place of the step's first hit. The host may need its values too. */
+			const tcgd_truth is_last = tcgd_is_in_last_rows(tcgd_bad_span_of(&summary, situation.leniency),
+									summary.numel, view.sizes[0]);
+			judgement = is_last == TCGD_FALSE  ? judgement
+				    : is_last == TCGD_TRUE ? TCGD_SUSPECT
+							   : TCGD_PROVISIONAL;
+		}
 		if (pass && desc.last_seen)
 			desc.last_seen[pass] = { desc.sequence, shape_hash,           rule.id, desc.step,
 						 desc.call,     inputs.report.replay, summary };

@@ -36,8 +36,9 @@ struct tcgd_rule {
 	uint32_t id; /* the number that the user sees, never reused */
 	uint32_t kind;
 	uint32_t enabled;
-	uint32_t strict; /* nonfinite: excuse nothing */
-	int64_t number;  /* break step: the step; log: the period in steps */
+	uint16_t strict;  /* nonfinite: excuse nothing */
+	uint16_t padding; /* nonfinite: excuse a batch's last rows */
+	int64_t number;   /* break step: the step; log: the period in steps */
 	struct tcgd_cond cond;
 	struct tcgd_slice slice; /* the part of each tensor that it judges */
 	uint64_t expects;        /* check: compare with expected values, within these: */

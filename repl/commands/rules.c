@@ -46,6 +46,7 @@ static struct tcgd_error *add_rule(struct session *session, const struct call *c
 	entry->rule.id = session->last_rule_id + 1;
 	entry->rule.enabled = true;
 	entry->rule.strict = call_option(call, "--strict") != NULL;
+	entry->rule.padding = call_option(call, "--padding") != NULL;
 	entry->rule.on_device = call_option(call, "--on-device") != NULL;
 	if (entry->rule.on_device && session->front != FRONT_GDB)
 		return tcgd_error_new("--on-device needs cuda-gdb");
@@ -56,6 +57,8 @@ static struct tcgd_error *add_rule(struct session *session, const struct call *c
 		return error;
 	if (entry->rule.slice.count && tcgd_cond_uses(&entry->rule.cond, TCGD_SOURCE_REF))
 		return tcgd_error_new("a reference has digests of whole tensors, so `ref.` does not go with a slice");
+	if (entry->rule.padding && (entry->rule.strict || entry->rule.slice.count))
+		return tcgd_error_new("--padding does not go with %s", entry->rule.strict ? "--strict" : "a slice");
 	if (!write_text(call, entry->text))
 		return tcgd_error_new("the rule is longer than %d bytes", TCGD_RULE_TEXT_SIZE - 1);
 	if (call_option(call, "--expect") && (error = expect_prepare(session, call, entry)))

@@ -44,7 +44,8 @@ const struct command commands[] = {
 		     "singles that out. These are named as suspects if a stop follows. It stops at most once in a step.\n"
 		     "Without this rule the first NaN still fails the run, but does not halt the program.",
 	  .example = "break nonfinite blocks.*", .most = 1, .flags = ORDER, .kinds = { ARGUMENT_PROBE },
-	  .options = { { "--strict", NULL, "let nothing pass" }, DEVICE_OPTION } },
+	  .options = { { "--strict", NULL, "let nothing pass" },
+		       { "--padding", NULL, "let NaN and Inf pass while they stay in a batch's last rows" }, DEVICE_OPTION } },
 	{ .name = "break divergence", .usage = "[PATTERN] [--on-device]", .run = do_rule, .rule = TCGD_RULE_DIVERGENCE,
 	  .summary = "Stop at the first probe that differs from the reference",
 	  .details = "A probe differs in its bits, shape or dtype, or by being in one run only. It stops at most once in a "

@@ -84,7 +84,10 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 		add_culprit(&line, stop);
 	} else if (tcgd_json_get_bool(stop, "culprit_certain") || json_array_size(others)) {
 		line_add(&line, "  %s, so the cause is in %s",
-			 grounds(blame, diverged, tcgd_json_get_bool(reference, "tolerant")), place(blame));
+			 json_object_get(stop, "padding")
+				 ? "Earlier tensors were bad only in the padding"
+				 : grounds(blame, diverged, tcgd_json_get_bool(reference, "tolerant")),
+			 place(blame));
 		add_culprit(&line, stop);
 		if (tcgd_json_is(blame, "role", "grad"))
 			line_add(&line, ", or of other code that uses this parameter");

@@ -210,6 +210,18 @@ static void say_scaler(const struct output *output, const json_t *stop)
 		say(output, "  The loss scaler did not skip the update for this. The program is now past that update.");
 }
 
+static void say_padding(const struct output *output, const json_t *stop)
+{
+	const json_t *padding = json_object_get(stop, "padding");
+	int64_t last = tcgd_json_get_int(stop, "last_rows");
+	if (padding)
+		say(output, "  The padding is from row %jd on, in a batch of %jd.",
+		    (intmax_t)tcgd_json_get_int(padding, "from"), (intmax_t)tcgd_json_get_int(padding, "rows"));
+	else if (last > 0)
+		say(output, "  It is only in the last %s. If that is padding, use `%sbreak nonfinite --padding`.",
+		    last == 1 ? "row" : count_at(stop, "last_rows", "row").text, output->prefix);
+}
+
 static void say_settings(const struct output *output, const json_t *stop)
 {
 	const json_t *changes = json_object_get(json_object_get(stop, "reference"), "changed_settings");
@@ -250,6 +262,7 @@ void report_stop(const struct output *output, const json_t *stop, bool show_rank
 	report_drift(output, stop);
 	report_operation(output, stop);
 	say_scaler(output, stop);
+	say_padding(output, stop);
 	if (tcgd_json_get_bool(stop, "passing"))
 		say(output, "  It has reached only a number, text or a file, so the program goes on.");
 	say_settings(output, stop);

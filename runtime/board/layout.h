@@ -136,7 +136,8 @@ enum tcgd_sample_flag {
 	TCGD_SAMPLE_SUSPECT = 2,  /* it holds non-finite values that were excused */
 	TCGD_SAMPLE_MATCHED = 4,  /* it was compared with the reference, and agreed */
 	TCGD_SAMPLE_DIVERGED = 8, /* it was compared, and did not */
-	TCGD_SAMPLE_EXACT = 16    /* it agreed in every bit */
+	TCGD_SAMPLE_EXACT = 16,   /* it agreed in every bit */
+	TCGD_SAMPLE_PADDED = 32   /* its NaN and Inf are only in a batch's padding */
 };
 
 /** Why a tensor was not scanned, or not compared. */
@@ -174,6 +175,7 @@ enum tcgd_gap {
 	TCGD_GAP_UNPAIRED,
 	TCGD_GAP_NO_REPLICA,
 	TCGD_GAP_UNKNOWN_ORIGIN,
+	TCGD_GAP_UNKNOWN_ROWS,
 	TCGD_GAP_COUNT
 };
 

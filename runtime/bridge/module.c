@@ -14,6 +14,7 @@
 #include "runtime/probe/rules/leniency.h"
 #include "runtime/probe/rules/memory.h"
 #include "runtime/probe/rules/origin.h"
+#include "runtime/probe/rules/padding.h"
 #include "runtime/probe/rules/profile.h"
 #include "runtime/probe/rules/rerun.h"
 #include "runtime/probe/rules/scaler.h"

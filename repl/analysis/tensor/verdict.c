@@ -25,11 +25,11 @@ enum verdict verdict_of(const json_t *report)
 json_t *verdict_public_stop(const struct stop *stop)
 {
 	static const char *const keys[] = {
-		"reason", "rank",  "step",  "phase",       "culprit",         "probe",     "call",
-		"replay", "dtype", "shape", "first_index", "bad_count",       "stack",     "number",
-		"rule",   "value", "stats", "suspects",    "culprit_certain", "reference", "op",
-		"origin", "graph", "late",  "hazard",      "device",          "oom",       "memory",
-		"drift"
+		"reason", "rank",    "step",     "phase",       "culprit",         "probe",     "call",
+		"replay", "dtype",   "shape",    "first_index", "bad_count",       "stack",     "number",
+		"rule",   "value",   "stats",    "suspects",    "culprit_certain", "reference", "op",
+		"origin", "graph",   "late",     "hazard",      "device",          "oom",       "memory",
+		"drift",  "padding", "last_rows"
 	};
 	json_t *json = json_object();
 	for (size_t i = 0; i < TCGD_LENGTH(keys); i++)

@@ -3,6 +3,7 @@
 #include "runtime/probe/reference/reference.h"
 #include "runtime/probe/rules/expect.h"
 #include "runtime/probe/rules/leniency.h"
+#include "runtime/probe/rules/padding.h"
 #include "runtime/probe/rules/scaler.h"
 #include "runtime/probe/rules/slices.h"
 #include "runtime/probe/rules/suspects.h"
@@ -45,6 +46,7 @@ static void locate(const struct runtime *runtime, struct hit *hit, const struct 
 			hit->first_index = tcgd_window_locate(&part.window, scan->view.sizes, hit->first_index);
 		else if (scan->readable)
 			hit->rows = tcgd_evidence_rows(&scan->view, leniency);
+		tcgd_padding_explain(hit, scan, leniency);
 		tcgd_suspects_list(runtime, hit);
 	} else if ((hit->kind == TCGD_RULE_DIVERGENCE || hit->rule.expects) && difference->measured) {
 		hit->first_index = difference->comparison.first;

@@ -7,6 +7,7 @@
 #include "runtime/probe/rules/arguments.h"
 #include "runtime/probe/rules/expect.h"
 #include "runtime/probe/rules/leniency.h"
+#include "runtime/probe/rules/padding.h"
 #include "runtime/probe/rules/scaler.h"
 #include "runtime/probe/rules/slices.h"
 #include "runtime/probe/rules/stale.h"
@@ -184,9 +185,10 @@ static uint64_t judge(struct runtime *runtime, struct scan *scan, uint64_t rules
 							       sliced ? &sliced->before : &scan->probe->last);
 		struct tcgd_pairing expected;
 		situation.unexpected = rule->expects && tcgd_expectation_judge(runtime, (int)i, scan, &expected);
-		situation.leniency = scan->excused ? TCGD_ALLOW_ALL
-						   : tcgd_leniency_of(runtime, scan->event, (int)i,
-								      tcgd_scaler_excuses(), &sample->summary);
+		situation.leniency = scan->excused || tcgd_padding_excuses(scan, rule)
+					     ? TCGD_ALLOW_ALL
+					     : tcgd_leniency_of(runtime, scan->event, (int)i, tcgd_scaler_excuses(),
+								&sample->summary);
 		bool nonfinite = tcgd_rule_judge_nonfinite(rule, &situation) >= TCGD_PROVISIONAL;
 		if (rule->kind == TCGD_RULE_DIVERGENCE ? !scan->pairing.judged
 						       : !nonfinite && tcgd_rule_is_undecided(rule, &situation))
@@ -292,6 +294,9 @@ static bool examine(struct runtime *runtime, struct scan *scan)
 	enum argument_fate fate = tcgd_arguments_see_output(runtime, scan);
 	bool guard_only = event->flags & TCGD_HOOK_GUARD_ONLY, hit = fate == ARGUMENT_STOPS;
 	scan->excused = fate == ARGUMENT_EXCUSED;
+	if (!scan->excused)
+		tcgd_padding_judge(runtime, scan, tcgd_observe_rules(event));
+	sample.flags |= scan->is_padded ? TCGD_SAMPLE_PADDED : 0;
 	uint64_t hits = judge(runtime, scan, tcgd_observe_rules(event), &sample);
 	if (!guard_only) {
 		tcgd_stale_judge(runtime, scan);

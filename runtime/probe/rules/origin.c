@@ -2,6 +2,7 @@
 
 #include "runtime/base/text.h"
 #include "runtime/probe/device/fetch.h"
+#include "runtime/probe/rules/padding.h"
 
 #define MAX_INPUTS_LISTED 8
 
@@ -91,6 +92,8 @@ static enum badness weigh(const struct tcgd_view *view, const struct tcgd_digest
 {
 	const struct hit *hit = rerun_hit;
 	const struct tcgd_summary *summary = &digest->summary;
+	if (hit && tcgd_padding_holds(hit->padding, view, summary))
+		return GOOD;
 	if (!judges_by_condition(hit))
 		return summary->nan       ? BAD_WORST
 		       : summary->pos_inf ? BAD_POS_INF

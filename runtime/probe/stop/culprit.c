@@ -58,6 +58,8 @@ static enum tcgd_inputs state_of(const struct hit *hit, const struct tcgd_sample
 		       : flags & TCGD_SAMPLE_MATCHED ? TCGD_INPUTS_GOOD
 						     : TCGD_INPUTS_UNCHECKED;
 	}
+	if (sample && (sample->flags & TCGD_SAMPLE_PADDED) && hit->rule.padding)
+		return TCGD_INPUTS_GOOD;
 	/* What the probe saw on the way in outranks the tensor now, which the module may have written to. */
 	if (sample && (sample->summary.parts & TCGD_PART_NONFINITE))
 		summary = &sample->summary;

@@ -91,6 +91,7 @@ struct hit {
 	int64_t first_index, bad_count; /* or -1 */
 	struct tcgd_value value;        /* at the first */
 	struct bad_rows rows;
+	struct padding padding; /* to which NaN had kept until here, under --padding */
 	/* Samples without a sequence number are absent. */
 	struct tcgd_sample slice, previous, suspects[SUSPECT_COUNT];
 	bool has_suspects;

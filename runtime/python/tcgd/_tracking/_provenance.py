@@ -130,7 +130,8 @@ def _guess_cause(tensor: torch.Tensor) -> Cause:
     if any(code.co_filename.startswith(_DATA_LOADER) for code, _ in _native.stack()):
         return Cause.DATA
     is_gradient = storage.data_ptr() in gradients
-    if is_gradient or _has_unseen_code or _native.expects_nonfinite() or is_among(tensor, _attributes_of_modules()):
+    was_let_pass = _native.expects_nonfinite() or _native.has_padding()
+    if is_gradient or _has_unseen_code or was_let_pass or is_among(tensor, _attributes_of_modules()):
         return Cause.COMPUTED
     return Cause.UNKNOWN
 
