@@ -217,9 +217,10 @@ struct tcgd_probe_entry {
 };
 
 enum tcgd_graph_flag {
-	TCGD_GRAPH_GONE = 1,  /* the program has destroyed it */
-	TCGD_GRAPH_BARE = 2,  /* it was captured without tcgd, or with no probes wanted in it */
-	TCGD_GRAPH_FAILED = 4 /* its capture failed */
+	TCGD_GRAPH_GONE = 1,      /* the program has destroyed it */
+	TCGD_GRAPH_BARE = 2,      /* it was captured without tcgd, or with no probes wanted in it */
+	TCGD_GRAPH_FAILED = 4,    /* its capture failed */
+	TCGD_GRAPH_HANDED_OUT = 8 /* the program has a handle, and launches by that are counted only later */
 };
 
 /** A CUDA graph, once its capture has ended. `text` is a JSON object, which docs/formats.md describes. */

@@ -133,6 +133,21 @@ static void examine_recording(const struct run *run, const struct tcgd_record_re
 		ADD_SENTENCE(findings->doubts, "nothing was recorded: %s", json_string_value(problem));
 }
 
+/** Launches that the hooks have not seen are counted at the exit, which a process that is killed does not reach. */
+static void examine_graphs(const struct run *run, const struct target *target, const struct findings *findings)
+{
+	const struct snapshot *snapshot = &target->snapshot;
+	if (snapshot->finished || run->state != RUN_ENDED || run->detached || run->stops_seen)
+		return;
+	for (size_t i = 0; i < snapshot->graph_count; i++)
+		if (snapshot->graphs[i].flags & TCGD_GRAPH_HANDED_OUT) {
+			ADD_SENTENCE(findings->doubts,
+				     "%s took a handle of graph %u, and ended before its own launches could be counted",
+				     target->part, snapshot->graphs[i].number);
+			return;
+		}
+}
+
 static void examine_processes(const struct run *run, const struct findings *findings)
 {
 	uint64_t skipped = 0;
@@ -141,6 +156,7 @@ static void examine_processes(const struct run *run, const struct findings *find
 		const struct target *target = run->targets[i];
 		if (target->snapshot.failure[0])
 			ADD_SENTENCE(findings->errors, "%s: %s", target->part, target->snapshot.failure);
+		examine_graphs(run, target, findings);
 		skipped += target->snapshot.skipped_updates;
 		shorter |= target->snapshot.reference_left;
 		for (size_t j = 0; j < target->snapshot.site_count; j++)

@@ -308,6 +308,16 @@ void tcgd_hook_graph_dropped(int number)
 	}
 }
 
+void tcgd_hook_graph_handed_out(int number, int is_out)
+{
+	LOCK_RUNTIME(runtime);
+	struct graph *graph = tcgd_graph_get(number);
+	if (graph) {
+		graph->flags = (graph->flags & ~(unsigned)TCGD_GRAPH_HANDED_OUT) | (is_out ? TCGD_GRAPH_HANDED_OUT : 0);
+		tcgd_graph_publish(runtime, graph);
+	}
+}
+
 void tcgd_hook_graph_updated(int target, int source)
 {
 	LOCK_RUNTIME(runtime);

@@ -79,7 +79,9 @@ static void replay_entry(struct runtime *runtime, struct replay *replay, struct 
 		/* make_graphed_callables captures a module's call, and replays it in another call of that module. */
 		bool doubled =
 			entry->site == replay->within && entry != replay->graph->log && entry[-1].kind == LOG_OUTERMOST;
-		tcgd_logged_call_set(entry, doubled ? -1 : tcgd_site_enter(runtime, entry->site));
+		tcgd_logged_call_set(entry, doubled                ? -1
+					    : tcgd_is_warming_up() ? 0
+								   : tcgd_site_enter(runtime, entry->site));
 	} else if (entry->kind == LOG_OUTERMOST && replay->within == TCGD_SITE_SCRIPT) {
 		tcgd_step_count_call(runtime, tcgd_requester_name("module", entry->site).text);
 	} else if (entry->kind == LOG_COUNT && entry->requester) {
@@ -96,6 +98,7 @@ enum tcgd_replay_advice tcgd_graph_replay(struct runtime *runtime, struct graph 
 	tcgd_graph_catch_up(runtime, graph);
 	graph->replays++;
 	graph->first_job = tcgd_launch_begin_round();
+	within = tcgd_is_warming_up() && within == TCGD_SITE_SCRIPT ? TCGD_SITE_UNKNOWN : within;
 	struct replay replay = { .graph = graph, .within = within, .urgent = searching };
 	bool bare = (graph->flags & TCGD_GRAPH_BARE) || !graph->capture.id;
 	tcgd_events_defer_all(runtime->awake);

@@ -24,12 +24,13 @@ static _Thread_local struct {
 
 static uint64_t sequence;
 static bool warming_up, dry_run;
+static _Thread_local bool dummy_run;
 
 /** A forked child may never leave the call in which one of these was set. */
 static void reset(struct runtime *runtime)
 {
 	if (!runtime->board.header)
-		warming_up = dry_run = false;
+		warming_up = dry_run = dummy_run = false;
 }
 
 const struct feature tcgd_observe_feature = { .reset = reset };
@@ -46,9 +47,14 @@ void tcgd_hook_warm_up(int on)
 	warming_up = on;
 }
 
+void tcgd_hook_dummy_run(int on)
+{
+	dummy_run = on;
+}
+
 bool tcgd_is_warming_up(void)
 {
-	return warming_up;
+	return warming_up || dummy_run;
 }
 
 void tcgd_observe_forget_digest(void)
@@ -353,6 +359,12 @@ bool tcgd_observe_prepare(struct runtime *runtime, struct event *event)
 {
 	if (!runtime->awake || (warming_up && event->phase != TCGD_PHASE_FORWARD))
 		return false;
+	if (dummy_run && !(event->flags & TCGD_HOOK_ON_REQUEST))
+		event->flags |= TCGD_HOOK_ON_REQUEST | TCGD_HOOK_GUARDED;
+	/* What a dummy run leaves in a cache is what that starts with. */
+	if (dummy_run)
+		event->flags |=
+			TCGD_HOOK_GUARD_ONLY | (event->probe->role == TCGD_ROLE_ATTR ? TCGD_HOOK_FIRST_SIGHT : 0);
 	const struct plan *plan = tcgd_plan_get(runtime, event->probe);
 	if ((event->probe->role == TCGD_ROLE_ATTR && !plan->opted_in) || warming_up)
 		event->flags |= TCGD_HOOK_ON_REQUEST;
@@ -361,7 +373,7 @@ bool tcgd_observe_prepare(struct runtime *runtime, struct event *event)
 	if ((event->flags & TCGD_HOOK_ON_REQUEST) && !tcgd_observe_rules(event))
 		return false;
 	bool is_lasting = event->probe->role >= TCGD_ROLE_PARAM && event->probe->role != TCGD_ROLE_GRAD;
-	if (dry_run && !is_lasting && !event->graph)
+	if (!is_lasting && (dummy_run || (dry_run && !event->graph)))
 		event->flags |= TCGD_HOOK_EXCUSED;
 	event->skipped = plan->ignored;
 	if (!event->skipped && event->gap == TCGD_GAP_COUNT)

@@ -22,4 +22,8 @@ bool tcgd_observe_judge(struct runtime *runtime, struct event *event);
 void tcgd_hook_dry_run(int on);
 /** While on, calls are PyTorch's own warm-up: they count no steps, and only rules that name a probe see them. */
 void tcgd_hook_warm_up(int on);
+/** While on, this thread's results are thrown away: its calls count no steps, and the guard alone sees and excuses
+ * them. */
+void tcgd_hook_dummy_run(int on);
+/** Whether it is either of those. */
 bool tcgd_is_warming_up(void);

@@ -13,6 +13,7 @@ import torch
 from tcgd import _native
 from tcgd._api import _probes  # noqa: F401
 from tcgd._base import _wrapping
+from tcgd._hooks import _graph_launches
 from tcgd._rules import _hazards
 from tcgd._stop import _debugger
 from tcgd._tracking import _captures
@@ -138,3 +139,5 @@ def update_graph(target: object, source: object, *, original: object = None) -> 
         # Its replays now use the source's pool, which is released with the source.
         target._tcgd_source = source  # type: ignore[attr-defined]
         _follow(target, source)
+    else:
+        _graph_launches.follow_update(old.executable, new.graph)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -18,8 +18,10 @@ from tcgd._rules import _hazards, _parameters, _replicas
 from tcgd._source import _lines, _stacks
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events
-from tcgd._tracking import _captures, _streams
+from tcgd._tracking import _captures, _dummy_runs, _streams
 from tcgd._tracking._captures import Capture
+
+_R = TypeVar("_R")
 
 
 def install() -> None:
@@ -80,11 +82,31 @@ def _on_capture(graph: Any) -> None:
     capture = Capture(number, device, stack, managed)
     _captures.register(graph, capture)
     _captures.open_count += 1
+    _link_with_previous(capture)
     # Even inside a call that is not observed, the graph gets its probes.
     capture.restore.append(functools.partial(setattr, thread, "idle", thread.idle))
     thread.idle = False
     if _debugger.poll() & _native.WANT_HAZARDS and not managed:
         capture.restore.append(_hazards.watch_operations(capture))
+
+
+def _link_with_previous(capture: Capture) -> None:
+    """A breakable graph ends its capture inside a call, runs some of that eagerly, and begins another."""
+    captured = next((frame for frame in _calls.thread.frames if frame.call.is_captured), None)
+    if captured is not None and captured.interrupted is not None:
+        previous, call = captured.interrupted
+        previous.ends_inside, capture.is_continuation = call, True
+
+
+def _note_unwritten(capture: Capture) -> None:
+    """The capture has computed nothing, so whatever goes on from its results before a replay is a dummy run."""
+    frames = _calls.thread.frames
+    if frames and frames[0].start is not None:
+        _dummy_runs.switch(True)
+    if captured := next((frame for frame in frames if frame.call.is_captured), None):
+        captured.interrupted = capture, frames[-1].call
+    storages = (region.storage() for region in capture.regions if region.in_pool)
+    _dummy_runs.unwritten.update(storage for storage in storages if storage is not None)
 
 
 def _wrap_end(end: Callable[..., None]) -> Callable[..., None]:
@@ -131,27 +153,42 @@ def _on_end(graph: Any, capture: Capture, failed: bool) -> None:
     if not failed:
         _captures.classify_regions(capture)
         _hazards.end_capture(capture)
+    if not (failed or capture.managed):
+        _note_unwritten(capture)
 
 
 def _wrap_replay(replay: Callable[..., None]) -> Callable[..., None]:
     def run(self: Any) -> None:
-        try:
-            begun = _before_replay(self)
-        except BaseException:
-            # A signal's handler has raised it, most likely during a wait, when libtcgd already expects the launch.
-            replay(self)
-            raise
-        try:
-            replay(self)
-        except RuntimeError:
-            if begun is not None:
-                _native.replay_failed(begun[0].number)
-                begun[0].replays -= 1
-            raise
-        if begun is not None and _process.wants:
-            _after_replay(*begun)
+        launch(self, functools.partial(replay, self))
 
     return run
+
+
+@_torch.never_compiled
+def launch(graph: Any, replay: Callable[[], _R], has_failed: Callable[[_R], bool] | None = None) -> _R:
+    """Replay a graph by that function, which tells of a failure by its result or by raising."""
+    try:
+        begun = _before_replay(graph)
+    except BaseException:
+        # A signal's handler has raised it, most likely during a wait, when libtcgd already expects the launch.
+        replay()
+        raise
+    try:
+        result = replay()
+    except (RuntimeError, TypeError):
+        _withdraw(begun)
+        raise
+    if has_failed is not None and has_failed(result):
+        _withdraw(begun)
+    elif begun is not None and _process.wants:
+        _after_replay(*begun)
+    return result
+
+
+def _withdraw(begun: tuple[Capture, int, bool] | None) -> None:
+    if begun is not None:
+        _native.replay_failed(begun[0].number)
+        begun[0].replays -= 1
 
 
 def _adopt(graph: Any) -> Capture | None:
@@ -164,18 +201,33 @@ def _adopt(graph: Any) -> Capture | None:
     return capture if capture.number else None
 
 
+def _announce_replay(capture: Capture, within: int) -> int:
+    _dummy_runs.unwritten.clear()
+    _dummy_runs.switch(_dummy_runs.is_on_stack())
+    try:
+        advice = _native.replay(capture.number, within, False)
+        if advice == _native.REPLAY_WAIT_FIRST:
+            _events.drain(_events.PATIENCE)
+            advice = _native.replay(capture.number, within, True)
+        return advice
+    finally:
+        if not (_calls.thread.frames or _calls.thread.idle):
+            _dummy_runs.switch(False)
+
+
 @_wrapping.shielded
 def _before_replay(graph: Any) -> tuple[Capture, int, bool] | None:
     if not _debugger.has_board() or _captures.current() is not None:
         return None
     thread = _calls.thread
-    nested = thread.idle or _torch.in_backward()
+    known = _captures.of(graph)
+    nested = thread.idle or _torch.in_backward() or (known is not None and known.is_continuation)
     within = (
         thread.frames[-1].call.site.number if thread.frames else _native.SITE_UNKNOWN if nested else _native.SITE_SCRIPT
     )
     if within == _native.SITE_SCRIPT:
         _debugger.poll()
-    capture = _captures.of(graph) or _adopt(graph)
+    capture = known or _adopt(graph)
     if capture is None or not capture.ended or not _debugger.has_board():
         return None
     _scalers.undecided.update(capture.scalers)  # the replay scales their losses again
@@ -186,11 +238,9 @@ def _before_replay(graph: Any) -> tuple[Capture, int, bool] | None:
         if _process.wants & _native.WANT_HAZARDS:
             _hazards.before_replay(capture)
         _parameters.assume_gradients_seen(capture.gradients_seen)
-    advice = _native.replay(capture.number, within, False)
-    if advice == _native.REPLAY_WAIT_FIRST:
-        _events.drain(_events.PATIENCE)
-        advice = _native.replay(capture.number, within, True)
+    advice = _announce_replay(capture, within)
     capture.replays += 1
+    thread.between_graphs = (len(thread.frames), capture.ends_inside) if capture.ends_inside else None
     if advice != _native.REPLAY_FREE:
         _events.expect()
     return capture, advice, within == _native.SITE_SCRIPT

@@ -10,7 +10,7 @@ from tcgd._base import _tensors, _wrapping
 from tcgd._hooks import _arguments
 from tcgd._model import _calls, _registry, _sites
 from tcgd._stop import _debugger, _events
-from tcgd._tracking import _functions, _provenance
+from tcgd._tracking import _dummy_runs, _functions, _provenance
 from tcgd._tracking._provenance import Cause
 
 #: A stop at one of these does not end the program, which would lose the rest of a run or leave a file half written.
@@ -34,6 +34,7 @@ def _observe(name: str, tensor: torch.Tensor, into_weight: bool = False) -> None
     mark = _provenance.trace(tensor)
     flags = _native.GUARD_ONLY | (name in _PASSING) * _native.PASSING
     flags |= (mark.cause < (Cause.ACCOUNTED_FOR if into_weight else Cause.COMPUTED)) * _native.EXCUSED
+    flags |= (not into_weight and _dummy_runs.is_on_stack()) * _native.EXCUSED
     phase = _native.OPTIMIZER if into_weight and mark.cause is Cause.ACCOUNTED_FOR else _native.FORWARD
     probe = _sites.script.probe(f"out.{name}")
     _events.observe(_calls.outside(), probe, phase, tensor, flags, _events.Notes(op=mark.op))

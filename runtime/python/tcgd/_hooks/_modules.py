@@ -21,7 +21,7 @@ from tcgd._source import _lines
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events, _stops
 from tcgd._torch import _compile
-from tcgd._tracking import _captures, _provenance, _streams
+from tcgd._tracking import _captures, _dummy_runs, _provenance, _streams
 
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 #: At every so many levels of a recursion, the interpreter's limit is raised to make up for the hooks' frames.
@@ -67,6 +67,8 @@ def wrap_call(call_impl: Callable[..., Any]) -> Callable[..., Any]:
             if not depth:
                 if frame is not None and frame.is_dry_run:
                     _native.dry_run(False)
+                if thread.is_dummy_run:
+                    _dummy_runs.switch(False)
                 _script.begin()
 
     return call
@@ -112,12 +114,22 @@ def site_of(module: nn.Module, caller: Site | None) -> Site | None:
     return site
 
 
+def _caller_between_graphs(module: nn.Module) -> Call | None:
+    """A program that calls the whole model again has given up the rest of its graphs."""
+    between = _calls.thread.between_graphs
+    if between and between[1].is_inside(_sites.known(module)):
+        _calls.thread.between_graphs = None
+    return _calls.innermost()
+
+
 def open_frame(frames: list[Frame], module: nn.Module) -> Frame | None:
     """Count a call. If it is to be observed, give its frame, whose inputs are still to be filled in."""
     parent = frames[-1].call if frames else None
+    if _calls.thread.between_graphs:
+        parent = _caller_between_graphs(module)
     site = site_of(module, parent.site if parent else None)
     # A wrapper has the site of the module inside it, and the outermost takes the probes.
-    if site is None or (parent and parent.site is site and frames[-1].module is not module):
+    if site is None or (parent and parent.site is site and frames and frames[-1].module is not module):
         return None
     recomputing = _torch.in_backward()
     if parent is None and not recomputing:
@@ -195,11 +207,17 @@ def _enter(frames: list[Frame], module: nn.Module, args: tuple[Any, ...], kwargs
     if not (_process.wants or _debugger.has_board()) or is_early:
         _calls.thread.idle = True
         return None
+    reads_unwritten = False
+    if not frames:
+        if _dummy_runs.unwritten and not _captures.open_count:
+            reads_unwritten = _dummy_runs.reads_unwritten(_tensors.find_inputs(args, kwargs))
+        _dummy_runs.switch(reads_unwritten or _dummy_runs.is_on_stack())
     frame = open_frame(frames, module)
     if frame is None:
         _calls.thread.idle = not _process.wants
         return None
     frame.start = args, kwargs, torch.default_generator.clone_state()
+    frame.reads_unwritten = reads_unwritten
     others: _arguments.Others = []
     frame.inputs = _tensors.find_inputs(args, kwargs, others)
     if len(frames) == 1 and _provenance.marks and frame.inputs and not _captures.open_count:
@@ -234,6 +252,8 @@ def _leave(frames: list[Frame], frame: Frame, result: object) -> None:
     if others:
         _arguments.observe_results(frames, others)
     observe_outputs(frames, outputs)
+    if frame.reads_unwritten:
+        _dummy_runs.note_unwritten(outputs)
     if len(frames) == 1 and (_provenance.marks or frame.is_dry_run):
         _escapes.after_call(frame.inputs)
         _provenance.follow_call(frame.inputs, outputs, frame.is_dry_run)

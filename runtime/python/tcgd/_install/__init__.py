@@ -14,6 +14,7 @@ from tcgd._hooks import (
     _backward,
     _cuda_graphs,
     _determinism,
+    _graph_launches,
     _modules,
     _optimizers,
     _scalers,
@@ -52,8 +53,10 @@ def install(injected: bool) -> None:
     _script.install()
     _synchronization.install()
     _cuda_graphs.install()
+    _graph_launches.install()
     _allocator.install()
     _lines.install()
+    _wrapping.wrap(os, "_exit", _wrapping.before(_finish_worker))
     _replicas.install()
     if not injected and os.environ.get("TCGD_HOLD", "").isdecimal():
         _job.hold(int(os.environ["TCGD_HOLD"]))
@@ -107,6 +110,12 @@ def _finish() -> None:
     _allocator.finish()
     if _native.finish():
         _stops.stop()
+
+
+def _finish_worker(*args: object, **kwargs: object) -> None:
+    """A worker that multiprocessing has forked leaves by os._exit(), and runs no atexit handler of its parent's."""
+    if _process.has_board and sys._getframe(2).f_globals.get("__package__") == "multiprocessing":
+        _finish()
 
 
 os.register_at_fork(after_in_child=_after_fork)

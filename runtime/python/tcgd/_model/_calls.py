@@ -30,6 +30,14 @@ class Call:
     #: While the compiler traces the call: delivers a gradient to a probe from the compiled code.
     emit: Callable[[int, torch.Tensor], None] | None = None
 
+    @property
+    def is_captured(self) -> bool:
+        """Each replay then gives it its index."""
+        return self.index < 0
+
+    def is_inside(self, site: Site | None) -> bool:
+        return self.site is site or (self.parent is not None and self.parent.is_inside(site))
+
 
 @dataclass(slots=True)
 class Ops:
@@ -67,8 +75,11 @@ class Frame:
     #: In an outermost call, the identities of the objects that calls further in need not search.
     large_objects: frozenset[int] = frozenset()
     is_dry_run: bool = False  # all its inputs are uninitialised memory
+    reads_unwritten: bool = False  # one of them is a result of a capture that has not been replayed
     #: The device and handle of the CUDA stream that it was called on, once its own code has switched to another.
     stream: tuple[int, int] | None = None
+    #: Of the outermost captured call: the last capture that has ended inside it, and the call that it ended in.
+    interrupted: tuple[Any, Call] | None = None
     attributes: dict[str, Stamp] | None = None  # of its module, at the start
 
 
@@ -77,6 +88,10 @@ class _Thread(threading.local):
         self.frames: list[Frame] = []
         #: It is inside a call that is not observed: one that began while the runtime was dormant, or a rerun for `why`.
         self.idle = False
+        self.is_dummy_run = False
+        #: The last graph that it has replayed ends inside a call, which the next goes on with: how many frames the
+        #: thread had, and that call.
+        self.between_graphs: tuple[int, Call] | None = None
         #: While `why` runs a culprit again, this gets each module's inputs and each explicit probe's tensor.
         self.rerun_observer: Callable[[Site | None, Named], None] | None = None
         #: The optimizer that is updating, then those that it has called. Only the first counts a step.
@@ -85,6 +100,12 @@ class _Thread(threading.local):
 
 
 thread = _Thread()
+
+
+def innermost() -> Call | None:
+    """The call whose code this thread is running."""
+    frames, between = thread.frames, thread.between_graphs
+    return between[1] if between and between[0] == len(frames) else frames[-1].call if frames else None
 
 
 @functools.cache

@@ -8,6 +8,7 @@ import torch
 
 from tcgd import _native, _torch
 from tcgd._base import _scratch, _tensors, _wrapping
+from tcgd._model._calls import Call
 from tcgd._model._sites import Site
 from tcgd._source import _stacks
 
@@ -39,11 +40,16 @@ class Capture:
     number: int
     device: int
     stack: _stacks.Stack = field(default_factory=list)
+    identity: int = 0  # of its CUDAGraph
     #: PyTorch made it, and looks after its inputs, outputs and warm-up.
     managed: bool = False
     ended: bool = False
     pool: tuple[int, ...] | None = None
     replays: int = 0
+    #: Of a breakable graph: the call in which it ends, if the next capture goes on with that; and whether it is such a
+    #: next one.
+    ends_inside: Call | None = None
+    is_continuation: bool = False
     regions: list[Region] = field(default_factory=list)
     by_storage: dict[int, Region] = field(default_factory=dict)
     #: Those outside its pool that have not yet been found to be gone.
@@ -96,6 +102,12 @@ def of(graph: object) -> Capture | None:
     return entry[1] if entry else None
 
 
+def graph_of(capture: Capture) -> object:
+    """None once the program has dropped or reset it."""
+    entry = _by_graph.get(capture.identity)
+    return entry[0]() if entry and entry[1] is capture else None
+
+
 def live() -> list[tuple[Any, Capture]]:
     """The graphs that the program still has."""
     return [(graph, capture) for reference, capture in list(_by_graph.values()) if (graph := reference()) is not None]
@@ -103,6 +115,7 @@ def live() -> list[tuple[Any, Capture]]:
 
 def register(graph: object, capture: Capture) -> None:
     drop(id(graph))
+    capture.identity = id(graph)
     _by_graph[id(graph)] = _wrapping.on_death(graph, drop, id(graph)), capture
     by_number[capture.number] = capture
 

@@ -1,0 +1,276 @@
+"""Graphs as serving engines use them: broken inside a call, in pieces, in buckets, and launched by handle."""
+
+import pytest
+
+import devices
+from harness import PRELUDE, assert_fields
+from scenarios import Scenarios
+
+pytestmark = pytest.mark.fork_server
+
+TOOLS = """
+from cuda.bindings import driver
+
+torch.set_grad_enabled(False)
+
+
+class Segments:
+    '''Graphs in one pool, and the functions that run between them.'''
+
+    def __init__(self):
+        torch.cuda.set_stream(torch.cuda.Stream())
+        self.steps, self.pool, self.graph = [], torch.cuda.graph_pool_handle(), None
+
+    def begin(self):
+        self.graph = torch.cuda.CUDAGraph()
+        self.graph.capture_begin(pool=self.pool)
+
+    def end(self):
+        self.graph.capture_end()
+        self.steps.append(self.graph.replay)
+        self.graph = None
+
+    def eagerly(self, function, *results):
+        '''The graph's results are given what new memory may hold.'''
+        if self.graph is None:
+            return function()
+        self.end()
+        for result in results:
+            result.copy_(ramp(1, NAN))
+        function()
+        self.steps.append(function)
+        self.begin()
+
+    def replay(self):
+        for each in self.steps:
+            each()
+
+
+def breakable_model(segments, between=lambda x: None):
+    def attend(m, x):
+        query = x.clone()
+        output = torch.empty_like(query)
+        segments.eagerly(lambda: (between(query), output.copy_(m.core(query))), query)
+        return output
+
+    attn = lambda: Block(attend, core=Copy())
+    return chain(first=Source(), one=attn(), two=attn(), last=Source())
+
+
+def capture_segments(segments, model):
+    x = ramp(1).cuda()
+    segments.begin()
+    y = model(x)
+    segments.end()
+    return x, y
+
+
+def kept_graph(model, x):
+    graph = torch.cuda.CUDAGraph(keep_graph=True)
+    with torch.cuda.graph(graph):
+        graph.result = model(x)
+    return graph
+
+
+def launch(executable):
+    assert not driver.cuGraphLaunch(executable, torch.cuda.current_stream().cuda_stream)[0]
+"""
+
+scenarios = Scenarios(devices.TOOLS + TOOLS)
+
+
+@pytest.fixture(scope="module")
+def scenario_run(module_cuda):
+    return scenarios.run(module_cuda, "break nonfinite", "break graph", "log *:out")
+
+
+@scenarios.add("""
+    segments = Segments()
+    kept = capture_segments(segments, model := breakable_model(segments))
+    for _ in range(3):
+        segments.replay()
+""")
+def test_a_breakable_graph_is_seen_as_the_eager_model_is(outcome):
+    outcome.assert_healthy()
+    probes = ["first:out", "one.core:out", "one:out", "two.core:out", "two:out", "last:out", ":out"]
+    assert [(line.step, line.call, line.probe) for line in outcome.log] == [(s, 0, p) for s in range(3) for p in probes]
+
+
+@scenarios.add("""
+    segments = Segments()
+    kept = capture_segments(segments, model := breakable_model(segments))
+    for number in range(3):
+        model.last.values.copy_(ramp(1, NAN if number == 2 else None))
+        segments.replay()
+""")
+def test_a_nan_in_its_last_segment(outcome):
+    assert_fields(outcome.stop, probe="last:out", culprit="last", culprit_certain=True, step=2, graph=3, replay=3)
+
+
+@scenarios.add("""
+    segments = Segments()
+    model = breakable_model(segments, lambda query: step == 1 and query.copy_(ramp(1, INF)))
+    kept = capture_segments(segments, model)
+    for step in range(3):
+        segments.replay()
+""")
+def test_a_nan_between_two_segments_is_the_interrupted_modules(outcome):
+    assert_fields(outcome.stop, probe="one.core:in", culprit="one", step=1, value="inf")
+
+
+@scenarios.add("""
+    segments = Segments()
+    kept = capture_segments(segments, model := breakable_model(segments))
+    segments.steps[0]()
+    for _ in range(2):
+        model(kept[0])
+""")
+def test_a_step_that_is_given_up_between_segments(outcome):
+    assert outcome.moments("first:out") == [(0, 0), (1, 0), (2, 0)]
+
+
+@scenarios.add("""
+    graphs = {}
+
+    def piece(module, x):
+        if module in graphs:
+            graphs[module][0].replay()
+        else:
+            graphs[module] = capture(module, x, warm_up=0)
+            graphs[module][1].copy_(ramp(1, NAN))
+        return graphs[module][1]
+
+    static = ramp(1).cuda()
+    forward = lambda m, x: piece(m.after, static.copy_(m.attn(piece(m.before, x))))
+    model, x = Block(forward, before=Source(), attn=Copy(), after=Copy()), ramp(1).cuda()
+    for number in range(4):
+        model.before.values.copy_(ramp(1, INF if number == 3 else None))
+        model(x)
+""")
+def test_pieces_that_are_captured_inside_a_call(outcome):
+    assert_fields(outcome.stop, probe="before:out", step=3, replay=3, value="inf")
+    assert outcome.moments("after:out")[:2] == outcome.moments("attn:out")[:2] == [(1, 0), (2, 0)]
+
+
+@scenarios.add("""
+    model, x = chain(before=Source(), attn=Copy(), norm=Copy()), ramp(1).cuda()
+    graph, hidden = capture(model.before, x, warm_up=0)
+    hidden.copy_(ramp(1, NAN))
+    model.norm(model.attn(hidden))
+    for number in range(3):
+        graph.replay()
+        if number == 2:
+            hidden.copy_(ramp(0) / 0)
+        model.norm(model.attn(hidden))
+""")
+def test_results_of_a_capture_hold_nothing_until_a_replay(outcome):
+    assert_fields(outcome.stop, probe="attn:in", step=2, bad_count=18)
+
+
+@scenarios.add("""
+    def forward(m, x):
+        m.graph, m.result = capture(m.gate, x, warm_up=0)
+        m.graph.replay()
+        return m.tail(m.result.copy_(ramp(1, NAN)))
+
+    Block(forward, gate=Source(), tail=Copy())(ramp(1).cuda())
+""")
+def test_a_call_that_replays_what_it_has_captured_is_no_dummy_run(outcome):
+    assert_fields(outcome.stop, probe="tail:in", culprit="")
+
+
+@scenarios.add("""
+    model, x, pool = chain(gate=Source(), head=Copy()), ramp(1).cuda(), torch.cuda.graph_pool_handle()
+    forward = lambda rows: model(x[:rows])
+    buckets = {rows: capture(forward, rows, warm_up=0, pool=pool) for rows in (3, 2, 1)}
+    for number, rows in enumerate([1, 1, 3, 2, 1, 3]):
+        model.gate.values.copy_(ramp(1, NAN if number == 5 else None))
+        buckets[rows][0].replay()
+""")
+def test_buckets_count_one_step_for_each_replay(outcome):
+    assert outcome.moments(":out") == [(step, 0) for step in range(6)]
+    assert_fields(outcome.stop, probe="gate:out", step=5, graph=1, replay=2)
+
+
+@scenarios.add("""
+    def _dummy_run(run):
+        model.gate.values.copy_(ramp(1, NAN))
+        run().cpu().numpy()
+
+    model, x = chain(gate=Source(), head=Copy()), ramp(1).cuda()
+    _dummy_run(lambda: model(x))
+    graph, y = capture(model, x, warm_up=0)
+    for number in range(3):
+        _dummy_run(lambda: (graph.replay(), y)[1])
+        model.gate.values.copy_(ramp(1, INF if number == 2 else None))
+        graph.replay()
+""")
+def test_a_dummy_run_may_replay(outcome):
+    assert_fields(outcome.stop, probe="gate:out", step=2, call=0, replay=6, value="inf")
+
+
+@scenarios.add("""
+    model, x = chain(gate=Source(), head=Copy()), ramp(1).cuda()
+    graph, y = capture(model, x, warm_up=0)
+    for number in range(3):
+        model.gate.values.copy_(ramp(1, NAN if number == 2 else None))
+        launch(graph.raw_cuda_graph_exec())
+""")
+def test_a_launch_of_pytorchs_executable(outcome):
+    assert_fields(outcome.stop, probe="gate:out", step=2, replay=3)
+
+
+@scenarios.add("""
+    model, x = chain(gate=Source(), head=Copy()), ramp(1).cuda()
+    graphs = [kept_graph(model, x), kept_graph(model, x)]
+    _, executable = driver.cuGraphInstantiate(graphs[0].raw_cuda_graph(), 0)
+    for number in range(4):
+        assert not driver.cuGraphExecUpdate(executable, graphs[number % 2].raw_cuda_graph())[0]
+        model.gate.values.copy_(ramp(1, NAN if number == 3 else None))
+        launch(executable)
+    torch.cuda.synchronize()
+    driver.cuGraphExecDestroy(executable)
+""")
+def test_buckets_that_share_one_executable(outcome):
+    assert_fields(outcome.stop, probe="gate:out", step=3, graph=2, replay=2)
+
+
+def test_no_replay_is_missed(scenario_run):
+    assert scenario_run.not_covered.keys() <= {"never-called"}
+
+
+LEAVING = """
+import ctypes
+
+model, x = Net(), ramp(1).cuda()
+graph, y = capture(model, x)
+stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+assert not ctypes.CDLL("libcuda.so.1").cuGraphLaunch(ctypes.c_void_p(graph.raw_cuda_graph_exec()), stream)
+torch.cuda.synchronize()
+if "killed" in sys.argv:
+    os._exit(0)
+"""
+
+
+def test_a_launch_from_c_rules_out_clean_however_the_process_ends(cuda):
+    cuda.write(PRELUDE, devices.TOOLS, LEAVING)
+    assert cuda.run().expect("inconclusive").not_covered["unseen-replay"]["count"] == 1
+    doubts = cuda.run(args=["killed"]).expect("inconclusive").report["doubts"]
+    assert any("took a handle of graph 1" in doubt for doubt in doubts)
+
+
+def test_a_forked_worker_waits_for_its_last_replay(cuda):
+    worker = """
+        import multiprocessing
+
+        def serve():
+            model, x = Net(), ramp(1).cuda()
+            graph, y = capture(model, x)
+            replay(graph, model.gate, x, {6: NAN})
+
+        worker = multiprocessing.get_context("fork").Process(target=serve)
+        worker.start()
+        worker.join()
+    """
+    cuda.write(PRELUDE, devices.TOOLS, worker)
+    assert_fields(cuda.run().stop, probe="gate:out", replay=6)
