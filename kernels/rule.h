@@ -29,6 +29,7 @@ enum tcgd_rule_kind {
 	TCGD_RULE_GRAPH,            /* a hazard to a CUDA graph, or a failed update of one */
 	TCGD_RULE_OOM,
 	TCGD_RULE_MEMORY, /* its condition is over the allocator's metrics */
+	TCGD_RULE_EXCEPTION,
 	TCGD_RULE_KIND_COUNT
 };
 

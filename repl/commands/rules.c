@@ -70,7 +70,7 @@ static struct tcgd_error *add_rule(struct session *session, const struct call *c
 		return error;
 	}
 	session->last_rule_id++;
-	session->has_chosen |= !tcgd_rule_traits[rule.kind].only_selects;
+	session->has_chosen |= !tcgd_rule_traits[rule.kind].only_selects && rule.kind != TCGD_RULE_EXCEPTION;
 	session_apply(session);
 	confirm(session, "Rule %u: %s", entry->rule.id, entry->text);
 	warn_if_unmatched(session, entry->pattern);

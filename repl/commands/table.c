@@ -59,6 +59,12 @@ const struct command commands[] = {
 		     "the capture, it sees every operation's tensors; set later, those of modules.",
 	  .example = "break graph --stale 10", .most = 1, .flags = ORDER, .kinds = { ARGUMENT_PROBE },
 	  .options = { { "--stale", "N", "also stop at an activation or gradient that is the same in N replays in a row" } } },
+	{ .name = "break exception", .usage = "", .run = do_rule, .rule = TCGD_RULE_EXCEPTION,
+	  .summary = "Stop at an exception that the program does not catch",
+	  .details = "It is in force without being given; to switch it off, give it and `disable` it. The stop has the module "
+		     "and its inputs; for a bad index, the element; and for a tensor that backward needs, the line that "
+		     "changed it in place. The program then fails as it would have, and the exit status is 4.",
+	  .example = "break exception", .flags = ORDER },
 	{ .name = "break check", .usage = "", .run = do_rule, .rule = TCGD_RULE_BREAK_CHECK,
 	  .summary = "Stop at the first failure of each check",
 	  .example = "break check", .flags = ORDER },

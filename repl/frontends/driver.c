@@ -295,13 +295,18 @@ struct tcgd_error *driver_execute_queue(struct driver *driver)
 	return error;
 }
 
+void driver_continue(struct driver *driver)
+{
+	driver->session->pause = TCGD_PAUSE_NONE;
+	run_request_pause(&driver->session->run, TCGD_PAUSE_NONE);
+	resume(driver);
+}
+
 void driver_let_finish(struct driver *driver)
 {
 	struct session *session = driver->session;
 	session->config.first_only = true;
-	session->pause = TCGD_PAUSE_NONE;
 	session_apply(session);
-	run_request_pause(&session->run, TCGD_PAUSE_NONE);
 	while (session->run.state == RUN_ACTIVE)
-		resume(driver);
+		driver_continue(driver);
 }

@@ -30,6 +30,8 @@ struct tcgd_error *driver_execute_queue(struct driver *driver);
  * @param announce Report a stop or the program's end. Otherwise they wait for the next command that resumes it.
  */
 void driver_tend(struct driver *driver, int milliseconds, bool announce);
+/** Let the program run to its next stop. */
+void driver_continue(struct driver *driver);
 /** Let the program run to its end, with no more halts. */
 void driver_let_finish(struct driver *driver);
 /** End a program that we started, as if by sys.exit, or detach from one that we joined. */

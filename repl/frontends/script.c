@@ -102,6 +102,8 @@ static struct tcgd_error *dump_to_first_free(struct script *script)
 	if (stop && is_about_memory(stop))
 		say(&session->out, "  Dumped to %s. Try: tcgd pools %s, or blocks, leaks, where.", script->dump,
 		    script->dump);
+	else if (is_exception(stop))
+		say(&session->out, "  Dumped to %s. Try: tcgd where %s, or stats, print.", script->dump, script->dump);
 	else if (stop && json_is_null(json_object_get(stop, "dtype")))
 		say(&session->out, "  Dumped to %s. Try: tcgd where %s, or graph show.", script->dump, script->dump);
 	else
@@ -110,9 +112,39 @@ static struct tcgd_error *dump_to_first_free(struct script *script)
 	return NULL;
 }
 
+static void dump(struct script *script)
+{
+	struct tcgd_error *error = script->no_dump ? NULL : dump_to_first_free(script);
+	if (!error)
+		return;
+	script->dump[0] = '\0';
+	run_note_failure(&script->driver.session->run, tcgd_error_wrap(error, "the stop was not dumped"));
+}
+
+static bool is_at_exception(const struct session *session)
+{
+	return session->run.state == RUN_ACTIVE && session_is_at_stop(session) &&
+	       is_exception(session->run.current->json);
+}
+
+/** The program fails in its own way, or outlives the process that has raised. Later exceptions tend to follow from it.
+ */
+static void pass_exceptions(struct script *script)
+{
+	struct driver *driver = &script->driver;
+	if (driver->session->attached || driver->has_quit || !is_at_exception(driver->session))
+		return;
+	driver->next_look = 0;
+	dump(script);
+	do
+		driver_continue(driver);
+	while (is_at_exception(driver->session));
+}
+
 static void wind_up(struct script *script)
 {
 	struct session *session = script->driver.session;
+	pass_exceptions(script);
 	if (session->run.state != RUN_ACTIVE)
 		return;
 	struct stop *first = run_first_held(&session->run);
@@ -121,11 +153,8 @@ static void wind_up(struct script *script)
 	const struct stop *stop = session->run.current;
 	bool stopped = (stop && !stop_is_pause(stop)) || script->driver.joins_dump;
 	script->driver.next_look = 0;
-	struct tcgd_error *error = stopped && !script->no_dump ? dump_to_first_free(script) : NULL;
-	if (error) {
-		script->dump[0] = '\0';
-		run_note_failure(&session->run, tcgd_error_wrap(error, "the stop was not dumped"));
-	}
+	if (stopped)
+		dump(script);
 	if (script->keep_going && !session->attached)
 		driver_let_finish(&script->driver);
 	driver_end_program(&script->driver);
@@ -147,8 +176,9 @@ int script_main(int argc, char **argv)
 			script.driver.next_look = script.no_dump ? 0 : tcgd_now();
 			error = driver_execute_queue(&script.driver);
 		}
+		/* A command that was meant for another kind of stop must not hide that the program has failed. */
 		if (error)
-			session_complain(session, error, true);
+			session_complain(session, error, !is_at_exception(session));
 		wind_up(&script);
 		status = report_conclude(session, script.dump[0] ? script.dump : NULL, false, script.report);
 	}

@@ -167,6 +167,15 @@ void report_blame(const struct output *output, const json_t *stop)
 		return;
 	if (nonfinite || tcgd_json_is(stop, "reason", "divergence")) {
 		say_cause(output, stop, blame);
+	} else if (tcgd_json_is(stop, "reason", "exception")) {
+		AUTO_LINE line = { 0 };
+		add_culprit(&line, stop);
+		say(output, "  %s %s.",
+		    json_object_get(stop, "device_fault") ? "The device probably failed in"
+		    : json_object_get(json_object_get(stop, "exception"), "overwritten")
+			    ? "It was raised in the backward of"
+			    : "It was raised in",
+		    line_text(&line));
 	} else if (is_about_values(stop)) {
 		AUTO_LINE line = { 0 };
 		bool passed = tcgd_json_is(blame, "role", "in") || tcgd_json_is(blame, "role", "grad_out");

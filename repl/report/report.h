@@ -51,3 +51,11 @@ void report_values(const struct output *output, const json_t *listing);
 /** Say so if a tensor's values are from after its stop. */
 void report_if_later(const struct output *output, const json_t *tensor);
 void report_log_line(const struct output *output, const json_t *sample, bool show_rank);
+/** Say `label` and the innermost of the program's own frames, if there is one. */
+void report_frame(const struct output *output, const char *label, const json_t *stack);
+
+/* exception.c */
+
+void add_exception_headline(struct line *line, const json_t *stop);
+/** It says nothing of any other kind of stop. */
+void report_exception(const struct output *output, const json_t *stop);

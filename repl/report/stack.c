@@ -10,8 +10,7 @@ static void add_frame(struct line *line, const json_t *frame)
 		 code);
 }
 
-/** Say `label` and the innermost of the program's own frames, if there is one. */
-static void report_frame(const struct output *output, const char *label, const json_t *stack)
+void report_frame(const struct output *output, const char *label, const json_t *stack)
 {
 	FOR_EACH_ITEM(i, item, stack) {
 		if (tcgd_json_get_bool(item, "library"))

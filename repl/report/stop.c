@@ -25,6 +25,10 @@ static void add_headline(struct line *line, const json_t *stop)
 		line_add(line, "Paused at %s", probe);
 		return;
 	}
+	if (strcmp(reason, "exception") == 0) {
+		add_exception_headline(line, stop);
+		return;
+	}
 	if (is_about_memory(stop)) {
 		add_memory_headline(line, stop);
 		return;
@@ -259,6 +263,7 @@ void report_stop(const struct output *output, const json_t *stop, bool show_rank
 		say(output, "  Rule %" JSON_INTEGER_FORMAT " fired here too.", json_integer_value(item));
 	report_memory_stop(output, stop);
 	report_blame(output, stop);
+	report_exception(output, stop);
 	report_drift(output, stop);
 	report_operation(output, stop);
 	say_scaler(output, stop);
@@ -277,6 +282,11 @@ void report_suggestions(const struct output *output, const json_t *stop)
 	if (is_about_memory(stop)) {
 		say_in(output, STYLE_FAINT, "  Try: %spools, %sblocks, %sleaks, %swhere, %sdump bug.tcgd, %scontinue",
 		       prefix, prefix, prefix, prefix, prefix, prefix);
+		return;
+	}
+	if (tcgd_json_is(stop, "reason", "exception")) {
+		say_in(output, STYLE_FAINT, "  Try: %swhere, %sstats, %sprint, %sdump bug.tcgd, %scontinue", prefix,
+		       prefix, prefix, prefix, prefix);
 		return;
 	}
 	if (!has_tensor(stop)) {

@@ -76,6 +76,12 @@ static void make_room(struct run *run)
 	run->stop_count = kept;
 }
 
+void run_count_stop(struct run *run, json_t *stop)
+{
+	++*(is_exception(stop) ? &run->exceptions : &run->stops_seen);
+	json_object_set_new(stop, "number", json_integer((json_int_t)(run->stops_seen + run->exceptions)));
+}
+
 struct tcgd_error *run_add_stop(struct run *run, struct target *target, struct stop *stop)
 {
 	/* Another process's stop does not take the place of the one at which the user is. */
@@ -94,7 +100,7 @@ struct tcgd_error *run_add_stop(struct run *run, struct target *target, struct s
 	stop->target = target;
 	target->latest = stop;
 	if (!stop_is_pause(stop) && !json_object_get(stop->json, "number"))
-		json_object_set_new(stop->json, "number", json_integer((json_int_t)++run->stops_seen));
+		run_count_stop(run, stop->json);
 	return NULL;
 }
 

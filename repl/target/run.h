@@ -46,7 +46,8 @@ struct run {
 	size_t target_count;
 	struct stop **stops; /* in the order in which they came */
 	size_t stop_count;
-	uint64_t stops_seen;   /* of which only so many are kept */
+	uint64_t stops_seen; /* of which only so many are kept; without those at exceptions: */
+	uint64_t exceptions;
 	struct stop *current;  /* what `print` and `where` look at */
 	struct target *chosen; /* by `rank` */
 	uint64_t operations;   /* that were followed in processes with no probe */
@@ -69,6 +70,8 @@ struct target *run_add_target(struct run *run, const char *part);
 const struct target *run_find_part(const struct run *run, const char *part);
 /** Take over a stop, number it and make it current. */
 struct tcgd_error *run_add_stop(struct run *run, struct target *target, struct stop *stop);
+/** Count a stop, and give it the next number. */
+void run_count_stop(struct run *run, json_t *stop);
 /** Whether the process is still at this stop or, in a file, was when that was written. */
 bool stop_is_present(const struct stop *stop);
 /** Bring every snapshot up to date. */

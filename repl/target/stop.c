@@ -45,6 +45,11 @@ bool stop_is_pause(const struct stop *stop)
 	return tcgd_json_is(stop->json, "reason", "pause");
 }
 
+bool is_exception(const json_t *stop)
+{
+	return tcgd_json_is(stop, "reason", "exception");
+}
+
 int stop_compare(const void *a, const void *b)
 {
 	const json_t *first = (*(struct stop *const *)a)->json, *second = (*(struct stop *const *)b)->json;

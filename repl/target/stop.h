@@ -29,6 +29,8 @@ void stop_free(struct stop *stop);
 void stop_drop_values(struct stop *stop);
 /** Whether it only answers `next`, `step` or `interrupt`, and so has no say in the verdict. */
 bool stop_is_pause(const struct stop *stop);
+/** Whether it is at an exception, so that the program fails by itself if it is let go. It takes a stop's JSON. */
+bool is_exception(const json_t *stop);
 /** For qsort() over pointers to stops: by step, then by the place within it, then by rank. */
 int stop_compare(const void *a, const void *b);
 

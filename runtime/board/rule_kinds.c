@@ -14,6 +14,7 @@ const struct tcgd_rule_traits tcgd_rule_traits[TCGD_RULE_KIND_COUNT] = {
 	[TCGD_RULE_OUTSIDE_COMPILED] = { .only_selects = true },
 	[TCGD_RULE_RANK_DRIFT] = { .reason = "rank-drift" },
 	[TCGD_RULE_GRAPH] = { "graph", .once_a_step = true },
+	[TCGD_RULE_EXCEPTION] = { .reason = "exception" },
 	[TCGD_RULE_OOM] = { .reason = "oom" },
 	[TCGD_RULE_MEMORY] = { .reason = "memory" },
 };

@@ -127,6 +127,11 @@ object *tcgd_bridge_torch_function(object *mode, object *members);
 /** How many operations that has followed since the last call. */
 int tcgd_bridge_take_operation_count(void);
 
+/* uncaught.c */
+
+/** Have this called with the arguments of the audit event `sys.excepthook`. It replaces any earlier function. */
+void tcgd_bridge_on_uncaught(object *function);
+
 /* wrappers.c: the functions of the same names that take structs, callbacks or buffers. A null pointer is 0. */
 
 /** @return The action and the path. */

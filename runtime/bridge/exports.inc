@@ -172,6 +172,11 @@ CONSTANT(TCGD_, EVIDENCE_BUFFER) CONSTANT(TCGD_, EVIDENCE_ATTRIBUTE) CONSTANT(TC
 CONSTANT(TCGD_, MEMBER_OF_CULPRIT) CONSTANT(TCGD_, STOP_REPLAYABLE) CONSTANT(TCGD_, STOP_DELIBERATE)
 CONSTANT(TCGD_, STOP_COMPUTED)
 
+/* Exceptions. */
+BRIDGE(None, on_uncaught, Object)
+HOOK(Bool, exception, Int, Int)
+HOOK(Bool, has_faulted)
+
 /* The public API. */
 API(None, add_requester, Text)
 API(Bool, remove_requester, Text)

@@ -11,6 +11,7 @@
 #include "runtime/probe/ranks/drift.h"
 #include "runtime/probe/reference/recording.h"
 #include "runtime/probe/rules/arguments.h"
+#include "runtime/probe/rules/exception.h"
 #include "runtime/probe/rules/leniency.h"
 #include "runtime/probe/rules/memory.h"
 #include "runtime/probe/rules/origin.h"

@@ -78,7 +78,8 @@ object *tcgd_bridge_stack(void)
 	while (stack && frame && frame != PY.none) {
 		OWNED *inner = frame;
 		frame = ATTRIBUTE(inner, f_back);
-		OWNED *code = frame ? ATTRIBUTE(inner, f_code) : NULL;
+		/* Reading f_code would call the audit hooks. */
+		OWNED *code = frame ? PY.PyFrame_GetCode(inner) : NULL;
 		OWNED *offset = code ? ATTRIBUTE(inner, f_lasti) : NULL;
 		if (!offset || !append(stack, PY.PyTuple_Pack(2, code, offset)))
 			return NULL;

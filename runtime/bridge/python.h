@@ -51,6 +51,7 @@ struct method {
 	X(void, PyEval_RestoreThread, void *) \
 	X(void *, PyEval_SaveThread, void) \
 	X(double, PyFloat_AsDouble, object *) \
+	X(object *, PyFrame_GetCode, object *) \
 	X(int, PyGILState_Ensure, void) \
 	X(void, PyGILState_Release, int) \
 	X(int, PyList_Append, object *, object *) \
@@ -103,7 +104,7 @@ struct method {
 	X(tuple_type, PyTuple_Type) X(list_type, PyList_Type) X(set_type, PySet_Type)
 
 #define TCGD_PYTHON_NAMES(X) \
-	X(caller) X(data_ptr) X(dtype) X(emit) X(f_back) X(f_code) X(f_lasti) X(get_device) X(grad_) \
+	X(caller) X(data_ptr) X(dtype) X(emit) X(f_back) X(f_lasti) X(get_device) X(grad_) \
 	X(grad_fn) X(index) X(inplace) X(is_conj) X(is_contiguous) X(is_cpu) X(is_cuda) X(is_inference) X(is_neg) \
 	X(is_nested) X(is_observed) X(key_of_slot) X(layout) X(leaf_inputs) X(metadata) X(nan) X(next_functions) \
 	X(numel) X(out) X(output_nr) X(probe) X(probes) X(process) X(reference) \

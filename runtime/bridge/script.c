@@ -33,6 +33,7 @@ static struct follower {
 	object *on_transform, *on_operation, *on_escape;
 	object *plain_of;            /* gives a plain tensor to scan for one of a subclass, or None */
 	object *switched, *on_write; /* while that set of _streams.py is not empty, this is told what is written */
+	object *overwrites;          /* the deque of _overwrites.py */
 	int operations;
 } follower;
 
@@ -240,6 +241,23 @@ static bool report_write(const struct operation *operation, object *result)
 		CALL(follower.on_write, in_place ? operation->target : result, in_place ? PY.none : operation->args));
 }
 
+/** Add a Write of _overwrites.py. A tensor without a version counter cannot be saved for backward. */
+static bool note_overwrite(const struct operation *operation)
+{
+	union description target;
+	if (operation->effect < EFFECT_UPDATES || operation->effect > EFFECT_SCATTERS || !operation->target ||
+	    !tcgd_bridge_describe(operation->target, &target.head) ||
+	    !is(METHOD(operation->target, is_inference), PY.no))
+		return !PY.PyErr_Occurred();
+	OWNED *version = TORCH_ATTRIBUTE(operation->target, VERSION_COUNTER);
+	OWNED *sequence = version ? CALL(tcgd_torch.next_sequence) : NULL;
+	OWNED *stack = sequence ? tcgd_bridge_stack() : NULL;
+	return stack && succeeded(PY.PyObject_CallMethod(
+				follower.overwrites, "append", "((OOKLO))", sequence, version,
+				(unsigned long long)target.head.storage,
+				(long long)tcgd_shape_numel(target.head.dims, (int)target.head.ndim), stack));
+}
+
 /** The arguments are the function, the types, the positional arguments and the keywords. The last two may be absent. */
 static object *follow(object *mode, object *const *arguments, ssize_t count)
 {
@@ -266,7 +284,8 @@ static object *follow(object *mode, object *const *arguments, ssize_t count)
 		report_escape(&operation, false);
 	OWNED *result = PY.PyErr_Occurred() ? NULL : PY.PyObject_Call(function, args, operation.kwargs);
 	follower.operations += follower.operations < INT32_MAX;
-	return result && report_write(&operation, result) && check(&operation, result, before) && !PY.PyErr_Occurred()
+	return result && note_overwrite(&operation) && report_write(&operation, result) &&
+			       check(&operation, result, before) && !PY.PyErr_Occurred()
 		       ? hold(result)
 		       : NULL;
 }
@@ -277,6 +296,7 @@ object *tcgd_bridge_torch_function(object *mode, object *members)
 #define TAKE(name) follower.name = hold(PY.PyDict_GetItemString(members, #name))
 	TAKE(effects), TAKE(effect_of), TAKE(replacements), TAKE(marks), TAKE(gradients), TAKE(on_transform);
 	TAKE(on_operation), TAKE(on_escape), TAKE(plain_of), TAKE(switched), TAKE(on_write);
+	TAKE(overwrites);
 	return PY.PyCFunction_NewEx(&method, mode, NULL);
 }
 

@@ -62,7 +62,8 @@ SESSION = """
     break rank-drift, log, ignore, reference, record, run, break divergence, watch, check, break memory, probe,
     print, stats, hist, heatmap, diff, trend, why, where, info stop, info probes, info rules, info counters,
     info coverage, info settings, info graphs, info ranks, rank, graph list, graph show, graph diff, mark, pools,
-    blocks, whatis, dump, save, source, verdict, set graph-probes, delete 3 4 5 6 7 8 9 10 11 12 13 14 15, next,
+    blocks, whatis, dump, save, source, verdict, set graph-probes,
+    break exception, delete 3 4 5 6 7 8 9 10 11 12 13 14 15 16, next,
     step, set step, profile, break head:out, continue, detach, attach, interrupt, detach, open, quit
 """
 #: What tcgd may say besides an answer: a verdict, and remarks that are true of this program.

@@ -59,6 +59,29 @@ def test_a_fault_of_the_device_is_the_programs(program):
     assert result.not_covered["device-fault"]["count"] and not result.report["errors"]
 
 
+ASSERTING = """
+class Lookup(nn.Embedding):
+    def forward(self, tokens):
+        if is_bad:  # as if this call's kernel had asserted
+            torch.cuda.synchronize()
+            sim.tcgd_sim_set(b"FAULT", b"1:710")
+        return x.clone()
+
+tokens, lookup = torch.tensor([[3, 137], [0, 5]]).cuda(), nn.Sequential(Lookup(100, 4), model)
+for is_bad in False, True:
+    lookup(tokens)
+torch.cuda.synchronize()
+"""
+
+
+def test_a_device_side_assert_is_traced_to_its_module(program):
+    result = program.run(args=[ASSERTING], env=FAULTY, options=["--no-dump"]).expect("program-failed")
+    (stop,) = result.stops
+    assert "device-side assert" in stop["exception"]["message"] and stop["culprit"].endswith("0")
+    assert stop["device_fault"]["after"].endswith("0:in") and stop["device_fault"]["before"].endswith("0:out")
+    assert "0:in has values from 0 to 137, and the table has 100 rows." in result.stderr
+
+
 def test_a_hit_before_a_fault_is_still_reported(program):
     fault = "model.gate.values.copy_(ramp(1, NAN)); sim.tcgd_sim_set(b'FAULT', b'25')"
     stop = program.run(args=[fault, "pass"], env=FAULTY, options=["--no-dump"]).stop

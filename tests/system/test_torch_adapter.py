@@ -12,10 +12,19 @@ PACKAGE = ROOT / "runtime/python/tcgd"
 NOT_PYTORCHS = {
     *("_getframe", "_exit", "_fields", "_identity", "_bootstrap_inner", "_threading_atexits", "_SHUTTING_DOWN"),
     *("_shutdown", "_wait_for_tstate_lock", "_signal", "_thread", "_replace", "_like", "_loss"),
-    *("_ended", "_adopt", "_pointer"),
+    *("_ended", "_adopt", "_pointer", "_invoke_excepthook", "_api"),
 }
 #: Those in the adapter that do not have to exist: prefixes, and names that are only compared with others.
-OPTIONAL = {"_saved_", "_raw", "_set_grad_enabled", "_foreach_copy_", "_foreach_zero_", "_record", "_dict_vt"}
+OPTIONAL = {
+    "_saved_",
+    "_raw",
+    "_raw_saved_",
+    "_set_grad_enabled",
+    "_foreach_copy_",
+    "_foreach_zero_",
+    "_record",
+    "_dict_vt",
+}
 OPTIONAL |= {"_functorch", "_aot_autograd", "_inductor", "_FrameExecStrategy", "_FrameAction"}
 
 

@@ -25,11 +25,11 @@ enum verdict verdict_of(const json_t *report)
 json_t *verdict_public_stop(const struct stop *stop)
 {
 	static const char *const keys[] = {
-		"reason", "rank",    "step",     "phase",       "culprit",         "probe",     "call",
-		"replay", "dtype",   "shape",    "first_index", "bad_count",       "stack",     "number",
-		"rule",   "value",   "stats",    "suspects",    "culprit_certain", "reference", "op",
-		"origin", "graph",   "late",     "hazard",      "device",          "oom",       "memory",
-		"drift",  "padding", "last_rows"
+		"reason", "rank",    "step",      "phase",       "culprit",         "probe",     "call",
+		"replay", "dtype",   "shape",     "first_index", "bad_count",       "stack",     "number",
+		"rule",   "value",   "stats",     "suspects",    "culprit_certain", "reference", "op",
+		"origin", "graph",   "late",      "hazard",      "device",          "oom",       "memory",
+		"drift",  "padding", "last_rows", "exception",   "device_fault"
 	};
 	json_t *json = json_object();
 	for (size_t i = 0; i < TCGD_LENGTH(keys); i++)
@@ -72,7 +72,7 @@ static void examine_rule(const struct run *run, const struct tcgd_config *config
 {
 	const struct tcgd_rule *rule = &entry->rule;
 	struct tcgd_rule_counters counters;
-	if (!rule->enabled)
+	if (!rule->enabled || rule->kind == TCGD_RULE_EXCEPTION)
 		return;
 	const struct tcgd_rule_traits *traits = &tcgd_rule_traits[rule->kind];
 	bool stops = traits->reason && traits->judges_tensors;
@@ -246,7 +246,7 @@ static json_t *list_pairings(const struct run *run, const struct findings *findi
 static bool only_guards(const struct tcgd_config *config)
 {
 	for (uint32_t i = 0; i < config->rule_count; i++)
-		if (config->rules[i].rule.enabled &&
+		if (config->rules[i].rule.enabled && config->rules[i].rule.kind != TCGD_RULE_EXCEPTION &&
 		    (config->rules[i].rule.kind != TCGD_RULE_NONFINITE || config->rules[i].pattern[0]))
 			return false;
 	return !config->record.path[0] && (!config->rule_count || has_rule(config, TCGD_RULE_NONFINITE));
@@ -304,12 +304,19 @@ json_t *verdict_report(const struct run *run, const struct tcgd_config *config, 
 	ranks_examine(run, config, findings.doubts, findings.notes);
 	json_t *pairings = list_pairings(run, &findings);
 
+	bool stopped = run->stops_seen, raised = run->exceptions;
+	FOR_EACH_ITEM(i, stop, run->remote_stops)
+		*(is_exception(stop) ? &raised : &stopped) = true;
+	bool succeeded = run->state == RUN_ENDED && !run->exit_status && !run->signal;
+	if (raised && succeeded)
+		ADD_SENTENCE(findings.notes, "an exception ended a thread or a process, but the program exited with 0");
+
 	enum verdict verdict = VERDICT_CLEAN;
-	if ((run->stops_seen || json_array_size(run->remote_stops)) && !json_array_size(mistakes))
+	if (stopped && !json_array_size(mistakes))
 		verdict = VERDICT_STOPPED;
 	else if (json_array_size(findings.errors))
 		verdict = VERDICT_ERROR;
-	else if (run->exit_status > 0 || run->signal)
+	else if (run->exit_status > 0 || run->signal || (raised && !succeeded))
 		verdict = VERDICT_PROGRAM_FAILED;
 	else if (json_array_size(findings.doubts))
 		verdict = VERDICT_INCONCLUSIVE;

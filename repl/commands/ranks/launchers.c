@@ -164,13 +164,14 @@ void launchers_merge(struct run *run, const char *path)
 	if (!json_object_get(manifest, "job") || !json_is_object(report) || !run->stop_count)
 		return;
 	qsort(run->stops, run->stop_count, sizeof(struct stop *), stop_compare);
-	run->stops_seen = 0;
+	run->stops_seen = run->exceptions = 0;
 	for (size_t i = 0; i < run->stop_count; i++)
 		if (!stop_is_pause(run->stops[i]))
-			json_object_set_new(run->stops[i]->json, "number", json_integer((json_int_t)++run->stops_seen));
+			run_count_stop(run, run->stops[i]->json);
 	run_choose_earliest(run);
 	TCGD_AUTO_FREE struct tcgd_config *no_rules = calloc(1, sizeof(*no_rules));
-	json_auto_t *whole = no_rules && run->stops_seen ? verdict_report(run, no_rules, NULL, NULL) : NULL;
+	json_auto_t *whole =
+		no_rules && run->stops_seen + run->exceptions ? verdict_report(run, no_rules, NULL, NULL) : NULL;
 	json_object_del(whole, "errors");
 	json_object_update(report, whole);
 }

@@ -6,6 +6,7 @@
 #include "runtime/probe/pipeline/observe.h"
 #include "runtime/probe/reference/recording.h"
 #include "runtime/probe/reference/reference.h"
+#include "runtime/probe/rules/exception.h"
 #include "runtime/probe/rules/scaler.h"
 
 static bool defers_all;
@@ -22,8 +23,11 @@ static bool judge(struct runtime *runtime, struct event *event)
 	if (event->job && event->job->state != TCGD_JOB_DONE)
 		event->gap = event->job->gpu->fault ? TCGD_GAP_DEVICE_FAULT : TCGD_GAP_LAUNCH;
 	switch (event->kind) {
-	case EVENT_TENSOR:
-		return tcgd_observe_judge(runtime, event);
+	case EVENT_TENSOR: {
+		bool hit = tcgd_observe_judge(runtime, event);
+		tcgd_exception_note(runtime, event);
+		return hit;
+	}
 	case EVENT_BASELINE:
 		event->probe->starts_masked = tcgd_event_summary(event).neg_inf > 0;
 		return false;

@@ -8,6 +8,7 @@
 #include "runtime/probe/reference/reference.h"
 #include "runtime/probe/rules/arguments.h"
 #include "runtime/probe/rules/checks.h"
+#include "runtime/probe/rules/exception.h"
 #include "runtime/probe/rules/expect.h"
 #include "runtime/probe/rules/memory.h"
 #include "runtime/probe/rules/origin.h"
@@ -22,7 +23,8 @@ static const struct feature *const features[] = {
 	&tcgd_recording_feature, &tcgd_queue_feature,     &tcgd_stop_feature,      &tcgd_launch_feature,
 	&tcgd_observe_feature,   &tcgd_drift_feature,     &tcgd_checks_feature,    &tcgd_expect_feature,
 	&tcgd_memory_feature,    &tcgd_origin_feature,    &tcgd_profile_feature,   &tcgd_suspects_feature,
-	&tcgd_padding_feature,   &tcgd_reference_feature, &tcgd_arguments_feature, &tcgd_scaler_feature,
+	&tcgd_padding_feature,   &tcgd_exception_feature, &tcgd_reference_feature, &tcgd_arguments_feature,
+	&tcgd_scaler_feature,
 };
 
 void tcgd_features_configure(struct runtime *runtime)

@@ -17,7 +17,7 @@ from tcgd._model import _calls, _naming, _owners, _sites, _structure
 from tcgd._model._calls import Call, Frame, Ops
 from tcgd._model._sites import Site
 from tcgd._rules import _hazards, _ops, _parameters
-from tcgd._source import _lines
+from tcgd._source import _lines, _tracebacks
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events, _stops
 from tcgd._torch import _compile
@@ -55,6 +55,9 @@ def wrap_call(call_impl: Callable[..., Any]) -> Callable[..., Any]:
             if frame is not None:
                 _leave(frames, frame, result)
             return result
+        except BaseException as error:
+            _tracebacks.drop_own_entry(error)
+            raise
         finally:
             thread.idle = False
             del frames[depth:]

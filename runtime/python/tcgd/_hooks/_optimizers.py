@@ -15,7 +15,7 @@ from tcgd._model import _calls, _registry
 from tcgd._rules import _parameters, _replicas
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events, _stops
-from tcgd._tracking import _provenance
+from tcgd._tracking import _overwrites, _provenance
 
 _is_compiling = torch.compiler.is_compiling
 
@@ -97,6 +97,7 @@ def _wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
 def _before_update(optimizer: Optimizer, has_closure: bool) -> None:
     if _torch.is_tracing() or not _debugger.is_observed():
         return
+    _overwrites.note_update(optimizer)
     # Every replica has sent the last step's fingerprints by now, and the parameters are still those.
     _replicas.compare()
     _parameters.observe_baseline(optimizer)

@@ -19,7 +19,7 @@ from tcgd._base import _tensors, _wrapping
 from tcgd._hooks import _escapes
 from tcgd._state import _process
 from tcgd._torch import _compile
-from tcgd._tracking import _functions, _provenance, _streams
+from tcgd._tracking import _functions, _overwrites, _provenance, _streams
 
 _stack_size = _torch.function_mode_count
 _is_compiling = torch.compiler.is_dynamo_compiling
@@ -49,6 +49,7 @@ class _Mode(torch.overrides.TorchFunctionMode):
             "plain_of": _escapes.plain_of,
             "switched": _streams.switched,
             "on_write": _on_write,
+            "overwrites": _overwrites.writes,
         }
         vars(self)["__torch_function__"] = _native.torch_function(self, members)
 

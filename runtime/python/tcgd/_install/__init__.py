@@ -20,6 +20,7 @@ from tcgd._hooks import (
     _scalers,
     _script,
     _synchronization,
+    _uncaught,
 )
 from tcgd._memory import _snapshots
 from tcgd._model import _naming, _owners
@@ -55,6 +56,7 @@ def install(injected: bool) -> None:
     _cuda_graphs.install()
     _graph_launches.install()
     _allocator.install()
+    _uncaught.install()
     _lines.install()
     _wrapping.wrap(os, "_exit", _wrapping.before(_finish_worker))
     _replicas.install()

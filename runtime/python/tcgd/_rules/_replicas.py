@@ -120,7 +120,7 @@ def _describe(context: dict[str, object], site: Site, name: str) -> None:
     parameter = _torch.parameters_of(site.module).get(name) if site.module is not None else None
     if parameter is not None:
         _evidence.keep(site.name("param", name), _native.EVIDENCE_VALUE, parameter)
-    _evidence.keep_members(site, but=parameter)
+    _evidence.keep_members(site, but=[parameter])
 
 
 @_wrapping.shielded

@@ -20,6 +20,8 @@ _POLL_SECONDS = 0.01
 
 #: This process's id, once its main thread has been told to exit, and once it is exiting. A forked child's differs.
 _told = _leaving = 0
+#: An exception is about to end the main thread, which therefore needs no other.
+is_failing = False
 
 
 def listen() -> None:
@@ -60,7 +62,7 @@ def _exit_main(is_unwinding: bool = False) -> None:
     # Python resets its handlers before it closes files, and these signals are then fatal.
     _signal.signal(_EXIT_SIGNAL, _signal.SIG_IGN)
     _signal.signal(_HOLD_SIGNAL, _signal.SIG_IGN)
-    if not is_unwinding and not _is_shutting_down():
+    if not is_unwinding and not is_failing and not _is_shutting_down():
         raise SystemExit(_status())
 
 

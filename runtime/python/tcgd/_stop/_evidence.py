@@ -1,6 +1,6 @@
 """Adding to an open hit what only Python knows: stacks, sources, and the tensors around its culprit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -53,7 +53,7 @@ def keep_inputs(site: Site, is_culprit: bool) -> None:
         keep(site.name(role), _native.EVIDENCE_INPUT, tensor, site.probe(role) if is_culprit else -1)
 
 
-def keep_members(site: Site, is_culprit: bool = False, but: torch.Tensor | None = None) -> None:
+def keep_members(site: Site, is_culprit: bool = False, but: Sequence[object] = ()) -> None:
     module = site.module
     if module is None:
         return
@@ -66,7 +66,7 @@ def keep_members(site: Site, is_culprit: bool = False, but: torch.Tensor | None 
     ):
         for name, value in list(members.items()):
             for path, tensor in _tensors.find(value, role, []) if name not in _sites.BOOKKEEPING else ():
-                if tensor is not but:
+                if all(tensor is not other for other in but):
                     is_source = is_culprit and (kind != _native.EVIDENCE_ATTRIBUTE or name in unchanged)
                     keep(site.name(path, name), kind, tensor, _native.MEMBER_OF_CULPRIT if is_source else -1)
 

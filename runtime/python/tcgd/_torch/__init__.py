@@ -122,6 +122,12 @@ def saved_numbers(node: Any) -> list[object]:
     return [getattr(node, name) for name in names]
 
 
+def saved_tensor_names(node: Any) -> list[str]:
+    """The attributes of an autograd node that unpack what it has saved."""
+    names = (name.removeprefix("_raw") for name in dir(node) if name.startswith("_raw_saved_"))
+    return [name if hasattr(type(node), name) else name.removeprefix("_") for name in names]
+
+
 _need = Need("the updates that a loss scaler skips are not known")
 scaler_states_of = _need.getter("amp.GradScaler:_per_optimizer_states")
 

@@ -113,7 +113,7 @@ def was_overwritten(node: Any, number: int) -> bool:
     return any(writes_through_view(consumer) for consumer in _consumers().get((node, number), ()))
 
 
-def _span_of(node: Any) -> Span:
+def span_of(node: Any) -> Span:
     sequence = node.metadata.get(SEQUENCE, _torch.sequence_of(node))
     finished = (span for span in thread.state.spans if span[0] <= sequence < span[1])
     # A module may differentiate what it has computed so far.
@@ -138,7 +138,7 @@ def _leads_to_output(node: Any, end: int, above: dict[Any, list[Any]]) -> bool:
 
 def producers_of_grad_out(node: Any, number: int) -> list[int]:
     """The sites whose operations lie between this gradient and the probes that it has passed."""
-    if _span_of(node) is _SCRIPT:  # another thread has made it, or its span is forgotten
+    if span_of(node) is _SCRIPT:  # another thread has made it, or its span is forgotten
         return [_native.SITE_UNKNOWN]
     above: dict[Any, list[Any]] = defaultdict(list)
     for (to, _), nodes in _consumers().items():
@@ -147,7 +147,7 @@ def producers_of_grad_out(node: Any, number: int) -> list[int]:
     seen, edges = set(), deque((consumer, node) for consumer in _consumers().get((node, number), ()))
     while edges:
         consumer, to = edges.popleft()
-        _, end, site, inputs = _span_of(consumer)
+        _, end, site, inputs = span_of(consumer)
         if consumer in seen or (_torch.sequence_of(to) in inputs and _leads_to_output(consumer, end, above)):
             continue
         seen.add(consumer)

@@ -1,0 +1,132 @@
+"""Reading an exception's traceback, and taking the hooks' frames out of it."""
+
+import dis
+import os
+import traceback
+from collections.abc import Iterator
+from types import FrameType, TracebackType
+
+import torch
+
+from tcgd import _torch
+from tcgd._base import _tensors
+from tcgd._model._calls import Frame
+from tcgd._source import _lines, _stacks
+
+_API = os.path.join(_lines.OURS, "_api", "")
+_HANDLE_TORCH_FUNCTION = torch.overrides.handle_torch_function.__code__
+_LOADS = "LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF"
+
+
+def entries(error: BaseException) -> list[TracebackType]:
+    """Outermost first."""
+    found, entry = [], error.__traceback__
+    while entry is not None:
+        found.append(entry)
+        entry = entry.tb_next
+    return found
+
+
+def causes(error: BaseException | None, implicit: bool = False) -> list[BaseException]:
+    """The exception, then the one that it was raised from, and so on."""
+    chain: dict[int, BaseException] = {}
+    while error is not None and id(error) not in chain:
+        chain[id(error)] = error
+        error = error.__context__ if implicit and error.__cause__ is None else error.__cause__
+    return list(chain.values())
+
+
+@_torch.never_compiled
+def drop_own_entry(error: BaseException) -> None:
+    """For a wrapper that has caught this. A bare `raise` then adds no entry."""
+    BaseException.with_traceback(error, error.__traceback__ and error.__traceback__.tb_next)
+
+
+def is_hook(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_lines.OURS) and not frame.f_code.co_filename.startswith(_API)
+
+
+def without_hooks(error: BaseException) -> list[TracebackType]:
+    """The entries that there would be without tcgd. Its function mode makes PyTorch's functions call themselves."""
+    kept: list[TracebackType] = []
+    for entry in entries(error):
+        frame = entry.tb_frame
+        if frame.f_code is _HANDLE_TORCH_FUNCTION and type(frame.f_locals.get("mode")).__module__.startswith("tcgd."):
+            del kept[-1:]
+        elif not is_hook(frame):
+            kept.append(entry)
+    return kept
+
+
+def hide_hooks(error: BaseException) -> None:
+    """The first entry stays, since Python has it already."""
+    for each in causes(error, implicit=True):
+        kept = list(dict.fromkeys(entries(each)[:1] + without_hooks(each)))
+        for entry, following in zip(kept, [*kept[1:], None], strict=False):
+            entry.tb_next = following
+
+
+def stack_of(error: BaseException) -> _stacks.Stack:
+    return [(entry.tb_frame.f_code, entry.tb_lasti) for entry in reversed(without_hooks(error))]
+
+
+def innermost_call(error: BaseException) -> Frame | None:
+    """The module's call that it came out of. The wrapper has left the traceback, but is still its callee's f_back."""
+    for entry in reversed(entries(error)):
+        for frame in entry.tb_frame, entry.tb_frame.f_back:
+            if frame is not None and is_hook(frame) and isinstance(call := frame.f_locals.get("frame"), Frame):
+                return call
+    return None
+
+
+def passes_through(error: BaseException, function: str) -> FrameType | None:
+    """The innermost frame of a function of PyTorch's."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    in_torch = (frame for frame in reversed(frames) if frame.f_code.co_filename.startswith(_torch.FOLDER))
+    return next((frame for frame in in_torch if frame.f_code.co_name == function), None)
+
+
+def _instructions(entry: TracebackType) -> Iterator[dis.Instruction]:
+    """Those of the expression that has raised; before Python 3.11, those of its line."""
+    code = entry.tb_frame.f_code
+    earlier = [each for each in dis.get_instructions(code) if each.offset <= entry.tb_lasti]
+    whole = getattr(earlier[-1], "positions", None) if earlier else None
+    lines = {offset: line for start, end, line in code.co_lines() for offset in range(start, end, 2)}
+    for instruction in earlier:
+        part = getattr(instruction, "positions", None)
+        if whole is None or part is None or None in whole or None in part:
+            if lines.get(instruction.offset) == entry.tb_lineno:
+                yield instruction
+        elif earlier[-1].opname.startswith("STORE_"):
+            if whole.lineno <= part.lineno <= whole.end_lineno:
+                yield instruction
+        elif (
+            (whole.lineno, whole.col_offset)
+            <= (part.lineno, part.col_offset)
+            < (whole.end_lineno, whole.end_col_offset)
+        ):
+            yield instruction
+
+
+def _member(owner: object, name: str) -> object:
+    """An attribute, found without running any of the program's code."""
+    tables = [getattr(owner, "__dict__", {})]
+    if isinstance(owner, torch.nn.Module):
+        tables += _torch.parameters_of(owner), _torch.buffers_of(owner), _torch.children_of(owner)
+    return next((table[name] for table in tables if name in table), None)
+
+
+def operands(entry: TracebackType) -> _tensors.Named:
+    """The tensors in the variables and attributes that the failed expression names."""
+    frame, values = entry.tb_frame, dict[str, object]()
+    variables, path = frame.f_globals | dict(frame.f_locals), ""
+    for instruction in _instructions(entry):
+        if any(load in instruction.opname for load in _LOADS):
+            for path in instruction.argval if isinstance(instruction.argval, tuple) else [instruction.argval]:
+                values[path] = variables.get(path)
+        elif path and instruction.opname == "LOAD_ATTR":
+            owner, path = values[path], f"{path}.{instruction.argval}"
+            values[path] = _member(owner, instruction.argval)
+        else:
+            path = ""
+    return [named for path, value in values.items() for named in _tensors.find(value, path, [])]
