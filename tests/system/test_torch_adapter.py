@@ -11,7 +11,7 @@ PACKAGE = ROOT / "runtime/python/tcgd"
 #: Private names of the standard library's, of serving engines' and of tcgd's own objects, and suffixes.
 NOT_PYTORCHS = {
     *("_getframe", "_exit", "_fields", "_identity", "_bootstrap_inner", "_threading_atexits", "_SHUTTING_DOWN"),
-    *("_shutdown", "_wait_for_tstate_lock", "_signal", "_thread", "_replace", "_like", "_loss"),
+    *("_shutdown", "_current_frames", "_wait_for_tstate_lock", "_signal", "_thread", "_replace", "_like", "_loss"),
     *("_ended", "_adopt", "_pointer", "_invoke_excepthook", "_api"),
     *("_dummy_run", "_dummy_sampler_run", "_dummy_pooler_run"),
 }

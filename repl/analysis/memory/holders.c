@@ -29,15 +29,19 @@ void holders_gather(struct rowset *sites, const struct memory_state *state)
 	rowset_sort(sites, compare_sizes);
 }
 
-json_t *holders_json(const struct rowset *sites, int64_t device)
+void add_holders(json_t *report, const struct memory_state *state, int64_t device)
 {
-	json_t *rows = json_array();
-	FOR_EACH_ROW(struct holder_site, site, sites)
+	AUTO_ROWSET sites = ROWSET_OF(struct holder_site);
+	AUTO_ROWSET holdings = holdings_of(state);
+	holders_gather(&sites, state);
+	put(report, "holders", json_array());
+	FOR_EACH_ROW(struct holder_site, site, &sites)
 		if (device == MEMORY_ANY || site->key.device == device)
-			json_array_append_new(
-				rows,
-				merged(json_pack("{sI sI sI}", "device", (json_int_t)site->key.device, "size_bytes",
-						 (json_int_t)site->bytes, "count", (json_int_t)site->count),
+			put_item(
+				report, "holders",
+				merged(json_pack("{sI sI sI so*}", "device", (json_int_t)site->key.device, "size_bytes",
+						 (json_int_t)site->bytes, "count", (json_int_t)site->count, "held_by",
+						 held_by_json(&holdings, &site->key)),
 				       origin_json(site->stack)));
-	return rows;
+	put(report, "garbage", garbage_json(state, &holdings, device));
 }

@@ -102,6 +102,26 @@ static json_t *leak_json(const struct trend *trend, int64_t steps)
 		      origin_json(trend->last.stack));
 }
 
+/** Only some points say who holds their tensors. Each leak gets the holders from the last that has any for it. */
+static void add_held_by(json_t *report, const struct memory_run *run, const struct rowset *leaking)
+{
+	json_t *leaks = json_object_get(report, "leaks");
+	for (size_t i = run->point_count; i-- && leaking->count;) {
+		const struct memory_state *state = run->points[i]->state;
+		if (!state || !noted(state, "holders"))
+			continue;
+		AUTO_ROWSET holdings = holdings_of(state);
+		FOR_EACH_ROW(struct site_key, site, leaking) {
+			json_t *leak = json_array_get(leaks, rowset_place(site));
+			json_t *holders = json_object_get(leak, "held_by") ? NULL : held_by_json(&holdings, site);
+			if (holders && !json_object_get(report, "garbage"))
+				put(report, "garbage", garbage_json(state, &holdings, MEMORY_ANY));
+			put(leak, "held_by", holders);
+			put(leak, "held_at", holders ? tcgd_json_text(run->points[i]->label) : NULL);
+		}
+	}
+}
+
 struct tcgd_error *memory_leaks(struct memory_run *run, int64_t steps, json_t **report)
 {
 	TCGD_CLEANUP(step_series_clear) struct step_series series = { 0 };
@@ -129,14 +149,17 @@ struct tcgd_error *memory_leaks(struct memory_run *run, int64_t steps, json_t **
 		warn(made, "nothing tells how many steps lie between the points; --interval gives that");
 	choose_stacks(&trends, (const struct memory_state *const[]){ first->state, last->state });
 	rowset_sort(&trends, compare_trends);
+	AUTO_ROWSET leaking = ROWSET_OF(struct site_key);
 	FOR_EACH_ROW(struct trend, trend, &trends) {
 		if (growth_of(trend) <= 0 || !rowset_find(&left, &trend->key, sizeof(trend->key)) ||
 		    !(keeps_rising(trend->bytes, series.count - 1) || keeps_rising(trend->blocks, series.count - 1)))
 			continue;
 		put_item(made, "leaks", leak_json(trend, steps));
+		rowset_get(&leaking, &trend->key, sizeof(trend->key));
 		if (!trend->key.frame)
 			warn(made,
 			     "blocks with no stack are grouped by size: history was off, or backward allocated them");
 	}
+	add_held_by(made, run, &leaking);
 	return conclude(NULL, made, report);
 }

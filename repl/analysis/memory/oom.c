@@ -140,18 +140,17 @@ static struct tcgd_error *explain(const struct memory_state *state, const struct
 	bytes[CAUSE_OTHER_PROCESSES] =
 		request->total < 0 || request->free < 0 ? MEMORY_UNKNOWN : request->total - request->free - reserved;
 	int64_t shortfall = segment_for(request->size) - (request->free > 0 ? request->free : 0);
-	AUTO_ROWSET holders = ROWSET_OF(struct holder_site);
-	holders_gather(&holders, state);
 	json_t *causes = json_object();
 	for (int cause = 0; cause < CAUSE_COUNT; cause++)
 		put(causes, cause_names[cause], tcgd_json_optional(bytes[cause]));
-	json_t *made = json_pack("{ss sI so so sI sI so so so so so so}", "cause", blame(request, bytes, shortfall),
+	json_t *made = json_pack("{ss sI so so sI sI so so so so so}", "cause", blame(request, bytes, shortfall),
 				 "device", (json_int_t)pool.device, "pool_id", pool_id_json(pool.pool), "stream",
 				 tcgd_json_optional(request->key.stream), "request_bytes", (json_int_t)request->size,
 				 "segment_bytes", (json_int_t)segment_for(request->size), "free_bytes",
 				 tcgd_json_optional(request->free), "total_bytes", tcgd_json_optional(request->total),
 				 "bytes_by_cause", causes, "places", places_json(state, request), "pinned_segments",
-				 pinned_json(state, &pool), "holders", holders_json(&holders, pool.device));
+				 pinned_json(state, &pool));
+	add_holders(made, state, pool.device);
 	put(made, "request_is_exact", json_boolean(!request->is_bound));
 	return conclude(NULL, merged(made, request->origin), report);
 }

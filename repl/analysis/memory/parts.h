@@ -157,8 +157,17 @@ struct holder_site {
 struct site_key site_key_of(const struct memory_segment *segment, const struct memory_block *block);
 /** Add a state's blocks to a set of holder_site, and sort that by falling size. */
 void holders_gather(struct rowset *sites, const struct memory_state *state);
-/** Those on one device, or on all for MEMORY_ANY. */
-json_t *holders_json(const struct rowset *sites, int64_t device);
+/** Add a state's "holders" and any "garbage": on one device, or on all for MEMORY_ANY. */
+void add_holders(json_t *report, const struct memory_state *state, int64_t device);
+
+/* held_by.c */
+
+/** How much of each site's memory each Python object holds, largest first. It is empty if the state does not say. */
+struct rowset holdings_of(const struct memory_state *state);
+/** A site's largest holders, or NULL. */
+json_t *held_by_json(const struct rowset *holdings, const struct site_key *site);
+/** What only Python's collector could free on one device, or on all for MEMORY_ANY; or NULL if there is none. */
+json_t *garbage_json(const struct memory_state *state, const struct rowset *holdings, int64_t device);
 
 /* steps.c */
 

@@ -60,9 +60,7 @@ static struct tcgd_error *add_last_point(json_t *report, struct memory_point *po
 	if (error)
 		return error;
 	merged(merged(report, pools), json_pack("{s[]}", "history"));
-	AUTO_ROWSET holders = ROWSET_OF(struct holder_site);
-	holders_gather(&holders, point->state);
-	put(report, "holders", holders_json(&holders, MEMORY_ANY));
+	add_holders(report, point->state, MEMORY_ANY);
 	for (int64_t device = 0, last = memory_last_device(point); !error && device <= last; device++) {
 		struct memory_window history;
 		if (!(error = memory_history(point, device, &history)) && history.count)

@@ -169,4 +169,5 @@ static json_t *holder_row(const struct page *page, const json_t *holder)
 void page_holders(const struct page *page, const json_t *report)
 {
 	page_list(page, json_object_get(report, "holders"), "device,allocated,blocks,<site", holder_row);
+	page_held_by(page, report, "holders", "size_bytes");
 }

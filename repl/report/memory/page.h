@@ -35,6 +35,11 @@ void page_stack(const struct page *page, const json_t *frames);
 /** The "holders" of a report. */
 void page_holders(const struct page *page, const json_t *report);
 
+/* held_by.c */
+
+/** Who holds the memory of the first sites in a report's `list`, which is sorted by the key `weight`. */
+void page_held_by(const struct page *page, const json_t *report, const char *list, const char *weight);
+
 /* tree.c */
 
 /** Whether a row of a comparison or a timeline differs from what it is compared with. */

@@ -265,5 +265,6 @@ void report_leaks(const struct page *page, const json_t *report)
 		 json_array_size(leaks) ? "Memory grows%s:" : "No site grows%s.", line_text(&range));
 	if (json_array_size(leaks))
 		page_list(page, leaks, "bytes per step,growth,new blocks,blocks now,device,<site", leak_row);
+	page_held_by(page, report, "leaks", "growth_bytes");
 	page_warnings(page, report);
 }

@@ -7,7 +7,7 @@ import torch
 
 from tcgd import _native, _torch
 from tcgd._base import _wrapping
-from tcgd._memory import _history, _snapshots
+from tcgd._memory import _heap, _history, _snapshots
 from tcgd._state import _process
 from tcgd._stop import _debugger
 
@@ -48,7 +48,7 @@ def _on_cuda() -> None:
 def _on_failure(device: int, segment: int, limit: int, free: int) -> None:
     """PyTorch calls this before it raises OutOfMemoryError, and without its allocator's lock."""
     if _is_installed and _debugger.poll():
-        with _process.stop_lock:
+        with _process.stop_lock, _heap.collector_paused():
             if _native.memory_oom(device):
                 _debugger.stop_for_memory({"device": device, "segment": segment, "limit": limit, "free": free})
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 
 from tcgd import _native
-from tcgd._memory import _history, _notes
+from tcgd._memory import _heap, _history, _holders, _notes
 from tcgd._memory._notes import Note
 from tcgd._state import _job, _process
 
@@ -23,11 +23,14 @@ _STATES |= dict.fromkeys(("active_pending_free", "active_awaiting_free"), _nativ
 _run = uuid.uuid4().hex
 #: How many points have been kept. Those at stops and for queries are not.
 _count = 0
+#: The bytes that were allocated at the last point at a step, and from how many steps to the next they have risen.
+_allocated: int | None = None
+_rises = 0
 
 
 def after_fork() -> None:
-    global _run, _count
-    _run, _count = uuid.uuid4().hex, 0
+    global _run, _count, _allocated, _rises
+    _run, _count, _allocated, _rises = uuid.uuid4().hex, 0, None, 0
 
 
 def is_visible() -> bool:
@@ -77,13 +80,24 @@ def _table(segments: list[Note], samples: dict[int, tuple[int, int]]) -> tuple[l
     return table, len(devices)
 
 
+def _wants_holders(kind: int, segments: list[Note]) -> bool:
+    """A search of the heap costs several full collections, so it is made only as memory grows, ever more rarely."""
+    global _allocated, _rises
+    if kind != _native.POINT_STEP:
+        return _rises > 1 and kind in (_native.POINT_STOP, _native.POINT_QUERY, _native.POINT_EXIT)
+    before, _allocated = _allocated, sum(segment["allocated_size"] for segment in segments)
+    has_risen = before is not None and _allocated > before
+    _rises += has_risen
+    return has_risen and _rises > 2 and _rises.bit_count() == 1
+
+
 def take(kind: int, label: str, failure: Note | None = None) -> bool:
     """`failure` is the request that is failing. It returns whether a rule has opened a hit."""
     global _count
     is_kept = kind not in (_native.POINT_STOP, _native.POINT_QUERY)
     if is_unsupported():
         return False
-    with _process.stop_lock:
+    with _process.stop_lock, _heap.collector_paused() as is_collector_on:
         marker = f"tcgd:{_run}:{_count + 1}" if is_kept else ""
         snapshot, statuses = _history.snapshot(marker) if is_visible() else ({"segments": []}, [])
         segments, samples = snapshot["segments"], _samples(snapshot["segments"], failure)
@@ -92,6 +106,8 @@ def take(kind: int, label: str, failure: Note | None = None) -> bool:
         notes |= {"world_size": torch.distributed.get_world_size() if _job.is_initialized() else None}
         notes |= {"devices": [[device, *sample] for device, sample in sorted(samples.items())]}
         notes |= {"graphs": (graphs := _notes.graphs(segments)), "tensors": _notes.tensors()}
+        if _wants_holders(kind, segments) or failure is not None:
+            notes |= {"holders": _holders.find() or [], "collector_enabled": is_collector_on}
         if failure is not None:
             notes["oom"] = _describe_failure(failure, snapshot["device_traces"], graphs)
         for device, status in enumerate(statuses):

@@ -3,6 +3,7 @@
 Look for a name rather than compare versions. runtime/bridge/bridge.h lists what the C code takes from here.
 """
 
+import contextlib
 import functools
 import operator
 import os
@@ -222,6 +223,31 @@ _need = Need("GPU memory is not seen")
 record_history, memory_snapshot = _need(f"cuda.memory.{RECORD_HISTORY}"), _need("cuda.memory._snapshot")
 is_history_enabled = _need("_C._cuda_isHistoryEnabled")
 observe_out_of_memory = _need("_C._cuda_attach_out_of_memory_observer")
+
+_need = Need("`break oom` and `leaks` do not say who holds a tensor", "_C._autograd.SavedTensor")
+_dispatch_keys = _need("_C._dispatch_keys")
+#: The dictionaries of a module whose keys read as its attributes.
+MEMBER_TABLES = CHILDREN, _need.name("nn.Module:_parameters"), _need.name("nn.Module:_buffers")
+_saved_names: dict[str, list[str]] = {}
+
+
+def has_python_dispatch(tensor: Any) -> bool:
+    is_plain = type(tensor) is Tensor or type(tensor) is Parameter
+    return not is_plain and bool(_dispatch_keys(tensor).has(DispatchKey.Python))
+
+
+def saved_tensors(node: Any) -> list[object]:
+    """What an autograd node has saved, as it is stored: no hook unpacks it. PyTorch's older versions do not tell."""
+    kind = type(node)
+    if kind.__name__ not in _saved_names:
+        _saved_names[kind.__name__] = [name for name in dir(kind) if name.startswith("_raw" + "_saved_")]
+    found: list[object] = []
+    for name in _saved_names[kind.__name__]:
+        with contextlib.suppress(RuntimeError):  # backward has freed it
+            saved = getattr(node, name)
+            found += [getattr(each, "data", None) for each in (saved if type(saved) is tuple else (saved,))]
+    return found
+
 
 _need = Need("the events in a program's own allocator history are not split between points")
 get_memory_metadata, set_memory_metadata = _need("_C._cuda_getMemoryMetadata"), _need("_C._cuda_setMemoryMetadata")
