@@ -242,6 +242,17 @@ for step in range(4):
 """
 
 
+def test_inductors_lite_mode_trains_as_without_tcgd(work):
+    program = """
+        model = torch.compile(nn.Sequential(nn.Linear(4, 4), nn.Tanh()), mode="lite")
+        model(torch.ones(4)).sum().backward()
+        print(model.get_parameter("_orig_mod.0.bias").grad.tolist())
+    """
+    work.write(PRELUDE, program)
+    result = work.run().expect("clean")
+    assert result.stdout == work.python().stdout and result.not_covered["compiled"]["names"] == ["0", "1"]
+
+
 def test_inductor(work):
     work.write(PRELUDE, INDUCTOR)
     env = {"TORCHINDUCTOR_CACHE_DIR": work / "cache", "TORCHINDUCTOR_COMPILE_THREADS": 1}

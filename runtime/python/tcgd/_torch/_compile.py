@@ -53,8 +53,9 @@ SAVED_CODE_ENTRIES = (
     ("torch._dynamo.package", "CompilePackage", "install"),
     ("torch._dynamo.aot_compile", "AOTCompiledFunction", "__call__"),
 )
-#: By module, the back ends that keep nothing but in PyTorch's own caches.
-_TRANSIENT_BACKENDS = tuple(f"{BACKENDS}.{name}" for name in ("inductor", "debugging", "cudagraphs"))
+#: By module, the back ends that keep nothing but in PyTorch's own caches. `cudagraphs` is left out: it would take
+#: an effect's token for a CPU tensor, and so capture no graph.
+_TRANSIENT_BACKENDS = tuple(f"{BACKENDS}.{name}" for name in ("inductor", "debugging"))
 
 
 def context_class() -> Any:
@@ -174,18 +175,31 @@ def can_hold_effects(tx: Any) -> bool:
     ddp: Any = torch.nn.parallel.DistributedDataParallel
     if config.optimize_ddp in (True, "ddp_optimizer") and ddp._get_active_ddp_module() is not None:
         return False
-    if _may_be_saved(tx.output):
+    if _may_be_saved(tx.output) or (torch.is_grad_enabled() and _decomposes_selectively(tx.output)):
         return False
     in_root = tx.output.current_tracer is tx.output.root_tracer
     return bool(in_root and not tx.output.export and current_transform() is None)
+
+
+def _backend(output: Any) -> Any:
+    backend = getattr(output.compiler_fn, "_torchdynamo_orig_backend", output.compiler_fn)
+    return backend.compiler_fn if type(backend) is torch._TorchCompileWrapper else backend
+
+
+def _decomposes_selectively(output: Any) -> bool:
+    """Inductor's lite mode then traces forward and backward a second time, without the backward's token."""
+    backend = _backend(output)
+    if type(backend) is torch._TorchCompileInductorWrapper and "selective_decompose" in backend.config:
+        return bool(backend.config["selective_decompose"])
+    configs = (sys.modules.get(f"torch.{name}.config") for name in ("_inductor", "_functorch"))
+    return any(getattr(config, "selective_decompose", False) for config in configs)
 
 
 def _may_be_saved(output: Any) -> bool:
     """Whether the graph that Dynamo is building goes to a package, or to a back end that may keep it."""
     from torch._dynamo.backends import registry
 
-    backend = getattr(output.compiler_fn, "_torchdynamo_orig_backend", output.compiler_fn)
-    backend = backend.compiler_fn if type(backend) is torch._TorchCompileWrapper else backend
+    backend = _backend(output)
     if getattr(output, "package", None) is not None:
         return True
     if type(backend) is torch._TorchCompileInductorWrapper:
