@@ -1,6 +1,6 @@
 """A cache goes bad before the fourth replay of a CUDA graph, and the graph's output never shows it.
 
-Its modules only copy, so it does the same over the simulator as on a GPU.
+Its modules only copy, which keeps the graph small enough to list.
 """
 
 import torch

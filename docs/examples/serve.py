@@ -1,7 +1,7 @@
 """Answer six requests from a cache, through a CUDA graph unless --eager is given.
 
 Before the fourth, the cache is replaced by a new tensor, and the graph goes on reading the old one. The modules only
-copy, so the program does the same over the simulator as on a GPU.
+copy, so the answers are exact.
 """
 
 import sys

@@ -30,4 +30,4 @@ def test_the_demo(tmp_path, from_wheel):
     machine = Machine(tmp_path, from_wheel.bin, Path(sys.executable).parent)
     models = os.environ.get("HF_HOME", Path.home() / ".cache/huggingface")
     printed = machine.do(ROOT / "docs/examples/demo.sh", env={"HF_HOME": models})
-    assert "That is the layer and step of the planted fault." in printed
+    assert printed.count("That is the layer and step of the planted fault.") == 3

@@ -6,9 +6,12 @@
 
 #include "base.h"
 
-struct settings settings = {
-	.devices = 2, .driver = 12080, .garbage = 0xa5, .memory = (uint64_t)8 << 30, .protection_keys = true
-};
+struct settings settings = { .devices = 2,
+			     .driver = 12080,
+			     .garbage = 0xa5,
+			     .arithmetic = true,
+			     .memory = (uint64_t)8 << 30,
+			     .protection_keys = true };
 
 static bool take_number(const char **text, uint64_t *number)
 {

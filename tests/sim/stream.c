@@ -41,7 +41,12 @@ CUresult stream_prepare(CUstream stream)
 
 CUresult stream_submit(CUstream stream, struct work *work)
 {
-	return dry_run_covers(work) ? dry_run_submit(stream, work) : stream_place(stream, work);
+	static struct counter idle_kernels = { .name = "idle kernels" };
+	if (dry_run_covers(work))
+		return dry_run_submit(stream, work);
+	if (work_is_inert(work))
+		count(&idle_kernels);
+	return stream_place(stream, work);
 }
 
 CUresult stream_place(CUstream stream, struct work *work)

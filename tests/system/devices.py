@@ -1,4 +1,4 @@
-"""Programs for a CUDA device. They move known values by copies alone, so they do the same over the simulator."""
+"""Programs for a CUDA device. They move known values by copies alone, so each probe's values are exact."""
 
 #: `Source` gives out whatever was last put into it: float32[3, 6] forward, and backward for its input and weight.
 TOOLS = """

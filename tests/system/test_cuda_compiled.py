@@ -3,11 +3,11 @@
 import pytest
 
 import devices
-from harness import ON_GPU, PRELUDE, assert_fields
+from harness import PRELUDE, assert_fields
 
 pytestmark = pytest.mark.fork_server
 
-#: Its values pass through operators that only copy, since compiled kernels do nothing over the simulator.
+#: Its values pass through operators that only copy, since Triton's kernels do nothing over the simulator.
 PROGRAM = """
 @torch.library.custom_op("test::emit", mutates_args=())
 def emit(x: torch.Tensor, values: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
@@ -66,10 +66,22 @@ def test_stops_in_both_graphs(program):
 
 def test_against_the_eager_recording(program):
     eager = program.run("record eager.tcgd --full", args=["eager"]).expect("clean")
-    # Over the simulator, the kernel that brings inputs into the graph does nothing.
-    rules = "reference eager.tcgd", "break divergence" + ("" if ON_GPU else " *:out"), "break graph"
+    rules = "reference eager.tcgd", "break divergence", "break graph"
     healthy = program.run(*rules).expect("clean")
     assert healthy.stdout == eager.stdout and healthy.stdout.endswith("skipped 0\n")
     assert healthy.report["coverage"]["observations"] == eager.report["coverage"]["observations"]
     stop = program.run(*rules, args=["forward", "drift"]).stop
     assert_fields(stop, probe="gate:out", step=4, first_index=8, value=0.125, replay=4)
+
+
+def test_the_cudagraphs_back_end_still_captures(cuda):
+    program = """
+        model = torch.compile(nn.Sequential(nn.Linear(4, 4), nn.Tanh()).cuda(), backend="cudagraphs")
+        for _ in range(3):
+            model.zero_grad()
+            model(torch.ones(4).cuda()).sum().backward()
+    """
+    cuda.write(PRELUDE, program)
+    result = cuda.run("run", "graph list --json").expect("clean")
+    assert sum(graph["replays"] == 2 for graph in result.answers[0]["graphs"]) == 2
+    assert result.not_covered["compiled"]["names"] == ["0", "1"]

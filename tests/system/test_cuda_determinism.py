@@ -33,8 +33,10 @@ def test_attentions_backward_takes_the_deterministic_algorithm_and_nothing_raise
         print(torch.backends.cuda.cudnn_sdp_enabled())
     """
     cuda.write(PRELUDE, ATTENTION, rest)
-    assert cuda.python("warn").stderr.count("defaults to a non-deterministic algorithm") == 2
-    result = cuda.run(options=["--deterministic"]).expect("clean")
+    # With arithmetic, the simulator would itself switch cuDNN's attention off.
+    env = {"TCGD_SIM_ARITHMETIC": 0}
+    assert cuda.python("warn", env=env).stderr.count("defaults to a non-deterministic algorithm") == 2
+    result = cuda.run(options=["--deterministic"], env=env).expect("clean")
     assert "non-deterministic algorithm" not in result.stderr and result.stdout == "False\n"
     assert "put_ does not have a deterministic implementation" in result.stderr
 

@@ -1,4 +1,4 @@
-"""What needs real arithmetic: whole models, and NVIDIA's own checks of the kernels."""
+"""Whole models on the device, and NVIDIA's own checks of the kernels."""
 
 import sys
 
@@ -6,34 +6,45 @@ import pytest
 from test_cuda_kernels import LAYOUTS
 
 import devices
-from harness import PRELUDE, assert_fields
+from harness import ON_GPU, PRELUDE, ROOT, assert_fields
 
-pytestmark = pytest.mark.hardware
+pytestmark = pytest.mark.fork_server
+
+#: Probes are slow over the simulator.
+BATCH, SIDE, WIDTH = (16, 32, 128) if ON_GPU else (2, 8, 32)
+SIZES = f"BATCH, SIDE, WIDTH = {BATCH, SIDE, WIDTH}"
 
 #: `train.py MODEL WAY [FAULT]` warms up for three steps, trains for eight more and prints each loss exactly.
 TRAIN = """
+import contextlib
+
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
 kind, way, fault = (*sys.argv[1:], None)[:3]
 torch.backends.cudnn.deterministic = True
+if kind == "attention":
+    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+    torch.use_deterministic_algorithms(True)
 
 
 class Transformer(nn.Module):
     def __init__(self):
         super().__init__()
-        self.embed = nn.Linear(32, 128)
-        layer = nn.TransformerEncoderLayer(128, 4, 512, dropout=0, batch_first=True, norm_first=True)
+        self.embed = nn.Linear(SIDE, WIDTH)
+        layer = nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, dropout=0, batch_first=True, norm_first=True)
         self.blocks = nn.TransformerEncoder(layer, 3, enable_nested_tensor=False)
         self.root = Root()
-        self.head = nn.Linear(128, 10)
+        self.head = nn.Linear(WIDTH, 10)
 
     def forward(self, x):
-        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        with contextlib.nullcontext() if kind == "attention" else sdpa_kernel(SDPBackend.MATH):
             return self.head(self.root(self.blocks(self.embed(x.flatten(1, 2)))).mean(1))
 
 
 class Root(nn.Module):
     def __init__(self):
         super().__init__()
-        self.register_buffer("shift", torch.ones(128))
+        self.register_buffer("shift", torch.ones(WIDTH))
         self.scale = 1.0
 
     def forward(self, x):
@@ -50,21 +61,23 @@ class Residual(nn.Module):
 
 
 def convolutional():
-    layers = nn.Conv2d(3, 32, 3, stride=2), Residual(), Residual(), nn.Flatten(), nn.Linear(32 * 15 * 15, 10)
-    return nn.Sequential(*layers).to(memory_format=torch.channels_last)
+    layers = nn.Conv2d(3, 32, 3, stride=2), Residual(), Residual(), nn.Flatten()
+    return nn.Sequential(*layers, nn.Linear(32 * (SIDE // 2 - 1) ** 2, 10)).to(memory_format=torch.channels_last)
 
 
-model = (Transformer() if kind == "transformer" else convolutional()).cuda()
+model = (convolutional() if kind == "convolutional" else Transformer()).cuda()
 optimizer = torch.optim.AdamW(model.parameters(), capturable=True)
 scaler = torch.amp.GradScaler(init_scale=2.0**24, enabled=way == "scaled")
-x, target = torch.randn(16, 3, 32, 32).cuda(), torch.randn(16, 10).cuda()
+x, target = torch.randn(BATCH, 3, SIDE, SIDE).cuda(), torch.randn(BATCH, 10).cuda()
 run = model
 if way == "callables":
     saved = {name: value.clone() for name, value in model.state_dict().items()}
     run = torch.cuda.make_graphed_callables(model, (x.clone(),))
     model.load_state_dict(saved)
 if way == "compiled":
-    run = torch.compile(model, mode="reduce-overhead")
+    # Triton's kernels do nothing over the simulator. So there, Inductor calls ATen's instead.
+    with_aten = {"options": {"triton.cudagraphs": True, "fallback_by_default": True}}
+    run = torch.compile(model, **(with_aten if "TCGD_SIM" in os.environ else {"mode": "reduce-overhead"}))
 
 
 def differentiate():
@@ -100,7 +113,7 @@ else:
 for number in range(1, 9):
     x.copy_(torch.randn(x.shape))
     if fault == "nan" and number == 5:
-        model.root.shift[70] = -1
+        model.root.shift[20] = -1
     if fault == "schedule" and number == 5:
         model.root.scale = 1.001
     print(step().item().hex())
@@ -111,7 +124,7 @@ ALL_RULES = "break nonfinite", "break graph", "watch *:grad if l2 > 1e12 * prev.
 
 @pytest.fixture
 def train(cuda):
-    cuda.write(PRELUDE, devices.TOOLS, TRAIN)
+    cuda.write(PRELUDE, devices.TOOLS, SIZES, TRAIN)
     return cuda
 
 
@@ -133,6 +146,10 @@ class TestTransformer:
             assert result.report["coverage"]["observations"] == eager.report["coverage"]["observations"]
 
 
+class TestDefaultAttention(TestTransformer):
+    model = "attention"
+
+
 class TestConvolutional(TestTransformer):
     model = "convolutional"
 
@@ -141,7 +158,8 @@ class TestFaults:
     @pytest.mark.parametrize("way", ["eager", "graph", "callables"])
     def test_a_nan(self, train, way):
         stop = train.run(args=["transformer", way, "nan"]).stop
-        assert_fields(stop, probe="root:out", step=7, culprit="root", first_index=70, bad_count=16 * 96, value="nan")
+        assert_fields(stop, probe="root:out", step=7, culprit="root", first_index=20, value="nan")
+        assert stop["bad_count"] == BATCH * 3 * SIDE
         assert stop["replay"] == {"eager": None, "graph": 5, "callables": 8}[way]
 
     def test_a_number_that_the_graph_has_frozen(self, train):
@@ -162,10 +180,34 @@ class TestCompiled:
 
     def test_a_nan(self, train):
         stop = train.run(args=["transformer", "compiled", "nan"]).stop
-        assert_fields(stop, probe="root:out", step=7, culprit="root", first_index=70)
+        assert_fields(stop, probe="root:out", step=7, culprit="root", first_index=20)
         assert stop["replay"]
 
 
+class TestLlama:
+    """It decodes with a static cache, a replay to each token but the first."""
+
+    @pytest.fixture
+    def decode(self, cuda):
+        cuda.write((ROOT / "docs/examples/decode.py").read_text())
+        return cuda
+
+    def test_the_graph_gives_the_eager_tokens_and_is_clean(self, decode):
+        tokens = decode.python("--eager").stdout
+        assert len({line.split()[-1] for line in tokens.splitlines()}) > 4
+        assert decode.run("record eager.tcgd", args=["--eager"]).expect("clean").stdout == tokens
+        result = decode.run("break nonfinite", "break graph", "reference eager.tcgd", "run", "graph list --json")
+        assert result.expect("clean").stdout.startswith(tokens)
+        assert [graph["replays"] for graph in result.answers[0]["graphs"]] == [7]
+
+    @pytest.mark.parametrize("way", [[], ["--eager"]], ids=["graph", "eager"])
+    def test_a_nan_in_a_weight(self, decode, way):
+        stop = decode.run(args=["--fault", *way]).stop
+        layer = "model.layers.1.mlp.up_proj"
+        assert_fields(stop, probe=f"{layer}:out", culprit=layer, step=5, first_index=70, replay=None if way else 4)
+
+
+@pytest.mark.hardware
 class TestSanitizer:
     @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
     def test_the_kernels(self, cuda, tool):

@@ -87,7 +87,7 @@ def test_a_sum_of_gradients_takes_nothing_from_the_allocator(outcome, module_cud
     module_cuda.python(name)
     assert outcome.stdout == (module_cuda / f"{name}.out").read_text()
     total = next(line.stats for line in outcome.log if line.probe == ":grad_in")
-    assert f"max {34 if ON_GPU else 17}" in total
+    assert "max 34" in total
 
 
 @pytest.mark.simulator

@@ -6,11 +6,12 @@ import sys
 
 import pytest
 
-from harness import GDB_OPTIONS, ROOT
+from harness import GDB_OPTIONS, ROOT, TRAIN
 
 RUN = ROOT / "tests/sim/run"
 CHECKS = ROOT / "tests/sim/checks"
 DRIVER_MODULES = ["captures", "streams", "kernels", "graphs"]
+PYTORCH_MODULES = ["pytorch", "arithmetic"]
 PROGRAM = """
 #include <dlfcn.h>
 #include <stdio.h>
@@ -55,7 +56,7 @@ def driver_outcomes(module_work):
 
 @pytest.fixture(scope="module")
 def pytorch_outcomes(module_work):
-    return run_checks(module_work, "pytorch")
+    return run_checks(module_work, *PYTORCH_MODULES)
 
 
 @pytest.fixture(scope="module")
@@ -71,9 +72,24 @@ def test_driver(driver_outcomes, name):
     assert_passed(driver_outcomes, name)
 
 
-@pytest.mark.parametrize("name", names("pytorch"))
+@pytest.mark.parametrize("name", names(*PYTORCH_MODULES))
 def test_pytorch(pytorch_outcomes, name):
     assert_passed(pytorch_outcomes, name)
+
+
+def test_a_cpu_script_runs_on_the_device_with_the_same_numbers(work):
+    rest = """
+        import ctypes
+
+        print(nn.Dropout()(torch.rand(4, generator=torch.Generator("cpu").manual_seed(1))).tolist())
+        print(loss.device, file=sys.stderr)
+        if loss.is_cuda:
+            count = ctypes.CDLL("libcuda.so.1").tcgd_sim_count
+            assert count(b"tcgd kernels") >= count(b"tcgd_probe_kernel") > 0
+    """
+    work.write(TRAIN, rest)
+    result = work.execute(RUN, "tcgd", "run", "--", sys.executable, ROOT / "tests/sim/on_device.py", "train.py")
+    assert result.expect("clean").stdout == work.python().stdout and "cuda:0" in result.stderr
 
 
 def test_a_refusal_names_the_call_and_the_reason(work, program):

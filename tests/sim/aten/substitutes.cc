@@ -4,6 +4,7 @@
 #include <ATen/ops/_embedding_bag.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/bucketize.h>
+#include <c10/util/accumulate.h>
 
 namespace sim
 {
@@ -21,7 +22,8 @@ static Stack rms_norm_backward(const Call &call)
 {
 	at::Tensor input = call.tensor("input"), weight = call.tensor("weight");
 	at::Tensor inverse = call.tensor("rstd").reshape({ -1, 1 });
-	at::Tensor normal = input.reshape({ inverse.size(0), -1 }) * inverse;
+	int64_t width = c10::multiply_integers(call["normalized_shape"].toIntVector());
+	at::Tensor normal = input.reshape({ inverse.size(0), width }) * inverse;
 	at::Tensor gradient = call.tensor("grad_out").reshape_as(normal);
 	at::Tensor weighted = weight.defined() ? gradient * weight.flatten() : gradient;
 	return { (weighted - normal * (weighted * normal).mean(1, true)) * inverse, (gradient * normal).sum(0) };

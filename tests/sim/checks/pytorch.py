@@ -1,5 +1,6 @@
-"""Real PyTorch on the simulator. Its kernels do nothing, so the models here are made of copies."""
+"""Real PyTorch on the simulator: its devices, streams, graphs and allocator."""
 
+import os
 import threading
 
 import support as sim
@@ -9,21 +10,6 @@ from support import cu, ok
 from torch import nn
 
 MIB = 1 << 20
-
-
-class Copy(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x):
-        return x.clone()
-
-    @staticmethod
-    def backward(context, gradient):
-        return gradient.clone()
-
-
-class Relay(nn.Module):
-    def forward(self, x):
-        return Copy.apply(x)
 
 
 def values(*numbers, device="cuda"):
@@ -49,11 +35,17 @@ def kernel_names(graph):
     return " ".join(ok(cu.cuFuncGetName(ok(cu.cuGraphKernelNodeGetParams(node)).func)).decode() for node in kernels)
 
 
-def check_copies_move_data_between_devices_and_kernels_do_nothing():
+def check_copies_move_data_between_devices():
     x = values(1, 2)
     assert torch.cuda.device_count() == 2
     assert x.to("cuda:1").clone().tolist() == [1, 2]
-    assert x.add_(1).tolist() == [1, 2]
+    assert x.to("cuda:1", torch.int32).add_(1).tolist() == [2, 3]
+
+
+def check_without_arithmetic_kernels_do_nothing_and_memory_holds_zeros():
+    os.environ["TCGD_SIM_ARITHMETIC"] = "0"
+    assert (values(1, 2).add_(1).tolist(), sim.count("idle kernels")) == ([1, 2], 1)
+    assert block(2 * MIB)[-1].item() == 0
 
 
 def check_a_missing_wait_for_a_stream_shows():
@@ -98,7 +90,6 @@ def check_reading_a_value_during_a_capture_raises():
 
 
 def check_a_training_step_is_captured_with_its_backward_and_optimizer():
-    torch.backends.cudnn.enabled = False
     layers = nn.Conv1d(2, 4, 1), nn.BatchNorm1d(4), nn.Linear(8, 8), nn.GELU(), nn.Dropout(), nn.LayerNorm(8)
     model, x = nn.Sequential(*layers).cuda(), torch.randn(3, 2, 8, device="cuda")
     optimizer, graph = torch.optim.Adam(model.parameters(), capturable=True), torch.cuda.CUDAGraph(keep_graph=True)
@@ -119,11 +110,11 @@ def check_a_training_step_is_captured_with_its_backward_and_optimizer():
 
 
 def check_graphed_callables_replay_forward_and_backward():
-    graphed = torch.cuda.make_graphed_callables(Relay(), (values(0, 0).requires_grad_(),))
+    graphed = torch.cuda.make_graphed_callables(torch.square, (values(0, 0).requires_grad_(),))
     x = values(1, 2).requires_grad_()
     y = graphed(x)
     y.backward(values(3, 4))
-    assert (y.tolist(), x.grad.tolist(), sim.count("cudaGraphLaunch")) == ([1, 2], [3, 4], 2)
+    assert (y.tolist(), x.grad.tolist(), sim.count("cudaGraphLaunch")) == ([1, 4], [6, 16], 2)
 
 
 def check_reduce_overhead_captures_triton_kernels():
