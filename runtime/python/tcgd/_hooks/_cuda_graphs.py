@@ -79,7 +79,7 @@ def _on_capture(graph: Any) -> None:
     number = _native.capture_begin(device, _torch.current_stream(device), not managed)
     if not number:
         return
-    capture = Capture(number, device, stack, managed)
+    capture = Capture(number, device, stack, managed=managed)
     _captures.register(graph, capture)
     _captures.open_count += 1
     _link_with_previous(capture)
