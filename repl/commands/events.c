@@ -6,6 +6,7 @@
 #include "repl/commands/memory/memory.h"
 #include "repl/commands/ranks/ranks.h"
 #include "repl/report/report.h"
+#include "repl/target/outsiders.h"
 #include "repl/target/system.h"
 
 /* By then every probe of an ordinary loop has been seen. */
@@ -43,6 +44,7 @@ static struct tcgd_error *admit(struct session *session, struct tcgd_message *me
 	/* It is of a run that we have left, so it stays dormant. */
 	if (session->run.state != RUN_ACTIVE || session->attached)
 		return NULL;
+	outsiders_search(&session->run, true);
 	return tcgd_board_open(&board, tcgd_take_fd(&message->fds[0])) ?: session_admit(session, &board);
 }
 
@@ -59,6 +61,8 @@ static void receive(struct session *session, int link)
 			reply = (struct tcgd_message){ reply.kind, 1, .text = (char *)tcgd_error_message(error) };
 		if (message.kind == TCGD_MESSAGE_SCRIPT && message.number > 0 && session->run.state == RUN_ACTIVE)
 			session->run.operations += (uint64_t)message.number;
+		if (message.kind == TCGD_MESSAGE_CLUSTER)
+			outsiders_note_cluster(&session->run, message.number);
 		if (message.kind == TCGD_MESSAGE_FAILURE)
 			run_note_failure(&session->run, tcgd_error_new("a process is not probed: %s", message.text));
 		tcgd_error_free(tcgd_link_send(link, &reply));
@@ -159,6 +163,7 @@ bool session_poll(struct session *session, int milliseconds)
 {
 	bool active = poll(&(struct pollfd){ .fd = session->listener, .events = POLLIN }, 1, milliseconds) > 0;
 	session_search(session);
+	outsiders_search(&session->run, false);
 	for (size_t i = 0; i < session->run.target_count; i++)
 		if (session->run.targets[i]->board.header)
 			active |= poll_target(session, session->run.targets[i]);

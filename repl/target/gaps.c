@@ -46,7 +46,7 @@ const struct gap_kind gap_kinds[TCGD_GAP_COUNT] = {
 				       "tensor" },
 	[TCGD_GAP_BARE_GRAPH] = { "bare-graph", "of CUDA graphs that were captured before tcgd came, or without probes",
 				  true, "replay" },
-	[TCGD_GAP_UNSEEN_REPLAY] = { "unseen-replay", "launched other than through torch.cuda.CUDAGraph", true,
+	[TCGD_GAP_UNSEEN_REPLAY] = { "unseen-replay", "launched past torch.cuda.CUDAGraph and cuda.bindings", true,
 				     "replay" },
 	[TCGD_GAP_WARM_UP] = { "warm-up", "not compared, being of a warm-up that the reference does not have", false,
 			       "tensor" },

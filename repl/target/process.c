@@ -136,7 +136,7 @@ bool process_maps_board(pid_t pid, const struct tcgd_board *board)
 	return false;
 }
 
-static bool program_matches(pid_t pid, const char *pattern)
+bool process_runs(pid_t pid, const char *pattern)
 {
 	char link[64], program[PATH_MAX] = "";
 	snprintf(link, sizeof(link), "/proc/%d/exe", pid);
@@ -146,7 +146,7 @@ static bool program_matches(pid_t pid, const char *pattern)
 
 bool process_is_python(pid_t pid)
 {
-	return program_matches(pid, "python*");
+	return process_runs(pid, "python*");
 }
 
 /** Whether it is `tcgd exec`, which has yet to become its program. */
@@ -154,7 +154,7 @@ static bool is_launcher(pid_t pid)
 {
 	TCGD_AUTO_FREE char *words = NULL;
 	size_t size = 0;
-	return program_matches(pid, "tcgd") && system_command_line(pid, &words, &size) && strlen(words) + 1 < size &&
+	return process_runs(pid, "tcgd") && system_command_line(pid, &words, &size) && strlen(words) + 1 < size &&
 	       strcmp(words + strlen(words) + 1, "exec") == 0;
 }
 

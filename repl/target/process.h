@@ -19,6 +19,8 @@ const struct target *process_target(const struct run *run, pid_t pid);
 struct tcgd_error *process_open_board(pid_t pid, const struct run *run, struct tcgd_board *board);
 /** Whether it still uses that board. A process that ends, or execs, unmaps it before its lock is dropped. */
 bool process_maps_board(pid_t pid, const struct tcgd_board *board);
+/** Whether the name of its executable matches a glob. */
+bool process_runs(pid_t pid, const char *pattern);
 bool process_is_python(pid_t pid);
 /** Seconds since it was forked. */
 double process_age(pid_t pid);

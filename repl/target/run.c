@@ -23,6 +23,7 @@ void run_clear(struct run *run)
 	free(run->targets);
 	free(run->stops);
 	json_decref(run->failures);
+	json_decref(run->outsider);
 	json_decref(run->remote_stops);
 	json_decref(run->stored);
 	*run = (struct run){ 0 };

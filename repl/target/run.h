@@ -53,9 +53,12 @@ struct run {
 	uint64_t operations;   /* that were followed in processes with no probe */
 	json_t *remote_stops;  /* see run_add_remote_stop() */
 	json_t *failures;      /* texts: tcgd's own faults that no snapshot holds */
+	json_t *outsider;      /* a text: which of its workers lack tcgd */
+	double next_search;    /* for those */
 	json_t *stored;        /* a dump's "rules" and "report" */
 	char *path;            /* of the file that was opened, or null */
 	struct claims claims;  /* on the attached processes */
+	bool is_launched;      /* by this process, so that all of the program is below it */
 	bool incomplete;       /* the file was cut short */
 	bool detached;         /* it ended for us, but the program may go on */
 	bool cut_short;        /* tcgd ended the program */

@@ -36,6 +36,8 @@ enum tcgd_site_flag {
 
 /** The culprit's name for code outside every module. */
 #define TCGD_SCRIPT "<script>"
+/** In the name of a probe on a tensor that a module reaches through a global variable. */
+#define TCGD_GLOBAL "<global>:"
 /** In place of a module's number: code outside every module, and "not known". */
 #define TCGD_SITE_SCRIPT (-1)
 #define TCGD_SITE_UNKNOWN (-2)

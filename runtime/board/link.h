@@ -15,6 +15,7 @@ enum tcgd_message_kind {
 	TCGD_MESSAGE_BOARD,   /* from a runtime, with the board's descriptor; the reply says that it is configured */
 	TCGD_MESSAGE_FAILURE, /* from a runtime that has no board: why */
 	TCGD_MESSAGE_SCRIPT,  /* at the exit of a process that had no probe: how many of its operations were followed */
+	TCGD_MESSAGE_CLUSTER, /* from a process that has joined a Ray cluster: how many nodes that has */
 	TCGD_MESSAGE_PROGRAM, /* a command from the program, with descriptors for its output and its directory */
 	TCGD_MESSAGE_COMMAND, /* from the gdb plugin, with its output, error and directory descriptors */
 	TCGD_MESSAGE_LAUNCH   /* from gdb's exec wrapper: a run begins */

@@ -235,6 +235,46 @@ def test_buckets_that_share_one_executable(outcome):
     assert_fields(outcome.stop, probe="gate:out", step=3, graph=2, replay=2)
 
 
+@scenarios.add("""
+    context = {"cache": ramp(1).cuda()}
+
+    class Store(Source):
+        def forward(self, x):
+            context["cache"].copy_(self.values)
+            return x.clone()
+
+    class Load(nn.Module):
+        def forward(self, x):
+            return context["cache"].clone()
+
+    model, x = chain(load=Load(), store=Store()), ramp(1).cuda()
+    graph, y = capture(model, x, warm_up=0)
+    replay(graph, model.store, x, {3: NAN})
+""")
+def test_the_writer_of_a_global_cache_in_a_graph(outcome):
+    assert_fields(outcome.stop, probe="store.<global>:attr.context.cache", culprit="store", replay=3, bad_count=1)
+
+
+@scenarios.add("""
+    source, x = Source(), ramp(1).cuda()
+    store = Block(lambda m, x: (m.cache.copy_(source.values), x)[1], cache=ramp(1).cuda())
+    graph, y = capture(model := chain(store=store, mix=Source()), x)
+    replay(graph, source, x, {3: NAN})
+""")
+def test_and_of_one_in_an_attribute(outcome):
+    assert_fields(outcome.stop, probe="store.cache:attr", replay=3, bad_count=1)
+
+
+@scenarios.add("""
+    with torch.inference_mode():
+        workspace = torch.empty(3, 6, device="cuda")
+        Block(lambda m, x: (workspace.copy_(ramp(1, NAN)), x)[1])(ramp(1).cuda())
+        Copy()(workspace)
+""")
+def test_new_memory_without_a_version_may_have_been_written_by_any_call(outcome):
+    assert_fields(outcome.stop, probe="Copy:in", first_index=8)
+
+
 def test_no_replay_is_missed(scenario_run):
     assert scenario_run.not_covered.keys() <= {"never-called"}
 

@@ -300,6 +300,7 @@ json_t *verdict_report(const struct run *run, const struct tcgd_config *config, 
 		json_array_append_new(findings.notes, coverage_let_pass(run));
 	if (run->cut_short && !json_array_size(stops))
 		ADD_SENTENCE(findings.doubts, "tcgd ended the program early, so the rest of it was not checked");
+	json_array_append(findings.doubts, run->outsider);
 	json_array_extend(findings.doubts, doubts);
 	ranks_examine(run, config, findings.doubts, findings.notes);
 	json_t *pairings = list_pairings(run, &findings);

@@ -20,6 +20,7 @@ enum tcgd_hook_flag {
 	TCGD_HOOK_PASSING = 2048,   /* a stop here is not worth ending the program for */
 	TCGD_HOOK_NO_GRAD = 4096,   /* an input of an outermost call that is made with gradients off */
 	TCGD_HOOK_TRAINING = 8192,  /* the same with gradients on, to a module in training mode */
+	TCGD_HOOK_DUMMY = 1 << 20,  /* of a dummy run, so nothing that follows can come of it */
 	TCGD_HOOK_FIRST_SIGHT =
 		16384 /* what a module holds before its first call, or an optimizer before its first update */
 };

@@ -363,8 +363,8 @@ bool tcgd_observe_prepare(struct runtime *runtime, struct event *event)
 		event->flags |= TCGD_HOOK_ON_REQUEST | TCGD_HOOK_GUARDED;
 	/* What a dummy run leaves in a cache is what that starts with. */
 	if (dummy_run)
-		event->flags |=
-			TCGD_HOOK_GUARD_ONLY | (event->probe->role == TCGD_ROLE_ATTR ? TCGD_HOOK_FIRST_SIGHT : 0);
+		event->flags |= TCGD_HOOK_DUMMY | TCGD_HOOK_GUARD_ONLY |
+				(event->probe->role == TCGD_ROLE_ATTR ? TCGD_HOOK_FIRST_SIGHT : 0);
 	const struct plan *plan = tcgd_plan_get(runtime, event->probe);
 	if ((event->probe->role == TCGD_ROLE_ATTR && !plan->opted_in) || warming_up)
 		event->flags |= TCGD_HOOK_ON_REQUEST;

@@ -8,8 +8,10 @@ void tcgd_leniency_learn(const struct event *event, const struct tcgd_summary *s
 	struct probe *probe = event->probe;
 	bool is_first = (probe->initial == INITIAL_UNKNOWN && probe->role == TCGD_ROLE_BUFFER) ||
 			(event->flags & TCGD_HOOK_FIRST_SIGHT);
-	if (is_first && (summary->parts & (TCGD_PART_NONFINITE | TCGD_PART_STATS)))
+	if (is_first && (summary->parts & (TCGD_PART_NONFINITE | TCGD_PART_STATS))) {
 		probe->initial = summary->nan ? INITIAL_NAN : summary->pos_inf ? INITIAL_POS_INF : INITIAL_FINITE;
+		probe->initial_nan = summary->nan;
+	}
 }
 
 /** A buffer may go back to what it started with, as a running minimum does when it is reset. */
@@ -17,6 +19,9 @@ static enum tcgd_leniency of_buffer(const struct probe *probe, const struct tcgd
 {
 	bool is_worse =
 		probe->initial == INITIAL_FINITE || (probe->initial == INITIAL_POS_INF && summary && summary->nan);
+	/* A cache's unused slots may hold NaN, which writing good values only lessens. */
+	is_worse |= probe->role == TCGD_ROLE_ATTR && probe->initial == INITIAL_NAN && summary &&
+		    summary->nan > probe->initial_nan;
 	return is_worse ? TCGD_ALLOW_NEG_INF : TCGD_ALLOW_ALL;
 }
 

@@ -69,6 +69,8 @@ void tcgd_suspect_note(struct runtime *runtime, const struct scan *scan, const s
 	struct probe *probe = scan->probe;
 	probe->counters.suspects++;
 	tcgd_probe_publish(runtime, probe);
+	if ((scan->event->flags & TCGD_HOOK_DUMMY) && probe->role <= TCGD_ROLE_OUT)
+		return;
 	follow_overflow(runtime, scan, sample);
 	if (probe->role >= TCGD_ROLE_OP || probe->role == TCGD_ROLE_GRAD || probe->role == TCGD_ROLE_GRAD_IN ||
 	    probe->role == TCGD_ROLE_GRAD_OUT)

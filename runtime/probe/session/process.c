@@ -116,6 +116,11 @@ void tcgd_hook_followed(int operations)
 			tcgd_runtime_tell(&(struct tcgd_message){ .kind = TCGD_MESSAGE_SCRIPT, .number = operations }));
 }
 
+void tcgd_hook_cluster(int nodes)
+{
+	tcgd_error_free(tcgd_runtime_tell(&(struct tcgd_message){ .kind = TCGD_MESSAGE_CLUSTER, .number = nodes }));
+}
+
 void tcgd_hook_set_threads(int threads)
 {
 	tcgd_kernels_set_threads(threads);

@@ -18,4 +18,6 @@ bool tcgd_hook_retire(void);
 bool tcgd_hook_finish(void);
 /** At the exit, tell the debugger that launched the program how many operations outside modules were followed. */
 void tcgd_hook_followed(int operations);
+/** Tell it of a Ray cluster with so many nodes. */
+void tcgd_hook_cluster(int nodes);
 void tcgd_hook_set_threads(int threads);

@@ -53,6 +53,7 @@ struct probe {
 	/* What features keep for each probe. */
 	bool starts_masked;
 	enum initial_values initial;
+	int64_t initial_nan;
 	uint64_t overwritten; /* the last observation of an input that its call then wrote over */
 	uint64_t last_job;    /* that left the probe's past on a device: 0 for no observation, UINT64_MAX for no past */
 	struct sliced *slices;

@@ -121,12 +121,28 @@ static void weigh_weights(const struct runtime *runtime, struct hit *hit)
 	}
 }
 
+/** If a global cache was bad before the culprit's call, the cause may be whatever wrote it. */
+static void weigh_globals(const struct runtime *runtime, struct hit *hit)
+{
+	for (size_t i = 0; hit->blame.role <= TCGD_ROLE_OUT && i < runtime->probe_count; i++) {
+		const struct probe *probe = runtime->probes[i];
+		if (probe->site != hit->blame.culprit || probe->initial <= INITIAL_FINITE ||
+		    !strstr(probe->name, TCGD_GLOBAL))
+			continue;
+		hit->blame.vague = true;
+		if (probe->initial == INITIAL_NAN && !hit->source)
+			hit->source = strdup(probe->name);
+	}
+}
+
 void tcgd_culprit_conclude(const struct runtime *runtime, struct hit *hit)
 {
 	struct tcgd_blame *blame = &hit->blame;
 	struct tcgd_tree tree = tcgd_culprit_tree(runtime);
 	if (hit->kind == TCGD_RULE_DIVERGENCE)
 		weigh_weights(runtime, hit);
+	if (hit->kind == TCGD_RULE_NONFINITE)
+		weigh_globals(runtime, hit);
 	/* The autograd graph is gone at a late stop. It is searched for a parameter only if other modules use that. */
 	blame->traced = blame->role == TCGD_ROLE_GRAD ? hit->others != NULL : !hit->later;
 	blame->shared = hit->other_count;

@@ -19,7 +19,7 @@ _PASSING = frozenset(["item", "tolist", "float", "bool", "repr", "str", "format"
 
 def _note_unknown_origin(name: str) -> None:
     """An escaped NaN may be data or a fault. Count a gap, which does not stop the program but rules out `clean`."""
-    if _debugger.is_observed() and not _native.expects_nonfinite():
+    if _debugger.is_observed() and not (_native.expects_nonfinite() or _dummy_runs.is_on_stack()):
         probe = _sites.script.probe(f"out.{name.strip('_')}")
         _events.note_gap(_calls.outside(), probe, _native.FORWARD, _native.GAP_UNKNOWN_ORIGIN, _native.GUARD_ONLY)
 

@@ -1,11 +1,11 @@
-"""What a module holds while it is called: its weights, buffers and attributes, for `break nonfinite`."""
+"""What a module holds while it is called: its weights, buffers, attributes and global caches, for `break nonfinite`."""
 
 import torch
 from torch import nn
 
 from tcgd import _native, _torch
 from tcgd._base import _tensors
-from tcgd._model import _registry
+from tcgd._model import _globals, _registry
 from tcgd._model._calls import Frame
 from tcgd._model._sites import Site
 from tcgd._stop import _events
@@ -39,6 +39,7 @@ def observe_first_call(frame: Frame, module: nn.Module) -> None:
     """Check what a module starts with. In training its parameters are seen at each update."""
     site = frame.call.site
     site.first_calls += 1
+    site.reach = _globals.reach_of(type(module))
     # The first call may make a table or a cache.
     known = site.attributes if site.first_calls > 1 else []
     site.attributes = [name for name, value in vars(module).items() if isinstance(value, torch.Tensor)]
@@ -65,9 +66,39 @@ def observe_buffers(frame: Frame, module: nn.Module) -> None:
         _guard(frame, name, "buffer", buffer, is_meant * _native.EXCUSED)
 
 
+def observe_new_caches(frame: Frame, module: nn.Module, now: dict[str, _tensors.Stamp]) -> None:
+    """Check what the attributes start with that were replaced between calls, as an engine binds its KV cache."""
+    for name, (identity, _) in frame.call.site.attribute_stamps.items():
+        if name in now and now[name][0] != identity and (tensor := vars(module)[name]).is_floating_point():
+            _guard(frame, name, "attr", tensor, _native.FIRST_SIGHT)
+
+
 def observe_caches(frame: Frame, module: nn.Module, before: dict[str, _tensors.Stamp]) -> None:
     """Check the attributes that a call has written in place. One that it replaces may be mere scratch."""
-    for name, (identity, version) in frame.call.site.stamp_attributes().items():
+    site = frame.call.site
+    site.attribute_stamps = site.stamp_attributes()
+    for name, (identity, version) in site.attribute_stamps.items():
         was = before.get(name)
         if was and was[0] == identity and (version is None or version != was[1]):
             _guard(frame, name, "attr", vars(module)[name])
+
+
+def observe_globals_before(frames: list[Frame], module: nn.Module, reach: _globals.Reach) -> None:
+    """Check what the global caches of the innermost call start with. Its caller may have just written one."""
+    reach.count_call(type(module))
+    if not reach.routes:
+        return
+    frame, tensors = frames[-1], reach.scanned()
+    frame.globals = {id(tensor): role for role, tensor in tensors}
+    for role, tensor in tensors:
+        for outer in reversed(frames[:-1]):
+            if outer.globals and id(tensor) in outer.globals:
+                _guard(outer, _globals.MEMBER, outer.globals[id(tensor)], tensor)
+                break
+        _guard(frame, _globals.MEMBER, role, tensor, _native.FIRST_SIGHT)
+
+
+def observe_globals_after(frame: Frame, reach: _globals.Reach, before: dict[int, str]) -> None:
+    for role, tensor in reach.scanned():
+        if before.get(id(tensor)) == role:
+            _guard(frame, _globals.MEMBER, role, tensor)

@@ -4,6 +4,7 @@ import itertools
 import sys
 import traceback
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -26,6 +27,7 @@ from tcgd._tracking import _captures, _dummy_runs, _provenance, _streams
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 #: At every so many levels of a recursion, the interpreter's limit is raised to make up for the hooks' frames.
 _DEPTH_STEP = 32
+_HOOK_KEY = "tcgd.calls"
 _MODULE_FILE = nn.Module.__call__.__code__.co_filename
 
 
@@ -77,6 +79,30 @@ def wrap_call(call_impl: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def follow_own_calls() -> None:
+    """Wrap each class's own `__call__` that goes straight to `forward`, as that of vLLM's compiled models does."""
+    _torch.registration_hooks[_HOOK_KEY] = _on_registration
+    _wrapping.undo.callback(_torch.registration_hooks.pop, _HOOK_KEY, None)
+
+
+@_torch.never_compiled
+def _on_registration(owner: nn.Module, _: str, child: nn.Module | None) -> None:
+    for module in () if _is_dynamo_compiling() else (owner, child):
+        if module is not None and type(module).__call__ is not nn.Module.__call__:
+            _wrap_own_call(type(module))
+
+
+@_wrapping.shielded
+def _wrap_own_call(kind: type) -> None:
+    definer = next((each for each in kind.__mro__ if "__call__" in vars(each)), nn.Module)
+    function = vars(definer)["__call__"]
+    if type(function) is not FunctionType or function.__code__.co_filename.startswith((_torch.FOLDER, _lines.OURS)):
+        return
+    names = {function.__code__.co_name, *function.__code__.co_names}
+    if "forward" in names and names.isdisjoint(("super", "Module", _torch.CALL_IMPL)):
+        _wrapping.wrap(definer, "__call__", wrap_call)
+
+
 def _is_internal(module: nn.Module) -> bool:
     """Whether PyTorch made this module for its own use: a compiler's graph, or DataParallel's copy."""
     module = _structure.unwrapped(module)
@@ -86,6 +112,9 @@ def _is_internal(module: nn.Module) -> bool:
         return True
     if isinstance(module, torch.fx.GraphModule):
         if "compile_subgraph_reason" in vars(module) or "dynamo_compile_id" in module.meta:
+            return True
+        # A back end that splits Dynamo's graph, as vLLM's does, leaves the nodes their examples.
+        if any("example_value" in node.meta for node in module.graph.nodes):
             return True
         files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
         library = itertools.takewhile(lambda file: file.startswith((_lines.OURS, _torch.FOLDER, "<")), files)
@@ -172,6 +201,8 @@ def observe_inputs(frame: Frame) -> None:
         _members.observe_first_call(frame, module)
     if site.attributes:
         frame.attributes = site.stamp_attributes()
+        if (module := site.module) is not None:
+            _members.observe_new_caches(frame, module, frame.attributes)
     frame.may_hold = _events.observe_all(frame.call, "", frame.phase, frame.inputs, _mode_of(frame), _events.INPUT)
     if _process.wants & _native.WANT_HAZARDS and not _captures.open_count:
         _hazards.check_inputs(frame)
@@ -186,6 +217,8 @@ def observe_outputs(frames: list[Frame], outputs: _tensors.Named) -> None:
         _members.observe_buffers(frame, module)
     if module is not None and frame.attributes:
         _members.observe_caches(frame, module, frame.attributes)
+    if frame.globals and (reach := frame.call.site.reach) is not None:
+        _members.observe_globals_after(frame, reach, frame.globals)
     if (capture := _captures.current()) and module is not None:
         _hazards.note_call(capture, frame, module, outputs, outermost=len(frames) == 1)
     _gradients.end(frame, outputs, frames[-2] if len(frames) > 1 else None)
@@ -230,6 +263,8 @@ def _enter(frames: list[Frame], module: nn.Module, args: tuple[Any, ...], kwargs
     if _streams.switched:
         _synchronization.before_inputs(frame.inputs)
     observe_inputs(frame)
+    if (reach := frame.call.site.reach) is not None and frame.call.site.module is module:
+        _members.observe_globals_before(frames, module, reach)
     if kwargs or len(frame.inputs) > 1:  # a call's only argument is there to be read
         _arguments.note_inputs(frame, kwargs)
     if others:

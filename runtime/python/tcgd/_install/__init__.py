@@ -17,6 +17,7 @@ from tcgd._hooks import (
     _graph_launches,
     _modules,
     _optimizers,
+    _ray,
     _scalers,
     _script,
     _synchronization,
@@ -58,12 +59,14 @@ def install(injected: bool) -> None:
     _allocator.install()
     _uncaught.install()
     _lines.install()
+    _ray.install()
     _wrapping.wrap(os, "_exit", _wrapping.before(_finish_worker))
     _replicas.install()
     if not injected and os.environ.get("TCGD_HOLD", "").isdecimal():
         _job.hold(int(os.environ["TCGD_HOLD"]))
     # If Dynamo is imported after this, it takes the wrapper for PyTorch's own and traces past it.
     _wrapping.wrap(torch.nn.Module, _torch.CALL_IMPL, _modules.wrap_call)
+    _modules.follow_own_calls()
     _wrapping.on_import(_compile.DYNAMO, _dynamo.install)
     _process.forget()
     if injected:

@@ -80,6 +80,7 @@ class Frame:
     stream: tuple[int, int] | None = None
     #: Of the outermost captured call: the last capture that has ended inside it, and the call that it ended in.
     interrupted: tuple[Any, Call] | None = None
+    globals: dict[int, str] | None = None  # by identity, the roles of the global tensors that it is checked for
     attributes: dict[str, Stamp] | None = None  # of its module, at the start
 
 

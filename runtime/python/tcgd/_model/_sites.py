@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from tcgd import _native
 from tcgd._base._tensors import Stamp, stamps
+from tcgd._model._globals import Reach
 
 #: The attributes that every module has.
 BOOKKEEPING = frozenset(vars(nn.Module()))
@@ -31,6 +32,8 @@ class Site:
         self.is_shared = False  # its module has another site under each other caller
         self.buffer_stamps: dict[str, Stamp] = {}
         self.attributes: list[str] = []  # those that have held a tensor at one of its module's first two calls
+        self.attribute_stamps: dict[str, Stamp] = {}  # at the end of its last call
+        self.reach: Reach | None = None
         self.reference: weakref.ref[nn.Module] | None = None
         self.probes: dict[tuple[str, str], int] = {}  # by role and member
 

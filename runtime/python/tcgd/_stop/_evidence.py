@@ -6,7 +6,7 @@ import torch
 
 from tcgd import _native, _torch
 from tcgd._base import _tensors
-from tcgd._model import _calls, _sites, _structure
+from tcgd._model import _calls, _globals, _sites, _structure
 from tcgd._model._calls import Call, Frame
 from tcgd._model._sites import Site
 from tcgd._source import _definitions, _stacks
@@ -69,6 +69,16 @@ def keep_members(site: Site, is_culprit: bool = False, but: Sequence[object] = (
                 if all(tensor is not other for other in but):
                     is_source = is_culprit and (kind != _native.EVIDENCE_ATTRIBUTE or name in unchanged)
                     keep(site.name(path, name), kind, tensor, _native.MEMBER_OF_CULPRIT if is_source else -1)
+
+
+def weigh_globals(culprit: Site | None) -> None:
+    """A global cache that is too large to be scanned at each call may have brought the bad value, from any writer."""
+    module = culprit.module if culprit else None
+    if culprit is None or culprit.reach is None or module is None:
+        return
+    for role, tensor in culprit.reach.unscanned(type(module)):
+        _native.candidates([_native.SITE_UNKNOWN])
+        keep(culprit.name(role, _globals.MEMBER), _native.EVIDENCE_ATTRIBUTE, tensor, _native.MEMBER_OF_CULPRIT)
 
 
 def keep_fused_children(culprit: Site) -> None:

@@ -44,6 +44,7 @@ def stop(
             if site is not None:
                 _evidence.keep_inputs(site, site is culprit)
                 _evidence.keep_members(site, site is culprit)
+        _evidence.weigh_globals(culprit)
         if replayable and not is_input and call is not None and call.site is culprit:
             _evidence.keep_fused_children(call.site)
         with _torch.no_dispatch_modes():
@@ -69,5 +70,6 @@ def stop_late(number: int) -> None:
         for site in dict.fromkeys([culprit, call.site if call else None]):
             if site is not None:
                 _evidence.keep_members(site)
+        _evidence.weigh_globals(culprit)
     finally:
         _debugger.commit(context)

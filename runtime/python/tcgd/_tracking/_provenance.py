@@ -23,7 +23,7 @@ from tcgd._tracking import _functions
 #: So many bytes of new memory are hashed, to tell whether code that no mode sees has written to it.
 _SAMPLE_SIZE = 65536
 _DATA_LOADER = _torch.FOLDER + "utils/data/"
-#: A tensor's version and, on the host, that hash.
+#: A tensor's version and, on the host, that hash. With neither, the count of calls, any of which may write to it.
 Sample = tuple[int | None, int]
 
 
@@ -51,6 +51,7 @@ class Mark:
 marks: dict[int, tuple["weakref.ref[torch.UntypedStorage]", Mark]] = {}
 #: Code outside modules has run whose operations were not seen, as in torch.compile or vmap.
 _has_unseen_code = False
+_calls_followed = 0
 #: The addresses of the storages that the script has had from a tensor's `grad`.
 gradients: set[int] = set()
 
@@ -85,6 +86,8 @@ def get(tensor: torch.Tensor) -> Mark | None:
 
 
 def _sample_of(tensor: torch.Tensor) -> Sample:
+    if not tensor.is_cpu and _tensors.version_of(tensor) is None:
+        return None, _calls_followed
     storage = _storage_of(tensor) if tensor.is_cpu else None
     start = b"" if storage is None else ctypes.string_at(storage.data_ptr(), min(storage.nbytes(), _SAMPLE_SIZE))
     return _tensors.version_of(tensor), hash(start)
@@ -240,6 +243,8 @@ def follow(name: str, effect: int, arguments: Sequence[Any], written: object, ha
 
 def follow_call(inputs: _tensors.Named, outputs: _tensors.Named, is_dry_run: bool) -> None:
     """The script has called a module."""
+    global _calls_followed
+    _calls_followed += not is_dry_run
     for _, tensor in (*inputs, *outputs) if not is_dry_run else ():
         touch(tensor)
     for _, tensor in outputs if is_dry_run else ():

@@ -1,0 +1,303 @@
+"""What serving engines do on any device: calls past `__call__`, dummy runs, global caches, and workers elsewhere."""
+
+import shutil
+
+import pytest
+
+from harness import PRELUDE, assert_fields
+from scenarios import Scenarios
+
+TOOLS = """
+import contextvars
+import types
+
+torch.set_grad_enabled(False)
+
+
+def garbage(*shape):
+    '''What new memory may hold: these bits are a NaN.'''
+    return torch.full(shape, -1, dtype=torch.int32).view(torch.float32)
+
+
+class Pool:
+    def __init__(self, make, slots=4):
+        self.layers = [make(slots, 4), make(slots, 4)]
+
+    def store(self, layer, value):
+        self.layers[layer][step] = value
+
+    def load(self, layer):
+        return self.layers[layer][:step].sum(0)
+
+
+def current():
+    return context.pool
+
+
+class Store(nn.Module):
+    def forward(self, x):
+        current().store(1, spoil(x, 3, step == 1))
+        return x + 1
+
+
+class Load(nn.Module):
+    def forward(self, x):
+        return x + current().load(1)
+
+
+def serve(model, steps=3):
+    global step
+    for step in range(steps):
+        model(torch.ones(4))
+"""
+
+scenarios = Scenarios(TOOLS)
+
+
+@pytest.fixture(scope="module")
+def scenario_run(module_work):
+    return scenarios.run(module_work, "break nonfinite", "log *:out")
+
+
+@scenarios.add("""
+    class Body(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc = nn.Linear(4, 4)
+
+        def __call__(self, x):
+            return self.forward(x)
+
+        def forward(self, x):
+            return spoil(self.fc(x), 1, step == 2)
+
+    serve(chain(model=Body(), head=nn.Linear(4, 2)).forward)
+""")
+def test_a_module_with_a_call_of_its_own_is_probed(outcome):
+    assert_fields(outcome.stop, probe="model:out", culprit="model", culprit_certain=True, step=2)
+    assert outcome.moments("model.fc:out") == outcome.moments("head:out") == [(0, 0), (1, 0), (2, 0)]
+
+
+@scenarios.add("""
+    class Checked(nn.Linear):
+        def __call__(self, x):
+            return self.forward(x) if step < 0 else super().__call__(x)
+
+    serve(chain(fc=Checked(4, 4)), steps=2)
+""")
+def test_one_that_hands_its_call_on_is_probed_once(outcome):
+    assert outcome.moments("fc:out") == [(0, 0), (1, 0)]
+
+
+@scenarios.add("""
+    def fused_norm(m, x, residual):
+        residual += x
+        x.copy_(spoil(residual, 2, step == 2))
+        return x, residual
+
+    with torch.inference_mode():
+        serve(Block(lambda m, x: m.norm(m.fc(x), x.clone())[0], fc=nn.Linear(4, 4), norm=Block(fused_norm)))
+""")
+def test_a_norm_that_overwrites_its_inputs_is_its_own_culprit(outcome):
+    assert_fields(outcome.stop, probe="norm:out.0", culprit="norm", culprit_certain=True, step=2)
+
+
+@scenarios.add("""
+    def _dummy_run():
+        return model(torch.zeros(4)).argmax()
+
+    model = chain(attn=Block(lambda m, x: spoil(x, 0, step == 1) if x.any() else garbage(4)), fc=nn.Linear(4, 4))
+    _dummy_run(), _dummy_run()
+    serve(model)
+""")
+def test_a_dummy_run_is_let_pass_and_counts_no_step(outcome):
+    assert_fields(outcome.stop, probe="attn:out", step=1, call=0, bad_count=1, culprit_certain=True, suspects=[])
+
+
+@scenarios.add("""
+    def dummy_run():
+        return model(torch.zeros(4))
+
+    model = chain(attn=Block(lambda m, x: x / x), fc=nn.Linear(4, 4))
+    dummy_run()[0].item()
+""")
+def test_a_result_of_one_that_is_used_after_all_rules_out_clean(outcome, scenario_run):
+    assert scenario_run.not_covered["unknown-origin"]["names"] == ["<script>:out.item"]
+
+
+@scenarios.add("""
+    def profile_run():
+        chain(attn=Block(lambda m, x: x / x), fc=nn.Linear(4, 4))(torch.zeros(4))
+
+    profile_run()
+""")
+def test_an_engines_name_for_one_means_nothing_in_other_code(outcome):
+    assert_fields(outcome.stop, probe="attn:out")
+
+
+@scenarios.add("""
+    def attend(m, x):
+        m.cache[step : step + 1] = spoil(x, 3, step == 2)[None, : m.cache.shape[1]]
+        return x
+
+    model = chain(attn=Block(attend, cache=torch.zeros(0, 0)), fc=nn.Linear(4, 4))
+    model(torch.ones(4))
+    model.attn.cache = torch.zeros(4, 4)
+    model.attn.cache[3] = garbage(4)
+    serve(model)
+""")
+def test_a_cache_that_is_bound_later_may_start_with_anything(outcome):
+    assert_fields(outcome.stop, probe="attn.cache:attr", step=3, bad_count=5)
+
+
+@scenarios.add("""
+    context = types.SimpleNamespace(pool=Pool(torch.zeros))
+    serve(chain(load=Load(), store=Store(), fc=nn.Linear(4, 4)))
+""")
+def test_the_writer_of_a_global_cache_is_the_culprit(outcome):
+    probe = "store.<global>:attr.context.pool.layers.1"
+    assert_fields(outcome.stop, probe=probe, culprit="store", step=1, first_index=7)
+
+
+@scenarios.add("""
+    with torch.inference_mode():
+        context = threading.local()
+        context.pool = Pool(torch.zeros)
+        context.pool.layers[1][3] = garbage(4)
+        serve(chain(load=Load(), store=Store(), fc=nn.Linear(4, 4)))
+""")
+def test_also_among_unused_slots_and_without_versions(outcome):
+    assert_fields(outcome.stop, culprit="store", step=1, bad_count=5)
+
+
+@scenarios.add("""
+    variable = contextvars.ContextVar("pool")
+    variable.set(Pool(torch.zeros))
+    current = lambda: variable.get()
+
+    class Layer(nn.Module):
+        @torch.no_grad()
+        def forward(self, x):
+            self.store(x)
+            return self.load(x)
+
+        def store(self, x):
+            current().layers[1][0] = spoil(x, 0, step == 1)
+
+    model = chain(layer=Layer(), fc=nn.Linear(4, 4))
+    model.layer.load = Load()
+    serve(model)
+""")
+def test_also_if_its_own_child_is_the_reader(outcome):
+    assert_fields(outcome.stop, probe="layer.<global>:attr.variable.layers.1", culprit="layer", step=1)
+
+
+@scenarios.add("""
+    context = types.SimpleNamespace(pool=Pool(garbage))
+    store = Block(lambda m, x: (current().store(1, x), x)[1])
+    serve(chain(load=Load(), store=store, fc=nn.Linear(4, 4)))
+""")
+def test_unused_slots_of_a_global_cache_are_no_stop(outcome):
+    outcome.assert_healthy()
+
+
+@scenarios.add("""
+    context = types.SimpleNamespace(pool=Pool(torch.zeros))
+    context.pool.store(1, NAN)
+    serve(chain(load=Load(), fc=nn.Linear(4, 4)))
+""")
+def test_a_reader_of_what_was_bad_before_is_not_certain(outcome):
+    source = "load.<global>:attr.context.pool.layers.1"
+    assert_fields(outcome.stop, probe="load:out", culprit_certain=False, source=source, step=1)
+
+
+@scenarios.add("""
+    context = types.SimpleNamespace(pool=Pool(torch.zeros, slots=2**21 + 1))
+    serve(chain(load=Load(), store=Store(), fc=nn.Linear(4, 4)))
+""")
+def test_nor_is_a_reader_of_one_that_is_too_large_to_follow(outcome):
+    source = "load.<global>:attr.context.pool.layers.1"
+    assert_fields(outcome.stop, probe="load:out", culprit_certain=False, source=source, step=2)
+
+
+@scenarios.add("""
+    class Scale(nn.Module):
+        def forward(self, x):
+            return spoil(x.data, 0)
+
+    data = torch.full((4,), NAN)
+    serve(chain(scale=Scale(), fc=nn.Linear(4, 4)))
+""")
+def test_a_global_that_only_shares_an_attributes_name_is_left_out(outcome):
+    assert_fields(outcome.stop, probe="scale:out", culprit_certain=True, source=None)
+
+
+@scenarios.add("""
+    from torch.fx.passes.split_module import split_module
+
+    def backend(graph, inputs):
+        pieces = split_module(graph, None, lambda node: int(node.name.startswith("copy")))
+        return lambda *inputs: pieces(*inputs)
+
+    def attend(m, x):
+        output = torch.full((4,), -1, dtype=torch.int32).view(torch.float32)
+        return output.copy_(x)
+
+    compiled = torch.compile(attend, backend=backend)
+    serve(chain(attn=Block(compiled), fc=nn.Linear(4, 4)))
+""")
+def test_the_pieces_of_a_compiled_graph_are_no_modules_of_the_program(outcome):
+    outcome.assert_healthy()
+    assert outcome.probes == ["attn:out", "fc:out", ":out"]
+
+
+#: The worker stays until the program has called a module.
+WITH_WORKER = """
+import subprocess
+
+code = "import torch; print(flush=True); input()"
+env = os.environ | ({"PYTHONPATH": "."} if "replaced" in sys.argv else {})
+worker = subprocess.Popen([sys.executable, "-c", code], env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+worker.stdout.readline()
+nn.Tanh()(torch.ones(2))
+worker.communicate(b"\\n")
+print(worker.pid)
+"""
+
+
+def test_a_worker_that_lacks_tcgd_rules_out_clean(work):
+    work.write(PRELUDE, WITH_WORKER)
+    work.run().expect("clean")
+    result = work.run(args=["replaced"]).expect("inconclusive")
+    assert f"process {result.stdout.strip()} of the program used PyTorch without tcgd" in result.report["doubts"][0]
+
+
+#: It stands in for Ray, which starts a raylet unless it is given the address of a cluster.
+RAY = """
+import atexit
+import subprocess
+
+cluster = []
+
+
+def init(address=None):
+    cluster.extend([{"Alive": True}, {"Alive": False}])
+    if address is None:
+        atexit.register(subprocess.Popen(["./raylet"], stdin=subprocess.PIPE).communicate)
+
+
+def is_initialized():
+    return bool(cluster)
+
+
+def nodes():
+    return cluster
+"""
+
+
+def test_so_does_a_ray_cluster_that_the_program_has_not_started(work):
+    shutil.copy(shutil.which("cat"), work / "raylet")
+    work.write(RAY, name="ray.py")
+    work.write(PRELUDE, "import ray; ray.init(*sys.argv[1:]); print(torch.ones(2).sum().item())")
+    work.run().expect("clean")
+    assert "Ray cluster with 1 node that" in work.run(args=["auto"]).expect("inconclusive").report["doubts"][0]
