@@ -55,7 +55,8 @@ const struct command commands[] = {
 	{ .name = "break graph", .usage = "[[PATTERN] --stale N]", .run = do_break_graph,
 	  .summary = "Stop at a hazard to a CUDA graph, or a failed update of one",
 	  .details = "Before a replay it looks for memory that the graph uses and the program has freed, an input whose name "
-		     "has been bound to another tensor, and an output that is kept while replays overwrite it. Set before "
+		     "has been bound to another tensor, a result or a gradient that is kept while replays overwrite it, and "
+		     "a tensor that is read after another graph in its pool has used its memory. Set before "
 		     "the capture, it sees every operation's tensors; set later, those of modules.",
 	  .example = "break graph --stale 10", .most = 1, .flags = ORDER, .kinds = { ARGUMENT_PROBE },
 	  .options = { { "--stale", "N", "also stop at an activation or gradient that is the same in N replays in a row" } } },

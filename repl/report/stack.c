@@ -28,6 +28,7 @@ static const struct {
 		      { "allocated", "Allocated at" },
 		      { "freed", "Freed at" },
 		      { "reused", "Allocated again at" },
+		      { "taken", "The earlier result was taken at" },
 		      { "overwriter", "The other graph was captured at" } };
 
 /** Whether the stack is the one from a graph's capture. */

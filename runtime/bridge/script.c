@@ -31,9 +31,10 @@ static struct follower {
 	object *marks, *gradients;   /* those of _provenance.py */
 	/* Called in vmap and its like; for an operation that may involve NaN; and where NaN leaves tensors. */
 	object *on_transform, *on_operation, *on_escape;
-	object *plain_of;            /* gives a plain tensor to scan for one of a subclass, or None */
-	object *switched, *on_write; /* while that set of _streams.py is not empty, this is told what is written */
-	object *overwrites;          /* the deque of _overwrites.py */
+	object *plain_of;              /* gives a plain tensor to scan for one of a subclass, or None */
+	object *switched, *on_write;   /* while that set of _streams.py is not empty, this is told what is written */
+	object *overwrites;            /* the deque of _overwrites.py */
+	object *overwritten, *on_read; /* the same for that dict of _scratch_memory.py, and what may have been read */
 	int operations;
 } follower;
 
@@ -258,6 +259,15 @@ static bool note_overwrite(const struct operation *operation)
 				(long long)tcgd_shape_numel(target.head.dims, (int)target.head.ndim), stack));
 }
 
+static bool report_read(const struct operation *operation, object *result)
+{
+	return !PY.PyDict_Next(follower.overwritten, &(ssize_t){ 0 }, NULL, NULL) ||
+	       operation->effect == EFFECT_GRADIENT ||
+	       succeeded(PY.PyObject_CallFunction(follower.on_read, "OiOOO", operation->function,
+						  (int)operation->effect, operation->args,
+						  operation->kwargs ? operation->kwargs : PY.none, result));
+}
+
 /** The arguments are the function, the types, the positional arguments and the keywords. The last two may be absent. */
 static object *follow(object *mode, object *const *arguments, ssize_t count)
 {
@@ -284,8 +294,9 @@ static object *follow(object *mode, object *const *arguments, ssize_t count)
 		report_escape(&operation, false);
 	OWNED *result = PY.PyErr_Occurred() ? NULL : PY.PyObject_Call(function, args, operation.kwargs);
 	follower.operations += follower.operations < INT32_MAX;
-	return result && note_overwrite(&operation) && report_write(&operation, result) &&
-			       check(&operation, result, before) && !PY.PyErr_Occurred()
+	return result && note_overwrite(&operation) && report_read(&operation, result) &&
+			       report_write(&operation, result) && check(&operation, result, before) &&
+			       !PY.PyErr_Occurred()
 		       ? hold(result)
 		       : NULL;
 }
@@ -297,6 +308,7 @@ object *tcgd_bridge_torch_function(object *mode, object *members)
 	TAKE(effects), TAKE(effect_of), TAKE(replacements), TAKE(marks), TAKE(gradients), TAKE(on_transform);
 	TAKE(on_operation), TAKE(on_escape), TAKE(plain_of), TAKE(switched), TAKE(on_write);
 	TAKE(overwrites);
+	TAKE(overwritten), TAKE(on_read);
 	return PY.PyCFunction_NewEx(&method, mode, NULL);
 }
 

@@ -43,3 +43,9 @@ def test_case(work, name):
 @pytest.mark.parametrize("name", list(json.loads(FAULTS.read_text())["honest"]))
 def test_honest(work, name):
     check(work, "check-faults", f"honest/{name}", *(f"--sim={runner}" for runner in CUDA))
+
+
+@pytest.mark.fork_server
+@pytest.mark.parametrize("name", list(json.loads(FAULTS.read_text())["graph"]))
+def test_graph(work, name):
+    check(work, "check-faults", f"graph/{name}", *(f"--sim={runner}" for runner in CUDA))

@@ -58,6 +58,19 @@ def test_a_tensor_that_only_an_operation_shows(outcome):
 """)
 def test_a_workspace_that_is_resized(outcome):
     assert outcome.stop["replay"] == 2 and "was moved after the capture" in outcome.text
+    assert first_line(outcome.stop, "freed") == "workspace.resize_(4096)"
+
+
+@scenarios.add("""
+    workspace = torch.zeros(18).cuda()
+    graph, y = capture(lambda: workspace.clone())
+    workspace.resize_(9)
+    workspace.untyped_storage().resize_(0)
+    del workspace
+    graph.replay()
+""")
+def test_the_resize_that_moves_a_storage_is_named(outcome):
+    assert first_line(outcome.stop, "freed") == "workspace.untyped_storage().resize_(0)"
 
 
 @scenarios.add("""
@@ -187,6 +200,7 @@ def test_a_probe_that_stays_the_same(outcome):
     replay(graph, model.gate, x.data, {}, count=12)
     other = torch.cuda.make_graphed_callables(Net(), (ramp(0).cuda().requires_grad_(),))
     for _ in range(12):
+        other.zero_grad()
         other(x).backward(seed)
 """)
 def test_healthy_training(outcome):

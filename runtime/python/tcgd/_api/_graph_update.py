@@ -14,7 +14,7 @@ from tcgd import _native
 from tcgd._api import _probes  # noqa: F401
 from tcgd._base import _wrapping
 from tcgd._hooks import _graph_launches
-from tcgd._rules import _hazards
+from tcgd._rules import _graph_stop
 from tcgd._stop import _debugger
 from tcgd._tracking import _captures
 from tcgd._tracking._captures import Capture
@@ -107,7 +107,7 @@ def _source(source: Any, role: str) -> _Handles:
 @_wrapping.shielded
 def _report(number: int, hazard: dict[str, Any]) -> None:
     if _debugger.poll():
-        _hazards.report(number, hazard)
+        _graph_stop.report(number, hazard)
 
 
 @_wrapping.shielded

@@ -10,7 +10,7 @@ from tcgd import _native, _torch
 from tcgd._base import _scratch, _tensors, _wrapping
 from tcgd._hooks import _script, _views
 from tcgd._model import _calls, _sites
-from tcgd._rules import _ops, _parameters
+from tcgd._rules import _aliases, _ops, _parameters
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events
 from tcgd._tracking import _autograd, _captures, _provenance
@@ -121,6 +121,8 @@ def wrap_backward(run_backward: Callable[..., Any]) -> Callable[..., Any]:
             outer = _before_backward(outputs, args[0] if args else ())
             result = run_backward(outputs, *args, **kwargs)
             accumulated = kwargs.get("accumulate_grad", False)
+            if _captures.open_count:
+                _aliases.note_gradients(result)
             return result
         finally:
             _script.resume(position)

@@ -17,7 +17,7 @@ from tcgd._hooks import _arguments, _escapes, _gradients, _members, _script, _sy
 from tcgd._model import _calls, _naming, _owners, _sites, _structure
 from tcgd._model._calls import Call, Frame, Ops
 from tcgd._model._sites import Site
-from tcgd._rules import _hazards, _ops, _parameters
+from tcgd._rules import _hazards, _ops, _parameters, _scratch_memory
 from tcgd._source import _lines, _tracebacks
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events, _stops
@@ -205,7 +205,7 @@ def observe_inputs(frame: Frame) -> None:
             _members.observe_new_caches(frame, module, frame.attributes)
     frame.may_hold = _events.observe_all(frame.call, "", frame.phase, frame.inputs, _mode_of(frame), _events.INPUT)
     if _process.wants & _native.WANT_HAZARDS and not _captures.open_count:
-        _hazards.check_inputs(frame)
+        _scratch_memory.check_inputs(frame)
     _gradients.begin(frame)
 
 

@@ -17,6 +17,7 @@ import torch
 from tcgd import _native, _torch
 from tcgd._base import _tensors, _wrapping
 from tcgd._hooks import _escapes
+from tcgd._rules import _scratch_memory
 from tcgd._state import _process
 from tcgd._torch import _compile
 from tcgd._tracking import _functions, _overwrites, _provenance, _streams
@@ -45,6 +46,8 @@ class _Mode(torch.overrides.TorchFunctionMode):
             "gradients": _provenance.gradients,
             "on_transform": _provenance.note_unseen_code,
             "on_operation": _escapes.on_operation,
+            "overwritten": _scratch_memory.overwritten,
+            "on_read": _scratch_memory.check_operation,
             "on_escape": _escapes.on_escape,
             "plain_of": _escapes.plain_of,
             "switched": _streams.switched,

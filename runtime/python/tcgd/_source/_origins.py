@@ -102,18 +102,20 @@ class Operation:
             value = self.args[number] if number < len(self.args) else self.kwargs.get(formal.name)
             yield from ((formal, tensor) for tensor in _tensors_in(value))
 
+    def read(self) -> list[torch.Tensor]:
+        unread = "self" if self.name in _OVERWRITING else None
+        return [tensor for formal, tensor in self.arguments if not formal.is_out and formal.name != unread]
+
     def written(self) -> list[torch.Tensor]:
         return [tensor for formal, tensor in self.arguments if formal.alias_info and formal.alias_info.is_write]
 
     def begin(self) -> dict[str, object]:
         """Report the inputs, and return the operation's description."""
         op = {"name": str(self.func), **location()}
-        unread = "self" if self.name in _OVERWRITING else None
-        read = [tensor for formal, tensor in self.arguments if not formal.is_out and formal.name != unread]
         deliberate = any(
             isinstance(value, float) and math.isinf(value) for value in (*self.args, *self.kwargs.values())
         )
-        begin(op, [(key_of(tensor), tensor) for tensor in read], deliberate)
+        begin(op, [(key_of(tensor), tensor) for tensor in self.read()], deliberate)
         return op
 
     def end(self, result: object) -> list[torch.Tensor]:

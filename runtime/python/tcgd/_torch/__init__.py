@@ -215,6 +215,13 @@ _storage_use_count = _need("_C._storage_Use_Count")
 GRAPH_MANAGERS = "make_graphed_callables", "cudagraphify_impl", "_record", "__init__"
 
 
+def key_of_storage(thing: Any) -> int | None:
+    """The storage_key() of a tensor or a storage, if it is a GPU's."""
+    if issubclass(type(thing), torch.UntypedStorage):
+        return int(thing._cdata)
+    return storage_key(thing) if thing.is_cuda and thing.layout is strided else None
+
+
 def storage_use_count(storage: torch.UntypedStorage) -> int:
     return int(_storage_use_count(storage._cdata))
 

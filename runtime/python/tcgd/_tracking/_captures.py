@@ -1,5 +1,6 @@
 """What is known of each CUDA graph, and of the memory that it uses. Nothing here keeps a tensor alive."""
 
+import enum
 import weakref
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,11 +14,17 @@ from tcgd._model._sites import Site
 from tcgd._source import _stacks
 
 
+class Use(enum.Enum):
+    READ = enum.auto()
+    WRITE = enum.auto()
+
+
 @dataclass(eq=False)
 class Region:
     """A storage that a graph uses."""
 
     storage: "weakref.ref[torch.UntypedStorage]"
+    key: int
     address: int
     size: int
     name: str = ""
@@ -29,10 +36,49 @@ class Region:
     events: list[int] = field(default_factory=list)  # the numbers of the captured observations that read it
     allocated_at: list[dict[str, object]] = field(default_factory=list)
     freed_at: _stacks.Stack | None = None
+    #: What is known if the capture's operations were watched: one of them allocated it; one copies over all of it; and
+    #: what the first to touch its elements does.
+    is_new: bool = False
+    is_filled: bool = False
+    first_use: Use | None = None
 
     def is_gone(self) -> bool:
         storage = self.storage()
         return storage is None or storage.data_ptr() != self.address or storage.nbytes() < self.size
+
+    def holds(self, tensor: torch.Tensor) -> bool:
+        return self.storage() is not None and _native.is_ordinary(tensor) and _torch.storage_key(tensor) == self.key
+
+    def is_result(self) -> bool:
+        """Whether each replay gives all of it new values."""
+        is_output = self.in_pool and ":out" in self.name
+        return (self.first_use is not Use.READ and (self.is_filled or is_output)) or self.is_new
+
+
+@dataclass(eq=False)
+class Output:
+    """A tensor in a graph's pool that has outlived the capture."""
+
+    tensor: "weakref.ref[torch.Tensor]"
+    region: Region
+    probe: str = ""
+    made_at: _stacks.Stack = field(default_factory=list)
+    #: At the end of the capture.
+    version: int | None = None
+    is_state: bool = False
+    #: How many references it had at the last replay, and over how many replays in a row those have grown.
+    holders: int = 0
+    growth: int = 0
+    searches: int = 0
+    is_reported: bool = False
+
+    @property
+    def label(self) -> str:
+        return self.probe or "a tensor"
+
+    def current_version(self) -> int | None:
+        tensor = self.tensor()
+        return None if tensor is None else _tensors.version_of(tensor)
 
 
 @dataclass(eq=False)
@@ -62,7 +108,13 @@ class Capture:
     restore: list[Any] = field(default_factory=list)
     #: What `break graph` keeps track of.
     inputs: list[Any] = field(default_factory=list)
-    outputs: list[Any] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list)
+    is_watched: bool = False  # its operations were
+    #: The storage's key and the address of each gradient that it has computed for autograd to accumulate.
+    gradients: set[tuple[int, int]] = field(default_factory=set)
+    callers: dict[int, Any] = field(default_factory=dict)  # by the identity of their code
+    #: The numbers of the other graphs in its pool, and those of their outputs whose memory it uses.
+    victims: "tuple[list[int], list[tuple[Output, Capture]]]" = field(default_factory=lambda: ([], []))
     lost: list[Region] = field(default_factory=list)
     lost_reported: int = 0
 
@@ -77,12 +129,20 @@ class Capture:
             if _torch.in_backward() and not needed:
                 return None
             storage = plain.untyped_storage()
-            region = Region(weakref.ref(storage), storage.data_ptr(), storage.nbytes())
+            region = Region(weakref.ref(storage), key, storage.data_ptr(), storage.nbytes())
             region.storage = _wrapping.on_death(storage, _on_free, weakref.ref(region))
             self.by_storage[key] = region
             self.regions.append(region)
         region.name, region.needed = region.name or name, region.needed or needed
         return region
+
+    def lasting(self, key: int) -> Region | None:
+        """The region of a storage that is still alive, by its key."""
+        region = self.by_storage.get(key)
+        return region if region is not None and region.storage() is not None else None
+
+    def region_of(self, tensor: torch.Tensor) -> Region | None:
+        return self.lasting(_torch.storage_key(tensor)) if _native.is_ordinary(tensor) else None
 
 
 by_number: dict[int, Capture] = {}
@@ -94,7 +154,15 @@ _by_graph: dict[int, tuple["weakref.ref[Any]", Capture]] = {}
 def _on_free(reference: "weakref.ref[Region]", _: object) -> None:
     region = reference()
     if region is not None and not region.in_pool:
-        region.freed_at = _native.stack()
+        region.freed_at = region.freed_at or _native.stack()
+
+
+def note_resized(key: int) -> None:
+    """A storage that grows moves, and its old memory is freed."""
+    for capture in list(by_number.values()):
+        region = capture.lasting(key)
+        if region is not None and not region.freed_at and region.is_gone():
+            region.freed_at = _native.stack()
 
 
 def of(graph: object) -> Capture | None:
@@ -214,7 +282,6 @@ def classify_regions(capture: Capture) -> None:
         region.pool = next((pool for start, end, pool in private if start <= region.address < end), None)
         found = find_block(listed, region.address) if has_history and not region.is_gone() else None
         region.allocated_at = frames_of(found[1]) if found else []
-    capture.by_storage.clear()
 
 
 def retire_lost(capture: Capture) -> None:
