@@ -33,7 +33,7 @@ def main() -> None:
     cache = StaticCache(config, max_cache_len=32)
 
     def choose(tokens: torch.Tensor) -> torch.Tensor:
-        logits: torch.Tensor = model(tokens, past_key_values=cache).logits
+        logits: torch.Tensor = model(tokens, cache=cache).logits
         return logits[:, -1:].argmax(-1)
 
     token = choose(torch.tensor([list(PROMPT)], device="cuda"))

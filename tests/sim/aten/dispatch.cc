@@ -11,9 +11,13 @@ namespace sim
 static constexpr std::string_view UNTOUCHED[] = { "empty",         "resize_",       "set_",       "is_set_to",
 						  "record_stream", "_local_scalar", "_fused_sdp", "_to_sparse",
 						  "_nested_view",  "_efficientzero" };
+static constexpr std::string_view UNTOUCHED_IF_SPARSE[] = {
+	"_nnz",          "_dim",  "sparse_dim", "dense_dim", "is_coalesced", "_coalesced_", "_sparse_coo_tensor",
+	"sparse_resize", "copy_", "clone",      "zero"
+};
 /* These have one kernel for all devices, which launches by itself. */
 static constexpr std::string_view COMPOSITE[] = { "copy_", "_convolution" };
-/* cuFFT and cuSOLVER are not simulated, so these can have no dry run. */
+/* cuFFT, cuSOLVER and cuSPARSE are not simulated, so these and sparse operations can have no dry run. */
 static constexpr std::string_view IN_LIBRARIES[] = { "_fft_",     "linalg_", "_linalg_", "cholesky",
 						     "_cholesky", "geqrf",   "ormqr",    "triangular_solve" };
 static constexpr std::string_view NOT_IN_LIBRARIES[] = { "linalg_vector_norm", "linalg_cross" };
@@ -169,9 +173,10 @@ class Kernel : public c10::OperatorKernel
 
       public:
 	/* Before PyTorch 2.9 there is no public way to an operation's present kernel. */
-	explicit Kernel(const c10::OperatorHandle &op)
-	    : original(op.operatorDef_->op.lookup(c10::DispatchKeySet(c10::DispatchKey::CUDA))), name(short_name(op)),
-	      in_library(starts_with_any(name, IN_LIBRARIES) && !starts_with_any(name, NOT_IN_LIBRARIES)),
+	Kernel(const c10::OperatorHandle &op, c10::DispatchKey key)
+	    : original(op.operatorDef_->op.lookup(c10::DispatchKeySet(key))), name(short_name(op)),
+	      in_library(key == c10::DispatchKey::SparseCUDA ||
+			 (starts_with_any(name, IN_LIBRARIES) && !starts_with_any(name, NOT_IN_LIBRARIES))),
 	      has_generator(op.schema().argumentIndexWithName("generator")),
 	      is_attention(name.starts_with("_scaled_dot_product") && name.ends_with("attention"))
 	{
@@ -204,12 +209,13 @@ static bool is_view(const c10::FunctionSchema &schema)
 	});
 }
 
-static bool computes_on_device(const c10::OperatorHandle &op)
+static bool computes_on(c10::DispatchKey key, const c10::OperatorHandle &op)
 {
 	if (std::ranges::count(COMPOSITE, short_name(op)))
-		return op.schema().overload_name().empty();
-	return op.hasKernelForDispatchKey(c10::DispatchKey::CUDA) && !is_view(op.schema()) &&
-	       !starts_with_any(short_name(op), UNTOUCHED);
+		return key == c10::DispatchKey::CUDA && op.schema().overload_name().empty();
+	if (key == c10::DispatchKey::SparseCUDA && starts_with_any(short_name(op), UNTOUCHED_IF_SPARSE))
+		return false;
+	return op.hasKernelForDispatchKey(key) && !is_view(op.schema()) && !starts_with_any(short_name(op), UNTOUCHED);
 }
 
 __attribute__((constructor)) static void replace_kernels()
@@ -220,11 +226,13 @@ __attribute__((constructor)) static void replace_kernels()
 	auto *handles = new std::vector<c10::RegistrationHandleRAII>;
 	for (const c10::OperatorName &name : dispatcher.getAllOpNames()) {
 		auto op = name.name.starts_with("aten::") ? dispatcher.findSchema(name) : std::nullopt;
-		if (!op || !computes_on_device(*op))
-			continue;
-		auto kernel = c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(*op));
-		handles->push_back(dispatcher.registerImpl(name, c10::DispatchKey::CUDA, std::move(kernel),
-							   std::nullopt, nullptr, "the simulated CUDA"));
+		for (c10::DispatchKey key : { c10::DispatchKey::CUDA, c10::DispatchKey::SparseCUDA }) {
+			if (!op || !computes_on(key, *op))
+				continue;
+			auto kernel = c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(*op, key));
+			handles->push_back(dispatcher.registerImpl(name, key, std::move(kernel), std::nullopt, nullptr,
+								   "the simulated CUDA"));
+		}
 	}
 	/* cuDNN needs more of a driver than the simulator has. */
 	at::globalContext().setUserEnabledCuDNN(false);

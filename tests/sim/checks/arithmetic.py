@@ -76,6 +76,20 @@ def check_shapes_that_depend_on_values_and_libraries_that_are_not_simulated():
     assert torch.equal(values(1), values(1)) and not torch.equal(values(1), values(2))
 
 
+def check_sparse_gradients():
+    def trained(device, kind):
+        table = nn.Embedding.from_pretrained(torch.eye(4), freeze=False, sparse=True).to(device)
+        optimizer = kind(table.parameters(), lr=0.1)
+        for rows in [1, 3, 1], [0, 1]:
+            table(torch.tensor(rows, device=device)).square().sum().backward()
+            optimizer.step()
+        return table.weight.tolist(), table.weight.grad.to_dense().tolist()
+
+    for kind in torch.optim.SGD, torch.optim.SparseAdam:
+        assert trained("cuda", kind) == trained("cpu", kind)
+    assert sim.count("idle kernels") == 0
+
+
 def check_recurrent_layers():
     for layer in nn.LSTM(3, 5), nn.GRU(3, 5):
         run = functools.partial(lambda layer, x: copy.deepcopy(layer).to(x.device)(x)[0], layer)
