@@ -65,8 +65,9 @@ struct tcgd_report {
 };
 
 enum tcgd_descriptor_flag {
-	TCGD_DESCRIPTOR_KEY = 1, /* a model's input: hints whose digest differs here are ruled out */
-	TCGD_DESCRIPTOR_KEEP = 2 /* copy the values to the evidence ring whatever the rules say */
+	TCGD_DESCRIPTOR_KEY = 1,     /* a model's input: hints whose digest differs here are ruled out */
+	TCGD_DESCRIPTOR_KEEP = 2,    /* copy the values to the evidence ring whatever the rules say */
+	TCGD_DESCRIPTOR_EACH_HIT = 4 /* copy them at a hit that is not its step's first too */
 };
 
 /** What one run of the probe kernel is to do with its tensor. */

@@ -132,6 +132,7 @@ __device__ __noinline__ static bool judge(RuleInputs &inputs, const tcgd_view &v
 						 desc.call,     inputs.report.replay, summary };
 		keep |= rule.kind == TCGD_RULE_DIVERGENCE && desc.rules >> i & 1 && diverged == TCGD_UNKNOWN;
 		const bool once_a_step = tcgd_rule_finds_spreading(rule.kind) || rule.kind == TCGD_RULE_BREAK_STEP;
+		keep |= judgement == TCGD_HIT && desc.flags & TCGD_DESCRIPTOR_EACH_HIT;
 		if (judgement < TCGD_PROVISIONAL ||
 		    (once_a_step && !is_first_in_step(desc, i, judgement == TCGD_PROVISIONAL)))
 			continue;

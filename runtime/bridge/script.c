@@ -31,7 +31,8 @@ static struct follower {
 	object *marks, *gradients;   /* those of _provenance.py */
 	/* Called in vmap and its like; for an operation that may involve NaN; and where NaN leaves tensors. */
 	object *on_transform, *on_operation, *on_escape;
-	object *plain_of;              /* gives a plain tensor to scan for one of a subclass, or None */
+	object *on_device_write; /* called for an operation that has put computed values into a tensor on a device */
+	object *plain_of;        /* gives a plain tensor to scan for one of a subclass, or None */
 	object *switched, *on_write;   /* while that set of _streams.py is not empty, this is told what is written */
 	object *overwrites;            /* the deque of _overwrites.py */
 	object *overwritten, *on_read; /* the same for that dict of _scratch_memory.py, and what may have been read */
@@ -165,11 +166,21 @@ static bool report_operation(const struct operation *operation, object *written,
 						  written ? written : PY.none, (int)(before & FOUND_NAN)));
 }
 
+static bool is_array(object *value)
+{
+	OWNED *type = value && !PY.PyErr_Occurred() ? PY.PyObject_Type(value) : NULL;
+	if (!type || PY.PyType_IsSubtype(type, tcgd_torch.Tensor))
+		return false;
+	OWNED *conversion = PY.PyObject_GetAttrString(type, "__array__");
+	PY.PyErr_Clear();
+	return conversion;
+}
+
 /** Whether what has been written holds a NaN, or may hold one from an argument. */
 static bool is_of_interest(const struct operation *operation, unsigned written)
 {
 	bool on_device = written & FOUND_DEVICE;
-	return (written & (FOUND_NAN | FOUND_POS_INF | FOUND_MARK)) ||
+	return (written & (FOUND_NAN | FOUND_POS_INF | FOUND_MARK)) || (on_device && is_array(operation->target)) ||
 	       (search_arguments(operation, 0, on_device) & (FOUND_MARK | (on_device ? FOUND_NAN : 0)));
 }
 
@@ -202,6 +213,19 @@ static bool note_gradient(object *gradient)
 		PY.PySet_Clear(follower.gradients);
 	OWNED *address = PY.PyLong_FromLongLong((long long)description.head.storage);
 	return address && !PY.PySet_Add(follower.gradients, address);
+}
+
+static bool report_device_write(const struct operation *operation)
+{
+	if (operation->effect < EFFECT_UPDATES || operation->effect > EFFECT_SCATTERS)
+		return true;
+	struct search target = { 0 }, values = { 0 };
+	search_value(&target, operation->target, 0);
+	for (ssize_t i = 1; (target.found & FOUND_DEVICE) && i < PY.PyTuple_Size(operation->args); i++)
+		search_value(&values, item(operation->args, i), 0);
+	unsigned read = operation->effect == EFFECT_UPDATES ? target.found : values.found;
+	return !(read & FOUND_DEVICE) ||
+	       succeeded(CALL(follower.on_device_write, operation->function, operation->target));
 }
 
 /** @param before What a scan found in the target before an update. */
@@ -296,7 +320,7 @@ static object *follow(object *mode, object *const *arguments, ssize_t count)
 	follower.operations += follower.operations < INT32_MAX;
 	return result && note_overwrite(&operation) && report_read(&operation, result) &&
 			       report_write(&operation, result) && check(&operation, result, before) &&
-			       !PY.PyErr_Occurred()
+			       !PY.PyErr_Occurred() && report_device_write(&operation)
 		       ? hold(result)
 		       : NULL;
 }
@@ -306,7 +330,7 @@ object *tcgd_bridge_torch_function(object *mode, object *members)
 	static const struct method method = { "__torch_function__", follow, METH_FASTCALL, NULL };
 #define TAKE(name) follower.name = hold(PY.PyDict_GetItemString(members, #name))
 	TAKE(effects), TAKE(effect_of), TAKE(replacements), TAKE(marks), TAKE(gradients), TAKE(on_transform);
-	TAKE(on_operation), TAKE(on_escape), TAKE(plain_of), TAKE(switched), TAKE(on_write);
+	TAKE(on_operation), TAKE(on_escape), TAKE(on_device_write), TAKE(plain_of), TAKE(switched), TAKE(on_write);
 	TAKE(overwrites);
 	TAKE(overwritten), TAKE(on_read);
 	return PY.PyCFunction_NewEx(&method, mode, NULL);

@@ -1,11 +1,13 @@
 """`on_device.py SCRIPT [ARGUMENT]...` runs a script that was written for the CPU on the simulated device.
 
-New tensors go to the device, and get the random numbers that they would have had on the CPU.
+New tensors go to the device, and get the random numbers that they would have had on the CPU. Where the script
+itself says "cpu", that is read as "cuda".
 """
 
 import os
-import runpy
 import sys
+import types
+from pathlib import Path
 
 import torch
 
@@ -14,5 +16,8 @@ if len(sys.argv) < 2:
 os.environ.setdefault("TCGD_SIM_HOST_GENERATOR", "1")
 torch.set_default_device("cuda")
 del sys.argv[0]
-sys.path[0] = os.path.dirname(os.path.abspath(sys.argv[0]))
-runpy.run_path(os.path.abspath(sys.argv[0]), run_name="__main__")
+script = Path(sys.argv[0]).absolute()
+sys.path[0] = str(script.parent)
+main = sys.modules["__main__"] = types.ModuleType("__main__")
+main.__file__ = str(script)
+exec(compile(script.read_bytes().replace(b'"cpu"', b'"cuda"'), script, "exec"), vars(main))

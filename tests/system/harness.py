@@ -20,6 +20,8 @@ TIMEOUT = 600
 #: Whether the CUDA tests run on hardware, as `./dev gpu-check` asks, or over the simulator.
 ON_GPU = "TCGD_TEST_GPU" in os.environ
 CUDA = () if ON_GPU else (ROOT / "tests/sim/run",)
+#: In place of `python`, this runs a script that was written for the CPU on the device.
+ON_DEVICE = sys.executable, ROOT / "tests/sim/on_device.py"
 STATUS = {"clean": 0, "stopped": 1, "error": 2, "inconclusive": 3, "program-failed": 4}
 GDB_OPTIONS = ("-q", "-batch", "-readnever", "-iex", "set auto-load off", "-iex", "set print thread-events off")
 GDB_OPTIONS += "-iex", "set demangle-style none"  # gdb would take seconds over the names in PyTorch's libraries

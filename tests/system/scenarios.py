@@ -8,7 +8,7 @@ import re
 import textwrap
 from dataclasses import dataclass
 
-from harness import PRELUDE
+from harness import ON_DEVICE, PRELUDE
 
 #: What every scenario can use.
 TOOLS = """
@@ -47,7 +47,7 @@ def chain(**children):
 
 def spoil(x, index, when=True, by=NAN):
     '''x, with `by` added to one element.'''
-    change = torch.zeros(x.shape, dtype=x.dtype)
+    change = torch.zeros(x.shape, dtype=x.dtype, device=x.device)
     change.view(-1)[index] = by if when else 0
     return x + change
 
@@ -91,6 +91,7 @@ def run_scenarios(names):
             continue
         os.environ["RANK"] = str(rank)
         try:
+            exec(COMMON_IN_CHILD, globals())
             with open(name + ".py") as file, open(name + ".out", "w") as sys.stdout:
                 exec(compile(file.read(), os.path.abspath(file.name), "exec"), globals())
             atexit._run_exitfuncs()
@@ -171,15 +172,19 @@ class Scenarios:
         if names and names <= self.sources.keys():
             self.sources = {name: source for name, source in self.sources.items() if name in names}
 
-    def write(self, work):
-        work.write(PRELUDE, TOOLS, self.common, DRIVER)
+    def write(self, work, on_device=False):
+        # A process that has used a device cannot fork one that does.
+        in_parent, in_child = ("", textwrap.dedent(self.common)) if on_device else (self.common, "")
+        work.write(PRELUDE, TOOLS, in_parent, f"COMMON_IN_CHILD = {in_child!r}", DRIVER)
         for name, source in self.sources.items():
             work.write(source, name=f"{name}.py")
 
-    def run(self, work, *commands, env=None):
-        """Run them all, each past its first stop of each rule."""
-        self.write(work)
-        result = work.run(*commands, args=self.sources, options=["--keep-going", "--no-dump"], env=env)
+    def run(self, work, *commands, env=None, on_device=False):
+        """Run them all, each past its first stop of each rule. `on_device` makes CUDA their default device."""
+        self.write(work, on_device)
+        program = (*ON_DEVICE, "train.py") if on_device else None
+        options = ["--keep-going", "--no-dump"]
+        result = work.run(*commands, args=self.sources, options=options, program=program, env=env)
         assert result.report and result.stdout, repr(result)
         return result
 

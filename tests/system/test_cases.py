@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from harness import CUDA, ROOT
+from harness import CUDA, ON_DEVICE, ROOT
 
 SHARED = ROOT.parent / "shared"
 CASES, FAULTS = SHARED / "cases" / "expected.json", SHARED / "faults" / "expected.json"
@@ -17,10 +17,11 @@ if not (CASES.exists() and FAULTS.exists()):
 
 
 def python_of(work):
-    """The checkers take one program for Python, with and without tcgd."""
-    if not work.forks:
+    """The checkers take one program for Python, with and without tcgd. Where there is a device, it is the default."""
+    runner = ON_DEVICE[1:] if work.before else ()
+    if not (work.forks or runner):
         return sys.executable
-    probed, bare = (shlex.join(map(str, work.interpreter(probed))) for probed in (True, False))
+    probed, bare = (shlex.join(map(str, (*work.interpreter(probed), *runner))) for probed in (True, False))
     script = work.write(
         "#!/bin/sh", f'[ -z "$TCGD_DEBUGGER" ] || exec {probed} "$@"', f'exec {bare} "$@"', name="python"
     )
@@ -49,3 +50,17 @@ def test_honest(work, name):
 @pytest.mark.parametrize("name", list(json.loads(FAULTS.read_text())["graph"]))
 def test_graph(work, name):
     check(work, "check-faults", f"graph/{name}", *(f"--sim={runner}" for runner in CUDA))
+
+
+@pytest.mark.simulator
+@pytest.mark.fork_server
+@pytest.mark.parametrize("name", [name for name in json.loads(CASES.read_text()) if not name.startswith("ddp_")])
+def test_case_on_the_device(cuda, name):
+    check(cuda, "check-cases", name)
+
+
+@pytest.mark.simulator
+@pytest.mark.fork_server
+@pytest.mark.parametrize("name", list(json.loads(FAULTS.read_text())["honest"]))
+def test_honest_on_the_device(cuda, name):
+    check(cuda, "check-faults", f"honest/{name}")

@@ -35,7 +35,7 @@ def scale_by_hand(steps, bad, scale=2.0**20, checks=True, growth=1):
     optimizer = sgd(model)
     for turn in range(steps):
         optimizer.zero_grad()
-        with torch.autocast("cpu", torch.float16):
+        with torch.autocast(x.device.type, torch.float16):
             loss = model(x).float().square().mean()
         (loss * scale).backward()
         if checks and not all(p.grad.isfinite().all() for p in model.parameters()):
@@ -299,7 +299,7 @@ def test_a_nan_whose_update_is_not_skipped_stops(outcome):
             return loss * self._scale
 
     model = chain(fc=nn.Linear(4, 4))
-    optimizer, scaler = sgd(model), Own("cpu")
+    optimizer, scaler = sgd(model), Own(x.device.type)
     for step in range(3):
         optimizer.zero_grad()
         scaler.scale(spoil_gradient(model(x), 0, step == 1, INF).sum()).backward()

@@ -3,10 +3,10 @@
 import sys
 
 import pytest
-from test_cuda_kernels import LAYOUTS
 
 import devices
 from harness import ON_GPU, PRELUDE, ROOT, assert_fields
+from test_cuda_kernels import LAYOUTS
 
 pytestmark = pytest.mark.fork_server
 

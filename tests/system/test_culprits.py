@@ -173,12 +173,12 @@ def test_inference_mode(outcome):
     model = Block(lambda m, x, slow: m.waits(x) if slow else m.fc(spoil(x, 2)), waits=waits, fc=nn.Linear(4, 4))
     sgd(model)
 
-    def work():
+    def work(x):
         inside.wait()
-        model(torch.ones(4), False)
+        model(x, False)
         done.set()
 
-    threading.Thread(target=work).start()
+    threading.Thread(target=work, args=[torch.ones(4)]).start()
     model(torch.ones(4), True)
 """)
 def test_each_thread_has_its_own_stack(outcome):
@@ -241,7 +241,7 @@ def test_a_module_that_spoils_its_input_in_place(outcome):
 
 @scenarios.add("""
     model = around(Block(lambda m, x: x * (1e5 if step == 2 else 1)))
-    with torch.autocast("cpu", torch.float16):
+    with torch.autocast(torch.get_default_device().type, torch.float16):
         train(model, batch=lambda: torch.full((3, 4), 50.0))
 """)
 def test_an_overflow_under_autocast(outcome):

@@ -28,6 +28,10 @@ def with_gaps():
     values = np.ones((5, 3), dtype=np.float32)
     values[1, 2] = np.nan
     return values
+
+
+def loaded_with_gaps():
+    return torch.from_numpy(with_gaps()).to(x.device)
 """)
 
 
@@ -50,8 +54,8 @@ escapes("by_float", "math.isnan(computed().sum())", "<script>:out.float")
 escapes("as_a_list", "computed()[1].tolist()", "<script>:out.tolist")
 escapes("by_print", "print({'result': computed()})", "<script>:out.repr")
 escapes("by_a_format", "print(f'{computed().sum():.3f}')", "<script>:out.format")
-escapes("to_numpy", "computed().t().contiguous().numpy()", "<script>:out.numpy")
-escapes("to_an_array", "np.asarray(computed())", "<script>:out.array")
+escapes("to_numpy", "computed().t().contiguous().cpu().numpy()", "<script>:out.numpy")
+escapes("to_an_array", "np.asarray(computed().cpu())", "<script>:out.array")
 escapes("by_argmax", "computed().argmax(-1)", "<script>:out.argmax")
 escapes("by_the_indices_of_max", "torch.max(computed(), 1)", "<script>:out.max")
 escapes("by_a_cast", "(computed() * 255).to(torch.uint8)", "<script>:out.to")
@@ -73,6 +77,11 @@ escapes(
     "through_a_table", "table = torch.zeros(9, 3); table[2] = computed()[0]; table.sum().item()", "<script>:out.item"
 )
 escapes("through_new_memory", "torch.neg(computed(), out=torch.empty(5, 3)).sum().item()", "<script>:out.item")
+escapes(
+    "after_gaps_were_filled",
+    "y = loaded_with_gaps().nan_to_num(); computed().argmax()",
+    "<script>:out.argmax",
+)
 escapes("into_a_module", "chain(act=nn.Tanh())(computed())", "Sequential:in")
 escapes("as_a_loss_that_is_dropped", "if not torch.isfinite(F.mse_loss(computed(), y)): pass", "<script>:out.isfinite")
 escapes(
@@ -94,27 +103,28 @@ def is_healthy(name, source):
 
 
 is_healthy("a_nan_that_is_masked", "print(torch.where(y > 100, computed(), y), computed().nan_to_num().argmax())")
-is_healthy("a_nan_that_is_masked_in_place", "z = computed(); z[z.isnan()] = 0; print(z, z.numpy())")
+is_healthy("a_nan_that_is_masked_in_place", "z = computed(); z[z.isnan()] = 0; print(z, z.cpu().numpy())")
 is_healthy("a_nan_that_is_looked_for", "z = computed(); print(z.isnan().any().item(), z.nanmean(0).shape, z[z == z])")
 is_healthy("a_metric_that_is_tested", "r = computed().sum(); print(0.0 if r.isnan() else r.item())")
 is_healthy("a_placeholder", "z = torch.full((3,), NAN); z[0] = 1; print(z, z.mean().item(), torch.tensor(NAN) + 1)")
 is_healthy(
-    "a_masked_picture", "print(computed().masked_fill(y == y, NAN).numpy(), torch.where(y > 0, y, NAN).tolist())"
+    "a_masked_picture", "print(computed().masked_fill(y == y, NAN).cpu().numpy(), torch.where(y > 0, y, NAN).tolist())"
 )
-is_healthy("gaps_in_data", "z = torch.from_numpy(with_gaps()); z.sub_(1); print(z * 2, torch.tensor(with_gaps()))")
+is_healthy("gaps_in_data", "z = loaded_with_gaps(); z.sub_(1); print(z * 2, torch.tensor(with_gaps()))")
 is_healthy("gaps_in_an_old_constructor", "print(torch.FloatTensor(with_gaps()).tolist())")
 is_healthy("gaps_in_a_file", "torch.save(torch.tensor([NAN]), 'gaps.pt'); print(torch.load('gaps.pt') * 2)")
 is_healthy("an_infinity", "print((y / 0).max().item(), y.abs().mul(0).log())")
+is_healthy("masked_logits", "print(y.masked_fill(y < 0, -INF).argmax(-1), (y / 0).argmax(), (y / 0).cpu().numpy())")
 is_healthy(
     "what_new_memory_holds", "torch.use_deterministic_algorithms(True); print(torch.empty(3), torch.empty(3) * 2)"
 )
 is_healthy(
     "gaps_that_a_model_fills",
-    "chain(fill=Block(lambda m, x: x.nan_to_num()), fc=nn.Linear(3, 1))(torch.from_numpy(with_gaps()))",
+    "chain(fill=Block(lambda m, x: x.nan_to_num()), fc=nn.Linear(3, 1))(loaded_with_gaps())",
 )
 is_healthy(
     "labels_that_a_model_masks",
-    "Block(lambda m, x, t: (x - t)[t == t].sum())(y, torch.from_numpy(with_gaps()))",
+    "Block(lambda m, x, t: (x - t)[t == t].sum())(y, loaded_with_gaps())",
 )
 is_healthy(
     "a_dry_run_on_new_memory",
@@ -131,7 +141,7 @@ is_healthy(
 is_healthy(
     "the_norm_of_gradients_that_a_scaler_throws_away",
     """
-    optimizer, scaler, norms = sgd(model), torch.amp.GradScaler("cpu"), []
+    optimizer, scaler, norms = sgd(model), torch.amp.GradScaler(x.device.type), []
     for step in range(6):
         optimizer.zero_grad()
         scaler.scale(spoil_gradient(model(x), 0, step == 1).sum()).backward()
@@ -155,12 +165,12 @@ def test_new_memory_that_numpy_has_filled_is_no_dry_run(outcome):
     assert_fields(outcome.stop, probe="Block:out")
 
 
-@scenarios.add("F.mse_loss(y, torch.from_numpy(with_gaps())).item()")
+@scenarios.add("F.mse_loss(y, loaded_with_gaps()).item()")
 def test_a_gap_in_the_data_that_spoils_a_loss_stops(outcome):
     assert outcome.stop["op"]["name"] == "mse_loss"
 
 
-@scenarios.add("model(torch.from_numpy(with_gaps()).repeat(1, 2)[:, :4])")
+@scenarios.add("model(loaded_with_gaps().repeat(1, 2)[:, :4])")
 def test_a_gap_in_the_data_that_spreads_in_a_model_stops_at_its_input(outcome):
     assert_fields(outcome.stop, probe=":in", culprit="<script>", first_index=6)
 

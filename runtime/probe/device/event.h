@@ -6,28 +6,30 @@
 #include "runtime/probe/state/tensor.h"
 
 enum tcgd_hook_flag {
-	TCGD_HOOK_SAME = 1,         /* the tensor of this thread's last observation, and no code has run since */
-	TCGD_HOOK_FROZEN = 2,       /* a parameter that nothing trains */
-	TCGD_HOOK_ON_REQUEST = 4,   /* only for rules that name it; never recorded or compared */
-	TCGD_HOOK_BASELINE = 8,     /* not an observation: note whether this parameter starts out as a mask */
-	TCGD_HOOK_EXPLICIT = 16,    /* the program asked for it, so whoever called is to blame */
-	TCGD_HOOK_RETRY = 32,       /* it has been answered with TCGD_WAIT_AND_RETRY */
-	TCGD_HOOK_GUARDED = 64,     /* as ON_REQUEST, but for `break nonfinite` too */
-	TCGD_HOOK_GUARD_ONLY = 128, /* for that alone, and no observation unless it stops */
-	TCGD_HOOK_EXCUSED = 256,    /* its NaN was put there on purpose, or is what new memory held */
-	TCGD_HOOK_WRITTEN = 512,    /* an argument after the call, as the probe `out.ROLE` */
-	TCGD_HOOK_IN_OBJECT = 1024, /* an argument's member, such as a cache, of which a call may read nothing */
-	TCGD_HOOK_PASSING = 2048,   /* a stop here is not worth ending the program for */
-	TCGD_HOOK_NO_GRAD = 4096,   /* an input of an outermost call that is made with gradients off */
-	TCGD_HOOK_TRAINING = 8192,  /* the same with gradients on, to a module in training mode */
-	TCGD_HOOK_DUMMY = 1 << 20,  /* of a dummy run, so nothing that follows can come of it */
-	TCGD_HOOK_FIRST_SIGHT =
-		16384 /* what a module holds before its first call, or an optimizer before its first update */
+	TCGD_HOOK_SAME = 1,            /* the tensor of this thread's last observation, and no code has run since */
+	TCGD_HOOK_FROZEN = 2,          /* a parameter that nothing trains */
+	TCGD_HOOK_ON_REQUEST = 4,      /* only for rules that name it; never recorded or compared */
+	TCGD_HOOK_BASELINE = 8,        /* not an observation: note whether this parameter starts out as a mask */
+	TCGD_HOOK_EXPLICIT = 16,       /* the program asked for it, so whoever called is to blame */
+	TCGD_HOOK_RETRY = 32,          /* it has been answered with TCGD_WAIT_AND_RETRY */
+	TCGD_HOOK_GUARDED = 64,        /* as ON_REQUEST, but for `break nonfinite` too */
+	TCGD_HOOK_GUARD_ONLY = 128,    /* for that alone, and no observation unless it stops */
+	TCGD_HOOK_EXCUSED = 256,       /* its NaN was put there on purpose, or is what new memory held */
+	TCGD_HOOK_WRITTEN = 512,       /* an argument after the call, as the probe `out.ROLE` */
+	TCGD_HOOK_IN_OBJECT = 1024,    /* an argument's member, such as a cache, of which a call may read nothing */
+	TCGD_HOOK_PASSING = 2048,      /* a stop here is not worth ending the program for */
+	TCGD_HOOK_NO_GRAD = 4096,      /* an input of an outermost call that is made with gradients off */
+	TCGD_HOOK_TRAINING = 8192,     /* the same with gradients on, to a module in training mode */
+	TCGD_HOOK_FIRST_SIGHT = 16384, /* what a module or an optimizer holds before its first call or update */
+	TCGD_HOOK_DUMMY = 1 << 20,     /* of a dummy run, so nothing that follows can come of it */
+	TCGD_HOOK_TERM = 1 << 22, /* not an observation: what `caller` adds to another module's parameter's gradient */
+	TCGD_HOOK_DOUBTFUL = 1 << 21 /* a NaN in it may be data or a fault */
 };
 
 enum event_kind {
 	EVENT_TENSOR,
 	EVENT_BASELINE,  /* a parameter before its first update */
+	EVENT_TERM,      /* of a parameter's gradient */
 	EVENT_LOSS,      /* given to a loss scaler */
 	EVENT_FACTOR,    /* by which a backward pass scales the loss */
 	EVENT_FOUND_INF, /* a loss scaler's flag; the last kind with a tensor */

@@ -68,6 +68,9 @@ unsigned tcgd_hook_worst(const struct tcgd_hook_tensor *tensor)
 {
 	LOCK_RUNTIME(runtime);
 	TCGD_CLEANUP(tcgd_fetched_clear) struct fetched fetched = { .job = NULL };
+	/* There may be no board yet. If the device cannot be used, its first probe says so. */
+	if (tensor->dtype >= 0 && tensor->device)
+		tcgd_error_free(tcgd_gpu_get((int)tensor->device - 1, &(struct tcgd_gpu *){ NULL }));
 	if (!tcgd_tensor_fetch(runtime, tensor, TCGD_PART_NONFINITE, 0, &fetched))
 		return 0;
 	return fetched.digest.summary.nan ? TCGD_HAS_NAN : fetched.digest.summary.pos_inf ? TCGD_HAS_POS_INF : 0;

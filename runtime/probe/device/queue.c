@@ -36,6 +36,14 @@ bool tcgd_queue_has_capture(void)
 	return queue.captures;
 }
 
+bool tcgd_queue_has_training(void)
+{
+	for (const struct event *event = queue.first; event; event = event->next)
+		if (event->probe && event->phase != TCGD_PHASE_FORWARD)
+			return true;
+	return false;
+}
+
 int64_t tcgd_queue_next_number(void)
 {
 	return ++queue.last_number;

@@ -16,6 +16,8 @@ int64_t tcgd_queue_add(struct runtime *runtime, struct event *event);
 struct event *tcgd_queue_take(struct runtime *runtime);
 bool tcgd_queue_is_empty(void);
 bool tcgd_queue_has_capture(void);
+/** Whether a backward pass or an update is among the events that wait. */
+bool tcgd_queue_has_training(void);
 /** A number that no other event has. */
 int64_t tcgd_queue_next_number(void);
 /** Say whether a hit is held back, which like a waiting tensor would go unjudged if the process ended now. */

@@ -8,6 +8,7 @@
 #include "runtime/probe/reference/reference.h"
 #include "runtime/probe/rules/exception.h"
 #include "runtime/probe/rules/scaler.h"
+#include "runtime/probe/stop/culprit.h"
 
 static bool defers_all;
 
@@ -30,6 +31,9 @@ static bool judge(struct runtime *runtime, struct event *event)
 	}
 	case EVENT_BASELINE:
 		event->probe->starts_masked = tcgd_event_summary(event).neg_inf > 0;
+		return false;
+	case EVENT_TERM:
+		tcgd_culprit_note_term(event);
 		return false;
 	case EVENT_STEP_END:
 		return tcgd_features_end_step(runtime, event->turn);

@@ -1,6 +1,7 @@
 #include "runtime/probe/pipeline/explain.h"
 
 #include "runtime/probe/reference/reference.h"
+#include "runtime/probe/rules/arguments.h"
 #include "runtime/probe/rules/expect.h"
 #include "runtime/probe/rules/leniency.h"
 #include "runtime/probe/rules/padding.h"
@@ -83,6 +84,8 @@ static void keep_tensors(struct runtime *runtime, struct hit *hit, struct scan *
 static void blame(const struct runtime *runtime, struct hit *hit, const struct event *event)
 {
 	tcgd_culprit_find(runtime, event, &hit->blame);
+	tcgd_culprit_weigh_terms(hit, event);
+	hit->blame.vague |= hit->kind == TCGD_RULE_NONFINITE && tcgd_arguments_are_in_doubt(event);
 	if (hit->kind == TCGD_RULE_NONFINITE)
 		tcgd_overflow_blame(runtime, hit);
 	if (hit->kind == TCGD_RULE_NONFINITE && event->phase == TCGD_PHASE_OPTIMIZER)

@@ -3,6 +3,7 @@
 #include "runtime/probe/device/fetch.h"
 #include "runtime/probe/pipeline/observe.h"
 #include "runtime/probe/reference/reference.h"
+#include "runtime/probe/rules/arguments.h"
 #include "runtime/probe/rules/leniency.h"
 #include "runtime/probe/rules/scaler.h"
 #include "runtime/probe/rules/stale.h"
@@ -70,6 +71,8 @@ static void describe_tensor(struct runtime *runtime, struct event *event, struct
 	needs_values |= runtime->config.record.full && tcgd_observe_is_recorded(runtime, event);
 	if ((!event->graph && tcgd_pause_due(runtime, event->step)) || tcgd_stale_may_fire(runtime, event))
 		desc->flags |= TCGD_DESCRIPTOR_KEEP;
+	if (tcgd_arguments_want_values(event))
+		desc->flags |= TCGD_DESCRIPTOR_EACH_HIT;
 	if (needs_values)
 		desc->copy_end = tcgd_tile_count(event->view.dtype, tcgd_view_numel(&event->view));
 }
@@ -88,8 +91,8 @@ void tcgd_launch_draft(struct runtime *runtime, struct tcgd_gpu *gpu, struct eve
 						  .step = event->step,
 						  .call = event->call,
 						  .rank = runtime->rank,
-						  .parts = event->kind == EVENT_BASELINE ? TCGD_PART_NONFINITE
-											 : TCGD_PART_STATS },
+						  .parts = event->kind <= EVENT_TERM ? TCGD_PART_NONFINITE
+										     : TCGD_PART_STATS },
 					.rules = device_rules,
 					.rule_count = runtime->config.rule_count,
 					.rules_version = rules_version,
@@ -102,7 +105,8 @@ void tcgd_launch_draft(struct runtime *runtime, struct tcgd_gpu *gpu, struct eve
 		if (!(event->flags & TCGD_HOOK_GUARD_ONLY))
 			event->probe->last_job = UINT64_MAX;
 	}
-	if (!desc->parts && !desc->rules && !desc->sliced && !desc->flags && !desc->copy_end)
+	if (!desc->parts && !desc->rules && !desc->sliced && !(desc->flags & ~TCGD_DESCRIPTOR_EACH_HIT) &&
+	    !desc->copy_end)
 		return;
 	struct tcgd_error *error =
 		tcgd_job_prepare(gpu, &request, event->view.dtype, tcgd_view_numel(&event->view), &event->job);

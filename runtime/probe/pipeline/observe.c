@@ -282,6 +282,10 @@ static bool examine(struct runtime *runtime, struct scan *scan)
 	observation->ndim = event->view.ndim;
 	memcpy(observation->shape, event->view.sizes, (size_t)event->view.ndim * sizeof(int64_t));
 	take_digest(runtime, scan);
+	if (tcgd_is_escape(event) && !observation->digest.summary.nan)
+		return false;
+	if ((event->flags & TCGD_HOOK_DOUBTFUL) && !tcgd_nonfinite_is_expected(runtime, event->step))
+		tcgd_gap_note(runtime, probe, TCGD_GAP_UNKNOWN_ORIGIN);
 	if (tcgd_observe_is_recorded(runtime, event))
 		tcgd_recording_add(runtime, scan);
 	if (routine)
@@ -313,6 +317,9 @@ static bool examine(struct runtime *runtime, struct scan *scan)
 	probe->counters.hits += hits && (hits & ~tcgd_rules_of_kind(runtime, TCGD_RULE_BREAK_STEP));
 	hit = hit || ((scan->fired || scan->provisional || scan->pause) && tcgd_scan_open_hit(runtime, scan));
 	sample.summary = observation->digest.summary;
+	probe->was_bad = sample.summary.nan || sample.summary.pos_inf;
+	probe->in_object = event->flags & TCGD_HOOK_IN_OBJECT;
+	probe->bad_term.is_known = false;
 	if (sample.flags & TCGD_SAMPLE_SUSPECT)
 		tcgd_suspect_note(runtime, scan, &sample);
 	if (!guard_only || hits)

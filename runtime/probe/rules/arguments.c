@@ -6,6 +6,8 @@
 
 /* A cache can have hundreds of tensors. Beyond these, a bad one is only named as a suspect. */
 #define MAX_HITS_IN_OBJECTS 4
+/* The most bytes of one that a device keeps at each call. More would crowd out the evidence of a stop. */
+#define MAX_KEPT_BY_DEVICE 65536
 
 struct held_argument {
 	struct held_argument *next;
@@ -23,6 +25,22 @@ struct held_argument {
 };
 
 static struct held_argument *arguments;
+static struct {
+	const void *data;
+	uint64_t turn;
+} in_doubt;
+
+bool tcgd_arguments_want_values(const struct event *event)
+{
+	bool is_argument = (event->flags & TCGD_HOOK_WRITTEN) || event->probe->role == TCGD_ROLE_IN;
+	return is_argument &&
+	       tcgd_view_numel(&event->view) <= MAX_KEPT_BY_DEVICE / (int64_t)tcgd_dtype_size(event->view.dtype);
+}
+
+bool tcgd_arguments_are_in_doubt(const struct event *event)
+{
+	return in_doubt.data == event->view.data && in_doubt.turn == event->turn;
+}
 
 static void drop(struct held_argument *held)
 {
@@ -167,10 +185,15 @@ static enum change change_of(const struct runtime *runtime, const struct held_ar
 	const struct tcgd_summary *now = &scan->observation.digest.summary, *before = &held->summary;
 	bool is_alike = held->values && held->dtype == scan->view.dtype && before->numel == now->numel;
 	TCGD_AUTO_FREE char *values = is_alike ? copy_values(runtime, scan) : NULL;
-	if (!values)
-		return now->nan > before->nan || now->pos_inf > before->pos_inf ? BAD_WRITTEN
-		       : tcgd_has_same_nonfinite(now, before)                   ? UNCHANGED
-										: ONLY_GOOD_WRITTEN;
+	if (!values && (now->nan > before->nan || now->pos_inf > before->pos_inf))
+		return BAD_WRITTEN;
+	if (!values && tcgd_has_same_nonfinite(now, before))
+		return UNCHANGED;
+	if (!values) {
+		in_doubt.data = held->data;
+		in_doubt.turn = held->turn;
+		return ONLY_GOOD_WRITTEN;
+	}
 	const struct tcgd_view row = { values, held->dtype, 1, { now->numel }, { 1 } };
 	size_t size = tcgd_dtype_size(held->dtype);
 	enum change change = UNCHANGED;

@@ -11,6 +11,10 @@
 
 extern const struct feature tcgd_arguments_feature;
 
+/** Whether a device should keep a tensor's values if they are bad, to show what its call writes to it. */
+bool tcgd_arguments_want_values(const struct event *event);
+/** Whether a call has written to this bad tensor, and without the values it is not known if that was bad too. */
+bool tcgd_arguments_are_in_doubt(const struct event *event);
 /** Hold a bad input, if it is of a kind that can wait. @return Whether it is held. */
 bool tcgd_arguments_hold(struct runtime *runtime, struct scan *scan);
 /** Give the held input its concluded hit. @return False if it need not wait after all. */

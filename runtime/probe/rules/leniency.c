@@ -25,13 +25,19 @@ static enum tcgd_leniency of_buffer(const struct probe *probe, const struct tcgd
 	return is_worse ? TCGD_ALLOW_NEG_INF : TCGD_ALLOW_ALL;
 }
 
+bool tcgd_is_escape(const struct event *event)
+{
+	return event->probe->site == TCGD_SITE_SCRIPT && (event->flags & TCGD_HOOK_GUARD_ONLY);
+}
+
 /** What leaves the script's own code, such as the loss. A scaler of its own has multiplied that one already. */
 static enum tcgd_leniency of_script(const struct event *event, bool scaled, const struct tcgd_summary *summary)
 {
 	bool is_scaled_loss = scaled && tcgd_scaler_is_by_hand() && event->phase == TCGD_PHASE_BACKWARD;
 	if (is_scaled_loss && summary && !summary->nan)
 		return TCGD_ALLOW_SCALED;
-	return TCGD_ALLOW_NOTHING;
+	/* A device need not keep evidence of masked logits. */
+	return tcgd_is_escape(event) && !summary ? TCGD_ALLOW_NEG_INF : TCGD_ALLOW_NOTHING;
 }
 
 enum tcgd_leniency tcgd_leniency_of(const struct runtime *runtime, const struct event *event, int rule, bool scaled,
@@ -79,8 +85,13 @@ enum tcgd_leniency tcgd_leniency_of(const struct runtime *runtime, const struct 
 	}
 }
 
+bool tcgd_nonfinite_is_expected(const struct runtime *runtime, int64_t step)
+{
+	return tcgd_scaler_holds() || runtime->nonfinite_until > step;
+}
+
 bool tcgd_hook_expects_nonfinite(void)
 {
 	LOCK_RUNTIME(runtime);
-	return tcgd_scaler_holds() || runtime->nonfinite_until > runtime->steps.step;
+	return tcgd_nonfinite_is_expected(runtime, runtime->steps.step);
 }

@@ -31,7 +31,9 @@ int64_t tcgd_hook_observe(int id, int call, int phase, int caller, unsigned flag
 			  const struct tcgd_hook_tensor *tensor)
 {
 	LOCK_RUNTIME(runtime);
-	struct event event = { .kind = flags & TCGD_HOOK_BASELINE ? EVENT_BASELINE : EVENT_TENSOR,
+	struct event event = { .kind = flags & TCGD_HOOK_BASELINE ? EVENT_BASELINE
+				       : flags & TCGD_HOOK_TERM   ? EVENT_TERM
+								  : EVENT_TENSOR,
 			       .probe = tcgd_probe_get(runtime, id),
 			       .call = call,
 			       .phase = phase,

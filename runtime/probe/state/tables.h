@@ -52,8 +52,14 @@ struct probe {
 
 	/* What features keep for each probe. */
 	bool starts_masked;
+	bool was_bad;   /* it held a NaN or +Inf when it was last judged */
+	bool in_object; /* it is for a member of an argument, such as a cache */
 	enum initial_values initial;
 	int64_t initial_nan;
+	struct bad_term {
+		bool is_known; /* since this gradient was last judged, another module has added a NaN or Inf to it */
+		int site;
+	} bad_term;
 	uint64_t overwritten; /* the last observation of an input that its call then wrote over */
 	uint64_t last_job;    /* that left the probe's past on a device: 0 for no observation, UINT64_MAX for no past */
 	struct sliced *slices;

@@ -26,16 +26,8 @@ int tcgd_hook_culprit(void)
 	return hit ? hit->blame.culprit : TCGD_SITE_UNKNOWN;
 }
 
-void tcgd_hook_candidates(const int *sites, int count)
+static void choose_among(struct hit *hit, const int *sites, int count)
 {
-	LOCK_RUNTIME(runtime);
-	struct hit *hit = tcgd_hit_current();
-	if (!hit || count < 1 || hit->recomputation)
-		return;
-	if (sites[0] == TCGD_SITE_UNKNOWN) {
-		hit->blame.vague = true;
-		return;
-	}
 	bool listed = false;
 	for (int i = 0; i < count; i++)
 		listed |= sites[i] == hit->blame.culprit;
@@ -47,6 +39,37 @@ void tcgd_hook_candidates(const int *sites, int count)
 	for (int i = 0; hit->others && i < count; i++)
 		if (sites[i] != hit->blame.culprit)
 			hit->others[hit->other_count++] = sites[i];
+}
+
+static bool has_scanned_terms(const struct hit *hit)
+{
+	return hit->device >= 0 && hit->kind == TCGD_RULE_NONFINITE && hit->blame.role == TCGD_ROLE_GRAD;
+}
+
+void tcgd_hook_candidates(const int *sites, int count)
+{
+	LOCK_RUNTIME(runtime);
+	struct hit *hit = tcgd_hit_current();
+	if (!hit || count < 1 || hit->recomputation || has_scanned_terms(hit))
+		return;
+	if (sites[0] == TCGD_SITE_UNKNOWN)
+		hit->blame.vague = true;
+	else
+		choose_among(hit, sites, count);
+}
+
+void tcgd_culprit_note_term(const struct event *term)
+{
+	struct tcgd_summary summary = tcgd_event_summary(term);
+	struct bad_term *bad = &term->probe->bad_term;
+	if (!bad->is_known && tcgd_judge_nonfinite(&summary, TCGD_ALLOW_NOTHING) == TCGD_HIT)
+		*bad = (struct bad_term){ true, term->caller };
+}
+
+void tcgd_culprit_weigh_terms(struct hit *hit, const struct event *sum)
+{
+	if (has_scanned_terms(hit) && sum->probe->bad_term.is_known)
+		choose_among(hit, &sum->probe->bad_term.site, 1);
 }
 
 static enum tcgd_inputs state_of(const struct hit *hit, const struct tcgd_sample *sample, const struct tcgd_view *view,
@@ -105,9 +128,11 @@ void tcgd_culprit_weigh_state(const struct runtime *runtime, struct hit *hit, co
 void tcgd_culprit_weigh_probes(const struct runtime *runtime, struct hit *hit)
 {
 	bool reads = hit->blame.culprit >= 0 && tcgd_blame_reads(&hit->blame, TCGD_ROLE_IN, hit->step);
-	for (size_t i = 0; reads && i < runtime->probe_count; i++)
-		if (runtime->probes[i]->site == hit->blame.culprit && runtime->probes[i]->role == TCGD_ROLE_IN)
-			tcgd_culprit_weigh_input(hit, runtime->probes[i], NULL, NULL);
+	for (size_t i = 0; reads && i < runtime->probe_count; i++) {
+		const struct probe *probe = runtime->probes[i];
+		if (probe->site == hit->blame.culprit && probe->role == TCGD_ROLE_IN && !probe->in_object)
+			tcgd_culprit_weigh_input(hit, probe, NULL, NULL);
+	}
 }
 
 /** Weights are compared after each update. If the culprit's were not, the difference may have come with them. */

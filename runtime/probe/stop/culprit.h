@@ -6,6 +6,10 @@
 struct tcgd_tree tcgd_culprit_tree(const struct runtime *runtime);
 /** Set the culprit and the role for an event's tensor. */
 void tcgd_culprit_find(const struct runtime *runtime, const struct event *event, struct tcgd_blame *blame);
+/** On a device, other modules' terms of a parameter's gradient are events that come before the sum. */
+void tcgd_culprit_note_term(const struct event *term);
+/** Blame the module whose term has spoiled this gradient, if that is not its owner. */
+void tcgd_culprit_weigh_terms(struct hit *hit, const struct event *sum);
 /** Weigh one of the culprit's inputs. `summary` is null if it cannot be scanned. */
 void tcgd_culprit_weigh_input(struct hit *hit, const struct probe *probe, const struct tcgd_view *view,
 			      const struct tcgd_summary *summary);

@@ -1,6 +1,7 @@
 #include "runtime/probe/stop/evidence.h"
 
 #include "runtime/probe/device/fetch.h"
+#include "runtime/probe/device/queue.h"
 #include "runtime/probe/stop/culprit.h"
 
 #define MAX_TENSORS 256
@@ -61,6 +62,17 @@ struct bad_rows tcgd_evidence_rows(const struct tcgd_view *view, enum tcgd_lenie
 	return rows;
 }
 
+/** Whether the culprit has read any bad values that a member holds now. At a late stop they may be a consequence. */
+static bool is_as_read(const struct runtime *runtime, const struct hit *hit, const char *name, int kind)
+{
+	if (!hit->later || (kind == TCGD_EVIDENCE_PARAMETER && !tcgd_queue_has_training()))
+		return true;
+	for (size_t i = 0; i < runtime->probe_count; i++)
+		if (runtime->probes[i]->was_bad && strcmp(runtime->probes[i]->name, name) == 0)
+			return true;
+	return false;
+}
+
 void tcgd_hook_evidence(const char *name, int kind, int probe, const struct tcgd_hook_tensor *tensor)
 {
 	LOCK_RUNTIME(runtime);
@@ -79,7 +91,8 @@ void tcgd_hook_evidence(const char *name, int kind, int probe, const struct tcgd
 		tcgd_evidence_add(hit, name, kind, &fetched.view, fetched.job ? &fetched.job->values : NULL, summary,
 				  first, 0.75);
 	}
-	if (kept && probe == TCGD_MEMBER_OF_CULPRIT)
+	if (kept && (probe == TCGD_UNCHANGED_MEMBER ||
+		     (probe == TCGD_MEMBER_OF_CULPRIT && is_as_read(runtime, hit, name, kind))))
 		tcgd_culprit_weigh_member(hit, name, &fetched.view, summary);
 	if (probe >= 0)
 		tcgd_culprit_weigh_input(hit, tcgd_probe_get(runtime, probe), &fetched.view, kept ? summary : NULL);

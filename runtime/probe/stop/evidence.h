@@ -13,5 +13,6 @@ void tcgd_evidence_add(struct hit *hit, const char *name, enum tcgd_evidence_kin
 struct bad_rows tcgd_evidence_rows(const struct tcgd_view *view, enum tcgd_leniency leniency);
 
 #define TCGD_MEMBER_OF_CULPRIT (-3)
-/** `probe` is the one that observes an input of the culprit; that constant for its weights and buffers; or -1. */
+#define TCGD_UNCHANGED_MEMBER (-4) /* since the culprit's call began */
+/** `probe` is the one that observes an input of the culprit; one of those constants for what it holds; or -1. */
 void tcgd_hook_evidence(const char *name, int kind, int probe, const struct tcgd_hook_tensor *tensor);

@@ -108,7 +108,7 @@ def observe_written(frame: Frame, outputs: Named) -> None:
             if not is_returned and (before != now or role in _OUTPUT_NAMES):
                 _observe_written(frame, role, tensor, _native.GUARDED)
             elif tensor.is_floating_point() and (
-                (is_held and tensor.is_cpu) or not (is_returned or (outputs and (now is not None or not tensor.is_cpu)))
+                (is_held and tensor.is_cpu) or not (is_returned or (outputs and now is not None))
             ):
                 _observe_written(frame, role, tensor, _native.GUARD_ONLY)
     for held in frame.objects:

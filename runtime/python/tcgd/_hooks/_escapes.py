@@ -1,5 +1,6 @@
 """The ways in which a NaN gets out of the script's own code, other than into a module or backward."""
 
+import functools
 import itertools
 from typing import Any
 
@@ -8,9 +9,9 @@ import torch
 from tcgd import _native, _torch
 from tcgd._base import _tensors, _wrapping
 from tcgd._hooks import _arguments
-from tcgd._model import _calls, _registry, _sites
+from tcgd._model import _calls, _naming, _registry, _sites
 from tcgd._stop import _debugger, _events
-from tcgd._tracking import _dummy_runs, _functions, _provenance
+from tcgd._tracking import _captures, _dummy_runs, _functions, _provenance
 from tcgd._tracking._provenance import Cause
 
 #: A stop at one of these does not end the program, which would lose the rest of a run or leave a file half written.
@@ -35,18 +36,17 @@ def _observe(name: str, tensor: torch.Tensor, into_weight: bool = False) -> None
     flags = _native.GUARD_ONLY | (name in _PASSING) * _native.PASSING
     flags |= (mark.cause < (Cause.ACCOUNTED_FOR if into_weight else Cause.COMPUTED)) * _native.EXCUSED
     flags |= (not into_weight and _dummy_runs.is_on_stack()) * _native.EXCUSED
+    flags |= (mark.cause is Cause.UNKNOWN) * _native.DOUBTFUL
     phase = _native.OPTIMIZER if into_weight and mark.cause is Cause.ACCOUNTED_FOR else _native.FORWARD
     probe = _sites.script.probe(f"out.{name}")
     _events.observe(_calls.outside(), probe, phase, tensor, flags, _events.Notes(op=mark.op))
-    if mark.cause is Cause.UNKNOWN and _tensors.has_nan(tensor):
-        _note_unknown_origin(name)
 
 
 def after_call(inputs: _tensors.Named) -> None:
     """The script has called a module. Had that spread a NaN of its inputs, there would have been a stop."""
     for _, tensor in inputs:
-        if (mark := _provenance.get(tensor)) and mark.cause is Cause.UNKNOWN and _tensors.has_nan(tensor):
-            _note_unknown_origin("call")
+        if (mark := _provenance.get(tensor)) and mark.cause is Cause.UNKNOWN:
+            _observe("call", tensor)
 
 
 @_wrapping.shielded
@@ -84,10 +84,13 @@ def on_escape(function: object, tensor: object, is_test: bool) -> None:
     _provenance.touch(tensor)
 
 
+def _is_trained(tensor: torch.Tensor) -> bool:
+    is_leaf = tensor.requires_grad and _torch.base_of(tensor) is None and tensor.is_leaf
+    return is_leaf or isinstance(tensor, torch.nn.Parameter)
+
+
 def _is_weight(tensor: torch.Tensor) -> bool:
-    if isinstance(tensor, torch.nn.Parameter) or (
-        tensor.requires_grad and _torch.base_of(tensor) is None and tensor.is_leaf
-    ):
+    if _is_trained(tensor):
         return True
     members = itertools.chain(_registry.module_parameters().values(), _registry.module_buffers().values())
     return _provenance.is_among(tensor, (member[2] for member in members))
@@ -106,6 +109,23 @@ def on_operation(
     for tensor in _provenance.follow(name, effect, arguments, written, bool(had_nan)):
         if effect >= _native.EFFECT_UPDATES and _provenance.trace(tensor).cause >= Cause.UNKNOWN and _is_weight(tensor):
             _observe(name, tensor, into_weight=True)
+
+
+@functools.lru_cache(maxsize=1)
+def _storages_of_members(as_of: tuple[int, int]) -> frozenset[int]:
+    members = itertools.chain(_registry.module_parameters().values(), _registry.module_buffers().values())
+    return frozenset(_tensors.describe(member[2]).storage for member in members)
+
+
+@_wrapping.shielded
+def on_device_write(function: object, written: object) -> None:
+    """An operation has written in place on a device, where it is not known whether that was a NaN."""
+    for tensor in _tensors.within(written) if _is_script() and not _captures.open_count else ():
+        mark, storage = _provenance.get(tensor), _tensors.describe(tensor).storage
+        if not storage or (mark is not None and (mark.op or mark.cause < Cause.UNKNOWN)):
+            continue
+        if _is_trained(tensor) or storage in _storages_of_members((_native.current_step(), _naming.tree_walks)):
+            _observe(_functions.name_of(function), tensor, into_weight=True)
 
 
 @_wrapping.shielded

@@ -79,6 +79,6 @@ def _hook_others_parameters(frame: Frame, leaves: list[_calls.Edge]) -> None:
 def _on_others_gradient(parameter: int, site: int, slot: int, gradients: Gradients, _: Gradients) -> None:
     gradient = gradients[slot]
     if gradient is not None and gradient.is_cuda:
-        _parameters.other_users.setdefault(parameter, {})[site] = None
+        _parameters.observe_term(parameter, site, gradient)
     elif gradient is not None and _process.wants and _tensors.is_nonfinite(gradient):
         _parameters.nonfinite_from.setdefault(parameter, site)

@@ -53,8 +53,9 @@ def observe_first_call(frame: Frame, module: nn.Module) -> None:
     site.buffer_stamps = {}
     for name, buffer in _changed_buffers(site, module):
         _guard(frame, name, "buffer", buffer, _native.FIRST_SIGHT)
-    for name, parameter in () if _registry.has_optimizer else list(_registry.owned_by(site).items()):
-        if parameter is not None:
+    for name, parameter in list(_registry.owned_by(site).items()):
+        # A device's stop comes late, when an update may have spoiled all of them.
+        if parameter is not None and (parameter.is_cuda or not _registry.has_optimizer):
             _guard(frame, name, "param", parameter, _native.FROZEN)
 
 

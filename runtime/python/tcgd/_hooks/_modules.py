@@ -200,9 +200,9 @@ def observe_inputs(frame: Frame) -> None:
     if site.first_calls < 2 and (module := site.module) is not None:
         _members.observe_first_call(frame, module)
     if site.attributes:
-        frame.attributes = site.stamp_attributes()
+        frame.call.attributes = site.stamp_attributes()
         if (module := site.module) is not None:
-            _members.observe_new_caches(frame, module, frame.attributes)
+            _members.observe_new_caches(frame, module, frame.call.attributes)
     frame.may_hold = _events.observe_all(frame.call, "", frame.phase, frame.inputs, _mode_of(frame), _events.INPUT)
     if _process.wants & _native.WANT_HAZARDS and not _captures.open_count:
         _scratch_memory.check_inputs(frame)
@@ -215,8 +215,8 @@ def observe_outputs(frames: list[Frame], outputs: _tensors.Named) -> None:
     _events.observe_all(frame.call, "", frame.phase, outputs, 0, _events.REPLAYABLE)
     if (module := frame.call.site.module) is not None and _torch.buffers_of(module):
         _members.observe_buffers(frame, module)
-    if module is not None and frame.attributes:
-        _members.observe_caches(frame, module, frame.attributes)
+    if module is not None and frame.call.attributes:
+        _members.observe_caches(frame, module, frame.call.attributes)
     if frame.globals and (reach := frame.call.site.reach) is not None:
         _members.observe_globals_after(frame, reach, frame.globals)
     if (capture := _captures.current()) and module is not None:

@@ -49,6 +49,7 @@ class _Mode(torch.overrides.TorchFunctionMode):
             "overwritten": _scratch_memory.overwritten,
             "on_read": _scratch_memory.check_operation,
             "on_escape": _escapes.on_escape,
+            "on_device_write": _escapes.on_device_write,
             "plain_of": _escapes.plain_of,
             "switched": _streams.switched,
             "on_write": _on_write,
@@ -223,6 +224,19 @@ def _after_saving(*args: Any, **kwargs: Any) -> None:
         _escapes.after_saving(args[0] if args else kwargs)
 
 
+def _wrap_loading(rebuild: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    note = _wrapping.shielded(_provenance.note_loaded)
+
+    @_torch.never_compiled
+    def run(*args: Any, **kwargs: Any) -> torch.Tensor:
+        tensor = rebuild(*args, **kwargs)
+        if is_wanted():
+            note(tensor)
+        return tensor
+
+    return run
+
+
 def _install_in_safetensors() -> None:
     for name in "save", "save_file":
         _wrapping.wrap(sys.modules["safetensors.torch"], name, _wrapping.after(_after_saving))
@@ -237,6 +251,7 @@ def install() -> None:
     _wrapping.wrap(torch.backends.mha, "get_fastpath_enabled", _wrap_fast_path_query)
     _wrapping.wrap(torch.jit.ScriptFunction, "__call__", _wrap_unseen)
     _wrapping.wrap(torch.Tensor, _torch.PICKLE_TENSOR, _wrapping.after(_after_saving))
+    _wrapping.wrap(_torch.utilities, _torch.REBUILD_TENSOR, _wrap_loading)
     _wrapping.on_import("safetensors.torch", _install_in_safetensors)
     is_late = _compile.EVAL_FRAME in sys.modules
     _wrapping.on_import(_compile.EVAL_FRAME, functools.partial(_install_in_compiler, is_late))

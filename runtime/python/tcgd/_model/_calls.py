@@ -29,6 +29,7 @@ class Call:
     parent: "Call | None" = None
     #: While the compiler traces the call: delivers a gradient to a probe from the compiled code.
     emit: Callable[[int, torch.Tensor], None] | None = None
+    attributes: dict[str, Stamp] | None = None  # of its module, at the start
 
     @property
     def is_captured(self) -> bool:
@@ -81,7 +82,6 @@ class Frame:
     #: Of the outermost captured call: the last capture that has ended inside it, and the call that it ended in.
     interrupted: tuple[Any, Call] | None = None
     globals: dict[int, str] | None = None  # by identity, the roles of the global tensors that it is checked for
-    attributes: dict[str, Stamp] | None = None  # of its module, at the start
 
 
 class _Thread(threading.local):

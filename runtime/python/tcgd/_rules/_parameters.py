@@ -26,7 +26,20 @@ mid_step: set[int] = set()
 nonfinite_from: dict[int, int] = {}
 #: On a device, where that cannot be seen at once: every such site that has sent it a gradient.
 other_users: dict[int, dict[int, None]] = {}
+#: The owners and names of those parameters.
+_owners: dict[int, tuple[Site, str]] = {}
 _called: set[Site] = set()
+
+
+def observe_term(parameter: int, user: int, gradient: torch.Tensor) -> None:
+    """On a device, a site other than its owner sends a parameter this gradient."""
+    other_users.setdefault(parameter, {})[user] = None
+    site, name = _owners.get(parameter, (None, ""))
+    if site is None or id(_registry.owned_by(site).get(name)) != parameter:
+        site, name, _ = _registry.module_parameters().get(parameter, (None, "", None))
+    if site is not None and _process.wants:
+        _owners[parameter] = site, name
+        _events.observe(_calls.Call(site, 0, user), site.probe("grad", name), _native.BACKWARD, gradient, _native.TERM)
 
 
 def _producers_of(owner: Site, parameter: int) -> list[int]:

@@ -28,6 +28,8 @@ class Context(NamedTuple):
     op: dict[str, object] | None
     #: For a parameter's gradient, the sites that have added to it.
     producers: Sequence[int]
+    #: For an input from the script, how any NaN in it came about, as enum tcgd_stop_fact.
+    facts: int = 0
 
 
 class Traced(NamedTuple):

@@ -14,7 +14,7 @@ from tcgd._model._calls import Call
 from tcgd._source import _stacks
 from tcgd._state import _process
 from tcgd._stop import _debugger, _stops
-from tcgd._tracking import _autograd, _captures, _streams
+from tcgd._tracking import _autograd, _captures, _provenance, _streams
 
 #: Seconds for which a device may finish nothing before the program goes on without it.
 PATIENCE, PATIENCE_AT_EXIT = 10, 60
@@ -101,6 +101,9 @@ def is_hit(
     if outcome & _native.EVENT_CAPTURED:
         _captures.add_event(number, context, plain, probe)
         return False
+    if notes.is_input and tensor is not None and call.caller == _native.SITE_SCRIPT:
+        facts, op = _provenance.describe_input(tensor, from_script=True)
+        context = context._replace(facts=facts, op=op)
     _stacks.waiting.append((number, context))
     expect()
     if outcome & _native.EVENT_URGENT:

@@ -1,6 +1,6 @@
 """Adding to an open hit what only Python knows: stacks, sources, and the tensors around its culprit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import torch
 
@@ -53,22 +53,34 @@ def keep_inputs(site: Site, is_culprit: bool) -> None:
         keep(site.name(role), _native.EVIDENCE_INPUT, tensor, site.probe(role) if is_culprit else -1)
 
 
-def keep_members(site: Site, is_culprit: bool = False, but: Sequence[object] = ()) -> None:
+def unchanged_attributes(site: Site, call: Call | None, is_late: bool) -> set[str]:
+    """Since that site's call around this one began. Later calls may have written to those that have no version."""
+    before = next((link.attributes for link in _chain(call) if link.site is site), None) or {}
+    now = site.stamp_attributes()
+    return {name for name, stamp in before.items() if now.get(name) == stamp and not (is_late and stamp[1] is None)}
+
+
+def keep_members(
+    site: Site,
+    is_culprit: bool = False,
+    but: Sequence[object] = (),
+    unchanged: Collection[str] = (),
+    is_late: bool = False,
+) -> None:
     module = site.module
     if module is None:
         return
-    frame = frame_of(site)
-    unchanged = dict(site.stamp_attributes().items() & frame.attributes.items()) if frame and frame.attributes else {}
     for kind, role, members in (
         (_native.EVIDENCE_PARAMETER, "param", _torch.parameters_of(module)),
         (_native.EVIDENCE_BUFFER, "buffer", _torch.buffers_of(module)),
         (_native.EVIDENCE_ATTRIBUTE, "attr", vars(module)),
     ):
         for name, value in list(members.items()):
+            may_be_source = is_culprit and (kind != _native.EVIDENCE_ATTRIBUTE or is_late)
+            use = _native.UNCHANGED_MEMBER if name in unchanged else _native.MEMBER_OF_CULPRIT if may_be_source else -1
             for path, tensor in _tensors.find(value, role, []) if name not in _sites.BOOKKEEPING else ():
                 if all(tensor is not other for other in but):
-                    is_source = is_culprit and (kind != _native.EVIDENCE_ATTRIBUTE or name in unchanged)
-                    keep(site.name(path, name), kind, tensor, _native.MEMBER_OF_CULPRIT if is_source else -1)
+                    keep(site.name(path, name), kind, tensor, use)
 
 
 def weigh_globals(culprit: Site | None) -> None:

@@ -43,7 +43,8 @@ def stop(
         for site in dict.fromkeys([culprit, call.site if call else None]):
             if site is not None:
                 _evidence.keep_inputs(site, site is culprit)
-                _evidence.keep_members(site, site is culprit)
+                unchanged = _evidence.unchanged_attributes(site, call, is_late=False) if site is culprit else ()
+                _evidence.keep_members(site, site is culprit, unchanged=unchanged)
         _evidence.weigh_globals(culprit)
         if replayable and not is_input and call is not None and call.site is culprit:
             _evidence.keep_fused_children(call.site)
@@ -69,7 +70,12 @@ def stop_late(number: int) -> None:
         context["freed"] = _captures.describe_lost(number)
         for site in dict.fromkeys([culprit, call.site if call else None]):
             if site is not None:
-                _evidence.keep_members(site)
+                # A replay writes without counting a version.
+                is_stamped = site is culprit and number not in _stacks.captured
+                unchanged = _evidence.unchanged_attributes(site, call, is_late=True) if is_stamped else ()
+                _evidence.keep_members(site, site is culprit, unchanged=unchanged, is_late=True)
         _evidence.weigh_globals(culprit)
+        if call is not None and call.site is culprit:
+            _evidence.keep_fused_children(call.site)
     finally:
-        _debugger.commit(context)
+        _debugger.commit(context, facts=earlier.facts if earlier else 0)

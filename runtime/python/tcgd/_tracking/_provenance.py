@@ -1,7 +1,7 @@
 """Where the NaN in each of the script's storages came from. Only one that an operation computed is a fault.
 
-A tensor on the host is scanned, so it has a mark only if it holds a NaN. One on a device is not, since that would make
-the program wait: it has the mark of the tensors that it was made from.
+A tensor on the host is scanned, so it has a mark only if it holds a NaN. Scanning one on a device makes the program
+wait, so that is done only where a NaN is known to be about. Otherwise it has the mark of its inputs.
 """
 
 import ctypes
@@ -18,7 +18,7 @@ from tcgd import _native, _torch
 from tcgd._base import _tensors, _wrapping
 from tcgd._model import _sites
 from tcgd._source import _origins
-from tcgd._tracking import _functions
+from tcgd._tracking import _captures, _functions
 
 #: So many bytes of new memory are hashed, to tell whether code that no mode sees has written to it.
 _SAMPLE_SIZE = 65536
@@ -106,7 +106,7 @@ def touch(tensor: torch.Tensor) -> None:
     """Something may have been written to it."""
     mark = get(tensor)
     if mark is not None and mark.sample is not None:
-        put(tensor, None if tensor.is_cpu else Mark(Cause.DATA))
+        put(tensor, None if tensor.is_cpu else Mark(Cause.UNKNOWN))
 
 
 def _attributes_of_modules() -> Iterator[torch.Tensor]:
@@ -154,8 +154,15 @@ def trace(tensor: torch.Tensor) -> Mark:
     return mark
 
 
-def _holds_nan(tensor: torch.Tensor) -> bool:
-    return _tensors.has_nan(tensor) if tensor.is_cpu else get(tensor) is not None
+def _is_known_nan(mark: Mark | None) -> bool:
+    """Whether it stands for a NaN that was seen, and not for one that there may be."""
+    return mark is not None and mark.sample is None and (mark.cause in (Cause.DATA, Cause.DELIBERATE) or bool(mark.op))
+
+
+def _holds_nan(tensor: torch.Tensor, scans_device: bool) -> bool:
+    if tensor.is_cpu or scans_device:
+        return _tensors.has_nan(tensor)
+    return get(tensor) is not None
 
 
 def _has_literal_nan(value: object) -> bool:
@@ -177,13 +184,13 @@ def _derive(name: str, arguments: Sequence[Any], inputs: list[torch.Tensor], sou
     return None if is_missing_data and _functions.reduces(name) else replace(source, sample=None)
 
 
-def _computed(name: str, inputs: list[torch.Tensor], result: torch.Tensor) -> Mark:
-    on_host = result.is_cpu and all(tensor.is_cpu for tensor in inputs)
-    follows = not on_host or name == "grad" or any(map(_tensors.is_nonfinite, inputs))
+def _computed(name: str, inputs: list[torch.Tensor], result: torch.Tensor, scans_device: bool) -> Mark:
+    is_seen = scans_device or (result.is_cpu and all(tensor.is_cpu for tensor in inputs))
+    follows = not is_seen or name == "grad" or any(map(_tensors.is_nonfinite, inputs))
     if result.is_cpu and follows and _native.expects_nonfinite():
         return Mark(Cause.ACCOUNTED_FOR)
     return Mark(
-        Cause.COMPUTED, (_producer_of_inf(inputs) or {"name": name, **_origins.location()}) if on_host else None
+        Cause.COMPUTED, (_producer_of_inf(inputs) or {"name": name, **_origins.location()}) if is_seen else None
     )
 
 
@@ -214,12 +221,16 @@ def follow(name: str, effect: int, arguments: Sequence[Any], written: object, ha
         for result in results:
             _note_uninitialised(result, trace(inputs[0]).cause if is_dry else Cause.UNINITIALISED)
         return []
-    sources = [trace(tensor) for tensor in inputs if _holds_nan(tensor)]
+    scans = not _captures.open_count and any(_is_known_nan(get(tensor)) for tensor in given if not tensor.is_cpu)
+    scans |= name in _functions.IMPORTING and not inputs  # the program has just waited for that copy
+    sources = [trace(tensor) for tensor in inputs if _holds_nan(tensor, scans)]
     if updates:
         sources += [trace(result) for result in results if had_nan or (not result.is_cpu and get(result))]
     read = given if updates else inputs
     is_loss = _functions.is_loss(name) or any(source.is_loss for source in sources)
-    derived = Mark(Cause.DATA) if name == "set_" else _derive(name, arguments, inputs, sources)
+    derived = _derive(name, arguments, inputs, sources)
+    if name == "set_":
+        derived = Mark(Cause.DATA) if any(result.is_cpu or _tensors.has_nan(result) for result in results) else None
     for tensor in given:
         touch(tensor)
     bad = []
@@ -229,16 +240,24 @@ def follow(name: str, effect: int, arguments: Sequence[Any], written: object, ha
             if derived and not (old and old.cause > derived.cause > Cause.DELIBERATE):
                 put(result, derived)
             bad += [result] if derived and effect == _native.EFFECT_SCATTERS and result.is_cpu else []
-        elif (worst := result.is_cpu and _tensors.worst_in(result)) == _native.HAS_NAN:
-            put(result, replace(derived or _computed(name, read, result), is_loss=is_loss))
+        elif (worst := (result.is_cpu or scans) and _tensors.worst_in(result)) == _native.HAS_NAN:
+            put(result, replace(derived or _computed(name, read, result, scans), is_loss=is_loss))
             bad.append(result)
         elif worst:
             put(result, _infinite(name, arguments, inputs) or (get(result) if updates else None))
-        elif not result.is_cpu and (derived or is_loss):
-            put(result, replace(derived or Mark(Cause.COMPUTED), is_loss=is_loss))
+        elif not (result.is_cpu or scans) and (derived or is_loss):
+            is_garbage = derived is not None and derived.cause is Cause.UNINITIALISED
+            mark = Mark(Cause.UNKNOWN) if is_garbage else derived or Mark(Cause.COMPUTED)
+            put(result, replace(mark, is_loss=is_loss))
         elif (storage := _storage_of(result)) is not None and storage.nbytes() <= result.nbytes:
             put(result, None)
     return bad
+
+
+def note_loaded(tensor: torch.Tensor) -> None:
+    """On the host, its storage shows that it comes from a file. On a device nothing would."""
+    if tensor.is_cuda and _storage_of(tensor) is not None and _tensors.has_nan(tensor):
+        put(tensor, Mark(Cause.DATA))
 
 
 def follow_call(inputs: _tensors.Named, outputs: _tensors.Named, is_dry_run: bool) -> None:
@@ -253,7 +272,7 @@ def follow_call(inputs: _tensors.Named, outputs: _tensors.Named, is_dry_run: boo
 
 def describe_input(tensor: torch.Tensor, from_script: bool) -> tuple[int, dict[str, object] | None]:
     """For a stop at a module's input: how its NaN came about, and the operation that made it."""
-    mark = trace(tensor) if from_script and tensor.is_cpu and _tensors.has_nan(tensor) else None
+    mark = trace(tensor) if from_script and _holds_nan(tensor, scans_device=False) else None
     if mark is not None and mark.cause <= Cause.UNKNOWN:
         return _native.STOP_DELIBERATE, None
     if mark is not None and mark.op:
