@@ -4,6 +4,7 @@ import pytest
 
 import devices
 from harness import PRELUDE, assert_fields
+from scenarios import TOOLS as SCENARIO_TOOLS
 from scenarios import Scenarios
 
 pytestmark = pytest.mark.fork_server
@@ -314,3 +315,20 @@ def test_a_forked_worker_waits_for_its_last_replay(cuda):
     """
     cuda.write(PRELUDE, devices.TOOLS, worker)
     assert_fields(cuda.run().stop, probe="gate:out", replay=6)
+
+
+def test_a_breakable_graph_is_compared_with_an_eager_run(cuda):
+    program = """
+        segments = Segments()
+        model, x = breakable_model(segments), ramp(1).cuda()
+        if "eager" not in sys.argv:
+            x, y = capture_segments(segments, model)
+        for number in range(4):
+            x.copy_(ramp(-number))
+            model.last.values.copy_(ramp(number, 1e6 if number == 2 and "fault" in sys.argv else None))
+            model(x) if "eager" in sys.argv else segments.replay()
+    """
+    cuda.write(PRELUDE, SCENARIO_TOOLS, devices.TOOLS, TOOLS, program)
+    cuda.run("record eager.tcgd", args=["eager"]).expect("clean")
+    cuda.run("reference eager.tcgd").expect("clean")
+    assert_fields(cuda.run("reference eager.tcgd", args=["fault"]).stop, reason="divergence", probe="last:out", step=2)

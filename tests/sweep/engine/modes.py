@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-#: Each with the number of tokens to add. Only the last reaches position 9.
-PROMPTS = {(5, 9, 2, 77): 3, (100, 3): 6, (42, 42, 7, 1, 19): 6}
+#: Each with the number of tokens to add. Only the last reaches position 9, and is then alone in its batch.
+PROMPTS = {(5, 9, 2, 77): 3, (100, 3): 5, (42, 42, 7, 1, 19): 6}
 
 
 class Mode(NamedTuple):

@@ -81,7 +81,9 @@ def observe_caches(frame: Frame, module: nn.Module, before: dict[str, _tensors.S
     for name, (identity, version) in site.attribute_stamps.items():
         was = before.get(name)
         if was and was[0] == identity and (version is None or version != was[1]):
-            _guard(frame, name, "attr", vars(module)[name])
+            cache = vars(module)[name]
+            if not _captures.open_count or cache.numel() * cache.element_size() <= _globals.MAX_BYTES:
+                _guard(frame, name, "attr", cache)
 
 
 def observe_globals_before(frames: list[Frame], module: nn.Module, reach: _globals.Reach) -> None:

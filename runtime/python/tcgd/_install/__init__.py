@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+import traceback
 
 import torch
 
@@ -60,7 +61,7 @@ def install(injected: bool) -> None:
     _uncaught.install()
     _lines.install()
     _ray.install()
-    _wrapping.wrap(os, "_exit", _wrapping.before(_finish_worker))
+    _follow_worker()
     _replicas.install()
     if not injected and os.environ.get("TCGD_HOLD", "").isdecimal():
         _job.hold(int(os.environ["TCGD_HOLD"]))
@@ -101,6 +102,8 @@ def _after_fork() -> None:
     _snapshots.after_fork()
     _job.forget()
     _native.take_operation_count()  # those so far are the parent's
+    if _installed:
+        _follow_worker()
 
 
 @_wrapping.shielded
@@ -117,8 +120,14 @@ def _finish() -> None:
         _stops.stop()
 
 
-def _finish_worker(*args: object, **kwargs: object) -> None:
+def _follow_worker() -> None:
     """A worker that multiprocessing has forked leaves by os._exit(), and runs no atexit handler of its parent's."""
+    modules = {frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())}
+    if modules & {"multiprocessing.popen_fork", "multiprocessing.forkserver"} and not _wrapping.is_wrapped(os, "_exit"):
+        _wrapping.wrap(os, "_exit", _wrapping.before(_finish_worker))
+
+
+def _finish_worker(*args: object, **kwargs: object) -> None:
     if _process.has_board and sys._getframe(2).f_globals.get("__package__") == "multiprocessing":
         _finish()
 

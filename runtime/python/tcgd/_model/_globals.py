@@ -27,7 +27,7 @@ MEMBER = "<global>"
 _LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "tcgd"}
 _MAX_FUNCTIONS, _MAX_VALUES, _MAX_ITEMS = 64, 2048, 256
 #: A call scans so many bytes of them, before and after.
-_MAX_BYTES = 32 << 20
+MAX_BYTES = 32 << 20
 
 
 class _Route(NamedTuple):
@@ -165,9 +165,9 @@ class Reach:
             self.routes = _search(kind)
 
     def scanned(self) -> Named:
-        tensors = [(role, tensor) for role, tensor in _tensors_at(self.routes) if tensor.nbytes <= _MAX_BYTES]
+        tensors = [(role, tensor) for role, tensor in _tensors_at(self.routes) if tensor.nbytes <= MAX_BYTES]
         totals = itertools.accumulate(tensor.nbytes for _, tensor in tensors)
-        return [named for named, total in zip(tensors, totals, strict=True) if total <= _MAX_BYTES]
+        return [named for named, total in zip(tensors, totals, strict=True) if total <= MAX_BYTES]
 
     def unscanned(self, kind: type) -> Named:
         scanned = {id(tensor) for _, tensor in self.scanned()}
