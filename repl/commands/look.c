@@ -1,6 +1,7 @@
 /* Looking at a stop's tensors and stacks. */
 #include <string.h>
 
+#include "repl/analysis/ranks/stacks.h"
 #include "repl/analysis/tensor/verdict.h"
 #include "repl/commands/handlers.h"
 #include "repl/formats/tensor/tensors.h"
@@ -215,11 +216,13 @@ struct tcgd_error *do_where(struct session *session, const struct call *call)
 				      json_object_get(stop, "modules"));
 	if (!session_is_at_stop(session))
 		json_object_set_new(json, "last_probe", session_last_probe(session));
+	if (!session_is_at_stop(session) && session->run.state == RUN_ACTIVE)
+		json_object_set_new(json, "processes", stacks_of_job(&session->run, session->attached ?: getpid()));
 	if (call_option(call, "--json"))
 		return show(session, call, json, report_where);
 	if (!session_is_at_stop(session))
 		report_last_probe(&session->out, json_object_get(json, "last_probe"));
-	if (stop) {
+	if (!report_processes(&session->out, json_object_get(json, "processes")) && stop) {
 		note_if_past(session, call);
 		report_where(&session->out, json);
 	}

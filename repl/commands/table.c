@@ -239,7 +239,8 @@ const struct command commands[] = {
 	  .example = "why", .flags = COMMAND_ON_FILES, .options = { JSON_OPTION } },
 	{ .name = "where", .alias = "bt", .usage = "[--json]", .run = do_where,
 	  .summary = "Show the Python stack and the stack of modules",
-	  .details = "Of a program that is running, hung or dead, it shows the last probe reached.",
+	  .details = "Of a program that is running or hung, it shows each rank's Python stack and the collective that it "
+		     "waits in, without halting it. Of that or a dead one, it shows the last probe reached.",
 	  .example = "where", .flags = COMMAND_ON_FILES, .options = { JSON_OPTION } },
 	{ .name = "info stop", .usage = "[--json]", .run = do_info_stop,
 	  .summary = "Show the report of the last stop again",

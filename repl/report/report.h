@@ -32,6 +32,8 @@ void report_trends(const struct output *output, const json_t *trends);
 /* stack.c */
 
 void report_where(const struct output *output, const json_t *stop);
+/** Where the processes of a running job are. @return Whether any has a stack. */
+bool report_processes(const struct output *output, const json_t *processes);
 /** A sample from sample_json(), with "age_seconds" if that is known; or null. */
 void report_last_probe(const struct output *output, const json_t *sample);
 /** The innermost lines outside PyTorch. */

@@ -1,5 +1,8 @@
 /* Where a stop is: the Python stack and the stack of modules. */
+#include <ctype.h>
+
 #include "repl/report/format.h"
+#include "repl/report/ranks/ranks.h"
 #include "repl/report/report.h"
 
 static void add_frame(struct line *line, const json_t *frame)
@@ -66,6 +69,69 @@ static void say_frames(const struct output *output, const json_t *stack)
 		add_frame(&line, frame);
 		line_say(&line, output, tcgd_json_get_bool(frame, "library") ? STYLE_FAINT : STYLE_PLAIN);
 	}
+}
+
+static bool has_own_frame(const json_t *stack)
+{
+	FOR_EACH_ITEM(i, frame, stack)
+		if (!tcgd_json_get_bool(frame, "library"))
+			return true;
+	return false;
+}
+
+static bool is_at_same_place(const json_t *a, const json_t *b)
+{
+	return tcgd_json_get_int(a, "rank") >= 0 && json_array_size(json_object_get(a, "stack")) &&
+	       json_equal(json_object_get(a, "stack"), json_object_get(b, "stack")) &&
+	       json_equal(json_object_get(a, "threads"), json_object_get(b, "threads"));
+}
+
+/** `ranks` are all those that are where this one is. */
+static void say_process(const struct output *output, const json_t *process, const json_t *ranks, bool is_alone)
+{
+	AUTO_LINE line = { 0 };
+	const char *collective = tcgd_json_get_text(process, "collective");
+	bool are_many = json_array_size(ranks) > 1, has_rank = !is_alone && tcgd_json_get_int(process, "rank") >= 0;
+	if (has_rank)
+		add_ranks(&line, ranks);
+	if (!are_many)
+		line_add(&line, has_rank ? " (process %jd)" : "process %jd",
+			 (intmax_t)tcgd_json_get_int(process, "pid"));
+	line.text[0] = (char)toupper(line.text[0]);
+	if (json_object_get(process, "problem"))
+		line_add(&line, " gives no stack: %s.", tcgd_json_get_text(process, "problem"));
+	else if (*collective)
+		line_add(&line, " %s in %s:", are_many ? "wait" : "waits", collective);
+	else
+		line_add(&line, " %s at:", are_many ? "are" : "is");
+	line_say(&line, output, STYLE_STRONG);
+	say_frames(output, json_object_get(process, "stack"));
+	FOR_EACH_ITEM(i, stack, json_object_get(process, "threads")) {
+		if (!has_own_frame(stack))
+			continue;
+		say(output, "  Another thread is at:");
+		say_frames(output, stack);
+	}
+}
+
+bool report_processes(const struct output *output, const json_t *processes)
+{
+	TCGD_AUTO_FREE bool *is_said = new_array(json_array_size(processes), sizeof(bool));
+	bool has_stack = false;
+	FOR_EACH_ITEM(i, process, processes) {
+		json_auto_t *ranks = json_array();
+		has_stack |= json_array_size(json_object_get(process, "stack")) > 0;
+		if (is_said[i])
+			continue;
+		FOR_EACH_ITEM(j, other, processes) {
+			if (j != i && !is_at_same_place(process, other))
+				continue;
+			is_said[j] = true;
+			json_array_append(ranks, json_object_get(other, "rank"));
+		}
+		say_process(output, process, ranks, json_array_size(processes) == 1);
+	}
+	return has_stack;
 }
 
 void report_last_probe(const struct output *output, const json_t *sample)

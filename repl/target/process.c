@@ -167,15 +167,21 @@ double process_age(pid_t pid)
 	return (double)now.tv_sec + (double)now.tv_nsec * 1e-9 - (double)facts.started / (double)sysconf(_SC_CLK_TCK);
 }
 
-bool process_has_variable(pid_t pid, const char *name)
+char *process_variable(pid_t pid, const char *name)
 {
 	TCGD_AUTO_FREE char *environment = NULL;
 	size_t size = 0;
 	system_read_proc(pid, "environ", &environment, &size);
 	for (const char *line = environment; line && line < environment + size; line += strlen(line) + 1)
 		if (strncmp(line, name, strlen(name)) == 0 && line[strlen(name)] == '=')
-			return true;
-	return false;
+			return strdup(line + strlen(name) + 1);
+	return NULL;
+}
+
+bool process_has_variable(pid_t pid, const char *name)
+{
+	TCGD_AUTO_FREE char *value = process_variable(pid, name);
+	return value;
 }
 
 bool process_is_launched(pid_t pid)

@@ -24,7 +24,8 @@ bool process_runs(pid_t pid, const char *pattern);
 bool process_is_python(pid_t pid);
 /** Seconds since it was forked. */
 double process_age(pid_t pid);
-/** Whether its environment, as it was at its start, has this variable. */
+/** A variable of its environment, as that was at its start; or NULL. The caller frees it. */
+char *process_variable(pid_t pid, const char *name);
 bool process_has_variable(pid_t pid, const char *name);
 /** Whether tcgd started it or one of its ancestors, going by its environment. */
 bool process_is_launched(pid_t pid);
@@ -37,3 +38,13 @@ int process_open_marker(pid_t pid);
 
 /** Make a Python process import tcgd. It does so a little later, when its main thread next runs. */
 struct tcgd_error *process_inject(pid_t pid);
+
+/* stacks.c */
+
+/** Whether a process has tcgd's hooks, so that it can be asked for its stacks. */
+bool process_serves_stacks(pid_t pid);
+/**
+ * Fetch the Python stack of each thread, the main one first, without halting the process.
+ * @param[out] threads A list of lists of frames, innermost first, each with "file", "line" and "function".
+ */
+struct tcgd_error *process_stacks(pid_t pid, json_t **threads);

@@ -10,6 +10,8 @@
 /* The debugger sends these when it ends a program. runtime/python/tcgd/_startup/_ending.py handles them. */
 #define TCGD_EXIT_SIGNAL (SIGRTMAX - 2)
 #define TCGD_HOLD_SIGNAL (SIGRTMAX - 3)
+/* Queued with a number, it asks for the Python stacks. A process without the handler ignores it, and so does gdb. */
+#define TCGD_STACKS_SIGNAL SIGURG
 
 /** `header` is null when it is closed, and moves when the board grows. */
 struct tcgd_board {

@@ -225,9 +225,10 @@ HOOK = "sys.excepthook = lambda *error: (print('hook', sys.__excepthook__(*error
             1,
         ),
         (HOOK + OVERWRITES["by an update"].replace("\n        ", "\n"), 9),
+        ("torch.distributed.all_reduce(nn.Linear(2, 2)(torch.ones(2)))", 1),
         ("F.cross_entropy(nn.Linear(2, 2)(torch.ones(1, 2)), torch.tensor([5]))", 1),
     ],
-    ids=["module", "backward", "function"],
+    ids=["module", "backward", "decorated", "function"],
 )
 def test_the_traceback_and_the_hooks_are_the_programs(work, source, status):
     result = fail(work, source, options=["--no-dump"])

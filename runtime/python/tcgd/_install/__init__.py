@@ -1,6 +1,7 @@
 """Putting the hooks into PyTorch, and taking injected ones out again."""
 
 import atexit
+import faulthandler
 import os
 import sys
 import traceback
@@ -59,6 +60,7 @@ def install(injected: bool) -> None:
     _graph_launches.install()
     _allocator.install()
     _uncaught.install()
+    _serve_stacks()
     _lines.install()
     _ray.install()
     _follow_worker()
@@ -81,6 +83,14 @@ def _on_uninstall() -> None:
     _ops.leave_script()
     _installed = False
     _marker.close()
+
+
+def _serve_stacks() -> None:
+    """For `where` on a program that hangs."""
+    if _marker.fd >= 0 and (number := _native.stacks_signal()):
+        faulthandler.register(number, _marker.fd, all_threads=True)
+        _native.stacks_serve(_marker.fd)
+        _wrapping.undo.callback(faulthandler.unregister, number)
 
 
 def _make_repeatable() -> None:

@@ -48,11 +48,13 @@ def is_hook(frame: FrameType) -> bool:
 
 def without_hooks(error: BaseException) -> list[TracebackType]:
     """The entries that there would be without tcgd. Its function mode makes PyTorch's functions call themselves."""
-    kept: list[TracebackType] = []
+    kept, repeated = list[TracebackType](), list[TracebackType]()
     for entry in entries(error):
         frame = entry.tb_frame
         if frame.f_code is _HANDLE_TORCH_FUNCTION and type(frame.f_locals.get("mode")).__module__.startswith("tcgd."):
-            del kept[-1:]
+            repeated = kept[-1:]
+        elif repeated and frame.f_code is repeated[0].tb_frame.f_code:
+            kept[kept.index(repeated.pop()) :] = [entry]
         elif not is_hook(frame):
             kept.append(entry)
     return kept

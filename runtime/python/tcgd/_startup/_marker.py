@@ -1,4 +1,7 @@
-"""An empty file that tells debuggers, through /proc, that tcgd is loaded. One that attaches early locks it."""
+"""A file that tells debuggers, through /proc, that tcgd is loaded. One that attaches early locks it.
+
+It is empty, except while a debugger fetches the threads' stacks through it.
+"""
 
 import os
 
