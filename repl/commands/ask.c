@@ -1,7 +1,7 @@
 /* Asking a process that waits at a stop. runtime/python/tcgd/_stop/_debugger.py answers. */
 #include "repl/commands/handlers.h"
 
-#define NAP_MICROSECONDS 2000
+#define NAP_MILLISECONDS 2
 
 const char *session_cannot_ask(const struct session *session)
 {
@@ -32,7 +32,8 @@ struct tcgd_error *session_ask(struct session *session, const struct call *call,
 		}
 		if (session_is_interrupted(session))
 			tcgd_board_withdraw(&target->board);
-		usleep(NAP_MICROSECONDS);
+		/* The statement of a `py` may need the debugger in turn. */
+		session_poll(session, NAP_MILLISECONDS);
 	}
 	return error;
 }

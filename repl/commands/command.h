@@ -30,6 +30,7 @@ enum command_flag {
 	COMMAND_ALONE = 16,    /* it works from the shell, with no file */
 	COMMAND_STEERS = 32,   /* it changes what the program does, so one who only looks may not give it */
 	COMMAND_DRIVES = 64,   /* it waits for a program or changes to another, so a program may not give it */
+	COMMAND_TEXT = 128,    /* all that follows its options is taken as it is, as `condition` */
 };
 
 struct call;

@@ -32,6 +32,8 @@ handler do_print, do_stats, do_where, do_info_stop, do_save;
 handler do_hist, do_heatmap, do_diff, do_trend;
 /* why.c */
 handler do_why;
+/* python.c */
+handler do_py, do_pdb;
 /* info.c */
 handler do_info_probes, do_info_rules, do_info_counters, do_info_coverage, do_verdict;
 /* help.c */

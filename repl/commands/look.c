@@ -63,6 +63,14 @@ struct tcgd_error *select_tensor(struct session *session, const struct call *cal
 		return error;
 	if (!stop)
 		return no_stop(session, call);
+	if (*pattern && !reference && !stop_find_evidence(stop, pattern, false, &evidence) &&
+	    !session_cannot_ask(session) && !session->for_program) {
+		json_auto_t *answer = NULL;
+		error = session_ask(session, call,
+				    json_pack("{ss so}", "ask", "tensor", "text", tcgd_json_text(pattern)), &answer);
+		if (!answer)
+			return error;
+	}
 	if (!stop_find_evidence(stop, pattern, reference, &evidence))
 		return explain_absence(session, pattern, reference);
 	if (!(error = selection_make(stop, &evidence, &slice, selection)))
@@ -200,6 +208,8 @@ struct tcgd_error *do_stats(struct session *session, const struct call *call)
 		error = collect_stats(session, call, pattern, rows);
 	else if (!(error = select_tensor(session, call, call_word(call, 0), false, &selection)) && selection.stop)
 		error = add_stats_of(rows, &selection);
+	if (session->request == REQUEST_RESUME && session->gdb_holds)
+		return error;
 	if (!error && call_option(call, "--json"))
 		say_json(&session->out, json);
 	else if (!error)

@@ -64,6 +64,8 @@ struct session {
 
 	/** Whether the user has pressed Ctrl-C since it was last called. May be null. */
 	bool (*interrupted)(void);
+	/** Read a line from the user, for the caller to free; NULL at the end. If null, standard input is read. */
+	char *(*read_line)(struct session *session, const char *prompt);
 	/** For messages that are not from a runtime. It must reply. */
 	void (*serve)(struct session *session, int link, struct tcgd_message *message);
 };
@@ -108,6 +110,11 @@ struct tcgd_error *session_admit(struct session *session, struct tcgd_board *boa
 bool session_is_interrupted(const struct session *session);
 /** Print a stop, once, and make it current. */
 void session_announce(struct session *session, struct stop *stop);
+
+/* python.c */
+
+/** As `read_line`, from a descriptor. It takes a byte at a time, since the program may share that input. */
+char *session_read_line(struct session *session, int fd, const char *prompt);
 
 /* profile.c */
 

@@ -198,7 +198,10 @@ const struct command commands[] = {
 	  .name = "print", .alias = "p", .usage = "[PROBE][SLICE] [OPTION]...", .run = do_print,
 	  .summary = "Show a tensor's values at a stop",
 	  .details = "A stop keeps its own tensor, which is the default, and the module's inputs, parameters, buffers and "
-		     "tensor attributes. Of a large tensor it shows the patch around the first bad element.",
+		     "tensor attributes. Of a large tensor it shows the patch around the first bad element.\n"
+		     "While the program is at the stop, it also reaches any parameter, gradient, optimizer state, buffer or "
+		     "attribute, the inputs of the calls in progress, and variables, as in `batch.labels` or "
+		     "`cache.layers.0.keys`. Such a tensor joins the stop, so a later `dump` has it.",
 	  .example = "print head:out[0, :2]", .most = 1, .flags = QUERY, .kinds = { ARGUMENT_PROBE },
 	  .options = { { "--all", NULL, "show every element" },
 		       REFERENCE_OPTION,
@@ -242,6 +245,17 @@ const struct command commands[] = {
 	  .details = "Of a program that is running or hung, it shows each rank's Python stack and the collective that it "
 		     "waits in, without halting it. Of that or a dead one, it shows the last probe reached.",
 	  .example = "where", .flags = COMMAND_ON_FILES, .options = { JSON_OPTION } },
+	{ .name = "py", .usage = "[--json] STATEMENT", .run = do_py,
+	  .summary = "Execute Python in the stopped program, in the culprit's frame",
+	  .details = "It prints an expression's value. If the culprit's `forward` has returned, the frame has its globals, "
+		     "`self` and its arguments, but not its other variables. Gradients are off, and nothing is probed. What "
+		     "the statement changes stays changed.",
+	  .example = "py torch.get_num_threads()", .flags = MOVE | COMMAND_TEXT, .options = { JSON_OPTION } },
+	{ .name = "pdb", .usage = "[--json] [COMMAND]", .run = do_pdb,
+	  .summary = "Look around the stopped program with pdb, or give pdb one command",
+	  .details = "It starts in the frame of `py`, and `up` and `down` move both. Commands that run the program are "
+		     "refused. Without a command it reads the debugger's input, until `continue`, `quit` or the end of that.",
+	  .example = "pdb where", .flags = MOVE | COMMAND_TEXT, .options = { JSON_OPTION } },
 	{ .name = "info stop", .usage = "[--json]", .run = do_info_stop,
 	  .summary = "Show the report of the last stop again",
 	  .example = "info stop", .flags = COMMAND_ON_FILES, .options = { JSON_OPTION } },

@@ -25,6 +25,7 @@ static struct {
 	bool terminated;      /* a SIGTERM or SIGHUP came while the prompt waited */
 	char *line;
 	char *history;
+	struct driver *driver;
 } terminal;
 
 static void on_interrupt(int number)
@@ -146,6 +147,16 @@ static char *read_command(struct driver *driver)
 	return terminal.terminated ? NULL : strdup("quit");
 }
 
+static char *read_for_pdb(struct session *session, const char *prompt)
+{
+	char *line = read_from_terminal(terminal.driver, prompt);
+	if (!line)
+		say(&session->out, "%s", "");
+	else if (!terminal.interrupted)
+		remember(line);
+	return line;
+}
+
 /** The end of input is a yes, since nobody is left to answer. */
 static bool confirm_quit(struct driver *driver)
 {
@@ -201,6 +212,8 @@ void prompt_loop(struct driver *driver)
 		open_history();
 		session->out.before = session->err.before = make_way;
 		driver->may_quit = confirm_quit;
+		terminal.driver = driver;
+		session->read_line = read_for_pdb;
 	}
 	while (!driver->has_quit) {
 		TCGD_AUTO_FREE char *line = attended ? read_command(driver) : read_from_pipe(driver);

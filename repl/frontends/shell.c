@@ -53,6 +53,11 @@ static struct tcgd_error *execute(struct session *session, int argc, char **argv
 	}
 	if ((*command)->run == do_attach || (*command)->run == do_open)
 		return tcgd_error_new("that is for the interactive debugger: tcgd-repl %s", line_text(&line));
+	if ((*command)->flags & COMMAND_TEXT)
+		return tcgd_error_new(
+			"`%s` needs a program that is at a stop, and runs nothing from a file: tcgd run -ex run "
+			"-ex '%s' -- python train.py",
+			(*command)->name, (*command)->example);
 	if (!on_files && !((*command)->flags & COMMAND_ALONE))
 		return tcgd_error_new("`%s` needs a program: tcgd run -ex '%s' -- python train.py", (*command)->name,
 				      (*command)->example);

@@ -285,7 +285,7 @@ void report_suggestions(const struct output *output, const json_t *stop)
 		return;
 	}
 	if (tcgd_json_is(stop, "reason", "exception")) {
-		say_in(output, STYLE_FAINT, "  Try: %swhere, %sstats, %sprint, %sdump bug.tcgd, %scontinue", prefix,
+		say_in(output, STYLE_FAINT, "  Try: %swhere, %spdb, %sprint, %sdump bug.tcgd, %scontinue", prefix,
 		       prefix, prefix, prefix, prefix);
 		return;
 	}

@@ -12,6 +12,7 @@ struct stop {
 	char *data; /* null once the values have been let go */
 	size_t size;
 	bool reported;
+	bool in_pdb;      /* the user's lines go to pdb */
 	json_t *question; /* that its process has been asked, until the answer is taken; or null */
 };
 

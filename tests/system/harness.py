@@ -254,11 +254,11 @@ class Workspace:
         result.report = next((answer for answer in reversed(result.answers) if "verdict" in answer), None)
         return result
 
-    def gdb(self, *commands, debugger="gdb", args=(), program=None, env=None):
+    def gdb(self, *commands, debugger="gdb", args=(), program=None, env=None, stdin=""):
         """Run gdb commands in batch on `python train.py ARGS`. The report is that of the last `tcgd verdict --json`."""
         plugin = self.tcgd("gdb", "--script", env=env)
         assert plugin.status == 0, repr(plugin)
         argv = [debugger, "-nx", *GDB_OPTIONS, "-x", plugin.stdout.rstrip("\n"), *as_options(commands), "--args"]
-        result = self.execute(*argv, *(program or (sys.executable, "train.py")), *args, env=env)
+        result = self.execute(*argv, *(program or (sys.executable, "train.py")), *args, env=env, stdin=stdin)
         result.report = next((answer for answer in reversed(result.answers) if "verdict" in answer), None)
         return result

@@ -60,7 +60,8 @@ SESSION = """
     set evidence, set statistics, set sync, set seed, set deterministic, set hold, set memory-history, break step,
     disable, enable, delete, delete 2, break, break nonfinite, break graph, break check, break oom,
     break rank-drift, log, ignore, reference, record, run, break divergence, watch, check, break memory, probe,
-    print, stats, hist, heatmap, diff, trend, why, where, info stop, info probes, info rules, info counters,
+    print, stats, hist, heatmap, diff, trend, why, where, py, pdb,
+    info stop, info probes, info rules, info counters,
     info coverage, info settings, info graphs, info ranks, rank, graph list, graph show, graph diff, mark, pools,
     blocks, whatis, dump, save, source, verdict, set graph-probes,
     break exception, delete 3 4 5 6 7 8 9 10 11 12 13 14 15 16, next,
@@ -80,6 +81,8 @@ def keys_in(value):
 def as_json(command):
     """The example, with --json in place of any other form."""
     options = [option["name"] for option in command["options"]]
+    if command["usage"].startswith("[--json] "):  # the rest of its line is text
+        return command["example"].replace(" ", " --json ", 1)
     line = re.sub(r" --(csv|json|folded \w+)", "", command["example"])
     return line + " --force" * ("--force" in options) + " --json" if "--json" in options else None
 

@@ -1,4 +1,5 @@
 /* The process that holds a gdb's session between commands. */
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "repl/analysis/tensor/verdict.h"
@@ -90,6 +91,18 @@ static bool take_up(struct session *session, const struct context *context)
 static bool is_interrupted(void)
 {
 	return recv(keeper.client, &(char){ 0 }, 1, MSG_DONTWAIT) >= 0;
+}
+
+/** gdb waits for the client meanwhile, so its input is free. */
+static char *read_line(struct session *session, const char *prompt)
+{
+	static int input = -1;
+	char path[64];
+	snprintf(path, sizeof(path), "/proc/%d/fd/0", keeper.gdb);
+	/* Opening a pipe whose writer has gone would wait for another. */
+	if (input < 0)
+		input = open(path, O_RDONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+	return session_read_line(session, input, prompt);
 }
 
 static int conclude(struct session *session)
@@ -213,6 +226,7 @@ static void keep(struct session *session)
 	system_leave_terminal(session->listener);
 	keeper.driver.session = session;
 	session->interrupted = is_interrupted;
+	session->read_line = read_line;
 	keeper.is_batch = gdb_is_batch(keeper.gdb);
 	keeper.is_attended = !keeper.is_batch && gdb_has_terminal(keeper.gdb);
 	session->serve = serve;

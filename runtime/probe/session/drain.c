@@ -23,6 +23,8 @@ static int64_t judge_ready(int64_t present, bool ending)
 
 bool tcgd_drain(const struct tcgd_drain_calls *calls, int patience, int64_t present, bool ending)
 {
+	if (tcgd_is_muted())
+		return false;
 	for (int64_t last = present ? present : tcgd_hook_newest();;) {
 		int64_t outcome = judge_ready(present, ending);
 		if (outcome && outcome == present)

@@ -43,7 +43,7 @@ int64_t tcgd_hook_observe(int id, int call, int phase, int caller, unsigned flag
 		flags & (TCGD_HOOK_GUARDED | TCGD_HOOK_GUARD_ONLY) ? TCGD_HOOK_ON_REQUEST | TCGD_HOOK_GUARDED : 0;
 	if (!(flags & TCGD_HOOK_SAME))
 		tcgd_observe_forget_digest();
-	if (!event.probe)
+	if (!event.probe || tcgd_is_muted())
 		return TCGD_NOTHING;
 	tcgd_config_refresh(runtime);
 	tcgd_event_locate(&event, tensor);

@@ -5,6 +5,7 @@
 #include "runtime/probe/stop/culprit.h"
 
 #define MAX_TENSORS 256
+#define MAX_WITH_REQUESTED 1024 /* as many as a bundle takes */
 #define MAX_ROWS_SCANNED 65536
 #define ALIGNMENT 16
 
@@ -80,8 +81,11 @@ void tcgd_hook_evidence(const char *name, int kind, int probe, const struct tcgd
 	TCGD_CLEANUP(tcgd_fetched_clear) struct fetched fetched = { .job = NULL };
 	if (!hit || kind < 0 || kind >= TCGD_EVIDENCE_KIND_COUNT)
 		return;
+	bool is_requested = kind == TCGD_EVIDENCE_REQUESTED;
+	if (is_requested)
+		hit->evidence_limit = hit->evidence_size + ALIGNMENT + (size_t)runtime->config.evidence_bytes;
 	size_t room = hit->evidence_size < hit->evidence_limit ? hit->evidence_limit - hit->evidence_size : 0;
-	bool kept = hit->tensor_count < MAX_TENSORS &&
+	bool kept = hit->tensor_count < (is_requested ? MAX_WITH_REQUESTED : MAX_TENSORS) &&
 		    tcgd_tensor_fetch(runtime, tensor, TCGD_PART_STATS | TCGD_PART_FINGERPRINT, room, &fetched);
 	const struct tcgd_summary *summary = &fetched.digest.summary;
 	if (kept) {
@@ -89,11 +93,16 @@ void tcgd_hook_evidence(const char *name, int kind, int probe, const struct tcgd
 		tcgd_count_bad(summary, TCGD_ALLOW_NEG_INF, &first);
 		/* One large tensor must leave room for those after it. */
 		tcgd_evidence_add(hit, name, kind, &fetched.view, fetched.job ? &fetched.job->values : NULL, summary,
-				  first, 0.75);
+				  first, is_requested ? 1 : 0.75);
 	}
 	if (kept && (probe == TCGD_UNCHANGED_MEMBER ||
 		     (probe == TCGD_MEMBER_OF_CULPRIT && is_as_read(runtime, hit, name, kind))))
 		tcgd_culprit_weigh_member(hit, name, &fetched.view, summary);
 	if (probe >= 0)
 		tcgd_culprit_weigh_input(hit, tcgd_probe_get(runtime, probe), &fetched.view, kept ? summary : NULL);
+}
+
+bool tcgd_hook_matches(const char *pattern, const char *name)
+{
+	return tcgd_pattern_matches(pattern, name);
 }

@@ -16,3 +16,5 @@ struct bad_rows tcgd_evidence_rows(const struct tcgd_view *view, enum tcgd_lenie
 #define TCGD_UNCHANGED_MEMBER (-4) /* since the culprit's call began */
 /** `probe` is the one that observes an input of the culprit; one of those constants for what it holds; or -1. */
 void tcgd_hook_evidence(const char *name, int kind, int probe, const struct tcgd_hook_tensor *tensor);
+/** Whether a tensor of that name is one that the debugger's pattern asks for. */
+bool tcgd_hook_matches(const char *pattern, const char *name);

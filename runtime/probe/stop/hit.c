@@ -4,6 +4,17 @@
 #include "runtime/probe/state/rules.h"
 
 static _Thread_local struct hit *open_hit;
+static _Thread_local bool is_muted;
+
+void tcgd_hook_mute(bool muted)
+{
+	is_muted = muted;
+}
+
+bool tcgd_is_muted(void)
+{
+	return is_muted;
+}
 
 struct hit *tcgd_hit_current(void)
 {
@@ -87,6 +98,8 @@ static void note_rules(const struct runtime *runtime, struct hit *hit, uint64_t 
 struct hit *tcgd_hit_open(struct runtime *runtime, const char *name, const struct tcgd_observation *observation,
 			  uint64_t rules)
 {
+	if (is_muted)
+		return NULL;
 	tcgd_hit_free(tcgd_hit_take());
 	if (!observation && tcgd_queue_is_empty())
 		runtime->step = runtime->steps.step;

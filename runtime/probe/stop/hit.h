@@ -31,6 +31,7 @@ enum tcgd_evidence_kind {
 	TCGD_EVIDENCE_BUFFER,
 	TCGD_EVIDENCE_ATTRIBUTE,
 	TCGD_EVIDENCE_RNG,
+	TCGD_EVIDENCE_REQUESTED, /* by the debugger, at the stop */
 	TCGD_EVIDENCE_KIND_COUNT
 };
 
@@ -127,7 +128,7 @@ struct hit {
 };
 
 /**
- * Open a hit on this thread. @return NULL if out of memory, which has been reported.
+ * Open a hit on this thread. @return NULL if out of memory, which has been reported, or if the thread is muted.
  * @param name, observation Null if it is at no probe, or at no tensor.
  */
 struct hit *tcgd_hit_open(struct runtime *runtime, const char *name, const struct tcgd_observation *observation,
@@ -143,3 +144,6 @@ void tcgd_hit_free(struct hit *hit);
 void tcgd_hit_detail(struct hit *hit, const char *key, json_t *value);
 /** Whether the open hit was put off, so that it has its context and evidence already. */
 bool tcgd_hook_is_complete(void);
+/** While a thread runs the user's Python at a stop, it observes and judges nothing, so that its hit stays open. */
+void tcgd_hook_mute(bool muted);
+bool tcgd_is_muted(void);

@@ -62,7 +62,7 @@ static json_t *counterpart_json(const struct counterpart *counterpart)
 static json_t *tensor_json(const struct kept_tensor *kept)
 {
 	static const char *const kinds[TCGD_EVIDENCE_KIND_COUNT] = { "value",  "reference", "input", "parameter",
-								     "buffer", "attribute", "rng" };
+								     "buffer", "attribute", "rng",   "requested" };
 	const struct tcgd_view *view = &kept->view;
 	json_t *json = json_pack(
 		"{so ss ss so so so sb sI sI sI sI}", "name", tcgd_json_text(kept->name), "kind", kinds[kept->kind],

@@ -51,7 +51,8 @@ def _definition(function: FunctionType) -> ast.AST | None:
     except (SyntaxError, ValueError):
         return None
     named = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node.name == code.co_name)
-    return next((node for node in named if (node.decorator_list or [node])[0].lineno == code.co_firstlineno), None)
+    starts = {min([node.lineno, *(each.lineno for each in node.decorator_list)]): node for node in named}
+    return starts.get(code.co_firstlineno)
 
 
 def _of_call(call: ast.Call, module: nn.Module) -> tuple[str, ast.expr | None]:

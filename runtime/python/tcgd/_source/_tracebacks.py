@@ -72,13 +72,11 @@ def stack_of(error: BaseException) -> _stacks.Stack:
     return [(entry.tb_frame.f_code, entry.tb_lasti) for entry in reversed(without_hooks(error))]
 
 
-def innermost_call(error: BaseException) -> Frame | None:
-    """The module's call that it came out of. The wrapper has left the traceback, but is still its callee's f_back."""
-    for entry in reversed(entries(error)):
-        for frame in entry.tb_frame, entry.tb_frame.f_back:
-            if frame is not None and is_hook(frame) and isinstance(call := frame.f_locals.get("frame"), Frame):
-                return call
-    return None
+def calls(error: BaseException) -> list[Frame]:
+    """The calls that it came out of, outermost first. A wrapper leaves the traceback, but is still an f_back."""
+    frames = (frame for entry in entries(error) for frame in (entry.tb_frame.f_back, entry.tb_frame))
+    found = (frame.f_locals.get("frame") for frame in dict.fromkeys(frames) if frame is not None and is_hook(frame))
+    return [call for call in found if isinstance(call, Frame)]
 
 
 def passes_through(error: BaseException, function: str) -> FrameType | None:
@@ -110,7 +108,7 @@ def _instructions(entry: TracebackType) -> Iterator[dis.Instruction]:
             yield instruction
 
 
-def _member(owner: object, name: str) -> object:
+def member(owner: object, name: str) -> object:
     """An attribute, found without running any of the program's code."""
     tables = [getattr(owner, "__dict__", {})]
     if isinstance(owner, torch.nn.Module):
@@ -128,7 +126,7 @@ def operands(entry: TracebackType) -> _tensors.Named:
                 values[path] = variables.get(path)
         elif path and instruction.opname == "LOAD_ATTR":
             owner, path = values[path], f"{path}.{instruction.argval}"
-            values[path] = _member(owner, instruction.argval)
+            values[path] = member(owner, instruction.argval)
         else:
             path = ""
     return [named for path, value in values.items() for named in _tensors.find(value, path, [])]

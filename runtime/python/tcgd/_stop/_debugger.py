@@ -14,7 +14,7 @@ from tcgd._memory import _history, _snapshots
 from tcgd._model._calls import Call, Frame
 from tcgd._startup import _ending
 from tcgd._state import _job, _process
-from tcgd._stop import _evidence, _why
+from tcgd._stop import _console, _evidence, _why
 
 _is_taking_points = False
 
@@ -92,10 +92,12 @@ def _keep_memory(failure: dict[str, Any] | None) -> None:
         _snapshots.take(_native.POINT_STOP, "stop", failure)
 
 
-def _answer(question: dict[str, Any], culprit: Frame | None, call: Call | None) -> bool:
+def _answer(question: dict[str, Any], console: _console.Console, culprit: Frame | None, call: Call | None) -> bool:
     """Answer what repl/commands/ask.c has sent, and wait at the stop. It returns whether the debugger asks again."""
     if question["ask"] == "why":
         return _why.answer(culprit, call)
+    if question["ask"] in _console.QUESTIONS:
+        return _native.reply(json.dumps(console.answer(question["ask"], question["text"])))
     return _native.reply(json.dumps({"obstacle": "the program runs another version of tcgd"}))
 
 
@@ -105,19 +107,20 @@ def commit(
     call: Call | None = None,
     facts: int = 0,
     failure: dict[str, Any] | None = None,
+    error: BaseException | None = None,
 ) -> None:
     """Stop, and answer questions for as long as the debugger asks."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):
             stream.flush()
-    with _process.stop_lock:
+    with _process.stop_lock, contextlib.closing(_console.Console(error)) as console:
         try:
             try:
                 _keep_memory(failure)
             finally:
                 asked = _native.commit(facts, json.dumps(context))
             while asked:
-                asked = _answer(json.loads(_native.question()), culprit, call)
+                asked = _answer(json.loads(_native.question()), console, culprit, call)
         except BaseException:
             # A signal that came during the stop is handled as soon as Python runs. The program gets that afterwards.
             while _native.answer(0, -1, "a signal's handler raised an exception in the program"):

@@ -27,9 +27,7 @@ _BAD_ROW = re.compile(r"index out of range in self|Class values must be|Index \d
 def is_in_model(error: BaseException) -> bool:
     """Whether it comes from a module's call or from backward."""
     chain = _tracebacks.causes(error)
-    return any(
-        _tracebacks.innermost_call(each) or _tracebacks.passes_through(each, _torch.RUN_BACKWARD) for each in chain
-    )
+    return any(_tracebacks.calls(each) or _tracebacks.passes_through(each, _torch.RUN_BACKWARD) for each in chain)
 
 
 def _message_of(error: BaseException) -> str:
@@ -121,7 +119,7 @@ def _explain(
 def stop(raised: BaseException) -> None:
     """A library may have raised its own exception from the one that tells what went wrong."""
     error = next((each for each in reversed(_tracebacks.causes(raised)) if is_in_model(each)), raised)
-    frame = _tracebacks.innermost_call(error)
+    frame = next(reversed(_tracebacks.calls(error)), None)
     tensors = _tensors_at(error, frame)
     # A launcher imports PyTorch too, and raises when its children have failed.
     if (_process.has_board is None and not tensors) or not _debugger.poll():
@@ -150,4 +148,4 @@ def stop(raised: BaseException) -> None:
             with _torch.no_dispatch_modes():
                 _explain(exception, error, tensors, culprit)
         finally:
-            _debugger.commit(context)
+            _debugger.commit(context, error=error)
