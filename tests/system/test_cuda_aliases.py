@@ -201,6 +201,20 @@ def test_the_script_reads_a_tensor_in_another_graphs_scratch(outcome):
 
 
 @scenarios.add("""
+    with torch.inference_mode():
+        x, scribbler, maker, row = share_a_pool(lambda x: x.clone()[-1])
+        maker.replay()
+        scribbler.replay()
+        row.copy_(x[0])
+        row.cpu()
+        scribbler.replay()
+        row.clone()
+""")
+def test_a_view_in_inference_mode_whose_base_is_gone(outcome):
+    assert_hazard(outcome, "overwritten", "clone() reads a tensor of graph 2, which replay 2 of graph 1")
+
+
+@scenarios.add("""
     cache = []
     x, scribbler, maker, _, reader, y = share_a_pool(lambda x: cache.append(x.clone()), lambda x: cache[0].clone())
     maker.replay()

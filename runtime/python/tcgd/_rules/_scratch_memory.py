@@ -49,13 +49,13 @@ def _find_victims(capture: Capture, others: list[Capture]) -> list[tuple[Output,
 def _is_state(output: Output, owner: Capture) -> bool:
     """Whether its graph reads what the program has put there, as in an input that was allocated during the capture."""
     if not owner.replays and output.region.first_use is Use.READ:
-        output.is_state = output.current_version() != output.version
+        output.is_state = output.current_version() not in (None, output.version)
     return output.is_state
 
 
 def _report(key: int, reader: str, before_replay: bool = False) -> None:
     output, owner, other, replay, version = overwritten.pop(key)
-    if output.tensor() is None or output.current_version() != version:
+    if output.region.storage() is None or output.current_version() not in (None, version):
         return
     text = (
         f"{reader} reads {output.label} of graph {owner.number}, which replay {replay} of graph {other.number} has "
@@ -113,14 +113,16 @@ def before_replay(capture: Capture) -> None:
             is_read = region is not None and region.needed and region.first_use is not Use.WRITE
         if is_read:
             _report(key, f"graph {capture.number}", before_replay=loss.owner is capture)
-        elif loss.owner is capture or loss.output.tensor() is None or (region and region.first_use is Use.WRITE):
+        elif (
+            loss.owner is capture or loss.output.region.storage() is None or (region and region.first_use is Use.WRITE)
+        ):
             del overwritten[key]
     others = [other for _, other in _captures.live() if other is not capture and other.pool == capture.pool]
     numbers = [other.number for other in others]
     if capture.victims[0] != numbers:
         capture.victims = numbers, _find_victims(capture, others)
     for output, owner in capture.victims[1]:
-        if output.tensor() is not None and (owner.replays or _is_state(output, owner)):
+        if output.region.storage() is not None and (owner.replays or _is_state(output, owner)):
             overwritten[output.region.key] = _Loss(
                 output, owner, capture, capture.replays + 1, output.current_version()
             )

@@ -77,6 +77,7 @@ class Output:
         return self.probe or "a tensor"
 
     def current_version(self) -> int | None:
+        """None in inference mode, and if only an alias of the tensor is left."""
         tensor = self.tensor()
         return None if tensor is None else _tensors.version_of(tensor)
 
