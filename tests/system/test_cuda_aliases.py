@@ -37,7 +37,7 @@ def graphed():
 def share_a_pool(*functions):
     '''Graphs and their results. The first graph uses memory that it frees, which the next is then given.'''
     x, stream, pool, made = ramp(1).cuda(), torch.cuda.Stream(), torch.cuda.graph_pool_handle(), []
-    for function in (lambda x: Copy()(x).clone().clone().numel(), *functions):
+    for function in (lambda x: len([Copy()(x) for _ in range(8)]), *functions):
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=stream, pool=pool):
             made += [graph, function(x)]
@@ -224,6 +224,52 @@ def test_a_view_in_inference_mode_whose_base_is_gone(outcome):
 """)
 def test_a_cache_that_one_capture_makes_for_another(outcome):
     assert_hazard(outcome, "overwritten", "graph 3 reads a tensor of graph 2")
+
+
+CACHING = """
+    def forward(m, x):
+        if m.table is None or {anew}:
+            m.table = x.clone()
+        return m.table.clone()
+
+    model = chain(rotary=Block(forward, table=None))
+    x, scribbler, graph, y = share_a_pool(model)
+    graph.replay()
+    model(x)
+    scribbler.replay()
+    model(x)
+"""
+
+
+@scenarios.add(CACHING.format(anew=False))
+def test_a_table_that_a_module_has_cached_during_the_capture(outcome):
+    assert_hazard(outcome, "overwritten", "rotary reads a tensor of graph 2", allocated="m.table = x.clone()")
+
+
+@scenarios.add(CACHING.format(anew=True))
+def test_an_attribute_that_each_call_makes_anew(outcome):
+    outcome.assert_healthy()
+
+
+UPDATE = """
+    torch.set_grad_enabled(True)
+    model = Source()
+    optimizer = sgd(model)
+    x, scribbler, graph, _ = share_a_pool(lambda x: model(x).backward(x))
+    for _ in range(3):
+        {order}
+        optimizer.step()
+"""
+
+
+@scenarios.add(UPDATE.format(order="graph.replay(); scribbler.replay()"))
+def test_a_gradient_in_another_graphs_scratch(outcome):
+    assert_hazard(outcome, "overwritten", "weight:grad of graph 2, which replay 1 of graph 1 has overwritten")
+
+
+@scenarios.add(UPDATE.format(order="scribbler.replay(); graph.replay()"))
+def test_such_a_gradient_that_is_used_in_time(outcome):
+    outcome.assert_healthy()
 
 
 STATE = """

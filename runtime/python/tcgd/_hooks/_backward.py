@@ -10,7 +10,7 @@ from tcgd import _native, _torch
 from tcgd._base import _scratch, _tensors, _wrapping
 from tcgd._hooks import _script, _views
 from tcgd._model import _calls, _sites
-from tcgd._rules import _aliases, _ops, _parameters
+from tcgd._rules import _aliases, _hazards, _ops, _parameters
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events
 from tcgd._tracking import _autograd, _captures, _provenance
@@ -104,6 +104,7 @@ def _after_backward(outer: list[Any] | None, outputs: Sequence[Any], accumulates
 def _observe_results(outputs: Sequence[Any], loss: torch.Tensor | None, is_scaled: bool) -> None:
     if capture := _captures.current():
         capture.gradients_seen = set()
+        _hazards.note_backward(capture)
     if loss is None and len(outputs) == 1 and isinstance(outputs[0], torch.Tensor) and not _native.scaler_is_open():
         loss = outputs[0]
     # It is seen last, so that a bad gradient is reported first: that says which elements are at fault.

@@ -221,6 +221,8 @@ def observe_outputs(frames: list[Frame], outputs: _tensors.Named) -> None:
         _members.observe_globals_after(frame, reach, frame.globals)
     if (capture := _captures.current()) and module is not None:
         _hazards.note_call(capture, frame, module, outputs, outermost=len(frames) == 1)
+    elif _scratch_memory.overwritten and module is not None:
+        _scratch_memory.check_caches(frame.call.site, module)
     _gradients.end(frame, outputs, frames[-2] if len(frames) > 1 else None)
     if _process.wants & _native.WANT_ATTRS:
         _parameters.observe_attributes(frame, outermost=len(frames) == 1)

@@ -12,7 +12,7 @@ from tcgd import _native, _torch
 from tcgd._base import _tensors, _wrapping
 from tcgd._hooks import _script
 from tcgd._model import _calls, _registry
-from tcgd._rules import _aliases, _parameters, _replicas
+from tcgd._rules import _aliases, _parameters, _replicas, _scratch_memory
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events, _stops
 from tcgd._tracking import _overwrites, _provenance
@@ -102,6 +102,7 @@ def _before_update(optimizer: Optimizer, has_closure: bool) -> None:
     _replicas.compare()
     if _process.wants & _native.WANT_HAZARDS:
         _aliases.before_update(_registry.parameters_of(optimizer))
+        _scratch_memory.check_gradients(_registry.parameters_of(optimizer))
     _parameters.observe_baseline(optimizer)
     if not has_closure:  # which makes the gradients inside the update
         _parameters.observe_gradients(_registry.parameters_of(optimizer))

@@ -15,6 +15,7 @@ from torch import nn
 
 from tcgd import _native, _torch
 from tcgd._base import _tensors, _wrapping
+from tcgd._model import _calls, _registry
 from tcgd._model._calls import Frame
 from tcgd._rules import _aliases, _scratch_memory
 from tcgd._rules._graph_stop import report
@@ -47,10 +48,27 @@ class _Operations(_torch.DispatchMode):
         return result
 
 
+def _note_if_from_backward(capture: Capture, region: Region) -> None:
+    if region.key in capture.made_in_backward:
+        region.is_new, region.first_use = True, Use.WRITE
+
+
+def _note_result(capture: Capture, tensor: torch.Tensor, has_values: bool) -> None:
+    if _torch.in_backward() and _native.is_ordinary(tensor):
+        capture.made_in_backward.add(_torch.storage_key(tensor))
+    elif region := capture.note(tensor):
+        region.is_new, region.first_use = True, Use.WRITE if has_values else None
+        frames = _calls.thread.frames
+        maker = frames[-1].call.site if frames and has_values else None
+        capture.outputs.append(Output(weakref.ref(tensor), region, made_at=_native.stack(), maker=maker))
+
+
 def _note_uses(capture: Capture, operation: _origins.Operation) -> None:
-    read = set(map(id, operation.read()))
+    read, written = set(map(id, operation.read())), set(map(id, operation.written()))
     for _, tensor in sorted(operation.arguments, key=lambda argument: id(argument[1]) not in read):
         if region := capture.note(tensor, needed=True):
+            _note_if_from_backward(capture, region)
+            region.is_updated |= id(tensor) in written
             region.first_use = region.first_use or (Use.READ if id(tensor) in read else Use.WRITE)
             region.is_filled |= id(tensor) not in read and tensor.nbytes >= region.size
 
@@ -63,9 +81,8 @@ def _note_operation(capture: Capture, operation: _origins.Operation, result: obj
     if operation.makes_values and not only_form:
         _note_uses(capture, operation)
     for tensor in _tensors.within(result) if operation.makes_values or "empty" in operation.name else ():
-        if capture.region_of(tensor) is None and (region := capture.note(tensor)):
-            region.is_new, region.first_use = True, Use.WRITE if operation.makes_values else None
-            capture.outputs.append(Output(weakref.ref(tensor), region, made_at=_native.stack()))
+        if capture.region_of(tensor) is None:
+            _note_result(capture, tensor, operation.makes_values)
     # PyTorch gives the program a detached copy of what a factory function has returned through a mode.
     last = capture.outputs[-1] if operation.name == "detach" and capture.outputs else None
     if last is not None and isinstance(result, torch.Tensor) and last.region.holds(result):
@@ -113,6 +130,16 @@ def note_call(capture: Capture, frame: Frame, module: nn.Module, outputs: _tenso
             capture.outputs.append(Output(weakref.ref(tensor), region, site.name(role)))
 
 
+def note_backward(capture: Capture) -> None:
+    """A backward pass has been captured. The gradients that it has made outlive the capture."""
+    for site, name, parameter in _registry.all_parameters()[0].values() if capture.made_in_backward else ():
+        gradient = parameter.grad if parameter.is_leaf else None
+        is_new = gradient is not None and _torch.key_of_storage(gradient) in capture.made_in_backward
+        if gradient is not None and is_new and (region := capture.note(gradient, site.name("grad", name))):
+            _note_if_from_backward(capture, region)
+            capture.outputs.append(Output(weakref.ref(gradient), region, site.name("grad", name)))
+
+
 def _globals() -> Iterator[tuple[_Variable, object]]:
     """The globals of the innermost of the program's frames, and the attributes of those that are objects."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
@@ -142,6 +169,7 @@ def end_capture(capture: Capture) -> None:
                 kept.tensor, kept.probe = output.tensor, kept.probe or output.probe
             kept.version = kept.current_version()
     capture.outputs = list(lasting.values())
+    capture.made_in_backward.clear()
 
 
 def _report_lost(capture: Capture, region: Region) -> None:

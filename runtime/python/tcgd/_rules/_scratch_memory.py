@@ -13,8 +13,10 @@ import torch
 from tcgd import _native, _torch
 from tcgd._base import _tensors, _wrapping
 from tcgd._model._calls import Frame
+from tcgd._model._sites import Site
 from tcgd._rules._graph_stop import report
 from tcgd._source import _stacks
+from tcgd._state import _process
 from tcgd._tracking import _captures, _functions
 from tcgd._tracking._captures import Capture, Output, Use
 
@@ -76,6 +78,22 @@ def check_inputs(frame: Frame) -> None:
     for role, tensor in frame.inputs if overwritten else ():
         if (key := _key_of(tensor)) is not None:
             _report(key, frame.call.site.name(role))
+
+
+def check_caches(site: Site, module: torch.nn.Module) -> None:
+    """A module's call is over. It has read what it computed during a capture, if it has not made that anew."""
+    members = [*_torch.buffers_of(module).values(), *(value for _, value in site.own_attributes())]
+    for key in map(_key_of, _tensors.within(members)) if _process.wants & _native.WANT_HAZARDS else ():
+        output = overwritten[key].output if key in overwritten else None
+        if key and output and output.maker is site and output.region.needed and not output.region.is_updated:
+            _report(key, site.path or "the root module")
+
+
+def check_gradients(parameters: list[torch.Tensor]) -> None:
+    """An optimizer is about to update these."""
+    for parameter in parameters if overwritten and not _captures.open_count else ():
+        if parameter.grad is not None and (key := _key_of(parameter.grad)) is not None:
+            _report(key, "the optimizer")
 
 
 def _reads(name: str, effect: int, key: int, result: object) -> bool:

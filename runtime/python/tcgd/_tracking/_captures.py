@@ -36,9 +36,10 @@ class Region:
     events: list[int] = field(default_factory=list)  # the numbers of the captured observations that read it
     allocated_at: list[dict[str, object]] = field(default_factory=list)
     freed_at: _stacks.Stack | None = None
-    #: What is known if the capture's operations were watched: one of them allocated it; one copies over all of it; and
-    #: what the first to touch its elements does.
+    #: What is known if the capture's operations were watched: one of them allocated it; one writes to it in place; one
+    #: copies over all of it; and what the first to touch its elements does.
     is_new: bool = False
+    is_updated: bool = False
     is_filled: bool = False
     first_use: Use | None = None
 
@@ -63,6 +64,7 @@ class Output:
     region: Region
     probe: str = ""
     made_at: _stacks.Stack = field(default_factory=list)
+    maker: Site | None = None  # the module whose own code computed it
     #: At the end of the capture.
     version: int | None = None
     is_state: bool = False
@@ -111,6 +113,7 @@ class Capture:
     inputs: list[Any] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
     is_watched: bool = False  # its operations were
+    made_in_backward: set[int] = field(default_factory=set)  # the keys of storages that have no region yet
     #: The storage's key and the address of each gradient that it has computed for autograd to accumulate.
     gradients: set[tuple[int, int]] = field(default_factory=set)
     callers: dict[int, Any] = field(default_factory=dict)  # by the identity of their code
