@@ -70,6 +70,8 @@ define _tcgd_send
       _tcgd_arm
     end
     if $_tcgd_action == 11
+      # A cubin names a device function after the kernel that calls it, unless it was compiled for debugging.
+      with breakpoint pending on -- break '$tcgd_probe_kernel$tcgd_device_stop_hook'
       with breakpoint pending on -- break tcgd_device_stop_hook
     end
     if $_tcgd_action == 12

@@ -65,6 +65,13 @@ struct tcgd_error *tcgd_error_memory(void)
 	return &out_of_memory;
 }
 
+struct tcgd_error *tcgd_error_numbered(struct tcgd_error *error, int number)
+{
+	if (error != &out_of_memory)
+		error->number = number;
+	return error;
+}
+
 const char *tcgd_error_message(const struct tcgd_error *error)
 {
 	return error->message;

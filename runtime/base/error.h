@@ -13,6 +13,8 @@ TCGD_ERROR_RESULT TCGD_PRINTF(1) struct tcgd_error *tcgd_error_os(const char *fo
 /** Put the message and a colon in front of `error`, which it takes over. */
 TCGD_ERROR_RESULT TCGD_PRINTF(2) struct tcgd_error *tcgd_error_wrap(struct tcgd_error *error, const char *format, ...);
 TCGD_ERROR_RESULT struct tcgd_error *tcgd_error_memory(void);
+/** Give an error the errno that best describes its kind, and leave its message as it is. */
+TCGD_ERROR_RESULT struct tcgd_error *tcgd_error_numbered(struct tcgd_error *error, int number);
 
 const char *tcgd_error_message(const struct tcgd_error *error);
 /** The errno that it began with, or 0. */
@@ -31,5 +33,6 @@ static inline struct tcgd_error *tcgd_error_assured(struct tcgd_error *error)
 #define tcgd_error_new(...) tcgd_error_assured(tcgd_error_new(__VA_ARGS__))
 #define tcgd_error_os(...) tcgd_error_assured(tcgd_error_os(__VA_ARGS__))
 #define tcgd_error_wrap(...) tcgd_error_assured(tcgd_error_wrap(__VA_ARGS__))
+#define tcgd_error_numbered(...) tcgd_error_assured(tcgd_error_numbered(__VA_ARGS__))
 #define tcgd_error_memory() tcgd_error_assured(tcgd_error_memory())
 #endif

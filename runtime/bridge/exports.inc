@@ -111,6 +111,8 @@ CONSTANT(, EFFECT_TO_NUMBER) CONSTANT(, EFFECT_TO_TEXT) CONSTANT(, EFFECT_EXPORT
 /* Devices. */
 HOOK(Address, scratch_allocate, Int, Address, Uint64)
 HOOK(None, scratch_free, Int, Address)
+HOOK(Int, capture_mode_relax)
+HOOK(None, capture_mode_restore, Int)
 BRIDGE(Python(bool), drain, Object, Int, Int64, Bool)
 HOOK(Int64, oldest)
 HOOK(Int64, newest)

@@ -299,6 +299,7 @@ static object *dispatch(object *self, object *const *arguments, ssize_t count)
 object *tcgd_hook_bridge(object *error)
 {
 	OWNED *exports = tcgd_python_load(error) ? PY.PyDict_New() : NULL;
+	tcgd_runtime_use_interpreter(PY.PyEval_SaveThread, PY.PyEval_RestoreThread);
 	for (size_t i = 0; exports && i < TCGD_LENGTH(functions); i++) {
 		OWNED *index = GIVE_Uint64(i);
 		OWNED *function = index ? PY.PyCFunction_NewEx(&functions[i].method, index, NULL) : NULL;

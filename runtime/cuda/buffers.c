@@ -34,7 +34,8 @@ struct tcgd_error *tcgd_staging_grow(struct tcgd_gpu *gpu, size_t least)
 	while (size < least + STAGING_ALIGNMENT)
 		size *= 2;
 	struct tcgd_staging *staging = calloc(1, sizeof(*staging));
-	struct tcgd_error *error = staging ? tcgd_block_pinned_large(gpu, size, &staging->block) : tcgd_error_memory();
+	struct tcgd_error *error =
+		staging ? tcgd_block_allocate(gpu, true, size, &staging->block) : tcgd_error_memory();
 	if (error) {
 		free(staging);
 		return error;
@@ -66,7 +67,7 @@ static struct tcgd_error *provide_ring(struct tcgd_gpu *gpu, size_t limit)
 	struct tcgd_host_ring *ring = gpu->ring;
 	if (!ring || ring->bytes.size < size) {
 		struct tcgd_error *error = (ring = calloc(1, sizeof(*ring))) ? NULL : tcgd_error_memory();
-		if (error || (error = tcgd_block_pinned_large(gpu, size, &ring->bytes)) ||
+		if (error || (error = tcgd_block_allocate(gpu, true, size, &ring->bytes)) ||
 		    (error = tcgd_block_pinned(gpu, sizeof(struct tcgd_evidence_ring), &ring->header)) ||
 		    (error = tcgd_block_device(gpu, sizeof(uint64_t), &ring->head))) {
 			free(ring);

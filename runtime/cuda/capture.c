@@ -44,13 +44,16 @@ struct tcgd_error *tcgd_capture_begin(struct tcgd_capture *capture, struct tcgd_
 
 struct tcgd_error *tcgd_capture_add(struct tcgd_capture *capture, void *stream, const struct tcgd_view *view)
 {
-	struct tcgd_probe_arguments arguments = { .replay = (void *)capture->replay.device,
-						  .node = capture->node_count,
-						  .view = *view };
+	struct tcgd_kernel_call call = {
+		.gpu = capture->gpu,
+		.stream = stream,
+		.arguments = { .replay = (void *)capture->replay.device, .node = capture->node_count, .view = *view }
+	};
 	struct tcgd_block *outgrown = tcgd_array_extend(&capture->outgrown, capture->outgrown_count, sizeof(*outgrown));
 	if (!outgrown)
 		return tcgd_error_memory();
-	struct tcgd_error *error = tcgd_gpu_launch(capture->gpu, stream, &capture->scratches, &arguments, outgrown);
+	struct tcgd_error *error = tcgd_kernel_call_prepare(&call, &capture->scratches, outgrown);
+	error = error ? error : tcgd_kernel_call_make(&call);
 	capture->outgrown_count += outgrown->size != 0;
 	capture->node_count += !error;
 	return error ? error : tcgd_capture_claim(capture, stream);

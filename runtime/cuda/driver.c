@@ -1,6 +1,7 @@
 #include "runtime/cuda/driver.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <pthread.h>
 
 struct tcgd_driver tcgd_cu;
@@ -21,7 +22,8 @@ struct tcgd_error *tcgd_driver_check(int result, const char *function)
 	const char *name = NULL;
 	if (tcgd_cu.GetErrorName(result, &name) || !name)
 		name = "an unknown CUresult";
-	return tcgd_error_new("%s gave %s (%d)", function, name, result);
+	return tcgd_error_numbered(tcgd_error_new("%s gave %s (%d)", function, name, result),
+				   result == CU_OUT_OF_MEMORY ? ENOSPC : 0);
 }
 
 static struct tcgd_error *load(void)

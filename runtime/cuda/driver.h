@@ -7,6 +7,7 @@
 #define TCGD_CUDA_VERSION 12000
 
 enum {
+	CU_OUT_OF_MEMORY = 2,
 	CU_NOT_READY = 600,
 	CU_CAPTURE_ACTIVE = 1,
 	CU_CAPTURE_RELAXED = 2,
@@ -65,7 +66,7 @@ extern struct tcgd_driver tcgd_cu;
 struct tcgd_error *tcgd_driver_load(void);
 /** Another function of a loaded driver, in the form that it had in `version`; or NULL. */
 void *tcgd_driver_find(const char *name, int version);
-/** NULL for success, else an error that names the function and the CUresult. */
+/** NULL for success, else an error that names the function and the CUresult. Lack of memory has the number ENOSPC. */
 struct tcgd_error *tcgd_driver_check(int result, const char *function);
 
 /** Call a function of the driver, and give NULL or its error. */

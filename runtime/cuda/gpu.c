@@ -1,5 +1,6 @@
 #include "runtime/cuda/gpu.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -46,22 +47,30 @@ static struct tcgd_error *identify(struct tcgd_gpu *gpu)
 	gpu->max_blocks = (unsigned)processors * BLOCKS_PER_PROCESSOR;
 	if (gpu->capability < LEAST_CAPABILITY)
 		return tcgd_error_new("its compute capability is %d.%d, and the kernels need 7.0", major, minor);
-	return TCGD_CU(DevicePrimaryCtxRetain, &gpu->context, device);
+	return gpu->context ? NULL : TCGD_CU(DevicePrimaryCtxRetain, &gpu->context, device);
 }
 
-static struct tcgd_error *load_kernels(struct tcgd_gpu *gpu)
+static struct tcgd_error *load_module(struct tcgd_gpu *gpu)
 {
 	TCGD_AUTO_FREE void *image = NULL;
 	void *module;
 	struct tcgd_error *error = tcgd_compile_kernels(gpu->capability, &image);
-	if (error)
-		return error;
+	if (!error && !(error = TCGD_CU(ModuleLoadData, &module, image)))
+		gpu->module = module;
+	return error;
+}
+
+/** After a failure, it goes on from where that was. */
+static struct tcgd_error *load_kernels(struct tcgd_gpu *gpu)
+{
+	struct tcgd_error *error;
 	TCGD_CONTEXT_GUARD(gpu);
-	if ((error = TCGD_CU(ModuleLoadData, &module, image)) ||
-	    (error = TCGD_CU(ModuleGetFunction, &gpu->probe_kernel, module, "tcgd_probe_kernel")) ||
-	    (error = TCGD_CU(ModuleGetFunction, &gpu->replay_kernel, module, "tcgd_replay_kernel")) ||
-	    (error = TCGD_CU(StreamCreate, &gpu->stream, CU_STREAM_NON_BLOCKING)) ||
-	    (error = tcgd_block_device(gpu, sizeof(struct tcgd_keep_state), &gpu->keep_state)))
+	if ((!gpu->module && (error = load_module(gpu))) ||
+	    (error = TCGD_CU(ModuleGetFunction, &gpu->probe_kernel, gpu->module, "tcgd_probe_kernel")) ||
+	    (error = TCGD_CU(ModuleGetFunction, &gpu->replay_kernel, gpu->module, "tcgd_replay_kernel")) ||
+	    (!gpu->stream && (error = TCGD_CU(StreamCreate, &gpu->stream, CU_STREAM_NON_BLOCKING))) ||
+	    (!gpu->keep_state.size &&
+	     (error = tcgd_block_device(gpu, sizeof(struct tcgd_keep_state), &gpu->keep_state))))
 		return error;
 	tcgd_graph_name_kernel(gpu->probe_kernel, "tcgd_probe_kernel");
 	tcgd_graph_name_kernel(gpu->replay_kernel, "tcgd_replay_kernel");
@@ -85,6 +94,16 @@ struct tcgd_error *tcgd_gpu_get(int ordinal, struct tcgd_gpu **gpu)
 		}
 	}
 	return tcgd_error_new("cannot probe CUDA device %d: %s", ordinal, tcgd_error_message(failures[ordinal]));
+}
+
+bool tcgd_gpu_forget_shortage(int ordinal)
+{
+	if (ordinal < 0 || ordinal >= TCGD_MAX_DEVICES || !failures[ordinal] ||
+	    tcgd_error_number(failures[ordinal]) != ENOSPC)
+		return false;
+	tcgd_error_free(failures[ordinal]);
+	failures[ordinal] = NULL;
+	return true;
 }
 
 struct tcgd_gpu *tcgd_gpu_find(int ordinal)
@@ -122,27 +141,33 @@ static struct tcgd_stream_scratch *find_scratch(struct tcgd_stream_scratches *sc
 	return entry;
 }
 
-struct tcgd_error *tcgd_gpu_launch(struct tcgd_gpu *gpu, void *stream, struct tcgd_stream_scratches *scratches,
-				   struct tcgd_probe_arguments *arguments, struct tcgd_block *outgrown)
+struct tcgd_error *tcgd_kernel_call_prepare(struct tcgd_kernel_call *call, struct tcgd_stream_scratches *scratches,
+					    struct tcgd_block *outgrown)
 {
-	int64_t tiles = tcgd_tile_count(arguments->view.dtype, tcgd_view_numel(&arguments->view));
-	unsigned blocks = tiles < 1 ? 1 : tiles < gpu->max_blocks ? (unsigned)tiles : gpu->max_blocks;
-	if (blocks > 1) {
-		struct tcgd_stream_scratch *entry = find_scratch(scratches, stream);
-		size_t size = sizeof(struct tcgd_scratch) + blocks * sizeof(struct tcgd_block_result);
-		if (!entry)
-			return tcgd_error_memory();
-		if (entry->scratch.size < size) {
-			struct tcgd_block larger;
-			struct tcgd_error *error = tcgd_block_device(gpu, size, &larger);
-			if (error)
-				return error;
-			*outgrown = entry->scratch;
-			entry->scratch = larger;
-		}
-		arguments->scratch = (void *)entry->scratch.device;
+	struct tcgd_gpu *gpu = call->gpu;
+	int64_t tiles = tcgd_tile_count(call->arguments.view.dtype, tcgd_view_numel(&call->arguments.view));
+	call->blocks = tiles < 1 ? 1 : tiles < gpu->max_blocks ? (unsigned)tiles : gpu->max_blocks;
+	if (call->blocks == 1)
+		return NULL;
+	struct tcgd_stream_scratch *entry = find_scratch(scratches, call->stream);
+	size_t size = sizeof(struct tcgd_scratch) + call->blocks * sizeof(struct tcgd_block_result);
+	if (!entry)
+		return tcgd_error_memory();
+	if (entry->scratch.size < size) {
+		struct tcgd_block larger;
+		struct tcgd_error *error = tcgd_block_device(gpu, size, &larger);
+		if (error)
+			return error;
+		*outgrown = entry->scratch;
+		entry->scratch = larger;
 	}
-	TCGD_CONTEXT_GUARD(gpu);
-	return TCGD_CU(LaunchKernel, gpu->probe_kernel, blocks, 1, 1, TCGD_DEVICE_THREADS, 1, 1, 0, stream,
-		       (void *[]){ arguments }, NULL);
+	call->arguments.scratch = (void *)entry->scratch.device;
+	return NULL;
+}
+
+struct tcgd_error *tcgd_kernel_call_make(struct tcgd_kernel_call *call)
+{
+	TCGD_CONTEXT_GUARD(call->gpu);
+	return TCGD_CU(LaunchKernel, call->gpu->probe_kernel, call->blocks, 1, 1, TCGD_DEVICE_THREADS, 1, 1, 0,
+		       call->stream, (void *[]){ &call->arguments }, NULL);
 }

@@ -1,6 +1,6 @@
 /*
  * All that tcgd keeps on one GPU: its context, kernels and memory. Nothing in this folder takes a lock, so only one
- * thread may call it at a time.
+ * thread may call it at a time, but for tcgd_kernel_call_make().
  *
  * The memory comes from the driver and is never freed, since cuMemFree() would synchronize the device.
  */
@@ -37,6 +37,7 @@ struct tcgd_stream_scratches {
 	size_t count;
 };
 
+struct tcgd_allocation;
 struct tcgd_job;
 struct tcgd_temporary;
 struct tcgd_staging;
@@ -46,11 +47,12 @@ struct tcgd_gpu {
 	int ordinal, capability;
 	char name[128];
 	unsigned max_blocks;
-	void *context, *probe_kernel, *replay_kernel;
+	void *context, *module, *probe_kernel, *replay_kernel;
 	void *stream; /* tcgd's own, for initializing memory */
 	int fault;    /* the CUresult of a sticky error in the context, or 0 */
 	bool stalled; /* a wait has timed out, and nothing has finished since */
 
+	struct tcgd_allocation *allocation; /* that the driver has yet to answer, or null */
 	struct tcgd_arena device_arena, pinned_arena;
 	struct tcgd_stream_scratches scratches;
 	struct tcgd_block keep_state;
@@ -62,6 +64,7 @@ struct tcgd_gpu {
 	struct tcgd_host_ring *ring;
 	struct tcgd_temporary *temporaries;
 	size_t temporary_count;
+	size_t temporary_bytes;        /* that have been newly taken for them */
 	struct tcgd_job *first, *last; /* the jobs whose reports are still to be read, oldest first */
 };
 
@@ -72,6 +75,8 @@ struct tcgd_gpu {
  * fails, later calls give the same error at once.
  */
 struct tcgd_error *tcgd_gpu_get(int ordinal, struct tcgd_gpu **gpu);
+/** If that has failed for lack of memory, let the next call try again. @return Whether it had. */
+bool tcgd_gpu_forget_shortage(int ordinal);
 /** NULL unless tcgd_gpu_get() has succeeded for that device. */
 struct tcgd_gpu *tcgd_gpu_find(int ordinal);
 /** Call it in a forked child, which cannot use its parent's CUDA contexts. */
@@ -89,11 +94,26 @@ void tcgd_context_leave(struct tcgd_context_guard *guard);
 	TCGD_CLEANUP(tcgd_context_leave)                                                                               \
 	__attribute__((unused)) struct tcgd_context_guard guard_ = tcgd_context_enter(gpu)
 
-/** Launch the probe kernel, with its stream's scratch. One that is replaced may be in use, and goes to `outgrown`. */
-struct tcgd_error *tcgd_gpu_launch(struct tcgd_gpu *gpu, void *stream, struct tcgd_stream_scratches *scratches,
-				   struct tcgd_probe_arguments *arguments, struct tcgd_block *outgrown);
+/** A launch of the probe kernel. */
+struct tcgd_kernel_call {
+	struct tcgd_gpu *gpu;
+	void *stream;
+	struct tcgd_probe_arguments arguments;
+	unsigned blocks;
+};
+
+/** Give a call its grid and its stream's scratch. One that is replaced may be in use, and goes to `outgrown`. */
+struct tcgd_error *tcgd_kernel_call_prepare(struct tcgd_kernel_call *call, struct tcgd_stream_scratches *scratches,
+					    struct tcgd_block *outgrown);
+/** Launch it. That waits while the stream's queue is full, and other threads may use the GPU meanwhile. */
+struct tcgd_error *tcgd_kernel_call_make(struct tcgd_kernel_call *call);
 /** Whether the context has a sticky error, which is then stored in `fault`. */
 bool tcgd_gpu_has_failed(struct tcgd_gpu *gpu);
+
+/* allocation.c */
+
+/** Uninitialized memory of exactly that size. It cannot be released. A driver that hangs gives ETIMEDOUT. */
+struct tcgd_error *tcgd_block_allocate(struct tcgd_gpu *gpu, bool pinned, size_t size, struct tcgd_block *block);
 
 /* memory.c. Blocks start out as zeros. */
 
@@ -101,8 +121,8 @@ struct tcgd_error *tcgd_block_device(struct tcgd_gpu *gpu, size_t size, struct t
 struct tcgd_error *tcgd_block_pinned(struct tcgd_gpu *gpu, size_t size, struct tcgd_block *block);
 /** Keep a block for reuse. The device must have finished with it. An empty one is fine. */
 void tcgd_block_release(struct tcgd_gpu *gpu, struct tcgd_block *block);
-/** Uninitialized pinned memory of exactly that size. It cannot be released. */
-struct tcgd_error *tcgd_block_pinned_large(struct tcgd_gpu *gpu, size_t size, struct tcgd_block *block);
+/** How many bytes tcgd_block_device() would newly take for that size: 0 if it has a released block. */
+size_t tcgd_block_cost(const struct tcgd_gpu *gpu, size_t size);
 /** Copy to the start of a block, and wait for the copy but not for the program's streams. */
 struct tcgd_error *tcgd_block_upload(struct tcgd_gpu *gpu, const struct tcgd_block *block, const void *data,
 				     size_t size);
@@ -111,7 +131,7 @@ struct tcgd_error *tcgd_block_upload(struct tcgd_gpu *gpu, const struct tcgd_blo
 
 /**
  * @param capture The id of the capture that the stream is in, or 0.
- * @param[out] address NULL if the limit on their total size is reached.
+ * @param[out] address NULL if the limit on their total size is reached, or the device is full.
  */
 struct tcgd_error *tcgd_temporary_allocate(struct tcgd_gpu *gpu, void *stream, uint64_t capture, size_t size,
 					   void **address);

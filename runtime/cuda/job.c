@@ -7,9 +7,6 @@
 #include "runtime/cuda/buffers.h"
 
 #define SPINS 2000
-#define SLEEP_NANOSECONDS 50000
-/* A longer pause means that a debugger had stopped the process, so it does not count towards a timeout. */
-#define LONGEST_PAUSE 0.1
 
 static uint64_t sequence;
 
@@ -81,8 +78,8 @@ double tcgd_gpu_back_off(struct tcgd_gpu *gpu, unsigned turn)
 {
 	double start = tcgd_now();
 	if (!tcgd_gpu_has_failed(gpu) && turn > SPINS)
-		nanosleep(&(struct timespec){ 0, SLEEP_NANOSECONDS }, NULL);
-	return fmin(tcgd_now() - start, LONGEST_PAUSE);
+		nanosleep(&(struct timespec){ 0, TCGD_SLEEP_NANOSECONDS }, NULL);
+	return fmin(tcgd_now() - start, TCGD_LONGEST_PAUSE);
 }
 
 /** Wait for the oldest job, until the device has finished nothing for TCGD_STALL_SECONDS. */
@@ -97,6 +94,21 @@ static bool advance(struct tcgd_gpu *gpu)
 		waited += tcgd_gpu_back_off(gpu, turn);
 	}
 	return true;
+}
+
+bool tcgd_stream_await(struct tcgd_gpu *gpu, void *stream)
+{
+	TCGD_CONTEXT_GUARD(gpu);
+	double waited = 0;
+	for (unsigned turn = 0; tcgd_cu.StreamQuery(stream) == CU_NOT_READY; turn++) {
+		if (collect(gpu))
+			waited = 0;
+		if (gpu->stalled |= waited > TCGD_STALL_SECONDS)
+			return false;
+		waited += tcgd_gpu_back_off(gpu, turn);
+	}
+	gpu->stalled &= gpu->first != NULL;
+	return !tcgd_gpu_has_failed(gpu);
 }
 
 bool tcgd_job_is_over(struct tcgd_job *job)
@@ -180,13 +192,26 @@ struct tcgd_error *tcgd_job_prepare(struct tcgd_gpu *gpu, const struct tcgd_requ
 	return NULL;
 }
 
-struct tcgd_error *tcgd_job_launch(struct tcgd_job *job, void *stream, const struct tcgd_view *view)
+struct tcgd_error *tcgd_job_queue(struct tcgd_job *job, void *stream, const struct tcgd_view *view,
+				  struct tcgd_kernel_call *call)
 {
-	struct tcgd_gpu *gpu = job->gpu;
-	struct tcgd_probe_arguments arguments = { .desc = job->desc, .view = *view };
 	struct tcgd_block outgrown;
-	struct tcgd_error *error = tcgd_gpu_launch(gpu, stream, &gpu->scratches, &arguments, &outgrown);
-	job->state = error ? TCGD_JOB_LOST : TCGD_JOB_QUEUED;
+	*call = (struct tcgd_kernel_call){ job->gpu, stream, { .desc = job->desc, .view = *view }, 0 };
+	job->state = TCGD_JOB_QUEUED;
+	return tcgd_kernel_call_prepare(call, &job->gpu->scratches, &outgrown);
+}
+
+void tcgd_job_lose(struct tcgd_job *job)
+{
+	job->state = TCGD_JOB_LOST;
+}
+
+static struct tcgd_error *launch(struct tcgd_job *job, void *stream, const struct tcgd_view *view)
+{
+	struct tcgd_kernel_call call;
+	struct tcgd_error *error = tcgd_job_queue(job, stream, view, &call);
+	if (error || (error = tcgd_kernel_call_make(&call)))
+		tcgd_job_lose(job);
 	return error;
 }
 
@@ -199,10 +224,11 @@ struct tcgd_error *tcgd_job_run(struct tcgd_gpu *gpu, void *stream, const struct
 		request.desc.copy_end = tcgd_tile_count(view->dtype, start + count);
 	}
 	*job = NULL;
-	struct tcgd_error *error =
-		gpu->stalled ? NULL : tcgd_job_prepare(gpu, &request, view->dtype, tcgd_view_numel(view), job);
-	if (*job &&
-	    ((error = tcgd_job_launch(*job, stream, view)) || !await_job(*job) || (*job)->state != TCGD_JOB_DONE)) {
+	/* A launch into a full queue would wait without a limit. */
+	if (!tcgd_stream_await(gpu, stream) || gpu->stalled)
+		return NULL;
+	struct tcgd_error *error = tcgd_job_prepare(gpu, &request, view->dtype, tcgd_view_numel(view), job);
+	if (*job && ((error = launch(*job, stream, view)) || !await_job(*job) || (*job)->state != TCGD_JOB_DONE)) {
 		tcgd_job_release(*job);
 		*job = NULL;
 	}

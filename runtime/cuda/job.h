@@ -58,8 +58,13 @@ uint64_t tcgd_job_next_sequence(void);
 /** @param[out] job In the state PREPARED, or NULL if the device is too far behind to take more. */
 struct tcgd_error *tcgd_job_prepare(struct tcgd_gpu *gpu, const struct tcgd_request *request, int dtype, int64_t numel,
 				    struct tcgd_job **job);
-/** Launch a prepared job on a stream that is not capturing. If that fails, the job is lost. */
-struct tcgd_error *tcgd_job_launch(struct tcgd_job *job, void *stream, const struct tcgd_view *view);
+/**
+ * Queue a prepared job for a stream that is not capturing. The caller then makes the call, and must lose the job if
+ * either fails.
+ */
+struct tcgd_error *tcgd_job_queue(struct tcgd_job *job, void *stream, const struct tcgd_view *view,
+				  struct tcgd_kernel_call *call);
+void tcgd_job_lose(struct tcgd_job *job);
 /** Whether it is done or lost. It never waits. */
 bool tcgd_job_is_over(struct tcgd_job *job);
 /** It may still be running. NULL is fine. */
@@ -75,10 +80,15 @@ struct tcgd_error *tcgd_job_run(struct tcgd_gpu *gpu, void *stream, const struct
 
 /** One turn of a polling loop: it spins at first, and then sleeps. @return The seconds to count as waited. */
 double tcgd_gpu_back_off(struct tcgd_gpu *gpu, unsigned turn);
+/** Wait until a stream is idle. @return False if the device has faulted, or finishes no job for too long. */
+bool tcgd_stream_await(struct tcgd_gpu *gpu, void *stream);
 /** Space in the staging ring, valid until the next job is over. It is empty if the device is too far behind. */
 struct tcgd_error *tcgd_job_reserve_staging(struct tcgd_gpu *gpu, size_t size, struct tcgd_block *space);
 
 /* The program waits this long for a device that finishes nothing, before tcgd drops observations. */
 #define TCGD_STALL_SECONDS 10.0
+#define TCGD_SLEEP_NANOSECONDS 50000
+/* A longer pause in a wait means that a debugger had stopped the process, so it does not count towards a timeout. */
+#define TCGD_LONGEST_PAUSE 0.1
 /* The most that one job copies to the host. */
 #define TCGD_MAX_COPY ((size_t)4 << 30)

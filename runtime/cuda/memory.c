@@ -1,7 +1,8 @@
 /* Device memory and pinned memory, in sizes that are powers of two. None comes from PyTorch's allocator. */
+#include <errno.h>
 #include <string.h>
 
-#include "runtime/cuda/gpu.h"
+#include "runtime/cuda/job.h"
 
 #define LEAST_CLASS 8
 /* The driver's own granularity. */
@@ -15,26 +16,9 @@ static int class_of(size_t size)
 	return size_class;
 }
 
-struct tcgd_error *tcgd_block_pinned_large(struct tcgd_gpu *gpu, size_t size, struct tcgd_block *block)
+size_t tcgd_block_cost(const struct tcgd_gpu *gpu, size_t size)
 {
-	TCGD_CONTEXT_GUARD(gpu);
-	void *host, *device;
-	struct tcgd_error *error;
-	if ((error = TCGD_CU(MemHostAlloc, &host, size, CU_HOST_PORTABLE_MAPPED)) ||
-	    (error = TCGD_CU(MemHostGetDevicePointer, &device, host, 0)))
-		return tcgd_error_wrap(error, "cannot pin %zu bytes", size);
-	*block = (struct tcgd_block){ host, device, size };
-	return NULL;
-}
-
-static struct tcgd_error *device_large(size_t size, struct tcgd_block *block)
-{
-	void *device;
-	struct tcgd_error *error = TCGD_CU(MemAlloc, &device, size);
-	if (error)
-		return tcgd_error_wrap(error, "cannot allocate %zu bytes on the device", size);
-	*block = (struct tcgd_block){ NULL, device, size };
-	return NULL;
+	return gpu->device_arena.free_count[class_of(size)] ? 0 : (size_t)1 << class_of(size);
 }
 
 static struct tcgd_error *take(struct tcgd_gpu *gpu, bool pinned, size_t size, struct tcgd_block *block)
@@ -48,10 +32,8 @@ static struct tcgd_error *take(struct tcgd_gpu *gpu, bool pinned, size_t size, s
 		return NULL;
 	}
 	if (size >= CHUNK_SIZE)
-		return pinned ? tcgd_block_pinned_large(gpu, size, block) : device_large(size, block);
-	struct tcgd_error *error = rest->size >= size ? NULL
-				   : pinned           ? tcgd_block_pinned_large(gpu, CHUNK_SIZE, rest)
-						      : device_large(CHUNK_SIZE, rest);
+		return tcgd_block_allocate(gpu, pinned, size, block);
+	struct tcgd_error *error = rest->size >= size ? NULL : tcgd_block_allocate(gpu, pinned, CHUNK_SIZE, rest);
 	if (error)
 		return error;
 	*block = (struct tcgd_block){ rest->host, rest->device, size };
@@ -59,12 +41,26 @@ static struct tcgd_error *take(struct tcgd_gpu *gpu, bool pinned, size_t size, s
 	return NULL;
 }
 
+/** Streams may share a queue in the hardware, so even this one can be behind a hung collective. */
+static struct tcgd_error *await_own_stream(struct tcgd_gpu *gpu)
+{
+	if (!gpu->ring)
+		return TCGD_CU(StreamSynchronize, gpu->stream);
+	return tcgd_stream_await(gpu, gpu->stream)
+		       ? NULL
+		       : tcgd_error_numbered(tcgd_error_new("the device does not answer"), ETIMEDOUT);
+}
+
 struct tcgd_error *tcgd_block_device(struct tcgd_gpu *gpu, size_t size, struct tcgd_block *block)
 {
 	TCGD_CONTEXT_GUARD(gpu);
-	struct tcgd_error *error = take(gpu, false, size, block);
+	/* Calls must not pile up on a stream that stands still. */
+	struct tcgd_error *error = gpu->stalled ? await_own_stream(gpu) : NULL;
+	error = error ? error : take(gpu, false, size, block);
 	error = error ? error : TCGD_CU(MemsetD8Async, block->device, 0, block->size, gpu->stream);
-	return error ? error : TCGD_CU(StreamSynchronize, gpu->stream);
+	if (error || (error = await_own_stream(gpu)))
+		*block = (struct tcgd_block){ 0 };
+	return error;
 }
 
 struct tcgd_error *tcgd_block_pinned(struct tcgd_gpu *gpu, size_t size, struct tcgd_block *block)
@@ -94,5 +90,5 @@ struct tcgd_error *tcgd_block_upload(struct tcgd_gpu *gpu, const struct tcgd_blo
 {
 	TCGD_CONTEXT_GUARD(gpu);
 	struct tcgd_error *error = TCGD_CU(MemcpyHtoDAsync, block->device, data, size, gpu->stream);
-	return error ? error : TCGD_CU(StreamSynchronize, gpu->stream);
+	return error ? error : await_own_stream(gpu);
 }

@@ -1,4 +1,6 @@
 /* Device memory for the hooks' temporary tensors. Stream order makes a freed block safe to reuse on its stream. */
+#include <errno.h>
+
 #include "runtime/cuda/gpu.h"
 
 /* Nothing is returned to the driver, so the total is limited to leave the memory to the program. */
@@ -15,24 +17,28 @@ struct tcgd_error *tcgd_temporary_allocate(struct tcgd_gpu *gpu, void *stream, u
 					   void **address)
 {
 	struct tcgd_temporary *best = NULL;
-	size_t total = 0;
 	*address = NULL;
 	for (size_t i = 0; i < gpu->temporary_count; i++) {
 		struct tcgd_temporary *temporary = &gpu->temporaries[i];
-		total += temporary->block.size;
 		if (!temporary->in_use && temporary->stream == stream && temporary->capture == capture &&
 		    temporary->block.size >= size && (!best || temporary->block.size < best->block.size))
 			best = temporary;
 	}
 	if (!best) {
-		if (total + size > MAX_TOTAL)
+		size_t cost = tcgd_block_cost(gpu, size);
+		if (gpu->temporary_bytes + cost > MAX_TOTAL)
 			return NULL;
 		best = tcgd_array_extend(&gpu->temporaries, gpu->temporary_count, sizeof(*best));
 		if (!best)
 			return tcgd_error_memory();
 		struct tcgd_error *error = tcgd_block_device(gpu, size, &best->block);
-		if (error)
+		if (error && tcgd_error_number(error) != ENOSPC)
 			return error;
+		if (error) {
+			tcgd_error_free(error);
+			return NULL;
+		}
+		gpu->temporary_bytes += cost;
 		gpu->temporary_count++;
 	}
 	*best = (struct tcgd_temporary){ best->block, stream, capture, true };

@@ -116,3 +116,11 @@ CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuu
 		*status = found;
 	return CUDA_SUCCESS;
 }
+
+/* NVRTC 13 asks for one of the driver's private tables, for its cache, and does without. It is no refusal. */
+CUresult cuGetExportTable(const void **table, const CUuuid *id)
+{
+	(void)id;
+	*table = NULL;
+	return CUDA_ERROR_NOT_FOUND;
+}

@@ -137,6 +137,9 @@ CUresult cuMemHostAlloc(void **data, size_t size, unsigned flags)
 	ENTER(NEEDS_CONTEXT);
 	REQUIRE(data && size && flags < 2 * CU_MEMHOSTALLOC_WRITECOMBINED);
 	TRY(capture_check_unsafe());
+	/* Pinning may synchronize the device. */
+	while (settings.stall_in == 1)
+		call_pause();
 	void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	if (pages == MAP_FAILED)
 		return CUDA_ERROR_OUT_OF_MEMORY;

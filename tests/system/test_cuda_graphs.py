@@ -1,8 +1,10 @@
 """Stops inside replays as a user meets them: an unedited script, under `tcgd run`, under cuda-gdb and attached."""
 
+import os
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -137,6 +139,17 @@ def test_stopping_inside_the_kernel(serve):
     assert not ON_GPU or "tcgd_probe_kernel" in result.stdout
     assert_fields(result.stop, **AT_THE_FAULT)
     assert "needs cuda-gdb" in serve.run("break nonfinite --on-device").expect("error").stderr
+
+
+@pytest.mark.skipif(not shutil.which("cuda-gdb"), reason="cuda-gdb is not on the PATH")
+def test_the_breakpoint_inside_the_kernel_is_found_in_the_cubin(cuda):
+    cuda.write(PRELUDE, "nn.Identity()(torch.ones(1).cuda())")
+    cuda.run().expect("clean")
+    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "tcgd")
+    cubin = max((path for path in cache.iterdir() if re.search(r"-sm_\d+$", path.name)), key=os.path.getmtime)
+    commands = "tcgd break nonfinite --on-device", "tcgd quit"
+    result = cuda.gdb(*commands, debugger="cuda-gdb", program=[cubin])
+    assert re.search(r"Breakpoint \d+ at 0x", result.stdout), repr(result)
 
 
 QUEUED = """

@@ -1,5 +1,7 @@
 #include "runtime/probe/device/fetch.h"
 
+#include <errno.h>
+
 #include "runtime/cuda/capture.h"
 #include "runtime/probe/device/event.h"
 
@@ -11,9 +13,28 @@ struct tcgd_gpu *tcgd_device_gpu(struct runtime *runtime, int device)
 	return gpu;
 }
 
+bool tcgd_device_needs_room(const struct runtime *runtime, int device)
+{
+	static struct {
+		uint64_t generation; /* plus 1 */
+		int64_t step;
+	} attempts[TCGD_MAX_DEVICES];
+	if (device >= TCGD_MAX_DEVICES || tcgd_gpu_find(device))
+		return false;
+	bool is_first = attempts[device].generation != runtime->generation + 1;
+	if (!is_first && attempts[device].step == runtime->steps.step)
+		return false;
+	attempts[device].generation = runtime->generation + 1;
+	attempts[device].step = runtime->steps.step;
+	struct tcgd_gpu *gpu;
+	tcgd_gpu_forget_shortage(device);
+	tcgd_error_free(tcgd_gpu_get(device, &gpu));
+	return is_first && tcgd_gpu_forget_shortage(device);
+}
+
 void tcgd_device_fail(struct runtime *runtime, struct tcgd_gpu *gpu, struct tcgd_error *error)
 {
-	if (error && tcgd_gpu_has_failed(gpu))
+	if (error && (tcgd_error_number(error) == ETIMEDOUT || tcgd_gpu_has_failed(gpu)))
 		tcgd_error_free(error);
 	else
 		tcgd_runtime_fail(runtime, error);
@@ -76,14 +97,36 @@ unsigned tcgd_hook_worst(const struct tcgd_hook_tensor *tensor)
 	return fetched.digest.summary.nan ? TCGD_HAS_NAN : fetched.digest.summary.pos_inf ? TCGD_HAS_POS_INF : 0;
 }
 
+/** Without NVIDIA's driver it does nothing. */
+static int exchange_capture_mode(int mode)
+{
+	LOCK_RUNTIME(runtime);
+	struct tcgd_error *error = tcgd_driver_load();
+	if (!error)
+		tcgd_cu.ThreadExchangeStreamCaptureMode(&mode);
+	tcgd_error_free(error);
+	return mode;
+}
+
+int tcgd_hook_capture_mode_relax(void)
+{
+	return exchange_capture_mode(CU_CAPTURE_RELAXED);
+}
+
+void tcgd_hook_capture_mode_restore(int mode)
+{
+	exchange_capture_mode(mode);
+}
+
 void *tcgd_hook_scratch_allocate(int device, void *stream, size_t size)
 {
 	LOCK_RUNTIME(runtime);
 	struct tcgd_gpu *gpu = tcgd_device_gpu(runtime, device);
 	void *address = NULL;
 	if (gpu && !tcgd_gpu_has_failed(gpu))
-		tcgd_runtime_fail(runtime, tcgd_temporary_allocate(gpu, stream, tcgd_stream_state(gpu, stream).id, size,
-								   &address));
+		tcgd_device_fail(
+			runtime, gpu,
+			tcgd_temporary_allocate(gpu, stream, tcgd_stream_state(gpu, stream).id, size, &address));
 	return address;
 }
 

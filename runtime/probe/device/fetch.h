@@ -7,7 +7,12 @@
 
 /** tcgd_gpu_get(), with a failure reported and given as NULL. */
 struct tcgd_gpu *tcgd_device_gpu(struct runtime *runtime, int device);
-/** Report a failed call, unless the program's own fault has killed the context. NULL is fine. */
+/**
+ * Open a device. One that was too full for that is tried again in each step.
+ * @return True, once for each set of rules, if it is too full.
+ */
+bool tcgd_device_needs_room(const struct runtime *runtime, int device);
+/** Report a failed call, unless the program's own work has hung the device or killed the context. NULL is fine. */
 void tcgd_device_fail(struct runtime *runtime, struct tcgd_gpu *gpu, struct tcgd_error *error);
 
 /** A tensor's digest and, if asked, values; wherever it is. Release it with tcgd_fetched_clear(). */
@@ -30,6 +35,9 @@ void tcgd_fetched_clear(struct fetched *fetched);
 #define TCGD_HAS_POS_INF 2
 /** The first of those two that it holds, or 0. On a device this waits for its stream. */
 unsigned tcgd_hook_worst(const struct tcgd_hook_tensor *tensor);
+/** Give this thread the relaxed capture mode, in which any call is allowed. @return The mode to restore. */
+int tcgd_hook_capture_mode_relax(void);
+void tcgd_hook_capture_mode_restore(int mode);
 /** Device memory of tcgd's own for use on one stream, or NULL. */
 void *tcgd_hook_scratch_allocate(int device, void *stream, size_t size);
 void tcgd_hook_scratch_free(int device, const void *address);

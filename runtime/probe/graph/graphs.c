@@ -232,11 +232,10 @@ static void describe(struct graph *graph)
 {
 	void *building = NULL;
 	int status = 0;
-	if (graph->structure || graphs.text_size > MAX_TEXT)
-		return;
 	/* A graph whose structure is unknown says so when it is shown. */
-	struct tcgd_error *error = tcgd_driver_load();
-	error = error ? error : TCGD_CU(StreamGetCaptureInfo, graph->stream, &status, NULL, &building, NULL, NULL);
+	if (!graph->capture_id || graph->structure || graphs.text_size > MAX_TEXT)
+		return;
+	struct tcgd_error *error = TCGD_CU(StreamGetCaptureInfo, graph->stream, &status, NULL, &building, NULL, NULL);
 	if (!error && status == CU_CAPTURE_ACTIVE)
 		error = tcgd_graph_describe(building, &graph->structure);
 	tcgd_error_free(error);

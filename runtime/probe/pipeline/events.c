@@ -21,7 +21,7 @@ void tcgd_events_defer_all(bool on)
 static bool judge(struct runtime *runtime, struct event *event)
 {
 	runtime->step = event->step;
-	if (event->job && event->job->state != TCGD_JOB_DONE)
+	if (event->job && event->job->state != TCGD_JOB_DONE && event->gap != TCGD_GAP_OVERFLOW)
 		event->gap = event->job->gpu->fault ? TCGD_GAP_DEVICE_FAULT : TCGD_GAP_LAUNCH;
 	switch (event->kind) {
 	case EVENT_TENSOR: {
@@ -58,8 +58,15 @@ int64_t tcgd_event_submit(struct runtime *runtime, struct event *event)
 	event->turn = tcgd_turn_current();
 	if (event->kind == EVENT_TENSOR && !tcgd_observe_prepare(runtime, event))
 		return TCGD_NOTHING;
-	if (event->on_device && event->gap == TCGD_GAP_COUNT && !event->skipped && runtime->awake)
+	if (event->on_device && event->gap == TCGD_GAP_COUNT && !event->skipped && runtime->awake) {
 		tcgd_launch(runtime, tcgd_gpu_find(event->device), event);
+		if (!runtime->awake) {
+			tcgd_event_release(event);
+			return TCGD_NOTHING;
+		}
+		/* Another thread may have ended the step during the launch. */
+		event->step = runtime->steps.step;
+	}
 	if (tcgd_queue_is_empty() && !event->job && !defers_all)
 		return judge(runtime, event) ? TCGD_HIT_OPEN : TCGD_NOTHING;
 	if (!tcgd_event_copy_values(event)) {

@@ -1,5 +1,7 @@
 #include "runtime/probe/pipeline/launch.h"
 
+#include <errno.h>
+
 #include "runtime/probe/device/fetch.h"
 #include "runtime/probe/pipeline/observe.h"
 #include "runtime/probe/reference/reference.h"
@@ -79,7 +81,10 @@ static void describe_tensor(struct runtime *runtime, struct event *event, struct
 
 static void note_failure(struct runtime *runtime, struct tcgd_gpu *gpu, struct event *event, struct tcgd_error *error)
 {
-	event->gap = tcgd_gpu_has_failed(gpu) ? TCGD_GAP_DEVICE_FAULT : error ? TCGD_GAP_LAUNCH : TCGD_GAP_OVERFLOW;
+	bool is_stalled = !error || tcgd_error_number(error) == ETIMEDOUT;
+	event->gap = tcgd_gpu_has_failed(gpu) ? TCGD_GAP_DEVICE_FAULT
+		     : is_stalled             ? TCGD_GAP_OVERFLOW
+					      : TCGD_GAP_LAUNCH;
 	if (error)
 		tcgd_device_fail(runtime, gpu, tcgd_error_wrap(error, "cannot probe on CUDA device %d", gpu->ordinal));
 }
@@ -116,12 +121,22 @@ void tcgd_launch_draft(struct runtime *runtime, struct tcgd_gpu *gpu, struct eve
 		event->probe->last_job = event->job->desc.sequence;
 }
 
+static struct tcgd_error *make_call(void *call)
+{
+	return tcgd_kernel_call_make(call);
+}
+
 void tcgd_launch(struct runtime *runtime, struct tcgd_gpu *gpu, struct event *event)
 {
 	tcgd_launch_draft(runtime, gpu, event);
-	struct tcgd_error *error = event->job ? tcgd_job_launch(event->job, event->stream, &event->view) : NULL;
-	if (error)
+	if (!event->job)
+		return;
+	struct tcgd_kernel_call call;
+	struct tcgd_error *error = tcgd_job_queue(event->job, event->stream, &event->view, &call);
+	if (error || (error = tcgd_runtime_call_unlocked(make_call, &call))) {
+		tcgd_job_lose(event->job);
 		note_failure(runtime, gpu, event, error);
+	}
 }
 
 /** Whether a `break` at a probe or a step may fire. */

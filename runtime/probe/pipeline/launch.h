@@ -9,7 +9,7 @@ extern const struct feature tcgd_launch_feature;
 uint64_t tcgd_launch_begin_round(void);
 /** Give an event on a device a prepared job if it needs one, or else a gap if it cannot have one. */
 void tcgd_launch_draft(struct runtime *runtime, struct tcgd_gpu *gpu, struct event *event);
-/** The same, and launch it. */
+/** The same, and launch it by tcgd_runtime_call_unlocked(): a hit that is waiting can be reported meanwhile. */
 void tcgd_launch(struct runtime *runtime, struct tcgd_gpu *gpu, struct event *event);
 /** Whether the user has asked to stop at an event, whatever its values. */
 bool tcgd_event_is_destination(const struct runtime *runtime, const struct event *event);

@@ -1,5 +1,6 @@
 #include "runtime/probe/session/observe.h"
 
+#include "runtime/probe/device/fetch.h"
 #include "runtime/probe/device/queue.h"
 #include "runtime/probe/graph/graphs.h"
 #include "runtime/probe/pipeline/events.h"
@@ -47,6 +48,9 @@ int64_t tcgd_hook_observe(int id, int call, int phase, int caller, unsigned flag
 		return TCGD_NOTHING;
 	tcgd_config_refresh(runtime);
 	tcgd_event_locate(&event, tensor);
+	if (event.on_device && runtime->awake && !(flags & TCGD_HOOK_RETRY) && !tcgd_graphs_are_open() &&
+	    tcgd_device_needs_room(runtime, event.device))
+		return TCGD_WAIT_AND_RETRY;
 	if (tensor->dtype == TCGD_FLOAT16 && event.probe->role <= TCGD_ROLE_OUT)
 		tcgd_scaler_note_half();
 	return submit(runtime, &event);

@@ -13,6 +13,8 @@ static struct runtime process;
 static _Thread_local volatile sig_atomic_t depth;
 static _Thread_local unsigned failed_allocations;
 static void (*reset_child)(struct runtime *runtime);
+static void *(*release_interpreter)(void);
+static void (*retake_interpreter)(void *thread);
 
 struct runtime_lock tcgd_runtime_lock(void)
 {
@@ -32,6 +34,24 @@ void tcgd_runtime_unlock(const struct runtime_lock *held)
 	depth--;
 	pthread_setcancelstate(held->cancel_state, NULL);
 	errno = held->saved_errno;
+}
+
+void tcgd_runtime_use_interpreter(void *(*release)(void), void (*retake)(void *thread))
+{
+	release_interpreter = release;
+	retake_interpreter = retake;
+}
+
+struct tcgd_error *tcgd_runtime_call_unlocked(struct tcgd_error *(*function)(void *context), void *context)
+{
+	int saved_errno = errno;
+	pthread_mutex_unlock(&lock);
+	void *thread = release_interpreter();
+	struct tcgd_error *error = function(context);
+	retake_interpreter(thread);
+	pthread_mutex_lock(&lock);
+	errno = saved_errno;
+	return error;
 }
 
 bool tcgd_runtime_is_interrupted(void)

@@ -86,6 +86,14 @@ void tcgd_runtime_unlock(const struct runtime_lock *held);
 	TCGD_CLEANUP(tcgd_runtime_unlock) struct runtime_lock lock_ = tcgd_runtime_lock();                             \
 	__attribute__((unused)) struct runtime *const runtime = lock_.runtime // NOLINT(bugprone-macro-parentheses)
 
+/** Say how a thread lets go of the Python interpreter's lock, and takes it again. */
+void tcgd_runtime_use_interpreter(void *(*release)(void), void (*retake)(void *thread));
+/**
+ * Make a call that may block, without the runtime's lock and the interpreter's, both of which the caller holds. Other
+ * threads may change all state meanwhile, and the debugger may go.
+ */
+struct tcgd_error *tcgd_runtime_call_unlocked(struct tcgd_error *(*function)(void *context), void *context);
+
 /** Whether this thread is using the runtime, so that the caller is a signal handler which has interrupted that. */
 bool tcgd_runtime_is_interrupted(void);
 /** Hold the lock across fork(), and have the child call a function before it lets go. */

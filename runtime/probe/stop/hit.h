@@ -17,7 +17,7 @@ enum tcgd_outcome {
 	TCGD_NOTHING = 0,
 	TCGD_HIT_OPEN = -1,
 	TCGD_HIT_COMPLETE = -2,   /* open too, and to be committed with an empty context */
-	TCGD_WAIT_AND_RETRY = -3, /* judge all that is waiting, and show it again */
+	TCGD_WAIT_AND_RETRY = -3, /* judge all that is waiting or make room on its device, and show it again */
 	TCGD_EVENT_URGENT = 1,    /* judge it before the program goes on */
 	TCGD_EVENT_CAPTURED = 2,  /* it is part of the graph that tcgd_hook_capturing() gives */
 	TCGD_EVENT_UNIT = 4

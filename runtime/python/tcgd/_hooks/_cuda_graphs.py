@@ -58,7 +58,9 @@ def _before_capture() -> None:
         _debugger.poll()
         _events.drain()
         _captures.sweep()
-        _native.capture_prepare(torch.cuda.current_device())
+        # On ROCm the graph gets no probes, and its replays are a listed gap.
+        if not torch.version.hip:
+            _native.capture_prepare(torch.cuda.current_device())
 
 
 def _is_managed(stack: _stacks.Stack) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import pickle
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 
@@ -45,12 +45,23 @@ def is_unsupported() -> bool:
     return True
 
 
+@contextlib.contextmanager
+def _relaxed_capture_mode() -> Iterator[None]:
+    """In any other mode, a call that CUDA counts as unsafe would spoil a capture, even one on another thread."""
+    with contextlib.ExitStack() as stack:
+        if _has_cuda() and not torch.version.hip:
+            stack.callback(_native.capture_mode_restore, _native.capture_mode_relax())
+        yield
+
+
 def _samples(segments: list[Note], failure: Note | None) -> dict[int, tuple[int, int]]:
     """Asking about a device that the program has not used would give it a context."""
     samples = {}
-    for device in {segment["device"] for segment in segments} | ({failure["device"]} if failure else set()):
-        with contextlib.suppress(RuntimeError):
-            samples[device] = torch.cuda.mem_get_info(device)
+    devices = {segment["device"] for segment in segments} | ({failure["device"]} if failure else set())
+    with _relaxed_capture_mode():
+        for device in devices:
+            with contextlib.suppress(RuntimeError):
+                samples[device] = torch.cuda.mem_get_info(device)
     return samples
 
 

@@ -93,6 +93,9 @@ def is_hit(
         outcome = _native.observe(probe, call.index, phase, call.caller, flags, description)
     if outcome == _native.WAIT_AND_RETRY:
         drain(PATIENCE)
+        # The device is too full for tcgd's kernels. PyTorch does the same when it runs out of memory itself.
+        if description.device and not torch.cuda.is_current_stream_capturing():
+            torch.cuda.empty_cache()
         flags = flags & ~_native.SAME | _native.RETRY
         outcome = _native.observe(probe, call.index, phase, call.caller, flags, description)
     if outcome <= 0:
