@@ -10,7 +10,7 @@ const struct gap_kind gap_kinds[TCGD_GAP_COUNT] = {
 	[TCGD_GAP_SUBCLASS] = { "subclass", "of a tensor subclass that keeps its values to itself", false, "tensor" },
 	[TCGD_GAP_TRANSFORM] = { "transform", "inside vmap or another function transform", false, "tensor" },
 	[TCGD_GAP_STORAGE] = { "storage", "views of storage that is freed or too small", false, "tensor" },
-	[TCGD_GAP_PENDING] = { "pending", "still being written by a collective or another CUDA stream", false,
+	[TCGD_GAP_PENDING] = { "pending", "still being written by a collective or another CUDA stream", true,
 			       "tensor" },
 	[TCGD_GAP_DIMENSIONS] = { "dimensions", "of more than 32 dimensions", false, "tensor" },
 	[TCGD_GAP_HOOK_LOST] = { "hook-lost", "gradients of views that were then written in place", false, "tensor" },

@@ -23,6 +23,7 @@
 #include "runtime/probe/session/graphs.h"
 #include "runtime/probe/session/observe.h"
 #include "runtime/probe/session/process.h"
+#include "runtime/probe/session/reread.h"
 #include "runtime/probe/session/stacks.h"
 #include "runtime/probe/session/steps.h"
 #include "runtime/probe/session/stop.h"

@@ -36,6 +36,7 @@ static struct follower {
 	object *switched, *on_write;   /* while that set of _streams.py is not empty, this is told what is written */
 	object *overwrites;            /* the deque of _overwrites.py */
 	object *overwritten, *on_read; /* the same for that dict of _scratch_memory.py, and what may have been read */
+	object *held; /* while that dict of _rereads.py is not empty, it is told what is written in place */
 	int operations;
 } follower;
 
@@ -256,14 +257,24 @@ static bool check(const struct operation *operation, object *result, unsigned be
 	}
 }
 
+static bool is_in_place(const struct operation *operation)
+{
+	return operation->effect >= EFFECT_UPDATES && operation->effect <= EFFECT_SCATTERS && operation->target;
+}
+
+/** It comes before the operation, while the tensor can still be read as it was. */
+static bool report_overwrite(const struct operation *operation)
+{
+	bool is_wanted = PY.PySet_Size(follower.switched) || PY.PyDict_Next(follower.held, &(ssize_t){ 0 }, NULL, NULL);
+	return !is_wanted || !is_in_place(operation) || succeeded(CALL(follower.on_write, operation->target, PY.none));
+}
+
 static bool report_write(const struct operation *operation, object *result)
 {
 	if (!PY.PySet_Size(follower.switched) || operation->effect == EFFECT_GRADIENT ||
-	    operation->effect > EFFECT_SCATTERS)
+	    operation->effect > EFFECT_SCATTERS || is_in_place(operation))
 		return true;
-	bool in_place = operation->effect >= EFFECT_UPDATES && operation->target;
-	return succeeded(
-		CALL(follower.on_write, in_place ? operation->target : result, in_place ? PY.none : operation->args));
+	return succeeded(CALL(follower.on_write, result, operation->args));
 }
 
 /** Add a Write of _overwrites.py. A tensor without a version counter cannot be saved for backward. */
@@ -316,7 +327,9 @@ static object *follow(object *mode, object *const *arguments, ssize_t count)
 	/* After numpy(), PyTorch's own memory can no longer be told from NumPy's. */
 	if (operation.effect == EFFECT_EXPORTS && (scan(target) & (FOUND_NAN | FOUND_MARK)))
 		report_escape(&operation, false);
-	OWNED *result = PY.PyErr_Occurred() ? NULL : PY.PyObject_Call(function, args, operation.kwargs);
+	OWNED *result = PY.PyErr_Occurred() || !report_overwrite(&operation)
+				? NULL
+				: PY.PyObject_Call(function, args, operation.kwargs);
 	follower.operations += follower.operations < INT32_MAX;
 	return result && note_overwrite(&operation) && report_read(&operation, result) &&
 			       report_write(&operation, result) && check(&operation, result, before) &&
@@ -331,8 +344,8 @@ object *tcgd_bridge_torch_function(object *mode, object *members)
 #define TAKE(name) follower.name = hold(PY.PyDict_GetItemString(members, #name))
 	TAKE(effects), TAKE(effect_of), TAKE(replacements), TAKE(marks), TAKE(gradients), TAKE(on_transform);
 	TAKE(on_operation), TAKE(on_escape), TAKE(on_device_write), TAKE(plain_of), TAKE(switched), TAKE(on_write);
-	TAKE(overwrites);
 	TAKE(overwritten), TAKE(on_read);
+	TAKE(overwrites), TAKE(held);
 	return PY.PyCFunction_NewEx(&method, mode, NULL);
 }
 

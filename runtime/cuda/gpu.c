@@ -15,24 +15,6 @@ static struct tcgd_gpu *gpus[TCGD_MAX_DEVICES];
 static struct tcgd_error *failures[TCGD_MAX_DEVICES];
 static bool is_forked;
 
-struct tcgd_context_guard tcgd_context_enter(const struct tcgd_gpu *gpu)
-{
-	struct tcgd_context_guard guard = { CU_CAPTURE_RELAXED, false };
-	void *current = NULL;
-	tcgd_cu.ThreadExchangeStreamCaptureMode(&guard.mode);
-	tcgd_cu.CtxGetCurrent(&current);
-	guard.pushed = current != gpu->context && !tcgd_cu.CtxPushCurrent(gpu->context);
-	return guard;
-}
-
-void tcgd_context_leave(struct tcgd_context_guard *guard)
-{
-	void *context;
-	if (guard->pushed)
-		tcgd_cu.CtxPopCurrent(&context);
-	tcgd_cu.ThreadExchangeStreamCaptureMode(&guard->mode);
-}
-
 static struct tcgd_error *identify(struct tcgd_gpu *gpu)
 {
 	int device, major, minor, processors;
@@ -115,16 +97,6 @@ void tcgd_gpus_after_fork(void)
 {
 	is_forked |= tcgd_cu.Init != NULL;
 	memset(gpus, 0, sizeof(gpus));
-}
-
-bool tcgd_gpu_has_failed(struct tcgd_gpu *gpu)
-{
-	if (!gpu->fault) {
-		TCGD_CONTEXT_GUARD(gpu);
-		int result = tcgd_cu.StreamQuery(gpu->stream);
-		gpu->fault = result == CU_NOT_READY ? 0 : result;
-	}
-	return gpu->fault;
 }
 
 static struct tcgd_stream_scratch *find_scratch(struct tcgd_stream_scratches *scratches, void *stream)

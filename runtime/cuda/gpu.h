@@ -82,18 +82,6 @@ struct tcgd_gpu *tcgd_gpu_find(int ordinal);
 /** Call it in a forked child, which cannot use its parent's CUDA contexts. */
 void tcgd_gpus_after_fork(void);
 
-struct tcgd_context_guard {
-	int mode;
-	bool pushed;
-};
-
-struct tcgd_context_guard tcgd_context_enter(const struct tcgd_gpu *gpu);
-void tcgd_context_leave(struct tcgd_context_guard *guard);
-/** Until the scope ends, the GPU's context is current and the capture mode is relaxed, so any call is allowed. */
-#define TCGD_CONTEXT_GUARD(gpu)                                                                                        \
-	TCGD_CLEANUP(tcgd_context_leave)                                                                               \
-	__attribute__((unused)) struct tcgd_context_guard guard_ = tcgd_context_enter(gpu)
-
 /** A launch of the probe kernel. */
 struct tcgd_kernel_call {
 	struct tcgd_gpu *gpu;
@@ -107,6 +95,21 @@ struct tcgd_error *tcgd_kernel_call_prepare(struct tcgd_kernel_call *call, struc
 					    struct tcgd_block *outgrown);
 /** Launch it. That waits while the stream's queue is full, and other threads may use the GPU meanwhile. */
 struct tcgd_error *tcgd_kernel_call_make(struct tcgd_kernel_call *call);
+
+/* context.c */
+
+struct tcgd_context_guard {
+	int mode;
+	bool pushed;
+};
+
+struct tcgd_context_guard tcgd_context_enter(const struct tcgd_gpu *gpu);
+void tcgd_context_leave(struct tcgd_context_guard *guard);
+/** Until the scope ends, the GPU's context is current and the capture mode is relaxed, so any call is allowed. */
+#define TCGD_CONTEXT_GUARD(gpu)                                                                                        \
+	TCGD_CLEANUP(tcgd_context_leave)                                                                               \
+	__attribute__((unused)) struct tcgd_context_guard guard_ = tcgd_context_enter(gpu)
+
 /** Whether the context has a sticky error, which is then stored in `fault`. */
 bool tcgd_gpu_has_failed(struct tcgd_gpu *gpu);
 

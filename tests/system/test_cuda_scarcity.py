@@ -4,10 +4,10 @@ import json
 import sys
 
 import pytest
-from jobs import background
 
 import devices
 from harness import PRELUDE, TIMEOUT, assert_fields, wait_until
+from jobs import background
 
 pytestmark = [pytest.mark.simulator, pytest.mark.fork_server]
 
@@ -74,7 +74,7 @@ def test_a_hit_is_reported_while_a_call_to_the_driver_blocks(cuda, way, rule, pr
     assert job.lines == [["done"]] and not report["errors"]
 
 
-#: PyTorch's allocator has taken all of the device. `train.py cached` has freed most of it, and `live` does so in step 2.
+#: PyTorch's allocator has all of the device. With `cached` most of that is unused, and `live` gives it back in step 2.
 FULL = """
 model, x = Net(), ramp(0).cuda()
 hoard = torch.empty(torch.cuda.mem_get_info()[0], dtype=torch.uint8, device="cuda")

@@ -41,6 +41,12 @@ bool tcgd_event_copy_values(struct event *event)
 	return true;
 }
 
+bool tcgd_event_is_known_bad(const struct event *event)
+{
+	const struct tcgd_job *job = event->job;
+	return job && job->state == TCGD_JOB_DONE && (job->digest.summary.nan || job->digest.summary.pos_inf);
+}
+
 void tcgd_event_release(struct event *event)
 {
 	tcgd_job_release(event->job);

@@ -61,6 +61,9 @@ struct event {
 	bool urgent;       /* the program waits for it */
 	bool visited;      /* the user may step to it, so its values are wanted */
 	bool skipped;      /* its probe is ignored */
+	bool held;         /* another stream may be writing it, so it may yet be read again */
+	bool reread;       /* it has been, and the program may have written it meanwhile */
+	bool unconfirmed;  /* it could not be, so its values may be those from before that write */
 	enum tcgd_gap gap; /* TCGD_GAP_COUNT if it can be scanned */
 	uint32_t shard;
 	bool on_device;
@@ -80,5 +83,7 @@ unsigned tcgd_event_context(const struct event *event);
 bool tcgd_event_copy_values(struct event *event);
 /** Of a tensor that is not an observation. It is empty if that cannot be scanned. */
 struct tcgd_summary tcgd_event_summary(const struct event *event);
+/** Whether a device has found NaN or +Inf in it. */
+bool tcgd_event_is_known_bad(const struct event *event);
 /** Free its job and its values. */
 void tcgd_event_release(struct event *event);

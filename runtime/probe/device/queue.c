@@ -5,10 +5,12 @@
 /* A wait returns this often, so that the program's signal handlers can run. */
 #define WAIT_SLICE 0.05
 #define SPINS 2000
+#define INDEX_SIZE 4096
 
 static struct {
 	struct event *first, *last;
-	uint64_t tensors, captures; /* how many events of these kinds it holds */
+	struct event *index[INDEX_SIZE]; /* the latest events, by their serial numbers */
+	uint64_t tensors, captures;      /* how many events of these kinds it holds */
 	bool has_held_hit;
 	double waited; /* for the first event */
 	int64_t last_number;
@@ -62,7 +64,7 @@ int64_t tcgd_queue_add(struct runtime *runtime, struct event *event)
 	queued->serial = tcgd_queue_next_number();
 	queued->number = event->graph ? event->number : queued->serial;
 	*(queue.first ? &queue.last->next : &queue.first) = queued;
-	queue.last = queued;
+	queue.last = queue.index[queued->serial % INDEX_SIZE] = queued;
 	queue.tensors += event->kind == EVENT_TENSOR;
 	queue.captures += event->kind == EVENT_CAPTURE;
 	publish(runtime);
@@ -73,6 +75,8 @@ static struct event *take_first(struct runtime *runtime)
 {
 	struct event *event = queue.first;
 	queue.first = event->next;
+	if (queue.index[event->serial % INDEX_SIZE] == event)
+		queue.index[event->serial % INDEX_SIZE] = NULL;
 	queue.tensors -= event->kind == EVENT_TENSOR;
 	queue.captures -= event->kind == EVENT_CAPTURE;
 	queue.waited = 0;
@@ -82,7 +86,38 @@ static struct event *take_first(struct runtime *runtime)
 
 static bool is_ready(const struct event *event)
 {
-	return !event->job || tcgd_job_is_over(event->job);
+	return (!event->job || tcgd_job_is_over(event->job)) && !event->held;
+}
+
+struct event *tcgd_queue_find(int64_t serial)
+{
+	struct event *event = serial > 0 ? queue.index[serial % INDEX_SIZE] : NULL;
+	if (!event || event->serial != serial)
+		for (event = queue.first; event && event->serial < serial;)
+			event = event->next;
+	return event && event->serial == serial ? event : NULL;
+}
+
+static void end_hold(struct event *event)
+{
+	event->unconfirmed |= event->held && !event->reread;
+	event->held = false;
+}
+
+void tcgd_hook_pass_over(void)
+{
+	LOCK_RUNTIME(runtime);
+	struct event *bad = queue.first;
+	while (bad && !(is_ready(bad) && tcgd_event_is_known_bad(bad)))
+		bad = bad->next;
+	for (struct event *event = queue.first; bad && event != bad; event = event->next) {
+		end_hold(event);
+		if (event->reread && !is_ready(event)) {
+			tcgd_job_release(event->job);
+			event->job = NULL;
+			event->gap = TCGD_GAP_PENDING;
+		}
+	}
 }
 
 struct event *tcgd_queue_take(struct runtime *runtime)
@@ -107,6 +142,8 @@ static bool keep_waiting(int patience, double seconds, bool *stalled)
 {
 	LOCK_RUNTIME(runtime);
 	struct event *first = queue.first;
+	if (first)
+		end_hold(first);
 	if (!first || is_ready(first))
 		return false;
 	struct tcgd_gpu *gpu = first->job->gpu;

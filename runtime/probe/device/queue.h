@@ -14,6 +14,8 @@ extern const struct feature tcgd_queue_feature;
 int64_t tcgd_queue_add(struct runtime *runtime, struct event *event);
 /** The first event if it is ready to be judged, or NULL. The caller releases and frees it. */
 struct event *tcgd_queue_take(struct runtime *runtime);
+/** The event of that serial number if it is still waiting, or NULL. */
+struct event *tcgd_queue_find(int64_t serial);
 bool tcgd_queue_is_empty(void);
 bool tcgd_queue_has_capture(void);
 /** Whether a backward pass or an update is among the events that wait. */
@@ -28,5 +30,7 @@ void tcgd_queue_note_held(struct runtime *runtime, bool held);
 /** The number of the first event that is still waiting, or one more than the last. */
 int64_t tcgd_hook_oldest(void);
 int64_t tcgd_hook_newest(void);
-/** Wait a little for the first. @return False once it has taken so many seconds. */
+/** If NaN or +Inf has been found behind events that wait for another stream, which may hang, give those up. */
+void tcgd_hook_pass_over(void);
+/** Wait a little for the first, which is then no longer held. @return False once it has taken so many seconds. */
 bool tcgd_queue_await(int patience);

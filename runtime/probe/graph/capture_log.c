@@ -56,6 +56,21 @@ int64_t tcgd_log_tensor(struct runtime *runtime, struct graph *graph, struct eve
 	return event->number * TCGD_EVENT_UNIT + TCGD_EVENT_CAPTURED;
 }
 
+struct log_entry *tcgd_log_find(struct graph *graph, int64_t number)
+{
+	for (size_t i = graph ? graph->log_size : 0; i--;)
+		if (graph->log[i].kind == LOG_TENSOR && graph->log[i].event.number == number)
+			return &graph->log[i];
+	return NULL;
+}
+
+void tcgd_log_replace(struct runtime *runtime, struct graph *graph, struct log_entry *entry, const struct event *event)
+{
+	entry->node = graph->capture.node_count;
+	entry->event = *event;
+	entry->event.gap = add_node(runtime, graph, event);
+}
+
 int tcgd_log_enter(struct runtime *runtime, struct graph *graph, int site)
 {
 	if (!tcgd_array_extend(&calls, call_count, sizeof(*calls))) {

@@ -45,6 +45,10 @@ struct graph {
 
 /** @return As tcgd_event_submit(). */
 int64_t tcgd_log_tensor(struct runtime *runtime, struct graph *graph, struct event *event);
+/** The entry of the event with that number, or NULL. The graph may be null. */
+struct log_entry *tcgd_log_find(struct graph *graph, int64_t number);
+/** Give an entry another event, with a node at this point of the capture. Its former node stays idle. */
+void tcgd_log_replace(struct runtime *runtime, struct graph *graph, struct log_entry *entry, const struct event *event);
 /** @return A negative number that stands for the call's index, which each replay gives anew. */
 int tcgd_log_enter(struct runtime *runtime, struct graph *graph, int site);
 void tcgd_log_outermost(struct runtime *runtime, struct graph *graph, int site);

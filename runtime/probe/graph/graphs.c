@@ -258,11 +258,13 @@ static void close_capture(struct runtime *runtime, struct graph *graph, const ch
 	static char nothing[] = "{}";
 	json_auto_t *json = tcgd_json_load(facts);
 	json_auto_t *probes = json_array(), *structure = graph->structure;
+	for (size_t i = 0; i < graph->capture.node_count; i++)
+		json_array_append_new(probes, json_null());
 	for (size_t i = 0; i < graph->log_size; i++) {
 		const struct event *event = &graph->log[i].event;
-		if (graph->log[i].kind == LOG_TENSOR && event->on_device && event->gap == TCGD_GAP_COUNT)
-			json_array_append_new(probes, event->kind == EVENT_TENSOR ? tcgd_json_text(event->probe->name)
-										  : json_null());
+		if (graph->log[i].kind == LOG_TENSOR && event->kind == EVENT_TENSOR && event->on_device &&
+		    event->gap == TCGD_GAP_COUNT)
+			json_array_set_new(probes, graph->log[i].node, tcgd_json_text(event->probe->name));
 	}
 	json_object_set_new(json, "device", json_integer(graph->device));
 	json_object_set(json, "probes", probes);

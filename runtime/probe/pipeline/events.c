@@ -23,6 +23,8 @@ static bool judge(struct runtime *runtime, struct event *event)
 	runtime->step = event->step;
 	if (event->job && event->job->state != TCGD_JOB_DONE && event->gap != TCGD_GAP_OVERFLOW)
 		event->gap = event->job->gpu->fault ? TCGD_GAP_DEVICE_FAULT : TCGD_GAP_LAUNCH;
+	if (event->unconfirmed && tcgd_event_is_known_bad(event))
+		event->gap = TCGD_GAP_PENDING;
 	switch (event->kind) {
 	case EVENT_TENSOR: {
 		bool hit = tcgd_observe_judge(runtime, event);

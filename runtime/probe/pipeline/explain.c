@@ -86,6 +86,7 @@ static void blame(const struct runtime *runtime, struct hit *hit, const struct e
 	tcgd_culprit_find(runtime, event, &hit->blame);
 	tcgd_culprit_weigh_terms(hit, event);
 	hit->blame.vague |= hit->kind == TCGD_RULE_NONFINITE && tcgd_arguments_are_in_doubt(event);
+	hit->blame.vague |= event->reread;
 	if (hit->kind == TCGD_RULE_NONFINITE)
 		tcgd_overflow_blame(runtime, hit);
 	if (hit->kind == TCGD_RULE_NONFINITE && event->phase == TCGD_PHASE_OPTIMIZER)

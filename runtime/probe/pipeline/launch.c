@@ -68,7 +68,10 @@ static void describe_tensor(struct runtime *runtime, struct event *event, struct
 	bool needs_values = add_rules(runtime, event, request) || event->visited;
 	desc->parts = (uint8_t)tcgd_observe_parts(runtime, event);
 	desc->previous = event->probe->last_job;
-	if (!(event->flags & TCGD_HOOK_ON_REQUEST))
+	/* The first reading has had this tensor's hint. */
+	if (event->reread && !event->graph)
+		needs_values |= event->probe->plan.compared;
+	else if (!(event->flags & TCGD_HOOK_ON_REQUEST))
 		needs_values |= tcgd_prefetch_hint(runtime, event, desc, hints);
 	needs_values |= runtime->config.record.full && tcgd_observe_is_recorded(runtime, event);
 	if ((!event->graph && tcgd_pause_due(runtime, event->step)) || tcgd_stale_may_fire(runtime, event))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import weakref
 from collections import UserDict
 from collections.abc import Iterable, Sequence
 from types import MappingProxyType
@@ -27,6 +28,8 @@ _DTYPES = {
     if type(dtype) is torch.dtype
 }
 _native.use_torch(_torch, _DTYPES)
+#: The results of functional collectives that have been waited for. Each view of one keeps a flag of its own.
+arrived: "weakref.WeakSet[torch.UntypedStorage]" = weakref.WeakSet()
 
 
 class Description(NamedTuple):
@@ -147,8 +150,18 @@ def _describe_wrapper(tensor: Any) -> Description:
         shard = _shard(tuple(tensor.shape), tuple(tensor.placements), mesh.shape, tuple(mesh.get_coordinate() or ()))
         return describe(_torch.shard_of(tensor))._replace(shard=shard)
     if kind == "AsyncCollectiveTensor":
-        return describe(tensor.elem) if tensor.completed else gap(_native.GAP_PENDING)
+        return describe(tensor.elem) if awaited(tensor) is None else gap(_native.GAP_PENDING)
     return gap(_native.GAP_SUBCLASS)
+
+
+def awaited(tensor: Any) -> torch.Tensor | None:
+    """The plain tensor inside, if this is a functional collective's result that the program has yet to wait for."""
+    kind = type(tensor).__name__
+    if kind == "DTensor":
+        return awaited(_torch.shard_of(tensor))
+    if kind != "AsyncCollectiveTensor" or tensor.completed or not _native.is_ordinary(tensor.elem):
+        return None
+    return None if tensor.elem.untyped_storage() in arrived else tensor.elem
 
 
 def readable(tensor: torch.Tensor) -> torch.Tensor | None:

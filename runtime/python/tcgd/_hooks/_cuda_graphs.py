@@ -18,7 +18,7 @@ from tcgd._rules import _hazards, _parameters, _replicas
 from tcgd._source import _lines, _stacks
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events
-from tcgd._tracking import _captures, _dummy_runs, _streams
+from tcgd._tracking import _captures, _dummy_runs, _rereads, _streams
 from tcgd._tracking._captures import Capture
 
 _R = TypeVar("_R")
@@ -45,8 +45,9 @@ def _note_memory(graph: Any, moment: str, pool: object = None) -> None:
 def _wrap_begin(begin: Callable[..., None]) -> Callable[..., None]:
     def run(self: Any, *args: Any, **kwargs: Any) -> None:
         _before_capture()
-        begin(self, *args, **kwargs)
-        _on_capture(self)
+        with _streams.capture_edge():
+            begin(self, *args, **kwargs)
+            _on_capture(self)
         _note_memory(self, "start", args[0] if args else kwargs.get("pool"))
 
     return run
@@ -118,8 +119,9 @@ def _wrap_end(end: Callable[..., None]) -> Callable[..., None]:
             return end(self, *args, **kwargs)
         _note_memory(self, "middle")
         try:
-            _before_end(capture)
-            end(self, *args, **kwargs)
+            with _streams.capture_edge():
+                _before_end(capture)
+                end(self, *args, **kwargs)
             failed = False
         finally:
             _on_end(self, capture, failed)
@@ -131,6 +133,7 @@ def _wrap_end(end: Callable[..., None]) -> Callable[..., None]:
 @_wrapping.shielded
 def _before_end(capture: Capture) -> None:
     _streams.observe_postponed(is_last_chance=True)
+    _rereads.end_capture()
     capture.ended = True
     _captures.open_count -= 1
     while capture.restore:
@@ -234,6 +237,7 @@ def _before_replay(graph: Any) -> tuple[Capture, int, bool] | None:
         return None
     _scalers.undecided.update(capture.scalers)  # the replay scales their losses again
     if _process.wants:
+        _rereads.before_unseen_writes()
         _events.drain()
         _replicas.compare()
         _captures.retire_lost(capture)

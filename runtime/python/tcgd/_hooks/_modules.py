@@ -13,7 +13,7 @@ from torch.nn.utils.parametrize import ParametrizationList
 
 from tcgd import _native, _torch
 from tcgd._base import _tensors, _wrapping
-from tcgd._hooks import _arguments, _escapes, _gradients, _members, _script, _synchronization
+from tcgd._hooks import _arguments, _escapes, _gradients, _members, _script
 from tcgd._model import _calls, _naming, _owners, _sites, _structure
 from tcgd._model._calls import Call, Frame, Ops
 from tcgd._model._sites import Site
@@ -22,7 +22,7 @@ from tcgd._source import _lines, _tracebacks
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events, _stops
 from tcgd._torch import _compile
-from tcgd._tracking import _captures, _dummy_runs, _provenance, _streams
+from tcgd._tracking import _captures, _dummy_runs, _provenance, _rereads, _streams
 
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 #: At every so many levels of a recursion, the interpreter's limit is raised to make up for the hooks' frames.
@@ -262,8 +262,9 @@ def _enter(frames: list[Frame], module: nn.Module, args: tuple[Any, ...], kwargs
         frame.is_dry_run = all(_provenance.is_uninitialised(tensor) for _, tensor in frame.inputs)
         if frame.is_dry_run:
             _native.dry_run(True)
-    if _streams.switched:
-        _synchronization.before_inputs(frame.inputs)
+    frame.began = _streams.now()
+    if _streams.switched or _streams.homes:
+        _streams.keep_inputs(frame.inputs, is_outermost=len(frames) == 1)
     observe_inputs(frame)
     if (reach := frame.call.site.reach) is not None and frame.call.site.module is module:
         _members.observe_globals_before(frames, module, reach)
@@ -285,13 +286,14 @@ def _leave(frames: list[Frame], frame: Frame, result: object) -> None:
     others: _arguments.Others = []
     outputs = _tensors.find_all(others, result, "out", [])
     if _streams.switched:
-        _synchronization.before_outputs()
         _streams.note_results((tensor for _, tensor in outputs), (tensor for _, tensor in frame.inputs))
     if frame.versions or frame.objects or not outputs:
         _arguments.observe_written(frame, outputs)
     if others:
         _arguments.observe_results(frames, others)
     observe_outputs(frames, outputs)
+    if _rereads.held:
+        _rereads.end_call(frame, frame.call.site.module, outputs, outermost=len(frames) == 1)
     if frame.reads_unwritten:
         _dummy_runs.note_unwritten(outputs)
     if len(frames) == 1 and (_provenance.marks or frame.is_dry_run):

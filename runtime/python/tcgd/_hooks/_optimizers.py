@@ -15,7 +15,7 @@ from tcgd._model import _calls, _registry
 from tcgd._rules import _aliases, _parameters, _replicas, _scratch_memory
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events, _stops
-from tcgd._tracking import _overwrites, _provenance
+from tcgd._tracking import _overwrites, _provenance, _rereads
 
 _is_compiling = torch.compiler.is_compiling
 
@@ -103,6 +103,7 @@ def _before_update(optimizer: Optimizer, has_closure: bool) -> None:
     if _process.wants & _native.WANT_HAZARDS:
         _aliases.before_update(_registry.parameters_of(optimizer))
         _scratch_memory.check_gradients(_registry.parameters_of(optimizer))
+    _rereads.begin_update()
     _parameters.observe_baseline(optimizer)
     if not has_closure:  # which makes the gradients inside the update
         _parameters.observe_gradients(_registry.parameters_of(optimizer))
@@ -122,6 +123,7 @@ def after_update(optimizers: list[Optimizer]) -> None:
     finally:
         if _parameters.mid_step and _debugger.has_board():
             _parameters.mid_step.difference_update(*(map(id, _registry.parameters_of(each)) for each in optimizers))
+        _rereads.end_update()
         if _native.optimizer_done(known.number):
             _stops.stop()
         _debugger.poll()

@@ -20,7 +20,7 @@ from tcgd._hooks import _escapes
 from tcgd._rules import _scratch_memory
 from tcgd._state import _process
 from tcgd._torch import _compile
-from tcgd._tracking import _functions, _overwrites, _provenance, _streams
+from tcgd._tracking import _functions, _overwrites, _provenance, _rereads, _streams
 
 _stack_size = _torch.function_mode_count
 _is_compiling = torch.compiler.is_dynamo_compiling
@@ -33,7 +33,11 @@ Position = tuple[int, int] | None
 
 @_wrapping.shielded
 def _on_write(written: object, inputs: object) -> None:
-    _streams.note_results(_tensors.within(written), _tensors.within(inputs))
+    """Without inputs, it is about to be written in place."""
+    tensors = _tensors.within(written)
+    for tensor in tensors if inputs is None else ():
+        _rereads.before_overwriting(tensor)
+    _streams.note_results(tensors, _tensors.within(inputs), are_new=inputs is not None)
 
 
 class _Mode(torch.overrides.TorchFunctionMode):
@@ -54,6 +58,7 @@ class _Mode(torch.overrides.TorchFunctionMode):
             "switched": _streams.switched,
             "on_write": _on_write,
             "overwrites": _overwrites.writes,
+            "held": _rereads.held,
         }
         vars(self)["__torch_function__"] = _native.torch_function(self, members)
 

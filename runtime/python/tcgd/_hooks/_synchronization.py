@@ -1,7 +1,7 @@
 """Following the program's changes of CUDA stream, its waits and its asynchronous collectives, for _streams.py."""
 
 import functools
-import threading
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,7 @@ from tcgd._base import _tensors, _wrapping
 from tcgd._hooks import _script
 from tcgd._model import _calls
 from tcgd._torch import _compile
-from tcgd._tracking import _streams
+from tcgd._tracking import _arrivals, _rereads, _streams
 from tcgd._tracking._streams import Stream
 
 #: The methods of a process group that write their first argument.
@@ -21,8 +21,6 @@ _COLLECTIVES = """broadcast allreduce allreduce_coalesced reduce allgather allga
     reduce_scatter alltoall alltoall_base recv recv_anysource"""
 _is_compiling = torch.compiler.is_dynamo_compiling
 _current_stream = _wrapping.shielded(_streams.current)
-#: The streams that have waited for the default stream since they were last the current one.
-_after_default: set[Stream] = set()
 
 
 def _wrap(owner: object, name: str, note: Callable[..., None]) -> None:
@@ -56,14 +54,19 @@ def _named(stream: torch.cuda.Stream | None) -> Stream:
 
 def _on_record(_: None, event: torch.cuda.Event, stream: torch.cuda.Stream | None = None) -> None:
     # PyTorch 2.10 leaves a weak reference to an event dangling, so no table can be keyed by one.
-    vars(event)["_tcgd_recorded"] = _named(stream), _streams.now()
+    source, moment = vars(event)["_tcgd_recorded"] = _named(stream), _streams.now()
+    if _calls.thread.frames and not source.capture:
+        _streams.recorded[source] = moment
 
 
 def _join_event(event: torch.cuda.Event, waiter: Stream | None) -> None:
     source, recorded = vars(event).get("_tcgd_recorded", (None, 0))
     _streams.join(lambda writer, time: writer == source and time < recorded, waiter)
-    if waiter and source and not source.handle:
-        _after_default.add(waiter)
+    if source:
+        _rereads.after_wait(source, waiter)
+    # A custom kernel can be given a stream that is not the current one.
+    if waiter and waiter != _streams.current(waiter.device):
+        _streams.note_activity(waiter)
 
 
 def _on_wait(_: None, event: torch.cuda.Event, stream: torch.cuda.Stream | None = None) -> None:
@@ -79,12 +82,14 @@ def _on_stream_done(is_done: bool | None, stream: torch.cuda.Stream) -> None:
     if is_done is not False:
         source = _streams.named(stream)
         _streams.join(lambda writer, _: writer == source)
+        _rereads.after_wait(source, None)
 
 
 def _on_device_done(device: torch.device | str | int | None = None) -> None:
     index = torch.device(device).index if isinstance(device, str | torch.device) else device
     index = torch.cuda.current_device() if index is None else index
     _streams.join(lambda writer, _: isinstance(writer, Stream) and writer.device == index)
+    _rereads.after_wait(None, None)
 
 
 def _on_collective(work: object, _: object, *args: object, **kwargs: object) -> None:
@@ -100,9 +105,7 @@ def _on_collective_done(_: bool, work: object, *args: object, **kwargs: object) 
 def _on_switch(before: Stream) -> bool:
     """It gives whether the innermost module's own code is running on a stream that it has switched to."""
     stream, frames = _streams.current(), _calls.thread.frames
-    (_streams.switched.add if stream.handle else _streams.switched.discard)(threading.get_ident())
-    if stream != before:
-        _after_default.discard(before)
+    _streams.note_switch(before, stream)
     if frames and frames[-1].stream is None:
         frames[-1].stream = before[:2]
     _streams.observe_postponed()
@@ -126,21 +129,15 @@ def _wrap_switch(switch: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def before_inputs(inputs: _tensors.Named) -> None:
-    """On a stream that has not waited for the default stream, that one may be writing inputs with no known writer."""
-    stream = _streams.current()
-    for _, tensor in inputs if stream.handle and not stream.capture and stream not in _after_default else ():
-        if tensor.get_device() == stream.device and not _streams.is_recorded(tensor):
-            _streams.note_write(tensor, stream._replace(handle=0))
+def _install_in_collectives() -> None:
+    kind = vars(sys.modules[_torch.FUNCTIONAL_COLLECTIVES])["AsyncCollectiveTensor"]
+    for name in "trigger_wait", "wait":
+        _wrap(kind, name, _on_arrival)
 
 
-def before_outputs() -> None:
-    """A module that returns without having waited for the default stream had no need to."""
-    stream = _streams.current()
-    if stream.handle and stream not in _after_default:
-        _after_default.add(stream)
-        _streams.join(lambda writer, _: writer == stream._replace(handle=0))
-        _streams.observe_postponed()
+def _on_arrival(_: object, result: Any) -> None:
+    if not _torch.is_tracing() and _native.is_ordinary(result.elem):
+        _arrivals.on_arrival(result.elem)
 
 
 def install() -> None:
@@ -162,3 +159,4 @@ def install() -> None:
     for name in *_COLLECTIVES.split(), *_torch.FLAT_COLLECTIVES:
         _wrap(getattr(c10d, "ProcessGroup", None), name, _on_collective)
     _wrap(getattr(c10d, "Work", None), "wait", _on_collective_done)
+    _wrapping.on_import(_torch.FUNCTIONAL_COLLECTIVES, _install_in_collectives)

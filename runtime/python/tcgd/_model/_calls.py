@@ -82,6 +82,7 @@ class Frame:
     #: Of the outermost captured call: the last capture that has ended inside it, and the call that it ended in.
     interrupted: tuple[Any, Call] | None = None
     globals: dict[int, str] | None = None  # by identity, the roles of the global tensors that it is checked for
+    began: int = 0  # by the clock of _streams.py
 
 
 class _Thread(threading.local):
@@ -97,6 +98,7 @@ class _Thread(threading.local):
         self.rerun_observer: Callable[[Site | None, Named], None] | None = None
         #: The optimizer that is updating, then those that it has called. Only the first counts a step.
         self.updating: list[Any] = []
+        self.update_began = 0  # by the clock of _streams.py
         self.updates = 0  # that it has finished or skipped
 
 

@@ -14,7 +14,7 @@ from tcgd._model._calls import Call
 from tcgd._source import _stacks
 from tcgd._state import _process
 from tcgd._stop import _debugger, _stops
-from tcgd._tracking import _autograd, _captures, _provenance, _streams
+from tcgd._tracking import _arrivals, _autograd, _captures, _provenance, _rereads, _streams
 
 #: Seconds for which a device may finish nothing before the program goes on without it.
 PATIENCE, PATIENCE_AT_EXIT = 10, 60
@@ -84,6 +84,11 @@ def is_hit(
 ) -> bool:
     """Finish showing a tensor, and give whether a hit on it is open. None stands for a gradient whose hook is lost."""
     plain = tensor
+    if outcome is None and (awaited := _tensors.awaited(tensor)) is not None:
+        # A DTensor's shard would be recorded without its place in the whole.
+        flags = flags & ~_native.SAME | _native.GUARDED * (type(tensor).__name__ == "DTensor")
+        _arrivals.postpone(awaited, functools.partial(_observe_late, call, probe, phase, flags, notes))
+        return False
     if outcome in (None, _native.WAIT_AND_RETRY):
         description = _tensors.gap(_native.GAP_HOOK_LOST) if tensor is None else _tensors.describe(tensor)
         if _captures.open_count and _captures.is_live_on_host(description.plain):
@@ -101,6 +106,9 @@ def is_hit(
     if outcome <= 0:
         return bool(outcome)
     number, context = outcome // _native.EVENT_UNIT, _stacks.Context(call, _autograd.stack(), notes.op, notes.producers)
+    if (_streams.active or _streams.switched or _streams.recorded) and plain is not None:
+        again = functools.partial(_observe_late, call, probe, phase, flags & ~_native.SAME | _native.GUARDED, notes)
+        _rereads.note(number, plain, again)
     if outcome & _native.EVENT_CAPTURED:
         _captures.add_event(number, context, plain, probe)
         return False
@@ -126,6 +134,10 @@ def follow(outcome: int, tensor: torch.Tensor | None = None) -> None:
 
 def drain(patience: int = 0, present: int = 0, ending: bool = False) -> bool:
     """Judge what is ready or, with patience, all that is waiting. It returns whether a hit is open at `present`."""
+    if _rereads.held and patience:
+        _rereads.settle(patience)
+    elif _rereads.held:
+        _rereads.poll()
     if not busy or not _process.stop_lock.acquire(blocking=patience > 0):
         return False
     try:
@@ -148,11 +160,15 @@ def expect() -> None:
 def _watch() -> None:
     """A program that has gone idle, or hangs, reaches no hook at which a hit could be taken up."""
     global _watching
-    last = 0
+    last = periods = 0
     while _process.wants and _watching:
         time.sleep(_WATCH_PERIOD)
         oldest, last = last, _native.oldest()
-        if oldest == last and _watching:
+        periods = periods + 1 if oldest == last else 0
+        if periods * _WATCH_PERIOD > PATIENCE and _watching:
+            _wrapping.shielded(_rereads.settle)(0)
+            _native.pass_over()
+        if periods and _watching:
             _wrapping.shielded(drain)()
     _watching = False
 
@@ -160,7 +176,9 @@ def _watch() -> None:
 def finish() -> None:
     global _watching
     _watching = False
+    _streams.await_writers(PATIENCE)
     _streams.observe_postponed(is_last_chance=True)
+    _arrivals.give_up()
     drain(PATIENCE_AT_EXIT, ending=True)
 
 
@@ -170,3 +188,5 @@ def forget() -> None:
     busy = _watching = False
     _stacks.waiting.clear()
     _streams.forget()
+    _rereads.forget()
+    _arrivals.forget()

@@ -288,6 +288,7 @@ def collective_count(group: Any) -> int:
 
 
 _need = Need("the result of an asynchronous collective may be read before it has arrived")
+FUNCTIONAL_COLLECTIVES = f"torch.distributed.{_need.name('distributed._functional_collectives')}"
 FLAT_COLLECTIVES = [
     _need.name(f"distributed.ProcessGroup.{name}") for name in ("_allgather_base", "_reduce_scatter_base")
 ]
