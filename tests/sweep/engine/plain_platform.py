@@ -17,8 +17,10 @@ else:
             pass
 
         @classmethod
-        def get_device_total_memory(cls, device_id=0):
-            return 1 << 20
+        def check_and_update_config(cls, config):
+            super().check_and_update_config(config)
+            # Each worker would fill half of the machine's memory.
+            config.cache_config.cpu_kvcache_space_bytes = 1 << 20
 
 
 class Platform(Base):
