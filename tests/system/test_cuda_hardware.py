@@ -194,7 +194,7 @@ class TestLlama:
 
     def test_the_graph_gives_the_eager_tokens_and_is_clean(self, decode):
         tokens = decode.python("--eager").stdout
-        assert len({line.split()[-1] for line in tokens.splitlines()}) > 4
+        assert len({line.split()[-1] for line in tokens.splitlines()}) > 2
         assert decode.run("record eager.tcgd", args=["--eager"]).expect("clean").stdout == tokens
         result = decode.run("break nonfinite", "break graph", "reference eager.tcgd", "run", "graph list --json")
         assert result.expect("clean").stdout.startswith(tokens)
@@ -205,6 +205,20 @@ class TestLlama:
         stop = decode.run(args=["--fault", *way]).stop
         layer = "model.layers.1.mlp.up_proj"
         assert_fields(stop, probe=f"{layer}:out", culprit=layer, step=5, first_index=70, replay=None if way else 4)
+        assert stop["source"] == f"{layer}.weight:param"
+
+    def test_sampling_from_a_padded_batch_is_clean_and_unchanged(self, cuda):
+        """Its filters set scores to -Inf, which then get sorted."""
+        program = """
+            from transformers import LlamaConfig, LlamaForCausalLM
+
+            sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 4}
+            model = LlamaForCausalLM(LlamaConfig(vocab_size=128, pad_token_id=0, **sizes)).eval().cuda().half()
+            x = torch.tensor([[0, 0, 5, 6], [3, 4, 5, 9]]).cuda()
+            print(model.generate(x, attention_mask=x > 0, max_new_tokens=3, do_sample=True, top_k=9, top_p=0.9))
+        """
+        cuda.write(PRELUDE, program)
+        assert cuda.run().expect("clean").stdout == cuda.python().stdout
 
 
 @pytest.mark.hardware

@@ -81,7 +81,7 @@ def test_a_cpu_script_runs_on_the_device_with_the_same_numbers(work):
     rest = """
         import ctypes
 
-        print(nn.Dropout()(torch.rand(4, generator=torch.Generator("cpu").manual_seed(1))).tolist())
+        print(nn.Dropout()(torch.rand(4, generator=torch.Generator().manual_seed(1))).tolist())
         print(loss.device, file=sys.stderr)
         if loss.is_cuda:
             count = ctypes.CDLL("libcuda.so.1").tcgd_sim_count

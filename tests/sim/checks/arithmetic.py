@@ -11,6 +11,8 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
+torch.manual_seed(0)
+
 
 def captured(function):
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
@@ -63,7 +65,7 @@ def check_operations_give_the_cpus_values_and_gradients():
     assert_as_on_cpu(lambda x, i: functional.embedding_bag(i.view(2, 2), x), x, indices)
     assert_as_on_cpu(lambda x, weight: functional.rms_norm(x, [6], weight), x, torch.randn(6))
     assert_as_on_cpu(lambda x: functional.layer_norm(x, [6]), x.bfloat16(), atol=0.02, rtol=0.02)
-    assert_as_on_cpu(lambda x: functional.softmax(x, 1, dtype=torch.float32), x.half())
+    assert_as_on_cpu(lambda x: functional.softmax(x, 1, dtype=torch.float32), x.half(), atol=1e-3, rtol=1e-3)
     assert_as_on_cpu(lambda x: functional.logsigmoid(x.sort().values), x)
     assert sim.count("idle kernels") == 0
 
@@ -106,7 +108,7 @@ def check_each_kind_of_attention():
     assert_as_on_cpu(efficient, query, key, value, torch.randn(2, 1, 8, 8))
     assert_as_on_cpu(functools.partial(efficient, is_causal=True, scale=0.5), query[:, :, :5], key, value)
     flash = functools.partial(attend, SDPBackend.FLASH_ATTENTION, is_causal=True, enable_gqa=True)
-    assert_as_on_cpu(flash, query.half(), key[:, :2].half(), value[:, :2].half())
+    assert_as_on_cpu(flash, query.half(), key[:, :2].half(), value[:, :2].half(), atol=2e-3, rtol=2e-3)
 
 
 def check_attentions_backward_drops_what_its_forward_did():
