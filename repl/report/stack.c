@@ -1,6 +1,4 @@
 /* Where a stop is: the Python stack and the stack of modules. */
-#include <ctype.h>
-
 #include "repl/report/format.h"
 #include "repl/report/ranks/ranks.h"
 #include "repl/report/report.h"
@@ -92,12 +90,13 @@ static void say_process(const struct output *output, const json_t *process, cons
 	AUTO_LINE line = { 0 };
 	const char *collective = tcgd_json_get_text(process, "collective");
 	bool are_many = json_array_size(ranks) > 1, has_rank = !is_alone && tcgd_json_get_int(process, "rank") >= 0;
+	AUTO_LINE names = { 0 };
+	add_ranks(&names, ranks);
 	if (has_rank)
-		add_ranks(&line, ranks);
+		line_add(&line, "R%s", line_text(&names) + 1);
 	if (!are_many)
-		line_add(&line, has_rank ? " (process %jd)" : "process %jd",
+		line_add(&line, has_rank ? " (process %jd)" : "Process %jd",
 			 (intmax_t)tcgd_json_get_int(process, "pid"));
-	line.text[0] = (char)toupper(line.text[0]);
 	if (json_object_get(process, "problem"))
 		line_add(&line, " gives no stack: %s.", tcgd_json_get_text(process, "problem"));
 	else if (*collective)

@@ -80,7 +80,7 @@ static void make_room(struct run *run)
 void run_count_stop(struct run *run, json_t *stop)
 {
 	++*(is_exception(stop) ? &run->exceptions : &run->stops_seen);
-	json_object_set_new(stop, "number", json_integer((json_int_t)(run->stops_seen + run->exceptions)));
+	json_object_set_new(stop, "number", json_integer((json_int_t)run->stops_seen + (json_int_t)run->exceptions));
 }
 
 struct tcgd_error *run_add_stop(struct run *run, struct target *target, struct stop *stop)

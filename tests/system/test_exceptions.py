@@ -69,7 +69,9 @@ def test_a_token_beyond_the_vocabulary(work):
         ("scores[labels]", "labels", 3),
         ("scores[labels] = 0", "labels", 3),
         ("scores.gather(1, batch['labels'][:, None])", "batch.labels", 4),
-        ("scores.index_select(0, labels)", "labels", 3),
+        ("scores.index_select(0, labels)", "labels", None),
+        ("scores.index_select(1, labels)", "labels", 4),
+        ("F.embedding_bag(labels[None], scores)", "input", 3),
     ],
 )
 def test_an_index_outside_modules(work, statement, name, size):
@@ -77,6 +79,17 @@ def test_an_index_outside_modules(work, statement, name, size):
     (stop,) = fail(work, source).stops
     assert stop["culprit"] == "<script>"
     assert_fields(stop["exception"]["index"], name=name, first_index=1, value=7, size=size)
+
+
+def test_an_input_that_only_happens_to_hold_the_index_is_not_blamed(work):
+    source = """
+        class Position(nn.Module):
+            def forward(self, tokens):
+                return torch.ones(3)[torch.arange(len(tokens), device=tokens.device)]
+
+        Position()(torch.tensor([3, 0, 0, 0]))
+        """
+    assert "index" not in fail(work, source).stops[0]["exception"]
 
 
 def test_a_wrong_shape_in_a_modules_own_code(work):
@@ -235,6 +248,35 @@ def test_the_traceback_and_the_hooks_are_the_programs(work, source, status):
     bare = work.execute(*work.interpreter(probed=False), "train.py")
     assert (bare.status, bare.stdout) == (status, result.stdout) and bare.stderr in result.stderr
     assert result.report["program"]["exit_status"] == status and len(result.stops) == 1
+
+
+ODD = {
+    "compiled index": "torch.compile(chain(embed=nn.Embedding(3, 2)), backend='aot_eager')(torch.tensor([1, 5]))",
+    "vmap": "torch.vmap(lambda row, index: model(row)[index])(torch.ones(3, 4), torch.tensor([0, 9, 1]))",
+    "sparse": "x = torch.eye(5).to_sparse(); model(x)",
+    "nested": "x = torch.nested.nested_tensor([torch.ones(2, 5), torch.ones(1, 5)]); model(x)",
+    "meta": "with torch.device('meta'): chain(fc=nn.Linear(4, 4))(torch.ones(5))",
+    "no message": "raise type('Odd', (Exception,), {'__str__': lambda self: 1 / 0})",
+    "huge index": "index = torch.ones(1).int(); int(f'{index} \\0\\udc80 index 99999999999 is out of bounds')",
+    "twice backward": "y = model(torch.ones(4)).exp().sum(); y.backward(); y.backward()",
+    "custom function": """
+        class Keep(torch.autograd.Function):
+            forward = staticmethod(lambda context, x: (context.save_for_backward(x), x.clone())[1])
+            backward = staticmethod(lambda context, gradient: context.saved_tensors[0])
+
+        x = model(torch.ones(4))
+        y = Keep.apply(x)
+        x += 1
+        y.sum().backward()
+        """,
+}
+
+
+@pytest.mark.parametrize("case", ODD)
+def test_any_exception_is_one_stop_and_no_error(work, case):
+    work.write(PRELUDE, TOOLS, "model = chain(fc=nn.Linear(4, 4))\nmodel(torch.ones(4))", ODD[case])
+    result = work.run("run", "py 1", "pdb where").expect("program-failed")
+    assert columns(result.stops, "reason") == [("exception",)] and "tcgd: py" not in result.stderr
 
 
 def test_an_exception_that_is_caught_is_no_stop_and_keeps_nothing(work):

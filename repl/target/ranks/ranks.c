@@ -116,8 +116,9 @@ json_t *run_remote_stops(const struct run *run)
 		if (seen && told)
 			continue;
 		if (seen)
-			json_object_set_new(stop, "number",
-					    json_integer((json_int_t)(run->stops_seen + run->exceptions) + 1));
+			json_object_set_new(
+				stop, "number",
+				json_integer((json_int_t)run->stops_seen + (json_int_t)run->exceptions + 1));
 		json_array_append(news, stop);
 		told |= seen;
 	}

@@ -1,6 +1,7 @@
 """Reading an exception's traceback, and taking the hooks' frames out of it."""
 
 import dis
+import itertools
 import os
 import traceback
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from tcgd._source import _lines, _stacks
 _API = os.path.join(_lines.OURS, "_api", "")
 _HANDLE_TORCH_FUNCTION = torch.overrides.handle_torch_function.__code__
 _LOADS = "LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF"
+_MEASURES = "shape", "size", "numel", "dim", "ndim", "dtype", "device"
 
 
 def entries(error: BaseException) -> list[TracebackType]:
@@ -117,16 +119,22 @@ def member(owner: object, name: str) -> object:
 
 
 def operands(entry: TracebackType) -> _tensors.Named:
-    """The tensors in the variables and attributes that the failed expression names."""
-    frame, values = entry.tb_frame, dict[str, object]()
-    variables, path = frame.f_globals | dict(frame.f_locals), ""
+    """The tensors in the variables and attributes that the failed expression names, unless it only measures them."""
+    frame, values, paths = entry.tb_frame, dict[str, object](), [""]
+    variables = frame.f_globals | dict(frame.f_locals)
     for instruction in _instructions(entry):
+        name, last = instruction.argval, paths[-1]
         if any(load in instruction.opname for load in _LOADS):
-            for path in instruction.argval if isinstance(instruction.argval, tuple) else [instruction.argval]:
-                values[path] = variables.get(path)
-        elif path and instruction.opname == "LOAD_ATTR":
-            owner, path = values[path], f"{path}.{instruction.argval}"
-            values[path] = member(owner, instruction.argval)
-        else:
-            path = ""
-    return [named for path, value in values.items() for named in _tensors.find(value, path, [])]
+            paths += name if isinstance(name, tuple) else [name]
+            values |= {path: variables.get(path) for path in paths[-2:] if "." not in path}
+        elif last and instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            value = member(values[last], name)
+            if name in _MEASURES and isinstance(values[last], torch.Tensor):
+                paths[-1] = ""
+            elif value is not None:
+                paths[-1] = f"{last}.{name}"
+                values[paths[-1]] = value
+        elif instruction.opname != "PUSH_NULL":
+            paths.append("")
+    used = dict.fromkeys(path for before, path in itertools.pairwise(paths) if path and before != "len")
+    return [named for path in used for named in _tensors.find(values[path], path, [])]

@@ -78,6 +78,8 @@ class Console:
         if self.pdb is not None:
             vars(self.pdb).clear()
         if self.frames is not None:
+            for frame, _ in self.frames.stack:
+                frame.f_globals.pop("__pdb_convenience_variables", None)
             self.frames.stack.clear()
             self.frames.calls.clear()
         self.error = self.frames = self.pdb = None

@@ -17,11 +17,13 @@ from tcgd._tracking import _autograd, _overwrites
 
 _MAX_MESSAGE, _MAX_TENSORS = 2000, 32
 _INDEX_DTYPES = torch.int64, torch.int32, torch.int16
+#: PyTorch's ways of giving a bad index, and the size that it has to be below.
 _BAD_INDEX = re.compile(
-    r"(?i)\b(?:index|target) (?P<value>-?\d+) (?:is )?out of (?:bounds|range)(?:.* size (?P<size>\d+))?"
+    r"(?i)(?:\b(?:index|target) (?=\S+ (?:is )?out of)|of input takes value |out of DATA bounds, id=)"
+    r"(?P<value>-?\d{1,18})\b"
+    r"(?:.*(?: size |valid range \[0, |axis_dim=)(?P<size>\d{1,18})\b)?"
 )
-#: These give no value, and allow no negative index.
-_BAD_ROW = re.compile(r"index out of range in self|Class values must be|Index \d+ of input takes value")
+_BAD_ROW = "index out of range in self"
 
 
 def is_in_model(error: BaseException) -> bool:
@@ -36,53 +38,55 @@ def _message_of(error: BaseException) -> str:
 
 
 def _describe(name: str, tensor: torch.Tensor) -> dict[str, object]:
-    shape = [] if tensor.is_nested else list(map(int, tensor.shape))
+    shape = list(map(int, tensor.shape))
     return {"name": _lines.text(name), "dtype": str(tensor.dtype).removeprefix("torch."), "shape": shape}
 
 
-def _tensors_at(error: BaseException, frame: Frame | None) -> _tensors.Named:
-    """The module's inputs, then what the failed expression names; each under its probe's name if it has one."""
+def _operands(error: BaseException) -> _tensors.Named:
+    """What the failed expression names. The arguments with which PyTorch starts a backward pass tell nothing."""
     entries = _tracebacks.without_hooks(error)
-    operands = _tracebacks.operands(entries[-1]) if entries else []
-    inputs = [(frame.call.site.name(role), tensor) for role, tensor in frame.inputs] if frame else []
-    module = frame.call.site.module if frame else None
-    names = {id(tensor): name for name, tensor in reversed(inputs)}
-    for role, table in (
-        (("param", _torch.parameters_of), ("buffer", _torch.buffers_of)) if frame and module is not None else ()
-    ):
-        names |= {id(tensor): frame.call.site.name(role, name) for name, tensor in table(module).items() if frame}
-    named = {id(tensor): (names.get(id(tensor), name), tensor) for name, tensor in inputs + operands}
-    return list(named.values())[:_MAX_TENSORS]
+    is_engine = not entries or entries[-1].tb_frame is _tracebacks.passes_through(error, _torch.RUN_BACKWARD)
+    return [] if is_engine else _tracebacks.operands(entries[-1])
 
 
-def _size_for(error: BaseException, tensors: _tensors.Named) -> int | None:
-    """The number of classes, or else of the rows in the only table."""
-    classes = _tracebacks.entries(error)[-1].tb_frame.f_locals.get("num_classes")
-    rows = {len(tensor) for _, tensor in tensors if tensor.is_floating_point() and tensor.dim()}
-    if "Class values" in str(error):
-        return classes if isinstance(classes, int) else None
-    return rows.pop() if len(rows) == 1 else None
+def _tensors_at(error: BaseException, frame: Frame | None) -> _tensors.Named:
+    """The module's inputs, then the operands; each under its probe's name if it has one."""
+    inputs: _tensors.Named = []
+    names: dict[int, str] = {}
+    if frame is not None:
+        site = frame.call.site
+        inputs = [(site.name(role), tensor) for role, tensor in frame.inputs]
+        names = {id(tensor): name for name, tensor in reversed(inputs)}
+        for role, table in ("param", _torch.parameters_of), ("buffer", _torch.buffers_of):
+            members = {} if site.module is None else table(site.module)
+            names |= {id(tensor): site.name(role, name) for name, tensor in members.items()}
+    named = {id(tensor): (names.get(id(tensor), name), tensor) for name, tensor in inputs + _operands(error)}
+    return [(name, tensor) for name, tensor in named.values() if not tensor.is_nested][:_MAX_TENSORS]
 
 
 def _find_bad_index(error: BaseException, tensors: _tensors.Named) -> dict[str, object] | None:
-    """The element that the message is about. The failed expression's own operands come last, and are asked first."""
-    match = _BAD_INDEX.search(message := _message_of(error))
-    size = int(match["size"]) if match and match["size"] else None
-    if not match and (not _BAD_ROW.search(message) or (size := _size_for(error, tensors)) is None):
+    """The element that the message is about. Any other tensor than an operand may hold that value by chance."""
+    own = {id(tensor) for _, tensor in _operands(error)}
+    operands = [(name, tensor) for name, tensor in tensors if id(tensor) in own]
+    tables = [tensor.shape for _, tensor in operands if tensor.is_floating_point() and tensor.dim()]
+    if match := _BAD_INDEX.search(_message_of(error)):
+        bound = size = int(match["size"]) if match["size"] else None
+    elif _BAD_ROW in _message_of(error) and len(tables) == 1:
+        # An embedding takes rows. Any other operation may have been given any dimension.
+        size = tables[0][0] if _tracebacks.passes_through(error, "embedding") or len(tables[0]) == 1 else None
+        bound = max(tables[0]) if size is None else size
+    else:
         return None
-    for name, tensor in reversed(tensors):
-        plain = _tensors.readable(tensor) if tensor.dtype in _INDEX_DTYPES else None
-        values = (torch.zeros(0, dtype=torch.int64, device="cpu") if plain is None else plain).cpu().flatten()
-        is_named = values == int(match["value"]) if match else (values < 0) | (values >= (size or 0))
-        if is_named.any():
-            first = int(is_named.nonzero()[0])
-            count = int((is_named if size is None else is_named | (values >= size)).sum())
-            return _describe(name, tensor) | {
-                "first_index": first,
-                "value": int(values[first]),
-                "count": count,
-                "size": size,
-            }
+    for name, tensor in reversed(operands):
+        if tensor.dtype not in _INDEX_DTYPES or (plain := _tensors.readable(tensor)) is None:
+            continue
+        values = plain.cpu().flatten().long()
+        is_bad = values == int(match["value"]) if match else values < 0
+        is_beyond = is_bad if bound is None else is_bad | (values >= bound)
+        if len(places := (is_bad if match else is_beyond).nonzero()):
+            first = int(places[0])
+            element = {"first_index": first, "value": int(values[first]), "count": int(is_beyond.sum()), "size": size}
+            return _describe(name, tensor) | element
     return None
 
 
