@@ -14,19 +14,26 @@ const char *session_cannot_ask(const struct session *session)
 
 struct tcgd_error *session_ask(struct session *session, const struct call *call, json_t *question, json_t **answer)
 {
-	json_auto_t *owned = question;
-	struct stop *stop = session->run.current;
 	const char *obstacle = session_cannot_ask(session);
+	if (!obstacle)
+		return session_ask_waiting(session, session->run.current, call->line, question, answer);
+	json_decref(question);
 	*answer = NULL;
-	if (obstacle)
-		return tcgd_error_new("%s", obstacle);
+	return tcgd_error_new("%s", obstacle);
+}
+
+struct tcgd_error *session_ask_waiting(struct session *session, struct stop *stop, const char *line, json_t *question,
+				       json_t **answer)
+{
+	json_auto_t *owned = question;
+	*answer = NULL;
 	struct target *target = stop->target;
 	struct tcgd_error *error = json_equal(stop->question, owned) ? NULL : target_ask(stop, owned);
 	while (!error && !(*answer = target_take_answer(&session->run, stop))) {
 		if (!target_is_alive(target) || !target_is_waiting(target))
 			return tcgd_error_new("the program ended, or left the stop, before it answered");
 		if (session->gdb_holds) {
-			queue_add_next(session, call->line);
+			queue_add_next(session, line);
 			session->request = REQUEST_RESUME;
 			break;
 		}

@@ -3,6 +3,7 @@
 
 #include "repl/analysis/tensor/values.h"
 #include "repl/analysis/tensor/verdict.h"
+#include "repl/commands/handlers.h"
 #include "repl/commands/memory/memory.h"
 #include "repl/commands/ranks/ranks.h"
 #include "repl/report/report.h"
@@ -83,6 +84,7 @@ void session_announce(struct session *session, struct stop *stop)
 		return;
 	stop->reported = true;
 	memory_explain_stop(&session->run, stop);
+	why_ask_unbidden(session, stop);
 	if (!stop_is_pause(stop) && run_world(&session->run).size)
 		session->run.chosen = stop->target;
 	output_find_margin(&session->out);

@@ -30,7 +30,15 @@ handler do_set_evidence, do_set_statistics, do_set_step, do_set_seed, do_set_det
 handler do_print, do_stats, do_where, do_info_stop, do_save;
 /* draw.c */
 handler do_hist, do_heatmap, do_diff, do_trend;
+/* repro.c */
+handler do_repro;
+
 /* why.c */
+/** Have the current stop's process answer, if it can. With `*pending` set, the command runs again once gdb has let it.
+ */
+struct tcgd_error *why_ask(struct session *session, const struct call *call, bool *pending);
+/** What `tcgd run` does before it reports a stop at a NaN: the answer becomes part of the stop. */
+void why_ask_unbidden(struct session *session, struct stop *stop);
 handler do_why;
 /* python.c */
 handler do_py, do_pdb;
@@ -67,6 +75,9 @@ const char *session_cannot_ask(const struct session *session);
  * @param[out] answer Null if gdb must first resume the process. The call is then executed again, and gets the answer.
  */
 struct tcgd_error *session_ask(struct session *session, const struct call *call, json_t *question, json_t **answer);
+/** The same, of any stop at which a process waits, also one that does not halt it. `line` is the command's. */
+struct tcgd_error *session_ask_waiting(struct session *session, struct stop *stop, const char *line, json_t *question,
+				       json_t **answer);
 /** Fail while a program is being debugged. */
 struct tcgd_error *refuse_if_active(const struct session *session);
 /** Fail, or give notice, that there is no stop to look at. */

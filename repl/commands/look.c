@@ -138,6 +138,7 @@ static struct tcgd_error *add_evidence(struct session *session, const char *patt
 		struct evidence evidence;
 		struct selection selection;
 		if (!stop_evidence(stop, i, &evidence) || strcmp(evidence.kind, "rng") == 0 ||
+		    (!*pattern && strcmp(evidence.kind, "operand") == 0) ||
 		    !snapshot_matches(&stop->target->snapshot, pattern, evidence.name))
 			continue;
 		const struct probe_state *probe = snapshot_find_probe(&stop->target->snapshot, evidence.name);

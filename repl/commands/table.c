@@ -236,10 +236,15 @@ const struct command commands[] = {
 		       JSON_OPTION } },
 	{ .name = "why", .usage = "[--json]", .run = do_why,
 	  .summary = "Name the operation and the line that first made the bad value",
-	  .details = "In forward, it runs the culprit again on the same inputs and RNG state, in a forked copy of the "
-		     "program, and checks by fingerprint that the fault came back. Otherwise it prints the command for a "
-		     "second run, with `probe --ops`.",
+	  .details = "It runs the culprit, the step or the update again, apart from the program, and checks by fingerprint "
+		     "that the fault came back. `tcgd run` does that by itself at a NaN.",
 	  .example = "why", .flags = COMMAND_ON_FILES, .options = { JSON_OPTION } },
+	{ .name = "repro", .usage = "FILE.py [--force]", .run = do_repro,
+	  .summary = "Write a script that makes the first bad value again, with only PyTorch",
+	  .details = "It calls the operation that `why` names. That operation's inputs, and no other tensor, go to FILE.bin. "
+		     "A dump has them if it was made after `why`.",
+	  .example = "repro bug.py", .least = 1, .most = 1, .flags = COMMAND_ON_FILES, .kinds = { ARGUMENT_FILE },
+	  .options = { { "--force", NULL, "replace existing files" } } },
 	{ .name = "where", .alias = "bt", .usage = "[--json]", .run = do_where,
 	  .summary = "Show the Python stack and the stack of modules",
 	  .details = "Of a program that is running or hung, it shows each rank's Python stack and the collective that it "

@@ -192,8 +192,8 @@ static json_t *second_run(struct session *session, const json_t *stop)
 	return commands;
 }
 
-/** What keeps the culprit from being run again, or NULL. */
-static const char *obstacle_of(const struct session *session, const json_t *stop)
+/** What keeps a second run from explaining this kind of stop, or NULL. */
+static const char *obstacle_of(const json_t *stop)
 {
 	if (json_object_get(stop, "hazard"))
 		return "No operation is to blame for a hazard to a graph: `where` shows its stacks.";
@@ -205,53 +205,114 @@ static const char *obstacle_of(const struct session *session, const json_t *stop
 	if (json_object_get(stop, "drift"))
 		return "Only parameters are compared between ranks. `trend` of this one's gradient and state, on each "
 		       "rank, may show what differed first.";
-	if (tcgd_json_is(json_object_get(stop, "blame"), "inputs", "bad"))
-		return "The module's inputs were already bad, so the cause lies before it.";
-	if (is_update(stop))
+	if (is_update(stop) && (!tcgd_json_is(stop, "reason", "nonfinite") || json_object_get(stop, "brought_by")))
 		return "The update has overwritten its inputs, so it cannot be run again.";
-	if (strncmp(role_of(stop), "grad", 4) == 0)
-		return "This is in backward, whose inputs are gone, so it cannot be run again.";
-	if (tcgd_json_is(stop, "culprit", TCGD_SCRIPT))
-		return "The culprit is code outside every module, which cannot be run again.";
-	if (json_object_get(stop, "device"))
-		return "The culprit ran on a GPU, which a forked copy of the program cannot use.";
-	if (!tcgd_json_get_bool(stop, "replayable"))
-		return "The culprit's inputs are gone, or it ran inside compiled code, so it cannot be run again.";
+	return NULL;
+}
+
+static const char *why_not_to_ask(const struct session *session, const struct stop *stop)
+{
 	if (session->run.state != RUN_ACTIVE || !session_is_at_stop(session))
 		return "The program is no longer at this stop, so the culprit cannot be run again.";
-	return session->run.current->target->looking
-		       ? "Only the debugger that controls the program can run the culprit again."
-		       : NULL;
+	return stop->target->looking ? "Only the debugger that controls the program can run the culprit again." : NULL;
 }
 
 static json_t *explain(const json_t *stop, const json_t *answer)
 {
-	const char *culprit = tcgd_json_get_text(stop, "culprit");
-	culprit = *culprit ? culprit : "the root module";
+	const char *subject = tcgd_json_get_text(answer, "subject");
+	const char *end =
+		json_object_get(answer, "origin") ? ":" : ". No operation there made it: it was handed on as it came.";
+	subject = *subject                               ? subject
+		  : *tcgd_json_get_text(stop, "culprit") ? tcgd_json_get_text(stop, "culprit")
+							 : "the root module";
 	if (tcgd_json_is(answer, "outcome", "confirmed"))
-		return tcgd_json_format("Ran %s again, and the same tensor came back, bit for bit%s", culprit,
-					json_object_get(answer, "origin")
-						? ":"
-						: ". No operation there made it: it was handed on as it came.");
+		return tcgd_json_format("Ran %s again, and the same tensor came back, bit for bit%s", subject, end);
+	if (tcgd_json_is(answer, "outcome", "similar") && is_update(stop))
+		return tcgd_json_format(
+			"The update has overwritten its inputs. One more, on copies with 0 for their bad "
+			"elements, fails alike%s",
+			end);
 	if (tcgd_json_is(answer, "outcome", "similar"))
-		return tcgd_json_format("Ran %s again. As many bad values came back, from the same element on, but the "
-					"fingerprint differs, so this is not confirmed:",
-					culprit);
-	if (tcgd_json_is(answer, "outcome", "impossible"))
-		return tcgd_json_format("Cannot run %s again: %s.", culprit, tcgd_json_get_text(answer, "obstacle"));
+		return tcgd_json_format(
+			"Ran %s again, and as many bad values came back, from the same element on, but the "
+			"fingerprint does not confirm it%s",
+			subject, end);
+	if (json_object_get(answer, "obstacle"))
+		return tcgd_json_format("Cannot run %s again: %s.", subject, tcgd_json_get_text(answer, "obstacle"));
 	return tcgd_json_format("Ran %s again, and the fault did not come back: it depends on state that has changed "
 				"since, or on chance.",
-				culprit);
+				subject);
 }
 
-/** Ask the process. `*pending` is set if gdb must first resume it. */
-static struct tcgd_error *ask(struct session *session, const struct call *call, struct stop *stop, bool *pending)
+/** The origin is the stop's from now on. A module may have given the script the value by an attribute or a global. */
+static void adopt_answer(json_t *stop)
+{
+	json_t *answer = json_object_get(stop, "why"), *origin = json_object_get(answer, "origin");
+	json_t *op = json_object_get(origin, "op"), *module = json_object_get(answer, "module");
+	if (json_object_get(stop, "op") || json_object_get(stop, "origin"))
+		return;
+	json_object_set(stop, "origin", origin);
+	/* At a late stop, the graph that would lead from a gradient to the loss is gone. */
+	bool is_open = tcgd_json_is(answer, "module", TCGD_SCRIPT)
+			       ? strcmp(role_of(stop), "grad_out") == 0 && json_object_get(stop, "late")
+			       : tcgd_json_is(stop, "culprit", TCGD_SCRIPT);
+	if (module && is_open && tcgd_json_is(stop, "reason", "nonfinite") &&
+	    !tcgd_json_get_bool(origin, "inherited") && !tcgd_json_get_bool(op, "backward")) {
+		json_object_set(stop, "culprit", module);
+		json_object_set(json_object_get(stop, "blame"), "site", module);
+		json_object_set(stop, "source", json_object_get(answer, "source"));
+	}
+}
+
+static struct tcgd_error *ask(struct session *session, const char *line, struct stop *stop, bool *pending)
 {
 	json_t *answer = NULL;
-	struct tcgd_error *error = session_ask(session, call, json_pack("{ss}", "ask", "why"), &answer);
+	struct tcgd_error *error = session_ask_waiting(session, stop, line, json_pack("{ss}", "ask", "why"), &answer);
 	*pending = !answer;
 	json_object_set_new(stop->json, "why", answer);
+	adopt_answer(stop->json);
 	return error;
+}
+
+struct tcgd_error *why_ask(struct session *session, const struct call *call, bool *pending)
+{
+	struct stop *stop = session->run.current;
+	return json_object_get(stop->json, "why") || obstacle_of(stop->json) || why_not_to_ask(session, stop)
+		       ? NULL
+		       : ask(session, call->line, stop, pending);
+}
+
+void why_ask_unbidden(struct session *session, struct stop *stop)
+{
+	json_t *json = stop->json;
+	const char *next = tcgd_json_get_text(json_array_get(session->queue, 0), "text");
+	bool pending = false;
+	if (session->front != FRONT_SCRIPT || session->attached || stop->target->held != stop ||
+	    !target_is_waiting(stop->target) || !tcgd_json_is(json, "reason", "nonfinite") || obstacle_of(json) ||
+	    json_object_get(json, "origin") || strstr(role_of(json), "op") ||
+	    (strncmp(next, "why", 3) == 0 && stop_is_present(stop)))
+		return;
+	tcgd_error_free(ask(session, "why", stop, &pending));
+	json_t *answer = json_object_get(json, "why");
+	/* Where the script's operation is known already, the answer only serves `repro`. */
+	if (json_object_get(json, "op"))
+		return;
+	/* Of data or a weight that came in bad, the stop itself says all that there is to say. */
+	if (answer &&
+	    (json_object_get(answer, "origin") || !(may_be_data(json) || json_object_get(json, "brought_by"))))
+		json_object_set_new(json, "rerun", explain(json, answer));
+}
+
+/** Whether a run with `probe --ops` names an operation for such a stop. */
+static bool has_second_run(const json_t *stop)
+{
+	if (json_object_get(stop, "drift"))
+		return false;
+	return tcgd_json_is(stop, "reason", "divergence") ||
+	       !(json_object_get(stop, "brought_by") || json_object_get(stop, "overflow") ||
+		 tcgd_json_get_bool(json_object_get(stop, "blame"), "compiled") ||
+		 strcmp(role_of(stop), "buffer") == 0 || strcmp(role_of(stop), "attr") == 0 ||
+		 (tcgd_json_is(stop, "culprit", TCGD_SCRIPT) && strcmp(role_of(stop), "out") == 0));
 }
 
 struct tcgd_error *do_why(struct session *session, const struct call *call)
@@ -261,28 +322,29 @@ struct tcgd_error *do_why(struct session *session, const struct call *call)
 		return no_stop(session, call);
 	if (is_about_memory(stop->json))
 		return tcgd_error_new("this stop is about memory, not a value: `pools` and `leaks` explain it");
-	json_t *origin = json_object_get(stop->json, "origin"), *op = json_object_get(stop->json, "op");
-	const char *from_data = explain_data(session, stop),
-		   *obstacle = from_data ? from_data : obstacle_of(session, stop->json);
 	bool pending = false;
-	struct tcgd_error *error = NULL;
-	if (!origin && !op && !obstacle && !json_object_get(stop->json, "why"))
-		error = ask(session, call, stop, &pending);
+	struct tcgd_error *error = json_object_get(stop->json, "origin") || json_object_get(stop->json, "op")
+					   ? NULL
+					   : why_ask(session, call, &pending);
 	if (error || pending)
 		return error;
 
+	json_t *origin = json_object_get(stop->json, "origin"), *op = json_object_get(stop->json, "op");
 	json_t *answer = json_object_get(stop->json, "why");
+	const char *from_data = explain_data(session, stop);
 	json_auto_t *why = NULL;
-	if (origin || op)
+	if (op || (origin && !json_equal(origin, json_object_get(answer, "origin"))))
 		why = json_pack("{ss ss sO* sO*}", "outcome", "probed", "explanation",
 				"From the probes on its operations:", "origin", origin, "op", op);
-	else if (answer)
-		why = json_pack("{ss so sO*}", "outcome", tcgd_json_get_text(answer, "outcome"), "explanation",
-				explain(stop->json, answer), "origin", json_object_get(answer, "origin"));
+	else if (answer && !from_data)
+		why = json_pack(
+			"{ss so sO*}", "outcome",
+			json_object_get(answer, "obstacle") ? "impossible" : tcgd_json_get_text(answer, "outcome"),
+			"explanation", explain(stop->json, answer), "origin", json_object_get(answer, "origin"));
 	else
 		why = json_pack("{ss ss}", "outcome", "impossible", "explanation",
-				obstacle ? obstacle : "The program gave no answer.");
-	bool settled = origin || op || from_data || json_object_get(stop->json, "drift") ||
+				from_data ?: obstacle_of(stop->json) ?: why_not_to_ask(session, stop) ?: "The program gave no answer.");
+	bool settled = json_object_get(why, "origin") || op || from_data || !has_second_run(stop->json) ||
 		       tcgd_json_is(answer, "outcome", "confirmed");
 	json_object_set_new(why, "commands", settled ? json_array() : second_run(session, stop->json));
 	if (may_be_data(stop->json) && !call_option(call, "--json"))

@@ -107,6 +107,10 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 		add_module(&line, json_is_string(other) ? json_string_value(other) : "?");
 	}
 	say(output, "%s.", line_text(&line));
+	if (json_object_get(stop, "last_good"))
+		say(output, "  %s was last seen finite in step %jd.",
+		    tcgd_json_get_text(stop, json_object_get(stop, "spoiled") ? "spoiled" : "brought_by"),
+		    (intmax_t)tcgd_json_get_int(stop, "last_good"));
 	if (tcgd_json_get_bool(blame, "compiled"))
 		say(output,
 		    "  It may be a module inside that one: they run in compiled code that has no probes for them.");
@@ -129,7 +133,8 @@ static void say_suspects(const struct output *output, const json_t *stop)
 	json_auto_t *named = json_pack("{sn}", tcgd_json_get_text(stop, "probe"));
 	int count = 0;
 	FOR_EACH_ITEM(i, tensor, json_object_get(stop, "tensors"))
-		if (!tcgd_json_get_bool(tensor, "overwritten") && !tcgd_json_get_bool(tensor, "later"))
+		if (!tcgd_json_get_bool(tensor, "overwritten") && !tcgd_json_get_bool(tensor, "later") &&
+		    !tcgd_json_is(tensor, "kind", "operand"))
 			say_suspect(output, tcgd_json_get_text(tensor, "name"), json_object_get(tensor, "stats"), named,
 				    &count);
 	FOR_EACH_ITEM(i, suspect, json_object_get(stop, "suspects"))

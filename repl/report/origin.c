@@ -61,18 +61,45 @@ static const char *describe_origin(const json_t *origin)
 	return "  The first bad value was made by ";
 }
 
+/** "at [5, 0]: div(0, 0) = nan" */
+static void say_element(const struct output *output, const json_t *origin)
+{
+	const json_t *element = json_object_get(origin, "element");
+	if (!element)
+		return;
+	AUTO_LINE line = { 0 };
+	const json_t *shape = json_object_get(json_object_get(origin, "result"), "shape");
+	line_add(&line, "    ");
+	if (json_array_size(shape)) {
+		line_add(&line, "at ");
+		add_index(&line, shape, tcgd_json_get_int(element, "index"));
+		line_add(&line, ": ");
+	}
+	line_add(&line, "%s(", tcgd_json_get_text(element, "operator"));
+	FOR_EACH_ITEM(i, argument, json_object_get(element, "arguments")) {
+		line_add(&line, i ? ", " : "");
+		add_value(&line, argument, 6);
+	}
+	line_add(&line, ") = ");
+	add_value(&line, json_object_get(element, "value"), 6);
+	line_say(&line, output, STYLE_PLAIN);
+}
+
 static void say_origin(const struct output *output, const json_t *origin)
 {
 	say_op(output, STYLE_STRONG, describe_origin(origin), json_object_get(origin, "op"));
 	FOR_EACH_ITEM(i, input, json_object_get(origin, "inputs"))
 		say_operand(output, "input ", input);
 	say_operand(output, "result", json_object_get(origin, "result"));
+	say_element(output, origin);
 	if (json_object_get(origin, "then"))
 		say_op(output, STYLE_PLAIN, "  It turned into NaN in ", json_object_get(origin, "then"));
 }
 
 void report_operation(const struct output *output, const json_t *stop)
 {
+	if (json_object_get(stop, "rerun"))
+		say(output, "  %s", tcgd_json_get_text(stop, "rerun"));
 	if (json_object_get(stop, "origin"))
 		say_origin(output, json_object_get(stop, "origin"));
 	else if (json_object_get(stop, "op"))

@@ -6,6 +6,8 @@
 #include "repl/report/ranks/ranks.h"
 #include "repl/report/report.h"
 
+#define SAMPLES_LISTED 16
+
 static void add_divergence(struct line *line, const json_t *reference)
 {
 	if (tcgd_json_is(reference, "difference", "extra"))
@@ -117,6 +119,33 @@ static void add_rows(struct line *line, const json_t *stop)
 		line_add(line, "%s%" JSON_INTEGER_FORMAT, i ? ", " : "", json_integer_value(item));
 	if ((size_t)count > json_array_size(listed))
 		line_add(line, " and %zu more", (size_t)count - json_array_size(listed));
+}
+
+/** The bad rows are the batch's only if the tensor has as many rows, and the loader has kept their order. */
+static void say_samples(const struct output *output, const json_t *stop)
+{
+	const json_t *batch = json_object_get(stop, "batch"), *samples = json_object_get(batch, "samples");
+	const json_t *rows = json_object_get(stop, "rows"), *listed = json_object_get(rows, "first");
+	size_t count = json_array_size(samples);
+	if (!count || !tcgd_json_is(stop, "reason", "nonfinite"))
+		return;
+	bool by_row = tcgd_json_get_bool(batch, "in_order") && json_array_size(listed) &&
+		      json_integer_value(json_array_get(json_object_get(stop, "shape"), 0)) == (json_int_t)count &&
+		      tcgd_json_get_int(rows, "count") < (int64_t)count;
+	size_t shown = by_row ? json_array_size(listed) : count < SAMPLES_LISTED ? count : SAMPLES_LISTED;
+	AUTO_LINE line = { 0 };
+	line_add(&line, !by_row     ? "  The batch has"
+			: shown > 1 ? "  Those rows of the batch are"
+				    : "  That row of the batch is");
+	line_add(&line, " sample%s ", shown > 1 ? "s" : "");
+	for (size_t i = 0; i < shown; i++) {
+		size_t row = by_row ? (size_t)json_integer_value(json_array_get(listed, i)) : i;
+		line_add(&line, "%s%" JSON_INTEGER_FORMAT, i ? ", " : "",
+			 json_integer_value(json_array_get(samples, row)));
+	}
+	if (!by_row && shown < count)
+		line_add(&line, " and %zu more", count - shown);
+	say(output, "%s of the dataset.", line_text(&line));
 }
 
 static void add_distance(struct line *line, const json_t *stop, const json_t *reference)
@@ -259,6 +288,7 @@ void report_stop(const struct output *output, const json_t *stop, bool show_rank
 	line_say(&line, output, tcgd_json_get_int(stop, "rule") < 0 ? STYLE_STRONG : STYLE_BAD);
 	if (has_tensor(stop))
 		say_measurements(output, stop);
+	say_samples(output, stop);
 	FOR_EACH_ITEM(i, item, json_object_get(stop, "also"))
 		say(output, "  Rule %" JSON_INTEGER_FORMAT " fired here too.", json_integer_value(item));
 	report_memory_stop(output, stop);

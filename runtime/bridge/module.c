@@ -19,6 +19,7 @@
 #include "runtime/probe/rules/profile.h"
 #include "runtime/probe/rules/rerun.h"
 #include "runtime/probe/rules/scaler.h"
+#include "runtime/probe/rules/why.h"
 #include "runtime/probe/session/debugger.h"
 #include "runtime/probe/session/graphs.h"
 #include "runtime/probe/session/observe.h"
@@ -94,7 +95,6 @@ struct argument {
 
 /* The types of results. A Status of -1 and a null Handle raise tcgd.Error. Python(TYPE) is a new reference. */
 #define GIVE_None(call) ((call), hold(PY.none))
-#define GIVE_NoReturn GIVE_None
 #define GIVE_Bool(call) hold((call) ? PY.yes : PY.no)
 #define GIVE_Int PY.PyLong_FromLongLong
 #define GIVE_Int64 GIVE_Int

@@ -13,14 +13,15 @@ enum finding {
 	FOUND_INTEGERS = 16,
 	FOUND_TRUTH = 32, /* one boolean */
 	FOUND_NEW = 64,   /* a tensor that is no view of the first argument */
-	FOUND_VIEW = 128
+	FOUND_VIEW = 128,
+	FOUND_TAPED = 256 /* a tensor whose operations go on the tape */
 };
 
 #define MAX_DEPTH 8
 #define MAX_GRADIENTS 16384
 
 struct search {
-	bool scans;
+	bool scans, tapes;
 	uint64_t viewed; /* a storage that need not be scanned */
 	unsigned found;
 };
@@ -37,6 +38,8 @@ static struct follower {
 	object *overwrites;            /* the deque of _overwrites.py */
 	object *overwritten, *on_read; /* the same for that dict of _scratch_memory.py, and what may have been read */
 	object *held; /* while that dict of _rereads.py is not empty, it is told what is written in place */
+	/* Those of _tape.py: the tensors that come from a DataLoader, and what records a call and its result. */
+	object *batched, *before, *after;
 	int operations;
 } follower;
 
@@ -82,6 +85,14 @@ static void search_tensor(struct search *search, const struct tcgd_hook_tensor *
 		search->found |= tcgd_hook_worst(tensor);
 }
 
+/** One on a device is not scanned, and one that needs a gradient has a backward pass to come. */
+static bool is_taped(object *value, const struct tcgd_hook_tensor *tensor)
+{
+	OWNED *key = PY.PyLong_FromLongLong((long long)(uintptr_t)value);
+	return tensor->device ||
+	       (key && (PY.PyDict_GetItem(follower.batched, key) || is(ATTRIBUTE(value, requires_grad), PY.yes)));
+}
+
 static void search_value(struct search *search, object *value, int depth)
 {
 	OWNED *type = value ? PY.PyObject_Type(value) : NULL;
@@ -89,7 +100,12 @@ static void search_value(struct search *search, object *value, int depth)
 	if (!type || type == PY.int_type || depth == MAX_DEPTH)
 		return;
 	if (PY.PyType_IsSubtype(type, tcgd_torch.Tensor)) {
-		if (describe(value, &description))
+		if (search->tapes)
+			search->found |=
+				tcgd_bridge_describe(value, &description.head) && is_taped(value, &description.head)
+					? FOUND_TAPED
+					: 0;
+		else if (describe(value, &description))
 			search_tensor(search, &description.head);
 	} else if (PY.PyType_IsSubtype(type, PY.float_type)) {
 		search->found |= __builtin_isnan(PY.PyFloat_AsDouble(value)) ? FOUND_NAN : 0;
@@ -303,6 +319,42 @@ static bool report_read(const struct operation *operation, object *result)
 						  operation->kwargs ? operation->kwargs : PY.none, result));
 }
 
+static bool has_taped(object *value)
+{
+	struct search search = { .tapes = true };
+	search_value(&search, value, 0);
+	return search.found & FOUND_TAPED;
+}
+
+/** @return Its entry on the tape, or None. */
+static object *record_call(const struct operation *operation)
+{
+	return CALL(follower.before, operation->function, operation->args,
+		    operation->kwargs ? operation->kwargs : PY.none);
+}
+
+/** An operation that has left its arguments as they were can be recorded once its result shows the need. */
+static bool record_result(const struct operation *operation, object *entry, object *result)
+{
+	bool in_place = operation->effect >= EFFECT_UPDATES;
+	OWNED *own = entry == PY.none && !in_place && operation->effect != EFFECT_GRADIENT && has_taped(result)
+			     ? record_call(operation)
+			     : hold(entry);
+	return own && (own == PY.none || succeeded(CALL(follower.after, own,
+							in_place && operation->target ? operation->target : result)));
+}
+
+static object *call_and_record(const struct operation *operation, object *function)
+{
+	bool is_taped_first = operation->effect != EFFECT_INERT && operation->effect != EFFECT_GRADIENT &&
+			      operation->effect <= EFFECT_SCATTERS &&
+			      (has_taped(operation->args) || has_taped(operation->kwargs));
+	OWNED *entry = is_taped_first ? record_call(operation) : hold(PY.none);
+	OWNED *result = entry ? PY.PyObject_Call(function, operation->args, operation->kwargs) : NULL;
+	return result && (operation->effect > EFFECT_SCATTERS || record_result(operation, entry, result)) ? hold(result)
+													  : NULL;
+}
+
 /** The arguments are the function, the types, the positional arguments and the keywords. The last two may be absent. */
 static object *follow(object *mode, object *const *arguments, ssize_t count)
 {
@@ -316,7 +368,7 @@ static object *follow(object *mode, object *const *arguments, ssize_t count)
 		return NULL;
 	object *function = PY.PyDict_GetItem(follower.replacements, operation.function) ?: operation.function;
 	if (operation.effect == EFFECT_INERT)
-		return PY.PyObject_Call(function, args, operation.kwargs);
+		return call_and_record(&operation, function);
 	/* The tensors of vmap and its like cannot be read. */
 	if (!is(CALL(tcgd_torch.current_transform), PY.none))
 		return !PY.PyErr_Occurred() && succeeded(CALL(follower.on_transform))
@@ -327,9 +379,8 @@ static object *follow(object *mode, object *const *arguments, ssize_t count)
 	/* After numpy(), PyTorch's own memory can no longer be told from NumPy's. */
 	if (operation.effect == EFFECT_EXPORTS && (scan(target) & (FOUND_NAN | FOUND_MARK)))
 		report_escape(&operation, false);
-	OWNED *result = PY.PyErr_Occurred() || !report_overwrite(&operation)
-				? NULL
-				: PY.PyObject_Call(function, args, operation.kwargs);
+	OWNED *result =
+		PY.PyErr_Occurred() || !report_overwrite(&operation) ? NULL : call_and_record(&operation, function);
 	follower.operations += follower.operations < INT32_MAX;
 	return result && note_overwrite(&operation) && report_read(&operation, result) &&
 			       report_write(&operation, result) && check(&operation, result, before) &&
@@ -345,7 +396,7 @@ object *tcgd_bridge_torch_function(object *mode, object *members)
 	TAKE(effects), TAKE(effect_of), TAKE(replacements), TAKE(marks), TAKE(gradients), TAKE(on_transform);
 	TAKE(on_operation), TAKE(on_escape), TAKE(on_device_write), TAKE(plain_of), TAKE(switched), TAKE(on_write);
 	TAKE(overwritten), TAKE(on_read);
-	TAKE(overwrites), TAKE(held);
+	TAKE(overwrites), TAKE(held), TAKE(batched), TAKE(before), TAKE(after);
 	return PY.PyCFunction_NewEx(&method, mode, NULL);
 }
 

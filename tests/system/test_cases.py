@@ -1,6 +1,7 @@
 """The fault cases that are kept beside the repository, judged by their own checkers."""
 
 import json
+import re
 import shlex
 import shutil
 import sys
@@ -16,6 +17,10 @@ if not (CASES.exists() and FAULTS.exists()):
     pytest.skip("../shared is missing, so its fault cases were not run", allow_module_level=True)
 
 
+#: A DataLoader cannot shuffle under a default device, and a device reports a bad index in its own way.
+ON_THE_HOST = "dataset_blank_image", "token_out_of_range", "wrong_shape"
+
+
 def python_of(work):
     """The checkers take one program for Python, with and without tcgd. Where there is a device, it is the default."""
     runner = ON_DEVICE[1:] if work.before else ()
@@ -27,6 +32,24 @@ def python_of(work):
     )
     script.chmod(0o755)
     return script
+
+
+def nan_cases():
+    """The groups `honest` and `cause`. A program that is in both runs once, and must give what each expects."""
+    groups = json.loads(FAULTS.read_text())
+    cases = groups["honest"]
+    for name, case in groups["cause"].items():
+        both = cases.get(name, case)
+        assert both.keys() <= case.keys() and all(both[key] == case[key] for key in both.keys() - {"stop"})
+        cases[name] = case | {"stop": both["stop"] | case["stop"]}
+    return {
+        name: case | {"script": str(FAULTS.parent / case.get("script", f"{name}.py"))} for name, case in cases.items()
+    }
+
+
+def check_nan_case(work, name, *options):
+    work.write(json.dumps({"nan": nan_cases()}), name="expected.json")
+    check(work, "check-faults", f"nan/{name}", f"--cases={work.path}", *options)
 
 
 def check(work, checker, name, *options):
@@ -41,9 +64,9 @@ def test_case(work, name):
 
 
 @pytest.mark.fork_server
-@pytest.mark.parametrize("name", list(json.loads(FAULTS.read_text())["honest"]))
-def test_honest(work, name):
-    check(work, "check-faults", f"honest/{name}", *(f"--sim={runner}" for runner in CUDA))
+@pytest.mark.parametrize("name", list(nan_cases()))
+def test_honest_and_cause(work, name):
+    check_nan_case(work, name, *(f"--sim={runner}" for runner in CUDA))
 
 
 @pytest.mark.fork_server
@@ -61,6 +84,15 @@ def test_case_on_the_device(cuda, name):
 
 @pytest.mark.simulator
 @pytest.mark.fork_server
-@pytest.mark.parametrize("name", list(json.loads(FAULTS.read_text())["honest"]))
-def test_honest_on_the_device(cuda, name):
-    check(cuda, "check-faults", f"honest/{name}")
+@pytest.mark.parametrize("name", [name for name in nan_cases() if name not in ON_THE_HOST])
+def test_honest_and_cause_on_the_device(cuda, name):
+    check_nan_case(cuda, name)
+
+
+@pytest.mark.fork_server
+@pytest.mark.parametrize("name", [name for name, case in nan_cases().items() if case.get("line")])
+def test_a_reproducer_makes_the_bad_value_again(work, name):
+    work.run("run", "dump bug.tcgd", program=[*work.interpreter(), nan_cases()[name]["script"]], env={"FAULT": 1})
+    work.tcgd("repro", "bug.tcgd", "train.py").expect("clean")
+    nan, inf = re.match(r"(\d+) NaN and (\d+) Inf", work.python().stdout).groups()
+    assert int(nan) + int(inf) > 0

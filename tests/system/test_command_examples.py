@@ -65,7 +65,8 @@ SESSION = """
     info coverage, info settings, info graphs, info ranks, rank, graph list, graph show, graph diff, mark, pools,
     blocks, whatis, dump, save, source, verdict, set graph-probes,
     break exception, delete 3 4 5 6 7 8 9 10 11 12 13 14 15 16, next,
-    step, set step, profile, break head:out, continue, detach, attach, interrupt, detach, open, quit
+    step, set step, profile, break head:out, watch head:out if absmax >= 0, continue, repro,
+    detach, attach, interrupt, detach, open, quit
 """
 #: What tcgd may say besides an answer: a verdict, and remarks that are true of this program.
 NOTICE = re.compile(r"^tcgd: \w+ \(|matches \*:state|has no GPU events|times include the probes|holds the last run")

@@ -10,6 +10,7 @@ from harness import ROOT
 PACKAGE = ROOT / "runtime/python/tcgd"
 #: Private names of the standard library's, of serving engines' and of tcgd's own objects, and suffixes.
 NOT_PYTORCHS = {
+    *("_abc", "_contextvars", "_find_and_load", "_io", "_current_frames"),
     *("_getframe", "_exit", "_fields", "_identity", "_bootstrap_inner", "_threading_atexits", "_SHUTTING_DOWN"),
     *("_shutdown", "_current_frames", "_wait_for_tstate_lock", "_signal", "_thread", "_replace", "_like", "_loss"),
     *("_ended", "_adopt", "_pointer", "_invoke_excepthook", "_api"),

@@ -26,21 +26,18 @@ def run_proposal(work, command, env=None):
 
 @pytest.mark.skipif(not CASES.is_dir(), reason="../shared is absent, so `why` is not tried on its fault cases")
 @pytest.mark.parametrize(
-    ("case", "outcome", "op", "code"),
+    ("case", "op", "code"),
     [
-        ("forward_nan_late", "confirmed", "aten.div.Tensor", "/ count"),
-        ("masked_softmax_functional", "confirmed", "aten._softmax.default", "scores.softmax(-1)"),
-        ("backward_nan_inplace", "probed", "SqrtBackward0", "return squared.sqrt()"),
+        ("forward_nan_late", "aten.div.Tensor", "/ count"),
+        ("masked_softmax_functional", "aten._softmax.default", "scores.softmax(-1)"),
+        ("backward_nan_inplace", "SqrtBackward0", "return squared.sqrt()"),
     ],
 )
-def test_the_fault_cases(work, case, outcome, op, code):
+def test_the_fault_cases(work, case, op, code):
     file = CASES / f"{case}.py"
     answer = work.run("run", "why --json", program=[*work.interpreter(), file], env={"FAULT": 1}).answers[0]
-    if outcome == "probed":
-        assert answer["outcome"] == "impossible" and "backward" in answer["explanation"]
-        answer = run_proposal(work, *answer["commands"], env={"FAULT": 1}).expect("stopped").answers[0]
     line = next(number for number, text in enumerate(file.read_text().splitlines(), 1) if code in text)
-    assert_fields(answer, outcome=outcome, commands=[])
+    assert_fields(answer, outcome="confirmed", commands=[])
     assert_fields(answer["origin"]["op"], name=op, file=str(file), line=line)
 
 
@@ -187,7 +184,6 @@ def test_a_nan_that_is_masked_is_not_blamed_and_an_overflow_is(asked):
 @pytest.mark.parametrize(
     ("name", "outcome", "words"),
     [
-        ("in_place", "impossible", "overwrote its input"),
         ("once", "not-reproduced", "did not come back"),
         ("raises", "impossible", "StopIteration"),
     ],
@@ -201,9 +197,13 @@ def test_it_says_when_it_cannot_tell(asked, name, outcome, words):
     ]
 
 
-def test_the_second_run_names_an_in_place_operation(asked):
-    answer = run_proposal(asked.work, *asked.by_name["in_place"]["commands"]).answers[0]
-    assert op_of(answer) == ("aten.div_.Tensor", "return x.mul_(0).div_(0)")
+def test_the_second_run_names_the_operation(asked):
+    answer = run_proposal(asked.work, *asked.by_name["once"]["commands"]).answers[0]
+    assert op_of(answer) == ("aten.div.Tensor", "return x / divisor")
+
+
+def test_the_caller_of_a_module_that_overwrites_its_input_is_run_again(asked):
+    assert op_of(asked.by_name["in_place"]) == ("aten.div_.Tensor", "return x.mul_(0).div_(0)")
 
 
 def test_an_operation_is_not_blamed_for_a_bad_weight(asked):
@@ -256,7 +256,8 @@ def test_openmp_other_threads_and_shared_memory(work, kind, outcome, total):
 
 def test_a_dump_keeps_the_answer(work):
     work.write(TRAIN)
-    live = work.run("run", "dump before.tcgd", "why --json", "dump after.tcgd", args=["nan"]).answers[0]
+    commands = "watch gate:out if max > 1e5", "run", "dump before.tcgd", "why --json", "dump after.tcgd"
+    live = work.run(*commands, args=["huge"]).answers[0]
     assert live["outcome"] == "confirmed" and work.query("why", "after.tcgd") == live
     assert "probe --ops gate" in work.query("why", "before.tcgd")["commands"][0]
 
@@ -369,7 +370,9 @@ def test_the_second_run_for_a_parameters_gradient_covers_a_penalty_in_the_loss(w
         optimizer.step()
         """,
     )
-    answer = run_proposal(work, *work.run("run", "why --json").answers[0]["commands"]).answers[0]
+    work.repl(commands=["run -- " + shlex.join(map(str, (*work.interpreter(), "train.py"))), "dump bug.tcgd"])
+    proposal = work.query("why", "bug.tcgd")["commands"][0].replace("PROGRAM", shlex.join([sys.executable, "train.py"]))
+    answer = run_proposal(work, proposal).answers[0]
     assert answer["origin"]["op"]["name"] == "SqrtBackward0"
 
 
@@ -383,12 +386,13 @@ for row in rows:
 
 def test_no_operation_is_promised_for_bad_data(work):
     work.write(PRELUDE, BAD_DATA)
-    answer = work.run("run", "why --json", args=["0"]).answers[0]
-    assert "before the first call" in answer["explanation"] and answer["commands"] == []
-    result = work.run("run", "why --json", "why", args=["2"])
-    assert "No operation is to blame if it came from the data" in result.output
-    answer = run_proposal(work, *result.answers[0]["commands"]).answers[0]
+    answer = work.run("run", "why --json", args=["2"]).answers[0]
     assert answer["origin"]["inherited"] and answer["commands"] == []
     work.write(PRELUDE, BAD_DATA.replace("row * 2", "row"))
-    answer = work.run("probe --ops <script>", "break nonfinite", "run", "why --json", args=["2"]).answers[0]
-    assert "look at the data" in answer["explanation"] and answer["commands"] == []
+    for row, rules, words in (
+        (0, (), "before the first call"),
+        (2, (), "handed on as it came"),
+        (2, ("probe --ops <script>", "break nonfinite"), "look at the data"),
+    ):
+        answer = work.run(*rules, "run", "why --json", args=[row]).answers[0]
+        assert words in answer["explanation"] and answer["commands"] == []

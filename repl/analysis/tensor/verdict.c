@@ -35,7 +35,7 @@ json_t *verdict_public_stop(const struct stop *stop)
 	for (size_t i = 0; i < TCGD_LENGTH(keys); i++)
 		json_object_set(json, keys[i], json_object_get(stop->json, keys[i]));
 	/* In a stop as it is stored, `source` is where the culprit's code is. */
-	json_object_set(json, "source", json_object_get(stop->json, "brought_by") ?: json_null());
+	json_object_set(json, "source", json_object_get(stop->json, "brought_by") ?: json_object_get(stop->json, "spoiled") ?: json_null());
 	return json;
 }
 

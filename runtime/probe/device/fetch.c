@@ -123,9 +123,9 @@ void *tcgd_hook_scratch_allocate(int device, void *stream, size_t size)
 	LOCK_RUNTIME(runtime);
 	struct tcgd_gpu *gpu = tcgd_device_gpu(runtime, device);
 	void *address = NULL;
-	if (gpu && !tcgd_gpu_has_failed(gpu))
-		tcgd_device_fail(
-			runtime, gpu,
+	/* A full device is no failure of tcgd's: the caller does without the copy, or counts a gap. */
+	if (gpu && !gpu->fault)
+		tcgd_error_free(
 			tcgd_temporary_allocate(gpu, stream, tcgd_stream_state(gpu, stream).id, size, &address));
 	return address;
 }

@@ -301,6 +301,10 @@ static bool examine(struct runtime *runtime, struct scan *scan)
 		return true;
 	}
 	tcgd_leniency_learn(event, &sample.summary);
+	if ((sample.summary.parts & TCGD_PART_NONFINITE) && !sample.summary.nan && !sample.summary.pos_inf) {
+		scan->probe->was_finite = true;
+		scan->probe->finite_step = sample.step;
+	}
 	enum argument_fate fate = tcgd_arguments_see_output(runtime, scan);
 	bool guard_only = event->flags & TCGD_HOOK_GUARD_ONLY, hit = fate == ARGUMENT_STOPS;
 	scan->excused = fate == ARGUMENT_EXCUSED;

@@ -23,8 +23,10 @@ struct producer {
 	json_t *origin;
 };
 
-static struct producer *producers; /* by key */
-static const struct hit *rerun_hit;
+/* By key. A rerun has a table of its own, so that it leaves nothing behind for `probe --ops`. */
+static struct producer *probed;
+static _Thread_local struct producer *rerun_producers;
+static _Thread_local const struct hit *rerun_hit;
 
 /** The operation that this thread is in. */
 static _Thread_local struct {
@@ -42,9 +44,14 @@ static void producer_free(struct producer *producer)
 	free(producer);
 }
 
+static struct producer **table(void)
+{
+	return rerun_hit ? &rerun_producers : &probed;
+}
+
 static void forget(struct producer *producer)
 {
-	HASH_DEL(producers, producer);
+	HASH_DEL(*table(), producer);
 	producer_free(producer);
 }
 
@@ -52,7 +59,7 @@ static void forget(struct producer *producer)
 static bool end_step(struct runtime *runtime, uint64_t turn)
 {
 	(void)runtime, (void)turn;
-	for (struct producer *producer = producers, *next; producer; producer = next) {
+	for (struct producer *producer = probed, *next; producer; producer = next) {
 		next = producer->hh.next;
 		if (producer->old)
 			forget(producer);
@@ -65,20 +72,23 @@ static bool end_step(struct runtime *runtime, uint64_t turn)
 static void reset(struct runtime *runtime)
 {
 	(void)runtime;
-	TCGD_HASH_RELEASE(producers, producer_free);
+	TCGD_HASH_RELEASE(probed, producer_free);
 }
 
 const struct feature tcgd_origin_feature = { .end_step = end_step, .reset = reset };
 
 void tcgd_origin_follow(const struct hit *hit)
 {
+	TCGD_HASH_RELEASE(rerun_producers, producer_free);
+	json_decref(current.inputs);
+	current.inputs = NULL;
 	rerun_hit = hit;
 }
 
 static struct producer *find(int key)
 {
 	struct producer *producer;
-	HASH_FIND_INT(producers, &key, producer);
+	HASH_FIND_INT(*table(), &key, producer);
 	return producer;
 }
 
@@ -165,8 +175,8 @@ static const struct producer *find_accident(void)
 	return first && !first->deliberate ? first : NULL;
 }
 
-/** Fill in the origin of a result of the current operation. */
-static void trace(struct producer *made, const struct tcgd_view *view, struct tcgd_digest *digest)
+/** Fill in the origin of a result of the current operation. @return Whether that operation is the origin. */
+static bool trace(struct producer *made, const struct tcgd_view *view, struct tcgd_digest *digest)
 {
 	static uint64_t order;
 	enum badness badness = made->badness;
@@ -188,14 +198,15 @@ static void trace(struct producer *made, const struct tcgd_view *view, struct tc
 	} else {
 		made->origin = json_incref(source->origin);
 	}
+	return !source;
 }
 
-void tcgd_hook_op_result(int key, const struct tcgd_hook_tensor *tensor)
+bool tcgd_hook_op_result(int key, const struct tcgd_hook_tensor *tensor)
 {
 	LOCK_RUNTIME(runtime);
 	TCGD_CLEANUP(tcgd_fetched_clear) struct fetched fetched = { .job = NULL };
 	if (!tcgd_tensor_fetch(runtime, tensor, TCGD_PART_STATS, 0, &fetched))
-		return;
+		return false;
 	struct producer made = { .badness = weigh(&fetched.view, &fetched.digest) }, *producer = find(key);
 	if (producer && producer->old && producer->badness > made.badness) {
 		forget(producer);
@@ -203,17 +214,17 @@ void tcgd_hook_op_result(int key, const struct tcgd_hook_tensor *tensor)
 	}
 	/* A better result may have been written to only a part of the storage. */
 	if ((!made.badness && !rerun_hit) || (producer && producer->badness > made.badness))
-		return;
-	trace(&made, &fetched.view, &fetched.digest);
+		return false;
+	bool is_origin = trace(&made, &fetched.view, &fetched.digest);
 	if (!producer && (producer = calloc(1, sizeof(*producer)))) {
 		producer->key = key;
-		HASH_ADD_INT(producers, key, producer);
+		HASH_ADD_INT(*table(), key, producer);
 	}
 	if (!producer || !producer->hh.tbl) {
 		free(producer);
 		json_decref(made.origin);
 		tcgd_runtime_fail(runtime, tcgd_error_memory());
-		return;
+		return false;
 	}
 	json_decref(producer->origin);
 	producer->origin = made.origin;
@@ -221,6 +232,7 @@ void tcgd_hook_op_result(int key, const struct tcgd_hook_tensor *tensor)
 	producer->order = made.order;
 	producer->deliberate = made.deliberate;
 	producer->old = false;
+	return is_origin && made.badness;
 }
 
 json_t *tcgd_origin_describe(int key, bool only_bad)

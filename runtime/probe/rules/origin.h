@@ -10,7 +10,7 @@
 
 extern const struct feature tcgd_origin_feature;
 
-/** In the process that runs a hit's culprit again: judge by that hit's rule, and follow good values too. */
+/** On the thread of a hit's rerun: judge by that hit's rule, and follow good values too. NULL ends that. */
 void tcgd_origin_follow(const struct hit *hit);
 /** The operation that first made the bad values under a key, or NULL. The caller releases it. */
 json_t *tcgd_origin_describe(int key, bool only_bad);
@@ -21,6 +21,7 @@ json_t *tcgd_origin_describe(int key, bool only_bad);
 void tcgd_hook_op_begin(const char *op, int deliberate);
 /** Each input comes before the operation runs, and each result after. */
 void tcgd_hook_op_input(int key, const struct tcgd_hook_tensor *tensor);
-void tcgd_hook_op_result(int key, const struct tcgd_hook_tensor *tensor);
+/** @return Whether the result is bad, and this operation is its origin. */
+bool tcgd_hook_op_result(int key, const struct tcgd_hook_tensor *tensor);
 /** If the origin of the bad values under this key is known, and the open hit has none yet, give it that. */
 void tcgd_hook_op_blame(int key);

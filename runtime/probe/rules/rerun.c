@@ -3,35 +3,41 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 
 #include "runtime/base/io.h"
-#include "runtime/probe/rules/origin.h"
+#include "runtime/probe/stop/publish.h"
 
-/* The child may wait for a lock, or for the work, of a thread that it does not have. */
 #define PATIENCE_SECONDS 120
-#define MAX_FINDING (1 << 20)
+/* The child may wait for a lock, or for the work, of a thread that it does not have. It then uses no CPU time. */
+#define IDLE_SECONDS 5
 
-static struct {
-	struct hit *hit;
-	json_t *finding;
-	int fd;
-} rerun;
-
-static json_t *impossible(json_t *obstacle)
+static bool protect_shared_memory(void)
 {
-	return json_pack("{ss so}", "outcome", "impossible", "obstacle", obstacle);
+	FILE *maps = fopen("/proc/self/maps", "re");
+	TCGD_AUTO_FREE char *line = NULL;
+	bool done = maps;
+	for (size_t size = 0; done && getline(&line, &size, maps) > 0;) {
+		char *rest;
+		uintptr_t start = strtoull(line, &rest, 16), end = strtoull(rest + 1, &rest, 16);
+		if (rest[2] == 'w' && rest[4] == 's')
+			done = mprotect((void *)start, end - start, PROT_READ) ==
+			       0; // NOLINT(performance-no-int-to-ptr)
+	}
+	return maps && fclose(maps) == 0 && done;
 }
 
-void tcgd_hook_rerun_begin(int fd)
+bool tcgd_hook_rerun_detach(int fd)
 {
-	rerun.hit = tcgd_hit_take();
-	rerun.fd = fd;
-	tcgd_origin_follow(rerun.hit);
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
 	/* A signal to the job's process group must not run the program's handlers a second time. */
@@ -39,76 +45,78 @@ void tcgd_hook_rerun_begin(int fd)
 	sigfillset(&all);
 	sigprocmask(SIG_SETMASK, &all, NULL);
 	TCGD_AUTO_CLOSE int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
-	DIR *open_files = opendir("/proc/self/fd");
-	if (nothing < 0 || !open_files)
-		tcgd_hook_rerun_end("the program's files could not be kept from it");
+	DIR *open_files = nothing < 0 ? NULL : opendir("/proc/self/fd");
+	if (!open_files)
+		return false;
 	for (const struct dirent *entry; (entry = readdir(open_files));) {
 		int other = (int)strtol(entry->d_name, NULL, 10);
 		if (entry->d_name[0] != '.' && other != fd && other != dirfd(open_files))
 			dup2(nothing, other);
 	}
 	closedir(open_files);
+	return protect_shared_memory();
 }
 
-/** Whether two digests have their non-finite elements in the same places, as far as they tell. */
-static bool has_same_fault(const struct tcgd_summary *a, const struct tcgd_summary *b)
+#define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
+#define FAIL_WITH(code) BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | (code))
+#define ALLOW BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
+#define REFUSE(call, code) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_##call, 0, 1), FAIL_WITH(code)
+/* The word that is loaded is an argument's low half, since the machine is little-endian. */
+#define REFUSE_FLAGS(call, argument, flags)                                                                            \
+	BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_##call, 0, 4), LOAD(args[argument]),                                   \
+		BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, flags, 0, 1), FAIL_WITH(EROFS), ALLOW
+
+bool tcgd_hook_rerun_confine(int uses_device)
 {
-	return tcgd_judge_nonfinite(a, TCGD_ALLOW_NOTHING) == TCGD_HIT && a->numel == b->numel &&
-	       tcgd_has_same_nonfinite(a, b);
+	unsigned writing = O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | (uses_device ? 0 : O_RDWR);
+	// clang-format off
+	struct sock_filter filter[] = {
+		LOAD(nr),
+		REFUSE_FLAGS(openat, 2, writing), REFUSE(unlinkat, EROFS), REFUSE(mkdirat, EROFS),
+		REFUSE(renameat, EROFS), REFUSE(renameat2, EROFS), REFUSE(linkat, EROFS), REFUSE(symlinkat, EROFS),
+		REFUSE(truncate, EROFS), REFUSE(fchmodat, EROFS), REFUSE(utimensat, EROFS),
+#ifdef SYS_open
+		REFUSE_FLAGS(open, 1, writing), REFUSE(creat, EROFS), REFUSE(unlink, EROFS), REFUSE(mkdir, EROFS),
+		REFUSE(rmdir, EROFS), REFUSE(rename, EROFS), REFUSE(link, EROFS), REFUSE(symlink, EROFS),
+		REFUSE(chmod, EROFS),
+#endif
+		REFUSE(execve, EPERM), REFUSE(execveat, EPERM), REFUSE(kill, EPERM), REFUSE(connect, EPERM),
+		REFUSE(sendto, EPERM), REFUSE(sendmsg, EPERM), REFUSE(sendmmsg, EPERM),
+		ALLOW
+	};
+	// clang-format on
+	const struct sock_fprog program = { TCGD_LENGTH(filter), filter };
+	return prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == 0 &&
+	       prctl(PR_SET_SECCOMP, (long)SECCOMP_MODE_FILTER, &program) == 0;
 }
 
-bool tcgd_hook_rerun_compare(int key, const struct tcgd_hook_tensor *tensor)
+/** In milliseconds, or 0 if it is not known. */
+static int64_t cpu_time_of(pid_t child)
 {
-	LOCK_RUNTIME(runtime);
-	struct tcgd_view view;
-	if (!rerun.hit || tcgd_tensor_view(tensor, &view) != TCGD_GAP_COUNT)
-		return false;
-	const struct tcgd_observation *first = &rerun.hit->observation;
-	struct tcgd_observation again = tcgd_observation_of(&view, TCGD_PART_STATS | TCGD_PART_FINGERPRINT);
-	bool same = tcgd_is_identical(&again, first);
-	if (same || has_same_fault(&again.digest.summary, &first->digest.summary)) {
-		json_decref(rerun.finding);
-		rerun.finding = json_pack("{ss so*}", "outcome", same ? "confirmed" : "similar", "origin",
-					  tcgd_origin_describe(key, false));
-	}
-	return same;
+	clockid_t clock;
+	struct timespec used;
+	return clock_getcpuclockid(child, &clock) || clock_gettime(clock, &used)
+		       ? 0
+		       : (int64_t)used.tv_sec * 1000 + used.tv_nsec / 1000000;
 }
 
-void tcgd_hook_rerun_end(const char *obstacle)
+const char *tcgd_hook_rerun_await(int child)
 {
-	const json_t *finding = *obstacle       ? impossible(tcgd_json_text(obstacle))
-				: rerun.finding ? rerun.finding
-						: json_pack("{ss}", "outcome", "not-reproduced");
-	_exit(json_dumpfd(finding, rerun.fd, JSON_COMPACT) != 0);
-}
-
-/** Asking again calls the question off. @return Why the child had to be killed, or NULL if it has ended. */
-static const char *await_child(const struct runtime *runtime, pid_t child)
-{
-	const struct tcgd_board_header *header = runtime->board.header;
-	double deadline = tcgd_now() + PATIENCE_SECONDS;
-	while (waitpid(child, NULL, WNOHANG) == 0) {
-		bool wanted = (uint32_t)(header->control.asked - header->stop.answered) == 1 &&
-			      tcgd_board_is_held(&runtime->board, TCGD_LOCK_CONTROLLER);
-		if (!wanted || tcgd_now() > deadline) {
+	double start = tcgd_now(), busy = start;
+	for (int64_t used = 0; waitpid(child, NULL, WNOHANG) == 0;) {
+		int64_t before = used;
+		used = cpu_time_of(child);
+		busy = used && used == before ? busy : tcgd_now();
+		const char *obstacle = tcgd_hook_is_withdrawn()                ? "its second run was interrupted"
+				       : tcgd_now() > busy + IDLE_SECONDS      ? "it waits for a lock or another thread"
+				       : tcgd_now() > start + PATIENCE_SECONDS ? "its second run took over two minutes"
+									       : NULL;
+		if (obstacle) {
 			kill(child, SIGKILL);
 			TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
-			return wanted ? "its second run took over two minutes, or waits for another thread"
-				      : "its second run was interrupted";
+			return obstacle;
 		}
 		nanosleep(&(struct timespec){ .tv_nsec = 2000000 }, NULL);
 	}
-	return NULL;
-}
-
-json_t *tcgd_rerun_await(const struct runtime *runtime, pid_t child, int fd, const char *obstacle)
-{
-	TCGD_AUTO_FREE char *text = NULL;
-	size_t size;
-	if (child <= 0 || (obstacle = await_child(runtime, child)))
-		return impossible(tcgd_json_text(obstacle));
-	json_t *finding = lseek(fd, 0, SEEK_SET) == 0 && tcgd_read_text(fd, MAX_FINDING, &text, &size)
-				  ? tcgd_json_load(text)
-				  : NULL;
-	return finding ? finding : impossible(json_string("its second run crashed"));
+	return "";
 }

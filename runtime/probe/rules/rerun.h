@@ -1,17 +1,15 @@
-/* `why`: a forked child runs the culprit again, so that nothing which that does can reach the program. */
+/* Keeping a rerun from reaching files, other processes and the program, and waiting for one in a forked child. */
 #pragma once
 
-#include "runtime/probe/state/runtime.h"
-#include "runtime/probe/state/tensor.h"
+#include <stdbool.h>
 
-/** In the stopped process: wait for the child, and give what it found. */
-json_t *tcgd_rerun_await(const struct runtime *runtime, pid_t child, int fd, const char *obstacle);
-
-/* In the forked child. */
-
-/** Take over the open hit, and cut the process off from every file and socket of its parent's but `fd`. */
-void tcgd_hook_rerun_begin(int fd);
-/** Whether this is the stop's tensor, bit for bit. */
-bool tcgd_hook_rerun_compare(int key, const struct tcgd_hook_tensor *tensor);
-/** Write the finding and exit. `obstacle` is "", or says what kept the culprit from running. */
-_Noreturn void tcgd_hook_rerun_end(const char *obstacle);
+/** In a forked child: cut it off from its parent's signals, shared memory, and every file and socket but `fd`. */
+bool tcgd_hook_rerun_detach(int fd);
+/**
+ * Until this thread ends, it and those that it starts get EROFS when they would change a file by name, and EPERM when
+ * they would start, signal or connect to a process. @return False if the kernel cannot do that.
+ * @param uses_device Let it open an existing file with O_RDWR, as a GPU's driver does.
+ */
+bool tcgd_hook_rerun_confine(int uses_device);
+/** In the stopped process. @return "" once the child has ended; or why it had to be killed. */
+const char *tcgd_hook_rerun_await(int child);

@@ -8,7 +8,6 @@
 #include "runtime/probe/reference/reference.h"
 #include "runtime/probe/rules/arguments.h"
 #include "runtime/probe/rules/checks.h"
-#include "runtime/probe/rules/rerun.h"
 #include "runtime/probe/rules/scaler.h"
 #include "runtime/probe/session/debugger.h"
 #include "runtime/probe/stop/culprit.h"
@@ -85,30 +84,17 @@ bool tcgd_hook_commit(unsigned facts, const char *context)
 	return hand_over(runtime, hit);
 }
 
-/** It takes over the answer. */
-static bool reply(struct runtime *runtime, json_t *answer)
+bool tcgd_hook_reply(const char *answer)
 {
+	LOCK_RUNTIME(runtime);
 	struct hit *hit = tcgd_hit_take();
 	if (!hit || !hit->published || !runtime->awake) {
-		json_decref(answer);
 		tcgd_hit_free(hit);
 		return false;
 	}
 	json_object_del(hit->details, "answer");
-	tcgd_hit_detail(hit, "answer", answer);
+	tcgd_hit_detail(hit, "answer", tcgd_json_load(answer));
 	return hand_over(runtime, hit);
-}
-
-bool tcgd_hook_reply(const char *answer)
-{
-	LOCK_RUNTIME(runtime);
-	return reply(runtime, tcgd_json_load(answer));
-}
-
-bool tcgd_hook_answer(int child, int fd, const char *obstacle)
-{
-	LOCK_RUNTIME(runtime);
-	return reply(runtime, tcgd_rerun_await(runtime, child, fd, obstacle));
 }
 
 bool tcgd_hook_is_dismissed(void)
@@ -132,7 +118,7 @@ static bool must_exit(void)
 void tcgd_stop_without_python(void)
 {
 	for (bool asked = tcgd_hook_commit(0, "{}"); asked;)
-		asked = tcgd_hook_answer(0, -1, "only a PyTorch module can be run again");
+		asked = tcgd_hook_reply("{\"obstacle\": \"only a PyTorch module can be run again\"}");
 	if (must_exit())
 		exit(EXIT_FAILURE);
 }

@@ -18,13 +18,6 @@ bool tcgd_hook_commit(unsigned facts, const char *context);
 /** Answer with a JSON object and with the tensors added to the hit since, and wait on. @return As tcgd_hook_commit().
  */
 bool tcgd_hook_reply(const char *answer);
-/**
- * Answer `why`, and wait on.
- * @param child, fd The process that runs the culprit again and the file that it writes to; or 0 and -1.
- * @param obstacle Why there is no such process.
- * @return As tcgd_hook_commit().
- */
-bool tcgd_hook_answer(int child, int fd, const char *obstacle);
 /** Whether the debugger has ended the program, so that the thread must exit from its stop. */
 bool tcgd_hook_is_dismissed(void);
 /** Commit the open hit where there is no Python to add to it. */

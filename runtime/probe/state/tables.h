@@ -56,6 +56,8 @@ struct probe {
 	bool in_object; /* it is for a member of an argument, such as a cache */
 	enum initial_values initial;
 	int64_t initial_nan;
+	bool was_finite; /* it has been seen without NaN or +Inf, last in this step: */
+	int64_t finite_step;
 	struct bad_term {
 		bool is_known; /* since this gradient was last judged, another module has added a NaN or Inf to it */
 		int site;

@@ -32,6 +32,7 @@ enum tcgd_evidence_kind {
 	TCGD_EVIDENCE_ATTRIBUTE,
 	TCGD_EVIDENCE_RNG,
 	TCGD_EVIDENCE_REQUESTED, /* by the debugger, at the stop */
+	TCGD_EVIDENCE_OPERAND,   /* of the operation that `why` has named */
 	TCGD_EVIDENCE_KIND_COUNT
 };
 

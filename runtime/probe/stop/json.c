@@ -61,8 +61,9 @@ static json_t *counterpart_json(const struct counterpart *counterpart)
 
 static json_t *tensor_json(const struct kept_tensor *kept)
 {
-	static const char *const kinds[TCGD_EVIDENCE_KIND_COUNT] = { "value",  "reference", "input", "parameter",
-								     "buffer", "attribute", "rng",   "requested" };
+	static const char *const kinds[TCGD_EVIDENCE_KIND_COUNT] = { "value",     "reference", "input",
+								     "parameter", "buffer",    "attribute",
+								     "rng",       "requested", "operand" };
 	const struct tcgd_view *view = &kept->view;
 	json_t *json = json_pack(
 		"{so ss ss so so so sb sI sI sI sI}", "name", tcgd_json_text(kept->name), "kind", kinds[kept->kind],
@@ -127,6 +128,19 @@ static json_t *site_json(const struct runtime *runtime, int site)
 	return path ? tcgd_json_text(path) : json_null();
 }
 
+/** The weight, buffer or cache that holds the bad value, and the last step in which it was seen to be finite. */
+static void add_source(const struct runtime *runtime, json_t *stop, const struct hit *hit)
+{
+	bool is_held = hit->blame.role == TCGD_ROLE_BUFFER || hit->blame.role == TCGD_ROLE_ATTR;
+	const char *name = hit->source ?: hit->kind == TCGD_RULE_NONFINITE && is_held ? hit->probe : NULL;
+	if (!name)
+		return;
+	set(stop, hit->source ? "brought_by" : "spoiled", tcgd_json_text(name));
+	for (size_t i = 0; i < runtime->probe_count; i++)
+		if (runtime->probes[i]->was_finite && strcmp(runtime->probes[i]->name, name) == 0)
+			set(stop, "last_good", json_integer(runtime->probes[i]->finite_step));
+}
+
 static void add_blame(const struct runtime *runtime, json_t *stop, const struct hit *hit)
 {
 	const struct tcgd_blame *blame = &hit->blame;
@@ -134,8 +148,7 @@ static void add_blame(const struct runtime *runtime, json_t *stop, const struct 
 	flag(stop, "recomputation", hit->recomputation);
 	if (hit->overflow.sequence)
 		set(stop, "overflow", sample_json(runtime, &hit->overflow));
-	if (hit->source)
-		set(stop, "brought_by", tcgd_json_text(hit->source));
+	add_source(runtime, stop, hit);
 	json_t *others = hit->others ? json_array() : NULL;
 	for (size_t i = 0; hit->others && i < hit->other_count; i++)
 		json_array_append_new(others, site_json(runtime, hit->others[i]));

@@ -64,7 +64,7 @@ def step(name: str = "") -> int:
     """Count a step for a requester. It returns the step, which is the most that any requester has counted."""
     if not isinstance(name, str):
         raise TypeError(f"a requester's name is a string, not {name!r}")
-    if _calls.thread.rerun_observer is None:
+    if not _calls.thread.is_apart:
         _count(name)
     return _native.current_step()
 
@@ -80,7 +80,7 @@ def mark(label: str) -> None:
     """Take a point of the CUDA allocator's state, now. It waits for no stream, and so works during a capture."""
     if not isinstance(label, str) or not label:
         raise ValueError(f"a label is a string that is not empty, not {label!r}")
-    if _calls.thread.rerun_observer is None and not torch.compiler.is_compiling():
+    if not _calls.thread.is_apart and not torch.compiler.is_compiling():
         _take_point(_native.POINT_MARK, _lines.text(label))
 
 

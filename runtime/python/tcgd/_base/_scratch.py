@@ -8,6 +8,7 @@ from tcgd import _native, _torch
 
 #: Stands for a copy that there was no room for.
 NO_ROOM = torch.empty(0, device="meta")
+_ROUNDED = 8 << 20
 
 
 def copy(tensor: torch.Tensor) -> torch.Tensor:
@@ -17,7 +18,9 @@ def copy(tensor: torch.Tensor) -> torch.Tensor:
             return tensor.detach().resolve_conj().resolve_neg().clone()
         device, size = tensor.get_device(), tensor.numel() * tensor.element_size()
         stream = _torch.current_stream(device)
-        address = _native.scratch_allocate(device, stream, size)
+        # Blocks are never given back, so a tensor that grows a little at each step must not need a new one.
+        room = 1 << (size - 1).bit_length() if 0 < size <= _ROUNDED else size
+        address = _native.scratch_allocate(device, stream, room)
         if not address:
             return NO_ROOM
         storage = _torch.storage_at(address, tensor.device, size)

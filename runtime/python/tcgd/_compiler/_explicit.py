@@ -37,7 +37,7 @@ def _observe(call: Call, name: str, tensor: torch.Tensor, gradient: bool) -> Non
 def observe(name: str, tensor: torch.Tensor) -> None:
     rerun_observer = _calls.thread.rerun_observer
     if rerun_observer is not None:
-        rerun_observer(_sites.explicit(name), [("out", tensor)])
+        rerun_observer.on_probe(_sites.explicit(name), tensor)
     elif (call := _begin(name)) is not None:
         _observe(call, name, tensor, False)
 

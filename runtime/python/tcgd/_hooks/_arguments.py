@@ -3,17 +3,14 @@
 Rules see them, but recordings leave them out: a cache, or a buffer for the result, is no part of what is computed.
 """
 
-import enum
 import itertools
-import types
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
 
 from tcgd import _native
-from tcgd._base import _tensors
+from tcgd._base import _objects, _tensors
 from tcgd._base._tensors import Named
 from tcgd._model._calls import Frame
 from tcgd._stop import _events
@@ -21,20 +18,6 @@ from tcgd._stop._events import NO_NOTES, Notes
 
 Others = list[tuple[str, object]]
 
-#: Their tensors have probes of their own, or have nothing to do with the call.
-_NOT_SEARCHED = (
-    nn.Module,
-    torch.optim.Optimizer,
-    torch.utils.data.Dataset,
-    torch.utils.data.DataLoader,
-    torch.autograd.function.FunctionCtx,
-    type,
-    enum.Enum,
-    types.ModuleType,
-    types.FunctionType,
-    types.MethodType,
-)
-_MAX_OBJECTS = 512
 #: An object with more tensors or objects in it, such as a whole model's cache, is searched only by its outermost call.
 _LARGE_OBJECT = 8
 _OUTPUT_NAMES = ("in.out", "in.output")
@@ -51,33 +34,11 @@ class ObjectArgument:
     stamps: dict[str, _tensors.Stamp]  # by path, at the start
 
 
-def attributes_of(value: Any) -> dict[str, object]:
-    if isinstance(value, _NOT_SEARCHED):
-        return {}
-    slots = (member for kind in type(value).__mro__ if "__slots__" in vars(kind) for member in vars(kind).values())
-    attributes = {slot.__name__: _read(slot, value) for slot in slots if type(slot) is types.MemberDescriptorType}
-    try:
-        return attributes | dict(object.__getattribute__(value, "__dict__"))
-    except AttributeError:
-        return attributes
-
-
-def _read(slot: types.MemberDescriptorType, value: object) -> object:
-    try:
-        return slot.__get__(value)
-    except AttributeError:
-        return None
-
-
 def _search(path: str, value: object) -> tuple[Named, bool]:
-    """The tensors in an object, and whether it is large. None of its own code is run."""
+    """The tensors in an object, and whether it is large."""
     found: Named = []
-    others, seen = [(path, value)], set()
-    for inner_path, other in itertools.islice(others, _MAX_OBJECTS):
-        if id(other) not in seen and (attributes := attributes_of(other)):
-            seen.add(id(other))
-            _tensors.find_all(others, attributes, inner_path, found)
-    return found, max(len(found), len(seen)) > _LARGE_OBJECT
+    count = _objects.search([(path, value)], found)
+    return found, max(len(found), count) > _LARGE_OBJECT
 
 
 def observe_objects(frames: list[Frame], others: Others) -> None:

@@ -9,11 +9,11 @@ import torch
 from tcgd import _native, _torch
 from tcgd._base import _scratch, _tensors, _wrapping
 from tcgd._hooks import _script, _views
-from tcgd._model import _calls, _sites
+from tcgd._model import _calls, _registry, _sites
 from tcgd._rules import _aliases, _hazards, _ops, _parameters
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events
-from tcgd._tracking import _autograd, _captures, _provenance
+from tcgd._tracking import _autograd, _captures, _provenance, _tape
 
 #: What may be done to a loss after it has been scaled.
 _ABOVE_FACTOR = frozenset(["DivBackward0", "ToCopyBackward0", "MeanBackward0", "SumBackward0"])
@@ -30,6 +30,7 @@ _thread = _Thread()
 
 def note_unscaled_loss(loss: torch.Tensor) -> None:
     """The next backward pass starts from a multiple of this, which is allowed to overflow."""
+    _tape.note_output(_sites.script.name("out"), loss)
     with _torch.no_dispatch_modes():
         plain = _tensors.readable(loss) if loss.numel() == 1 else None
         _thread.unscaled_loss = None if plain is None else _scratch.copy(plain)
@@ -107,20 +108,34 @@ def _observe_results(outputs: Sequence[Any], loss: torch.Tensor | None, is_scale
         _hazards.note_backward(capture)
     if loss is None and len(outputs) == 1 and isinstance(outputs[0], torch.Tensor) and not _native.scaler_is_open():
         loss = outputs[0]
+        _tape.note_output(_sites.script.name("out"), loss)
     # It is seen last, so that a bad gradient is reported first: that says which elements are at fault.
     if loss is not None and loss.numel() == 1:
         _events.observe(_calls.outside(), _sites.script.probe("out"), _native.BACKWARD, loss)
     _parameters.expect_gradients(is_scaled or _thread.is_dry_run)
+    if not _registry.has_optimizer:
+        _events.catch_up()
+
+
+@_wrapping.shielded
+def _record(outputs: Sequence[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> _tape.Entry | None:
+    """The engine's further arguments are the seeds, whether to keep the graph and to build one, and the inputs."""
+    if len(args) < 4:
+        return None
+    return _tape.before_backward(outputs, args[0], args[2], None if kwargs.get("accumulate_grad") else args[3])
 
 
 def wrap_backward(run_backward: Callable[..., Any]) -> Callable[..., Any]:
     def run(outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
-        if _process.is_dormant():
+        if _process.is_dormant() or _calls.thread.is_apart:
             return run_backward(outputs, *args, **kwargs)
         position, outer, accumulated = _script.suspend(), None, False
         try:
             outer = _before_backward(outputs, args[0] if args else ())
+            entry = _record(outputs, args, kwargs)
             result = run_backward(outputs, *args, **kwargs)
+            if entry is not None:
+                _tape.after_operation(entry, result)
             accumulated = kwargs.get("accumulate_grad", False)
             if _captures.open_count:
                 _aliases.note_gradients(result)

@@ -7,11 +7,10 @@ from typing import Any
 import torch
 
 from tcgd import _native, _torch
-from tcgd._base import _tensors, _wrapping
-from tcgd._hooks import _arguments
+from tcgd._base import _objects, _tensors, _wrapping
 from tcgd._model import _calls, _naming, _registry, _sites
 from tcgd._stop import _debugger, _events
-from tcgd._tracking import _captures, _dummy_runs, _functions, _provenance
+from tcgd._tracking import _captures, _dummy_runs, _functions, _provenance, _tape
 from tcgd._tracking._provenance import Cause
 
 #: A stop at one of these does not end the program, which would lose the rest of a run or leave a file half written.
@@ -39,7 +38,10 @@ def _observe(name: str, tensor: torch.Tensor, into_weight: bool = False) -> None
     flags |= (mark.cause is Cause.UNKNOWN) * _native.DOUBTFUL
     phase = _native.OPTIMIZER if into_weight and mark.cause is Cause.ACCOUNTED_FOR else _native.FORWARD
     probe = _sites.script.probe(f"out.{name}")
+    _tape.note_output(_sites.script.name(f"out.{name}"), tensor)
     _events.observe(_calls.outside(), probe, phase, tensor, flags, _events.Notes(op=mark.op))
+    if not tensor.is_cpu and name in _PASSING:
+        _events.catch_up()
 
 
 def after_call(inputs: _tensors.Named) -> None:
@@ -57,7 +59,7 @@ def plain_of(tensor: torch.Tensor) -> torch.Tensor | None:
     if (plain := _tensors.readable(tensor)) is not None:
         with _torch.no_dispatch_modes():
             return torch.Tensor.detach(plain)
-    inner = _tensors.within(_arguments.attributes_of(tensor))
+    inner = _tensors.within(_objects.attributes_of(tensor))
     return next((each for each in inner if each.is_cpu and _tensors.has_nan(each)), None)
 
 
@@ -104,6 +106,8 @@ def on_operation(
     # Of a tensor's attributes, only `data` is its values.
     if not _is_script() or (name == "__set__" and _functions.attribute_of(function) != "data"):
         return
+    if effect < _native.EFFECT_UPDATES:
+        _tape.note_bad_result(function, args, kwargs, written)
     # The memo of deepcopy() holds the copy itself.
     arguments = args[:1] if name == "__deepcopy__" else (*args, *(kwargs or {}).values())
     for tensor in _provenance.follow(name, effect, arguments, written, bool(had_nan)):

@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn.utils.parametrize import ParametrizationList
 
 from tcgd import _native, _torch
-from tcgd._base import _tensors, _wrapping
+from tcgd._base import _objects, _tensors, _wrapping
 from tcgd._hooks import _arguments, _escapes, _gradients, _members, _script
 from tcgd._model import _calls, _naming, _owners, _sites, _structure
 from tcgd._model._calls import Call, Frame, Ops
@@ -22,7 +22,7 @@ from tcgd._source import _lines, _tracebacks
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events, _stops
 from tcgd._torch import _compile
-from tcgd._tracking import _captures, _dummy_runs, _provenance, _rereads, _streams
+from tcgd._tracking import _captures, _dummy_runs, _provenance, _rereads, _streams, _tape
 
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 #: At every so many levels of a recursion, the interpreter's limit is raised to make up for the hooks' frames.
@@ -38,7 +38,7 @@ def wrap_call(call_impl: Callable[..., Any]) -> Callable[..., Any]:
         thread = _calls.thread
         if thread.idle:
             if thread.rerun_observer is not None:
-                thread.rerun_observer(_sites.known(self), _tensors.find_inputs(args, kwargs))
+                return thread.rerun_observer.on_call(call_impl, self, args, kwargs)
             return call_impl(self, *args, **kwargs)
         frames = thread.frames
         depth = len(frames)
@@ -265,6 +265,8 @@ def _enter(frames: list[Frame], module: nn.Module, args: tuple[Any, ...], kwargs
     frame.began = _streams.now()
     if _streams.switched or _streams.homes:
         _streams.keep_inputs(frame.inputs, is_outermost=len(frames) == 1)
+    if len(frames) == 1 and (own := frame.call.site.module) is not None:
+        frame.entry = _tape.before_call(frame.call, own, args, kwargs)
     observe_inputs(frame)
     if (reach := frame.call.site.reach) is not None and frame.call.site.module is module:
         _members.observe_globals_before(frames, module, reach)
@@ -287,6 +289,10 @@ def _leave(frames: list[Frame], frame: Frame, result: object) -> None:
     outputs = _tensors.find_all(others, result, "out", [])
     if _streams.switched:
         _streams.note_results((tensor for _, tensor in outputs), (tensor for _, tensor in frame.inputs))
+    if frame.entry is not None:
+        # Backward may come through a tensor in an object, such as a distribution.
+        results = _objects.tensors_in(result) if others and frame.with_grad else [tensor for _, tensor in outputs]
+        _tape.note_results(frame.entry, results)
     if frame.versions or frame.objects or not outputs:
         _arguments.observe_written(frame, outputs)
     if others:

@@ -15,7 +15,7 @@ from tcgd._model import _calls, _registry
 from tcgd._rules import _aliases, _parameters, _replicas, _scratch_memory
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events, _stops
-from tcgd._tracking import _overwrites, _provenance, _rereads
+from tcgd._tracking import _overwrites, _provenance, _rereads, _tape
 
 _is_compiling = torch.compiler.is_compiling
 
@@ -107,15 +107,18 @@ def _before_update(optimizer: Optimizer, has_closure: bool) -> None:
     _parameters.observe_baseline(optimizer)
     if not has_closure:  # which makes the gradients inside the update
         _parameters.observe_gradients(_registry.parameters_of(optimizer))
+    _events.catch_up()  # while the step's weights stand
 
 
 @_wrapping.shielded
-def after_update(optimizers: list[Optimizer]) -> None:
+def after_update(optimizers: list[Optimizer], is_skipped: bool = False) -> None:
     """An update is over, or a loss scaler has skipped it."""
     if _torch.is_tracing():
         return
     known = _registry.register(optimizers[0])
     _calls.thread.updates += 1
+    if not is_skipped:
+        _tape.note_update(optimizers[0])
     try:
         if _debugger.is_observed():
             _parameters.observe_gradients(_registry.parameters_of(optimizers[0]))
@@ -127,7 +130,7 @@ def after_update(optimizers: list[Optimizer]) -> None:
         if _native.optimizer_done(known.number):
             _stops.stop()
         _debugger.poll()
-        _events.drain()
+        _events.catch_up()  # while the update's gradients stand
         _replicas.compare()
 
 

@@ -99,7 +99,7 @@ def _on_skip(optimizer: Optimizer) -> None:
     if isinstance(optimizer, Optimizer):
         if _debugger.is_observed():
             _parameters.observe_baseline(optimizer)
-        _optimizers.after_update([optimizer])
+        _optimizers.after_update([optimizer], is_skipped=True)
 
 
 @_wrapping.shielded
@@ -114,3 +114,4 @@ def _decide(scaler: Any, /, *args: object, **kwargs: object) -> None:
             _events.follow(_native.scaler_flag(_tensors.describe(flag)), flag)
     if not undecided:
         _events.follow(_native.scaler_decide())
+        _events.catch_up()

@@ -20,7 +20,7 @@ from tcgd._hooks import _escapes
 from tcgd._rules import _scratch_memory
 from tcgd._state import _process
 from tcgd._torch import _compile
-from tcgd._tracking import _functions, _overwrites, _provenance, _rereads, _streams
+from tcgd._tracking import _batches, _functions, _overwrites, _provenance, _rereads, _streams, _tape
 
 _stack_size = _torch.function_mode_count
 _is_compiling = torch.compiler.is_dynamo_compiling
@@ -59,6 +59,9 @@ class _Mode(torch.overrides.TorchFunctionMode):
             "on_write": _on_write,
             "overwrites": _overwrites.writes,
             "held": _rereads.held,
+            "batched": _batches.batched,
+            "before": _tape.before_operation,
+            "after": _tape.after_operation,
         }
         vars(self)["__torch_function__"] = _native.torch_function(self, members)
 

@@ -43,6 +43,8 @@ def _wrap(owner: object, name: str, note: Callable[..., None]) -> None:
 
 @_wrapping.shielded
 def _after(note: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+    if _calls.thread.is_apart:
+        return
     if _script.is_wanted():
         note(*args, **kwargs)
         _streams.observe_postponed()

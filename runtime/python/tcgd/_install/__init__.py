@@ -33,6 +33,7 @@ from tcgd._startup import _marker
 from tcgd._state import _job, _process, _profile
 from tcgd._stop import _debugger, _events, _stops
 from tcgd._torch import _compile, _needs
+from tcgd._tracking import _batches, _tape
 
 _installed = False
 
@@ -65,6 +66,7 @@ def install(injected: bool) -> None:
     _ray.install()
     _follow_worker()
     _replicas.install()
+    _batches.install()
     if not injected and os.environ.get("TCGD_HOLD", "").isdecimal():
         _job.hold(int(os.environ["TCGD_HOLD"]))
     # If Dynamo is imported after this, it takes the wrapper for PyTorch's own and traces past it.
@@ -81,6 +83,7 @@ def install(injected: bool) -> None:
 def _on_uninstall() -> None:
     global _installed
     _ops.leave_script()
+    _tape.forget()
     _installed = False
     _marker.close()
 
@@ -109,6 +112,7 @@ def _after_fork() -> None:
     _naming.reset_lock()
     _debugger.after_fork()
     _events.forget()
+    _tape.after_fork()
     _snapshots.after_fork()
     _job.forget()
     _native.take_operation_count()  # those so far are the parent's

@@ -4,7 +4,7 @@ import functools
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -59,6 +59,7 @@ class Frame:
     inputs: Named
     #: The positional and keyword arguments and the RNG state, for running it again. None inside compiled code.
     start: tuple[tuple[Any, ...], dict[str, Any], torch.Generator] | None = None
+    entry: Any = None  # an outermost call's, on the tape
     ops: Ops | None = None
     with_grad: bool = False  # it was called in grad mode
     first_node: int = -1  # the autograd sequence number at its start; -1 inside a function transform
@@ -85,17 +86,26 @@ class Frame:
     began: int = 0  # by the clock of _streams.py
 
 
+class RerunObserver(Protocol):
+    def on_call(self, call: Callable[..., Any], module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """It has to make the call, and give its result."""
+
+    def on_probe(self, site: Site, tensor: torch.Tensor) -> None:
+        """One of the program's own probes is given a tensor."""
+
+
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.frames: list[Frame] = []
-        #: It is inside a call that is not observed: one that began while the runtime was dormant, or a rerun for `why`.
+        #: It is inside a call that is not observed: one that began while the runtime was dormant, or a rerun.
         self.idle = False
         self.is_dummy_run = False
         #: The last graph that it has replayed ends inside a call, which the next goes on with: how many frames the
         #: thread had, and that call.
         self.between_graphs: tuple[int, Call] | None = None
-        #: While `why` runs a culprit again, this gets each module's inputs and each explicit probe's tensor.
-        self.rerun_observer: Callable[[Site | None, Named], None] | None = None
+        #: It is the thread of a rerun, which is idle too.
+        self.is_apart = False
+        self.rerun_observer: RerunObserver | None = None
         #: The optimizer that is updating, then those that it has called. Only the first counts a step.
         self.updating: list[Any] = []
         self.update_began = 0  # by the clock of _streams.py

@@ -65,6 +65,12 @@ def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
     return [parameter for group in getattr(optimizer, "param_groups", ()) for parameter in group["params"]]
 
 
+def optimizer_of(parameter: torch.Tensor | None) -> Optimizer | None:
+    """Of one that wraps another, the inner one, which is made first."""
+    optimizers = list(_optimizers.keys())  # type: ignore[no-untyped-call]
+    return next((each for each in optimizers if any(own is parameter for own in parameters_of(each))), None)
+
+
 def module_parameters() -> dict[int, Member]:
     """By identity, in the order of named_parameters()."""
     global _tied, _tied_as_of

@@ -12,7 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from tcgd import _native, _torch
 from tcgd._base import _tensors
-from tcgd._source import _lines
+from tcgd._source import _lines, _stacks
 
 #: Where a gradient goes: an autograd node and the number of its input.
 Slot = tuple[Any, int]
@@ -28,8 +28,8 @@ _keys = WeakIdKeyDictionary()
 #: By address, since PyTorch refuses to swap a tensor that has a weak reference.
 _leaf_keys: dict[int, int] = {}
 _serial = itertools.count()
-#: The location of the call that `why` runs again. The rerun has a thread of its own, whose stack lacks it.
-_outer_location: dict[str, object] = {}
+#: Its `location` is that of the call that is being run again, which the stack of a rerun's thread lacks.
+_outer = threading.local()
 
 
 def _new_key() -> int:
@@ -58,17 +58,22 @@ def key_of_slot(slot: Slot) -> int:
     return int(node.metadata.setdefault(_SLOTS, {}).setdefault(number, _new_key()))
 
 
+def _location(file: str, line: Any) -> dict[str, object]:
+    code = _lines.source_line(file, line or 0)[:_MAX_CODE]
+    return {"file": _lines.text(file)[-_MAX_CODE * 2 :], "line": line, "code": _lines.text(code)}
+
+
 def location() -> dict[str, object]:
     """The innermost line outside PyTorch."""
     for file, line, _ in _lines.running():
         if not file.startswith((_lines.OURS, _torch.FOLDER, threading.__file__)):
-            code = _lines.source_line(file, line or 0)[:_MAX_CODE]
-            return {"file": _lines.text(file)[-_MAX_CODE * 2 :], "line": line, "code": _lines.text(code)}
-    return dict(_outer_location)
+            return _location(file, line)
+    return dict(getattr(_outer, "location", {}))
 
 
-def keep_location() -> None:
-    _outer_location.update(location())
+def assume_location(stack: _stacks.Stack) -> None:
+    frames = (frame for frame in _stacks.describe(stack) if not frame["library"])
+    _outer.location = next((_location(str(frame["file"]), frame["line"]) for frame in frames), {})
 
 
 def begin(op: dict[str, object], inputs: Iterable[tuple[int, torch.Tensor]], deliberate: bool = False) -> None:
@@ -77,8 +82,9 @@ def begin(op: dict[str, object], inputs: Iterable[tuple[int, torch.Tensor]], del
         _native.op_input(key, _tensors.describe(tensor))
 
 
-def add_result(key: int, tensor: torch.Tensor) -> None:
-    _native.op_result(key, _tensors.describe(tensor))
+def add_result(key: int, tensor: torch.Tensor) -> bool:
+    """It returns whether the result is bad, and the operation is its origin."""
+    return _native.op_result(key, _tensors.describe(tensor))
 
 
 def _tensors_in(value: object) -> list[torch.Tensor]:
@@ -92,6 +98,7 @@ class Operation:
         self.func, self.args, self.kwargs = func, args, kwargs
         self.name: str = func.__name__.partition(".")[0]
         schema = _torch.schema_of(func)
+        self.is_origin = False  # of bad values in its results
         self.arguments = list(self._arguments(schema.arguments)) if schema else []
         self.makes_values = bool(schema) and not (
             func.is_view or torch.Tag.inplace_view in func.tags or "empty" in self.name or func.namespace == "tcgd"
@@ -109,9 +116,9 @@ class Operation:
     def written(self) -> list[torch.Tensor]:
         return [tensor for formal, tensor in self.arguments if formal.alias_info and formal.alias_info.is_write]
 
-    def begin(self) -> dict[str, object]:
+    def begin(self, op: dict[str, object] | None = None) -> dict[str, object]:
         """Report the inputs, and return the operation's description."""
-        op = {"name": str(self.func), **location()}
+        op = op or {"name": str(self.func), **location()}
         deliberate = any(
             isinstance(value, float) and math.isinf(value) for value in (*self.args, *self.kwargs.values())
         )
@@ -124,5 +131,5 @@ class Operation:
         if isinstance(result, tuple) and self.name.startswith(_INTERNAL):
             results = results[:1]
         for tensor in results:
-            add_result(key_of(tensor), tensor)
+            self.is_origin |= add_result(key_of(tensor), tensor)
         return results

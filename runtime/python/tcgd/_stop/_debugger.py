@@ -123,7 +123,7 @@ def commit(
                 asked = _answer(json.loads(_native.question()), console, culprit, call)
         except BaseException:
             # A signal that came during the stop is handled as soon as Python runs. The program gets that afterwards.
-            while _native.answer(0, -1, "a signal's handler raised an exception in the program"):
+            while _native.reply(json.dumps({"obstacle": "a signal's handler raised an exception in the program"})):
                 pass
             raise
         finally:

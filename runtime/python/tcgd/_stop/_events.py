@@ -148,6 +148,11 @@ def drain(patience: int = 0, present: int = 0, ending: bool = False) -> bool:
         _process.stop_lock.release()
 
 
+def catch_up() -> None:
+    """Wait for the devices, before the program changes or frees what `why` would need at a stop."""
+    drain(0 if _captures.open_count or not _process.wants else PATIENCE)
+
+
 def expect() -> None:
     """From now on, look for what has become ready."""
     global busy, _watching

@@ -11,6 +11,9 @@ from tcgd._model._calls import Call, Frame
 from tcgd._model._sites import Site
 from tcgd._source import _definitions, _stacks
 from tcgd._source._lines import text as _text
+from tcgd._tracking import _tape
+
+_MAX_SAMPLES = 65536
 
 
 def frame_of(site: Site | None) -> Frame | None:
@@ -20,10 +23,12 @@ def frame_of(site: Site | None) -> Frame | None:
 def describe(context: dict[str, object], call: Call | None, culprit: Site | None, stack: _stacks.Stack) -> None:
     context["stack"] = _stacks.describe(stack)
     context["modules"] = [
-        {"path": link.site.path, "call": link.index if link.index >= 0 else None, **_source(link.site)}
+        {"path": link.site.path, "call": link.index if link.index >= 0 else None, **source_of(link.site)}
         for link in _chain(call)
     ]
-    context["source"] = _source(culprit) if culprit else {}
+    context["source"] = source_of(culprit) if culprit else {}
+    if (entry := _tape.entry_of(call)) and entry.batch:
+        context["batch"] = {"samples": entry.batch.samples[:_MAX_SAMPLES], "in_order": entry.batch.is_in_order}
 
 
 def _chain(call: Call | None) -> Iterator[Call]:
@@ -32,7 +37,7 @@ def _chain(call: Call | None) -> Iterator[Call]:
         call = call.parent
 
 
-def _source(site: Site) -> dict[str, object]:
+def source_of(site: Site) -> dict[str, object]:
     module = site.module
     if module is None:
         return {}

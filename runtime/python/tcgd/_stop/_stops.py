@@ -78,4 +78,4 @@ def stop_late(number: int) -> None:
         if call is not None and call.site is culprit:
             _evidence.keep_fused_children(call.site)
     finally:
-        _debugger.commit(context, facts=earlier.facts if earlier else 0)
+        _debugger.commit(context, call=call, facts=earlier.facts if earlier else 0)

@@ -170,6 +170,22 @@ def schema_of(function: Any) -> Any:
     return getattr(function, "_schema", None)
 
 
+_need = Need("a batch's rows are not traced to their samples")
+LoaderIterator = _need("utils.data.dataloader._BaseDataLoaderIter")
+RESET_LOADER = _need.name("utils.data.dataloader._BaseDataLoaderIter._reset")
+NEXT_INDEX = _need.name("utils.data.dataloader._BaseDataLoaderIter._next_index")
+collate_of = _need.getter("utils.data.dataloader._BaseDataLoaderIter:_collate_fn")
+has_workers = _need.getter("utils.data.dataloader._BaseDataLoaderIter:_num_workers")
+_ITERABLE = _need("utils.data.dataloader._DatasetKind.Iterable")
+_dataset_kind_of = _need.getter("utils.data.dataloader._BaseDataLoaderIter:_dataset_kind")
+_IN_ORDER = _need.name("utils.data.dataloader._MultiProcessingDataLoaderIter:_in_order")
+
+
+def gives_batches_in_order(iterator: Any) -> bool:
+    """Whether a loader's batches come in the order of their indices. Before PyTorch 2.6 they always do."""
+    return bool(_dataset_kind_of(iterator) != _ITERABLE and getattr(iterator, _IN_ORDER, True))
+
+
 _need = Need("code outside modules is not followed under a default device")
 _DEFAULT_DEVICE = _need.name("_GLOBAL_DEVICE_CONTEXT")
 

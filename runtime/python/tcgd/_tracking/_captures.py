@@ -104,6 +104,7 @@ class Capture:
     #: Those outside its pool that have not yet been found to be gone.
     outside: list[Region] = field(default_factory=list)
     events: list[int] = field(default_factory=list)
+    calls: list[Any] = field(default_factory=list)  # the outermost ones, as entries of _tape.py
     roots: set[Site] = field(default_factory=set)
     scalers: set[int] = field(default_factory=set)
     gradients_seen: set[int] | None = None

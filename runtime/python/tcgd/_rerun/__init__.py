@@ -1,0 +1,1 @@
+"""Running a call again, apart from the program."""

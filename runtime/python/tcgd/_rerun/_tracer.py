@@ -1,0 +1,166 @@
+"""Seeing each operation of a rerun, forward and backward, and keeping the operands of those that make bad values."""
+
+import ctypes
+import json
+import math
+from collections import OrderedDict
+from typing import Any, NamedTuple
+
+import torch
+
+from tcgd import _native, _torch
+from tcgd._base import _tensors
+from tcgd._model._sites import Site, script
+from tcgd._rerun import _apart
+from tcgd._source import _origins
+
+#: Healthy code makes -Inf for masks, so not every such operation's operands are kept.
+_MAX_KEPT = 32
+_MAX_OPERAND = 256 << 20
+
+
+class Operand(NamedTuple):
+    """A tensor's elements, in a form that can leave a forked child."""
+
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    data: bytearray
+
+    def tensor(self) -> torch.Tensor:
+        flat = (
+            torch.frombuffer(self.data, dtype=self.dtype)
+            if self.data
+            else torch.empty(0, dtype=self.dtype, device="cpu")
+        )
+        return flat.view(self.shape)
+
+
+class Finding(NamedTuple):
+    origin: dict[str, Any] | None
+    site: int | None = None  # of the module in which the operation ran
+    call: dict[str, Any] | None = None  # the operator and its arguments, whose tensors are these:
+    operands: tuple[Operand, ...] = ()
+
+
+class _Kept(NamedTuple):
+    func: Any
+    args: Any
+    kwargs: dict[str, Any]
+    result: object
+    site: Site | None
+
+
+def _number(value: Any) -> object:
+    return value if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)) else str(value)
+
+
+def _element_of(kept: _Kept) -> dict[str, object] | None:
+    """An elementwise operation's arguments at its result's first bad element."""
+    result = kept.result
+    if torch.Tag.pointwise not in kept.func.tags or not isinstance(result, torch.Tensor):
+        return None
+    flat = result.cpu().reshape(-1)
+    bad = flat.isnan() if flat.isnan().any() else ~flat.isfinite()
+    if not bad.any():
+        return None
+    index = int(bad.byte().argmax())
+    values = [
+        value.cpu().expand(result.shape).reshape(-1)[index].item() if isinstance(value, torch.Tensor) else value
+        for value in kept.args
+    ]
+    name, value = kept.func.__name__.partition(".")[0], _number(flat[index].item())
+    return {"index": index, "operator": name, "arguments": list(map(_number, values)), "value": value}
+
+
+def _encode(value: object, operands: list[Operand]) -> object:
+    """An argument as JSON. It raises ValueError for one that has no such form."""
+    if isinstance(value, torch.Tensor) and _native.is_ordinary(value) and value.nbytes <= _MAX_OPERAND:
+        host = value.detach().cpu().contiguous()
+        data = bytearray(ctypes.string_at(host.data_ptr(), host.nbytes))
+        operands.append(Operand(host.dtype, tuple(host.shape), data))
+        return {"tensor": len(operands) - 1, "cuda": value.is_cuda}
+    if isinstance(value, torch.Tensor) and not value.numel():
+        operands.append(Operand(value.dtype, tuple(value.shape), bytearray()))
+        return {"tensor": len(operands) - 1, "cuda": value.is_cuda}
+    if isinstance(value, list | tuple):
+        return [_encode(item, operands) for item in value]
+    if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
+        return {"torch": str(value).removeprefix("torch.")}
+    if isinstance(value, torch.device):
+        return value.type
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, int | float | str):
+        return value
+    raise ValueError
+
+
+class Tracer(_torch.DispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        #: The modules that are being called, each with the autograd node that was running then.
+        self.calls: list[tuple[Site | None, Any]] = [(script, None)]
+        #: By the sequence numbers of autograd nodes, the line that made each.
+        self.locations: dict[int, dict[str, object]] = {}
+        self.kept: OrderedDict[int, _Kept] = OrderedDict()
+        self.count = 0
+
+    def _describe(self, func: Any) -> dict[str, object]:
+        node = _torch.current_node()
+        # Backward calls modules again for activation checkpointing, and those operations are forward ones.
+        if node is None or node is self.calls[-1][1]:
+            location = _origins.location()
+            op = {"name": str(func), **location}
+        else:
+            is_python = isinstance(node, torch.autograd.function.BackwardCFunction)
+            location = _origins.location() if is_python else self.locations.get(_torch.sequence_of(node), {})
+            op = {"name": node.name().rpartition("::")[2], **location, "backward": True}
+        # A node is numbered just before its operation runs, and one for a write through a view just after.
+        for sequence in range(_torch.next_sequence() - 1, max(len(self.locations) - 1, -1), -1):
+            self.locations[sequence] = location
+        return op
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        operation = _origins.Operation(func, args, kwargs or {})
+        op = self._describe(func)
+        if not operation.makes_values or _apart.local.is_own_work:
+            return func(*args, **operation.kwargs)
+        self.count += 1
+        operation.begin(op | {"number": self.count})
+        written = {id(tensor) for tensor in operation.written() if tensor.numel() <= _MAX_OPERAND // 4}
+        before = [value.clone() if id(value) in written else value for value in args]
+        result = func(*args, **operation.kwargs)
+        operation.end(result)
+        if operation.is_origin:
+            # Later operations may write to any of these.
+            copies = [value.clone() if isinstance(value, torch.Tensor) else value for value in (*before, result)]
+            self.kept[self.count] = _Kept(func, copies[:-1], operation.kwargs, copies[-1], self.calls[-1][0])
+            if len(self.kept) > _MAX_KEPT:
+                self.kept.popitem(last=False)
+        return result
+
+    def explain(self, tensor: torch.Tensor) -> Finding:
+        origin = json.loads(_native.why_origin(_origins.key_of(tensor)))
+        if origin is None:
+            return Finding(None)
+        kept = self.kept.get(origin["op"]["number"])
+        for op in origin["op"], origin.get("then", {}), *(each.get("from", {}) for each in origin["inputs"]):
+            op.pop("number", None)
+        if kept is None:
+            return Finding(origin)
+        site = kept.site.number if kept.site else None
+        operands: list[Operand] = []
+        with torch.no_grad(), _torch.no_dispatch_modes():
+            if element := _element_of(kept):
+                origin["element"] = element
+            try:
+                call = {"operator": str(kept.func), "arguments": _encode(kept.args, operands)}
+                call["keywords"] = {name: _encode(value, operands) for name, value in kept.kwargs.items()}
+            except ValueError:
+                return Finding(origin, site)
+        return Finding(origin, site, call, tuple(operands))
+
+
+def match(tensor: torch.Tensor) -> int:
+    """How like the stop's tensor this is, as an enum tcgd_likeness."""
+    return _native.why_compare(_origins.key_of(tensor), _tensors.describe(tensor))
