@@ -6,12 +6,9 @@
 
 #include "base.h"
 
-struct settings settings = { .devices = 2,
-			     .driver = 12080,
-			     .garbage = 0xa5,
-			     .arithmetic = true,
-			     .memory = (uint64_t)8 << 30,
-			     .protection_keys = true };
+struct settings settings = {
+	.devices = 2, .driver = 12080, .garbage = 0xa5, .arithmetic = true, .memory = (uint64_t)8 << 30
+};
 
 static bool take_number(const char **text, uint64_t *number)
 {
@@ -147,11 +144,6 @@ static bool set_hold_events(const char *text)
 	return parse_switch(text, &settings.hold_events);
 }
 
-static bool set_protection_keys(const char *text)
-{
-	return parse_switch(text, &settings.protection_keys);
-}
-
 static bool set_abort(const char *text)
 {
 	return parse_switch(text, &settings.abort);
@@ -169,13 +161,19 @@ static const struct {
 	bool (*set)(const char *text);
 	bool fixed;
 } variables[] = {
-	{ "DEVICES", set_devices, true },       { "DRIVER", set_driver, true },
-	{ "PKEYS", set_protection_keys, true }, { "SEED", set_seed, false },
-	{ "MEMORY", set_memory, false },        { "FAIL", set_failures, false },
-	{ "FAULT", set_fault, false },          { "STALL", set_stall, false },
-	{ "ABORT", set_abort, false },          { "REPORT", set_report, false },
-	{ "EAGER", set_eager, false },          { "HOLD_EVENTS", set_hold_events, false },
-	{ "ARITHMETIC", set_arithmetic, true }, { "HOST_GENERATOR", set_host_generator, false },
+	{ "DEVICES", set_devices, true },
+	{ "DRIVER", set_driver, true },
+	{ "SEED", set_seed, false },
+	{ "MEMORY", set_memory, false },
+	{ "FAIL", set_failures, false },
+	{ "FAULT", set_fault, false },
+	{ "STALL", set_stall, false },
+	{ "ABORT", set_abort, false },
+	{ "REPORT", set_report, false },
+	{ "EAGER", set_eager, false },
+	{ "HOLD_EVENTS", set_hold_events, false },
+	{ "ARITHMETIC", set_arithmetic, true },
+	{ "HOST_GENERATOR", set_host_generator, false },
 	{ "GARBAGE", set_garbage, false },
 };
 

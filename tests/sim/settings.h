@@ -23,7 +23,7 @@ extern struct settings {
 	/* These count down as operations run, and act at 1. Zero is never. */
 	uint64_t stall_in, fault_in;
 	CUresult fault_code;
-	bool arithmetic, host_generator, eager, hold_events, protection_keys, abort;
+	bool arithmetic, host_generator, eager, hold_events, abort;
 	char *report;
 } settings;
 

@@ -4,24 +4,18 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "settings.h"
-
 #define SPACE_SIZE ((size_t)4 << 40)
 #define PATTERN_SIZE ((size_t)4 << 20)
 
 static uintptr_t base, next;
-static int key = -1;
 static bool is_open;
 /* Sorted by address. */
 static struct list regions;
 
 uintptr_t space_reserve(size_t size, size_t alignment)
 {
-	if (!base) {
+	if (!base)
 		base = next = (uintptr_t)reserve(SPACE_SIZE, PROT_NONE);
-		if (settings.protection_keys)
-			key = pkey_alloc(0, PKEY_DISABLE_ACCESS);
-	}
 	uintptr_t start = ROUND_UP(next + PAGE, alignment);
 	next = start + ROUND_UP(size, PAGE);
 	if (next >= base + SPACE_SIZE)
@@ -63,20 +57,16 @@ bool region_is_host(const struct region *region)
 	return region->kind == REGION_PINNED || region->kind == REGION_REGISTERED;
 }
 
-static void protect(const struct region *region, int protection)
+static void protect(const struct region *region)
 {
-	if (!region_is_host(region) && pkey_mprotect(first_page(region), page_span(region), protection, key))
+	int protection = is_open ? PROT_READ | PROT_WRITE : PROT_NONE;
+	if (!region_is_host(region) && mprotect(first_page(region), page_span(region), protection))
 		die("cannot protect device memory: %m");
-}
-
-static void protect_as_the_others(const struct region *region)
-{
-	protect(region, key < 0 && !is_open ? PROT_NONE : PROT_READ | PROT_WRITE);
 }
 
 struct region *region_add(struct region region)
 {
-	protect_as_the_others(&region);
+	protect(&region);
 	struct region *added = duplicate(&region, sizeof(region));
 	list_insert(&regions, index_from(region.start), added);
 	return added;
@@ -98,7 +88,7 @@ void region_fill(const struct region *region, int byte)
 			die("cannot map device memory: %m");
 	close(pattern);
 	madvise(start, span, MADV_DONTDUMP);
-	protect_as_the_others(region);
+	protect(region);
 }
 
 void region_remove(struct region *region)
@@ -142,12 +132,8 @@ static void set_access(bool open)
 	if (open == is_open)
 		return;
 	is_open = open;
-	if (key >= 0) {
-		pkey_set(key, open ? 0 : PKEY_DISABLE_ACCESS);
-		return;
-	}
 	EACH(struct region *, region, &regions)
-		protect(region, open ? PROT_READ | PROT_WRITE : PROT_NONE);
+		protect(region);
 }
 
 void space_open(void)

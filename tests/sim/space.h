@@ -44,7 +44,7 @@ bool region_is_host(const struct region *region);
 struct region *region_covering(uintptr_t address, size_t size);
 
 /*
- * Between these, the calling thread can touch device memory. Without protection keys, so can the others. Both need the
+ * Between these, every thread can touch device memory. Both need the
  * simulator's lock. A call closes it as it gives the lock up, so a run of operations pays for one change of protection.
  */
 void space_open(void);

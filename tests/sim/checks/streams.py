@@ -82,8 +82,7 @@ def check_new_memory_holds_garbage_and_has_bounds():
 
 
 def check_host_code_cannot_touch_device_memory():
-    def touch(keys, write):
-        os.environ["TCGD_SIM_PKEYS"] = keys
+    def touch(write):
         sim.use_device()
         address = sim.on_device(5)
         assert sim.fetch(address) == [5]
@@ -92,9 +91,8 @@ def check_host_code_cannot_touch_device_memory():
             word.value = 6
         return 0 if write else word.value
 
-    for keys in "01":
-        for write in (False, True):
-            assert sim.in_child(lambda keys=keys, write=write: touch(keys, write)) == -signal.SIGSEGV
+    for write in (False, True):
+        assert sim.in_child(lambda write=write: touch(write)) == -signal.SIGSEGV
 
 
 def check_calls_need_initialisation_and_the_right_context():
