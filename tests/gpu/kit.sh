@@ -1,13 +1,27 @@
 #!/bin/sh
-# kit.sh PREFIX ARCHIVE: pack an installation, the libraries that it needs and the CUDA tests, for a machine with a GPU.
+# kit.sh PREFIX ARCHIVE [PYTHON-VERSION]: pack an installation, the CUDA tests and all that they need but PyTorch and
+# NumPy, for a machine with a GPU and no network.
 set -eu
 source=$(cd "$(dirname "$0")/../.." && pwd)
-kit=$(mktemp -d)/tcgd-gpu-kit
-trap 'rm -rf "$(dirname "$kit")"' EXIT
-mkdir "$kit"
+top=$(mktemp -d)/tcgd-gpu-kit
+trap 'rm -rf "$(dirname "$top")"' EXIT
+kit=$top/tcgd
+mkdir -p "$kit"
 cp -a "$1" "$kit/prefix"
-(cd "$source" && cp -a --parents pyproject.toml kernels runtime/cuda/*.h runtime/base/*.h tests/system tests/bench tests/gpu "$kit")
-find "$kit" -name __pycache__ -prune -exec rm -rf {} +
+(cd "$source" && cp -a --parents pyproject.toml kernels runtime/cuda/*.h runtime/base/*.h docs/examples \
+	tests/system tests/bench tests/gpu tests/sim/on_device.py "$kit")
+if [ -d "$source/../shared/faults" ]; then
+	mkdir "$top/shared"
+	(cd "$source/../shared" && cp -RL cases check-cases faults check-faults "$top/shared")
+else
+	echo "../shared is missing, so the kit has none of its fault cases." >&2
+fi
+
+pip install -q --retries 10 --no-compile --only-binary :all: --python-version "${3:-3.12}" --target "$kit/packages" \
+	--constraint "$source/tests/requirements.txt" pytest pytest-xdist transformers
+# NumPy must be the one that the machine's PyTorch goes with, and hf_xet only downloads.
+rm -rf "$kit"/packages/bin "$kit"/packages/numpy* "$kit"/packages/hf_xet*
+find "$top" -name __pycache__ -prune -exec rm -rf {} +
 rm -f "$kit"/prefix/lib/*.a "$kit"/prefix/lib/*.la
 
 bundled=$kit/prefix/lib/bundled
@@ -19,8 +33,8 @@ for program in "$kit"/prefix/bin/* "$(realpath "$kit/prefix/lib/libtcgd.so")"; d
 	# shellcheck disable=SC2016 # the loader expands it
 	patchelf --force-rpath --set-rpath '$ORIGIN/../lib/bundled' "$program"
 done
-ln -s tests/gpu/check.sh "$kit/check.sh"
-tar -C "$(dirname "$kit")" -czf "$2" tcgd-gpu-kit
+ln -s tcgd/tests/gpu/check.sh "$top/check.sh"
+tar -C "$(dirname "$top")" -czf "$2" tcgd-gpu-kit
 size=$(($(wc -c <"$2") / 1024))
-echo "$2 has $size KiB. On the other machine: tar xf $(basename "$2") && tcgd-gpu-kit/check.sh"
-[ "$size" -lt $((40 * 1024)) ] || { echo "That is over the limit of 40 MiB." >&2; exit 1; }
+echo "$2 has $size KiB. On the other machine: tar xf $(basename "$2") && tcgd-gpu-kit/check.sh --help"
+[ "$size" -lt $((48 * 1024)) ] || { echo "That is over the limit of 48 MiB." >&2; exit 1; }

@@ -1,7 +1,7 @@
-"""`on_device.py SCRIPT [ARGUMENT]...` runs a script that was written for the CPU on the simulated device.
+"""`on_device.py SCRIPT [ARGUMENT]...` runs a script that was written for the CPU on the device.
 
-New tensors go to the device, and get the random numbers that they would have had on the CPU. Where the script
-itself says "cpu", that is read as "cuda".
+New tensors go to the device. Over the simulator they get the random numbers that they would have had on the CPU.
+Where the script itself says "cpu", that is read as "cuda".
 """
 
 import os

@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-#: Seconds. It only guards against a hang.
-TIMEOUT = 600
 #: Whether the CUDA tests run on hardware, as `./dev gpu-check` asks, or over the simulator.
 ON_GPU = "TCGD_TEST_GPU" in os.environ
+#: Seconds. It only guards against a hang, which on a GPU must not take all the time of a stage.
+TIMEOUT = 300 if ON_GPU else 600
 CUDA = () if ON_GPU else (ROOT / "tests/sim/run",)
 #: In place of `python`, this runs a script that was written for the CPU on the device.
 ON_DEVICE = sys.executable, ROOT / "tests/sim/on_device.py"

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from harness import CUDA, ON_DEVICE, ROOT
+from harness import CUDA, ON_DEVICE, ON_GPU, ROOT
 
 SHARED = ROOT.parent / "shared"
 CASES, FAULTS = SHARED / "cases" / "expected.json", SHARED / "faults" / "expected.json"
@@ -21,9 +21,9 @@ if not (CASES.exists() and FAULTS.exists()):
 ON_THE_HOST = "dataset_blank_image", "token_out_of_range", "wrong_shape"
 
 
-def python_of(work):
-    """The checkers take one program for Python, with and without tcgd. Where there is a device, it is the default."""
-    runner = ON_DEVICE[1:] if work.before else ()
+def python_of(work, on_device):
+    """The checkers take one program for Python, with and without tcgd."""
+    runner = ON_DEVICE[1:] if on_device else ()
     if not (work.forks or runner):
         return sys.executable
     probed, bare = (shlex.join(map(str, (*work.interpreter(probed), *runner))) for probed in (True, False))
@@ -47,13 +47,19 @@ def nan_cases():
     }
 
 
-def check_nan_case(work, name, *options):
+def check_nan_case(work, name, *options, on_device=False):
     work.write(json.dumps({"nan": nan_cases()}), name="expected.json")
-    check(work, "check-faults", f"nan/{name}", f"--cases={work.path}", *options)
+    check(work, "check-faults", f"nan/{name}", f"--cases={work.path}", *options, on_device=on_device)
 
 
-def check(work, checker, name, *options):
-    result = work.execute(sys.executable, SHARED / checker, shutil.which("tcgd"), python_of(work), *options, name)
+def can_run_on_the_device(name):
+    """A real GPU refuses the CPU's generators."""
+    return not name.startswith("ddp_") and not (ON_GPU and "Generator()" in CASES.with_name(f"{name}.py").read_text())
+
+
+def check(work, checker, name, *options, on_device=False):
+    python = python_of(work, on_device)
+    result = work.execute(sys.executable, SHARED / checker, shutil.which("tcgd"), python, *options, name)
     assert result.status == 0, repr(result)
     assert result.stdout.splitlines() == [f"{name}: ok", "1 passed, 0 failed"]
 
@@ -75,18 +81,16 @@ def test_graph(work, name):
     check(work, "check-faults", f"graph/{name}", *(f"--sim={runner}" for runner in CUDA))
 
 
-@pytest.mark.simulator
 @pytest.mark.fork_server
-@pytest.mark.parametrize("name", [name for name in json.loads(CASES.read_text()) if not name.startswith("ddp_")])
+@pytest.mark.parametrize("name", [name for name in json.loads(CASES.read_text()) if can_run_on_the_device(name)])
 def test_case_on_the_device(cuda, name):
-    check(cuda, "check-cases", name)
+    check(cuda, "check-cases", name, on_device=True)
 
 
-@pytest.mark.simulator
 @pytest.mark.fork_server
 @pytest.mark.parametrize("name", [name for name in nan_cases() if name not in ON_THE_HOST])
 def test_honest_and_cause_on_the_device(cuda, name):
-    check_nan_case(cuda, name)
+    check_nan_case(cuda, name, on_device=True)
 
 
 @pytest.mark.fork_server
