@@ -103,7 +103,8 @@ bool tcgd_stream_await(struct tcgd_gpu *gpu, void *stream)
 	for (unsigned turn = 0; tcgd_cu.StreamQuery(stream) == CU_NOT_READY; turn++) {
 		if (collect(gpu))
 			waited = 0;
-		if (gpu->stalled |= waited > TCGD_STALL_SECONDS)
+		gpu->stalled |= waited > TCGD_STALL_SECONDS;
+		if (gpu->stalled)
 			return false;
 		waited += tcgd_gpu_back_off(gpu, turn);
 	}

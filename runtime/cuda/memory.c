@@ -56,10 +56,11 @@ struct tcgd_error *tcgd_block_device(struct tcgd_gpu *gpu, size_t size, struct t
 	TCGD_CONTEXT_GUARD(gpu);
 	/* Calls must not pile up on a stream that stands still. */
 	struct tcgd_error *error = gpu->stalled ? await_own_stream(gpu) : NULL;
-	error = error ? error : take(gpu, false, size, block);
-	error = error ? error : TCGD_CU(MemsetD8Async, block->device, 0, block->size, gpu->stream);
-	if (error || (error = await_own_stream(gpu)))
-		*block = (struct tcgd_block){ 0 };
+	if (error || (error = take(gpu, false, size, block)))
+		return error;
+	if ((error = TCGD_CU(MemsetD8Async, block->device, 0, block->size, gpu->stream)) ||
+	    (error = await_own_stream(gpu)))
+		tcgd_block_release(gpu, block);
 	return error;
 }
 

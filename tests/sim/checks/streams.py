@@ -25,6 +25,11 @@ def check_work_runs_only_when_something_waits_for_it():
     assert [word.value for word in words] == [9, 2, 3]
 
 
+def check_a_private_table_is_declined_as_nvrtc_13_expects():
+    table = ctypes.c_void_p(1)
+    assert ctypes.CDLL("libcuda.so.1").cuGetExportTable(ctypes.byref(table), bytes(16)) == 500 and not table
+
+
 def check_a_query_lets_one_operation_of_any_stream_run():
     sim.use_device()
     busy, idle, word = sim.new_stream(), sim.new_stream(), sim.Pinned()
