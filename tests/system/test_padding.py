@@ -174,6 +174,14 @@ def test_a_stop_in_the_last_rows_suggests_it(cuda, through, bad, last_rows):
     assert (advice in result.stderr) == bool(last_rows)
 
 
+@pytest.mark.parametrize("commands", [("run", "why"), ("probe --ops *",)])
+def test_the_operation_that_spreads_it_is_named(work, commands):
+    scale = "Block(lambda m, x: x / x.abs().amax())"
+    work.write(*PROGRAM, f"chain(pad=Block(lambda m, x: x / batch(S[5:], by=0) * 0), scale={scale})(batch())")
+    result = work.run("break nonfinite --padding", *commands).expect("stopped")
+    assert "The first bad value was made by aten.amax" in result.output
+
+
 def test_rows_that_a_device_cannot_show_rule_out_clean(cuda):
     cuda.write(*PROGRAM, "serve([batch(S[5:, 1], shape=(8, 1 << 14))], through='cuda')")
     result = cuda.run("set evidence 64K", "break nonfinite --padding").expect("inconclusive")

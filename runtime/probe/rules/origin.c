@@ -102,7 +102,7 @@ static enum badness weigh(const struct tcgd_view *view, const struct tcgd_digest
 {
 	const struct hit *hit = rerun_hit;
 	const struct tcgd_summary *summary = &digest->summary;
-	if (hit && tcgd_padding_holds(hit->padding, view, summary))
+	if (tcgd_padding_holds(hit, view, summary))
 		return GOOD;
 	if (!judges_by_condition(hit))
 		return summary->nan       ? BAD_WORST

@@ -71,10 +71,18 @@ static bool leads(struct padding padding, const struct tcgd_view *view)
 	return padding.rows && view->ndim && view->sizes[0] % padding.rows == 0;
 }
 
-bool tcgd_padding_holds(struct padding padding, const struct tcgd_view *view, const struct tcgd_summary *summary)
+static bool holds(struct padding padding, const struct tcgd_view *view, const struct tcgd_summary *summary)
 {
 	return leads(padding, view) &&
 	       tcgd_bad_span_of(summary, TCGD_ALLOW_NEG_INF).first >= summary->numel / padding.rows * padding.from;
+}
+
+bool tcgd_padding_holds(const struct hit *hit, const struct tcgd_view *view, const struct tcgd_summary *summary)
+{
+	for (const struct batch *batch = batches; !hit && batch < batches + BATCHES; batch++)
+		if (batch->probe && batch->turn == tcgd_turn_current() && holds(batch->padding, view, summary))
+			return true;
+	return hit && holds(hit->padding, view, summary);
 }
 
 /** Whether a later dimension is the batch, as after a transpose, and only its padding is bad. */

@@ -16,7 +16,7 @@ void tcgd_padding_judge(struct runtime *runtime, struct scan *scan, uint64_t rul
 bool tcgd_padding_excuses(const struct scan *scan, const struct tcgd_rule *rule);
 /** Give a hit the padding that its NaN has left. Without --padding, note if that NaN is only in the last rows. */
 void tcgd_padding_explain(struct hit *hit, const struct scan *scan, enum tcgd_leniency leniency);
-/** Whether a tensor has the padding's batch as its first dimension, and has NaN or +Inf only in the padding. */
-bool tcgd_padding_holds(struct padding padding, const struct tcgd_view *view, const struct tcgd_summary *summary);
+/** Whether a tensor has NaN or +Inf only in the padding: of a hit's batch or, with NULL, of this thread's call. */
+bool tcgd_padding_holds(const struct hit *hit, const struct tcgd_view *view, const struct tcgd_summary *summary);
 /** Whether padding has been let pass in this step or the last. */
 bool tcgd_hook_has_padding(void);
