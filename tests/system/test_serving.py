@@ -251,6 +251,27 @@ def test_the_pieces_of_a_compiled_graph_are_no_modules_of_the_program(outcome):
     assert outcome.probes == ["attn:out", "fc:out", ":out"]
 
 
+def test_why_gives_the_line_that_wrote_to_a_global_cache(work):
+    program = """
+        context = {"cache": torch.zeros(3, 4)}
+
+        class Attend(nn.Linear):
+            def forward(self, x, slot):
+                earlier = context["cache"].sum(0)
+                context["cache"][slot] = x / (slot - 1)
+                return x + earlier
+
+        model = Attend(4, 4)
+        with torch.inference_mode():
+            for slot in range(3):
+                model(torch.ones(4), slot)
+    """
+    work.write(PRELUDE, program)
+    stop = work.run().stop
+    assert_fields(stop, probe="<global>:attr.context.cache", step=1)
+    assert "x / (slot - 1)" in (work / "train.py").read_text().splitlines()[stop["origin"]["op"]["line"] - 1]
+
+
 #: The worker stays until the program has called a module.
 WITH_WORKER = """
 import subprocess

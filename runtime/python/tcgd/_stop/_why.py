@@ -10,7 +10,7 @@ import torch
 
 from tcgd import _native, _torch
 from tcgd._base import _objects, _tensors
-from tcgd._model import _calls, _registry, _sites
+from tcgd._model import _calls, _globals, _registry, _sites
 from tcgd._model._calls import Call, Frame
 from tcgd._model._sites import Site
 from tcgd._rerun import _apart, _replay, _tracer
@@ -86,6 +86,8 @@ class _Search(_tracer.Tracer):
             self.look_at(_objects.tensors_in((args, kwargs) if ":out.in" in self.probe.name else result))
         elif role == "grad_out":
             self._look_at_gradients(_tensors.within(result))
+        elif role and self.probe.member == _globals.MEMBER:
+            self.look_at(tensor for _, tensor in (site.reach.scanned() if site and site.reach else ()))
         elif role in ("buffer", "attr"):
             self.look_at(
                 _tensors.within(
