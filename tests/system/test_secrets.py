@@ -14,7 +14,7 @@ def holders(work):
 
 def test_no_file_of_a_run_holds_an_argument(work):
     work.write(TRAIN)
-    commands = "record run.tcgd --full", "break head.weight:grad", "run", "why", "dump asked.tcgd"
+    commands = "record run.tcgd --full", "break head.weight:param", "run", "why", "dump asked.tcgd"
     result = work.run(*commands, options=["--json", "out.json"], args=["nan", 4, "--token", SECRET])
     assert f"--token {SECRET}" in result.expect("stopped").stderr
     work.tcgd("report", "tcgd-stop-1.tcgd", "--html", "stop.html").expect("clean")
@@ -36,7 +36,7 @@ def test_an_attached_job_gives_its_command_only_to_the_screen(work):
     work.write(PRELUDE, LOOP)
     with background(work, "tcgd", "exec", "--", sys.executable, "train.py", 10**9, SECRET) as job:
         job.advance()
-        result = job.attach("break head.weight:grad", "continue", "why", "dump job.tcgd")
+        result = job.attach("break head.weight:param", "continue", "why", "dump job.tcgd")
     assert result.answers[0]["commands"][0].endswith(f"train.py {10**9} {SECRET}")
     assert holders(work) == []
 
