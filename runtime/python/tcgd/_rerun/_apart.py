@@ -130,8 +130,8 @@ def _undone(guard: _Guard) -> Iterator[None]:
             stack.callback(torch.cuda.synchronize)
         for generator in generators:
             stack.callback(generator.set_state, generator.get_state())
-        stack.enter_context(contextlib.redirect_stdout(_Muted(sys.stdout)))  # type: ignore[type-var]
-        stack.enter_context(contextlib.redirect_stderr(_Muted(sys.stderr)))  # type: ignore[type-var]
+        stack.enter_context(contextlib.redirect_stdout(_Muted(sys.stdout)))
+        stack.enter_context(contextlib.redirect_stderr(_Muted(sys.stderr)))
         stack.enter_context(guard.undo)
         yield
 

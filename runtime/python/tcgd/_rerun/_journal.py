@@ -26,7 +26,7 @@ from tcgd._source import _lines
 _MAX_DEPTH, _MAX_ITEMS, _MAX_ARRAY = 6, 256, 64 << 20
 _MISSING = object()
 _PLAIN = frozenset([type(None), bool, int, float, str, bytes])
-_LOCKS = _thread.LockType, type(_thread.RLock())  # type: ignore[attr-defined]
+_LOCKS = _thread.LockType, type(_thread.RLock())
 #: The packages whose native objects have no state, or are dealt with by their types.
 _KNOWN = frozenset(
     "builtins torch numpy re types typing operator _abc _io _contextvars weakref decimal datetime".split()  # noqa: SIM905

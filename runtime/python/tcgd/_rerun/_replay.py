@@ -109,8 +109,12 @@ class Replay:
         return gradients if inputs is not None else None
 
     def _function_of(self, entry: Entry) -> Callable[..., Any]:
-        if entry.kind is not Kind.CALL:
-            return {Kind.BACKWARD: self._backward, Kind.OUTPUT: lambda tensor: tensor}.get(entry.kind, entry.subject)  # type: ignore[no-any-return]
+        if entry.kind is Kind.BACKWARD:
+            return self._backward
+        if entry.kind is Kind.OUTPUT:
+            return lambda tensor: tensor
+        if entry.kind is Kind.OPERATION:
+            return entry.subject  # type: ignore[no-any-return]
         module = entry.subject()
         if module is None:
             raise GoneError("the model is gone")
