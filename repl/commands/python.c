@@ -32,10 +32,10 @@ static struct tcgd_error *execute(struct session *session, const struct call *ca
 	bool is_ready;
 	struct tcgd_error *error = check_program(session, call, &is_ready);
 	if (is_ready)
-		error = session_ask(
-			session, call,
-			json_pack("{ss so}", "ask", call->command->name, "text", tcgd_json_text(call->condition)),
-			&answer);
+		error = session_ask(session, call,
+				    json_pack("{ss sb so}", "ask", call->command->name, "in_gdb", session->gdb_holds,
+					      "text", tcgd_json_text(call->condition)),
+				    &answer);
 	if (!answer)
 		return error;
 	if (json_object_get(answer, "obstacle"))

@@ -252,9 +252,9 @@ const struct command commands[] = {
 	  .example = "where", .flags = COMMAND_ON_FILES, .options = { JSON_OPTION } },
 	{ .name = "py", .usage = "[--json] STATEMENT", .run = do_py,
 	  .summary = "Execute Python in the stopped program, in the culprit's frame",
-	  .details = "It prints an expression's value. If the culprit's `forward` has returned, the frame has its globals, "
-		     "`self` and its arguments, but not its other variables. Gradients are off, and nothing is probed. What "
-		     "the statement changes stays changed.",
+	  .details = "It prints an expression's value. A statement that reads a variable of a `forward` that has "
+		     "returned runs in a forked copy of the program, which makes that call again. Gradients are off, and "
+		     "nothing is probed.",
 	  .example = "py torch.get_num_threads()", .flags = MOVE | COMMAND_TEXT, .options = { JSON_OPTION } },
 	{ .name = "pdb", .usage = "[--json] [COMMAND]", .run = do_pdb,
 	  .summary = "Look around the stopped program with pdb, or give pdb one command",

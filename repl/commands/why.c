@@ -195,6 +195,8 @@ static json_t *second_run(struct session *session, const json_t *stop)
 /** What keeps a second run from explaining this kind of stop, or NULL. */
 static const char *obstacle_of(const json_t *stop)
 {
+	if (is_exception(stop))
+		return "The operation has raised an exception: `info stop` has its tensors, and `where` its line.";
 	if (json_object_get(stop, "hazard"))
 		return "No operation is to blame for a hazard to a graph: `where` shows its stacks.";
 	if (json_object_get(stop, "recomputation"))
@@ -306,7 +308,7 @@ void why_ask_unbidden(struct session *session, struct stop *stop)
 /** Whether a run with `probe --ops` names an operation for such a stop. */
 static bool has_second_run(const json_t *stop)
 {
-	if (json_object_get(stop, "drift"))
+	if (json_object_get(stop, "drift") || is_exception(stop))
 		return false;
 	return tcgd_json_is(stop, "reason", "divergence") ||
 	       !(json_object_get(stop, "brought_by") || json_object_get(stop, "overflow") ||

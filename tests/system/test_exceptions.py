@@ -59,6 +59,7 @@ def test_a_token_beyond_the_vocabulary(work):
     assert result.report["program"] == {"exit_status": 1, "signal": None}
     assert work.query("print", "tcgd-stop-1.tcgd", "[2]")["values"] == [1, 10, 10, 1, 1]
     assert columns(work.query("where", "tcgd-stop-1.tcgd")["modules"], "path") == [("embed",), ("",)]
+    assert not work.query("why", "tcgd-stop-1.tcgd")["commands"]
     work.tcgd("verdict", "tcgd-stop-1.tcgd").expect("program-failed")
 
 

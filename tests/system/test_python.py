@@ -29,7 +29,7 @@ def test_a_statement_runs_in_the_culprits_frame(work):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("values", "py: NameError: name 'values' is not defined; `forward` has returned"),
+        ("values.missing", "py: AttributeError: 'Tensor' object has no attribute 'missing'"),
         ("1 +", "py: SyntaxError: invalid syntax"),
         ("sys.exit(7)", "py: SystemExit: 7"),
         ("import tcgd; tcgd.command('continue')", "a program cannot give this command"),
@@ -40,6 +40,29 @@ def test_a_statement_runs_in_the_culprits_frame(work):
 def test_a_statement_that_fails_is_a_mistake(work, statement, message):
     work.write(TRAIN)
     assert message in work.run("run", f"py {statement}", **NAN).expect("error").stderr
+
+
+def test_the_variables_of_a_forward_that_has_returned(work):
+    work.write("values = 'a global'", TRAIN)
+    commands = (
+        "py --json values[1, :2].add_(1).tolist()",
+        "pdb --json p values[1, 0].item()",
+        "pdb up",
+        "py --json values",
+    )
+    result = work.run("run", *commands, **NAN).expect("stopped")
+    assert printed(result) == ["[19.0, 22.0]", "18.0", "'a global'"]
+
+    work.write(
+        TRAIN.replace(
+            "        return x - x.detach()",
+            "        self.calls = getattr(self, 'calls', 0) + 1\n        return self.calls",
+        )
+    )
+    result = work.run("run", "py values", **NAN).expect("error")
+    assert (
+        "`values` went when `forward` returned, and that cannot be run again: its second run did not" in result.stderr
+    )
 
 
 def test_what_it_calls_is_not_probed_and_the_program_goes_on_as_before(work):

@@ -5,7 +5,6 @@ import contextlib
 import ctypes
 import io
 import threading
-import traceback
 from collections.abc import Iterator, MutableMapping
 from contextlib import redirect_stderr, redirect_stdout
 from typing import Any
@@ -16,7 +15,7 @@ from tcgd import _native, _torch
 from tcgd._base import _wrapping
 from tcgd._model import _calls
 from tcgd._source import _lines
-from tcgd._stop import _frames
+from tcgd._stop import _frames, _statements
 
 QUESTIONS = "py", "pdb", "tensor"
 _MAX_OUTPUT = 1 << 20
@@ -84,23 +83,24 @@ class Console:
             self.frames.calls.clear()
         self.error = self.frames = self.pdb = None
 
-    def answer(self, question: str, text: str) -> dict[str, object]:
-        return _wrapping.shielded(self._answer)(question, text) or {"obstacle": "tcgd has failed"}
+    def answer(self, question: dict[str, Any]) -> dict[str, object]:
+        return _wrapping.shielded(self._answer)(question["ask"], question["text"], question.get("in_gdb", False)) or {
+            "obstacle": "tcgd has failed"
+        }
 
-    def _answer(self, question: str, text: str) -> dict[str, object]:
+    def _answer(self, question: str, text: str, in_gdb: bool) -> dict[str, object]:
         frames = self.frames = self.frames or _frames.find(self.error)
         if question == "tensor":
             _frames.keep_requested(frames, self._scopes(frames), text)
             return {"output": ""}
-        failure = None
+        # gdb takes Ctrl-C itself, and would announce each new thread.
+        failure, watcher = None, contextlib.nullcontext() if in_gdb else _interruptible()
         self.output.seek(self.output.truncate(0))
         try:
-            with redirect_stdout(self.output), redirect_stderr(self.output), _unobserved(), _interruptible():
+            with redirect_stdout(self.output), redirect_stderr(self.output), _unobserved(), watcher:
                 (self._execute if question == "py" else self._give_to_pdb)(frames, text)
         except BaseException as error:
-            failure = traceback.format_exception_only(error)[-1].strip()
-            if isinstance(error, NameError) and error.name in frames.lost:
-                failure += "; `forward` has returned, and only its arguments are left"
+            failure = _statements.describe(error)
         output = self.output.getvalue()
         if len(output) > _MAX_OUTPUT:
             output = f"{output[:_MAX_OUTPUT]}\nAnd {len(output) - _MAX_OUTPUT} more characters."
@@ -114,21 +114,20 @@ class Console:
         for frame, _ in frames.stack[self._index(frames) :: -1]:
             yield from (frame.f_locals, frame.f_globals)
 
+    def _lost_variable(self, frames: _frames.Frames, text: str) -> str | None:
+        """One that the statement reads, and that the culprit's `forward` had before it returned."""
+        frame = frames.stack[frames.culprit][0]
+        with contextlib.suppress(SyntaxError, ValueError):
+            read = _statements.variables_read(_statements.parse(text)) if self._index(frames) == frames.culprit else ()
+            return next((name for name in read if name in frames.lost and name not in frame.f_locals), None)
+        return None
+
     def _execute(self, frames: _frames.Frames, text: str) -> None:
-        """A comprehension sees only globals, so a function's variables are merged into a copy of those."""
-        frame = frames.stack[self._index(frames)][0]
-        variables = frame.f_locals
-        before = frame.f_globals | dict(variables)
-        names = frame.f_globals if variables is frame.f_globals else dict(before)
-        try:
-            code = compile(text, "<py>", "eval")
-        except SyntaxError:
-            code = compile(text, "<py>", "exec")
-        if (value := eval(code, names)) is not None:
-            print(repr(value))
-        for name, value in names.items():
-            if names is not variables and (name not in before or before[name] is not value):
-                variables[name] = value
+        code, frame = _statements.parse(text), frames.stack[self._index(frames)][0]
+        if variable := self._lost_variable(frames, text):
+            _statements.execute_after_rerun(code, frame, frames.returned, variable)
+        else:
+            _statements.execute(code, frame)
 
     def _give_to_pdb(self, frames: _frames.Frames, text: str) -> None:
         if self.pdb is None:
@@ -141,9 +140,16 @@ class Console:
             debugger.setup(frames.stack[frames.culprit][0], None)
             self.pdb = debugger
         line = self.pdb.precmd(text)
-        command = getattr(self.pdb, f"do_{self.pdb.parseline(line)[0]}", None)
+        name, argument, _ = self.pdb.parseline(line)
+        command = getattr(self.pdb, f"do_{name}", None)
+        statement = argument if name in ("p", "pp") else "" if command else line.removeprefix("!")
         if getattr(command, "__name__", "") in _REFUSED:
             print("*** pdb only looks at a stop. For a variable of that name, use `p`.")
+        elif self._lost_variable(frames, statement):
+            try:
+                self._execute(frames, statement)
+            except _statements.Failure as failure:
+                print("***", failure)
         else:
             self.pdb.onecmd(line)
         if self.pdb.cmdqueue:  # what follows `;;`

@@ -97,7 +97,7 @@ def _answer(question: dict[str, Any], console: _console.Console, culprit: Frame 
     if question["ask"] == "why":
         return _why.answer(culprit, call)
     if question["ask"] in _console.QUESTIONS:
-        return _native.reply(json.dumps(console.answer(question["ask"], question["text"])))
+        return _native.reply(json.dumps(console.answer(question)))
     return _native.reply(json.dumps({"obstacle": "the program runs another version of tcgd"}))
 
 

@@ -26,6 +26,7 @@ class Frames(NamedTuple):
     culprit: int  # the index of the culprit's
     calls: list[_calls.Frame]  # that are in progress, or were when an exception was raised
     lost: Sequence[str] = ()  # the variables of a `forward` that has returned
+    returned: _calls.Frame | None = None  # its call, if that still has its inputs
 
 
 def _arguments(module: nn.Module, call: _calls.Frame | None) -> dict[str, object]:
@@ -54,8 +55,8 @@ def _add_forward(stack: list[tuple[FrameType, int]], module: nn.Module, call: _c
     function, variables = inspect.unwrap(module.forward), {"self": module} | _arguments(module, call)
     names = getattr(function, "__globals__", None) or vars(sys.modules["__main__"])
     _add_frame(stack, (file or "<forward>", line or 1, "forward"), names, variables)
-    own = getattr(getattr(function, "__code__", None), "co_varnames", ())
-    return [name for name in own if name not in variables]
+    code = getattr(function, "__code__", None)
+    return [name for name in (code.co_varnames + code.co_cellvars if code else ()) if name not in variables]
 
 
 def find(error: BaseException | None) -> Frames:
@@ -76,7 +77,7 @@ def find(error: BaseException | None) -> Frames:
             return Frames(stack, own[-1], calls)
         call = next((each for each in reversed(calls) if each.call.site is site), None)
         lost = _add_forward(stack, module, call)
-        return Frames(stack, len(stack) - 1, calls, lost)
+        return Frames(stack, len(stack) - 1, calls, lost, call)
     programs = [
         index for index, (frame, _) in enumerate(stack) if not frame.f_code.co_filename.startswith(_torch.FOLDER)
     ]
