@@ -60,16 +60,9 @@ def test_a_fault_of_the_device_is_the_programs(program):
 
 
 ASSERTING = """
-class Lookup(nn.Embedding):
-    def forward(self, tokens):
-        if is_bad:  # as if this call's kernel had asserted
-            torch.cuda.synchronize()
-            sim.tcgd_sim_set(b"FAULT", b"1:710")
-        return x.clone()
-
-tokens, lookup = torch.tensor([[3, 137], [0, 5]]).cuda(), nn.Sequential(Lookup(100, 4), model)
-for is_bad in False, True:
-    lookup(tokens)
+lookup = nn.Sequential(nn.Embedding(100, 4), nn.Linear(4, 4)).cuda()
+for last in 99, 137:
+    lookup(torch.tensor([[3, last], [0, 5]]).cuda())
 torch.cuda.synchronize()
 """
 

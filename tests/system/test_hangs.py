@@ -76,7 +76,9 @@ def test_a_program_that_hangs_with_the_interpreter_lock_before_any_module(work):
     )
     with jobs.background(work, "tcgd", "exec", "--", sys.executable, "train.py") as job:
         wait_until(lambda: job.lines)
-        (process,) = await_where(job, lambda found: "PyDLL" in str(found))
+        (process,) = await_where(
+            job, lambda found: any("PyDLL" in str([stack[:1] for stack in each["threads"]]) for each in found)
+        )
         assert process["stack"][-1]["code"] in ("thread.start()", "thread.join()") and process["rank"] is None
         assert process["threads"][0][0]["function"] == "étape"
         (work / "fifo").write_text("x")
