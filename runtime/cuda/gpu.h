@@ -121,6 +121,8 @@ struct tcgd_error *tcgd_block_allocate(struct tcgd_gpu *gpu, bool pinned, size_t
 /* memory.c. Blocks start out as zeros. */
 
 struct tcgd_error *tcgd_block_device(struct tcgd_gpu *gpu, size_t size, struct tcgd_block *block);
+/** This one does not, and so needs no wait for the device. */
+struct tcgd_error *tcgd_block_device_uninitialized(struct tcgd_gpu *gpu, size_t size, struct tcgd_block *block);
 struct tcgd_error *tcgd_block_pinned(struct tcgd_gpu *gpu, size_t size, struct tcgd_block *block);
 /** Keep a block for reuse. The device must have finished with it. An empty one is fine. */
 void tcgd_block_release(struct tcgd_gpu *gpu, struct tcgd_block *block);

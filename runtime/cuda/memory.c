@@ -51,12 +51,18 @@ static struct tcgd_error *await_own_stream(struct tcgd_gpu *gpu)
 		       : tcgd_error_numbered(tcgd_error_new("the device does not answer"), ETIMEDOUT);
 }
 
+struct tcgd_error *tcgd_block_device_uninitialized(struct tcgd_gpu *gpu, size_t size, struct tcgd_block *block)
+{
+	/* A released block may still have its zeros to come, and no more calls may pile up behind those. */
+	struct tcgd_error *error = gpu->stalled ? await_own_stream(gpu) : NULL;
+	return error ? error : take(gpu, false, size, block);
+}
+
 struct tcgd_error *tcgd_block_device(struct tcgd_gpu *gpu, size_t size, struct tcgd_block *block)
 {
 	TCGD_CONTEXT_GUARD(gpu);
-	/* Calls must not pile up on a stream that stands still. */
-	struct tcgd_error *error = gpu->stalled ? await_own_stream(gpu) : NULL;
-	if (error || (error = take(gpu, false, size, block)))
+	struct tcgd_error *error = tcgd_block_device_uninitialized(gpu, size, block);
+	if (error)
 		return error;
 	if ((error = TCGD_CU(MemsetD8Async, block->device, 0, block->size, gpu->stream)) ||
 	    (error = await_own_stream(gpu)))

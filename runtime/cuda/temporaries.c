@@ -31,7 +31,7 @@ struct tcgd_error *tcgd_temporary_allocate(struct tcgd_gpu *gpu, void *stream, u
 		best = tcgd_array_extend(&gpu->temporaries, gpu->temporary_count, sizeof(*best));
 		if (!best)
 			return tcgd_error_memory();
-		struct tcgd_error *error = tcgd_block_device(gpu, size, &best->block);
+		struct tcgd_error *error = tcgd_block_device_uninitialized(gpu, size, &best->block);
 		if (error && tcgd_error_number(error) != ENOSPC)
 			return error;
 		if (error) {

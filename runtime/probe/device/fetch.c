@@ -13,6 +13,14 @@ struct tcgd_gpu *tcgd_device_gpu(struct runtime *runtime, int device)
 	return gpu;
 }
 
+/** There may be no board yet. If the device cannot be used, its first probe says so. */
+static struct tcgd_gpu *open_quietly(int device)
+{
+	struct tcgd_gpu *gpu = NULL;
+	tcgd_error_free(tcgd_gpu_get(device, &gpu));
+	return gpu;
+}
+
 bool tcgd_device_needs_room(const struct runtime *runtime, int device)
 {
 	static struct {
@@ -26,9 +34,8 @@ bool tcgd_device_needs_room(const struct runtime *runtime, int device)
 		return false;
 	attempts[device].generation = runtime->generation + 1;
 	attempts[device].step = runtime->steps.step;
-	struct tcgd_gpu *gpu;
 	tcgd_gpu_forget_shortage(device);
-	tcgd_error_free(tcgd_gpu_get(device, &gpu));
+	open_quietly(device);
 	return is_first && tcgd_gpu_forget_shortage(device);
 }
 
@@ -89,9 +96,8 @@ unsigned tcgd_hook_worst(const struct tcgd_hook_tensor *tensor)
 {
 	LOCK_RUNTIME(runtime);
 	TCGD_CLEANUP(tcgd_fetched_clear) struct fetched fetched = { .job = NULL };
-	/* There may be no board yet. If the device cannot be used, its first probe says so. */
 	if (tensor->dtype >= 0 && tensor->device)
-		tcgd_error_free(tcgd_gpu_get((int)tensor->device - 1, &(struct tcgd_gpu *){ NULL }));
+		open_quietly((int)tensor->device - 1);
 	if (!tcgd_tensor_fetch(runtime, tensor, TCGD_PART_NONFINITE, 0, &fetched))
 		return 0;
 	return fetched.digest.summary.nan ? TCGD_HAS_NAN : fetched.digest.summary.pos_inf ? TCGD_HAS_POS_INF : 0;
@@ -121,7 +127,7 @@ void tcgd_hook_capture_mode_restore(int mode)
 void *tcgd_hook_scratch_allocate(int device, void *stream, size_t size)
 {
 	LOCK_RUNTIME(runtime);
-	struct tcgd_gpu *gpu = tcgd_device_gpu(runtime, device);
+	struct tcgd_gpu *gpu = open_quietly(device);
 	void *address = NULL;
 	/* A full device is no failure of tcgd's: the caller does without the copy, or counts a gap. */
 	if (gpu && !gpu->fault)
