@@ -235,6 +235,11 @@ def await_writers(patience: int) -> None:
         await_idle([next(iter(order)) for order in list(spans.values())], deadline)
 
 
+def may_be_pending(tensor: torch.Tensor) -> bool:
+    """As is_pending(), without asking the driver which streams have finished."""
+    return bool(writes) and id(_storage_of(tensor)) in writes
+
+
 def is_pending(tensor: torch.Tensor) -> bool:
     """Whether a read on the current stream could run before a write that the program has already launched."""
     key = id(_storage_of(tensor))

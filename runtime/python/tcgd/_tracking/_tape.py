@@ -151,7 +151,7 @@ def _known(tensor: torch.Tensor, version: int | None) -> Value | None:
 
 
 def _copy(entry: Entry, value: Value, tensor: torch.Tensor) -> None:
-    if _streams.writes and _streams.is_pending(tensor):
+    if _streams.may_be_pending(tensor):
         return
     if _native.is_ordinary(tensor) and _period.size + tensor.nbytes <= _PERIOD_BYTES:
         try:
