@@ -67,6 +67,8 @@ def sweep(name, folder, expected):
     report, text = run(name, folder, is_faulty=True)
     if not report["stops"] or report["stops"][0]["culprit"] != MODES[name].culprit:
         return f"the NaN is not blamed on {MODES[name].culprit}:\n{text}"
+    if name in ("eager", "compiled") and "query * distance / distance" not in text:
+        return f"the line that makes the NaN is not given:\n{text}"
     start = text.index("Stop 1")
     print("".join(line for line in text[start:].splitlines(True) if line.startswith(("Stop", "  "))), end="")
     return None
