@@ -30,7 +30,7 @@ enum command_flag {
 	COMMAND_ALONE = 16,    /* it works from the shell, with no file */
 	COMMAND_STEERS = 32,   /* it changes what the program does, so one who only looks may not give it */
 	COMMAND_DRIVES = 64,   /* it waits for a program or changes to another, so a program may not give it */
-	COMMAND_TEXT = 128,    /* all that follows its options is taken as it is, as `condition` */
+	COMMAND_TEXT = 128,    /* all that follows its options is taken as it is */
 };
 
 struct call;
@@ -65,6 +65,7 @@ struct call {
 	char *options[MAX_OPTIONS]; /* as in the command; null if not given */
 	char *condition;            /* or null */
 	size_t condition_column;
+	const char *text; /* for COMMAND_TEXT, the end of `line`; or null */
 };
 
 /* parse.c */

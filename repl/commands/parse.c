@@ -169,8 +169,10 @@ static struct tcgd_error *take_arguments(struct call *call, const char *cursor)
 		const char *start = cursor;
 		bool after_dashes = call->count && strcmp(call->words[0], "--") == 0;
 		bool is_option = !after_dashes && strncmp(start, "--", 2) == 0 && isalpha((unsigned char)start[2]);
-		if ((command->flags & COMMAND_TEXT) && !is_option)
-			return (call->condition = strdup(start)) ? NULL : tcgd_error_memory();
+		if ((command->flags & COMMAND_TEXT) && !is_option) {
+			call->text = start;
+			return NULL;
+		}
 		if ((command->flags & COMMAND_CONDITION) && call->count == 1 && !is_option)
 			return take_condition(call, start);
 		if ((command->flags & COMMAND_IF) && call->count >= command->least && strncmp(start, "if", 2) == 0 &&

@@ -34,7 +34,7 @@ static struct tcgd_error *execute(struct session *session, const struct call *ca
 	if (is_ready)
 		error = session_ask(session, call,
 				    json_pack("{ss sb so}", "ask", call->command->name, "in_gdb", session->gdb_holds,
-					      "text", tcgd_json_text(call->condition)),
+					      "text", tcgd_json_text(call->text)),
 				    &answer);
 	if (!answer)
 		return error;
@@ -48,7 +48,7 @@ static struct tcgd_error *execute(struct session *session, const struct call *ca
 
 struct tcgd_error *do_py(struct session *session, const struct call *call)
 {
-	return call->condition ? execute(session, call) : tcgd_error_new("usage: py %s", call->command->usage);
+	return call->text ? execute(session, call) : tcgd_error_new("usage: py %s", call->command->usage);
 }
 
 char *session_read_line(struct session *session, int fd, const char *prompt)
@@ -88,7 +88,7 @@ static bool ends_pdb(const char *line)
 struct tcgd_error *do_pdb(struct session *session, const struct call *call)
 {
 	bool is_ready;
-	if (call->condition)
+	if (call->text)
 		return execute(session, call);
 	struct tcgd_error *error = check_program(session, call, &is_ready);
 	if (!is_ready)
