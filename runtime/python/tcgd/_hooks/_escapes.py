@@ -34,8 +34,10 @@ def _observe(name: str, tensor: torch.Tensor, into_weight: bool = False) -> None
     mark = _provenance.trace(tensor)
     flags = _native.GUARD_ONLY | (name in _PASSING) * _native.PASSING
     flags |= (mark.cause < (Cause.ACCOUNTED_FOR if into_weight else Cause.COMPUTED)) * _native.EXCUSED
-    flags |= (not into_weight and _dummy_runs.is_on_stack()) * _native.EXCUSED
-    flags |= (mark.cause is Cause.UNKNOWN) * _native.DOUBTFUL
+    if not into_weight and _dummy_runs.is_on_stack():
+        flags |= _native.EXCUSED
+    elif mark.cause is Cause.UNKNOWN:
+        flags |= _native.DOUBTFUL
     phase = _native.OPTIMIZER if into_weight and mark.cause is Cause.ACCOUNTED_FOR else _native.FORWARD
     probe = _sites.script.probe(f"out.{name}")
     _tape.note_output(_sites.script.name(f"out.{name}"), tensor)
