@@ -52,12 +52,14 @@ def line_of(text):
 
 
 def test_the_report_of_a_stop(stopped):
-    assert stopped.stderr.splitlines()[:4] == [
+    lines = stopped.stderr.splitlines()
+    assert lines[:4] == [
         "Stop 1, nonfinite: gate:out has 1 NaN (step 2, forward, call 0)",
         "  float32[3, 6], first at [1, 2]: nan; only in row 1; the finite values reach 51",
         f"  Its inputs have no NaN or +Inf, so the cause is in gate (Gate.forward, train.py:{line_of('def forward')}).",
-        f"  At train.py:{line_of('self.gate(')} in forward: return self.head(self.gate(self.embed(x)))",
+        "  Ran gate again, and the same tensor came back, bit for bit:",
     ]
+    assert f"  At train.py:{line_of('self.gate(')} in forward: return self.head(self.gate(self.embed(x)))" in lines
 
 
 def test_the_json_report_has_the_promised_keys(stopped, answers):
