@@ -36,7 +36,8 @@ static void probes_and_checks()
 	shorter.size = offsetof(tcgd_check_failure, call);
 	REQUIRE(!tcgd_check_status(&shorter) && shorter.step == 1 && !shorter.probe);
 
-	const tcgd_tensor unknown = { values, "float", 2, sizes, nullptr }, hollow = { nullptr, "int8", 2, sizes, nullptr };
+	const tcgd_tensor unknown = { values, "float", 2, sizes, nullptr },
+			  hollow = { nullptr, "int8", 2, sizes, nullptr };
 	REQUIRE(tcgd_probe("x", &unknown, 0) == -1 && tcgd_probe("x", &hollow, 0) == -1);
 	REQUIRE(tcgd_probe("x:y", &transposed, 0) == -1 && tcgd_probe(nullptr, nullptr, 0) == -1);
 }
