@@ -280,6 +280,17 @@ def test_any_exception_is_one_stop_and_no_error(work, case):
     assert columns(result.stops, "reason") == [("exception",)] and "tcgd: py" not in result.stderr
 
 
+@pytest.mark.parametrize(
+    "source",
+    ["model.add_module('again', type('Again', (nn.Module,), {'forward': lambda self, x: model(x)})())", ""],
+    ids=["of a module", "of a function"],
+)
+def test_endless_recursion_is_the_programs_failure(work, source):
+    calls = "def loop(x):\n    return loop(model(x))\n\nloop(torch.ones(4))"
+    (stop,) = fail(work, f"model = chain(tanh=nn.Tanh())\n{source}\n{calls}").stops
+    assert stop["exception"]["type"] == "RecursionError"
+
+
 def test_an_exception_that_is_caught_is_no_stop_and_keeps_nothing(work):
     work.write(
         PRELUDE,

@@ -20,6 +20,8 @@ _R = TypeVar("_R")
 _Function = Callable[..., Any]
 
 _INHERITED = object()
+#: A hook that meets the recursion limit with fewer frames of its own was called close to it.
+_MAX_HOOK_DEPTH = 100
 _set_eval_frame, _no_function_modes = _torch.set_eval_frame, _torch.no_function_modes
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 #: Each replaced attribute: its owner and name, and the wrapper, which holds the original. It keeps nothing alive.
@@ -121,8 +123,10 @@ def shielded(function: Callable[_P, _R]) -> Callable[_P, _R | None]:
 
 
 def _report(error: Exception) -> None:
-    """Report a fault of the hooks. One that the program's own signal handler raised is the program's to see."""
+    """Report a fault of the hooks. The program sees what comes from its own recursion, or from its signal handler."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if isinstance(error, RecursionError) and len(frames) < _MAX_HOOK_DEPTH:
+        raise error
     # A handler is given the frame that it interrupted.
     if any(local is frame for frame, callee in itertools.pairwise(frames) for local in callee.f_locals.values()):
         raise error
