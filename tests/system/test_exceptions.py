@@ -259,6 +259,8 @@ ODD = {
     "meta": "with torch.device('meta'): chain(fc=nn.Linear(4, 4))(torch.ones(5))",
     "no message": "raise type('Odd', (Exception,), {'__str__': lambda self: 1 / 0})",
     "huge index": "index = torch.ones(1).int(); int(f'{index} \\0\\udc80 index 99999999999 is out of bounds')",
+    "__getattr__": "o = type('Options', (dict,), {'__slots__': (), '__getattr__': dict.__getitem__})(); o.rate",
+    "dead proxy": "import weakref; proxy = weakref.proxy(nn.Tanh()); proxy.shape",
     "twice backward": "y = model(torch.ones(4)).exp().sum(); y.backward(); y.backward()",
     "custom function": """
         class Keep(torch.autograd.Function):

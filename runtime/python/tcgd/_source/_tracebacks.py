@@ -1,11 +1,14 @@
 """Reading an exception's traceback, and taking the hooks' frames out of it."""
 
+import contextlib
 import dis
 import itertools
 import os
 import traceback
+import weakref
 from collections.abc import Iterator
 from types import FrameType, TracebackType
+from typing import Any
 
 import torch
 
@@ -110,11 +113,15 @@ def _instructions(entry: TracebackType) -> Iterator[dis.Instruction]:
             yield instruction
 
 
-def member(owner: object, name: str) -> object:
+def member(owner: Any, name: str) -> object:
     """An attribute, found without running any of the program's code."""
-    tables = [getattr(owner, "__dict__", {})]
-    if isinstance(owner, torch.nn.Module):
-        tables += _torch.parameters_of(owner), _torch.buffers_of(owner), _torch.children_of(owner)
+    try:
+        tables: list[Any] = [object.__getattribute__(owner, "__dict__")]
+    except AttributeError:
+        return None
+    if issubclass(type(owner), torch.nn.Module):
+        with contextlib.suppress(AttributeError, KeyError):  # before Module.__init__()
+            tables += _torch.parameters_of(owner), _torch.buffers_of(owner), _torch.children_of(owner)
     return next((table[name] for table in tables if name in table), None)
 
 
@@ -129,7 +136,7 @@ def operands(entry: TracebackType) -> _tensors.Named:
             values |= {path: variables.get(path) for path in paths[-2:] if "." not in path}
         elif last and instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
             value = member(values[last], name)
-            if name in _MEASURES and isinstance(values[last], torch.Tensor):
+            if name in _MEASURES and issubclass(type(values[last]), torch.Tensor):
                 paths[-1] = ""
             elif value is not None:
                 paths[-1] = f"{last}.{name}"
@@ -137,4 +144,5 @@ def operands(entry: TracebackType) -> _tensors.Named:
         elif instruction.opname != "PUSH_NULL":
             paths.append("")
     used = dict.fromkeys(path for before, path in itertools.pairwise(paths) if path and before != "len")
-    return [named for path in used for named in _tensors.find(values[path], path, [])]
+    direct = (path for path in used if type(values[path]) not in weakref.ProxyTypes)
+    return [named for path in direct for named in _tensors.find(values[path], path, [])]

@@ -102,7 +102,7 @@ class _Member(Kept):
 
 def _refer(value: object) -> _Reference:
     try:
-        weak = weakref.WeakMethod(value) if isinstance(value, types.MethodType) else weakref.ref(value)
+        weak = weakref.WeakMethod(value) if type(value) is types.MethodType else weakref.ref(value)
     except TypeError:
         weak = None
     return _Reference(type(value), weak)
