@@ -32,6 +32,13 @@ def test_code_on_the_command_line_is_an_argument_too(work):
     assert holders(work) == [] and SECRET not in str(result.report)
 
 
+def test_nor_does_the_message_of_an_exception(work):
+    work.write(PRELUDE, "nn.Tanh()(torch.ones(1))\nraise ValueError(f'{sys.argv[1][8:]} was refused')")
+    result = work.run(options=["--json", "out.json"], args=[f"--token={SECRET}"]).expect("program-failed")
+    assert f"ValueError: {SECRET} was refused" in result.stderr
+    assert b"<argument> was refused" in (work / "out.json").read_bytes() and holders(work) == []
+
+
 def test_an_attached_job_gives_its_command_only_to_the_screen(work):
     work.write(PRELUDE, LOOP)
     with background(work, "tcgd", "exec", "--", sys.executable, "train.py", 10**9, SECRET) as job:

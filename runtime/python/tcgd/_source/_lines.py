@@ -24,6 +24,7 @@ Line = tuple[str, int, str]
 
 GENERATED = "<eval_with_key"
 OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_SHORTEST_SECRET = 7
 _NO_FILE = "", "<string>", "<unknown>"
 _TRACE_ENTRY = re.compile(r'File "([^"]+)", line (\d+),? in (\S+)')
 #: Each line of generated code gives its node's name to the result.
@@ -44,6 +45,15 @@ _archives: "weakref.WeakKeyDictionary[Any, dict[tuple[str, int], Line]]" = weakr
 def text(words: str) -> str:
     """As libtcgd can take it in JSON."""
     return words.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+
+
+def without_arguments(message: str) -> str:
+    """An exception's message may quote the command line, which may hold secrets. Short words are too common to hide."""
+    values = {word.partition("=")[2] if word.startswith("-") else word for word in sys.argv[1:] + sys.orig_argv[2:]}
+    values |= {word.partition("=")[2] for word in values}
+    for value in sorted((each for each in values if len(each) >= _SHORTEST_SECRET), key=len, reverse=True):
+        message = message.replace(value, "<argument>")
+    return message
 
 
 def source_line(file: str, line: int) -> str:

@@ -33,8 +33,7 @@ def is_in_model(error: BaseException) -> bool:
 
 
 def _message_of(error: BaseException) -> str:
-    text = "".join(traceback.format_exception_only(error)).partition(": ")[2]
-    return _lines.text(text.strip()[:_MAX_MESSAGE])
+    return "".join(traceback.format_exception_only(error)).partition(": ")[2].strip()
 
 
 def _describe(name: str, tensor: torch.Tensor) -> dict[str, object]:
@@ -69,7 +68,7 @@ def _find_bad_index(error: BaseException, tensors: _tensors.Named) -> dict[str, 
     own = {id(tensor) for _, tensor in _operands(error)}
     operands = [(name, tensor) for name, tensor in tensors if id(tensor) in own]
     tables = [tensor.shape for _, tensor in operands if tensor.is_floating_point() and tensor.dim()]
-    if match := _BAD_INDEX.search(_message_of(error)):
+    if match := _BAD_INDEX.search(_message_of(error)[:_MAX_MESSAGE]):
         bound = size = int(match["size"]) if match["size"] else None
     elif _BAD_ROW in _message_of(error) and len(tables) == 1:
         # An embedding takes rows. Any other operation may have been given any dimension.
@@ -130,7 +129,8 @@ def stop(raised: BaseException) -> None:
         return
     # A bad value that a device has yet to report came first.
     _events.drain(_events.PATIENCE)
-    exception: dict[str, Any] = {"type": _lines.text(type(error).__qualname__), "message": _message_of(error)}
+    message = _lines.text(_lines.without_arguments(_message_of(error))[:_MAX_MESSAGE])
+    exception: dict[str, Any] = {"type": _lines.text(type(error).__qualname__), "message": message}
     site = frame.call.site.number if frame else _native.SITE_SCRIPT
     if finding := _find_overwritten(error):
         site, tensors = _autograd.span_of(finding.saver)[2], []

@@ -199,7 +199,8 @@ def _investigate(culprit: Frame | None, call: Call | None) -> dict[str, object]:
         try:
             match, found = _apart.run(functools.partial(_search, probe, stack, work), needs_device)
         except _apart.Obstacle as obstacle:
-            answer = answer or {"subject": _lines.text(subject), "obstacle": _lines.text(str(obstacle))}
+            reason = _lines.text(_lines.without_arguments(str(obstacle)))
+            answer = answer or {"subject": _lines.text(subject), "obstacle": reason}
             continue
         if match > best or not answer:
             best, finding, answer = match, found, {"subject": _lines.text(subject), "outcome": _OUTCOMES[match]}
