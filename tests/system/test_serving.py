@@ -90,6 +90,22 @@ def test_one_that_hands_its_call_on_is_probed_once(outcome):
 
 
 @scenarios.add("""
+    class Transform:
+        def __call__(self, x):
+            return self.forward(x)
+
+        def forward(self, x):
+            return x + 1
+
+    serve(chain(shift=type("Shift", (Transform, nn.Module), {})()), steps=1)
+    Transform()(torch.ones(4))
+""")
+def test_an_object_that_only_shares_such_a_call_is_left_alone(outcome):
+    outcome.assert_healthy()
+    assert outcome.probes == ["Sequential.shift:out", "Sequential:out"]
+
+
+@scenarios.add("""
     def fused_norm(m, x, residual):
         residual += x
         x.copy_(spoil(residual, 2, step == 2))

@@ -32,8 +32,9 @@ _MODULE_FILE = nn.Module.__call__.__code__.co_filename
 
 
 def wrap_call(call_impl: Callable[..., Any]) -> Callable[..., Any]:
-    def call(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if _is_dynamo_compiling():
+    def call(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        # A base class with a `__call__` of its own may have instances that are no modules.
+        if _is_dynamo_compiling() or not isinstance(self, nn.Module):
             return call_impl(self, *args, **kwargs)
         thread = _calls.thread
         if thread.idle:
