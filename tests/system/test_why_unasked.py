@@ -285,6 +285,23 @@ def test_so_is_the_replay_of_a_graph(outcome, device):
     assert outcome.stop["replay"] == (3 if device == "cuda" else None)
 
 
+@scenarios.add("""
+    (batch,) = torch.utils.data.DataLoader([torch.ones(4)] * 2, 2)
+    x, leaf = randn(2, 4), randn(2, 4).requires_grad_()
+    torch.utils.swap_tensors(leaf, randn(2, 4))
+    nn.Tanh()(x)
+    torch.utils.swap_tensors(batch, torch.zeros(1))
+    torch.utils.swap_tensors(x, torch.ones(2, device=DEVICE))
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    model = nn.BatchNorm1d(4).to(DEVICE)
+    model.load_state_dict(model.state_dict())
+    torch.__future__.set_swap_module_params_on_conversion(False)
+    print(x.tolist())
+""")
+def test_tensors_on_the_tape_can_be_swapped(outcome):
+    assert (outcome.stops, outcome.stdout) == ([], "[1.0, 1.0]\n")
+
+
 def test_a_lock_that_the_program_holds_does_not_hang_the_run(work):
     work.write(
         PRELUDE,

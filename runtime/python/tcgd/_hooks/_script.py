@@ -257,6 +257,7 @@ def install() -> None:
     _wrapping.wrap(threading.Thread, "_bootstrap_inner", _wrapping.before(lambda _: begin()))
     _wrapping.wrap(_torch.data_worker, _torch.WORKER_LOOP, _wrapping.before(_uninstall))
     _wrapping.wrap(torch.backends.mha, "get_fastpath_enabled", _wrap_fast_path_query)
+    _wrapping.wrap(torch.utils, "swap_tensors", _wrapping.before(_tape.before_swapping))
     _wrapping.wrap(torch.jit.ScriptFunction, "__call__", _wrap_unseen)
     _wrapping.wrap(torch.Tensor, _torch.PICKLE_TENSOR, _wrapping.after(_after_saving))
     _wrapping.wrap(_torch.utilities, _torch.REBUILD_TENSOR, _wrap_loading)

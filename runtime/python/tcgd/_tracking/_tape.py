@@ -86,8 +86,8 @@ class Value(_kept.Kept):
 entries: deque[Entry] = deque()
 #: By each optimizer, the number of the first entry after its last update.
 updates = WeakIdKeyDictionary()
-#: A rerun in this process holds it, so that other threads begin no call meanwhile.
-gate = threading.Lock()
+#: A rerun in this process holds it, so that other threads begin no call meanwhile. So does what drops entries.
+gate = threading.RLock()
 #: By the tensors' identities.
 _values: dict[int, Value] = {}
 _numbers = itertools.count()
@@ -133,14 +133,24 @@ def _begin_period(step: int) -> None:
 
 
 def forget() -> None:
-    while entries:
-        _drop_oldest()
-    _values.clear()
+    with gate:
+        while entries:
+            _drop_oldest()
+        _values.clear()
+
+
+@_wrapping.shielded
+def before_swapping(*args: object, **kwargs: object) -> None:
+    """torch.utils.swap_tensors() refuses a tensor that has a weak reference."""
+    for tensor in *args, *kwargs.values():
+        _batches.batched.pop(id(tensor), None)
+        if weakref.getweakrefcount(tensor):
+            forget()
 
 
 def after_fork() -> None:
     global gate
-    gate = threading.Lock()
+    gate = threading.RLock()
 
 
 def _known(tensor: torch.Tensor, version: int | None) -> Value | None:
@@ -184,8 +194,8 @@ def _record(kind: Kind, subject: object, args: Sequence[Any], kwargs: dict[str, 
         return None
     with gate:
         step = _native.current_step()
-    if step != _period.step or _period.entries >= _PERIOD_ENTRIES:
-        _begin_period(step)
+        if step != _period.step or _period.entries >= _PERIOD_ENTRIES:
+            _begin_period(step)
     _period.entries += 1
     entry = Entry(kind, subject, next(_numbers), step, _period.number, settings(), _native.stack())
     tensors: list[torch.Tensor] = []
