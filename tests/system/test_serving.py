@@ -237,6 +237,24 @@ def test_nor_is_a_reader_of_one_that_is_too_large_to_follow(outcome):
 
 
 @scenarios.add("""
+    context = types.SimpleNamespace(pool=Pool(torch.zeros, slots=5000))
+    serve(chain(load=Load(), store=Store(), fc=nn.Linear(4, 4)))
+""")
+def test_a_large_one_is_scanned_when_it_has_been_written(outcome):
+    assert_fields(outcome.stop, probe="store.<global>:attr.context.pool.layers.1", culprit="store", step=1)
+
+
+@scenarios.add("""
+    context = types.SimpleNamespace(pool=Pool(torch.zeros, slots=5000))
+    store = Block(lambda m, x: (current().layers[1].data[step].copy_(spoil(x, 3, step == 1)), x)[1])
+    serve(chain(load=Load(), store=store, fc=nn.Linear(4, 4)))
+""")
+def test_its_reader_is_not_certain_after_a_write_that_counts_no_version(outcome):
+    source = "load.<global>:attr.context.pool.layers.1"
+    assert_fields(outcome.stop, probe="load:out", culprit_certain=False, source=source, step=2)
+
+
+@scenarios.add("""
     class Scale(nn.Module):
         def forward(self, x):
             return spoil(x.data, 0)

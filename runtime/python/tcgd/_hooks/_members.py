@@ -86,6 +86,18 @@ def observe_caches(frame: Frame, module: nn.Module, before: dict[str, _tensors.S
                 _guard(frame, name, "attr", cache)
 
 
+def _guard_global(frame: Frame, role: str, tensor: torch.Tensor, flags: int = 0) -> None:
+    """A large one on the host is mostly a constant table, and scanning that would take longer than the call."""
+    site = frame.call.site
+    if tensor.is_cpu and tensor.numel() > _SMALL_BUFFER and (version := _tensors.version_of(tensor)) is not None:
+        if site.global_stamps.get(role) == (id(tensor), version):
+            site.skipped_globals.add(role)
+            return
+        site.global_stamps[role] = id(tensor), version
+    site.skipped_globals.discard(role)
+    _guard(frame, _globals.MEMBER, role, tensor, flags)
+
+
 def observe_globals_before(frames: list[Frame], module: nn.Module, reach: _globals.Reach) -> None:
     """Check what the global caches of the innermost call start with. Its caller may have just written one."""
     reach.count_call(type(module))
@@ -96,12 +108,12 @@ def observe_globals_before(frames: list[Frame], module: nn.Module, reach: _globa
     for role, tensor in tensors:
         for outer in reversed(frames[:-1]):
             if outer.globals and id(tensor) in outer.globals:
-                _guard(outer, _globals.MEMBER, outer.globals[id(tensor)], tensor)
+                _guard_global(outer, outer.globals[id(tensor)], tensor)
                 break
-        _guard(frame, _globals.MEMBER, role, tensor, _native.FIRST_SIGHT)
+        _guard_global(frame, role, tensor, _native.FIRST_SIGHT)
 
 
 def observe_globals_after(frame: Frame, reach: _globals.Reach, before: dict[int, str]) -> None:
     for role, tensor in reach.scanned():
         if before.get(id(tensor)) == role:
-            _guard(frame, _globals.MEMBER, role, tensor)
+            _guard_global(frame, role, tensor)

@@ -26,8 +26,8 @@ from tcgd._base._tensors import Named
 MEMBER = "<global>"
 _LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "tcgd"}
 _MAX_FUNCTIONS, _MAX_VALUES, _MAX_ITEMS = 64, 2048, 256
-#: A call scans so many bytes of them, before and after.
-MAX_BYTES = 32 << 20
+#: A call scans so many of them and so many bytes, before and after.
+_MAX_TENSORS, MAX_BYTES = 32, 32 << 20
 
 
 class _Route(NamedTuple):
@@ -162,15 +162,15 @@ class Reach:
     def count_call(self, kind: type) -> None:
         self.calls += 1
         if self.calls.bit_count() == 1:
-            self.routes = _search(kind)
+            self.routes = _search(kind)[:_MAX_TENSORS]
 
     def scanned(self) -> Named:
         tensors = [(role, tensor) for role, tensor in _tensors_at(self.routes) if tensor.nbytes <= MAX_BYTES]
         totals = itertools.accumulate(tensor.nbytes for _, tensor in tensors)
         return [named for named, total in zip(tensors, totals, strict=True) if total <= MAX_BYTES]
 
-    def unscanned(self, kind: type) -> Named:
-        scanned = {id(tensor) for _, tensor in self.scanned()}
+    def unscanned(self, kind: type, skipped: set[str]) -> Named:
+        scanned = {id(tensor) for role, tensor in self.scanned() if role not in skipped}
         return [(role, tensor) for role, tensor in _tensors_at(_search(kind)) if id(tensor) not in scanned]
 
 

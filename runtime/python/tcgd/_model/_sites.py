@@ -34,6 +34,8 @@ class Site:
         self.attributes: list[str] = []  # those that have held a tensor at one of its module's first two calls
         self.attribute_stamps: dict[str, Stamp] = {}  # at the end of its last call
         self.reach: Reach | None = None
+        self.global_stamps: dict[str, Stamp] = {}  # of the large global caches on the host, when they were last scanned
+        self.skipped_globals: set[str] = set()  # those that have since been taken to be unchanged
         self.reference: weakref.ref[nn.Module] | None = None
         self.probes: dict[tuple[str, str], int] = {}  # by role and member
 

@@ -93,7 +93,7 @@ def weigh_globals(culprit: Site | None) -> None:
     module = culprit.module if culprit else None
     if culprit is None or culprit.reach is None or module is None:
         return
-    for role, tensor in culprit.reach.unscanned(type(module)):
+    for role, tensor in culprit.reach.unscanned(type(module), culprit.skipped_globals):
         if not tensor.is_cpu or _tensors.worst_in(tensor):
             _native.candidates([_native.SITE_UNKNOWN])
         keep(culprit.name(role, _globals.MEMBER), _native.EVIDENCE_ATTRIBUTE, tensor, _native.MEMBER_OF_CULPRIT)
