@@ -255,6 +255,15 @@ def test_its_reader_is_not_certain_after_a_write_that_counts_no_version(outcome)
 
 
 @scenarios.add("""
+    context = type("Proxy", (), {"__dict__": property(lambda self: print("asked") or {})})()
+    serve(chain(use=type("Use", (nn.Module,), {"forward": lambda m, x: context and x})()))
+""")
+def test_a_global_proxy_is_not_asked_for_its_object(outcome):
+    outcome.assert_healthy()
+    assert not outcome.stdout
+
+
+@scenarios.add("""
     class Scale(nn.Module):
         def forward(self, x):
             return spoil(x.data, 0)

@@ -56,8 +56,9 @@ def _namespaces(value: Any) -> list[Any]:
     kinds = (value if _is_a(value, type) else type(value)).__mro__
     shared = [vars(kind) for kind in kinds if not _is_library(kind.__module__)]
     base = threading.local if _is_a(value, threading.local) else object
+    is_proxy = any(type(vars(kind).get("__dict__")) is property for kind in kinds)
     try:
-        return shared if _is_a(value, type) else [base.__getattribute__(value, "__dict__"), *shared]
+        return shared if is_proxy or _is_a(value, type) else [base.__getattribute__(value, "__dict__"), *shared]
     except AttributeError:
         return shared
 
