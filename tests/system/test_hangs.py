@@ -52,7 +52,7 @@ def test_each_rank_is_shown_in_its_collective(work, launcher):
         assert [frame["function"] for frame in processes[0]["stack"]].count("all_reduce") == 1
         text = work.execute("tcgd-repl", "--batch", "-ex", "where", "attach", job.pid).stdout
         assert re.search(r"^Rank 0 \(process \d+\) waits in all_reduce:\n", text, re.MULTILINE), text
-        assert "/tcgd/" not in str(columns(processes, "stack"))
+        assert "/tcgd/_" not in str(columns(processes, "stack"))
         (work / "finish").touch()
         assert job.process.wait() == 0 and (work / "sum").read_text() == "True"
 

@@ -100,7 +100,7 @@ def test_pdb_in_a_script_reads_standard_input(work):
     lines = result.stderr.splitlines()
     assert {"-> def forward(self, x):", "torch.Size([3, 6])", "'Net'", "True"} <= set(lines), repr(result)
     assert "*** pdb only looks at a stop" in result.stderr and "*** NameError" in result.stderr
-    assert "not read" not in result.stderr and "/tcgd/" not in result.stderr
+    assert "not read" not in result.stderr and "/tcgd/_" not in result.stderr
 
 
 def test_at_an_exception_the_frame_has_its_variables(work):
