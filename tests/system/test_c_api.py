@@ -29,7 +29,7 @@ def test_the_example_under_gdb(module_work, solver, debugger):
     stop, trend = result.answers
     values = [point["value"] for point in trend["trends"][0]["points"]]
     assert_fields(stop, probe="heat:out", step=len(values) - 1, culprit="<script>")
-    assert max(values[:-1]) <= 1 < values[-1] and "cannot be run again" in result.stdout
+    assert max(values[:-1]) <= 1 < values[-1] and "only a PyTorch module can be run again" in result.stdout
 
 
 def test_the_example_alone_and_in_scripts(module_work, solver):

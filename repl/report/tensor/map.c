@@ -11,7 +11,7 @@
 #define TOP 20
 #define MAX_CELL_WIDTH 70
 #define MAX_ROW_HEIGHT 20
-#define HEIGHT 500
+#define HEIGHT 400
 #define MAX_LABEL 46
 #define LETTER_WIDTH 7
 
