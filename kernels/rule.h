@@ -30,6 +30,9 @@ enum tcgd_rule_kind {
 	TCGD_RULE_OOM,
 	TCGD_RULE_MEMORY, /* its condition is over the allocator's metrics */
 	TCGD_RULE_EXCEPTION,
+	TCGD_RULE_AGAINST_EAGER, /* `break divergence --against` */
+	TCGD_RULE_AGAINST_FLOAT64,
+	TCGD_RULE_AGAINST_RERUN,
 	TCGD_RULE_KIND_COUNT
 };
 
@@ -39,7 +42,7 @@ struct tcgd_rule {
 	uint32_t enabled;
 	uint16_t strict;  /* nonfinite: excuse nothing */
 	uint16_t padding; /* nonfinite: excuse a batch's last rows */
-	int64_t number;   /* break step: the step; log: the period in steps */
+	int64_t number;   /* break step: the step; log and against: the period in steps */
 	struct tcgd_cond cond;
 	struct tcgd_slice slice; /* the part of each tensor that it judges */
 	uint64_t expects;        /* check: compare with expected values, within these: */

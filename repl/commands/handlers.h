@@ -8,6 +8,7 @@
 typedef struct tcgd_error *handler(struct session *session, const struct call *call);
 
 /* rules.c */
+handler do_break_divergence;
 handler do_rule, do_break, do_break_graph, do_break_step, do_check, do_log, do_probe, do_delete, do_enable, do_disable;
 /* bundles.c */
 handler do_record, do_reference, do_dump;

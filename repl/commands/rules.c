@@ -87,6 +87,26 @@ struct tcgd_error *do_rule(struct session *session, const struct call *call)
 	return add_simple(session, call, call->command->rule);
 }
 
+struct tcgd_error *do_break_divergence(struct session *session, const struct call *call)
+{
+	const char *against = call_option(call, "--against");
+	bool has_period = against && call->count > 1 && strcmp(call->words[call->count - 2], "every") == 0;
+	int patterns = call->count - (has_period ? 2 : 0);
+	if (patterns > 1 ||
+	    (against && (call_option(call, "--on-device") || (patterns && strcmp(call->words[0], "every") == 0))))
+		return tcgd_error_new("usage: break divergence %s", call->command->usage);
+	if (!against)
+		return add_simple(session, call, TCGD_RULE_DIVERGENCE);
+	struct tcgd_rule rule = { .kind = TCGD_RULE_AGAINST_EAGER, .number = 1 };
+	while (rule.kind <= TCGD_RULE_AGAINST_RERUN && strcmp(tcgd_rule_traits[rule.kind].against, against) != 0)
+		rule.kind++;
+	if (rule.kind > TCGD_RULE_AGAINST_RERUN)
+		return tcgd_error_new("--against takes eager, float64 or rerun, not '%s'", against);
+	struct tcgd_error *error =
+		has_period ? parse_integer(call->words[call->count - 1], "N", 1, MAX_STEP, &rule.number) : NULL;
+	return error ? error : add_rule(session, call, rule, patterns ? call->words[0] : "");
+}
+
 struct tcgd_error *do_break_rank_drift(struct session *session, const struct call *call)
 {
 	size_t length;

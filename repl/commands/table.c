@@ -46,12 +46,15 @@ const struct command commands[] = {
 	  .example = "break nonfinite blocks.*", .most = 1, .flags = ORDER, .kinds = { ARGUMENT_PROBE },
 	  .options = { { "--strict", NULL, "let nothing pass" },
 		       { "--padding", NULL, "let NaN and Inf pass while they stay in a batch's last rows" }, DEVICE_OPTION } },
-	{ .name = "break divergence", .usage = "[PATTERN] [--on-device]", .run = do_rule, .rule = TCGD_RULE_DIVERGENCE,
+	{ .name = "break divergence", .usage = "[PATTERN] [--on-device | --against WHAT [every N]]", .run = do_break_divergence,
 	  .summary = "Stop at the first probe that differs from the reference",
 	  .details = "A probe differs in its bits, shape or dtype, or by being in one run only. It stops at most once in a "
-		     "step.",
-	  .example = "break divergence", .most = 1, .flags = ORDER, .kinds = { ARGUMENT_PROBE },
-	  .options = { DEVICE_OPTION } },
+		     "step.\n"
+		     "With --against it needs no reference. Each call, or that of every Nth step, is run again from the same "
+		     "inputs: `eager` without graph and compiler, `float64` at that precision, or `rerun` twice, forward and "
+		     "backward. The first two allow for rounding. Compiled code then gets no probes, and keeps its fusion.",
+	  .example = "break divergence", .most = 3, .flags = ORDER, .kinds = { ARGUMENT_PROBE },
+	  .options = { DEVICE_OPTION, { "--against", "WHAT", "compare each call with itself: eager, float64 or rerun" } } },
 	{ .name = "break graph", .usage = "[[PATTERN] --stale N]", .run = do_break_graph,
 	  .summary = "Stop at a hazard to a CUDA graph, or a failed update of one",
 	  .details = "Before a replay it looks for memory that the graph uses and the program has freed, an input whose name "

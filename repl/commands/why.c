@@ -201,6 +201,8 @@ static const char *obstacle_of(const json_t *stop)
 		return "No operation is to blame for a hazard to a graph: `where` shows its stacks.";
 	if (json_object_get(stop, "recomputation"))
 		return "No operation is to blame: the two runs recompute differently.";
+	if (json_object_get(stop, "against"))
+		return "The two runs were compared only at the boundaries of modules: `diff` shows how they differ.";
 	if (tcgd_json_is(stop, "reason", "divergence"))
 		return "The reference has no digests of the operations inside the culprit, so running that again would "
 		       "show nothing.";
@@ -308,7 +310,7 @@ void why_ask_unbidden(struct session *session, struct stop *stop)
 /** Whether a run with `probe --ops` names an operation for such a stop. */
 static bool has_second_run(const json_t *stop)
 {
-	if (json_object_get(stop, "drift") || is_exception(stop))
+	if (json_object_get(stop, "drift") || json_object_get(stop, "against") || is_exception(stop))
 		return false;
 	return tcgd_json_is(stop, "reason", "divergence") ||
 	       !(json_object_get(stop, "brought_by") || json_object_get(stop, "overflow") ||

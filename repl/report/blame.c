@@ -67,7 +67,11 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 		     *others = json_object_get(stop, "other_candidates");
 	bool diverged = tcgd_json_is(stop, "reason", "divergence");
 	const json_t *overflow = json_object_get(stop, "overflow");
-	if (overflow) {
+	if (json_object_get(stop, "against")) {
+		line_add(&line, "  The cause is %sin %s",
+			 tcgd_json_get_bool(stop, "culprit_certain") ? "" : "probably ", place(blame));
+		add_culprit(&line, stop);
+	} else if (overflow) {
 		line_add(&line, "  It comes of an overflow: %s has ", tcgd_json_get_text(overflow, "probe"));
 		add_nonfinite(&line, json_object_get(overflow, "stats"));
 		line_add(&line, ", so the cause is in ");
@@ -111,7 +115,8 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 		say(output, "  %s was last seen finite in step %jd.",
 		    tcgd_json_get_text(stop, json_object_get(stop, "spoiled") ? "spoiled" : "brought_by"),
 		    (intmax_t)tcgd_json_get_int(stop, "last_good"));
-	if (tcgd_json_get_bool(blame, "compiled"))
+	if (tcgd_json_get_bool(blame, "compiled") &&
+	    !(json_object_get(stop, "against") && tcgd_json_get_bool(stop, "culprit_certain")))
 		say(output,
 		    "  It may be a module inside that one: they run in compiled code that has no probes for them.");
 	if (json_object_get(reference, "skipped"))

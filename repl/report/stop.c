@@ -47,6 +47,11 @@ static void add_headline(struct line *line, const json_t *stop)
 		line_add(line, sliced ? " in the slice" : "");
 	} else if (json_object_get(stop, "drift")) {
 		add_drift(line, stop);
+	} else if (json_object_get(stop, "against")) {
+		line_add(line, " differs from %s",
+			 tcgd_json_is(stop, "against", "eager")     ? "an eager run of the call"
+			 : tcgd_json_is(stop, "against", "float64") ? "the same code in float64"
+								    : "another run of the same call");
 	} else if (strcmp(reason, "divergence") == 0) {
 		add_divergence(line, json_object_get(stop, "reference"));
 	} else {
@@ -85,6 +90,8 @@ static void add_moment(struct line *line, const json_t *stop, bool show_rank)
 
 static const char *past_tense(const json_t *stop)
 {
+	if (json_object_get(stop, "against"))
+		return "against";
 	return tcgd_json_get_bool(json_object_get(stop, "reference"), "expected") ? "expected" : "was";
 }
 

@@ -114,6 +114,16 @@ static bool read_graph(struct snapshot *snapshot, const struct tcgd_graph_entry 
 	return graph;
 }
 
+static void read_against(struct snapshot *snapshot, const struct tcgd_against_entry *entry)
+{
+	uint64_t number = (uint64_t)entry->site;
+	if (number >= snapshot->site_count)
+		return;
+	struct site_state *site = &snapshot->sites[number];
+	site->own_error = entry->error;
+	memcpy(site->obstacle, entry->obstacle, sizeof(site->obstacle) - 1);
+}
+
 static struct tcgd_error *read_arena(struct snapshot *snapshot, const struct tcgd_board *board)
 {
 	for (uint64_t offset = 0;;) {
@@ -127,7 +137,10 @@ static struct tcgd_error *read_arena(struct snapshot *snapshot, const struct tcg
 			struct site_state *site = snapshot_add_site(snapshot, name);
 			if (!site)
 				return tcgd_error_memory();
-			*site = (struct site_state){ site->path, stored->parent, stored->flags, stored->calls };
+			*site = (struct site_state){ .path = site->path,
+						     .parent = stored->parent,
+						     .flags = stored->flags,
+						     .calls = stored->calls };
 		} else if (name && entry->kind == TCGD_ENTRY_PROBE) {
 			struct probe_state *probe = snapshot_add_probe(snapshot, name);
 			if (!probe)
@@ -136,6 +149,8 @@ static struct tcgd_error *read_arena(struct snapshot *snapshot, const struct tcg
 			probe->last.probe = (uint32_t)snapshot->probe_count - 1;
 			for (int gap = TCGD_GAP_COUNTERS; gap < TCGD_GAP_COUNT; gap++)
 				snapshot->gaps[gap] += probe->counters.gaps >> gap & 1;
+		} else if (entry->kind == TCGD_ENTRY_AGAINST) {
+			read_against(snapshot, (const void *)entry);
 		} else if (entry->kind == TCGD_ENTRY_GRAPH && !read_graph(snapshot, (const void *)entry, offset)) {
 			return tcgd_error_memory();
 		}

@@ -9,6 +9,8 @@ struct site_state {
 	int parent;
 	unsigned flags;
 	uint64_t calls;
+	double own_error; /* these two as in struct tcgd_against_entry */
+	char obstacle[TCGD_OBSTACLE_SIZE];
 };
 
 struct probe_state {

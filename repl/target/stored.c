@@ -133,8 +133,10 @@ static struct tcgd_error *load_state(struct run *run, struct snapshot *snapshot,
 	struct site_state *site = snapshot_add_site(snapshot, tcgd_json_get_text(module, "path"));
 	if (!site)
 		return tcgd_error_memory();
-	*site = (struct site_state){ site->path, (int)tcgd_json_get_int(module, "parent"),
-				     (unsigned)count_of(module, "flags"), count_of(module, "calls") };
+	*site = (struct site_state){ .path = site->path,
+				     .parent = (int)tcgd_json_get_int(module, "parent"),
+				     .flags = (unsigned)count_of(module, "flags"),
+				     .calls = count_of(module, "calls") };
 	return NULL;
 }
 

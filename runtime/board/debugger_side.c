@@ -80,12 +80,13 @@ struct tcgd_error *tcgd_board_next_entry(const struct tcgd_board *board, uint64_
 		return NULL;
 	const struct tcgd_entry *found = tcgd_board_span(board, at, sizeof(*found));
 	struct tcgd_entry copy = found ? *found : (struct tcgd_entry){ 0 };
-	size_t fixed = copy.kind == TCGD_ENTRY_SITE    ? sizeof(struct tcgd_site_entry)
-		       : copy.kind == TCGD_ENTRY_PROBE ? sizeof(struct tcgd_probe_entry)
-		       : copy.kind == TCGD_ENTRY_GRAPH ? sizeof(struct tcgd_graph_entry)
-						       : sizeof(copy);
-	bool named = copy.kind != TCGD_ENTRY_EVIDENCE;
-	if (!found || copy.kind < TCGD_ENTRY_SITE || copy.kind > TCGD_ENTRY_GRAPH || copy.size < fixed ||
+	size_t fixed = copy.kind == TCGD_ENTRY_SITE      ? sizeof(struct tcgd_site_entry)
+		       : copy.kind == TCGD_ENTRY_PROBE   ? sizeof(struct tcgd_probe_entry)
+		       : copy.kind == TCGD_ENTRY_GRAPH   ? sizeof(struct tcgd_graph_entry)
+		       : copy.kind == TCGD_ENTRY_AGAINST ? sizeof(struct tcgd_against_entry)
+							 : sizeof(copy);
+	bool named = copy.kind != TCGD_ENTRY_EVIDENCE && copy.kind != TCGD_ENTRY_AGAINST;
+	if (!found || copy.kind < TCGD_ENTRY_SITE || copy.kind > TCGD_ENTRY_AGAINST || copy.size < fixed ||
 	    copy.size % 8 || copy.size > board->used - at ||
 	    (named && !memchr((const char *)found + fixed, '\0', copy.size - fixed)))
 		return tcgd_error_new("the shared memory is damaged at byte %ju", (uintmax_t)at);

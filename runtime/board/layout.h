@@ -176,6 +176,7 @@ enum tcgd_gap {
 	TCGD_GAP_NO_REPLICA,
 	TCGD_GAP_UNKNOWN_ORIGIN,
 	TCGD_GAP_UNKNOWN_ROWS,
+	TCGD_GAP_NOT_REPEATED,
 	TCGD_GAP_COUNT
 };
 
@@ -186,7 +187,8 @@ enum tcgd_entry_kind {
 	TCGD_ENTRY_SITE = 1,
 	TCGD_ENTRY_PROBE,
 	TCGD_ENTRY_EVIDENCE,
-	TCGD_ENTRY_GRAPH
+	TCGD_ENTRY_GRAPH,
+	TCGD_ENTRY_AGAINST
 };
 
 /** Starts each entry of the arena. `size` includes it and is a multiple of 8. */
@@ -201,6 +203,16 @@ struct tcgd_site_entry {
 	uint32_t flags;
 	uint64_t calls;
 	char path[];
+};
+
+#define TCGD_OBSTACLE_SIZE 200
+
+/** What `break divergence --against` has found out about a site, whose entry comes earlier. */
+struct tcgd_against_entry {
+	struct tcgd_entry entry;
+	int64_t site;
+	double error;                      /* the largest of its own against float64, as a relative L2 distance */
+	char obstacle[TCGD_OBSTACLE_SIZE]; /* why a call of it was not judged, or "" */
 };
 
 struct tcgd_counters {

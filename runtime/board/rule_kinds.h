@@ -7,8 +7,9 @@ struct tcgd_rule_traits {
 	const char *reason;  /* of its stops, or null if it makes none */
 	bool judges_tensors; /* tcgd_rule_judge() is asked about each tensor that its pattern matches */
 	bool takes_slice;
-	bool once_a_step;  /* the rest of a step is downstream of its first hit, so it stops only there */
-	bool only_selects; /* it says what is probed, and asks for nothing else */
+	bool once_a_step;    /* the rest of a step is downstream of its first hit, so it stops only there */
+	bool only_selects;   /* it says what is probed, and asks for nothing else */
+	const char *against; /* the value of `break divergence --against` that makes it, or null */
 };
 
 extern const struct tcgd_rule_traits tcgd_rule_traits[TCGD_RULE_KIND_COUNT];

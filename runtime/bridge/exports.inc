@@ -191,6 +191,17 @@ CONSTANT(TCGD_, UNCHANGED_MEMBER)
 CONSTANT(TCGD_, MEMBER_OF_CULPRIT) CONSTANT(TCGD_, STOP_REPLAYABLE) CONSTANT(TCGD_, STOP_DELIBERATE)
 CONSTANT(TCGD_, STOP_COMPUTED)
 
+/* `break divergence --against`. */
+HOOK(Bool, against_has_rule, Int)
+HOOK(Bool, against_is_due, Int)
+HOOK(Double, against_error, Int, Double, Description, Description)
+HOOK(Double, against_allowed, Int, Double)
+HOOK(Bool, against_note, Int, Int, Int, Double)
+HOOK(None, against_gap, Int, Text)
+HOOK(Bool, against_hit, Int, Int, Int, Int64s, Double, Double, Description, Description)
+CONSTANT(TCGD_, WANT_AGAINST) CONSTANT(TCGD_, RULE_AGAINST_EAGER) CONSTANT(TCGD_, RULE_AGAINST_FLOAT64)
+CONSTANT(TCGD_, RULE_AGAINST_RERUN)
+
 /* Exceptions. */
 BRIDGE(None, on_uncaught, Object)
 HOOK(Bool, exception, Int, Int)

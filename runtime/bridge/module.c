@@ -10,6 +10,7 @@
 #include "runtime/probe/pipeline/observe.h"
 #include "runtime/probe/ranks/drift.h"
 #include "runtime/probe/reference/recording.h"
+#include "runtime/probe/rules/against.h"
 #include "runtime/probe/rules/arguments.h"
 #include "runtime/probe/rules/exception.h"
 #include "runtime/probe/rules/leniency.h"
@@ -99,6 +100,7 @@ struct argument {
 #define GIVE_Int PY.PyLong_FromLongLong
 #define GIVE_Int64 GIVE_Int
 #define GIVE_Flags GIVE_Int
+#define GIVE_Double PY.PyFloat_FromDouble
 #define GIVE_Uint64 PY.PyLong_FromUnsignedLongLong
 #define GIVE_Address(call) GIVE_Uint64((uintptr_t)(call))
 #define GIVE_Text tcgd_python_text

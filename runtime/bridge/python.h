@@ -51,6 +51,7 @@ struct method {
 	X(void, PyEval_RestoreThread, void *) \
 	X(void *, PyEval_SaveThread, void) \
 	X(double, PyFloat_AsDouble, object *) \
+	X(object *, PyFloat_FromDouble, double) \
 	X(object *, PyFrame_GetCode, object *) \
 	X(int, PyGILState_Ensure, void) \
 	X(void, PyGILState_Release, int) \

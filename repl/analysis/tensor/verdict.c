@@ -1,6 +1,7 @@
 #include "repl/analysis/tensor/verdict.h"
 
 #include "repl/analysis/ranks/ranks.h"
+#include "repl/analysis/tensor/against.h"
 #include "repl/analysis/tensor/sentences.h"
 #include "repl/formats/insist.h"
 
@@ -29,7 +30,7 @@ json_t *verdict_public_stop(const struct stop *stop)
 		"replay", "dtype",   "shape",     "first_index", "bad_count",       "stack",     "number",
 		"rule",   "value",   "stats",     "suspects",    "culprit_certain", "reference", "op",
 		"origin", "graph",   "late",      "hazard",      "device",          "oom",       "memory",
-		"drift",  "padding", "last_rows", "exception",   "device_fault"
+		"drift",  "padding", "last_rows", "exception",   "device_fault",    "against"
 	};
 	json_t *json = json_object();
 	for (size_t i = 0; i < TCGD_LENGTH(keys); i++)
@@ -85,6 +86,9 @@ static void examine_rule(const struct run *run, const struct tcgd_config *config
 		ADD_SENTENCE(findings->notes, "rule %u: no CUDA graph was replayed", rule->id);
 	if (rule->kind == TCGD_RULE_MEMORY && !counters.judged)
 		ADD_SENTENCE(findings->doubts, "rule %u: no point of GPU memory could decide it", rule->id);
+	if (traits->against && !counters.judged)
+		ADD_SENTENCE(findings->doubts, "rule %u: nothing that it matches was held against a second run",
+			     rule->id);
 	if (rule->kind == TCGD_RULE_OOM || rule->kind == TCGD_RULE_MEMORY)
 		return;
 	json_auto_t *problem = coverage_unmatched(run, entry->pattern);
@@ -296,6 +300,7 @@ json_t *verdict_report(const struct run *run, const struct tcgd_config *config, 
 	else if (!has_only_script(run) || !only_guards(config))
 		json_array_append_new(findings.doubts, explain_silence(run));
 	examine_processes(run, &findings);
+	against_examine(run, findings.notes);
 	if (!run->stops_seen)
 		json_array_append_new(findings.notes, coverage_let_pass(run));
 	if (run->cut_short && !json_array_size(stops))

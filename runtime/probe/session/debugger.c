@@ -5,6 +5,7 @@
 #include "runtime/probe/device/queue.h"
 #include "runtime/probe/graph/graphs.h"
 #include "runtime/probe/pipeline/features.h"
+#include "runtime/probe/rules/against.h"
 #include "runtime/probe/rules/memory.h"
 #include "runtime/probe/rules/profile.h"
 #include "runtime/probe/state/rules.h"
@@ -146,8 +147,11 @@ static unsigned wants_of(const struct runtime *runtime)
 	wants |= tcgd_rules_of_kind(runtime, TCGD_RULE_GRAPH) ? TCGD_WANT_HAZARDS : 0;
 	wants |= tcgd_memory_is_wanted(runtime) ? TCGD_WANT_MEMORY : 0;
 	wants |= tcgd_rules_of_kind(runtime, TCGD_RULE_RANK_DRIFT) ? TCGD_WANT_REPLICAS : 0;
-	/* Probes stay in compiled code for good, so a debugger that has only come by puts none there. */
-	if (runtime->config.lasting && !tcgd_rules_of_kind(runtime, TCGD_RULE_OUTSIDE_COMPILED))
+	wants |= tcgd_against_rules(runtime) ? TCGD_WANT_AGAINST : 0;
+	/* Probes stay in compiled code for good, so a debugger that has only come by puts none there. They would also
+	 * change the code that `--against` is to judge. */
+	if (runtime->config.lasting && !tcgd_rules_of_kind(runtime, TCGD_RULE_OUTSIDE_COMPILED) &&
+	    !(wants & TCGD_WANT_AGAINST))
 		wants |= TCGD_WANT_INSIDE_COMPILED;
 	wants |= tcgd_pattern_names_role(runtime->config.record.pattern, TCGD_ROLE_ATTR) ? TCGD_WANT_ATTRS : 0;
 	for (uint32_t i = 0; i < runtime->config.rule_count; i++) {

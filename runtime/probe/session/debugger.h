@@ -13,7 +13,8 @@ enum tcgd_want {
 	TCGD_WANT_HAZARDS = 32, /* `break graph` */
 	TCGD_WANT_PROFILE = 64, /* call tcgd_hook_profile(), and poll again; by itself it leaves the runtime dormant */
 	TCGD_WANT_MEMORY = 128,
-	TCGD_WANT_REPLICAS = 256 /* `break rank-drift` */
+	TCGD_WANT_REPLICAS = 256, /* `break rank-drift` */
+	TCGD_WANT_AGAINST = 512
 };
 
 /** Take up whatever the debugger has changed. */

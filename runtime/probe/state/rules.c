@@ -72,6 +72,8 @@ static struct plan make_plan(const struct runtime *runtime, const char *name, in
 		const struct tcgd_rule *rule = &entry->rule;
 		if (rule->enabled && rule->kind == TCGD_RULE_GRAPH && rule->number && matches(entry->pattern, names))
 			plan.stale |= RULE_BIT(i);
+		if (rule->enabled && tcgd_rule_traits[rule->kind].against && matches(entry->pattern, names))
+			plan.against |= RULE_BIT(i);
 		if (rule->enabled && rule->kind == TCGD_RULE_RANK_DRIFT &&
 		    tcgd_pattern_names_role(name, TCGD_ROLE_PARAM) && matches(entry->pattern, names)) {
 			plan.drift |= RULE_BIT(i);

@@ -17,8 +17,9 @@ struct site {
 	int32_t step_calls;
 
 	/* What features keep for each site. */
-	uint64_t noted_in;     /* the recording that says that it is hidden */
-	int64_t given_neg_inf; /* one more than the last step in which its own code was handed -Inf */
+	uint64_t noted_in;       /* the recording that says that it is hidden */
+	int64_t given_neg_inf;   /* one more than the last step in which its own code was handed -Inf */
+	uint64_t against_offset; /* of its tcgd_against_entry on the board, or 0 */
 };
 
 /** What the configuration asks of one probe. Masks have a bit for each index in the list of rules. */
@@ -28,6 +29,7 @@ struct plan {
 	uint64_t guards;                 /* those that are `break nonfinite` */
 	uint64_t stale;                  /* those that ask whether it stays the same over replays */
 	uint64_t drift;                  /* those that compare it with its replicas */
+	uint64_t against;                /* those that compare it with a second run of its call */
 	unsigned parts;
 	bool ignored, recorded, compared;
 	bool opted_in; /* an attribute that `probe` or `record` asks for by its role */

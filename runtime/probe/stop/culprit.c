@@ -175,4 +175,7 @@ void tcgd_culprit_conclude(const struct runtime *runtime, struct hit *hit)
 	blame->vague |= hit->overflow.sequence != 0;
 	hit->compiled = tcgd_blame_is_compiled(blame, &tree);
 	hit->certain = tcgd_rule_finds_spreading(hit->kind) && tcgd_blame_is_certain(blame, &tree);
+	/* Only float64 starts each module from the same inputs, and only a rerun's forward has every tensor's maker. */
+	hit->certain |= hit->kind == TCGD_RULE_AGAINST_FLOAT64 ||
+			(hit->kind == TCGD_RULE_AGAINST_RERUN && hit->observation.phase == TCGD_PHASE_FORWARD);
 }

@@ -138,6 +138,8 @@ bool tcgd_hook_is_withdrawn(void)
 {
 	LOCK_RUNTIME(runtime);
 	const struct tcgd_board_header *header = runtime->board.header;
+	if (header && !header->stop.waiting) /* a rule has begun the rerun, and no question */
+		return tcgd_board_is_exit_requested(&runtime->board);
 	return !header || (uint32_t)(header->control.asked - header->stop.answered) != 1 ||
 	       !tcgd_board_is_held(&runtime->board, TCGD_LOCK_CONTROLLER);
 }

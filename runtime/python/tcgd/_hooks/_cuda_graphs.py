@@ -14,7 +14,7 @@ from tcgd._base import _wrapping
 from tcgd._hooks import _scalers
 from tcgd._memory import _notes
 from tcgd._model import _calls, _naming, _sites
-from tcgd._rules import _hazards, _parameters, _replicas
+from tcgd._rules import _against, _hazards, _parameters, _replicas
 from tcgd._source import _lines, _stacks
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events
@@ -243,6 +243,8 @@ def _before_replay(graph: Any) -> tuple[Capture, int, bool] | None:
         _captures.retire_lost(capture)
         if _process.wants & _native.WANT_HAZARDS:
             _hazards.before_replay(capture)
+        if _process.wants & _native.WANT_AGAINST:
+            _against.before_replay(capture)
         _parameters.assume_gradients_seen(capture.gradients_seen)
     advice = _announce_replay(capture, within)
     capture.replays += 1
@@ -256,6 +258,8 @@ def _before_replay(graph: Any) -> tuple[Capture, int, bool] | None:
 def _after_replay(capture: Capture, advice: int, outermost: bool) -> None:
     if advice == _native.REPLAY_URGENT:
         _events.drain(_events.PATIENCE)
+    if capture.eager is not None:
+        _against.after_replay(capture)
     if outermost:
         _debugger.after_count()
     if _process.wants & _native.WANT_ATTRS:

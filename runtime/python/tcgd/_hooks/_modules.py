@@ -17,7 +17,7 @@ from tcgd._hooks import _arguments, _escapes, _gradients, _members, _script
 from tcgd._model import _calls, _naming, _owners, _sites, _structure
 from tcgd._model._calls import Call, Frame, Ops
 from tcgd._model._sites import Site
-from tcgd._rules import _hazards, _ops, _parameters, _scratch_memory
+from tcgd._rules import _against, _hazards, _ops, _parameters, _scratch_memory
 from tcgd._source import _lines, _tracebacks
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events, _stops
@@ -278,6 +278,8 @@ def _enter(frames: list[Frame], module: nn.Module, args: tuple[Any, ...], kwargs
     inside_covered = len(frames) > 1 and frames[-2].ops is not None
     if _process.wants & _native.WANT_OPS and (inside_covered or _native.wants_ops(frame.call.site.number)):
         frame.ops = Ops()
+    if _process.wants & _native.WANT_AGAINST:
+        _against.before_call(frames)
     return frame
 
 
@@ -299,6 +301,8 @@ def _leave(frames: list[Frame], frame: Frame, result: object) -> None:
     if others:
         _arguments.observe_results(frames, others)
     observe_outputs(frames, outputs)
+    if frame.eager is not None:
+        _against.after_call(frame, outputs)
     if _rereads.held:
         _rereads.end_call(frame, frame.call.site.module, outputs, outermost=len(frames) == 1)
     if frame.reads_unwritten:

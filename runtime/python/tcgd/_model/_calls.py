@@ -60,6 +60,8 @@ class Frame:
     #: The positional and keyword arguments and the RNG state, for running it again. None inside compiled code.
     start: tuple[tuple[Any, ...], dict[str, Any], torch.Generator] | None = None
     entry: Any = None  # an outermost call's, on the tape
+    #: For `--against eager`: what its eager run has given, or in a capture its place among the calls.
+    eager: Any = None
     ops: Ops | None = None
     with_grad: bool = False  # it was called in grad mode
     first_node: int = -1  # the autograd sequence number at its start; -1 inside a function transform

@@ -35,6 +35,13 @@ class Operand(NamedTuple):
         return flat.view(self.shape)
 
 
+def operand_of(tensor: torch.Tensor) -> Operand:
+    host = tensor.detach().cpu().contiguous()
+    return Operand(
+        host.dtype, tuple(host.shape), bytearray((ctypes.c_char * host.nbytes).from_address(host.data_ptr()))
+    )
+
+
 class Finding(NamedTuple):
     origin: dict[str, Any] | None
     site: int | None = None  # of the module in which the operation ran
@@ -75,9 +82,7 @@ def _element_of(kept: _Kept) -> dict[str, object] | None:
 def _encode(value: object, operands: list[Operand]) -> object:
     """An argument as JSON. It raises ValueError for one that has no such form."""
     if isinstance(value, torch.Tensor) and _native.is_ordinary(value) and value.nbytes <= _MAX_OPERAND:
-        host = value.detach().cpu().contiguous()
-        data = bytearray(ctypes.string_at(host.data_ptr(), host.nbytes))
-        operands.append(Operand(host.dtype, tuple(host.shape), data))
+        operands.append(operand_of(value))
         return {"tensor": len(operands) - 1, "cuda": value.is_cuda}
     if isinstance(value, torch.Tensor) and not value.numel():
         operands.append(Operand(value.dtype, tuple(value.shape), bytearray()))

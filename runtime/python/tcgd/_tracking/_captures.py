@@ -1,5 +1,6 @@
 """What is known of each CUDA graph, and of the memory that it uses. Nothing here keeps a tensor alive."""
 
+import collections
 import enum
 import weakref
 from dataclasses import dataclass, field
@@ -122,6 +123,14 @@ class Capture:
     victims: "tuple[list[int], list[tuple[Output, Capture]]]" = field(default_factory=lambda: ([], []))
     lost: list[Region] = field(default_factory=list)
     lost_reported: int = 0
+    #: For `--against eager`: the copies that each replay makes at the modules' boundaries, how often each site has been
+    #: called, and what the eager run before this replay has given.
+    copies: dict[Any, torch.Tensor] = field(default_factory=dict)
+    call_counts: collections.Counter[int] = field(default_factory=collections.Counter)
+    eager: Any = None
+    #: It has an operation of the script's or a backward pass; and one of those comes before a call.
+    has_other_work: bool = False
+    is_prepared_in_graph: bool = False
 
     def note(self, tensor: torch.Tensor, name: str = "", needed: bool = False) -> Region | None:
         plain = _tensors.describe(tensor).plain if tensor.is_cuda and not tensor.is_conj() else None

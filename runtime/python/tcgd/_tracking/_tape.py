@@ -190,6 +190,8 @@ def _value_of(entry: Entry, tensor: torch.Tensor) -> Value:
 
 
 def _record(kind: Kind, subject: object, args: Sequence[Any], kwargs: dict[str, Any] | None) -> Entry | None:
+    if _captures.open_count and (capture := _captures.current()):
+        capture.has_other_work = True
     if _captures.open_count or _torch.in_backward() or _torch.is_tracing() or _torch.current_transform() is not None:
         return None
     with gate:
