@@ -34,6 +34,8 @@ COMMANDS = {
     "record": ["record run.tcgd"],
     "break divergence": ["reference reference.tcgd", "break divergence"],
 }
+#: Each step costs several, so these take as few as the peers.
+AGAINST = {f"--against {kind}": [f"break divergence --against {kind}"] for kind in ("eager", "float64", "rerun")}
 
 
 def build(name):
@@ -105,7 +107,7 @@ def measure(model, settings, rounds, options):
     """By setting, the steps' times. A bare process runs beside them, and tcgd may change none of its losses."""
     workers = {
         setting: subprocess.Popen(
-            command_for(model, setting, COMMANDS.get(setting)), text=True, stdin=-1, stdout=-1, **options
+            command_for(model, setting, (COMMANDS | AGAINST).get(setting)), text=True, stdin=-1, stdout=-1, **options
         )
         for setting in ("bare", *settings)
     }
@@ -116,7 +118,8 @@ def measure(model, settings, rounds, options):
         worker.communicate()
         if worker.returncode:
             sys.exit(f"{setting} exited with {worker.returncode}")
-        if setting in COMMANDS and [loss for _, loss in steps[setting]] != [loss for _, loss in steps["bare"]]:
+        is_same = [loss for _, loss in steps[setting]] == [loss for _, loss in steps["bare"]]
+        if setting in COMMANDS | AGAINST and not is_same:
             sys.exit(f"the losses differ under {setting}")
     return {setting: [seconds for seconds, _ in taken] for setting, taken in steps.items()}
 
@@ -134,7 +137,8 @@ def main(models):
             options = {"cwd": folder, "env": quiet}
             recording = command_for(model, "record", ["record reference.tcgd"])
             figures.run_quietly(*recording, input="\n" * (WARM_UP + rounds), **options)
-            for settings, count, length in (("bare again", *COMMANDS), rounds, CYCLE), (PEERS, peer_rounds, 1):
+            groups = (("bare again", *COMMANDS), rounds, CYCLE), (PEERS, peer_rounds, 1), (AGAINST, peer_rounds, 1)
+            for settings, count, length in groups:
                 times = measure(model, settings, count, options)
                 print(f"{model}: {statistics.median(times['bare']) * 1000:.0f} ms bare, {count} steps")
                 for setting in settings:

@@ -121,7 +121,21 @@ def test_what_a_graph_does_before_the_call_is_no_divergence(cuda, changed):
 
 
 def test_a_graphed_llama_with_a_static_cache_is_clean(cuda):
-    cuda.run(f"{ALL[0]} every 4", program=[*cuda.interpreter(), ROOT / "docs/examples/decode.py"]).expect("clean")
+    program = [*cuda.interpreter(), ROOT / "docs/examples/decode.py"]
+    result = cuda.run(f"{ALL[0]} every 4", "run", "info rules --json", program=program).expect("clean")
+    assert result.answers[0]["rules"][0]["judged"] > 50  # a replay's modules are among them
+
+
+def test_compiled_code_gets_no_probes_and_its_random_numbers_are_no_divergence(work):
+    work.write(
+        PRELUDE,
+        "def reseeding(graph, _): return lambda *args: (torch.rand(1), graph(*args))[1]",
+        "model = torch.compile(nn.Sequential(nn.Linear(8, 8), nn.Dropout(0.5)), backend=reseeding)",
+        "for _ in range(2): model(torch.ones(4, 8)).sum().backward()",
+    )
+    result = work.run(*ALL).expect("inconclusive")
+    assert "compiled" in result.not_covered and "it draws random numbers" in result.stderr
+    work.run(ALL[2]).expect("clean")
 
 
 @pytest.mark.parametrize(

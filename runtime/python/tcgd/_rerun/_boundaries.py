@@ -42,9 +42,11 @@ class Outcome:
     values: dict[Place, Operand] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     gaps: dict[int, str] = field(default_factory=dict)  # by site, the reason
-    counts: collections.Counter[int] = field(default_factory=collections.Counter)  # of each site's calls
+    #: Of each site's calls. A Counter has methods in Python, so the journal would put it back.
+    counts: dict[int, int] = field(default_factory=lambda: collections.defaultdict(int))
     epsilon: float = 0  # of the coarsest dtype that it has computed in
     is_random: bool = False
+    is_fork_refused: bool = False  # by autograd
 
 
 @contextlib.contextmanager

@@ -43,11 +43,12 @@ def _walk(make: Callable[[], Walk], work: _Work, python_state: Any) -> Outcome:
     return walk.outcome
 
 
-def _run_apart(site: Site, make: Callable[[], Walk], work: _Work, with_backward: bool = False) -> Outcome | None:
-    # Where there is a GPU, autograd has threads for it, and refuses to work in a forked child.
-    needs_device = torch.cuda.is_initialized() or (with_backward and torch.cuda.device_count() > 0)  # type: ignore[no-untyped-call]
+def _run_apart(site: Site, make: Callable[[], Walk], work: _Work) -> Outcome | None:
+    walk = functools.partial(_walk, make, work, random.getstate())
     try:
-        outcome = _apart.run(functools.partial(_walk, make, work, random.getstate()), needs_device)
+        outcome = _apart.run(walk, torch.cuda.is_initialized())  # type: ignore[no-untyped-call]
+        if outcome.is_fork_refused:
+            outcome = _apart.run(walk, needs_device=True)
     except _apart.Obstacle as obstacle:
         _note_gap(site, str(obstacle))
         return None
@@ -71,6 +72,8 @@ def _backward(walk: Walk, frame: Frame, result: object, leaves: list[torch.Tenso
     try:
         gradients = torch.autograd.grad(outputs, wanted, seeds, retain_graph=True, allow_unused=True)
     except RuntimeError as error:
+        # Autograd refuses a forked child once it has threads for a GPU, or for the one that the compiler makes up.
+        walk.outcome.is_fork_refused = "fork-based" in str(error)
         walk.outcome.gaps[frame.call.site.number] = f"its backward raised {error!r}"
         return
     for (site, name, _), gradient in zip(weights, gradients, strict=False):
@@ -141,9 +144,9 @@ def _before_outermost(frame: Frame) -> None:
     if _native.against_is_due(_FLOAT64) and (outcome := _run_apart(site, _float64.Shadows, work)):
         _report(_FLOAT64, site, outcome.findings)
     if _native.against_is_due(_RERUN):
-        first = _run_apart(site, functools.partial(_boundaries.Repetition, None), work, torch.is_grad_enabled())
+        first = _run_apart(site, functools.partial(_boundaries.Repetition, None), work)
         again = functools.partial(_boundaries.Repetition, first)
-        if first and (outcome := _run_apart(site, again, work, torch.is_grad_enabled())):
+        if first and (outcome := _run_apart(site, again, work)):
             _report(_RERUN, site, outcome.findings)
     if _native.against_is_due(_EAGER):
         frame.eager = _run_apart(site, functools.partial(Walk, 1), work)
