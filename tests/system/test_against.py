@@ -126,6 +126,19 @@ def test_a_graphed_llama_with_a_static_cache_is_clean(cuda):
     assert result.answers[0]["rules"][0]["judged"] > 50  # a replay's modules are among them
 
 
+def test_a_gpus_fused_attention_is_judged_in_float64(cuda):
+    cuda.write(
+        PRELUDE,
+        """
+        class Attend(nn.Module):
+            def forward(self, x):
+                return nn.functional.scaled_dot_product_attention(x, -x, x, is_causal=True)
+        """,
+        "Attend()(torch.randn(1, 2, 8, 16).to('cuda', torch.bfloat16))",
+    )
+    assert "as relative L2: Attend 0.00" in cuda.run(ALL[1]).expect("clean").stderr
+
+
 def test_compiled_code_gets_no_probes_and_its_random_numbers_are_no_divergence(work):
     work.write(
         PRELUDE,

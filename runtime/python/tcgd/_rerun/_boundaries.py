@@ -71,13 +71,16 @@ def judge(kind: int, place: Place, epsilon: float, actual: torch.Tensor, referen
     return Finding(place, error, allowed, evidence)
 
 
+def arguments_of(operation: _origins.Operation) -> dict[str, Any]:
+    defaults = {formal.name: formal.default_value for formal in _torch.schema_of(operation.func).arguments}
+    return defaults | dict(zip(defaults, operation.args, strict=False)) | operation.kwargs
+
+
 def draws_random_numbers(operation: _origins.Operation) -> bool:
     """Attention is tagged as random whatever its rate of dropout is."""
     if torch.Tag.nondeterministic_seeded not in getattr(operation.func, "tags", ()):
         return False
-    formals = _torch.schema_of(operation.func).arguments
-    given = {formal.name: formal.default_value for formal in formals}
-    given |= dict(zip(given, operation.args, strict=False)) | operation.kwargs
+    given = arguments_of(operation)
     return given.get("dropout_p") != 0 and given.get("train") is not False
 
 
