@@ -297,7 +297,8 @@ def test_exec_passes_on_the_programs_status_and_output(work):
 
 def test_a_launched_program_outlives_detach(work):
     work.write(TRAIN)
-    result = work.repl("run", "--", sys.executable, "train.py", "nan", commands=["run", "detach"])
-    assert result.stop["probe"] == "gate:out" and result.stdout.endswith("done\n")
+    program = "sh", "-c", 'exec "$0" train.py nan > printed', sys.executable  # it prints while the report does
+    result = work.repl("run", "--", *program, commands=["run", "detach"])
+    assert result.stop["probe"] == "gate:out" and (work / "printed").read_text().endswith("done\n")
     result = work.run("run", "detach", args=["nan"])
     assert len(result.stops) == 1 and result.report["program"]["exit_status"] == 0
