@@ -232,9 +232,14 @@ static bool note_gradient(object *gradient)
 	return address && !PY.PySet_Add(follower.gradients, address);
 }
 
+static bool is_in_place(const struct operation *operation)
+{
+	return operation->effect >= EFFECT_UPDATES && operation->effect <= EFFECT_SCATTERS && operation->target;
+}
+
 static bool report_device_write(const struct operation *operation)
 {
-	if (operation->effect < EFFECT_UPDATES || operation->effect > EFFECT_SCATTERS)
+	if (!is_in_place(operation))
 		return true;
 	struct search target = { 0 }, values = { 0 };
 	search_value(&target, operation->target, 0);
@@ -273,11 +278,6 @@ static bool check(const struct operation *operation, object *result, unsigned be
 	}
 }
 
-static bool is_in_place(const struct operation *operation)
-{
-	return operation->effect >= EFFECT_UPDATES && operation->effect <= EFFECT_SCATTERS && operation->target;
-}
-
 /** It comes before the operation, while the tensor can still be read as it was. */
 static bool report_overwrite(const struct operation *operation)
 {
@@ -297,8 +297,7 @@ static bool report_write(const struct operation *operation, object *result)
 static bool note_overwrite(const struct operation *operation)
 {
 	union description target;
-	if (operation->effect < EFFECT_UPDATES || operation->effect > EFFECT_SCATTERS || !operation->target ||
-	    !tcgd_bridge_describe(operation->target, &target.head) ||
+	if (!is_in_place(operation) || !tcgd_bridge_describe(operation->target, &target.head) ||
 	    !is(METHOD(operation->target, is_inference), PY.no))
 		return !PY.PyErr_Occurred();
 	OWNED *version = TORCH_ATTRIBUTE(operation->target, VERSION_COUNTER);
