@@ -86,6 +86,7 @@ static void find_partner(struct tcgd_matcher *matcher, struct tcgd_match *match)
 	const struct tcgd_outline *outline = &matcher->reference->outline;
 	tcgd_pairing_clear(pairing);
 	pairing->lookup = TCGD_LOOKUP_EXCLUDED;
+	pairing->link = (struct tcgd_link){ TCGD_BY_NAME, TCGD_FORM_SAME };
 	pairing->noise = TCGD_LOOKUP_FOUND;
 	pairing->limits = matcher->limits;
 	matcher->last_name = match->name;

@@ -11,6 +11,7 @@
 
 #include "runtime/board/layout.h"
 #include "runtime/compare/cursor.h"
+#include "runtime/compare/link.h"
 #include "runtime/compare/tolerance.h"
 
 /** A tensor's counterpart. Release it with tcgd_pairing_clear(). */
@@ -18,6 +19,7 @@ struct tcgd_pairing {
 	enum tcgd_lookup lookup;
 	size_t index;                     /* if found: in the outline of the reference's step */
 	struct tcgd_observation recorded; /* if found */
+	struct tcgd_link link;            /* if found */
 	struct tcgd_limits limits;
 	enum tcgd_lookup noise; /* in the second healthy run, without which there is no tolerance; or FOUND */
 	bool judged;

@@ -1,0 +1,34 @@
+/* How two tensors came to be a pair, and which part of one stands for the other. */
+#pragma once
+
+/** What showed that they belong together. The numbers are on the board: add at the end. */
+enum tcgd_basis {
+	TCGD_BY_NAME,
+	TCGD_BY_VALUE,
+	TCGD_BY_STATISTICS, /* the norm, mean and extremes agree, and the values are not at hand to show more */
+	TCGD_BY_PLACE,      /* the values differ, and it stands where the other does in the order of execution */
+	TCGD_ONLY_IN_RUN,   /* these two are no pairs */
+	TCGD_ONLY_IN_REFERENCE,
+	TCGD_BASIS_COUNT
+};
+
+/** How the run's tensor is laid out against the reference's. The numbers are on the board: add at the end. */
+enum tcgd_form {
+	TCGD_FORM_SAME,
+	TCGD_FORM_RESHAPED,
+	TCGD_FORM_TRANSPOSED,
+	TCGD_FORM_FUSED,  /* it is several of the reference's, side by side */
+	TCGD_FORM_PADDED, /* a block of it is the reference's tensor, and the rest is not compared */
+	TCGD_FORM_PART,   /* it is a block of the reference's tensor, such as a shard or a micro-batch */
+	TCGD_FORM_SUM,    /* one side has two tensors, such as (hidden, residual), and the other their sum */
+	TCGD_FORM_COUNT
+};
+
+/**
+ * In any form but the first, whoever makes the pair rewrites the pairing's `recorded` (and its `values`, if it has
+ * them) to the shape of the run's tensor. Judges then see two tensors of one shape, and need to know of no form.
+ */
+struct tcgd_link {
+	enum tcgd_basis basis;
+	enum tcgd_form form;
+};
