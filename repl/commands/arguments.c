@@ -212,6 +212,9 @@ struct tcgd_error *parse_tolerances(const struct call *call, double *rel_l2, dou
 		*values[i] = -1;
 		error = text ? parse_amount(text, names[i], values[i]) : NULL;
 	}
+	if (!error && call_option(call, "--rounding") &&
+	    (*rel_l2 >= 0 || *rtol >= 0 || *atol >= 0 || call_option(call, "--noise")))
+		return tcgd_error_new("--rounding finds its own tolerances, so it takes no --rel-l2, --rtol, --atol or --noise");
 	return error;
 }
 

@@ -129,6 +129,7 @@ struct tcgd_error *do_reference(struct session *session, const struct call *call
 	    (from && (error = parse_integer(from, "--from-step", 0, MAX_STEP, &request.from_step))) ||
 	    (error = parse_tolerances(call, &request.rel_l2, &request.rtol, &request.atol)))
 		return error;
+	request.flags |= call_option(call, "--rounding") ? TCGD_REFERENCE_ROUNDING : 0;
 	int align = -1;
 	if ((error = parse_word(call_option(call, "--align"), "--align", WORDS("inputs", "steps"), &align)))
 		return error;

@@ -29,6 +29,7 @@
 
 // clang-format off
 #define TOLERANCE_OPTIONS \
+	{ "--rounding", NULL, "allow what rounding in the two runs' dtypes explains, and no more" }, \
 	{ "--rel-l2", "X", "allow this L2 distance, relative to the reference's norm" }, \
 	{ "--rtol", "X", "allow each element this relative error" }, \
 	{ "--atol", "X", "allow each element this absolute error" }, \

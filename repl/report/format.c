@@ -126,3 +126,14 @@ const char *short_path(const char *path)
 	size_t length = getcwd(folder, sizeof(folder)) ? strlen(folder) : 0;
 	return length > 1 && strncmp(path, folder, length) == 0 && path[length] == '/' ? path + length + 1 : path;
 }
+
+void add_rounding(struct line *line, const json_t *distances, const json_t *factor)
+{
+	if (json_object_get(distances, "allowed_own_rel_l2"))
+		line_add(line, "; %.2g from the reference's inputs, where rounding explains %.2g",
+			 tcgd_json_get_real(distances, "own_rel_l2"), tcgd_json_get_real(distances, "allowed_own_rel_l2"));
+	else if (json_object_get(distances, "rounding_rel_l2"))
+		line_add(line, ", where rounding explains %.2g", tcgd_json_get_real(distances, "rounding_rel_l2"));
+	if (json_is_number(factor))
+		line_add(line, "; it is %.7g times the reference", json_number_value(factor));
+}

@@ -16,6 +16,8 @@ void add_index(struct line *line, const json_t *shape, int64_t index);
 bool add_nonfinite(struct line *line, const json_t *stats);
 /** The statistics that there are: "min -1.2, max 3, mean 0.1, std 0.7, l2 9". */
 void add_stats(struct line *line, const json_t *stats);
+/** What `--rounding` has allowed, and the factor if that is a number. */
+void add_rounding(struct line *line, const json_t *distances, const json_t *factor);
 /** "1 step" or "8 steps". */
 struct label count_label(int64_t count, const char *noun);
 /** The same for the count under a key. */

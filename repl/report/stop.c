@@ -169,6 +169,7 @@ static void add_distance(struct line *line, const json_t *stop, const json_t *re
 		line_add(line, ", allowed ");
 		add_value(line, json_object_get(reference, "allowed_rel_l2"), 2);
 	}
+	add_rounding(line, reference, json_object_get(stop, "factor"));
 }
 
 static void say_stats(const struct output *output, const char *label, const json_t *stats)

@@ -195,7 +195,7 @@ int tcgd_point_compare(const struct tcgd_point *reference, const struct tcgd_poi
 	if (!(own.rel_l2 >= 0 && own.rtol >= 0 && own.atol >= 0 && isfinite(own.rel_l2 + own.rtol + own.atol)))
 		return tcgd_api_result(tcgd_error_new("a tolerance must be finite, and not negative"));
 	struct tcgd_limits limits = { own.rel_l2 > 0 ? own.rel_l2 : -1, own.rtol > 0 ? own.rtol : -1,
-				      own.atol > 0 ? own.atol : -1, false };
+				      own.atol > 0 ? own.atol : -1, .rounding = false };
 	enum tcgd_status best = candidate->count ? TCGD_MATCH : TCGD_INCONCLUSIVE;
 	struct comparing comparing = { candidate, reference, limits, each, context, best };
 	TCGD_CLEANUP(tcgd_outline_clear) struct tcgd_outline outline = { 0 };

@@ -61,9 +61,13 @@ enum tcgd_align {
 	TCGD_ALIGN_STEPS
 };
 
+enum tcgd_reference_flag {
+	TCGD_REFERENCE_ROUNDING = 1
+};
+
 struct tcgd_reference_request {
 	uint64_t serial;
-	uint64_t align;
+	uint32_t align, flags;
 	int64_t from_step;         /* or -1 */
 	double rel_l2, rtol, atol; /* negative if not given */
 	char path[PATH_MAX];

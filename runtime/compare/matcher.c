@@ -9,6 +9,7 @@ void tcgd_matcher_clear(struct tcgd_matcher *matcher)
 	json_decref(matcher->noise_numbers);
 	free(matcher->noise_partners);
 	free(matcher->noises);
+	tcgd_rounding_clear(&matcher->rounding);
 	free(matcher->warmup.anchor);
 	free(matcher->warmup.passes);
 	tcgd_keys_clear(&matcher->warmup.keys);

@@ -12,7 +12,7 @@
 #include "runtime/board/layout.h"
 #include "runtime/compare/cursor.h"
 #include "runtime/compare/link.h"
-#include "runtime/compare/tolerance.h"
+#include "runtime/compare/rounding.h"
 
 /** A tensor's counterpart. Release it with tcgd_pairing_clear(). */
 struct tcgd_pairing {
@@ -115,6 +115,7 @@ struct tcgd_matcher {
 	int64_t offset;     /* the reference's step less the run's */
 	int64_t first_step; /* the first of the run's that is seen whole */
 	struct tcgd_noise_run noise_run;
+	struct tcgd_rounding rounding;
 	bool trains;     /* the run has an optimizer; without one, each outermost call is a step */
 	bool has_graphs; /* it has captured a CUDA graph */
 

@@ -84,3 +84,21 @@ void tcgd_compare_promoted(const struct tcgd_view *actual, const struct tcgd_vie
 	else
 		compare_widened(actual, reference, tolerance, out);
 }
+
+void tcgd_compare_recorded(const struct tcgd_view *actual, const void *values, int dtype,
+			   const struct tcgd_tolerance *tolerance, struct tcgd_comparison *out)
+{
+	int64_t numel = tcgd_view_numel(actual);
+	*out = (struct tcgd_comparison){ .first = -1 };
+	for (int64_t start = 0; start < numel; start += PIECE) {
+		double gathered[2 * PIECE];
+		int64_t count = numel - start < PIECE ? numel - start : PIECE;
+		const char *recorded = (const char *)values + start * tcgd_element_size(dtype);
+		struct tcgd_view a = { gathered, actual->dtype, 1, { count }, { 1 } },
+				 b = { recorded, dtype, 1, { count }, { 1 } };
+		struct tcgd_comparison part;
+		tcgd_view_gather(actual, start, count, gathered);
+		tcgd_compare_promoted(&a, &b, tolerance, &part);
+		tcgd_comparison_add(out, &part, start);
+	}
+}

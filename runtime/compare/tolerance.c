@@ -97,36 +97,69 @@ struct tcgd_difference tcgd_difference_measured(const struct tcgd_comparison *co
 	bool beyond = !is_tolerant(limits) || comparison->nonfinite_mismatches ||
 		      (is_elementwise(limits) && comparison->mismatches) ||
 		      (limits->rel_l2 >= 0 && rel_l2 > limits->rel_l2);
-	return (struct tcgd_difference){ beyond ? TCGD_OTHER_VALUES : TCGD_CLOSE, true, rel_l2, *comparison };
+	return (struct tcgd_difference){ .agreement = beyond ? TCGD_OTHER_VALUES : TCGD_CLOSE,
+					 .measured = true,
+					 .rel_l2 = rel_l2,
+					 .comparison = *comparison,
+					 .nonfinite = comparison->nonfinite_mismatches };
+}
+
+static struct tcgd_difference estimate_difference(const struct tcgd_observation *actual,
+						  const struct tcgd_observation *reference,
+						  const struct tcgd_limits *limits)
+{
+	const struct tcgd_summary *now = &actual->digest.summary, *was = &reference->digest.summary;
+	double estimate = tcgd_sketch_distance(actual->digest.sketch, reference->digest.sketch);
+	struct tcgd_difference difference = { .agreement = TCGD_OTHER_VALUES,
+					      .rel_l2 = relative(estimate, was->l2),
+					      .nonfinite = !tcgd_has_same_nonfinite(now, was) };
+	if (is_tolerant(limits) && !difference.nonfinite)
+		difference.agreement = judge_estimate(estimate, reference, limits);
+	/* Equal integers of two dtypes have other bits. */
+	if (actual->dtype != reference->dtype && tcgd_dtype_is_exact(actual->dtype) &&
+	    estimate <= SKETCH_ROUNDING * was->l2 && now->min == was->min && now->max == was->max &&
+	    now->zeros == was->zeros)
+		difference.agreement = TCGD_CLOSE;
+	return difference;
+}
+
+static struct tcgd_difference measure_difference(const struct tcgd_view *view, const struct tcgd_observation *reference,
+						 const void *values, const struct tcgd_limits *limits)
+{
+	struct tcgd_view recorded = tcgd_observation_view(reference, values);
+	struct tcgd_tolerance tolerance = tcgd_limits_tolerance(limits);
+	struct tcgd_comparison found;
+	if (view->dtype == reference->dtype) {
+		tcgd_compare(view, &recorded, &tolerance, &found);
+		return tcgd_difference_measured(&found, limits);
+	}
+	tcgd_compare_recorded(view, values, reference->dtype, &(struct tcgd_tolerance){ 0 }, &found);
+	struct tcgd_difference difference = tcgd_difference_measured(&found, limits);
+	difference.agreement = found.mismatches ? difference.agreement : TCGD_CLOSE;
+	return difference;
 }
 
 struct tcgd_difference tcgd_difference_judge(const struct tcgd_observation *actual, const struct tcgd_view *view,
 					     const struct tcgd_observation *reference, const void *values,
 					     const struct tcgd_limits *limits)
 {
-	struct tcgd_difference difference = { .agreement = compare_form(actual, reference) };
-	if (difference.agreement != TCGD_OTHER_VALUES) {
-		difference.rel_l2 = difference.agreement == TCGD_IDENTICAL ? 0 : NAN;
-		return difference;
-	}
-	if (!values) {
-		double estimate = tcgd_sketch_distance(actual->digest.sketch, reference->digest.sketch);
-		difference.rel_l2 = relative(estimate, reference->digest.summary.l2);
-		if (is_tolerant(limits) && tcgd_has_same_nonfinite(&actual->digest.summary, &reference->digest.summary))
-			difference.agreement = judge_estimate(estimate, reference, limits);
-		return difference;
-	}
-	struct tcgd_view recorded = tcgd_observation_view(reference, values);
-	struct tcgd_tolerance tolerance = tcgd_limits_tolerance(limits);
-	tcgd_compare(view, &recorded, &tolerance, &difference.comparison);
-	return tcgd_difference_measured(&difference.comparison, limits);
+	enum tcgd_agreement form = compare_form(actual, reference);
+	if (form == TCGD_OTHER_DTYPE && limits->rounding &&
+	    tcgd_dtype_is_complex(actual->dtype) == tcgd_dtype_is_complex(reference->dtype))
+		form = TCGD_OTHER_VALUES;
+	if (form != TCGD_OTHER_VALUES)
+		return (struct tcgd_difference){ .agreement = form, .rel_l2 = form == TCGD_IDENTICAL ? 0 : NAN };
+	struct tcgd_difference difference = values ? measure_difference(view, reference, values, limits)
+						   : estimate_difference(actual, reference, limits);
+	difference.factor = tcgd_factor_between(actual, reference);
+	return difference;
 }
 
 struct tcgd_difference tcgd_difference_promoted(const struct tcgd_observation *actual,
 						const struct tcgd_observation *reference,
 						const struct tcgd_limits *limits)
 {
-	if (actual->dtype == reference->dtype)
+	if (actual->dtype == reference->dtype || limits->rounding)
 		return tcgd_difference_judge(actual, NULL, reference, NULL, limits);
 	/* A sketch is of values, whatever their dtype, but a complex element takes two of its places. */
 	if (tcgd_dtype_is_complex(actual->dtype) != tcgd_dtype_is_complex(reference->dtype))

@@ -8,9 +8,10 @@
 struct tcgd_limits {
 	double rel_l2, rtol, atol;
 	bool from_noise; /* `rel_l2` has a wide margin in it already, so an estimate can settle it */
+	bool rounding;   /* dtypes may differ, and tcgd_rounding_judge() has the last word */
 };
 
-#define TCGD_BITWISE ((struct tcgd_limits){ -1, -1, -1, false })
+#define TCGD_BITWISE ((struct tcgd_limits){ .rel_l2 = -1, .rtol = -1, .atol = -1 })
 
 enum tcgd_agreement {
 	TCGD_IDENTICAL,
@@ -28,6 +29,12 @@ struct tcgd_difference {
 	bool measured;                     /* on the values; otherwise `rel_l2` is estimated from sketches */
 	double rel_l2;                     /* NaN where shape or dtype differs */
 	struct tcgd_comparison comparison; /* if measured */
+	bool nonfinite;                    /* their NaN and Inf differ */
+	double factor;                     /* of which the tensor is that multiple of the reference's; or 0 */
+	/* Under `rounding`, as relative L2 distances. */
+	double band;       /* the largest `rel_l2` that rounding explains here; 0 for integers */
+	double own;        /* what was added to the error since the tensors before */
+	double own_band;   /* if `own` was measured in a rerun from the reference's inputs, the most that is allowed */
 };
 
 /** Whether dtype, shape and fingerprint all agree. */
@@ -74,10 +81,18 @@ double tcgd_rounding_allow(int dtype);
 double tcgd_noise_allow(struct tcgd_noise_run *run, struct tcgd_noise *noise, const struct tcgd_observation *reference,
 			const struct tcgd_observation *other);
 
+/* factor.c */
+
+/** The constant by which a tensor is a multiple of the reference's, as simple as their digests allow; or 0. */
+double tcgd_factor_between(const struct tcgd_observation *actual, const struct tcgd_observation *reference);
+
 /* promote.c */
 
 /** As tcgd_compare(), for contiguous rows of any two dtypes: two integer dtypes exactly, and others as float64. */
 void tcgd_compare_promoted(const struct tcgd_view *actual, const struct tcgd_view *reference,
+			   const struct tcgd_tolerance *tolerance, struct tcgd_comparison *out);
+/** The same for a tensor with any strides, and the contiguous values of a reference with as many elements. */
+void tcgd_compare_recorded(const struct tcgd_view *actual, const void *values, int dtype,
 			   const struct tcgd_tolerance *tolerance, struct tcgd_comparison *out);
 /** Add the comparison of the elements from number `start` on to that of those before. */
 void tcgd_comparison_add(struct tcgd_comparison *total, const struct tcgd_comparison *part, int64_t start);

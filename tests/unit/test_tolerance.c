@@ -9,7 +9,7 @@
 #define NUMEL 1024
 #define NONE (-1)
 
-static const struct tcgd_limits bit_exact = { NONE, NONE, NONE, false };
+static const struct tcgd_limits bit_exact = { NONE, NONE, NONE, .from_noise = false };
 
 static struct tcgd_difference judge(struct tcgd_view actual, struct tcgd_view reference, bool with_values,
 				    const struct tcgd_limits *limits)
@@ -42,25 +42,25 @@ static const struct {
 	struct tcgd_limits limits;
 	enum tcgd_agreement from_values, from_digests;
 } errors[] = {
-	{ "no error", 0, { NONE, NONE, NONE, false }, TCGD_IDENTICAL, TCGD_IDENTICAL },
-	{ "no error, with limits", 0, { 0, 0, 0, false }, TCGD_IDENTICAL, TCGD_IDENTICAL },
-	{ "the last bit", 0x1p-51, { NONE, NONE, NONE, false }, TCGD_OTHER_VALUES, TCGD_OTHER_VALUES },
-	{ "far within rel-l2", 2e-4, { 1e-3, NONE, NONE, false }, TCGD_CLOSE, TCGD_CLOSE },
-	{ "just within rel-l2", 1.99e-3, { 1e-3, NONE, NONE, false }, TCGD_CLOSE, TCGD_UNDECIDED },
-	{ "just beyond rel-l2", 2.01e-3, { 1e-3, NONE, NONE, false }, TCGD_OTHER_VALUES, TCGD_UNDECIDED },
-	{ "far beyond rel-l2", 2e-2, { 1e-3, NONE, NONE, false }, TCGD_OTHER_VALUES, TCGD_OTHER_VALUES },
-	{ "finer than a stored sketch", 2e-10, { 1e-12, NONE, NONE, false }, TCGD_OTHER_VALUES, TCGD_UNDECIDED },
-	{ "all errors together within atol", 1e-5, { NONE, NONE, 1e-3, false }, TCGD_CLOSE, TCGD_CLOSE },
-	{ "each error within atol", 9e-4, { NONE, NONE, 1e-3, false }, TCGD_CLOSE, TCGD_UNDECIDED },
-	{ "just beyond atol", 1.01e-3, { NONE, NONE, 1e-3, false }, TCGD_OTHER_VALUES, TCGD_UNDECIDED },
-	{ "far beyond atol", 1e-2, { NONE, NONE, 1e-3, false }, TCGD_OTHER_VALUES, TCGD_OTHER_VALUES },
-	{ "within rtol", 1.9e-3, { NONE, 1e-3, NONE, false }, TCGD_CLOSE, TCGD_UNDECIDED },
-	{ "far beyond rtol", 2e-2, { NONE, 1e-3, NONE, false }, TCGD_OTHER_VALUES, TCGD_OTHER_VALUES },
-	{ "rtol and atol add up", 2.9e-3, { NONE, 1e-3, 1e-3, false }, TCGD_CLOSE, TCGD_UNDECIDED },
-	{ "within atol, beyond rel-l2", 1e-3, { 1e-5, NONE, 1, false }, TCGD_OTHER_VALUES, TCGD_OTHER_VALUES },
-	{ "within rel-l2, beyond atol", 1e-3, { 1, NONE, 1e-5, false }, TCGD_OTHER_VALUES, TCGD_OTHER_VALUES },
-	{ "within the noise", 1.45e-3, { 1e-3, NONE, NONE, true }, TCGD_CLOSE, TCGD_CLOSE },
-	{ "beyond the noise", 2.8e-3, { 1e-3, NONE, NONE, true }, TCGD_OTHER_VALUES, TCGD_OTHER_VALUES },
+	{ "no error", 0, { NONE, NONE, NONE, .from_noise = false }, TCGD_IDENTICAL, TCGD_IDENTICAL },
+	{ "no error, with limits", 0, { 0, 0, 0, .from_noise = false }, TCGD_IDENTICAL, TCGD_IDENTICAL },
+	{ "the last bit", 0x1p-51, { NONE, NONE, NONE, .from_noise = false }, TCGD_OTHER_VALUES, TCGD_OTHER_VALUES },
+	{ "far within rel-l2", 2e-4, { 1e-3, NONE, NONE, .from_noise = false }, TCGD_CLOSE, TCGD_CLOSE },
+	{ "just within rel-l2", 1.99e-3, { 1e-3, NONE, NONE, .from_noise = false }, TCGD_CLOSE, TCGD_UNDECIDED },
+	{ "just beyond rel-l2", 2.01e-3, { 1e-3, NONE, NONE, .from_noise = false }, TCGD_OTHER_VALUES, TCGD_UNDECIDED },
+	{ "far beyond rel-l2", 2e-2, { 1e-3, NONE, NONE, .from_noise = false }, TCGD_OTHER_VALUES, TCGD_OTHER_VALUES },
+	{ "finer than a stored sketch", 2e-10, { 1e-12, NONE, NONE, .from_noise = false }, TCGD_OTHER_VALUES, TCGD_UNDECIDED },
+	{ "all errors together within atol", 1e-5, { NONE, NONE, 1e-3, .from_noise = false }, TCGD_CLOSE, TCGD_CLOSE },
+	{ "each error within atol", 9e-4, { NONE, NONE, 1e-3, .from_noise = false }, TCGD_CLOSE, TCGD_UNDECIDED },
+	{ "just beyond atol", 1.01e-3, { NONE, NONE, 1e-3, .from_noise = false }, TCGD_OTHER_VALUES, TCGD_UNDECIDED },
+	{ "far beyond atol", 1e-2, { NONE, NONE, 1e-3, .from_noise = false }, TCGD_OTHER_VALUES, TCGD_OTHER_VALUES },
+	{ "within rtol", 1.9e-3, { NONE, 1e-3, NONE, .from_noise = false }, TCGD_CLOSE, TCGD_UNDECIDED },
+	{ "far beyond rtol", 2e-2, { NONE, 1e-3, NONE, .from_noise = false }, TCGD_OTHER_VALUES, TCGD_OTHER_VALUES },
+	{ "rtol and atol add up", 2.9e-3, { NONE, 1e-3, 1e-3, .from_noise = false }, TCGD_CLOSE, TCGD_UNDECIDED },
+	{ "within atol, beyond rel-l2", 1e-3, { 1e-5, NONE, 1, .from_noise = false }, TCGD_OTHER_VALUES, TCGD_OTHER_VALUES },
+	{ "within rel-l2, beyond atol", 1e-3, { 1, NONE, 1e-5, .from_noise = false }, TCGD_OTHER_VALUES, TCGD_OTHER_VALUES },
+	{ "within the noise", 1.45e-3, { 1e-3, NONE, NONE, .from_noise = true }, TCGD_CLOSE, TCGD_CLOSE },
+	{ "beyond the noise", 2.8e-3, { 1e-3, NONE, NONE, .from_noise = true }, TCGD_OTHER_VALUES, TCGD_OTHER_VALUES },
 };
 
 START_TEST(errors_are_held_against_each_kind_of_limit)
@@ -84,16 +84,16 @@ static const struct {
 	struct tcgd_limits limits;
 	enum tcgd_agreement agreement;
 } elements[] = {
-	{ "the sign of a zero", -0.0, 0, { NONE, NONE, NONE, false }, TCGD_OTHER_VALUES },
-	{ "the sign of a zero, with a limit", -0.0, 0, { 1e-3, NONE, NONE, false }, TCGD_CLOSE },
-	{ "the same NaN", NAN, NAN, { NONE, NONE, NONE, false }, TCGD_IDENTICAL },
-	{ "another NaN", -NAN, NAN, { NONE, NONE, NONE, false }, TCGD_OTHER_VALUES },
-	{ "another NaN, with a limit", -NAN, NAN, { NONE, NONE, 1, false }, TCGD_CLOSE },
-	{ "a new NaN", NAN, 0, { 1e9, NONE, NONE, false }, TCGD_OTHER_VALUES },
-	{ "a new NaN, with noise", NAN, 0, { 1e9, NONE, NONE, true }, TCGD_OTHER_VALUES },
-	{ "a lost Inf", 0, -INFINITY, { NONE, 1e9, 1e9, false }, TCGD_OTHER_VALUES },
-	{ "the other Inf", INFINITY, -INFINITY, { 1e9, NONE, NONE, false }, TCGD_OTHER_VALUES },
-	{ "one wild element", 1e6, 1, { NONE, 1e-3, 1e-3, false }, TCGD_OTHER_VALUES },
+	{ "the sign of a zero", -0.0, 0, { NONE, NONE, NONE, .from_noise = false }, TCGD_OTHER_VALUES },
+	{ "the sign of a zero, with a limit", -0.0, 0, { 1e-3, NONE, NONE, .from_noise = false }, TCGD_CLOSE },
+	{ "the same NaN", NAN, NAN, { NONE, NONE, NONE, .from_noise = false }, TCGD_IDENTICAL },
+	{ "another NaN", -NAN, NAN, { NONE, NONE, NONE, .from_noise = false }, TCGD_OTHER_VALUES },
+	{ "another NaN, with a limit", -NAN, NAN, { NONE, NONE, 1, .from_noise = false }, TCGD_CLOSE },
+	{ "a new NaN", NAN, 0, { 1e9, NONE, NONE, .from_noise = false }, TCGD_OTHER_VALUES },
+	{ "a new NaN, with noise", NAN, 0, { 1e9, NONE, NONE, .from_noise = true }, TCGD_OTHER_VALUES },
+	{ "a lost Inf", 0, -INFINITY, { NONE, 1e9, 1e9, .from_noise = false }, TCGD_OTHER_VALUES },
+	{ "the other Inf", INFINITY, -INFINITY, { 1e9, NONE, NONE, .from_noise = false }, TCGD_OTHER_VALUES },
+	{ "one wild element", 1e6, 1, { NONE, 1e-3, 1e-3, .from_noise = false }, TCGD_OTHER_VALUES },
 };
 
 START_TEST(single_elements_are_judged_alike_from_values_and_digests)
@@ -130,7 +130,7 @@ static const struct {
 START_TEST(no_tolerance_excuses_shapes_dtypes_or_integers)
 {
 	const struct tcgd_view reference = { integers, TCGD_INT32, 2, { 2, 2 }, { 2, 1 } };
-	const struct tcgd_limits limits = { NONE, 1e9, 1e9, false };
+	const struct tcgd_limits limits = { NONE, 1e9, 1e9, .from_noise = false };
 	for (int with_values = 0; with_values < 2; with_values++) {
 		struct tcgd_difference difference = judge(forms[_i].view, reference, with_values, &limits);
 		ck_assert_int_eq(difference.agreement, forms[_i].agreement);
@@ -142,7 +142,7 @@ END_TEST
 START_TEST(any_error_is_infinitely_far_from_zeros)
 {
 	const double zeros[NUMEL] = { 0 }, actual[NUMEL] = { 1e-30 };
-	const struct tcgd_limits relative = { 1e9, NONE, NONE, false }, absolute = { NONE, NONE, 1e-20, false };
+	const struct tcgd_limits relative = { 1e9, NONE, NONE, .from_noise = false }, absolute = { NONE, NONE, 1e-20, .from_noise = false };
 	for (int with_values = 0; with_values < 2; with_values++) {
 		struct tcgd_difference difference = judge(view_of(actual), view_of(zeros), with_values, &relative);
 		ck_assert(difference.agreement == TCGD_OTHER_VALUES && difference.rel_l2 == INFINITY);
@@ -154,9 +154,9 @@ END_TEST
 
 START_TEST(digests_never_contradict_values)
 {
-	const struct tcgd_limits limits[] = { { 1e-3, NONE, NONE, false },
-					      { NONE, 1e-3, NONE, false },
-					      { NONE, NONE, 1e-3, false } };
+	const struct tcgd_limits limits[] = { { 1e-3, NONE, NONE, .from_noise = false },
+					      { NONE, 1e-3, NONE, .from_noise = false },
+					      { NONE, NONE, 1e-3, .from_noise = false } };
 	int decided = 0;
 	for (int seed = 0; seed < 300; seed++) {
 		double reference[NUMEL], actual[NUMEL];
@@ -221,7 +221,7 @@ START_TEST(noise_excuses_its_like_but_not_a_fault)
 		fill(step, 1e-5, reference, healthy);
 		fill(step, -3e-5, reference, noisier);
 		fill(step, 1e-3, reference, faulty);
-		struct tcgd_limits limits = { allow(&noise, view_of(reference), view_of(healthy)), NONE, NONE, true };
+		struct tcgd_limits limits = { allow(&noise, view_of(reference), view_of(healthy)), NONE, NONE, .from_noise = true };
 		for (int with_values = 0; with_values < 2; with_values++) {
 			EXPECT(judge(view_of(noisier), view_of(reference), with_values, &limits).agreement ==
 				       TCGD_CLOSE,
@@ -239,7 +239,7 @@ START_TEST(a_healthy_run_is_within_its_own_noise_about_zeros)
 {
 	const double zeros[NUMEL] = { 0 }, healthy[NUMEL] = { 1e-12 };
 	struct tcgd_noise noise = { 0 };
-	struct tcgd_limits limits = { allow(&noise, view_of(zeros), view_of(healthy)), NONE, NONE, true };
+	struct tcgd_limits limits = { allow(&noise, view_of(zeros), view_of(healthy)), NONE, NONE, .from_noise = true };
 	ck_assert_int_eq(judge(view_of(healthy), view_of(zeros), true, &limits).agreement, TCGD_CLOSE);
 	ck_assert_int_eq(judge(view_of(healthy), view_of(zeros), false, &limits).agreement, TCGD_CLOSE);
 }
@@ -253,7 +253,7 @@ START_TEST(noise_about_zeros_does_not_excuse_later_faults)
 	fill(3, 1e6, reference, faulty);
 	struct tcgd_noise noise = { 0 };
 	allow(&noise, view_of(zeros), view_of(rounding));
-	struct tcgd_limits limits = { allow(&noise, view_of(reference), view_of(healthy)), NONE, NONE, true };
+	struct tcgd_limits limits = { allow(&noise, view_of(reference), view_of(healthy)), NONE, NONE, .from_noise = true };
 	ck_assert_int_eq(judge(view_of(faulty), view_of(reference), true, &limits).agreement, TCGD_OTHER_VALUES);
 }
 END_TEST

@@ -42,7 +42,11 @@ static struct tcgd_error *judge_queue(struct comparison *comparison, struct pair
 		struct batch batch = { comparison->request, &pairer->queue[i], 0 };
 		for (size_t j = 0; j < batch.pairs->count; j++)
 			batch.weight += weight_of(&batch.pairs->items[j]);
-		if (batch.pairs->point != TCGD_NO_INDEX && !(error = tasks_run(batch.pairs->count, judge, &batch)))
+		if (batch.pairs->point == TCGD_NO_INDEX)
+			continue;
+		error = tasks_run(batch.pairs->count, judge, &batch);
+		pairs_judge_rounding(pairer, batch.pairs);
+		if (!error)
 			findings_add(&comparison->findings, pairer->plan, batch.pairs);
 	}
 	pairer_drop_queue(pairer);
@@ -88,13 +92,14 @@ static json_t *limit_json(double limit)
 static json_t *describe_request(const struct comparison *comparison)
 {
 	const struct compare_request *request = comparison->request;
-	return json_pack("{s{so ss} s{so ss} s{so so so so sb} so}", "reference", "path",
+	return json_pack("{s{so ss} s{so ss} s{so so so so sb sb} so}", "reference", "path",
 			 tcgd_json_text(request->reference), "kind", tensor_source_names[comparison->reference.source],
 			 "candidate", "path", tcgd_json_text(request->candidate), "kind",
 			 tensor_source_names[comparison->candidate.source], "tolerance", "rel_l2",
 			 limit_json(request->limits.rel_l2), "rtol", limit_json(request->limits.rtol), "atol",
 			 limit_json(request->limits.atol), "noise",
 			 request->noise ? tcgd_json_text(request->noise) : json_null(), "promote", request->promote,
+			 "rounding", request->limits.rounding,
 			 "changed_settings", changed_settings(&comparison->plans));
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "repl/analysis/tensor/pairs.h"
+#include "repl/formats/insist.h"
 #include "repl/formats/sha256.h"
 
 struct measure {
@@ -120,6 +121,41 @@ static void judge_texts(struct pair *pair)
 	pair->lacks_noise = false;
 }
 
+/** A factor and `--rounding` go by digests, which a file's tensors get from their values. */
+static struct tcgd_error *complete_digests(struct pair *pair)
+{
+	const struct tensor_entry *const entries[] = { pair->reference, pair->candidate };
+	if (has_parts(&entries[0]->observation, TCGD_PART_ALL) && has_parts(&entries[1]->observation, TCGD_PART_ALL))
+		return NULL;
+	struct tcgd_error *error = NULL;
+	pair->digested = new_array(2, sizeof(*pair->digested));
+	for (int i = 0; !error && i < 2; i++) {
+		pair->digested[i] = entries[i]->observation;
+		if (entries[i]->has_values && !has_parts(&pair->digested[i], TCGD_PART_ALL))
+			error = tensor_values_digest(entries[i], &pair->digested[i]);
+	}
+	return error;
+}
+
+void pairs_judge_rounding(struct pairer *pairer, struct pairs *pairs)
+{
+	struct tcgd_rounding *rounding = &pairer->matcher.rounding;
+	rounding->tf32 = tcgd_rounding_allows_tf32(json_object_get(pairer->reference.run->manifest, "environment")) ||
+			 tcgd_rounding_allows_tf32(json_object_get(pairer->candidate.run->manifest, "environment"));
+	for (struct pair *pair = pairs->items; pair < pairs->items + pairs->count; pair++) {
+		TCGD_AUTO_FREE struct tcgd_observation *digested = pair->digested;
+		pair->digested = NULL;
+		if (!pair->reference || !pair->candidate || pair->finding > TCGD_OTHER_VALUES || !pair->limits.rounding)
+			continue;
+		const struct tcgd_observation *was = digested ? &digested[0] : &pair->reference->observation;
+		const struct tcgd_observation *now = digested ? &digested[1] : &pair->candidate->observation;
+		pair->difference.factor = pair->finding == TCGD_OTHER_VALUES ? tcgd_factor_between(now, was) : 0;
+		tcgd_rounding_judge(rounding, pair->shown->name, now, was, &pair->difference);
+		pair->finding = (int)pair->difference.agreement;
+		pair->nonfinite &= pair->finding == TCGD_OTHER_VALUES;
+	}
+}
+
 struct tcgd_error *pair_judge(struct pair *pair, bool promote, struct progress *progress, double share)
 {
 	const struct tcgd_observation *a = &pair->reference->observation, *b = &pair->candidate->observation;
@@ -142,6 +178,10 @@ struct tcgd_error *pair_judge(struct pair *pair, bool promote, struct progress *
 	} else {
 		error = judge_digests(pair);
 	}
+	if (pair->difference.measured)
+		pair->difference.factor = tcgd_factor_between(b, a);
+	if (!error && pair->limits.rounding && pair->difference.agreement <= TCGD_OTHER_VALUES)
+		error = complete_digests(pair);
 	pair->finding = (int)pair->difference.agreement;
 	if (pair->lacks_noise && pair->finding == TCGD_OTHER_VALUES && !pair->nonfinite)
 		pair->finding = TCGD_UNDECIDED;

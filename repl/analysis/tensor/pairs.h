@@ -34,6 +34,7 @@ struct pair {
 	struct tcgd_difference difference;
 	bool nonfinite; /* their NaN and Inf differ */
 	struct tcgd_value value, reference_value;
+	struct tcgd_observation *digested; /* the reference's and the candidate's, if their sources have no whole digests */
 };
 
 /** Start from all zeros. */
@@ -123,6 +124,9 @@ double pair_distance(const struct pair *pair);
 
 /** Judge a pair by its limits, reading values only if digests do not show it identical. It counts `share` as done. */
 struct tcgd_error *pair_judge(struct pair *pair, bool promote, struct progress *progress, double share);
+
+/** Let `--rounding` revise a point's judged pairs, in the order of execution. */
+void pairs_judge_rounding(struct pairer *pairer, struct pairs *pairs);
 
 /* jump.c */
 

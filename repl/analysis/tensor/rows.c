@@ -42,6 +42,12 @@ static void add_distance(json_t *row, const struct pair *pair)
 			       "reference_value",
 			       placed ? tcgd_value_json(pair->reference_value, pair->reference->observation.dtype)
 				      : json_null()));
+	if (known && difference->band > 0) {
+		json_object_set_new(row, "own_rel_l2", tcgd_json_real(difference->own));
+		json_object_set_new(row, "rounding_rel_l2", tcgd_json_real(difference->band));
+	}
+	if (pair->finding == TCGD_OTHER_VALUES && difference->factor != 0)
+		json_object_set_new(row, "factor", tcgd_json_real(difference->factor));
 }
 
 /** A file's text or lone number that is no tensor, as far as it fits on a line. */

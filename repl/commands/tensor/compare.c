@@ -98,7 +98,8 @@ struct tcgd_error *do_compare(struct session *session, const struct call *call)
 					   .candidate = typed_path(call->words[1], paths[1]),
 					   .noise = typed_path(call_option(call, "--noise"), paths[2]),
 					   .pattern = pattern,
-					   .promote = call_option(call, "--promote"),
+					   .limits.rounding = call_option(call, "--rounding"),
+					   .promote = call_option(call, "--promote") || call_option(call, "--rounding"),
 					   .end_step = INT64_MAX,
 					   .progress = &progress };
 	struct tcgd_error *error;

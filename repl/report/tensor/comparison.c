@@ -132,6 +132,8 @@ static void add_difference(struct line *line, const json_t *row)
 			 tcgd_json_get_real(row, "rel_l2"), tcgd_json_get_bool(row, "estimated") ? " (estimated)" : "");
 	if (!tcgd_json_get_bool(row, "nonfinite") && !isnan(tcgd_json_get_real(row, "allowed_rel_l2")))
 		line_add(line, ", allowed %.2g", tcgd_json_get_real(row, "allowed_rel_l2"));
+	if (!tcgd_json_get_bool(row, "nonfinite"))
+		add_rounding(line, row, json_object_get(row, "factor"));
 }
 
 static void add_cause(struct line *line, const json_t *row)

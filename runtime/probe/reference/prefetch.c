@@ -61,6 +61,11 @@ static void fill_hint(const struct tcgd_matcher *matcher, const struct event *ev
 				    .replay = recorded->replay,
 				    .digest = recorded->digest };
 	tcgd_difference_bounds(recorded, &matcher->limits, &hint->within, &hint->beyond);
+	if (matcher->limits.rounding) {
+		hint->within = tcgd_rounding_band(&matcher->rounding, view->dtype, recorded->dtype) *
+			       recorded->digest.summary.l2 / 2;
+		hint->beyond = INFINITY;
+	}
 	/* The allowance for noise is known only when the observation is judged. */
 	if (matcher->wants_noise) {
 		hint->within = fmax(hint->within,

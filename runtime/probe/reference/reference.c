@@ -102,7 +102,8 @@ static void configure(struct runtime *runtime)
 	*matcher = (struct tcgd_matcher){ .reference = &reference->cursor,
 					  .noise = reference->noise.log ? &reference->noise : NULL,
 					  .wants_noise = request->noise[0],
-					  .limits = { request->rel_l2, request->rtol, request->atol, false },
+					  .limits = { request->rel_l2, request->rtol, request->atol,
+						      .rounding = request->flags & TCGD_REFERENCE_ROUNDING },
 					  .align = request->align,
 					  .offset = request->from_step < 0 ? 0 : request->from_step - step,
 					  .first_step = step + (runtime->last_step.begun == step),
@@ -166,6 +167,15 @@ static void note_gap(struct runtime *runtime, struct probe *probe, enum tcgd_gap
 		tcgd_reference->tentative_gaps[gap]++;
 }
 
+static void judge_rounding(const struct runtime *runtime, struct scan *scan)
+{
+	struct tcgd_rounding *rounding = &tcgd_reference->matcher.rounding;
+	rounding->tf32 = tcgd_rounding_allows_tf32(runtime->environment) ||
+			 tcgd_rounding_allows_tf32(json_object_get(tcgd_reference->cursor.log->manifest, "environment"));
+	tcgd_rounding_judge(rounding, scan->probe->name, &scan->observation, &scan->pairing.recorded,
+			    &scan->pairing.difference);
+}
+
 bool tcgd_reference_judge(struct runtime *runtime, struct scan *scan)
 {
 	static const enum tcgd_gap gaps[] = { [TCGD_LOOKUP_EXCLUDED] = TCGD_GAP_NOT_RECORDED,
@@ -190,6 +200,8 @@ bool tcgd_reference_judge(struct runtime *runtime, struct scan *scan)
 	}
 	pairing->difference =
 		tcgd_difference_judge(observation, view, &pairing->recorded, pairing->values, &pairing->limits);
+	if (pairing->limits.rounding)
+		judge_rounding(runtime, scan);
 	if (pairing->difference.agreement == TCGD_UNDECIDED) {
 		pairing->judged = false;
 		note_gap(runtime, scan->probe, TCGD_GAP_NEEDS_VALUES);

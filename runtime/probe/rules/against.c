@@ -142,7 +142,7 @@ static void explain(struct hit *hit, const struct tcgd_view views[2], double err
 		.pairing = { .lookup = TCGD_LOOKUP_FOUND,
 			     .recorded = observation_of(&views[1]),
 			     .judged = true,
-			     .limits = { allowed > 0 ? allowed : -1, -1, -1, false },
+			     .limits = { .rel_l2 = allowed > 0 ? allowed : -1, .rtol = -1, .atol = -1 },
 			     .difference = { .agreement = TCGD_OTHER_VALUES, .measured = true, .rel_l2 = error } },
 	};
 	struct tcgd_comparison *found = &other->pairing.difference.comparison;

@@ -36,7 +36,7 @@ static json_t *counterpart_json(const struct counterpart *counterpart)
 	json_t *json = counterpart->kind == COUNTERPART_EXPECTED
 			       ? json_pack("{sb}", "expected", true)
 			       : json_pack("{sI sb}", "step", (json_int_t)counterpart->step, "tolerant",
-					   limits->rel_l2 >= 0 || limits->rtol >= 0 || limits->atol >= 0);
+					   limits->rel_l2 >= 0 || limits->rtol >= 0 || limits->atol >= 0 || limits->rounding);
 	if (pairing->lookup == TCGD_LOOKUP_FOUND) {
 		set(json, "dtype", json_string(tcgd_dtype_name(recorded->dtype)));
 		set(json, "shape", tcgd_shape_json(recorded->shape, recorded->ndim));
@@ -50,6 +50,12 @@ static json_t *counterpart_json(const struct counterpart *counterpart)
 			set(json, "max_abs_error", tcgd_json_real(difference->comparison.max_abs_error));
 		if (limits->rel_l2 >= 0)
 			set(json, "allowed_rel_l2", tcgd_json_real(limits->rel_l2));
+		if (difference->band > 0) {
+			set(json, "own_rel_l2", tcgd_json_real(difference->own));
+			set(json, "rounding_rel_l2", tcgd_json_real(difference->band));
+		}
+		if (difference->own_band > 0)
+			set(json, "allowed_own_rel_l2", tcgd_json_real(difference->own_band));
 	}
 	if (counterpart->skipped)
 		set(json, "skipped", tcgd_json_text(counterpart->skipped));
@@ -119,6 +125,8 @@ static void add_values(const struct runtime *runtime, json_t *stop, const struct
 		set(stop, "value", tcgd_value_json(hit->value, hit->observation.dtype));
 	if (hit->counterpart.kind != COUNTERPART_NONE)
 		set(stop, "reference", counterpart_json(&hit->counterpart));
+	if (hit->kind == TCGD_RULE_DIVERGENCE && hit->counterpart.pairing.difference.factor != 0)
+		set(stop, "factor", tcgd_json_real(hit->counterpart.pairing.difference.factor));
 }
 
 static json_t *site_json(const struct runtime *runtime, int site)

@@ -1,0 +1,236 @@
+#include "runtime/compare/rounding.h"
+
+#include <math.h>
+
+#define TF32_EPSILON 0x1p-10
+#define BFLOAT16_EPSILON 0x1p-7
+/* In epsilons. Half precision rounds once, after sums in float32; float32 rounds at every term of a long sum. */
+#define OWN_HALF 8
+#define OWN_FULL 256
+/* How much one module may magnify the error of its inputs; and how much it commonly does. */
+#define LARGEST_GAIN 8
+#define USUAL_GAIN 2
+/* Below this, an error that is within the band is not worth a doubt. */
+#define NOTABLE 0x1p-6
+/* Beyond this, two tensors have little in common. */
+#define UNRELATED 0.5
+/* So few elements can all be small by cancellation. */
+#define FEW_ELEMENTS 16
+/* An element on the other side of a kink is allowed for once it is this likely. */
+#define LIKELY_FLIP 1e-5
+#define LARGEST_FLIP 0.25
+/* What noise in a gradient may do to a bias, relative to its weight's norm. */
+#define BIAS_DRIFT 0.1
+/* float16's lowest value, which is the mildest that a mask is filled with. */
+#define MASK_VALUE (-65504.0)
+
+/** One pair. */
+struct weighing {
+	enum tcgd_role role;
+	double norm, rms; /* the reference's */
+	double error;
+	double scaled;  /* the error, against the size of the tensors that it was computed from */
+	double own;     /* what one module may add */
+	double carried; /* the largest error among what it may have been computed from */
+	double flips;   /* what elements on the other side of a kink may add */
+	bool is_noise;  /* it is 0 but for rounding */
+};
+
+void tcgd_rounding_clear(struct tcgd_rounding *rounding)
+{
+	json_decref(rounding->gradients);
+	rounding->gradients = NULL;
+}
+
+bool tcgd_rounding_allows_tf32(const json_t *environment)
+{
+	return tcgd_json_get_bool(environment, "matmul_tf32") || tcgd_json_get_bool(environment, "cudnn_tf32");
+}
+
+double tcgd_rounding_own(double epsilon)
+{
+	return epsilon > BFLOAT16_EPSILON ? epsilon : epsilon * (epsilon >= TF32_EPSILON ? OWN_HALF : OWN_FULL);
+}
+
+static double epsilon_for(const struct tcgd_rounding *rounding, int dtype, int reference_dtype)
+{
+	return fmax(rounding->epsilon, fmax(tcgd_dtype_epsilon(dtype), tcgd_dtype_epsilon(reference_dtype)));
+}
+
+double tcgd_rounding_band(const struct tcgd_rounding *rounding, int dtype, int reference_dtype)
+{
+	return tcgd_rounding_own(epsilon_for(rounding, dtype, reference_dtype)) + LARGEST_GAIN * rounding->forward;
+}
+
+/** The number of positions that an attention mask leaves open, or -1 if the tensor is none. */
+static int64_t open_positions(const struct tcgd_observation *mask)
+{
+	const struct tcgd_summary *summary = &mask->digest.summary;
+	if (mask->dtype == TCGD_BOOL)
+		return summary->numel - summary->zeros;
+	bool is_filled = summary->min <= MASK_VALUE || (summary->neg_inf && summary->min == 0);
+	return is_filled && summary->max == 0 && !summary->nan && !summary->pos_inf ? summary->zeros : -1;
+}
+
+/** Each dtype and back end fills a mask with a value of its own. */
+static bool are_same_mask(const struct tcgd_observation *actual, const struct tcgd_observation *reference)
+{
+	const struct tcgd_summary *now = &actual->digest.summary, *was = &reference->digest.summary;
+	bool is_filled_alike = actual->dtype == reference->dtype && !now->neg_inf == !was->neg_inf;
+	return !is_filled_alike && open_positions(actual) >= 0 && open_positions(actual) == open_positions(reference);
+}
+
+/**
+ * Where a function has a kink, as ReLU's derivative and Adam's first update have at 0, a share of the elements about as
+ * large as the error lands on the other side. In L2 that is the error's root, and at least one element's worth.
+ */
+static double flips_after(double error, int64_t numel)
+{
+	double one = error * (double)numel > LIKELY_FLIP ? fmin(4 / sqrt((double)numel), LARGEST_FLIP) : 0;
+	return fmax(4 * sqrt(error), one);
+}
+
+static bool is_gradient(enum tcgd_role role)
+{
+	return role == TCGD_ROLE_GRAD_IN || role == TCGD_ROLE_GRAD_OUT || role == TCGD_ROLE_GRAD ||
+	       role == TCGD_ROLE_GRAD_OP;
+}
+
+static void weigh_activation(const struct tcgd_rounding *rounding, int64_t numel, struct weighing *pair)
+{
+	pair->carried = rounding->forward;
+	if (numel <= FEW_ELEMENTS && pair->rms < rounding->activation_rms)
+		pair->scaled *= pair->rms / rounding->activation_rms;
+	pair->is_noise = pair->error > UNRELATED && pair->error * pair->rms <= pair->own * rounding->activation_rms / 2;
+}
+
+static void weigh_gradient(const struct tcgd_rounding *rounding, const struct tcgd_observation *reference,
+			   struct weighing *pair)
+{
+	pair->carried = fmax(rounding->forward, rounding->backward);
+	pair->flips = flips_after(rounding->forward, reference->digest.summary.numel);
+	/* A bias's gradient is a sum of the terms that its weight's has, and may cancel, as before a norm. */
+	if (pair->role == TCGD_ROLE_GRAD && reference->ndim <= 1 && pair->rms < rounding->gradient_rms)
+		pair->scaled *= pair->rms / rounding->gradient_rms;
+	pair->is_noise = pair->error > UNRELATED && pair->error * pair->rms <= pair->own * rounding->largest_gradient_rms;
+}
+
+/** An adaptive optimizer turns the noise in a small gradient into a whole step. */
+static void weigh_update(const struct tcgd_rounding *rounding, double gradient, const struct tcgd_observation *reference,
+			 struct weighing *pair)
+{
+	pair->carried = fmax(gradient, fmax(rounding->forward, rounding->backward));
+	pair->is_noise = gradient > UNRELATED;
+	if (pair->role != TCGD_ROLE_PARAM)
+		return;
+	pair->flips = flips_after(gradient, reference->digest.summary.numel);
+	if (reference->ndim <= 1 && pair->norm < rounding->weight_norm)
+		pair->scaled *= pair->norm / rounding->weight_norm;
+	if (reference->ndim <= 1 && gradient > 0)
+		pair->flips = fmax(pair->flips, BIAS_DRIFT);
+}
+
+/** Rounding has next to no bias, so a factor stands out from noise that is larger. */
+static bool is_scaled(const struct weighing *pair, const struct tcgd_difference *difference, int64_t numel)
+{
+	return difference->factor != 0 && numel > FEW_ELEMENTS &&
+	       fabs(difference->factor - 1) > pair->own / 2 + LARGEST_GAIN * pair->carried;
+}
+
+static enum tcgd_agreement decide(const struct weighing *pair, const struct tcgd_difference *difference, int64_t numel)
+{
+	bool is_updated = pair->role == TCGD_ROLE_PARAM || pair->role == TCGD_ROLE_STATE;
+	if (is_scaled(pair, difference, numel))
+		return TCGD_OTHER_VALUES;
+	if (pair->is_noise)
+		return TCGD_CLOSE;
+	if (pair->scaled > pair->own + LARGEST_GAIN * pair->carried + pair->flips) {
+		/* The loss's gradient at a prediction that is all but right. */
+		bool may_cancel = is_gradient(pair->role) && numel <= FEW_ELEMENTS && pair->carried > TF32_EPSILON;
+		return may_cancel ? TCGD_UNDECIDED : TCGD_OTHER_VALUES;
+	}
+	double usual = fmax(pair->own + USUAL_GAIN * pair->carried + pair->flips, NOTABLE);
+	return !is_updated && pair->scaled > fmin(usual, UNRELATED) ? TCGD_UNDECIDED : TCGD_CLOSE;
+}
+
+/** Keep the sizes that later tensors are judged against. */
+static void note_size(struct tcgd_rounding *rounding, const struct tcgd_observation *reference,
+		      const struct weighing *pair)
+{
+	if (pair->role <= TCGD_ROLE_OUT && open_positions(reference) < 0)
+		rounding->activation_rms = pair->rms;
+	if (is_gradient(pair->role))
+		rounding->largest_gradient_rms = fmax(rounding->largest_gradient_rms, pair->rms);
+	if (pair->role == TCGD_ROLE_GRAD && reference->ndim > 1)
+		rounding->gradient_rms = pair->rms;
+	if (pair->role == TCGD_ROLE_PARAM && reference->ndim > 1)
+		rounding->weight_norm = pair->norm;
+}
+
+static void carry(struct tcgd_rounding *rounding, const char *name, size_t length, double gradient,
+		  const struct weighing *pair)
+{
+	if (pair->role == TCGD_ROLE_GRAD && pair->error > gradient &&
+	    (rounding->gradients = rounding->gradients ?: json_object()))
+		json_object_setn_new_nocheck(rounding->gradients, name, length, json_real(fmin(pair->error, 1)));
+	if (pair->role == TCGD_ROLE_STATE || (pair->is_noise && pair->role != TCGD_ROLE_PARAM))
+		return;
+	double *peak = is_gradient(pair->role) ? &rounding->backward : &rounding->forward;
+	*peak = fmax(*peak, fmin(pair->scaled, 1));
+}
+
+static void note_precision(struct tcgd_rounding *rounding, const struct tcgd_observation *observation)
+{
+	/* A float8 tensor is rounded once. What is computed from it is not that coarse. */
+	rounding->epsilon = fmax(rounding->epsilon, fmin(tcgd_dtype_epsilon(observation->dtype), BFLOAT16_EPSILON));
+	if (rounding->tf32 && observation->dtype == TCGD_FLOAT32 && (observation->flags & TCGD_OBSERVED_ON_DEVICE))
+		rounding->epsilon = fmax(rounding->epsilon, TF32_EPSILON);
+}
+
+void tcgd_rounding_judge(struct tcgd_rounding *rounding, const char *name, const struct tcgd_observation *actual,
+			 const struct tcgd_observation *reference, struct tcgd_difference *difference)
+{
+	const struct tcgd_summary *was = &reference->digest.summary;
+	if (rounding->step != actual->step)
+		rounding->backward = rounding->seen = rounding->largest_gradient_rms = 0;
+	rounding->step = actual->step;
+	if (difference->agreement == TCGD_OTHER_VALUES && are_same_mask(actual, reference)) {
+		*difference = (struct tcgd_difference){ .agreement = TCGD_CLOSE };
+		return;
+	}
+	if (difference->agreement > TCGD_OTHER_VALUES || !was->numel || isnan(difference->rel_l2) ||
+	    (tcgd_dtype_is_exact(actual->dtype) && tcgd_dtype_is_exact(reference->dtype)))
+		return;
+	note_precision(rounding, actual);
+	note_precision(rounding, reference);
+	size_t length;
+	struct weighing pair = { .role = tcgd_name_role(name, &length),
+				 .norm = was->l2,
+				 .rms = was->l2 / sqrt((double)was->numel),
+				 .error = difference->rel_l2,
+				 .own = tcgd_rounding_own(epsilon_for(rounding, actual->dtype, reference->dtype)) };
+	/* Against a reference of zeros, the error is relative to the run's own tensor. */
+	if (isinf(pair.error)) {
+		pair.error = 1;
+		pair.norm = actual->digest.summary.l2;
+		pair.rms = pair.norm / sqrt((double)was->numel);
+	}
+	pair.scaled = pair.error;
+	double gradient = json_real_value(json_object_getn(rounding->gradients, name, length));
+	if (is_gradient(pair.role))
+		weigh_gradient(rounding, reference, &pair);
+	else if (pair.role == TCGD_ROLE_PARAM || pair.role == TCGD_ROLE_STATE)
+		weigh_update(rounding, gradient, reference, &pair);
+	else
+		weigh_activation(rounding, was->numel, &pair);
+	double band = pair.own + LARGEST_GAIN * pair.carried + pair.flips;
+	difference->band = pair.scaled > 0 ? band * pair.error / pair.scaled : band;
+	difference->own = fmax(pair.scaled - fmax(pair.carried, rounding->seen), 0);
+	if (difference->agreement == TCGD_OTHER_VALUES && !difference->nonfinite)
+		difference->agreement = decide(&pair, difference, was->numel);
+	if (difference->agreement < TCGD_OTHER_VALUES)
+		carry(rounding, name, length, gradient, &pair);
+	else
+		rounding->seen = fmax(rounding->seen, pair.scaled);
+	note_size(rounding, reference, &pair);
+}
