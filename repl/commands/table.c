@@ -148,7 +148,7 @@ const struct command commands[] = {
 		     "too near the tolerance makes the run inconclusive; `--rtol` and `--atol` mostly need values.\n"
 		     "Steps are paired by number, but after a CUDA graph's capture by the model's inputs, so that warm-up "
 		     "calls do no harm.\n"
-		     "BUNDLE may also be a .tcgd-tensor bundle, or an npy, npz, safetensors or torch.save file, which is "
+		     "BUNDLE may also be a .tcgd-tensor bundle, or any other file or folder that `compare` reads, which is "
 		     "step 0. A name without a role stands for that module's output, that parameter or that buffer.",
 	  .example = "reference good.tcgd --rel-l2 1e-3", .least = 1, .most = 1, .flags = ORDER,
 	  .kinds = { ARGUMENT_FILE },

@@ -2,13 +2,14 @@
 #include "repl/analysis/tensor/survey.h"
 #include "repl/commands/memory/request.h"
 #include "repl/formats/folders.h"
+#include "repl/formats/tensor/folder.h"
 #include "repl/report/format.h"
 
 static bool holds_tensors(const char *path)
 {
 	enum tensor_source source = tensor_source_of(path);
 	if (source != SOURCE_RECORDING)
-		return source == SOURCE_FOREIGN || tensor_file_is(path);
+		return source == SOURCE_FOREIGN || tensor_path_is(path);
 	json_auto_t *manifest = NULL;
 	tcgd_error_free(tcgd_bundle_inspect(path, &manifest));
 	return manifest || folder_is_named(path, ".tcgd") || folder_is_named(path, ".tcgd-tensor");

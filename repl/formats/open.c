@@ -9,6 +9,7 @@
 #include "repl/formats/inputs.h"
 #include "repl/formats/memory/snapshot.h"
 #include "repl/formats/stray_file.h"
+#include "repl/formats/tensor/folder.h"
 #include "runtime/base/text.h"
 #include "runtime/bundle/bundle.h"
 
@@ -19,12 +20,21 @@ static const char tcgd_bundle[] = "a .tcgd bundle", core_file[] = "a core file o
 
 const char *const tensor_source_names[] = { "recording", "dump", "legacy", "file" };
 
+static bool is_tcgd_bundle(const char *path)
+{
+	json_auto_t *inspected = NULL;
+	tcgd_error_free(tcgd_bundle_inspect(path, &inspected));
+	return inspected || folder_is_named(path, ".tcgd");
+}
+
 enum tensor_source tensor_source_of(const char *path)
 {
 	struct stat status;
 	if (stat(path, &status) == 0 && !S_ISDIR(status.st_mode))
 		return SOURCE_FILE;
-	return tensor_bundle_is(path) || tensor_bundle_is_group(path) ? SOURCE_FOREIGN : SOURCE_RECORDING;
+	if (tensor_bundle_is(path) || tensor_bundle_is_group(path))
+		return SOURCE_FOREIGN;
+	return !is_tcgd_bundle(path) && tensor_folder_is(path) ? SOURCE_FILE : SOURCE_RECORDING;
 }
 
 struct tcgd_error *tensor_set_open(const char *path, enum dump_view view, struct tensor_set *set)
@@ -37,10 +47,7 @@ struct tcgd_error *tensor_set_open(const char *path, enum dump_view view, struct
 
 static const char *describe_folder(const char *path)
 {
-	json_t *inspected = NULL;
-	tcgd_error_free(tcgd_bundle_inspect(path, &inspected));
-	json_decref(inspected);
-	if (inspected || folder_is_named(path, ".tcgd"))
+	if (is_tcgd_bundle(path))
 		return tcgd_bundle;
 	if (tensor_source_of(path) == SOURCE_FOREIGN)
 		return "a .tcgd-tensor bundle (for `tcgd report` and `compare`)";

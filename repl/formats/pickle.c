@@ -1,6 +1,7 @@
 #include "repl/formats/pickle.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -135,6 +136,24 @@ static struct tcgd_error *collect(struct machine *m, enum datum_kind kind, int w
 	return items ? push(m, data_add_items(m->data, kind, items, count)) : lacks_operands();
 }
 
+/** One of a call's items, or NULL if out of memory. It moves when the data grows. */
+static uint32_t *call_item(struct data *data, uint32_t call, size_t index)
+{
+	while (data->nodes[call].count <= index)
+		if (!data_append(data, call, &(uint32_t){ 0 }, 1))
+			return NULL;
+	return &data->items[data->nodes[call].start + index];
+}
+
+/** The container for the items that an object is given, or 0 if out of memory. */
+static uint32_t contents_of(struct data *data, uint32_t call, enum datum_kind kind)
+{
+	uint32_t *contents = call_item(data, call, CALL_CONTENTS);
+	if (contents && !*contents)
+		*contents = data_add(data, (struct datum){ .kind = kind });
+	return contents ? *contents : 0;
+}
+
 static struct tcgd_error *extend(struct machine *m, enum datum_kind kind, int wanted)
 {
 	size_t count;
@@ -142,6 +161,8 @@ static struct tcgd_error *extend(struct machine *m, enum datum_kind kind, int wa
 	if (!items || (kind == DATUM_DICT && count % 2))
 		return lacks_operands();
 	uint32_t container = m->stack.values[m->stack.count - 1];
+	if (m->data->nodes[container].kind == DATUM_CALL && !(container = contents_of(m->data, container, kind)))
+		return tcgd_error_memory();
 	if (m->data->nodes[container].kind != kind)
 		return tcgd_error_new("items are added to something that cannot hold them");
 	return data_append(m->data, container, items, count) ? NULL : tcgd_error_memory();
@@ -184,9 +205,8 @@ static struct tcgd_error *import(struct machine *m)
 	/* Before protocol 3, the module has Python 2's name. */
 	if (strncmp(name, "__builtin__.", 12) == 0)
 		memmove(mempcpy(name, "builtins.", 9), name + 12, strlen(name + 12) + 1);
-	for (size_t i = 0; m->names && m->names[i] && m->opcode != PICKLE_INST; i++)
-		if (strcmp(m->names[i], name) == 0)
-			return push(m, data_add_text(m->data, DATUM_NAME, name, strlen(name)));
+	if (m->names && m->opcode != PICKLE_INST)
+		return push(m, data_add_text(m->data, DATUM_NAME, name, strlen(name)));
 	return tcgd_error_new("it asks to import %s, which is refused: only plain data is read", name);
 }
 
@@ -205,6 +225,32 @@ static enum datum_kind container_made(const struct data *data, uint32_t function
 	return strcmp(name, "collections.deque") == 0 ? DATUM_LIST : DATUM_CALL;
 }
 
+/** A pickle does not say what is a class, except by NEWOBJ. So a name that starts with a capital counts as one. */
+static bool may_call(const struct machine *m, const char *name)
+{
+	const char *last = strrchr(name, '.') ? strrchr(name, '.') + 1 : name;
+	last += strspn(last, "_");
+	bool allowed = m->opcode == PICKLE_NEWOBJ || (*last >= 'A' && *last <= 'Z');
+	for (size_t i = 0; !allowed && m->names[i]; i++)
+		allowed = fnmatch(m->names[i], name, 0) == 0;
+	return allowed;
+}
+
+static struct tcgd_error *build(struct machine *m, uint32_t object, uint32_t state)
+{
+	enum datum_kind kind = m->data->nodes[object].kind;
+	m->stack.count--;
+	if (kind == DATUM_DICT) /* a state_dict's attributes */
+		return NULL;
+	if (kind != DATUM_CALL)
+		return tcgd_error_new("a state is given to something that cannot hold it");
+	uint32_t *item = call_item(m->data, object, CALL_STATE);
+	if (!item)
+		return tcgd_error_memory();
+	*item = state;
+	return NULL;
+}
+
 static struct tcgd_error *call(struct machine *m)
 {
 	if (!m->names)
@@ -215,14 +261,13 @@ static struct tcgd_error *call(struct machine *m)
 		return lacks_operands();
 	const uint32_t *pair = m->stack.values + m->stack.count - 2;
 	enum datum_kind kind = m->data->nodes[pair[0]].kind;
-	if (m->opcode == PICKLE_BUILD && kind == DATUM_DICT) { /* a state_dict's attributes */
-		m->stack.count--;
-		return NULL;
-	}
 	if (m->opcode == PICKLE_BUILD)
-		return extend(m, DATUM_CALL, 1);
+		return build(m, pair[0], pair[1]);
 	if (kind != DATUM_NAME || m->data->nodes[pair[1]].kind != DATUM_LIST)
 		return refuse_call();
+	if (!may_call(m, data_text(m->data, pair[0])))
+		return tcgd_error_new("it asks to call %s, which is refused: only plain data is read",
+				      data_text(m->data, pair[0]));
 	enum datum_kind made = container_made(m->data, pair[0], pair[1]);
 	if (made == DATUM_CALL)
 		return collect(m, DATUM_CALL, 2);

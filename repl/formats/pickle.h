@@ -6,10 +6,19 @@
 #include "repl/formats/pickle_data.h"
 #include "repl/formats/rows.h"
 
+/* The items of a DATUM_CALL. Those after its arguments may be absent. */
+enum {
+	CALL_FUNCTION,
+	CALL_ARGUMENTS,
+	CALL_STATE,
+	CALL_CONTENTS /* of a subclass of dict or list */
+};
+
 /**
  * Read the pickle, of protocol 1 to 5, that starts at `bytes`. Time and memory are linear in its size.
- * @param names The "module.name" that it may mention, ending with NULL. These, their calls and persistent ids become
- *   inert values, and the containers of `collections` plain ones. With a null list, all of that is refused.
+ * @param names Patterns for the "module.name" of the functions that it may call, ending with NULL. Those calls, objects
+ * of any class, names and persistent ids become inert values, and the containers of `collections` plain ones. With a
+ * null list, all of that is refused.
  * @param[in,out] size How many bytes there are; then, how many the pickle took.
  */
 struct tcgd_error *pickle_read(const void *bytes, size_t *size, const char *const *names, struct data *data,

@@ -15,7 +15,7 @@ enum datum_kind {
 	DATUM_LIST,      /* also a tuple or a set */
 	DATUM_DICT,      /* the items are keys and values in turn */
 	DATUM_NAME,      /* the text "module.name" */
-	DATUM_CALL,      /* a name and its arguments, never called; then any state that the result was to be given */
+	DATUM_CALL,      /* a name and its arguments, never called; then any state and items for the result */
 	DATUM_PERSISTENT /* one item, which identifies an object kept outside the pickle */
 };
 

@@ -1,19 +1,19 @@
-/* The targets npy, safetensors and archive: a file of tensors, which is then read through as the commands do. */
+/* The targets npy, safetensors, archive and tensor_folder: files of tensors, read through as the commands do. */
 #include <string.h>
 
-#include "repl/formats/tensor/tensors.h"
+#include "repl/formats/tensor/folder.h"
 #include "tests/fuzz/fuzz.h"
 
 /* A stride of 0 may stand for up to 64 GiB, which is no fault, and would only take time. */
 #define MOST_ELEMENTS (1 << 16)
 
-static bool use_file(const void *data, size_t size)
+static bool use_path(size_t size)
 {
 	static const char *const lines[] = { "report file --csv out.csv --html out.html", "compare file file --json",
 					     "export file out.tcgd-tensor", "export file events --tensorboard",
 					     "check * --expect file" };
 	TCGD_CLEANUP(tensor_list_clear) struct tensor_list list = { 0 };
-	if (!fuzz_ok(tensor_file_read(fuzz_file("file", data, size), &list)))
+	if (!fuzz_ok(tensor_path_read("file", &list)))
 		return false;
 	int64_t total = 0;
 	for (size_t i = 0; i < list.count; i++)
@@ -23,6 +23,18 @@ static bool use_file(const void *data, size_t size)
 		if (fuzz_picks(size, i, TCGD_LENGTH(lines)))
 			FUZZ_EXPECT(fuzz_commands(lines[i], NULL) || i > 1);
 	return true;
+}
+
+static bool use_file(const void *data, size_t size)
+{
+	fuzz_file("file", data, size);
+	return use_path(size);
+}
+
+/* A model's folder, a checkpoint or a folder of dumps. */
+FUZZ_TARGET(tensor_folder)
+{
+	return tensor_path_is(fuzz_folder("file", data, size)) && use_path(size);
 }
 
 FUZZ_TARGET(npy)

@@ -115,7 +115,7 @@ static void judge_texts(struct pair *pair)
 	const struct tensor_entry *a = pair->reference, *b = pair->candidate;
 	size_t size = tensor_entry_size(a);
 	bool same = a->plain >= PLAIN_TEXT && b->plain >= PLAIN_TEXT && size == tensor_entry_size(b) &&
-		    memcmp(a->view->data, b->view->data, size) == 0;
+		    memcmp(a->stored->view.data, b->stored->view.data, size) == 0;
 	pair->difference = (struct tcgd_difference){ .agreement = same ? TCGD_IDENTICAL : TCGD_OTHER_VALUES,
 						     .rel_l2 = same ? 0 : NAN };
 	pair->lacks_noise = false;

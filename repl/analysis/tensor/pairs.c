@@ -171,6 +171,8 @@ static int explain_absence(const struct tensor_entry *entry, const struct tensor
 	const struct tensor_run *own = entry->run;
 	if (entry->plain == PLAIN_NOTE || (entry->plain && own->file.holds_plain && !other->file.holds_plain))
 		return FOUND_LEFT_OUT;
+	if (entry->stored && entry->stored->extra && !json_object_get(other->file.extras, entry->stored->extra))
+		return FOUND_LEFT_OUT;
 	if (own->source != other->source) {
 		/* The kind that is picked by hand, or by a stop, says what is to be compared. */
 		static const int narrowness[] = {

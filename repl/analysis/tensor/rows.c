@@ -57,9 +57,11 @@ static void add_plain(json_t *row, const char *key, const struct tensor_entry *e
 	if (entry && entry->plain >= PLAIN_TEXT)
 		json_object_set_new(row, key,
 				    tcgd_json_format("%.*s%s", (int)(size < PLAIN_WIDTH ? size : PLAIN_WIDTH),
-						     (const char *)entry->view->data, size > PLAIN_WIDTH ? "..." : ""));
-	else if (size && !entry->view->ndim)
-		json_object_set_new(row, key, tcgd_value_json(tcgd_view_get(entry->view, 0), entry->view->dtype));
+						     (const char *)entry->stored->view.data,
+						     size > PLAIN_WIDTH ? "..." : ""));
+	else if (size && !entry->stored->view.ndim)
+		json_object_set_new(row, key,
+				    tcgd_value_json(tcgd_view_get(&entry->stored->view, 0), entry->stored->view.dtype));
 }
 
 json_t *row_of_pair(const struct plan *plan, size_t index, const struct pair *pair)

@@ -39,7 +39,7 @@ static struct tcgd_error *check_entry(void *context, size_t index)
 	const struct tcgd_digest *stored = &entry->observation.digest;
 	struct tcgd_observation found;
 	progress_add(check->progress, 1 / (double)check->point.count);
-	if (!entry->has_values || entry->view)
+	if (!entry->has_values || entry->stored)
 		return NULL;
 	struct tcgd_error *error = tensor_values_digest(entry, &found);
 	if (error ||

@@ -48,7 +48,7 @@ static struct tcgd_error *read_file(const char *path, const char *key, struct ex
 	TCGD_CLEANUP(tensor_list_clear) struct tensor_list list = { 0 };
 	struct tcgd_near near = { .word = key };
 	inputs_keep(path);
-	struct tcgd_error *error = tensor_file_read(path, &list);
+	struct tcgd_error *error = tensor_file_read(path, &list) ?: tensor_list_check_size(&list);
 	for (size_t i = 0; !error && i < list.count; i++) {
 		if (key)
 			tcgd_near_offer(&near, list.items[i].name);

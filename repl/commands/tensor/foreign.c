@@ -11,6 +11,7 @@ struct conversion {
 	struct tcgd_writer *writer;
 	json_t *names;   /* the rules */
 	json_t *offered; /* the set of names after the rules */
+	json_t *extras;  /* the set of a checkpoint's files whose tensors no probe is named for */
 	uint64_t sequence;
 	int64_t summaries;
 };
@@ -59,12 +60,19 @@ static struct tcgd_error *write_part(struct conversion *conversion, struct tenso
 			  (json_int_t)(run->head_count ? run->heads[0].step : 0), "pattern", "", "partial", true);
 	AUTO_TENSOR_POINT point = { 0 };
 	conversion->writer = NULL;
+	for (size_t i = 0; i < run->file.file_count; i++)
+		inputs_keep(run->file.files[i].path);
 	struct tcgd_error *error = tcgd_writer_create(bundle, run->part, manifest, &conversion->writer);
 	for (size_t i = 0; !error && i < run->head_count; i++) {
 		error = tensor_run_load(run, i, &point);
 		for (size_t j = 0; !error && j < point.count; j++) {
-			conversion->summaries += !point.entries[j].has_values;
-			error = point.entries[j].has_values ? write_entry(conversion, &point, &point.entries[j]) : NULL;
+			const struct tensor_entry *entry = &point.entries[j];
+			const char *extra = entry->stored ? entry->stored->extra : NULL;
+			conversion->summaries += !entry->has_values;
+			if (extra)
+				json_object_set_new_nocheck(conversion->extras, extra, json_null());
+			else if (entry->has_values)
+				error = write_entry(conversion, &point, entry);
 		}
 		error = error ? error : tcgd_writer_step_end(conversion->writer, point.head->step);
 	}
@@ -80,7 +88,8 @@ struct tcgd_error *foreign_convert(struct session *session, char *path, json_t *
 		return NULL;
 	inputs_keep(path);
 	AUTO_TENSOR_SET set = { 0 };
-	struct conversion conversion = { .names = names, .offered = offered };
+	json_auto_t *extras = json_object();
+	struct conversion conversion = { .names = names, .offered = offered, .extras = extras };
 	struct tcgd_error *error;
 	if ((error = tensor_set_open(path, DUMP_EVIDENCE, &set)) || (error = session_make_scratch(session)))
 		return error;
@@ -100,6 +109,12 @@ struct tcgd_error *foreign_convert(struct session *session, char *path, json_t *
 	if (conversion.summaries)
 		say(&session->err, "tcgd: %jd of the reference's tensors are summaries, which are not compared",
 		    (intmax_t)conversion.summaries);
+	AUTO_LINE others = { 0 };
+	FOR_EACH_MEMBER(name, value, extras)
+		line_add(&others, "%s%s", others.length ? ", " : "", name);
+	if (others.length)
+		say(&session->err, "tcgd: only the reference's weights are compared, and not its %s",
+		    line_text(&others));
 	return tcgd_text_copy(path, PATH_MAX, bundle) ? NULL : tcgd_error_new("the path of %s is too long", bundle);
 }
 

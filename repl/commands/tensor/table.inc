@@ -8,8 +8,10 @@
 	{ .topic = "Comparing and converting files",
 	  .name = "compare", .usage = "REFERENCE CANDIDATE [PATTERN] [OPTION]...", .run = do_compare,
 	  .summary = "Find where two runs first differ, and how far apart they grow",
-	  .details = "Each side is a recording, a dump, a .tcgd-tensor bundle or a folder of those, or an npy, npz, "
-		     "safetensors or torch.save file. With no tolerance, every bit must agree. From the shell, the exit "
+	  .details = "Each side is a recording, a dump, a .tcgd-tensor bundle or a folder of those; an npy, npz, "
+		     "safetensors or torch.save file, or a folder of those; or a Hugging Face model, a Trainer checkpoint or "
+		     "a distributed checkpoint.\n"
+		     "With no tolerance, every bit must agree. From the shell, the exit "
 		     "status is 0 for a match, 1 for a mismatch and 3 if it is inconclusive.",
 	  .example = "compare good.tcgd bad.tcgd --rel-l2 1e-3 --html diff.html", .least = 2, .most = 3,
 	  .flags = COMMAND_DRY | COMMAND_ALONE, .kinds = { ARGUMENT_FILE, ARGUMENT_FILE },

@@ -30,7 +30,7 @@ static struct tcgd_error *read_payload(const struct memory_point *point, const c
 		return error;
 	if (gzdirect(stream.source))
 		return tcgd_error_new("it is not compressed with gzip");
-	error = snapshot_parse_json(&stream, fold, data, root);
+	error = json_data_parse(&stream, fold, data, root);
 	return error || data->nodes[*root].kind == DATUM_DICT ? error : tcgd_error_new("it is not a JSON object");
 }
 

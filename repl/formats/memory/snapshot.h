@@ -1,9 +1,9 @@
 /* PyTorch's allocator snapshots, as torch.cuda.memory._snapshot() gives them. */
 #pragma once
 
+#include "repl/formats/json_data.h"
 #include "repl/formats/memory/memory.h"
 #include "repl/formats/pickle.h"
-#include "repl/formats/stream.h"
 
 /* snapshot_run.c */
 
@@ -44,20 +44,6 @@ struct tcgd_error *snapshot_read_state(struct memory_store *store, struct data *
 				       struct memory_state **state, uint32_t *traces);
 struct tcgd_error *snapshot_read_event(struct memory_store *store, struct data *data, uint32_t entry,
 				       struct memory_event *event);
-
-/* snapshot_json.c */
-
-/** The items of each list that is the member `key` at `depth` are handed over one by one, and not kept. */
-struct json_fold {
-	const char *key;
-	size_t depth;
-	struct tcgd_error *(*take)(void *context, struct data *data, uint32_t item, size_t list);
-	void *context;
-};
-
-/** Parse a stream that has just been opened. `fold` may be null. */
-struct tcgd_error *snapshot_parse_json(struct stream *stream, const struct json_fold *fold, struct data *data,
-				       uint32_t *root);
 
 /* snapshot_write.c */
 

@@ -181,8 +181,8 @@ static struct tcgd_error *parse_either(char *bytes, size_t size, struct data *da
 	if (what)
 		return tcgd_error_new("it is not an allocator snapshot: it is %s", what);
 	if (strchr("{[ ", first_byte(bytes, size)))
-		return snapshot_parse_json(&(struct stream){ .buffer = bytes, .filled = size, .exhausted = true }, NULL,
-					   data, root);
+		return json_data_parse(&(struct stream){ .buffer = bytes, .filled = size, .exhausted = true }, NULL,
+				       data, root);
 	size_t taken = size;
 	struct tcgd_error *error = pickle_read(bytes, &taken, NULL, data, root);
 	if (!error && taken < size && (unsigned char)bytes[taken] == PICKLE_PROTO)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "repl/formats/insist.h"
+#include "repl/formats/tensor/folder.h"
 #include "runtime/base/text.h"
 
 struct tensor_run *tensor_set_add(struct tensor_set *set, const char *path)
@@ -93,7 +94,7 @@ static struct tcgd_error *load_file(struct tensor_run *run, struct tensor_point 
 		struct tensor_entry *entry = tensor_point_add(point, run, tensor->name);
 		entry->observation = tcgd_observation_of(&tensor->view, 0);
 		entry->has_values = true;
-		entry->view = &tensor->view;
+		entry->stored = tensor;
 		entry->plain = tensor->plain;
 	}
 	return NULL;
@@ -106,7 +107,7 @@ struct tcgd_error *tensor_set_open_file(const char *path, struct tensor_set *set
 	run->load = load_file;
 	run->complete = true;
 	run->file.wants_plain = set->wants_plain;
-	return tensor_file_read(path, &run->file);
+	return tensor_path_read(path, &run->file);
 }
 
 struct tcgd_error *tensor_run_load(struct tensor_run *run, size_t index, struct tensor_point *point)

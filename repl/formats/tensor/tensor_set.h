@@ -8,7 +8,7 @@ enum tensor_source {
 	SOURCE_RECORDING,
 	SOURCE_DUMP,
 	SOURCE_FOREIGN, /* another tool's recording, of tensors that were picked by hand; each rank has its own path */
-	SOURCE_FILE
+	SOURCE_FILE     /* or a folder of them */
 };
 
 extern const char *const tensor_source_names[];
@@ -22,8 +22,8 @@ struct tensor_entry {
 	/** Its digest's parts say what is known. A foreign entry may not say where its first NaN or Inf is. */
 	struct tcgd_observation observation;
 	bool has_values;
-	const char *sha256;           /* of its values, if the source gives it */
-	const struct tcgd_view *view; /* in a file */
+	const char *sha256;                /* of its values, if the source gives it */
+	const struct named_tensor *stored; /* in a file */
 	enum plain_kind plain;
 };
 

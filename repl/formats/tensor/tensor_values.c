@@ -29,7 +29,7 @@ static void values_close(struct values *values)
 static struct tcgd_error *values_open(struct values *values, const struct tensor_entry *entry)
 {
 	values->entry = entry;
-	if (entry->view)
+	if (entry->stored)
 		return NULL;
 	if (entry->sha256)
 		sha256_init(&values->sha256);
@@ -49,8 +49,8 @@ static struct tcgd_error *values_read(struct values *values, int64_t start, int6
 	size_t size = bytes_of(values, count);
 	if (!values->chunk && !(values->chunk = malloc(size + 1)))
 		return tcgd_error_memory();
-	if (values->entry->view) {
-		tcgd_view_gather(values->entry->view, start, count, values->chunk);
+	if (values->entry->stored) {
+		tensor_gather(values->entry->stored, start, count, values->chunk);
 		return NULL;
 	}
 	ssize_t got = tcgd_read_full(values->fd, values->chunk, size);
@@ -113,8 +113,8 @@ struct tcgd_error *tensor_values_walk(const struct tensor_entry *first, const st
 
 struct tcgd_error *tensor_values_load(const struct tensor_entry *entry, struct tcgd_view *view, void **owned)
 {
-	if (entry->view) {
-		*view = *entry->view;
+	if (entry->stored && !entry->stored->piece_count) {
+		*view = entry->stored->view;
 		return NULL;
 	}
 	AUTO_VALUES values = { .fd = -1 };

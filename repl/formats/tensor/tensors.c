@@ -10,6 +10,7 @@
 #include "repl/formats/insist.h"
 #include "repl/formats/stray_file.h"
 #include "repl/formats/whole_file.h"
+#include "runtime/base/text.h"
 
 #define CHUNK 4096
 #define PICKLE_MARK 0x80
@@ -21,10 +22,17 @@ void tensor_list_clear(struct tensor_list *list)
 	for (size_t i = 0; i < list->count; i++) {
 		free(list->items[i].name);
 		free(list->items[i].owned);
+		for (size_t j = 0; j < list->items[i].piece_count; j++)
+			free(list->items[i].pieces[j].owned);
+		free(list->items[i].pieces);
 	}
 	free(list->items);
-	if (list->file)
-		munmap(list->file, list->file_size);
+	for (size_t i = 0; i < list->file_count; i++) {
+		munmap(list->files[i].bytes, list->files[i].size);
+		free(list->files[i].path);
+	}
+	free(list->files);
+	json_decref(list->extras);
 	*list = (struct tensor_list){ 0 };
 }
 
@@ -84,25 +92,26 @@ bool tensor_file_is(const char *path)
 static struct tcgd_error *refuse(const unsigned char *bytes, size_t size)
 {
 	const char *what = stray_file_describe(bytes, size);
-	if (!what && bytes[0] == PICKLE_MARK)
+	if (!what && size && bytes[0] == PICKLE_MARK)
 		what = "a bare pickle (if it is an allocator snapshot, `tcgd pools` and `tcgd memory` read it)";
 	return tcgd_error_new("it is %s%snot a tcgd bundle, and not an npy, npz, safetensors or torch.save file",
 			      what ? what : "", what ? ", " : "");
 }
 
-/** A stride of 0, or many names for the same bytes, can make a small file stand for more than could ever be read. */
-static struct tcgd_error *check_total(const struct tensor_list *list)
+struct tcgd_error *tensor_list_check_size(const struct tensor_list *list)
 {
-	uint64_t total = 0;
+	uint64_t stored = 0, total = 0;
 	struct tcgd_error *error = NULL;
+	for (size_t i = 0; i < list->file_count; i++)
+		stored += list->files[i].size;
 	for (size_t i = 0; !error && i < list->count; i++) {
 		total += (uint64_t)tcgd_view_numel(&list->items[i].view) * tcgd_dtype_size(list->items[i].view.dtype);
-		error = growth_check(list->file_size, total, GROWTH_REPEATED, "its tensors expand");
+		error = growth_check(stored, total, GROWTH_REPEATED, "its tensors expand");
 	}
 	return error;
 }
 
-static struct tcgd_error *read_bytes(const unsigned char *bytes, size_t size, struct tensor_list *list)
+struct tcgd_error *tensor_list_read(struct tensor_list *list, const unsigned char *bytes, size_t size)
 {
 	for (size_t i = 0; i < TCGD_LENGTH(formats); i++)
 		if (formats[i]->recognises(bytes, size))
@@ -114,7 +123,7 @@ static struct tcgd_error *read_bytes(const unsigned char *bytes, size_t size, st
 	return error ? error : torch_file_recognises(&zip) ? torch_file_read(&zip, list) : npz_read(&zip, list);
 }
 
-struct tcgd_error *tensor_file_read(const char *path, struct tensor_list *list)
+struct tcgd_error *tensor_list_map(struct tensor_list *list, const char *path, struct mapped_file *file)
 {
 	inputs_add(path);
 	struct stat status;
@@ -127,9 +136,25 @@ struct tcgd_error *tensor_file_read(const char *path, struct tensor_list *list)
 	void *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
 	if (bytes == MAP_FAILED)
 		return tcgd_error_os("cannot read %s", path);
-	list->file = bytes;
-	list->file_size = size;
-	struct tcgd_error *error = read_bytes(bytes, size, list) ?: check_total(list);
+	*file = *APPEND(list->files, list->file_count) = (struct mapped_file){ strdup(path), bytes, size };
+	return NULL;
+}
+
+void tensor_list_prefix(struct tensor_list *list, size_t first, const char *prefix)
+{
+	for (size_t i = first; *prefix && i < list->count; i++) {
+		TCGD_AUTO_FREE char *name = list->items[i].name;
+		list->items[i].name = tcgd_text_format("%s%s%s", prefix, *name ? "." : "", name);
+	}
+}
+
+struct tcgd_error *tensor_file_read(const char *path, struct tensor_list *list)
+{
+	struct mapped_file file = { 0 };
+	struct tcgd_error *error = tensor_list_map(list, path, &file);
+	if (error)
+		return error;
+	error = tensor_list_read(list, file.bytes, file.size);
 	return error ? tcgd_error_wrap(error, "%s", path) : NULL;
 }
 

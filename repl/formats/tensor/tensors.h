@@ -14,19 +14,37 @@ enum plain_kind {
 	PLAIN_NOTE    /* the same, of metadata that the other file need not have */
 };
 
-struct named_tensor {
-	char *name; /* "" in an npy file */
+/** A block of a tensor that was saved in shards. */
+struct tensor_piece {
+	int64_t corner[TCGD_MAX_DIMS]; /* the index of its first element in the whole */
 	struct tcgd_view view;
-	void *owned; /* the memory that the view lies in, unless that is the list's file */
+	void *owned;
+};
+
+struct named_tensor {
+	char *name;            /* "" in an npy file */
+	struct tcgd_view view; /* it has no data if the tensor is in pieces */
+	void *owned;           /* the memory that the view lies in, unless that is one of the list's files */
+	struct tensor_piece *pieces;
+	size_t piece_count;
 	enum plain_kind plain;
+	const char *extra; /* one of the list's extras, if it is from that */
+};
+
+/** It is mapped, so that values are read only when they are needed. */
+struct mapped_file {
+	char *path;
+	void *bytes;
+	size_t size;
 };
 
 /** Start from all zeros. It owns the names and the values. */
 struct tensor_list {
 	struct named_tensor *items;
 	size_t count;
-	void *file; /* mapped, so that values are read only when they are needed */
-	size_t file_size;
+	struct mapped_file *files;
+	size_t file_count;
+	json_t *extras;   /* the set of a model folder's files beside its weights, by names such as "optimizer" */
 	bool wants_plain; /* set it before reading, to get the values that are not tensors too */
 	bool holds_plain; /* its format can hold any such value */
 };
@@ -42,9 +60,17 @@ struct named_tensor *tensor_list_lend(struct tensor_list *list, const char *name
 /** Add a copy of a text of `size` bytes, if the list wants plain values. */
 struct tcgd_error *tensor_list_add_text(struct tensor_list *list, const char *name, enum plain_kind kind,
 					const void *text, size_t size);
+/** Map a file for as long as the list lives. */
+struct tcgd_error *tensor_list_map(struct tensor_list *list, const char *path, struct mapped_file *file);
+/** Add what the bytes of a file hold. They tell its format, and must outlive the list. */
+struct tcgd_error *tensor_list_read(struct tensor_list *list, const unsigned char *bytes, size_t size);
+/** Put a name and a dot before those of the tensors from `first` on. */
+void tensor_list_prefix(struct tensor_list *list, size_t first, const char *prefix);
+/** Fail if the tensors stand for far more than the files' size, as a stride of 0 or many names for one storage can. */
+struct tcgd_error *tensor_list_check_size(const struct tensor_list *list);
 /** Whether a file starts as one of the formats does. */
 bool tensor_file_is(const char *path);
-/** Fill an empty list from a file, whose format is told by its contents. */
+/** Add what a file holds. Its format is told by its contents. */
 struct tcgd_error *tensor_file_read(const char *path, struct tensor_list *list);
 /** Fail if tensor_file_write() would, as far as can be told without writing. */
 struct tcgd_error *tensor_file_check(const char *path, bool force);
@@ -69,6 +95,13 @@ extern const struct tensor_format npy_format, safetensors_format;
 /** The enum tcgd_dtype that has this name in a format's table, or -1. */
 int dtype_named(const char *const names[TCGD_DTYPE_COUNT], const char *name);
 
+/* pieces.c */
+
+/** Whether the pieces lie within their tensor, and hold each of its elements once. */
+bool pieces_tile(const struct named_tensor *tensor);
+/** As tcgd_view_gather(), also for a tensor in pieces. */
+void tensor_gather(const struct named_tensor *tensor, int64_t start, int64_t count, void *out);
+
 /* npy.c */
 
 /** Room for a type as NumPy spells it, such as "<f4". */
@@ -85,5 +118,5 @@ struct tcgd_error *npz_read(const struct zip *zip, struct tensor_list *list);
 /* torch_file.c */
 
 bool torch_file_recognises(const struct zip *zip);
-/** Tensors and arrays inside dicts, lists and tuples are named by their path, such as "model.layers.0". */
+/** Tensors and arrays inside containers and objects are named by their path, such as "model.layers.0". */
 struct tcgd_error *torch_file_read(const struct zip *zip, struct tensor_list *list);

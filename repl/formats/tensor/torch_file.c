@@ -1,4 +1,5 @@
 /* What torch.save writes: a zip archive with a pickle, in which each tensor names the member that is its storage. */
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -18,6 +19,7 @@
 #define PARAMETER "torch._utils._rebuild_parameter"
 #define ON_DEVICE "torch._utils._rebuild_device_tensor_from_cpu_tensor"
 #define SUBCLASS "torch._tensor._rebuild_from_type_v2"
+#define RESULTS "torch.return_types."
 
 /* The arguments of a tensor. An untyped one has its dtype before its flags. */
 enum argument {
@@ -48,20 +50,15 @@ static const char *const storage_names[TCGD_DTYPE_COUNT] = {
 	[TCGD_COMPLEX128] = "torch.ComplexDoubleStorage",
 };
 
-/* With the storages and dtypes, all that a file may mention. */
 // clang-format off
-static const char *const other_names[] = {
+const char *const torch_functions[] = {
 	TYPED_TENSOR, UNTYPED_TENSOR, PARAMETER, "torch._utils._rebuild_parameter_with_state", ON_DEVICE, SUBCLASS,
-	"torch.Tensor", "torch.storage.UntypedStorage", "torch.Size", "torch.device", "torch.torch_version.TorchVersion",
-	"numpy.ndarray", "numpy.dtype", "numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar",
-	"numpy.core.multiarray._reconstruct", "numpy._core.multiarray._reconstruct", "numpy.core.numeric._frombuffer",
-	"numpy._core.numeric._frombuffer",
-	"collections.OrderedDict", "collections.defaultdict", "collections.deque", "collections.Counter",
-	"argparse.Namespace", "types.SimpleNamespace", "pathlib.PosixPath", "pathlib._local.PosixPath",
-	"datetime.datetime", "datetime.timedelta", "datetime.timezone", "_codecs.encode",
+	"torch.device", "torch.serialization._get_layout", RESULTS "*",
+	"numpy.dtype", "numpy.*core.multiarray.scalar", "numpy.*core.multiarray._reconstruct",
+	"numpy.*core.numeric._frombuffer", "collections.defaultdict", "collections.deque", "datetime.*", "_codecs.encode",
 	"builtins.bytearray", "builtins.bytes", "builtins.complex", "builtins.dict", "builtins.float",
-	"builtins.frozenset", "builtins.int", "builtins.list", "builtins.long", "builtins.range", "builtins.set",
-	"builtins.slice", "builtins.xrange" };
+	"builtins.frozenset", "builtins.getattr", "builtins.int", "builtins.list", "builtins.long", "builtins.range",
+	"builtins.set", "builtins.slice", "builtins.xrange", NULL };
 // clang-format on
 
 struct walk {
@@ -70,6 +67,7 @@ struct walk {
 	json_t *members;               /* their indices, by name within the archive's folder */
 	const unsigned char **checked; /* the bytes of the members that have been used */
 	struct tensor_list *list;
+	const char *const *passed_over; /* patterns for keys, or null */
 	int64_t parts_left;
 };
 
@@ -92,10 +90,15 @@ static const struct datum *node(const struct walk *walk, uint32_t value)
 	return &walk->data.nodes[value];
 }
 
+static bool starts_with(const char *text, const char *start)
+{
+	return strncmp(text, start, strlen(start)) == 0;
+}
+
 static int dtype_of(const char *name)
 {
 	int dtype = dtype_named(storage_names, name);
-	return dtype < 0 && strncmp(name, "torch.", 6) == 0 ? tcgd_dtype_from_name(name + 6) : dtype;
+	return dtype < 0 && starts_with(name, "torch.") ? tcgd_dtype_from_name(name + 6) : dtype;
 }
 
 /** @return How many elements of its storage the view needs, or -1 if it makes no sense. */
@@ -157,18 +160,47 @@ static struct tcgd_error *add_plain(struct walk *walk, const char *name, uint32_
 	return error || walk->parts_left >= 0 ? error : too_repetitive();
 }
 
-/** A set has its items as its first argument, and a namespace as its state. Any other object is one value. */
+static bool is_nested(const struct walk *walk, uint32_t value)
+{
+	enum datum_kind kind = node(walk, value)->kind;
+	return (kind == DATUM_LIST || kind == DATUM_DICT) && !pickled_is_flat(&walk->data, value);
+}
+
+/** An object's attributes. With __slots__, they are a pair of its __dict__, or None, and its slots. */
+static struct tcgd_error *visit_state(struct walk *walk, const char *name, uint32_t state, int depth)
+{
+	uint32_t own = item_in(&walk->data, state, 0), slots = item_in(&walk->data, state, 1);
+	bool has_slots = node(walk, state)->kind == DATUM_LIST && node(walk, state)->count == 2 &&
+			 node(walk, slots)->kind == DATUM_DICT &&
+			 (node(walk, own)->kind == DATUM_NONE || node(walk, own)->kind == DATUM_DICT);
+	if (!has_slots)
+		return visit(walk, name, state, depth);
+	return visit(walk, name, node(walk, own)->kind == DATUM_DICT ? own : 0, depth)
+		       ?: visit(walk, name, slots, depth);
+}
+
+/**
+ * A ModelOutput has its fields as items, a dataclass as its state, and a namedtuple as arguments, which have no names.
+ * A set and the result of torch.max() have them in the first argument. What has none of these is one value.
+ */
 static struct tcgd_error *visit_object(struct walk *walk, const char *name, uint32_t call, const char *function,
 				       int depth)
 {
-	uint32_t first = item_in(&walk->data, item_in(&walk->data, call, CALL_ARGUMENTS), 0);
-	uint32_t state = item_in(&walk->data, call, CALL_STATE);
-	bool is_namespace = strstr(function, "Namespace");
-	bool is_nested = (node(walk, first)->kind == DATUM_LIST || node(walk, first)->kind == DATUM_DICT) &&
-			 !pickled_is_flat(&walk->data, first);
-	if (is_namespace || is_nested)
-		return visit(walk, name, first, depth + 1) ?: visit(walk, name, state, depth + 1);
-	return add_plain(walk, name, call);
+	const struct data *data = &walk->data;
+	uint32_t arguments = item_in(data, call, CALL_ARGUMENTS), state = item_in(data, call, CALL_STATE),
+		 contents = item_in(data, call, CALL_CONTENTS), first = item_in(data, arguments, 0);
+	if (starts_with(function, "torch.nn.modules."))
+		return tcgd_error_new("%s is a pickled %s; save the model's state_dict()", *name ? name : "its value",
+				      function);
+	if (contents)
+		return visit(walk, name, contents, depth + 1);
+	if (node(walk, first)->kind == DATUM_LIST || node(walk, first)->kind == DATUM_DICT)
+		arguments = node(walk, arguments)->count == 1 || starts_with(function, RESULTS) ? first : arguments;
+	if (starts_with(function, "numpy.") || starts_with(function, "datetime.") ||
+	    (!state && !is_nested(walk, arguments)))
+		return add_plain(walk, name, call);
+	return visit(walk, name, node(walk, arguments)->count ? arguments : 0, depth + 1)
+		       ?: visit_state(walk, name, state, depth + 1);
 }
 
 static struct tcgd_error *visit_call(struct walk *walk, const char *name, uint32_t call, int depth)
@@ -176,13 +208,20 @@ static struct tcgd_error *visit_call(struct walk *walk, const char *name, uint32
 	const struct data *data = &walk->data;
 	const char *function = text_in(data, item_in(data, call, CALL_FUNCTION), DATUM_NAME);
 	uint32_t arguments = item_in(data, call, CALL_ARGUMENTS);
-	if (strcmp(function, SUBCLASS) == 0) {
+	const char *subclass =
+		strcmp(function, SUBCLASS) == 0 ? text_in(data, item_in(data, arguments, 1), DATUM_NAME) : NULL;
+	if (subclass) {
 		function = text_in(data, item_in(data, arguments, 0), DATUM_NAME);
 		arguments = item_in(data, arguments, 2);
 	}
-	if (strncmp(function, PARAMETER, strlen(PARAMETER)) == 0 || strcmp(function, ON_DEVICE) == 0)
+	if (starts_with(function, PARAMETER) || strcmp(function, ON_DEVICE) == 0)
 		return visit(walk, name, item_in(data, arguments, 0), depth + 1);
 	bool typed = strcmp(function, TYPED_TENSOR) == 0, is_array = pickled_array_is(function);
+	if (subclass && !typed && strcmp(function, UNTYPED_TENSOR) != 0)
+		return tcgd_error_new(
+			"%s is a %s, which has no values of its own; save a plain tensor, such as a DTensor's "
+			"full_tensor()",
+			*name ? name : "its value", subclass);
 	bool is_number = pickled_scalar_is(function) && walk->list->wants_plain && pickled_scalar_is_number(data, call);
 	if (is_array ? pickled_array_holds_text(data, call)
 		     : !typed && !is_number && strcmp(function, UNTYPED_TENSOR) != 0)
@@ -206,6 +245,14 @@ static char *child_name(const struct walk *walk, const char *name, uint32_t key,
 				node(walk, key)->kind == DATUM_INTEGER ? node(walk, key)->integer : (int64_t)place);
 }
 
+static bool is_passed_over(const struct walk *walk, uint32_t key)
+{
+	for (const char *const *pattern = walk->passed_over; pattern && *pattern; pattern++)
+		if (fnmatch(*pattern, text_in(&walk->data, key, DATUM_TEXT), 0) == 0)
+			return true;
+	return false;
+}
+
 static struct tcgd_error *visit(struct walk *walk, const char *name, uint32_t value, int depth)
 {
 	enum datum_kind kind = node(walk, value)->kind;
@@ -227,12 +274,12 @@ static struct tcgd_error *visit(struct walk *walk, const char *name, uint32_t va
 	struct tcgd_error *error = NULL;
 	for (size_t i = 0; !error && i < count; i++) {
 		uint32_t child = item_in(&walk->data, value, kind == DATUM_DICT ? 2 * i + 1 : i);
-		if (node(walk, child)->kind < DATUM_LIST && !walk->list->wants_plain) {
+		uint32_t key = kind == DATUM_DICT ? item_in(&walk->data, value, 2 * i) : 0;
+		if ((node(walk, child)->kind < DATUM_LIST && !walk->list->wants_plain) || is_passed_over(walk, key)) {
 			walk->parts_left--;
 			continue;
 		}
-		TCGD_AUTO_FREE char *path =
-			child_name(walk, name, kind == DATUM_DICT ? item_in(&walk->data, value, 2 * i) : 0, i);
+		TCGD_AUTO_FREE char *path = child_name(walk, name, key, i);
 		error = visit(walk, path, child, depth + 1);
 	}
 	return error;
@@ -240,16 +287,6 @@ static struct tcgd_error *visit(struct walk *walk, const char *name, uint32_t va
 
 static struct tcgd_error *read_pickle(struct walk *walk, uint32_t *root)
 {
-	const char *names[TCGD_LENGTH(other_names) + 2 * (size_t)TCGD_DTYPE_COUNT + 1] = { 0 };
-	char dtypes[TCGD_DTYPE_COUNT][32];
-	size_t count = TCGD_LENGTH(other_names);
-	memcpy(names, other_names, sizeof(other_names));
-	for (int dtype = 0; dtype < TCGD_DTYPE_COUNT; dtype++) {
-		snprintf(dtypes[dtype], sizeof(dtypes[dtype]), "torch.%s", tcgd_dtype_name(dtype));
-		names[count++] = dtypes[dtype];
-		if (storage_names[dtype])
-			names[count++] = storage_names[dtype];
-	}
 	const struct zip_member *member = &walk->zip->members[tcgd_json_get_int(walk->members, PICKLE_NAME)];
 	const unsigned char *bytes;
 	size_t size = member->size;
@@ -258,8 +295,18 @@ static struct tcgd_error *read_pickle(struct walk *walk, uint32_t *root)
 					   ?: zip_extract(member, &bytes, &inflated);
 	if (error)
 		return tcgd_error_wrap(error, "%s", member->name);
-	error = pickle_read(bytes, &size, names, &walk->data, root);
-	return error ? tcgd_error_wrap(error, "only dense tensors in dicts, lists and tuples can be read") : NULL;
+	error = pickle_read(bytes, &size, torch_functions, &walk->data, root);
+	return error ? tcgd_error_wrap(error, "only dense tensors and plain data can be read") : NULL;
+}
+
+struct tcgd_error *plain_data_add(const struct data *data, uint32_t root, const char *const *passed_over,
+				  struct tensor_list *list)
+{
+	struct walk walk = { .data = *data,
+			     .list = list,
+			     .passed_over = passed_over,
+			     .parts_left = REPEATS * data_weight(data) + SPARE_PARTS };
+	return visit(&walk, "", root, 0);
 }
 
 struct tcgd_error *torch_file_read(const struct zip *zip, struct tensor_list *list)

@@ -4,13 +4,6 @@
 #include "repl/formats/pickle.h"
 #include "repl/formats/tensor/tensors.h"
 
-/* The items of a call. */
-enum {
-	CALL_FUNCTION,
-	CALL_ARGUMENTS,
-	CALL_STATE
-};
-
 /** A container's item, or the absent value. */
 static inline uint32_t item_in(const struct data *data, uint32_t container, size_t index)
 {
@@ -41,6 +34,18 @@ static inline int64_t shape_in(const struct data *data, uint32_t sizes, struct t
 		view->sizes[i] = amount_in(data, item_in(data, sizes, (size_t)i));
 	return tcgd_shape_numel(view->sizes, view->ndim);
 }
+
+/* torch_file.c */
+
+/** The functions that PyTorch's files may call, for pickle_read(). */
+extern const char *const torch_functions[];
+
+/**
+ * Add what parsed JSON holds, as if torch.save had written it.
+ * @param passed_over Patterns for the keys that are left out at any depth, ending with NULL.
+ */
+struct tcgd_error *plain_data_add(const struct data *data, uint32_t root, const char *const *passed_over,
+				  struct tensor_list *list);
 
 /* torch_array.c */
 

@@ -86,6 +86,7 @@ static void spell_call(struct speller *speller, FILE *file, uint32_t call, int d
 	fputs(dot ? dot + 1 : function, file);
 	spell(speller, file, arguments, depth + 1);
 	spell(speller, file, item_in(data, call, CALL_STATE), depth + 1);
+	spell(speller, file, item_in(data, call, CALL_CONTENTS), depth + 1);
 }
 
 static void spell(struct speller *speller, FILE *file, uint32_t value, int depth)

@@ -1,7 +1,7 @@
-/* JSON as plain data, parsed as it is read. */
+#include "repl/formats/json_data.h"
+
 #include <sys/param.h>
 
-#include "repl/formats/memory/snapshot.h"
 #include "runtime/base/text.h"
 
 #define MAX_DEPTH 128
@@ -132,8 +132,8 @@ static struct tcgd_error *explain(const struct stream *stream, const char *place
 	return tcgd_error_wrap(error, "line %zu: bad JSON", line);
 }
 
-struct tcgd_error *snapshot_parse_json(struct stream *stream, const struct json_fold *fold, struct data *data,
-				       uint32_t *root)
+struct tcgd_error *json_data_parse(struct stream *stream, const struct json_fold *fold, struct data *data,
+				   uint32_t *root)
 {
 	struct parser parser = { .stream = stream, .data = data, .fold = fold, .error = stream_begin_text(stream) };
 	bool parsed = !parser.error && parse_value(&parser, next(&parser), 0);
