@@ -140,14 +140,15 @@ static struct tcgd_error *parse_slice(const char *text, struct tcgd_slice *slice
 }
 
 /** Brackets are a slice at the end of a role, or with no pattern before them. Elsewhere they belong to the glob. */
-static const char *find_slice(const char *text)
+static const char *find_slice(const char *text, bool needs_role)
 {
 	const char *open = strrchr(text, '['), *close = open ? strchr(open, ']') : NULL;
 	if (!open || (close && close[1]))
 		return NULL;
 	if (open == text)
 		return open;
-	bool after_role = memchr(text, ':', (size_t)(open - text)) && open[-1] != '.' && open[-1] != ':';
+	bool after_role =
+		(!needs_role || memchr(text, ':', (size_t)(open - text))) && open[-1] != '.' && open[-1] != ':';
 	return after_role ? open : NULL;
 }
 
@@ -171,9 +172,8 @@ static struct tcgd_error *check_role(const char *pattern)
 			   : ": in, out, grad_in, grad_out, param, grad, buffer, state, attr, op or grad_op");
 }
 
-struct tcgd_error *parse_pattern(const char *text, char *pattern, struct tcgd_slice *slice)
+static struct tcgd_error *split_slice(const char *text, const char *brackets, char *pattern, struct tcgd_slice *slice)
 {
-	const char *brackets = find_slice(text);
 	size_t length = brackets ? (size_t)(brackets - text) : strlen(text);
 	if (length >= TCGD_PATTERN_SIZE)
 		return tcgd_error_new("the pattern is longer than %d bytes", TCGD_PATTERN_SIZE - 1);
@@ -186,6 +186,16 @@ struct tcgd_error *parse_pattern(const char *text, char *pattern, struct tcgd_sl
 		return error;
 	return slice ? parse_slice(brackets, slice)
 		     : tcgd_error_new("this command takes no slice, such as %s", brackets);
+}
+
+struct tcgd_error *parse_pattern(const char *text, char *pattern, struct tcgd_slice *slice)
+{
+	return split_slice(text, find_slice(text, true), pattern, slice);
+}
+
+struct tcgd_error *parse_stored_name(const char *text, char *pattern, struct tcgd_slice *slice)
+{
+	return split_slice(text, find_slice(text, false), pattern, slice);
 }
 
 struct tcgd_error *parse_steps(const char *text, int64_t *first_step, int64_t *end_step)
@@ -214,7 +224,8 @@ struct tcgd_error *parse_tolerances(const struct call *call, double *rel_l2, dou
 	}
 	if (!error && call_option(call, "--rounding") &&
 	    (*rel_l2 >= 0 || *rtol >= 0 || *atol >= 0 || call_option(call, "--noise")))
-		return tcgd_error_new("--rounding finds its own tolerances, so it takes no --rel-l2, --rtol, --atol or --noise");
+		return tcgd_error_new(
+			"--rounding finds its own tolerances, so it takes no --rel-l2, --rtol, --atol or --noise");
 	return error;
 }
 

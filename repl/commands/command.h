@@ -120,6 +120,8 @@ struct tcgd_error *parse_path(const char *text, char *path);
 const char *typed_path(const char *text, char *buffer);
 /** A pattern, in a buffer of TCGD_PATTERN_SIZE. If `slice` is given, one may follow it. */
 struct tcgd_error *parse_pattern(const char *text, char *pattern, struct tcgd_slice *slice);
+/** The same for a tensor in a recording or a file, where a slice may follow a name that has no role. */
+struct tcgd_error *parse_stored_name(const char *text, char *pattern, struct tcgd_slice *slice);
 /** A:B, A: or :B. An end that is left out is not changed. */
 struct tcgd_error *parse_steps(const char *text, int64_t *first_step, int64_t *end_step);
 /** The call's --rel-l2, --rtol and --atol, or -1 for each that it lacks. */

@@ -3,17 +3,15 @@
 
 #include "repl/analysis/tensor/pictures.h"
 #include "repl/analysis/tensor/verdict.h"
-#include "repl/commands/handlers.h"
+#include "repl/commands/tensor/compare.h"
 #include "repl/report/report.h"
 
 #define DEFAULT_BINS 16
-#define MAP_ROWS 24
-#define MAP_COLUMNS 64
 #define DEFAULT_STEPS 32
 
 struct tcgd_error *do_hist(struct session *session, const struct call *call)
 {
-	struct selection selection;
+	AUTO_SELECTION selection = { 0 };
 	int64_t bins = DEFAULT_BINS;
 	struct tcgd_error *error = parse_count(call, "--bins", MAX_BINS, &bins);
 	if (error ||
@@ -35,12 +33,15 @@ static bool find_counterpart(const struct selection *selection, struct evidence 
 
 struct tcgd_error *do_heatmap(struct session *session, const struct call *call)
 {
-	struct selection selection;
+	AUTO_SELECTION selection = { 0 };
 	struct evidence reference;
 	bool diff = call_option(call, "--diff");
 	struct tcgd_error *error = select_tensor(session, call, call_word(call, 0), false, &selection);
 	if (error || !selection.stop)
 		return error;
+	if (diff && selection.owned)
+		return tcgd_error_new(
+			"--diff is for a stop; `diff REFERENCE CANDIDATE PROBE --heatmap` takes two files");
 	if (diff && !find_counterpart(&selection, &reference))
 		return tcgd_error_new("--diff needs the stop's own tensor, and a reference of the same shape that was "
 				      "recorded with --full");
@@ -64,11 +65,17 @@ static json_t *diff_of_digests(const struct selection *selection, json_t *refere
 
 struct tcgd_error *do_diff(struct session *session, const struct call *call)
 {
-	struct selection selection;
+	AUTO_SELECTION selection = { 0 };
 	struct evidence values;
+	if (call->count > 1)
+		return stored_diff(session, call);
+	if (call_option(call, "--heatmap"))
+		return tcgd_error_new("--heatmap is for two recordings or files; at a stop, give `heatmap --diff`");
 	struct tcgd_error *error = select_tensor(session, call, call_word(call, 0), false, &selection);
 	if (error || !selection.stop)
 		return error;
+	if (selection.owned)
+		return tcgd_error_new("name two recordings or files: diff REFERENCE CANDIDATE PROBE");
 	json_t *reference = json_object_get(selection.stop->json, "reference");
 	if (strcmp(selection.evidence.kind, "value") != 0)
 		return tcgd_error_new(

@@ -21,6 +21,7 @@ struct tcgd_error *command_execute(struct session *session, const char *line)
 	inputs_add(session->config.reference.path);
 	inputs_add(session->config.reference.noise);
 	inputs_add(session->memory_file);
+	inputs_add(session->tensor_file);
 	inputs_add(session->run.path ?: "");
 	unsigned flags = call.command->flags;
 	for (int i = 0; session->all_json && i < MAX_OPTIONS && call.command->options[i].name; i++)

@@ -50,7 +50,8 @@ handler do_help;
 /* execute.c */
 handler do_source;
 
-/** The tensor and slice that `word` names. If the command has nothing to do, `stop` is left null. */
+/** The tensor and slice that `word` names. If the command has nothing to do, `stop` is left null. Give it an
+ * AUTO_SELECTION. */
 struct tcgd_error *select_tensor(struct session *session, const struct call *call, const char *word, bool reference,
 				 struct selection *selection);
 /** What a dump keeps of the session: the report and the rules. */

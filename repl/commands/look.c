@@ -3,7 +3,7 @@
 
 #include "repl/analysis/ranks/stacks.h"
 #include "repl/analysis/tensor/verdict.h"
-#include "repl/commands/handlers.h"
+#include "repl/commands/tensor/compare.h"
 #include "repl/formats/tensor/tensors.h"
 #include "repl/report/report.h"
 
@@ -58,9 +58,14 @@ struct tcgd_error *select_tensor(struct session *session, const struct call *cal
 	struct evidence evidence;
 	const struct stop *stop = session->run.current;
 	selection->stop = NULL;
-	struct tcgd_error *error = parse_pattern(word, pattern, &slice);
+	struct lookup lookup = { .pattern = pattern };
+	struct tcgd_error *error = stored_parse(session, call, &lookup);
+	error = error ?: (lookup.path ? parse_stored_name : parse_pattern)(word, pattern, &slice);
 	if (error || session->dry)
 		return error;
+	if (lookup.path)
+		return reference ? tcgd_error_new("--reference is for a stop")
+				 : lookup_select(&lookup, &slice, false, selection);
 	if (!stop)
 		return no_stop(session, call);
 	if (*pattern && !reference && !stop_find_evidence(stop, pattern, false, &evidence) &&
@@ -80,7 +85,7 @@ struct tcgd_error *select_tensor(struct session *session, const struct call *cal
 
 struct tcgd_error *do_print(struct session *session, const struct call *call)
 {
-	struct selection selection;
+	AUTO_SELECTION selection = { 0 };
 	struct tcgd_error *error =
 		select_tensor(session, call, call_word(call, 0), call_option(call, "--reference"), &selection);
 	if (error || !selection.stop)
@@ -96,24 +101,21 @@ struct tcgd_error *do_save(struct session *session, const struct call *call)
 	char path[PATH_MAX];
 	const char *file = call->words[call->count - 1];
 	bool force = call_option(call, "--force");
-	struct selection selection;
-	struct tcgd_view whole, view;
+	AUTO_SELECTION selection = { 0 };
+	struct tcgd_view view;
 	struct tcgd_error *error;
 	if ((error = parse_path(file, path)) || (error = tensor_file_check(path, force)) ||
 	    (error = select_tensor(session, call, call->count > 1 ? call->words[0] : "",
 				   call_option(call, "--reference"), &selection)) ||
-	    !selection.stop || (error = selection_view(&selection, &whole)))
+	    !selection.stop || (error = selection_sliced(&selection, &view)))
 		return error;
-	view = (struct tcgd_view){ .data = whole.data, .dtype = whole.dtype };
-	for (int i = 0; i < whole.ndim; i++) {
-		view.sizes[view.ndim] = whole.sizes[i];
-		view.strides[view.ndim] = whole.strides[i];
-		view.ndim += !selection.window.ranges[i].dropped;
-	}
 	int dtype;
 	if ((error = tensor_file_write(path, force, selection.evidence.name, &view, &dtype)))
 		return error;
-	say(&session->out, "Saved %s to %s%s%s", selection.evidence.name, file,
+	json_auto_t *described = selection_describe(&selection);
+	AUTO_LINE name = { 0 };
+	add_tensor_name(&name, described);
+	say(&session->out, "Saved %s to %s%s%s", line_text(&name), file,
 	    dtype == view.dtype ? "" : ", widened exactly to ", dtype == view.dtype ? "" : tcgd_dtype_name(dtype));
 	report_if_later(&session->out, selection.evidence.json);
 	return NULL;
@@ -175,7 +177,7 @@ static struct tcgd_error *collect_stats(struct session *session, const struct ca
 	return tcgd_error_new("%s", problem ? json_string_value(problem) : "nothing that matches has been scanned yet");
 }
 
-static void show_stats(const struct session *session, json_t *rows)
+static void show_stats(const struct session *session, json_t *rows, bool is_stored)
 {
 	bool sparse = false;
 	FOR_EACH_ITEM(i, row, rows) {
@@ -183,13 +185,16 @@ static void show_stats(const struct session *session, json_t *rows)
 		if (tcgd_json_get_bool(row, "later"))
 			json_object_set_new(row, "kind",
 					    tcgd_json_format("%s, later", tcgd_json_get_text(row, "kind")));
+		if (is_stored && tcgd_json_get_int(row, "call") > 0)
+			json_object_set_new(row, "kind",
+					    tcgd_json_format("call %jd", (intmax_t)tcgd_json_get_int(row, "call")));
 		uint64_t inf =
 			(uint64_t)tcgd_json_get_int(row, "pos_inf") + (uint64_t)tcgd_json_get_int(row, "neg_inf");
 		if (json_object_get(row, "nan"))
 			json_object_set_new(row, "inf", json_integer((json_int_t)inf));
 	}
 	report_rows(&session->out, rows, "<probe,<kind,step,<tensor,nan,inf,zeros,min,max,mean,std,l2");
-	if (sparse && session->run.state != RUN_STORED)
+	if (sparse && !is_stored && session->run.state != RUN_STORED)
 		say_in(&session->out, STYLE_FAINT,
 		       "Only what the rules need is computed; `%sset statistics 1` adds the rest.",
 		       session->out.prefix);
@@ -199,13 +204,19 @@ struct tcgd_error *do_stats(struct session *session, const struct call *call)
 {
 	char pattern[TCGD_PATTERN_SIZE];
 	struct tcgd_slice slice;
-	struct selection selection;
+	AUTO_SELECTION selection = { 0 };
 	json_auto_t *json = json_pack("{s[]}", "stats");
 	json_t *rows = json_object_get(json, "stats");
-	struct tcgd_error *error = parse_pattern(call_word(call, 0), pattern, &slice);
+	struct lookup lookup = { .pattern = pattern };
+	struct tcgd_error *error = stored_parse(session, call, &lookup);
+	/* With no place given, an opened recording has each probe's last statistics at hand. */
+	bool is_stored = lookup.path && (session->run.state != RUN_STORED || stored_is_placed(call));
+	error = error ?: (is_stored ? parse_stored_name : parse_pattern)(call_word(call, 0), pattern, &slice);
 	if (error || session->dry)
 		return error;
-	if (!slice.count)
+	if (!slice.count && is_stored)
+		error = lookup_stats(&lookup, rows);
+	else if (!slice.count)
 		error = collect_stats(session, call, pattern, rows);
 	else if (!(error = select_tensor(session, call, call_word(call, 0), false, &selection)) && selection.stop)
 		error = add_stats_of(rows, &selection);
@@ -214,7 +225,7 @@ struct tcgd_error *do_stats(struct session *session, const struct call *call)
 	if (!error && call_option(call, "--json"))
 		say_json(&session->out, json);
 	else if (!error)
-		show_stats(session, rows);
+		show_stats(session, rows, is_stored);
 	return error;
 }
 

@@ -47,6 +47,15 @@ struct tcgd_error *session_open(struct session *session, const char *path)
 	return NULL;
 }
 
+bool session_open_tensors(struct session *session, const char *path)
+{
+	if (!tensor_source_is_others(path))
+		return false;
+	run_clear(&session->run);
+	*session->memory_file = '\0';
+	return tcgd_text_copy(session->tensor_file, sizeof(session->tensor_file), path);
+}
+
 /** No process is in such a file, so the session has no run, and the commands for memory take it as their file. */
 static struct tcgd_error *open_memory(struct session *session, char *path)
 {
@@ -56,6 +65,7 @@ static struct tcgd_error *open_memory(struct session *session, char *path)
 	if (error)
 		return error;
 	run_clear(&session->run);
+	*session->tensor_file = '\0';
 	tcgd_text_copy(session->memory_file, sizeof(session->memory_file), path);
 	say(&session->out, "%s has %s of GPU memory, for `pools`, `blocks`, `whatis`, `leaks` and `memory`.",
 	    short_path(path), count_label((int64_t)run->point_count, "point").text);
@@ -68,9 +78,12 @@ struct tcgd_error *do_open(struct session *session, const struct call *call)
 	struct tcgd_error *error = parse_path(call->words[0], path);
 	if (error || (error = refuse_if_active(session)))
 		return error;
-	if (tensor_file_is(path) || tensor_source_of(path) == SOURCE_FOREIGN)
-		return tcgd_error_new("%s holds tensors but no process: `report` and `compare` read it",
-				      short_path(path));
+	if (session_open_tensors(session, path)) {
+		if (!session->dry)
+			say(&session->out, "%s holds tensors, for `stats`, `print`, `hist`, `heatmap` and `save`.",
+			    short_path(path));
+		return NULL;
+	}
 	if (!session->dry && memory_file_is_alone(path))
 		return open_memory(session, path);
 	if (!session->dry && (error = session_open(session, path)))

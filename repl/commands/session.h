@@ -45,6 +45,7 @@ struct session {
 	json_t *program; /* the arguments of the program to run, or null */
 	struct run run;
 	char memory_file[PATH_MAX]; /* a snapshot that `open` named, which counts until there is a run */
+	char tensor_file[PATH_MAX]; /* the same for another tool's tensors */
 	pid_t attached;             /* the process that `attach` named, while the run is active; else 0 */
 	bool looking;               /* another debugger controls it */
 	double next_search;         /* for more of its family's boards */
@@ -135,5 +136,7 @@ void session_detach(struct session *session);
 
 /** Fill an empty run from a bundle or a core file. */
 struct tcgd_error *run_load_file(struct run *run, const char *path);
+/** If a path holds another tool's tensors, make it what `print` and its like look at. */
+bool session_open_tensors(struct session *session, const char *path);
 /** Read a bundle or a core file. */
 struct tcgd_error *session_open(struct session *session, const char *path);

@@ -34,6 +34,10 @@
 	{ "--rtol", "X", "allow each element this relative error" }, \
 	{ "--atol", "X", "allow each element this absolute error" }, \
 	{ "--noise", "BUNDLE", "take each probe's tolerance from a second healthy run" }
+#define PLACE_OPTIONS \
+	{ "--step", "N", "take it from this step or labelled point of a recording (the last that has it)" }, \
+	{ "--call", "N", "take this call of the module in that step (the first)" }, \
+	{ "--rank", "N", "take it from this rank of a recording (the first)" }
 #define NAMES_OPTION { "--names", "A=B,...", "rename the reference's tensors; a * carries the rest over, as in model.*=*" }
 
 const struct command commands[] = {
@@ -173,7 +177,7 @@ const struct command commands[] = {
 	  .details = "An injected tcgd takes its hooks out of PyTorch. Any other goes dormant, and only counts steps.",
 	  .example = "detach", .flags = COMMAND_DRY | COMMAND_DRIVES },
 	{ .name = "open", .usage = "FILE", .run = do_open,
-	  .summary = "Look into a bundle or a core file",
+	  .summary = "Look into a bundle, a core file, or another tool's tensors",
 	  .example = "open good.tcgd", .least = 1, .most = 1, .flags = COMMAND_DRY | COMMAND_DRIVES,
 	  .kinds = { ARGUMENT_FILE } },
 	{ .name = "ps", .usage = "[--json]", .run = do_ps,
@@ -200,36 +204,41 @@ const struct command commands[] = {
 
 	{ .topic = "Looking at a stop",
 	  .name = "print", .alias = "p", .usage = "[PROBE][SLICE] [OPTION]...", .run = do_print,
-	  .summary = "Show a tensor's values at a stop",
+	  .summary = "Show a tensor's values at a stop, or in a recording or a file",
 	  .details = "A stop keeps its own tensor, which is the default, and the module's inputs, parameters, buffers and "
 		     "tensor attributes. Of a large tensor it shows the patch around the first bad element.\n"
 		     "While the program is at the stop, it also reaches any parameter, gradient, optimizer state, buffer or "
 		     "attribute, the inputs of the calls in progress, and variables, as in `batch.labels` or "
-		     "`cache.layers.0.keys`. Such a tensor joins the stop, so a later `dump` has it.",
+		     "`cache.layers.0.keys`. Such a tensor joins the stop, so a later `dump` has it.\n"
+		     "After `open`, or from the shell, it reads a recording that was made with --full, or any file or folder "
+		     "that `compare` does. So do `stats`, `hist`, `heatmap` and `save`.",
 	  .example = "print head:out[0, :2]", .most = 1, .flags = QUERY, .kinds = { ARGUMENT_PROBE },
 	  .options = { { "--all", NULL, "show every element" },
-		       REFERENCE_OPTION,
+		       REFERENCE_OPTION, PLACE_OPTIONS,
 		       JSON_OPTION } },
-	{ .name = "stats", .usage = "[PATTERN][SLICE] [--json]", .run = do_stats,
+	{ .name = "stats", .usage = "[PATTERN][SLICE] [OPTION]...", .run = do_stats,
 	  .summary = "Show the statistics of a stop's tensors, or the last ones of any probe",
 	  .example = "stats blocks.*:out", .most = 1, .flags = QUERY, .kinds = { ARGUMENT_PROBE },
-	  .options = { JSON_OPTION } },
+	  .options = { PLACE_OPTIONS, JSON_OPTION } },
 	{ .name = "hist", .usage = "[PROBE][SLICE] [OPTION]...", .run = do_hist,
 	  .summary = "Draw the distribution of a tensor's values",
 	  .example = "hist head:out --log", .most = 1, .flags = QUERY, .kinds = { ARGUMENT_PROBE },
 	  .options = { { "--bins", "N", "use N bins (16)" },
 		       { "--log", NULL, "bin by order of magnitude" },
-		       REFERENCE_OPTION, JSON_OPTION } },
+		       REFERENCE_OPTION, PLACE_OPTIONS, JSON_OPTION } },
 	{ .name = "heatmap", .usage = "[PROBE][SLICE] [OPTION]...", .run = do_heatmap,
 	  .summary = "Draw where in a tensor the large and the bad values are",
 	  .details = "The last dimension runs across and the others down. It also lists, for each dimension, the indices "
 		     "that hold a bad value.",
 	  .example = "heatmap head:out", .most = 1, .flags = QUERY, .kinds = { ARGUMENT_PROBE },
-	  .options = { { "--diff", NULL, "draw the errors against the reference" }, JSON_OPTION } },
-	{ .name = "diff", .usage = "[PROBE][SLICE] [--json]", .run = do_diff,
-	  .summary = "Compare the stop's tensor with the reference, or with its expected values",
-	  .details = "It counts every element whose bits differ, whatever the tolerance.",
-	  .example = "diff", .most = 1, .flags = QUERY, .kinds = { ARGUMENT_PROBE }, .options = { JSON_OPTION } },
+	  .options = { { "--diff", NULL, "draw the errors against the reference" }, PLACE_OPTIONS, JSON_OPTION } },
+	{ .name = "diff", .usage = "[REFERENCE CANDIDATE] [PROBE][SLICE] [OPTION]...", .run = do_diff,
+	  .summary = "Compare the stop's tensor with the reference or its expected values, or a tensor of two files",
+	  .details = "It counts every element whose bits differ, whatever the tolerance.\n"
+		     "REFERENCE and CANDIDATE are full recordings, or files or folders that `compare` reads. With two probes, "
+		     "each side has its own, with its own slice; and with --step A=B its own step.",
+	  .example = "diff", .most = 4, .flags = QUERY, .kinds = { ARGUMENT_PROBE },
+	  .options = { PLACE_OPTIONS, { "--heatmap", NULL, "draw where the errors of two files are" }, JSON_OPTION } },
 	{ .name = "trend", .usage = "[PATTERN] [OPTION]...", .run = do_trend,
 	  .summary = "Draw how a statistic has moved over recent steps",
 	  .details = "At a stop, the default is the tensors that it kept. It draws on the last 32768 observations, and for "
@@ -295,11 +304,11 @@ const struct command commands[] = {
 	  .example = "dump bug.tcgd", .least = 1, .most = 1, .flags = QUERY, .kinds = { ARGUMENT_FILE },
 	  .options = { FORCE_OPTION } },
 	{ .name = "save", .usage = "[PROBE][SLICE] FILE [OPTION]...", .run = do_save,
-	  .summary = "Write one of a stop's tensors to an .npy or .safetensors file",
+	  .summary = "Write a tensor to an .npy or .safetensors file",
 	  .details = "A dtype that the format lacks, such as bfloat16 in npy, is widened exactly.",
 	  .example = "save head:out head.npy", .least = 1, .most = 2, .flags = QUERY,
 	  .kinds = { ARGUMENT_PROBE, ARGUMENT_FILE },
-	  .options = { REFERENCE_OPTION, { "--force", NULL, "replace an existing file" } } },
+	  .options = { REFERENCE_OPTION, PLACE_OPTIONS, { "--force", NULL, "replace an existing file" } } },
 
 	/* Set apart, so that they stay in the order of the help. table_compare.inc uses table_memory.inc's options. */
 #include "repl/commands/graph/table.inc"

@@ -2,14 +2,12 @@
 #include "repl/analysis/tensor/survey.h"
 #include "repl/commands/memory/request.h"
 #include "repl/formats/folders.h"
-#include "repl/formats/tensor/folder.h"
 #include "repl/report/format.h"
 
 static bool holds_tensors(const char *path)
 {
-	enum tensor_source source = tensor_source_of(path);
-	if (source != SOURCE_RECORDING)
-		return source == SOURCE_FOREIGN || tensor_path_is(path);
+	if (tensor_source_of(path) != SOURCE_RECORDING)
+		return tensor_source_is_others(path);
 	json_auto_t *manifest = NULL;
 	tcgd_error_free(tcgd_bundle_inspect(path, &manifest));
 	return manifest || folder_is_named(path, ".tcgd") || folder_is_named(path, ".tcgd-tensor");

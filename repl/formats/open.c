@@ -37,6 +37,12 @@ enum tensor_source tensor_source_of(const char *path)
 	return !is_tcgd_bundle(path) && tensor_folder_is(path) ? SOURCE_FILE : SOURCE_RECORDING;
 }
 
+bool tensor_source_is_others(const char *path)
+{
+	enum tensor_source source = tensor_source_of(path);
+	return source == SOURCE_FOREIGN || (source == SOURCE_FILE && tensor_path_is(path));
+}
+
 struct tcgd_error *tensor_set_open(const char *path, enum dump_view view, struct tensor_set *set)
 {
 	set->source = tensor_source_of(path);

@@ -4,6 +4,8 @@
 
 #include "repl/analysis/tensor/verdict.h"
 #include "repl/commands/handlers.h"
+#include "repl/formats/folders.h"
+#include "repl/formats/tensor/tensor_set.h"
 #include "repl/frontends/fronts.h"
 #include "repl/report/format.h"
 
@@ -25,6 +27,26 @@ static struct tcgd_error *suggest_run(int argc, char **argv)
 	return tcgd_error_new("unknown command '%s'; to debug a program: %s", argv[0], line_text(&line));
 }
 
+/** The place of the first word from `start` on that is neither an option nor its value, or `argc`. */
+static int next_argument(const struct command *command, int argc, char **argv, int start)
+{
+	int i = start;
+	while (i < argc && strncmp(argv[i], "--", 2) == 0) {
+		const struct command_option *option = command_find_option(command, argv[i]);
+		i += option && option->value ? 2 : 1;
+	}
+	return i < argc ? i : argc;
+}
+
+/** `diff` takes a dump and perhaps a probe, or else two recordings or files and perhaps probes. */
+static bool has_two_files(const struct command *command, int argc, char **argv, int first)
+{
+	int second = next_argument(command, argc, argv, first + 1);
+	return second < argc &&
+	       (next_argument(command, argc, argv, second + 1) < argc || folder_has_manifest(argv[second]) ||
+		tensor_source_is_others(argv[second]) || tensor_source_is_others(argv[first]));
+}
+
 static struct tcgd_error *execute(struct session *session, int argc, char **argv, const struct command **command)
 {
 	if (looks_like_program(argv[0]))
@@ -40,9 +62,11 @@ static struct tcgd_error *execute(struct session *session, int argc, char **argv
 
 	AUTO_LINE line = { 0 };
 	line_add(&line, "%s", (*command)->name);
-	for (int i = strchr((*command)->name, ' ') ? 2 : 1; i < argc; i++) {
+	int first = strchr((*command)->name, ' ') ? 2 : 1, opened = next_argument(*command, argc, argv, first);
+	bool takes_two = (*command)->run == do_diff && has_two_files(*command, argc, argv, opened);
+	for (int i = first; i < argc; i++) {
 		wants_help |= strcmp(argv[i], "--help") == 0;
-		if (on_files && !file && strncmp(argv[i], "--", 2) != 0)
+		if (on_files && !takes_two && i == opened)
 			file = argv[i];
 		else
 			word_add(&line, argv[i]);
@@ -61,9 +85,10 @@ static struct tcgd_error *execute(struct session *session, int argc, char **argv
 	if (!on_files && !((*command)->flags & COMMAND_ALONE))
 		return tcgd_error_new("`%s` needs a program: tcgd run -ex '%s' -- python train.py", (*command)->name,
 				      (*command)->example);
-	if (on_files && !file)
+	if (on_files && !file && !takes_two)
 		return tcgd_error_new("usage: tcgd %s BUNDLE %s", (*command)->name, (*command)->usage);
-	if (file && (error = session_open(session, file)))
+	bool looks_at_tensors = command_find_option(*command, "--call");
+	if (file && !(looks_at_tensors && session_open_tensors(session, file)) && (error = session_open(session, file)))
 		return error;
 	return command_execute(session, line_text(&line));
 }

@@ -5,6 +5,7 @@
 
 #include "repl/report/format.h"
 #include "repl/report/report.h"
+#include "repl/report/tensor/tensors.h"
 
 #define BAR_WIDTH 40
 #define SHADE_COUNT 5
@@ -25,13 +26,31 @@ static const struct glyphs *glyphs(void)
 	return strcmp(nl_langinfo(CODESET), "UTF-8") == 0 ? &blocks : &ascii;
 }
 
+static void add_stored_place(struct line *line, const json_t *place)
+{
+	add_place(line, place, tcgd_json_get_int(place, "rank") >= 0);
+}
+
+void add_tensor_name(struct line *line, const json_t *tensor)
+{
+	if (json_object_get(tensor, "place"))
+		add_stored_place(line, json_object_get(tensor, "place"));
+	else
+		line_add(line, "%s", tcgd_json_get_text(tensor, "probe"));
+}
+
 void report_title(const struct output *output, const json_t *tensor, const char *suffix)
 {
 	AUTO_LINE line = { 0 };
-	line_add(&line, "%s%s ", tcgd_json_get_text(tensor, "probe"),
-		 tcgd_json_is(tensor, "kind", "reference") ? " in the reference" : "");
+	add_tensor_name(&line, tensor);
+	line_add(&line, "%s ", tcgd_json_is(tensor, "kind", "reference") ? " in the reference" : "");
 	add_tensor_type(&line, tensor);
-	say_in(output, STYLE_STRONG, "%s%s", line_text(&line), suffix);
+	line_add(&line, "%s", suffix);
+	if (json_object_get(tensor, "reference_place")) {
+		line_add(&line, "'s ");
+		add_stored_place(&line, json_object_get(tensor, "reference_place"));
+	}
+	line_say(&line, output, STYLE_STRONG);
 }
 
 static void say_if_partial(const struct output *output, const json_t *json)

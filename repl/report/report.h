@@ -23,6 +23,8 @@ void report_why(const struct output *output, const json_t *why);
 /* pictures.c */
 
 /** A tensor's name, dtype and shape, and then `suffix`. */
+/** A described tensor's name, with its step and call if it is from a recording. */
+void add_tensor_name(struct line *line, const json_t *tensor);
 void report_title(const struct output *output, const json_t *tensor, const char *suffix);
 void report_histogram(const struct output *output, const json_t *histogram);
 void report_heatmap(const struct output *output, const json_t *heatmap);

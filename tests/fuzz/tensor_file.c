@@ -9,9 +9,13 @@
 
 static bool use_path(size_t size)
 {
-	static const char *const lines[] = { "report file --csv out.csv --html out.html", "compare file file --json",
-					     "export file out.tcgd-tensor", "export file events --tensorboard",
-					     "check * --expect file" };
+	static const char *const lines[] = { "report file --csv out.csv --html out.html",
+					     "compare file file --json",
+					     "export file out.tcgd-tensor",
+					     "export file events --tensorboard",
+					     "check * --expect file",
+					     "diff file file",
+					     "diff file file w w[0] --heatmap" };
 	TCGD_CLEANUP(tensor_list_clear) struct tensor_list list = { 0 };
 	if (!fuzz_ok(tensor_path_read("file", &list)))
 		return false;
@@ -22,7 +26,7 @@ static bool use_path(size_t size)
 	for (size_t i = 0; i < TCGD_LENGTH(lines); i++)
 		if (fuzz_picks(size, i, TCGD_LENGTH(lines)))
 			FUZZ_EXPECT(fuzz_commands(lines[i], NULL) || i > 1);
-	return true;
+	return fuzz_picks(size, 0, 4) ? fuzz_commands("open file", "stats", "print", "heatmap w", NULL) : true;
 }
 
 static bool use_file(const void *data, size_t size)

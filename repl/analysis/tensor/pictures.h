@@ -4,6 +4,9 @@
 #include "repl/analysis/tensor/values.h"
 
 #define MAX_BINS 1000
+/* The cells of a heatmap that fits a terminal. */
+#define MAP_ROWS 24
+#define MAP_COLUMNS 64
 
 /* histogram.c */
 
@@ -17,7 +20,7 @@ json_t *histogram_make(const struct selection *selection, int bins, bool logarit
  * @param reference If not null, the cells hold the errors against it.
  */
 json_t *heatmap_make(const struct selection *selection, const struct evidence *reference, int rows, int columns);
-/** Element by element against a reference of the same dtype and shape. */
+/** Element by element against a reference of the same shape. */
 json_t *diff_make(const struct selection *selection, const struct evidence *reference);
 
 /* trend.c */

@@ -72,6 +72,11 @@ static const char *bytes_at(const struct evidence *evidence, int64_t index)
 	       (size_t)(index - evidence->start) * tcgd_dtype_size(evidence->view.dtype);
 }
 
+static bool is_same(double a, double b)
+{
+	return a == b || (isnan(a) && isnan(b));
+}
+
 /** `pair->now` is given. @return False if the reference's element was not kept. */
 static bool pair_up(const struct evidence *actual, const struct evidence *reference, int64_t index, struct pair *pair)
 {
@@ -82,7 +87,7 @@ static bool pair_up(const struct evidence *actual, const struct evidence *refere
 		pair->differs =
 			memcmp(bytes_at(actual, index), bytes_at(reference, index), tcgd_dtype_size(dtype)) != 0;
 	else
-		pair->differs = pair->now.real != pair->was.real && !(isnan(pair->now.real) && isnan(pair->was.real));
+		pair->differs = !is_same(pair->now.real, pair->was.real) || !is_same(pair->now.imag, pair->was.imag);
 	pair->error = pair->differs ? hypot(pair->now.real - pair->was.real, pair->now.imag - pair->was.imag) : 0;
 	if (tcgd_dtype_is_exact(dtype) && dtype == reference->view.dtype) {
 		uint64_t now = (uint64_t)pair->now.integer, was = (uint64_t)pair->was.integer;

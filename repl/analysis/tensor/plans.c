@@ -39,19 +39,11 @@ static void add_points(const struct compare_request *request, struct plan *plan,
 /** The points that a word names: by label, by step, or all of them. A file's one point has every name. */
 static struct tcgd_error *find_range(const struct tensor_run *run, const char *word, size_t *first, size_t *end)
 {
-	char *rest;
-	int64_t step = strtoll(word, &rest, 10), index = tensor_run_find(run, word);
-	if (index < 0 && *word && !*rest)
-		index = tensor_run_find_step(run, step);
 	bool all = run->source == SOURCE_FILE || strcmp(word, "*") == 0;
-	*first = all ? 0 : (size_t)index;
+	*first = 0;
+	struct tcgd_error *error = all ? NULL : tensor_run_find_named(run, word, first);
 	*end = all ? run->head_count : *first + 1;
-	if (all || index >= 0)
-		return NULL;
-	if (!run->head_count)
-		return tcgd_error_new("%s has no points", run->path);
-	return tcgd_error_new("%s has no point '%s'; they go from %s to %s", run->path, word, run->heads[0].label,
-			      run->heads[run->head_count - 1].label);
+	return error;
 }
 
 static struct tcgd_error *plan_chosen(const struct compare_request *request, struct plan *plan)

@@ -21,6 +21,11 @@ struct tcgd_error *selection_make(const struct stop *stop, const struct evidence
 	return NULL;
 }
 
+void selection_clear(struct selection *selection)
+{
+	stop_free(selection->owned);
+}
+
 int64_t selection_locate(const struct selection *selection, int64_t index)
 {
 	return tcgd_window_locate(&selection->window, selection->evidence.view.sizes, index);
@@ -50,6 +55,19 @@ struct tcgd_error *selection_view(const struct selection *selection, struct tcgd
 	return NULL;
 }
 
+struct tcgd_error *selection_sliced(const struct selection *selection, struct tcgd_view *view)
+{
+	struct tcgd_view whole;
+	struct tcgd_error *error = selection_view(selection, &whole);
+	*view = (struct tcgd_view){ .data = whole.data, .dtype = whole.dtype };
+	for (int i = 0; i < whole.ndim; i++) {
+		view->sizes[view->ndim] = whole.sizes[i];
+		view->strides[view->ndim] = whole.strides[i];
+		view->ndim += !selection->window.ranges[i].dropped;
+	}
+	return error;
+}
+
 bool selection_next(const struct selection *selection, int64_t *place, int64_t *index, struct tcgd_value *value)
 {
 	const struct evidence *evidence = &selection->evidence;
@@ -69,11 +87,11 @@ bool selection_next(const struct selection *selection, int64_t *place, int64_t *
 json_t *selection_describe(const struct selection *selection)
 {
 	const struct evidence *evidence = &selection->evidence;
-	return json_pack("{ss ss ss so sO* sO*}", "probe", evidence->name, "kind", evidence->kind, "dtype",
+	return json_pack("{ss ss ss so sO* sO* sO*}", "probe", evidence->name, "kind", evidence->kind, "dtype",
 			 tcgd_dtype_name(evidence->view.dtype), "shape",
 			 tcgd_shape_json(evidence->view.sizes, evidence->view.ndim), "overwritten",
 			 json_object_get(evidence->json, "overwritten"), "later",
-			 json_object_get(evidence->json, "later"));
+			 json_object_get(evidence->json, "later"), "place", json_object_get(evidence->json, "place"));
 }
 
 static json_t *element(const struct selection *selection, int64_t index)

@@ -10,12 +10,18 @@ struct selection {
 	struct evidence evidence;
 	struct tcgd_window window;
 	int64_t count;
+	struct stop *owned; /* the stop, if it was made for this selection alone */
 };
+
+void selection_clear(struct selection *selection);
+#define AUTO_SELECTION TCGD_CLEANUP(selection_clear) struct selection
 
 struct tcgd_error *selection_make(const struct stop *stop, const struct evidence *evidence,
 				  const struct tcgd_slice *slice, struct selection *selection);
 /** The selected elements. It fails if the tensor was kept only in part. */
 struct tcgd_error *selection_view(const struct selection *selection, struct tcgd_view *view);
+/** The same, without the dimensions that a single index has dropped. */
+struct tcgd_error *selection_sliced(const struct selection *selection, struct tcgd_view *view);
 /** The row-major index, in the whole tensor, of the selection's element number `index`. */
 int64_t selection_locate(const struct selection *selection, int64_t index);
 /**

@@ -1,6 +1,7 @@
 /* The commands on recorded tensors. */
 #pragma once
 
+#include "repl/analysis/tensor/lookup.h"
 #include "repl/commands/handlers.h"
 #include "repl/formats/tensor/tensor_set.h"
 #include "runtime/base/progress.h"
@@ -12,6 +13,15 @@ handler do_compare, do_report;
 
 /** TensorBoard takes each folder for a run, so each rank gets one. */
 struct tcgd_error *export_events(const struct tensor_set *set, const char *path, bool force, struct progress *progress);
+
+/* stored.c */
+
+/** Whether a call has --step, --call or --rank. */
+bool stored_is_placed(const struct call *call);
+/** Fill in all but the pattern. The path is left null if the call means a stop's tensors. */
+struct tcgd_error *stored_parse(const struct session *session, const struct call *call, struct lookup *lookup);
+/** `diff` with two recordings or files. */
+handler stored_diff;
 
 /* foreign.c */
 

@@ -55,6 +55,21 @@ int64_t tensor_run_find_step(const struct tensor_run *run, int64_t step)
 	return index < run->head_count && run->heads[index].step == step ? (int64_t)index : -1;
 }
 
+struct tcgd_error *tensor_run_find_named(const struct tensor_run *run, const char *word, size_t *index)
+{
+	char *rest;
+	int64_t step = strtoll(word, &rest, 10), found = tensor_run_find(run, word);
+	if (found < 0 && *word && !*rest)
+		found = tensor_run_find_step(run, step);
+	*index = (size_t)found;
+	if (found >= 0)
+		return NULL;
+	if (!run->head_count)
+		return tcgd_error_new("%s has no points", run->path);
+	return tcgd_error_new("%s has no point '%s'; they go from %s to %s", run->path, word, run->heads[0].label,
+			      run->heads[run->head_count - 1].label);
+}
+
 void tensor_run_add(struct tensor_run *run, const char *label, int64_t step, bool whole)
 {
 	char *unique = label ? strdup(label) : tcgd_text_format("%" PRId64, step);

@@ -88,6 +88,8 @@ enum dump_view {
 struct tcgd_error *tensor_set_open(const char *path, enum dump_view view, struct tensor_set *set);
 /** What a path holds, judged by its outside alone. */
 enum tensor_source tensor_source_of(const char *path);
+/** Whether it holds tensors that another tool wrote. */
+bool tensor_source_is_others(const char *path);
 
 /* tensor_set.c */
 
@@ -102,6 +104,8 @@ void tensor_run_rest(struct tensor_run *run);
 int64_t tensor_run_find(const struct tensor_run *run, const char *label);
 /** The index of the point of that step, or -1. */
 int64_t tensor_run_find_step(const struct tensor_run *run, int64_t step);
+/** The index of the point that a user means by a label or a step's number. */
+struct tcgd_error *tensor_run_find_named(const struct tensor_run *run, const char *word, size_t *index);
 void tensor_point_clear(struct tensor_point *point);
 #define AUTO_TENSOR_POINT TCGD_CLEANUP(tensor_point_clear) struct tensor_point
 size_t tensor_entry_size(const struct tensor_entry *entry);
