@@ -1,13 +1,16 @@
-"""Finding the tensors in objects of any class, without running the objects' own code."""
+"""Reading attributes and finding tensors in objects of any class, without running the objects' own code."""
 
+import contextlib
 import enum
 import itertools
 import types
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
+from tcgd import _torch
 from tcgd._base import _tensors
 from tcgd._base._tensors import Named
 
@@ -27,22 +30,50 @@ _NOT_SEARCHED = (
 _MAX_OBJECTS = 512
 
 
+def static(kind: type, name: str) -> Any:
+    """What every class has, such as `__name__`, past any metaclass."""
+    return vars(type)[name].__get__(kind)
+
+
+def _tables_of(kind: type) -> list[Mapping[str, Any]]:
+    return [static(base, "__dict__") for base in static(kind, "__mro__")]
+
+
+def dictionary_of(thing: object) -> Any:
+    """Its own `__dict__`, or an empty one. No property or `__getattribute__` stands in for that."""
+    for table in _tables_of(type(thing)):
+        if type(descriptor := table.get("__dict__")) in (types.GetSetDescriptorType, types.MemberDescriptorType):
+            with contextlib.suppress(AttributeError, TypeError):
+                return descriptor.__get__(thing)  # type: ignore[union-attr]
+    return {}
+
+
+def slots_of(thing: object, with_native: bool = False) -> dict[str, object]:
+    """Those that are set. A class that is written in C has such fields too, as a `partial` has its `args`."""
+    slots = {}
+    for table in reversed(_tables_of(type(thing))):
+        for name, descriptor in list(table.items()) if with_native or "__slots__" in table else ():
+            if type(descriptor) is types.MemberDescriptorType and name != "__dict__":
+                with contextlib.suppress(AttributeError, TypeError):
+                    slots[name] = descriptor.__get__(thing)
+    return slots
+
+
+def namespaces_of(thing: object) -> list[Any]:
+    """The dictionaries whose keys read as its attributes. A module has three more, once its __init__() has begun."""
+    own = dictionary_of(thing)
+    names = _torch.MEMBER_TABLES if issubclass(type(thing), nn.Module) else ()
+    return [own, *(own[name] for name in names if name in own)]
+
+
+def member(owner: object, name: str) -> object:
+    """One attribute, or None."""
+    return next((table[name] for table in (*namespaces_of(owner), slots_of(owner)) if name in table), None)
+
+
 def attributes_of(value: Any) -> dict[str, object]:
-    if isinstance(value, _NOT_SEARCHED):
-        return {}
-    slots = (member for kind in type(value).__mro__ if "__slots__" in vars(kind) for member in vars(kind).values())
-    attributes = {slot.__name__: _read(slot, value) for slot in slots if type(slot) is types.MemberDescriptorType}
-    try:
-        return attributes | dict(object.__getattribute__(value, "__dict__"))
-    except AttributeError:
-        return attributes
-
-
-def _read(slot: types.MemberDescriptorType, value: object) -> object:
-    try:
-        return slot.__get__(value)
-    except AttributeError:
-        return None
+    """Those that may hold a call's tensors."""
+    return {} if isinstance(value, _NOT_SEARCHED) else slots_of(value) | dict(dictionary_of(value))
 
 
 def search(others: list[tuple[str, object]], found: Named) -> int:

@@ -13,7 +13,7 @@ from types import FrameType, ModuleType
 from typing import NamedTuple
 
 from tcgd import _torch
-from tcgd._base import _variables
+from tcgd._base import _objects, _variables
 from tcgd._source import _lines
 
 _namespace_of = vars(ModuleType)["__dict__"].__get__
@@ -167,13 +167,8 @@ class Search:
         return alone
 
 
-def static(kind: type, name: str) -> object:
-    """What every class has, such as `__name__`, past any metaclass."""
-    return vars(type)[name].__get__(kind)
-
-
 def has_own_class(thing: object) -> bool:
     """Whether its class has been written in Python."""
-    flags = static(type(thing), "__flags__")
+    flags = _objects.static(type(thing), "__flags__")
     is_mutable_heap_type = isinstance(flags, int) and flags & (1 << 9 | 1 << 8) == 1 << 9
     return is_mutable_heap_type and not issubclass(type(thing), type)

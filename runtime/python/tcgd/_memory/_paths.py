@@ -2,14 +2,13 @@
 
 import re
 from collections import deque
-from collections.abc import Iterator
-from types import CellType, FrameType, GeneratorType, GetSetDescriptorType, MemberDescriptorType
+from types import CellType, FrameType, GeneratorType
 from typing import Any, NamedTuple
 
 import torch
 
 from tcgd import _torch
-from tcgd._base import _variables
+from tcgd._base import _objects, _variables
 from tcgd._memory import _heap
 from tcgd._memory._heap import Hold, Root
 
@@ -30,23 +29,7 @@ class Path(NamedTuple):
 
 
 def _class_name(thing: object) -> str:
-    return str(_heap.static(type(thing), "__name__"))
-
-
-def _attributes(thing: object) -> Iterator[tuple[str, object]]:
-    """Those that are plainly stored. The dictionary that has them comes under the name ""."""
-    bases: Any = _heap.static(type(thing), "__mro__")
-    for base in bases:
-        members: Any = _heap.static(base, "__dict__")
-        for name, member in list(members.items()):
-            if type(member) is MemberDescriptorType or (name == "__dict__" and type(member) is GetSetDescriptorType):
-                try:
-                    value = member.__get__(thing)
-                except (AttributeError, TypeError):
-                    continue
-                yield "" if name == "__dict__" else name, value
-                if name == "__dict__" and type(value) is dict:
-                    yield from ((key, each) for key, each in list(value.items()) if type(key) is str)
+    return str(_objects.static(type(thing), "__name__"))
 
 
 def _steps_from(parent: Any, is_namespace: bool) -> dict[int, str]:
@@ -54,7 +37,12 @@ def _steps_from(parent: Any, is_namespace: bool) -> dict[int, str]:
     frame = parent.gi_frame if type(parent) is GeneratorType else parent
     if type(frame) is FrameType:
         return {id(value): f".<{name} in {frame.f_code.co_name}>" for name, value in _variables.of(frame).items()}
-    steps = {id(value): name and f".{name}" for name, value in _attributes(parent)}
+    own = _objects.dictionary_of(parent)
+    attributes = [
+        *(list(own.items()) if type(own) is dict else ()),
+        *_objects.slots_of(parent, with_native=True).items(),
+    ]
+    steps = {id(value): f".{name}" for name, value in attributes if type(name) is str} | {id(own): ""}
     if issubclass(type(parent), dict) and (is_namespace or dict.__len__(parent) <= _MAX_FIELDS):
         for key, value in list(dict.items(parent))[::-1]:
             if type(key) is str and (is_namespace or _FIELD.fullmatch(key)):

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 
 from tcgd import _torch
+from tcgd._base import _objects
 from tcgd._source import _lines
 
 _MAX_DEPTH, _MAX_ITEMS, _MAX_ARRAY = 6, 256, 64 << 20
@@ -196,26 +197,22 @@ class Journal:
         return self._save_attributes(value, names)
 
     def _save_attributes(self, value: Any, names: _Names) -> list[Any]:
-        reached = []
+        reached, slots = [], _objects.slots_of(value)
         for owner in value.__mro__ if isinstance(value, type) else type(value).__mro__:
             for name in names.read.intersection(vars(owner)):
                 member = vars(owner)[name]
                 if type(member) is types.MemberDescriptorType and "__slots__" in vars(owner):
-                    member = getattr(value, name, _MISSING)
+                    member = slots.get(name, _MISSING)
                     if name in names.attributes and not isinstance(value, type):
                         self._save(value, name, _reassign, name, member)
                 elif name in names.attributes and owner is value:
                     self._save(value, name, _reassign, name, getattr(value, name))
                 reached += [member] if not callable(member) else []
         if not isinstance(value, type) and type(value).__dictoffset__:
-            members = object.__getattribute__(value, "__dict__")
+            members, *_ = namespaces = _objects.namespaces_of(value)
             if names.sets_any and not isinstance(value, types.ModuleType):
                 self._save(members, None, _refill, _items_of(members))
             for name in names.attributes:
                 self._save(members, name, _rebind, name, members.get(name, _MISSING))
-            reached += [members[name] for name in names.read.intersection(members)]
-            # A module that is being made has none of these yet.
-            if issubclass(type(value), torch.nn.Module) and _torch.CHILDREN in members:
-                for held in _torch.children_of(value), _torch.parameters_of(value), _torch.buffers_of(value):
-                    reached += [held[name] for name in names.read.intersection(held.keys())]
+            reached += [held[name] for held in namespaces for name in names.read.intersection(held.keys())]
         return reached

@@ -1,6 +1,5 @@
 """Reading an exception's traceback, and taking the hooks' frames out of it."""
 
-import contextlib
 import dis
 import itertools
 import os
@@ -8,12 +7,11 @@ import traceback
 import weakref
 from collections.abc import Iterator
 from types import FrameType, TracebackType
-from typing import Any
 
 import torch
 
 from tcgd import _torch
-from tcgd._base import _tensors
+from tcgd._base import _objects, _tensors
 from tcgd._model._calls import Frame
 from tcgd._source import _lines, _stacks
 
@@ -113,18 +111,6 @@ def _instructions(entry: TracebackType) -> Iterator[dis.Instruction]:
             yield instruction
 
 
-def member(owner: Any, name: str) -> object:
-    """An attribute, found without running any of the program's code."""
-    try:
-        tables: list[Any] = [object.__getattribute__(owner, "__dict__")]
-    except AttributeError:
-        return None
-    if issubclass(type(owner), torch.nn.Module):
-        with contextlib.suppress(AttributeError, KeyError):  # before Module.__init__()
-            tables += _torch.parameters_of(owner), _torch.buffers_of(owner), _torch.children_of(owner)
-    return next((table[name] for table in tables if name in table), None)
-
-
 def operands(entry: TracebackType) -> _tensors.Named:
     """The tensors in the variables and attributes that the failed expression names, unless it only measures them."""
     frame, values, paths = entry.tb_frame, dict[str, object](), [""]
@@ -135,7 +121,7 @@ def operands(entry: TracebackType) -> _tensors.Named:
             paths += name if isinstance(name, tuple) else [name]
             values |= {path: variables.get(path) for path in paths[-2:] if "." not in path}
         elif last and instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            value = member(values[last], name)
+            value = _objects.member(values[last], name)
             if name in _MEASURES and issubclass(type(values[last]), torch.Tensor):
                 paths[-1] = ""
             elif value is not None:

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from tcgd import _native, _torch
-from tcgd._base import _tensors
+from tcgd._base import _objects, _tensors
 from tcgd._model import _calls, _registry, _sites
 from tcgd._source import _definitions, _lines, _tracebacks
 from tcgd._stop import _evidence
@@ -90,7 +90,7 @@ def find(error: BaseException | None) -> Frames:
 def _follow(value: Any, path: str) -> object:
     """What keys, indices and attributes lead to, joined by dots. None of the program's code is run."""
     for key in filter(None, path.split(".")):
-        items = value if isinstance(value, dict) else _tracebacks.member(value, "data")
+        items = value if isinstance(value, dict) else _objects.member(value, "data")
         if isinstance(value, list | tuple) and key.isdecimal():
             value = value[int(key)] if int(key) < len(value) else None
         elif isinstance(items, dict) and (found := [item for own, item in dict.items(items) if str(own) == key]):
@@ -98,7 +98,7 @@ def _follow(value: Any, path: str) -> object:
         elif isinstance(value, tuple) and key in getattr(type(value), "_fields", ()):
             value = getattr(value, key)
         else:
-            value = value.grad if isinstance(value, torch.Tensor) and key == "grad" else _tracebacks.member(value, key)
+            value = value.grad if isinstance(value, torch.Tensor) and key == "grad" else _objects.member(value, key)
     return value
 
 
