@@ -4,19 +4,20 @@
 
 #include "kernels/rule.h"
 
-/** A tensor's NaN and Inf, less any -Inf that is allowed as a mask. */
+/** A tensor's NaN and Inf, less any -Inf that is allowed as a mask: other rows have theirs, whatever overflows here. */
 struct tcgd_bad_span {
 	int64_t count, first; /* the index is row-major, or -1 */
 };
 
 TCGD_SHARED struct tcgd_bad_span tcgd_bad_span_of(const struct tcgd_summary *summary, unsigned leniency)
 {
-	const bool masked = leniency == TCGD_ALLOW_NEG_INF;
-	const int64_t firsts[3] = { summary->first_nan, summary->first_pos_inf, masked ? -1 : summary->first_neg_inf };
-	struct tcgd_bad_span span = { summary->nan + summary->pos_inf + (masked ? 0 : summary->neg_inf), -1 };
-	for (int i = 0; i < 3; i++)
-		if (firsts[i] >= 0 && (span.first < 0 || firsts[i] < span.first))
-			span.first = firsts[i];
+	struct tcgd_summary unmasked = *summary;
+	if (leniency == TCGD_ALLOW_NEG_INF) {
+		unmasked.neg_inf = 0;
+		unmasked.first_neg_inf = -1;
+	}
+	struct tcgd_bad_span span;
+	span.count = tcgd_count_bad(&unmasked, TCGD_ALLOW_NOTHING, &span.first);
 	return span;
 }
 
