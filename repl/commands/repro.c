@@ -16,6 +16,7 @@ struct reproducer {
 	bool on_device[MAX_OPERANDS];
 	size_t count;
 	struct line call;
+	const json_t *statistics; /* the numbers of the operands that a normalisation updates */
 };
 
 static size_t size_of(const struct evidence *operand)
@@ -133,13 +134,15 @@ static struct tcgd_error *write_script(FILE *file, const void *argument)
 			fprintf(file, ", %jd", (intmax_t)view->sizes[dimension]);
 		fputs(reproducer->on_device[i] ? ").to(gpu)\n" : ")\n", file);
 	}
-	fprintf(file,
-		"result = %s\n"
-		"for tensor in result if isinstance(result, (tuple, list)) else [result]:\n"
-		"    if isinstance(tensor, torch.Tensor):\n"
-		"        print(f\"{tensor.isnan().sum()} NaN and {tensor.isinf().sum()} Inf in "
-		"{list(tensor.shape)}\")\n",
-		line_text(&reproducer->call));
+	fprintf(file, "result = %s\n", line_text(&reproducer->call));
+	fputs("results = list(result) if isinstance(result, (tuple, list)) else [result]\n", file);
+	FOR_EACH_ITEM(i, number, reproducer->statistics)
+		fprintf(file, "results.append(t%jd)  # a running statistic, which it has updated\n",
+			(intmax_t)json_integer_value(number));
+	fputs("for tensor in results:\n"
+	      "    if isinstance(tensor, torch.Tensor):\n"
+	      "        print(f\"{tensor.isnan().sum()} NaN and {tensor.isinf().sum()} Inf in {list(tensor.shape)}\")\n",
+	      file);
 	return NULL;
 }
 
@@ -188,6 +191,7 @@ struct tcgd_error *do_repro(struct session *session, const struct call *call)
 							    : "no operation was found to make this value; see `why`");
 	struct reproducer *reproducer = new_array(1, sizeof(*reproducer));
 	reproducer->stop = stop;
+	reproducer->statistics = json_object_get(operation, "statistics");
 	error = write_both(session, reproducer, operation, script, line_text(&tensors));
 	line_clear(&reproducer->call);
 	free(reproducer);

@@ -88,8 +88,9 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 		add_culprit(&line, stop);
 	} else if (tcgd_json_get_bool(stop, "culprit_certain") || json_array_size(others)) {
 		line_add(&line, "  %s, so the cause is in %s",
-			 json_object_get(stop, "padding")
-				 ? "Earlier tensors were bad only in the padding"
+			 json_object_get(stop, "padding") ? "Earlier tensors were bad only in the padding"
+			 : json_object_get(stop, "slice_stats") && tcgd_json_is(blame, "inputs", "good")
+				 ? "Its inputs have no NaN or +Inf in the slice"
 				 : grounds(blame, diverged, tcgd_json_get_bool(reference, "tolerant")),
 			 place(blame));
 		add_culprit(&line, stop);

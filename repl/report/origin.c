@@ -50,6 +50,8 @@ static const char *describe_origin(const json_t *origin)
 		return "  The tensor was made by ";
 	if (tcgd_json_get_bool(origin, "inherited"))
 		return "  An input was already bad when it reached ";
+	if (tcgd_json_get_bool(origin, "in_slice"))
+		return "  The first bad value in the slice was made by ";
 	/* An infinity that may be a mask's is not held to be bad, but it is listed below. */
 	bool masked = false;
 	FOR_EACH_ITEM(i, input, json_object_get(origin, "inputs"))

@@ -99,7 +99,7 @@ HOOK(Int64, scaler_decide)
 /* Operations, and code outside modules. */
 HOOK(Bool, wants_ops, Int)
 HOOK(None, op_begin, Text, Bool)
-HOOK(None, op_input, Int, Description)
+HOOK(Bool, op_input, Int, Description)
 HOOK(Bool, op_result, Int, Description)
 HOOK(None, op_blame, Int)
 BRIDGE(Python(Callable[..., Any]), torch_function, Object, Dict)

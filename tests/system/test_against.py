@@ -126,6 +126,47 @@ def test_a_graphed_llama_with_a_static_cache_is_clean(cuda):
     assert result.answers[0]["rules"][0]["judged"] > 50  # a replay's modules are among them
 
 
+def test_so_is_its_masked_attention_in_float64(cuda):
+    program = [*cuda.interpreter(), ROOT / "docs/examples/decode.py"]
+    assert "as relative L2" in cuda.run(ALL[1], program=program).expect("clean").stderr
+
+
+def test_the_cpus_fused_lstm_is_judged_in_float64(work):
+    work.write(
+        PRELUDE,
+        "model = nn.Sequential(nn.LSTM(8, 16, 2, bidirectional=True, batch_first=True))",
+        "model(torch.randn(3, 5, 8)), nn.LSTM(8, 16, bias=False)(torch.randn(5, 3, 8))",
+    )
+    (note,) = [note for note in work.run(ALL[1]).expect("clean").report["notes"] if "relative L2" in note]
+    errors = [float(each.split()[-1]) for each in note.partition("L2: ")[2].split(", ")]
+    assert len(errors) == 2 and max(errors) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("call", "reason"),
+    [
+        ("torch.compile(lambda x: head(x) + 1, backend='eager')", "a compiled function calls it"),
+        ("torch.vmap(head)", "it is called inside a function transform"),
+    ],
+)
+def test_a_module_that_no_second_run_reaches_is_a_gap(work, call, reason):
+    work.write(PRELUDE, "body, head = nn.Linear(8, 8), nn.Tanh()", f"{call}(body(torch.ones(4, 8)))")
+    result = work.run(ALL[0]).expect("inconclusive")
+    assert result.not_covered["not-repeated"]["names"] == ["Tanh:out"] and reason in result.stderr
+
+
+def test_so_is_one_that_runs_only_in_a_graph(cuda):
+    cuda.write(PRELUDE, GRAPH.replace("\nmodel(x)\n", "\nnn.Tanh()(model.forward(x))\n"))
+    assert "had no eager call before that" in cuda.run(ALL[2], args=["input"]).expect("inconclusive").stderr
+
+
+def test_a_dump_has_the_ranking_and_the_reasons(work):
+    work.write(PRELUDE, "torch.vmap(nn.ReLU())(torch.ones(2))", SUM)
+    live = work.run(ALL[1]).report
+    notes = [note for note in live["notes"] if "against" in note]
+    assert len(notes) == 2 and set(notes) <= set(work.tcgd("verdict", live["dump"], "--json").answers[0]["notes"])
+
+
 def test_a_gpus_fused_attention_is_judged_in_float64(cuda):
     cuda.write(
         PRELUDE,

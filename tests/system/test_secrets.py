@@ -1,6 +1,8 @@
-"""What tcgd writes is kept as an artifact, so it holds no argument of the program's command line."""
+"""What tcgd writes is kept as an artifact, so it holds nothing of the program's command line or environment."""
 
 import sys
+
+import pytest
 
 from harness import PRELUDE, ROOT, TRAIN, files_of
 from jobs import LOOP, background
@@ -14,13 +16,14 @@ def holders(work):
 
 def test_no_file_of_a_run_holds_an_argument(work):
     work.write(TRAIN)
-    commands = "record run.tcgd --full", "break head.weight:param", "run", "why", "dump asked.tcgd"
-    result = work.run(*commands, options=["--json", "out.json"], args=["nan", 4, "--token", SECRET])
+    work.run("record good.tcgd").expect("clean")
+    commands = "record run.tcgd --full", "reference good.tcgd", "break divergence", "run", "why", "dump asked.tcgd"
+    result = work.run(*commands, options=["--json", "out.json"], args=["drift", 4, "--token", SECRET])
     assert f"--token {SECRET}" in result.expect("stopped").stderr
     work.tcgd("report", "tcgd-stop-1.tcgd", "--html", "stop.html").expect("clean")
     record = "--report", "out.json", "--history", "runs", "--run-id", 1, "--revision", "91311e0", "--profile", "nightly"
     work.tcgd("history", "archive", *record).expect("clean")
-    assert work.query("why", "tcgd-stop-1.tcgd")["commands"][0].endswith(" -- PROGRAM")
+    assert work.query("why", "tcgd-stop-1.tcgd")["commands"][-1].endswith(" -- PROGRAM")
     assert holders(work) == []
 
 
@@ -39,11 +42,28 @@ def test_nor_does_the_message_of_an_exception(work):
     assert b"<argument> was refused" in (work / "out.json").read_bytes() and holders(work) == []
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "quoted"),
+    [("ANY", SECRET, "os.environ.pop('ANY')"), ("DATABASE", f"db://me:{SECRET}@host", "os.environ['DATABASE'][8:-5]")],
+)
+def test_nor_one_of_the_environment(work, name, value, quoted):
+    work.write(PRELUDE, f"nn.Tanh()(torch.ones(1))\nraise ValueError({quoted} + ' was refused')")
+    work.run(options=["--json", "out.json"], env={name: value}).expect("program-failed")
+    assert f"<${name}> was refused".encode() in (work / "out.json").read_bytes() and holders(work) == []
+
+
+def test_nor_the_reason_why_a_call_cannot_be_run_again(work):
+    write = "model.register_forward_hook(lambda *_: open(os.environ['LOG'], 'w').close())"
+    work.write(PRELUDE, "model = nn.Tanh()", write, "model(torch.zeros(1)), model(torch.zeros(1) / 0)")
+    result = work.run("break divergence --against rerun", options=["--json", "out.json"], env={"LOG": SECRET})
+    assert "it writes to the file <$LOG>" in result.stderr and holders(work) == []
+
+
 def test_an_attached_job_gives_its_command_only_to_the_screen(work):
-    work.write(PRELUDE, LOOP)
+    work.write(PRELUDE, LOOP.replace("return x * 1", "return open('log', 'w').close() or x / 0"))
     with background(work, "tcgd", "exec", "--", sys.executable, "train.py", 10**9, SECRET) as job:
         job.advance()
-        result = job.attach("break head.weight:param", "continue", "why", "dump job.tcgd")
+        result = job.attach("break nonfinite nap:out", "continue", "why", "dump job.tcgd")
     assert result.answers[0]["commands"][0].endswith(f"train.py {10**9} {SECRET}")
     assert holders(work) == []
 

@@ -259,7 +259,7 @@ def test_a_dump_keeps_the_answer(work):
     commands = "watch gate:out if max > 1e5", "run", "dump before.tcgd", "why --json", "dump after.tcgd"
     live = work.run(*commands, args=["huge"]).answers[0]
     assert live["outcome"] == "confirmed" and work.query("why", "after.tcgd") == live
-    assert "probe --ops gate" in work.query("why", "before.tcgd")["commands"][0]
+    assert "-ex run -ex why" in work.query("why", "before.tcgd")["commands"][0]
 
 
 def test_operations_are_recorded_and_compared(work):

@@ -32,6 +32,15 @@ def with_effect(effect):
     fit(chain(fc=nn.Linear(4, 4), bad=Block(lambda m, x: (step == 1 and effect(), x * 0 / (step != 1))[1])), steps=2)
 
 
+def with_state(function, start=1):
+    '''A module with the buffer `power`. Its input is huge in step 2.'''
+    global step, model
+    model = Block(function)
+    model.register_buffer("power", torch.full((4,), float(start), device=DEVICE))
+    for step in range(3):
+        model(randn(3, 4) * (1e25 if step == 2 else 1)).tolist()
+
+
 class Rows(torch.utils.data.Dataset):
     def __len__(self):
         return 40
@@ -259,6 +268,94 @@ def test_a_cache_that_turns_bad_is_the_source(outcome):
 
 
 @scenarios.add("""
+    model = chain(fc=nn.Linear(4, 4), norm=nn.BatchNorm1d(4)).to(DEVICE)
+    for step in range(3):
+        model(randn(3, 4) * (1e20 if step == 2 else 1) * 3).tolist()
+""")
+def test_batch_norm_spoils_its_statistics_without_declaring_the_write(outcome):
+    assert_fields(outcome.stop, probe="norm.running_var:buffer", source="norm.running_var:buffer")
+    assert "batch_norm" in outcome.stop["origin"]["op"]["name"] and not outcome.stop["origin"]["inherited"]
+    assert "The first run has overwritten norm.running_var:buffer" in outcome.text
+
+
+@scenarios.add("""
+    def update(m, x):
+        m.power.mul_(0.9).add_(x.square().mean(0))
+        return x / m.power - m.power * 0
+
+    with_state(update)
+""")
+def test_an_average_that_was_spoiled_in_place_is_not_taken_for_the_source(outcome):
+    assert_origin(outcome, "aten.pow.Tensor_Scalar", "x.square()")
+
+
+@scenarios.add("""
+    def update(m, x):
+        m.power = m.power * 0.9
+        m.power = m.power + x.square().mean(0) * 0
+        return x + m.power
+
+    with_state(update)
+""")
+def test_nor_one_that_was_replaced(outcome):
+    assert_origin(outcome, "aten.pow.Tensor_Scalar", "x.square()")
+    assert "bad already" not in outcome.text
+
+
+@scenarios.add("with_state(lambda m, x: m.power.mul_(1e15).clone())")
+def test_a_fault_that_needs_the_lost_values_is_not_explained(outcome):
+    assert "origin" not in outcome.stop and "it overwrites Block.power:buffer, which was bad before" in outcome.text
+
+
+@scenarios.add("with_state(lambda m, x: (1 / (m.power - 1)).mul(0 if step else 1) + m.power.mul_(1e15), start=2)")
+def test_nor_is_an_operation_blamed_that_fails_only_on_what_stands_in_for_them(outcome):
+    assert "origin" not in outcome.stop and "it overwrites Block.power:buffer" in outcome.text
+
+
+@scenarios.add("""
+    def spoil_unseen(m, x):
+        y = x.cpu() + 1
+        y.numpy()[0] = NAN
+        return y
+
+    (model := Block(spoil_unseen))(randn(3, 4))
+""")
+def test_a_write_that_no_operation_makes_is_not_put_down_to_one(outcome):
+    assert "origin" not in outcome.stop and "made where operations do not show" in outcome.text
+
+
+@scenarios.add("""
+    inner = Block(lambda m, x: m.fc(x).mul(step != 1).sqrt(), fc=nn.Linear(4, 4))
+    inner.fc.bias.data.fill_(20)
+    fit(chain(fc=nn.Linear(4, 4), outer=Block(lambda m, x: checkpoint(m.inner, x, use_reentrant=True), inner=inner)))
+    print(inner.fc.bias.grad.tolist())
+""")
+def test_under_reentrant_checkpointing(outcome):
+    assert_origin(outcome, "SqrtBackward0", "inner = ")
+
+
+@scenarios.add("fit(nn.Linear(4, 4), loss=lambda y: spoil_gradient(y, 0, step == 1).sum())")
+def test_an_autograd_function_outside_modules_is_the_reason(outcome):
+    assert "origin" not in outcome.stop and "such as a compiled function or an autograd.Function" in outcome.text
+
+
+@scenarios.add("""
+    bad = Block(lambda m, x, scale: x * 0 / scale)
+    torch.compile(lambda x: bad(x + 1, scale=0).sum(), backend="aot_eager")(randn(3, 4)).tolist()
+""")
+def test_a_module_that_a_compiled_function_calls(outcome):
+    assert_origin(outcome, "aten.div.Tensor", "x * 0 / scale")
+
+
+@scenarios.add("""
+    model = chain(fc=nn.Linear(4, 4), root=Block(lambda m, x: (x * 0).sqrt())).to(DEVICE)
+    train(torch.compile(model, backend="aot_eager"), batch=lambda: randn(3, 4), steps=1, loss=torch.sum)
+""")
+def test_the_backward_of_compiled_code(outcome):
+    assert_origin(outcome, "SqrtBackward0", "(x * 0).sqrt()")
+
+
+@scenarios.add("""
     model = torch.compile(chain(fc=nn.Linear(4, 4), bad=Block(lambda m, x: x * 0 / 0)).to(DEVICE), backend="eager")
     model(randn(3, 4)).tolist()
 """)
@@ -346,6 +443,35 @@ def test_a_reproducer_needs_only_pytorch_and_holds_only_the_operands(work):
     assert "exists" in work.tcgd("repro", "tcgd-stop-1.tcgd", "away/bug.py").expect("error").stderr
     assert "must be a name that ends in .py" in work.tcgd("repro", "tcgd-stop-1.tcgd", "bug").expect("error").stderr
     assert "[1, 0, 1]" in str(work.query("print", "tcgd-stop-1.tcgd", "<origin>:in.1")["values"])
+
+
+def test_a_reproducer_shows_the_statistics_that_batch_norm_spoils(work):
+    work.write(PRELUDE, "nn.BatchNorm1d(2)(torch.tensor([[1e20, 1], [-1e20, 2]]) * 3)")
+    work.run("run", "repro bug.py", options=["--no-dump"]).expect("stopped")
+    assert work.execute(*work.interpreter(probed=False), "bug.py").stdout.splitlines()[-1] == "0 NaN and 1 Inf in [2]"
+
+
+SLICED = """
+class Ratio(nn.Module):
+    def forward(self, x):
+        rows = x.flatten(0, 1).sqrt()
+        return (rows / rows).view_as(x)
+
+
+x = torch.ones(4, 3, 2, device=sys.argv[1])
+x[0], x[1, 0], x[2, 1, 1] = float("nan"), -1, 0
+(model := Ratio())(x).tolist()
+"""
+
+
+def test_a_slice_carries_over_to_the_inputs_and_the_trace(work, device):
+    work = Workspace(work.path, CUDA if device == "cuda" else (), work.forks)
+    work.write(PRELUDE, SLICED)
+    result = work.run("break nonfinite *:out[2:]", args=[device], options=["--no-dump"])
+    assert_fields(result.stop, culprit="Ratio", culprit_certain=device == "cpu")
+    origin = result.stop["origin"]
+    assert (origin["op"]["name"], origin["element"]["index"], origin["in_slice"]) == ("aten.div.Tensor", 15, True)
+    assert "already bad" not in result.stderr and "The first bad value in the slice was made by" in result.stderr
 
 
 def test_a_dump_from_before_why_has_no_reproducer(work):

@@ -3,6 +3,7 @@
 #include "runtime/base/text.h"
 #include "runtime/probe/device/fetch.h"
 #include "runtime/probe/rules/padding.h"
+#include "runtime/probe/stop/carry.h"
 
 #define MAX_INPUTS_LISTED 8
 
@@ -94,8 +95,7 @@ static struct producer *find(int key)
 
 static bool judges_by_condition(const struct hit *hit)
 {
-	return hit && hit->rule.cond.count && !hit->rule.slice.count &&
-	       (hit->kind == TCGD_RULE_WATCH || hit->kind == TCGD_RULE_CHECK);
+	return hit && hit->rule.cond.count && (hit->kind == TCGD_RULE_WATCH || hit->kind == TCGD_RULE_CHECK);
 }
 
 static enum badness weigh(const struct tcgd_view *view, const struct tcgd_digest *digest)
@@ -115,11 +115,40 @@ static enum badness weigh(const struct tcgd_view *view, const struct tcgd_digest
 	return comparable && tcgd_rule_judge(&hit->rule, &situation) == TCGD_HIT ? BAD_WORST : GOOD;
 }
 
-static json_t *describe(const struct tcgd_view *view, const struct tcgd_digest *digest)
+/** An input or a result. In a rerun, only what answers to the rule's slice counts. */
+struct operand {
+	struct fetched whole;
+	enum badness badness;
+	bool is_sliced;
+	int64_t first_in_slice; /* its first NaN or Inf there, as an index in the whole; or -1 */
+};
+
+static void operand_clear(struct operand *operand)
 {
+	tcgd_fetched_clear(&operand->whole);
+}
+
+static bool examine(struct runtime *runtime, const struct tcgd_hook_tensor *tensor, struct operand *operand)
+{
+	TCGD_CLEANUP(tcgd_fetched_clear) struct fetched part = { .job = NULL };
+	struct tcgd_window window;
+	if (!tcgd_tensor_fetch(runtime, tensor, TCGD_PART_STATS, 0, &operand->whole))
+		return false;
+	operand->is_sliced = tcgd_slice_carry(runtime, rerun_hit, tensor, &window, &part);
+	const struct fetched *judged = operand->is_sliced ? &part : &operand->whole;
+	operand->badness = weigh(&judged->view, &judged->digest);
+	if (operand->is_sliced && tcgd_count_bad(&part.digest.summary, TCGD_ALLOW_NOTHING, &operand->first_in_slice))
+		operand->first_in_slice =
+			tcgd_window_locate(&window, operand->whole.view.sizes, operand->first_in_slice);
+	return true;
+}
+
+static json_t *describe(const struct operand *operand)
+{
+	const struct tcgd_view *view = &operand->whole.view;
 	return json_pack("{ss so so}", "dtype", tcgd_dtype_name(view->dtype), "shape",
 			 tcgd_shape_json(view->sizes, view->ndim), "stats",
-			 tcgd_summary_json(&digest->summary, view->dtype));
+			 tcgd_summary_json(&operand->whole.digest.summary, view->dtype));
 }
 
 void tcgd_hook_op_begin(const char *op, int deliberate)
@@ -141,28 +170,30 @@ static bool comes_before(const struct producer *a, const struct producer *b)
 	return a->deliberate != b->deliberate ? b->deliberate : a->order < b->order;
 }
 
-void tcgd_hook_op_input(int key, const struct tcgd_hook_tensor *tensor)
+bool tcgd_hook_op_input(int key, const struct tcgd_hook_tensor *tensor)
 {
 	LOCK_RUNTIME(runtime);
-	TCGD_CLEANUP(tcgd_fetched_clear) struct fetched fetched = { .job = NULL };
-	if (!tcgd_tensor_fetch(runtime, tensor, TCGD_PART_STATS, 0, &fetched))
-		return;
-	enum badness badness = weigh(&fetched.view, &fetched.digest);
+	TCGD_CLEANUP(operand_clear) struct operand operand = { .badness = GOOD };
+	if (!examine(runtime, tensor, &operand))
+		return false;
+	enum badness badness = operand.badness;
 	const struct producer *producer = badness ? find(key) : NULL;
 	current.has_input[badness] = true;
 	current.has_foreign_inf |=
 		badness == BAD_POS_INF && (!producer || tcgd_json_get_bool(producer->origin, "inherited"));
-	if (producer && producer->badness >= badness) {
+	bool has_origin = producer && producer->badness >= badness;
+	if (has_origin) {
 		const struct producer *earliest = find(current.earliest[badness]);
 		if (!earliest || comes_before(producer, earliest))
 			current.earliest[badness] = key;
 	}
-	if (json_array_size(current.inputs) >= MAX_INPUTS_LISTED)
-		return;
-	json_t *input = describe(&fetched.view, &fetched.digest);
-	if (producer && producer->badness >= badness)
-		json_object_set(input, "from", json_object_get(producer->origin, "op"));
-	json_array_append_new(current.inputs, input);
+	if (json_array_size(current.inputs) < MAX_INPUTS_LISTED) {
+		json_t *input = describe(&operand);
+		if (has_origin)
+			json_object_set(input, "from", json_object_get(producer->origin, "op"));
+		json_array_append_new(current.inputs, input);
+	}
+	return badness && !has_origin;
 }
 
 /** An accidental infinity is to blame for the NaN, or the other infinity, that it turns into. A mask is not. */
@@ -176,7 +207,7 @@ static const struct producer *find_accident(void)
 }
 
 /** Fill in the origin of a result of the current operation. @return Whether that operation is the origin. */
-static bool trace(struct producer *made, const struct tcgd_view *view, struct tcgd_digest *digest)
+static bool trace(struct producer *made, const struct operand *result)
 {
 	static uint64_t order;
 	enum badness badness = made->badness;
@@ -189,9 +220,11 @@ static bool trace(struct producer *made, const struct tcgd_view *view, struct tc
 	json_t *op = source && !worsened ? NULL : tcgd_json_load(current.op);
 	made->order = source ? source->order : ++order;
 	if (!source) {
-		made->origin = json_pack("{so? so sO? sb sb}", "op", op, "result", describe(view, digest), "inputs",
+		made->origin = json_pack("{so? so sO? sb sb}", "op", op, "result", describe(result), "inputs",
 					 current.inputs, "bad", badness != GOOD, "inherited",
 					 badness && (current.has_input[badness] || current.has_foreign_inf));
+		if (result->is_sliced)
+			json_object_set_new(made->origin, "first_in_slice", json_integer(result->first_in_slice));
 	} else if (worsened) {
 		made->origin = json_copy(source->origin);
 		json_object_set_new(made->origin, "then", op);
@@ -204,10 +237,10 @@ static bool trace(struct producer *made, const struct tcgd_view *view, struct tc
 bool tcgd_hook_op_result(int key, const struct tcgd_hook_tensor *tensor)
 {
 	LOCK_RUNTIME(runtime);
-	TCGD_CLEANUP(tcgd_fetched_clear) struct fetched fetched = { .job = NULL };
-	if (!tcgd_tensor_fetch(runtime, tensor, TCGD_PART_STATS, 0, &fetched))
+	TCGD_CLEANUP(operand_clear) struct operand operand = { .badness = GOOD };
+	if (!examine(runtime, tensor, &operand))
 		return false;
-	struct producer made = { .badness = weigh(&fetched.view, &fetched.digest) }, *producer = find(key);
+	struct producer made = { .badness = operand.badness }, *producer = find(key);
 	if (producer && producer->old && producer->badness > made.badness) {
 		forget(producer);
 		producer = NULL;
@@ -215,7 +248,7 @@ bool tcgd_hook_op_result(int key, const struct tcgd_hook_tensor *tensor)
 	/* A better result may have been written to only a part of the storage. */
 	if ((!made.badness && !rerun_hit) || (producer && producer->badness > made.badness))
 		return false;
-	bool is_origin = trace(&made, &fetched.view, &fetched.digest);
+	bool is_origin = trace(&made, &operand);
 	if (!producer && (producer = calloc(1, sizeof(*producer)))) {
 		producer->key = key;
 		HASH_ADD_INT(*table(), key, producer);
@@ -245,6 +278,7 @@ void tcgd_hook_op_blame(int key)
 {
 	LOCK_RUNTIME(runtime);
 	struct hit *hit = tcgd_hit_current();
-	if (hit && hit->kind == TCGD_RULE_NONFINITE && !hit->origin)
+	/* These origins were traced before there was a hit, and so without its slice. */
+	if (hit && hit->kind == TCGD_RULE_NONFINITE && !hit->rule.slice.count && !hit->origin)
 		hit->origin = tcgd_origin_describe(key, true);
 }

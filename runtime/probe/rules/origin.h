@@ -19,8 +19,8 @@ json_t *tcgd_origin_describe(int key, bool only_bad);
 
 /** `deliberate`: it was given an infinite scalar, as when a mask is filled in. */
 void tcgd_hook_op_begin(const char *op, int deliberate);
-/** Each input comes before the operation runs, and each result after. */
-void tcgd_hook_op_input(int key, const struct tcgd_hook_tensor *tensor);
+/** Each input comes before the operation runs, and each result after. @return Whether it is bad, with no origin. */
+bool tcgd_hook_op_input(int key, const struct tcgd_hook_tensor *tensor);
 /** @return Whether the result is bad, and this operation is its origin. */
 bool tcgd_hook_op_result(int key, const struct tcgd_hook_tensor *tensor);
 /** If the origin of the bad values under this key is known, and the open hit has none yet, give it that. */

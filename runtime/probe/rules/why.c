@@ -65,7 +65,8 @@ int tcgd_hook_why_compare(int key, const struct tcgd_hook_tensor *tensor)
 const char *tcgd_hook_why_origin(int key)
 {
 	LOCK_RUNTIME(runtime);
-	json_auto_t *origin = tcgd_origin_describe(key, false);
+	/* If the last operation left it good, code that has no operations has spoiled it since. */
+	json_auto_t *origin = tcgd_origin_describe(key, subject.kind == TCGD_RULE_NONFINITE);
 	free(origin_text);
 	origin_text = origin ? tcgd_json_dump(origin, JSON_COMPACT) : NULL;
 	return origin_text ? origin_text : "null";

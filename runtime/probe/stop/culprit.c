@@ -92,12 +92,16 @@ static enum tcgd_inputs state_of(const struct hit *hit, const struct tcgd_sample
 }
 
 void tcgd_culprit_weigh_input(struct hit *hit, const struct probe *probe, const struct tcgd_view *view,
-			      const struct tcgd_summary *summary)
+			      const struct tcgd_summary *summary, const struct tcgd_summary *part)
 {
 	bool seen = probe && probe->last.sequence && probe->last.step == hit->step;
 	if (!tcgd_rule_finds_spreading(hit->kind) || (seen && probe->overwritten == probe->last.sequence))
 		return;
-	tcgd_blame_weigh(&hit->blame, state_of(hit, seen ? &probe->last : NULL, view, summary));
+	enum tcgd_inputs state = state_of(hit, seen ? &probe->last : NULL, view, summary);
+	/* Its bad elements may all lie outside the slice, and only its values can tell. */
+	if (state == TCGD_INPUTS_BAD && hit->rule.slice.count && (part || !summary))
+		state = state_of(hit, NULL, view, part);
+	tcgd_blame_weigh(&hit->blame, state);
 }
 
 void tcgd_culprit_weigh_member(struct hit *hit, const char *name, const struct tcgd_view *view,
@@ -131,7 +135,7 @@ void tcgd_culprit_weigh_probes(const struct runtime *runtime, struct hit *hit)
 	for (size_t i = 0; reads && i < runtime->probe_count; i++) {
 		const struct probe *probe = runtime->probes[i];
 		if (probe->site == hit->blame.culprit && probe->role == TCGD_ROLE_IN && !probe->in_object)
-			tcgd_culprit_weigh_input(hit, probe, NULL, NULL);
+			tcgd_culprit_weigh_input(hit, probe, NULL, NULL, NULL);
 	}
 }
 

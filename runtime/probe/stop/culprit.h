@@ -10,9 +10,10 @@ void tcgd_culprit_find(const struct runtime *runtime, const struct event *event,
 void tcgd_culprit_note_term(const struct event *term);
 /** Blame the module whose term has spoiled this gradient, if that is not its owner. */
 void tcgd_culprit_weigh_terms(struct hit *hit, const struct event *sum);
-/** Weigh one of the culprit's inputs. `summary` is null if it cannot be scanned. */
+/** Weigh one of the culprit's inputs. `summary` is null if it cannot be scanned, and `part` unless the slice carries
+ * over. */
 void tcgd_culprit_weigh_input(struct hit *hit, const struct probe *probe, const struct tcgd_view *view,
-			      const struct tcgd_summary *summary);
+			      const struct tcgd_summary *summary, const struct tcgd_summary *part);
 /** Weigh them by their probes alone. */
 void tcgd_culprit_weigh_probes(const struct runtime *runtime, struct hit *hit);
 /** Weigh a parameter, buffer or attribute that the culprit has read. */

@@ -2,6 +2,7 @@
 
 #include "runtime/probe/device/fetch.h"
 #include "runtime/probe/device/queue.h"
+#include "runtime/probe/stop/carry.h"
 #include "runtime/probe/stop/culprit.h"
 
 #define MAX_TENSORS 256
@@ -98,8 +99,12 @@ void tcgd_hook_evidence(const char *name, int kind, int probe, const struct tcgd
 	if (kept && (probe == TCGD_UNCHANGED_MEMBER ||
 		     (probe == TCGD_MEMBER_OF_CULPRIT && is_as_read(runtime, hit, name, kind))))
 		tcgd_culprit_weigh_member(hit, name, &fetched.view, summary);
-	if (probe >= 0)
-		tcgd_culprit_weigh_input(hit, tcgd_probe_get(runtime, probe), &fetched.view, kept ? summary : NULL);
+	if (probe < 0)
+		return;
+	TCGD_CLEANUP(tcgd_fetched_clear) struct fetched part = { .job = NULL };
+	struct tcgd_window window;
+	tcgd_culprit_weigh_input(hit, tcgd_probe_get(runtime, probe), &fetched.view, kept ? summary : NULL,
+				 tcgd_slice_carry(runtime, hit, tensor, &window, &part) ? &part.digest.summary : NULL);
 }
 
 bool tcgd_hook_matches(const char *pattern, const char *name)

@@ -21,10 +21,12 @@ from tcgd._hooks import _gradients, _modules
 from tcgd._model import _calls, _sites
 from tcgd._model._calls import Call, Frame
 from tcgd._model._sites import Site
+from tcgd._rules import _against
 from tcgd._source import _stacks
 from tcgd._state import _process
 from tcgd._stop import _debugger
 from tcgd._torch import _compile
+from tcgd._tracking import _tape
 
 _HOST = torch.device("cpu")
 #: Roles, and the compiler's variables or proxies for those tensors.
@@ -101,6 +103,8 @@ def _before_inlining(variable: Any, tx: Any, args: Any, kwargs: Any) -> tuple[in
     inlined.append(site)
     if site is None:
         return None
+    if len(inlined) == 1 and not frames and not _calls.thread.idle:
+        _against.note_compiled_call(site)
     is_probed_outside = site.compiled and len(inlined) == 1
     if not (_process.wants & _native.WANT_INSIDE_COMPILED and variable.source and _compile.can_hold_effects(tx)):
         if not is_probed_outside:
@@ -109,19 +113,22 @@ def _before_inlining(variable: Any, tx: Any, args: Any, kwargs: Any) -> tuple[in
 
     if not is_probed_outside:
         _native.mark(site.number, _native.SITE_INSIDE)
-    found: _Found = []
-    for number, argument in enumerate(args):
-        found += _find_tensors(tx, argument, "in" if len(args) == 1 else f"in.{number}")
-    for key, argument in kwargs.items():
-        found += _find_tensors(tx, argument, f"in.{key}")
+    given = {key: ("in" if len(args) == 1 else f"in.{key}", argument) for key, argument in enumerate(args)}
+    given |= {key: (f"in.{key}", argument) for key, argument in kwargs.items()}
+    found = [each for role, argument in given.values() for each in _find_tensors(tx, argument, role)]
     roles, proxies = _only_plain(found, site)
+    arguments: dict[int | str, Any] = {}
+    for key, (role, argument) in given.items() if len(inlined) == 1 else ():
+        arguments[key] = [role] if role in roles else _compile.constant_of(argument)
     _saved_code.has_probed_code = True
     name = variable.source.name
     expression = compile(name() if callable(name) else name, "<tcgd>", "eval")
     names, where = _compile.guard_helpers(), _stacks.Traced(*_compile.traced_stack(tx))
     device = _device_of(tx, module)
     _operators.traced_calls.append(
-        TracedCall(weakref.ref(module), where, expression, names, len(inlined) == 1, roles, device)
+        TracedCall(
+            weakref.ref(module), where, expression, names, len(inlined) == 1, roles, device, arguments, _tape.settings()
+        )
     )
     index = len(_operators.traced_calls) - 1
     handle = tx.output.create_proxy("call_function", _traced_enter, (index, proxies), {})

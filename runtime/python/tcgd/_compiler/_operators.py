@@ -21,7 +21,7 @@ from tcgd._source import _stacks
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events
 from tcgd._torch import _compile
-from tcgd._tracking import _autograd
+from tcgd._tracking import _autograd, _captures, _tape
 
 _R = TypeVar("_R")
 
@@ -44,6 +44,9 @@ class TracedCall:
     inputs: list[str]
     #: Of its handles. One on the host would keep the compiler from making a CUDA graph.
     device: torch.device
+    #: Of an outermost call, for the tape. By place or keyword, each argument: a constant, or [the role of a tensor].
+    arguments: dict[int | str, Any]
+    settings: _tape.Settings
     outputs: list[str] = field(default_factory=list)
     #: By a device handle's address, the call that it stands for; and the last call.
     calls: dict[int, tuple[int, ...]] = field(default_factory=dict)
@@ -68,6 +71,17 @@ def _module_of(traced: TracedCall) -> nn.Module | None:
     return traced.module()
 
 
+def _record(traced: TracedCall, call: Call, module: nn.Module, inputs: dict[str, torch.Tensor]) -> None:
+    """Compiled code reuses memory without counting a version, so only a new copy of each input will do."""
+    given = {key: inputs[each[0]].detach() if type(each) is list else each for key, each in traced.arguments.items()}
+    args = [value for key, value in given.items() if isinstance(key, int)]
+    entry = _tape.before_call(call, module, args, {key: value for key, value in given.items() if isinstance(key, str)})
+    if entry is not None:
+        entry.settings = traced.settings
+        if any(each is NotImplemented for each in given.values()) or any(each.copy is None for each in entry.inputs):
+            entry.args = entry.kwargs = None
+
+
 @_wrapping.shielded
 def _on_enter(traced: TracedCall, inputs: list[torch.Tensor]) -> tuple[int, ...]:
     frames = _calls.thread.frames
@@ -80,6 +94,9 @@ def _on_enter(traced: TracedCall, inputs: list[torch.Tensor]) -> tuple[int, ...]
     if frame is None:
         return _NO_CALL
     frame.inputs = list(zip(traced.inputs, inputs, strict=True))
+    if len(frames) == 1 and module is not None and not _captures.open_count:
+        with _torch.no_dispatch_modes():
+            _record(traced, frame.call, module, dict(frame.inputs))
     _modules.observe_inputs(frame)
     frame.inputs = [(role, _GONE) for role in traced.inputs]
     return frame.call.site.number, frame.call.index, frame.call.caller, len(frames)

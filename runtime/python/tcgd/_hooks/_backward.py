@@ -10,6 +10,7 @@ from tcgd import _native, _torch
 from tcgd._base import _scratch, _tensors, _wrapping
 from tcgd._hooks import _script, _views
 from tcgd._model import _calls, _registry, _sites
+from tcgd._rerun import _apart
 from tcgd._rules import _aliases, _hazards, _ops, _parameters
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events
@@ -127,6 +128,8 @@ def _record(outputs: Sequence[Any], args: tuple[Any, ...], kwargs: dict[str, Any
 
 def wrap_backward(run_backward: Callable[..., Any]) -> Callable[..., Any]:
     def run(outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+        if _calls.thread.is_apart and kwargs.get("accumulate_grad"):
+            _apart.before_accumulating()
         if _process.is_dormant() or _calls.thread.is_apart:
             return run_backward(outputs, *args, **kwargs)
         position, outer, accumulated = _script.suspend(), None, False

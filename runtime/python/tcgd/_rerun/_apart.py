@@ -1,7 +1,8 @@
 """Running some work apart from the program, which finds its tensors, objects, random numbers and files as they were.
 
 The work gets a thread of its own, which the kernel keeps from files and from other processes. That thread is in a
-forked child, unless the work needs a GPU. Then it is in this process, and what it writes is put back.
+forked child, unless the work needs a GPU or autograd refuses that. Then it is in this process, and what it writes is
+put back.
 """
 
 import _thread
@@ -34,6 +35,9 @@ _T = TypeVar("_T")
 #: As in runtime/probe/rules/rerun.c.
 _PATIENCE, _IDLE = 120, 5
 _UNSAFE = "the program's files could not be kept from it"
+#: That is so once it has threads for a GPU, or for the one that the compiler makes up.
+_FORK_REFUSED = "autograd refuses a forked child"
+_MAX_REASON = 400
 #: A thread with a frame in one of these files of ours is inside a module, an update or a backward pass.
 _WRAPPERS = "modules.py", "optimizers.py", "backward.py"
 
@@ -66,27 +70,17 @@ class _Guard(_torch.DispatchMode):
         if self.is_forked and any(device and device.type not in ("cpu", "meta") for device in devices):
             self.refuse(f"it uses a device ({func})")
         for tensor in operation.written():
-            self._before_write(operation, tensor, torch.is_grad_enabled())
-        # Batch norm's schema does not say that it writes its statistics.
-        for formal, tensor in operation.arguments if "batch_norm" in operation.name else ():
-            if formal.name.startswith("running_"):
-                self._before_write(operation, tensor, False)
+            is_statistic = any(tensor is each for each in operation.statistics())
+            self._before_write(operation, tensor, torch.is_grad_enabled() and not is_statistic)
         if not self.is_forked and (generator := operation.kwargs.get("generator")) is not None:
             self.undo.callback(generator.set_state, generator.get_state())
         result = func(*args, **operation.kwargs)
-        if not self.is_forked and not (getattr(func, "is_view", False) and operation.name != "lift_fresh"):
-            fresh = operation.name == "lift_fresh"
-            given = set() if fresh else {self._storage_of(tensor) for _, tensor in operation.arguments}
-            self.own |= {self._storage_of(tensor) for tensor in _tensors.within(result)} - given - {0}
+        if not self.is_forked:
+            self.own.update(map(_origins.storage_of, operation.made(result)))
         return result
 
-    @staticmethod
-    def _storage_of(tensor: torch.Tensor) -> int:
-        plain = _tensors.describe(tensor).plain
-        return 0 if plain is None else _torch.storage_key(plain)
-
     def _before_write(self, operation: _origins.Operation, tensor: torch.Tensor, with_grad: bool) -> None:
-        storage = self._storage_of(tensor)
+        storage = _origins.storage_of(tensor)
         if storage in self.own:
             return
         if storage and tensor.is_cpu and tensor.untyped_storage().is_shared():
@@ -157,6 +151,12 @@ def own_work() -> Iterator[None]:
         sys.setprofile(profile)
 
 
+def before_accumulating() -> None:
+    """A backward pass that adds to the leaves' gradients also runs their hooks, and no dispatch mode sees either."""
+    if local.journal is not None:
+        local.journal.refuse("it starts a backward pass of its own, whose gradients could not be taken back")
+
+
 @contextlib.contextmanager
 def under(settings: _tape.Settings) -> Iterator[None]:
     """The work must run all of the program's code inside this."""
@@ -182,7 +182,9 @@ def _reason_for(error: BaseException) -> str:
         return f"it writes to the file {error.filename}"
     if isinstance(error, OSError) and error.errno == errno.EPERM:
         return "it talks to another process"
-    return f"its second run raised {error!r}"[:400]
+    if isinstance(error, RuntimeError) and "fork-based multiprocessing" in str(error):
+        return _FORK_REFUSED
+    return f"its second run raised {error!r}"
 
 
 class _Thread:
@@ -296,8 +298,10 @@ def run(work: Callable[[], _T], needs_device: bool = False) -> _T:
     """Give the work's result, which must be picklable and hold no tensor, or raise Obstacle."""
     try:
         result, obstacle = _run_here(work) if needs_device else _run_forked(work)
+        if obstacle == _FORK_REFUSED:
+            result, obstacle = _run_here(work)
     except (OSError, RuntimeError) as error:
         raise Obstacle(f"its second run could not be started ({error})") from None
     if obstacle:
-        raise Obstacle(obstacle)
+        raise Obstacle(_lines.text(_lines.without_secrets(obstacle)[:_MAX_REASON]))
     return result  # type: ignore[no-any-return]

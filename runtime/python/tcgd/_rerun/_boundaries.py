@@ -46,7 +46,6 @@ class Outcome:
     counts: dict[int, int] = field(default_factory=lambda: collections.defaultdict(int))
     epsilon: float = 0  # of the coarsest dtype that it has computed in
     is_random: bool = False
-    is_fork_refused: bool = False  # by autograd
 
 
 @contextlib.contextmanager
@@ -71,16 +70,11 @@ def judge(kind: int, place: Place, epsilon: float, actual: torch.Tensor, referen
     return Finding(place, error, allowed, evidence)
 
 
-def arguments_of(operation: _origins.Operation) -> dict[str, Any]:
-    defaults = {formal.name: formal.default_value for formal in _torch.schema_of(operation.func).arguments}
-    return defaults | dict(zip(defaults, operation.args, strict=False)) | operation.kwargs
-
-
 def draws_random_numbers(operation: _origins.Operation) -> bool:
     """Attention is tagged as random whatever its rate of dropout is."""
     if torch.Tag.nondeterministic_seeded not in getattr(operation.func, "tags", ()):
         return False
-    given = arguments_of(operation)
+    given = operation.given()
     return given.get("dropout_p") != 0 and given.get("train") is not False
 
 

@@ -11,7 +11,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from tcgd import _native, _torch
 from tcgd._base import _tensors
-from tcgd._rerun import _boundaries
+from tcgd._rerun import _boundaries, _unfused
 from tcgd._rerun._boundaries import Place
 from tcgd._source._origins import Operation
 
@@ -61,15 +61,6 @@ class Shadows(_boundaries.Walk):
             return torch.float64
         return [self._widen(item) for item in value] if isinstance(value, list | tuple) else value
 
-    def _attend(self, given: dict[str, Any]) -> list[torch.Tensor] | None:
-        """A GPU's fused attention has no float64. Its kernels differ on masked rows, and on an oblong causal mask."""
-        query, key, value = (self._widen(given[name]) for name in ("query", "key", "value"))
-        if given.get("attn_bias") is not None or (given["is_causal"] and query.shape[-2] != key.shape[-2]):
-            return None
-        key, value = (each.repeat_interleave(query.shape[-3] // key.shape[-3], -3) for each in (key, value))
-        attend = torch.nn.functional.scaled_dot_product_attention
-        return [attend(query, key, value, is_causal=given["is_causal"], scale=given["scale"])]
-
     def _run_wide(self, operation: Operation) -> tuple[list[torch.Tensor] | None, bool]:
         """Its results in float64, or None; and whether it should have had some."""
         written = operation.written()
@@ -82,8 +73,8 @@ class Shadows(_boundaries.Walk):
             if self._shadow_of(tensor) is None:
                 self._add_shadow(tensor)
         try:
-            if "scaled_dot_product" in operation.name and operation.args[0].is_cuda:
-                return self._attend(_boundaries.arguments_of(operation)), True
+            if unfused := _unfused.form_of(operation):
+                return unfused({name: self._widen(value) for name, value in operation.given().items()}), True
             kwargs = {name: self._widen(value) for name, value in operation.kwargs.items()}
             return _tensors.within(operation.func(*self._widen(operation.args), **kwargs)), True
         except RuntimeError:
@@ -112,7 +103,8 @@ class Shadows(_boundaries.Walk):
         with _torch.no_dispatch_modes():
             for tensor, exact in zip(results, wide, strict=False):
                 if _is_float(tensor) and tensor.shape == exact.shape and _torch.storage_key(tensor) not in given:
-                    self._add_shadow(tensor).copy_(exact)
+                    shadow = self._add_shadow(tensor)
+                    shadow.copy_(exact.where(~exact.isnan(), shadow) if _unfused.form_of(operation) else exact)
         return result
 
     def see(self, place: Place, tensor: torch.Tensor) -> None:

@@ -1,18 +1,57 @@
-"""What can be run again: entries of the tape, and an optimizer's update. It is all work for _apart.run()."""
+"""What can be run again: a call in progress, entries of the tape, and an update. It is all work for _apart.run()."""
 
 import collections
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
+from torch.utils import checkpoint
 
 from tcgd import _torch
-from tcgd._base import _objects, _tensors
+from tcgd._base import _objects, _tensors, _wrapping
 from tcgd._model import _calls, _registry, _sites
+from tcgd._model._calls import Frame
 from tcgd._rerun import _apart
 from tcgd._tracking import _autograd, _kept, _tape
 from tcgd._tracking._kept import GoneError
 from tcgd._tracking._tape import Entry, Kind, Value
+
+
+def _callable_of(module: Any) -> Any:
+    """Where the hooks have wrapped it, which is past any compiled code of the module's own."""
+    return module if _wrapping.is_wrapped(type(module), "__call__") else getattr(module, _torch.CALL_IMPL)
+
+
+def call_again(frame: Frame, settings: _tape.Settings, change: Callable[[Any], Any] = lambda given: given) -> Any:
+    """Repeat a call that is in progress or has just ended. `change` may replace the pair of its args and kwargs."""
+    module = frame.call.site.module
+    if module is None or frame.start is None:
+        raise _apart.Obstacle("its inputs are gone")
+    args, kwargs = change(frame.start[:2])
+    with _torch.no_dispatch_modes():
+        torch.default_generator.set_state(frame.start[2].get_state())
+    with _apart.under(settings._replace(with_grad=frame.with_grad)):
+        return _callable_of(module)(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def without_reentrant_checkpoints() -> Iterator[None]:
+    """They refuse torch.autograd.grad(). The other kind computes the same, and saves as much memory."""
+    kind: Any = checkpoint.CheckpointFunction
+    reentrant, own = kind.apply, vars(kind).get("apply")
+
+    def apply(function: Any, keeps_rng: bool, *args: Any) -> Any:
+        has_gradient = any(isinstance(each, torch.Tensor) and each.requires_grad for each in args)
+        if _calls.thread.is_apart and has_gradient and torch.is_grad_enabled():
+            return checkpoint.checkpoint(function, *args, use_reentrant=False, preserve_rng_state=keeps_rng)
+        return reentrant(function, keeps_rng, *args)
+
+    kind.apply = apply
+    try:
+        yield
+    finally:
+        delattr(kind, "apply") if own is None else setattr(kind, "apply", own)
 
 
 def _attribute_holding(tensor: torch.Tensor | None) -> tuple[Any, str] | None:
@@ -44,6 +83,8 @@ class Replay:
         self.holders: dict[Value, tuple[Any, str] | None] = {}
         #: Why each entry that was left out could not be run.
         self.obstacles: dict[Entry, str] = {}
+        #: It has taken a tensor as it was, since the tape lacks the code that computed it.
+        self.has_unknown_code = False
         self.parameters = _registry.all_parameters()[0]
         #: The leaves to which the last backward pass would have added, with their gradients.
         self.gradients: list[tuple[torch.Tensor, torch.Tensor | None]] = []
@@ -92,6 +133,7 @@ class Replay:
             return anew
         if value not in self.tensors:
             tensor = self._original(value)
+            self.has_unknown_code |= value.is_computed and value.maker is None
             if value.requires_grad and not tensor.requires_grad:
                 # The code may write to it in place, which a leaf does not allow.
                 with torch.inference_mode(False), torch.enable_grad():
@@ -119,7 +161,7 @@ class Replay:
         if module is None:
             raise GoneError("the model is gone")
         _check_weights(entry, module)
-        return getattr(module, _torch.CALL_IMPL)  # type: ignore[no-any-return]
+        return _callable_of(module)  # type: ignore[no-any-return]
 
     def run(self, entry: Entry) -> list[torch.Tensor]:
         """It gives the entry's results, and none if it is left out."""

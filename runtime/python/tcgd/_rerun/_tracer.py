@@ -4,6 +4,7 @@ import ctypes
 import json
 import math
 from collections import OrderedDict
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +12,7 @@ import torch
 from tcgd import _native, _torch
 from tcgd._base import _tensors
 from tcgd._model._sites import Site, script
-from tcgd._rerun import _apart
+from tcgd._rerun import _apart, _spoiled
 from tcgd._source import _origins
 
 #: Healthy code makes -Inf for masks, so not every such operation's operands are kept.
@@ -55,14 +56,15 @@ class _Kept(NamedTuple):
     kwargs: dict[str, Any]
     result: object
     site: Site | None
+    statistics: list[int]  # the places of those among its arguments
 
 
 def _number(value: Any) -> object:
     return value if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)) else str(value)
 
 
-def _element_of(kept: _Kept) -> dict[str, object] | None:
-    """An elementwise operation's arguments at its result's first bad element."""
+def _element_of(kept: _Kept, index: int | None) -> dict[str, object] | None:
+    """An elementwise operation's arguments at that element of its result, or else at the first bad one."""
     result = kept.result
     if torch.Tag.pointwise not in kept.func.tags or not isinstance(result, torch.Tensor):
         return None
@@ -70,7 +72,7 @@ def _element_of(kept: _Kept) -> dict[str, object] | None:
     bad = flat.isnan() if flat.isnan().any() else ~flat.isfinite()
     if not bad.any():
         return None
-    index = int(bad.byte().argmax())
+    index = int(bad.byte().argmax()) if index is None or index < 0 else index
     values = [
         value.cpu().expand(result.shape).reshape(-1)[index].item() if isinstance(value, torch.Tensor) else value
         for value in kept.args
@@ -101,8 +103,10 @@ def _encode(value: object, operands: list[Operand]) -> object:
 
 
 class Tracer(_torch.DispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, mended: Collection[int]) -> None:
         super().__init__()
+        self.state = _spoiled.State(mended)
+        self.guesses: set[int] = set()  # by their numbers, the operations
         #: The modules that are being called, each with the autograd node that was running then.
         self.calls: list[tuple[Site | None, Any]] = [(script, None)]
         #: By the sequence numbers of autograd nodes, the line that made each.
@@ -128,8 +132,11 @@ class Tracer(_torch.DispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         operation = _origins.Operation(func, args, kwargs or {})
         op = self._describe(func)
+        self.state.mend_inputs(operation)
         if not operation.makes_values or _apart.local.is_own_work:
-            return func(*args, **operation.kwargs)
+            result = func(*args, **operation.kwargs)
+            self.state.follow(operation, result)
+            return result
         self.count += 1
         operation.begin(op | {"number": self.count})
         written = {id(tensor) for tensor in operation.written() if tensor.numel() <= _MAX_OPERAND // 4}
@@ -137,18 +144,27 @@ class Tracer(_torch.DispatchMode):
         result = func(*args, **operation.kwargs)
         operation.end(result)
         if operation.is_origin:
+            if self.state.is_guess(operation):
+                self.guesses.add(self.count)
+            statistics = [n for n, value in enumerate(args) if any(value is each for each in operation.statistics())]
             # Later operations may write to any of these.
             copies = [value.clone() if isinstance(value, torch.Tensor) else value for value in (*before, result)]
-            self.kept[self.count] = _Kept(func, copies[:-1], operation.kwargs, copies[-1], self.calls[-1][0])
+            self.kept[self.count] = _Kept(
+                func, copies[:-1], operation.kwargs, copies[-1], self.calls[-1][0], statistics
+            )
             if len(self.kept) > _MAX_KEPT:
                 self.kept.popitem(last=False)
+        self.state.follow(operation, result)
         return result
 
     def explain(self, tensor: torch.Tensor) -> Finding:
         origin = json.loads(_native.why_origin(_origins.key_of(tensor)))
         if origin is None:
             return Finding(None)
-        kept = self.kept.get(origin["op"]["number"])
+        if origin["op"]["number"] in self.guesses:
+            return Finding(None)
+        kept, index = self.kept.get(origin["op"]["number"]), origin.pop("first_in_slice", None)
+        origin |= {} if index is None else {"in_slice": True}
         for op in origin["op"], origin.get("then", {}), *(each.get("from", {}) for each in origin["inputs"]):
             op.pop("number", None)
         if kept is None:
@@ -156,13 +172,14 @@ class Tracer(_torch.DispatchMode):
         site = kept.site.number if kept.site else None
         operands: list[Operand] = []
         with torch.no_grad(), _torch.no_dispatch_modes():
-            if element := _element_of(kept):
+            if element := _element_of(kept, index):
                 origin["element"] = element
             try:
-                call = {"operator": str(kept.func), "arguments": _encode(kept.args, operands)}
+                call: dict[str, Any] = {"operator": str(kept.func), "arguments": _encode(kept.args, operands)}
                 call["keywords"] = {name: _encode(value, operands) for name, value in kept.kwargs.items()}
             except ValueError:
                 return Finding(origin, site)
+        call["statistics"] = [call["arguments"][place]["tensor"] for place in kept.statistics]
         return Finding(origin, site, call, tuple(operands))
 
 

@@ -13,13 +13,14 @@ from typing import Any
 import torch
 
 from tcgd import _native, _torch
-from tcgd._base import _objects, _scratch, _tensors, _wrapping
+from tcgd._base import _objects, _scratch, _tensors
 from tcgd._model import _calls, _registry, _sites, _structure
 from tcgd._model._calls import Frame
 from tcgd._model._sites import Site
 from tcgd._rerun import _apart, _boundaries, _float64, _replay
 from tcgd._rerun._boundaries import Finding, Outcome, Place, Walk
 from tcgd._source import _lines
+from tcgd._state import _process
 from tcgd._stop import _debugger, _events, _evidence
 from tcgd._tracking import _captures, _tape
 from tcgd._tracking._captures import Capture
@@ -28,10 +29,21 @@ _EAGER, _FLOAT64, _RERUN = _native.RULE_AGAINST_EAGER, _native.RULE_AGAINST_FLOA
 _SCRIPT = _sites.script.number
 _RANDOM = "it draws random numbers, which compiled code and graphs draw in their own way"
 _Work = Callable[[Walk], None]
+#: The modules that a compiled function calls from outside every module. No hook may see those calls.
+_in_compiled_functions: set[Site] = set()
+#: The outermost modules whose eager code has been run apart.
+_repeated: set[Site] = set()
 
 
 def _note_gap(site: Site, reason: str) -> None:
     _native.against_gap(site.probe("out"), _lines.text(reason))
+
+
+def note_compiled_call(site: Site | None = None) -> None:
+    """The rule may be set after the compilation, so this is called again for each outermost call."""
+    _in_compiled_functions.update([site] if site else [])
+    while _in_compiled_functions and _process.wants & _native.WANT_AGAINST:
+        _note_gap(_in_compiled_functions.pop(), "a compiled function calls it; compile the module in its place")
 
 
 def _walk(make: Callable[[], Walk], work: _Work, python_state: Any) -> Outcome:
@@ -47,8 +59,6 @@ def _run_apart(site: Site, make: Callable[[], Walk], work: _Work) -> Outcome | N
     walk = functools.partial(_walk, make, work, random.getstate())
     try:
         outcome = _apart.run(walk, torch.cuda.is_initialized())  # type: ignore[no-untyped-call]
-        if outcome.is_fork_refused:
-            outcome = _apart.run(walk, needs_device=True)
     except _apart.Obstacle as obstacle:
         _note_gap(site, str(obstacle))
         return None
@@ -69,19 +79,12 @@ def _backward(walk: Walk, frame: Frame, result: object, leaves: list[torch.Tenso
     with _boundaries.unseen():
         generator = torch.Generator().manual_seed(0)
         seeds = [torch.randn(each.shape, generator=generator, device="cpu").to(each) for each in outputs]
-    try:
-        gradients = torch.autograd.grad(outputs, wanted, seeds, retain_graph=True, allow_unused=True)
-    except RuntimeError as error:
-        # Autograd refuses a forked child once it has threads for a GPU, or for the one that the compiler makes up.
-        walk.outcome.is_fork_refused = "fork-based" in str(error)
-        walk.outcome.gaps[frame.call.site.number] = f"its backward raised {error!r}"
-        return
+    gradients = torch.autograd.grad(outputs, wanted, seeds, retain_graph=True, allow_unused=True)
     for (site, name, _), gradient in zip(weights, gradients, strict=False):
         walk.show(Place(site.number, "grad", 0, site.number, name), gradient)
 
 
 def _call(frame: Frame, settings: _tape.Settings, walk: Walk) -> None:
-    module: Any = frame.call.site.module
     leaves: list[torch.Tensor] = []
 
     def cut_off(tensor: torch.Tensor) -> torch.Tensor:
@@ -89,12 +92,12 @@ def _call(frame: Frame, settings: _tape.Settings, walk: Walk) -> None:
         leaves.append(tensor.detach().requires_grad_())
         return leaves[-1].clone()
 
-    assert frame.start is not None
-    args, kwargs = _boundaries.replace_tensors(frame.start[:2], cut_off, {})
-    has_own_call = _wrapping.is_wrapped(type(module), "__call__")
-    with _apart.under(settings):
-        result = (module if has_own_call else getattr(module, _torch.CALL_IMPL))(*args, **kwargs)
-    if isinstance(walk, _boundaries.Repetition):
+    change = functools.partial(_boundaries.replace_tensors, replace=cut_off, made={})
+    if not isinstance(walk, _boundaries.Repetition):
+        _replay.call_again(frame, settings, change)
+        return
+    with _replay.without_reentrant_checkpoints():
+        result = _replay.call_again(frame, settings, change)
         with _apart.under(settings._replace(autocast=[])):
             _backward(walk, frame, result, leaves)
 
@@ -141,6 +144,8 @@ def _is_lazy(module: torch.nn.Module) -> bool:
 
 def _before_outermost(frame: Frame) -> None:
     site, work = frame.call.site, functools.partial(_call, frame, _tape.settings())
+    note_compiled_call()
+    _repeated.update([site] if any(map(_native.against_is_due, (_FLOAT64, _RERUN))) else [])
     if _native.against_is_due(_FLOAT64) and (outcome := _run_apart(site, _float64.Shadows, work)):
         _report(_FLOAT64, site, outcome.findings)
     if _native.against_is_due(_RERUN):
@@ -162,9 +167,15 @@ def _copy_in_graph(capture: Capture, place: Place, tensors: _tensors.Named) -> N
 def before_call(frames: list[Frame]) -> None:
     frame, thread = frames[-1], _calls.thread
     module = frame.call.site.module
-    if module is None or frame.phase != _native.FORWARD or _torch.current_transform() is not None:
+    if module is None or frame.phase != _native.FORWARD:
         return
-    if capture := _captures.current():
+    if _torch.current_transform() is not None:
+        if len(frames) == 1:
+            _note_gap(frame.call.site, "it is called inside a function transform, such as vmap")
+    elif capture := _captures.current():
+        is_unjudged = len(frames) == 1 and frame.call.site not in _repeated
+        if is_unjudged and any(map(_native.against_has_rule, (_FLOAT64, _RERUN))):
+            _note_gap(frame.call.site, "it runs in a graph, and had no eager call before that")
         if not capture.managed and _native.against_has_rule(_EAGER):
             site, caller = frame.call.site.number, frame.call.caller
             capture.is_prepared_in_graph |= len(frames) == 1 and capture.has_other_work

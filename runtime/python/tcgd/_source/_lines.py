@@ -1,5 +1,6 @@
 """The lines of the program's source that generated code stands for: that of fx, torch.export and TorchScript."""
 
+import contextlib
 import functools
 import linecache
 import os
@@ -24,7 +25,9 @@ Line = tuple[str, int, str]
 
 GENERATED = "<eval_with_key"
 OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_SHORTEST_SECRET = 7
+_SHORTEST_SECRET, _SHORTEST_NAMED_SECRET = 7, 4
+_SECRET_NAME = re.compile("(?i)(PASS|PASSWD|PASSWORD|SECRET|TOKEN|KEY)$")
+_PASSWORD = re.compile(r"://[^/:@]*:([^/@]+)@")  # in a URL
 _NO_FILE = "", "<string>", "<unknown>"
 _TRACE_ENTRY = re.compile(r'File "([^"]+)", line (\d+),? in (\S+)')
 #: Each line of generated code gives its node's name to the result.
@@ -47,13 +50,26 @@ def text(words: str) -> str:
     return words.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
 
 
-def without_arguments(message: str) -> str:
-    """An exception's message may quote the command line, which may hold secrets. Short words are too common to hide."""
-    values = {word.partition("=")[2] if word.startswith("-") else word for word in sys.argv[1:] + sys.orig_argv[2:]}
-    values |= {word.partition("=")[2] for word in values}
-    for value in sorted((each for each in values if len(each) >= _SHORTEST_SECRET), key=len, reverse=True):
-        message = message.replace(value, "<argument>")
-    return message
+def _environment() -> list[tuple[str, str]]:
+    """With the variables that the process started with, since a program may take a secret out once it has read it."""
+    first: list[bytes] = []
+    with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as file:
+        first = file.read().split(b"\0")
+    return [*(os.fsdecode(each).partition("=")[::2] for each in first), *os.environ.items()]
+
+
+def without_secrets(message: str) -> str:
+    """An exception's message may quote the command line or the environment. Short words are too common to hide."""
+    words = {word.partition("=")[2] if word.startswith("-") else word for word in sys.argv[1:] + sys.orig_argv[2:]}
+    words |= {word.partition("=")[2] for word in words}
+    labels = {}
+    for name, value in [*_environment(), *(("", word) for word in words)]:
+        is_secret = len(value) >= (_SHORTEST_NAMED_SECRET if _SECRET_NAME.search(name) else _SHORTEST_SECRET)
+        passwords = [each for each in _PASSWORD.findall(value) if len(each) >= _SHORTEST_NAMED_SECRET]
+        for secret in [value, repr(value)[1:-1], *passwords] if is_secret else ():
+            labels[secret] = f"<${name}>" if name else "<argument>"
+    longest_first = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
+    return re.sub(longest_first, lambda found: labels[found[0]], message) if labels else message
 
 
 def source_line(file: str, line: int) -> str:

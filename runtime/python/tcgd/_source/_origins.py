@@ -51,6 +51,12 @@ def key_of(tensor: torch.Tensor) -> int:
     return 0 if scanned is None else key_of_object(scanned.untyped_storage())
 
 
+def storage_of(tensor: torch.Tensor) -> int:
+    """The storage's address, which unlike its key is the same in a forked child; or 0."""
+    plain = _tensors.describe(tensor).plain
+    return 0 if plain is None else _torch.storage_key(plain)
+
+
 def key_of_slot(slot: Slot) -> int:
     node, number = slot
     if hasattr(node, "variable"):
@@ -76,10 +82,12 @@ def assume_location(stack: _stacks.Stack) -> None:
     _outer.location = next((_location(str(frame["file"]), frame["line"]) for frame in frames), {})
 
 
-def begin(op: dict[str, object], inputs: Iterable[tuple[int, torch.Tensor]], deliberate: bool = False) -> None:
+def begin(
+    op: dict[str, object], inputs: Iterable[tuple[int, torch.Tensor]], deliberate: bool = False
+) -> list[torch.Tensor]:
+    """It gives the inputs that are bad, though no operation was seen to make them so."""
     _native.op_begin(json.dumps(op, ensure_ascii=False), deliberate)
-    for key, tensor in inputs:
-        _native.op_input(key, _tensors.describe(tensor))
+    return [tensor for key, tensor in inputs if _native.op_input(key, _tensors.describe(tensor))]
 
 
 def add_result(key: int, tensor: torch.Tensor) -> bool:
@@ -99,6 +107,7 @@ class Operation:
         self.name: str = func.__name__.partition(".")[0]
         schema = _torch.schema_of(func)
         self.is_origin = False  # of bad values in its results
+        self.bad_inputs: list[torch.Tensor] = []  # that have no known origin
         self.arguments = list(self._arguments(schema.arguments)) if schema else []
         self.makes_values = bool(schema) and not (
             func.is_view or torch.Tag.inplace_view in func.tags or "empty" in self.name or func.namespace == "tcgd"
@@ -113,8 +122,29 @@ class Operation:
         unread = "self" if self.name in _OVERWRITING else None
         return [tensor for formal, tensor in self.arguments if not formal.is_out and formal.name != unread]
 
+    def given(self) -> dict[str, Any]:
+        """All its arguments, by name."""
+        defaults = {formal.name: formal.default_value for formal in _torch.schema_of(self.func).arguments}
+        return defaults | dict(zip(defaults, self.args, strict=False)) | self.kwargs
+
+    def statistics(self) -> list[torch.Tensor]:
+        """The running statistics that a normalisation updates. Most of their schemas do not declare that write."""
+        if "norm" not in self.name or "backward" in self.name or "no_" in self.name or not self.arguments:
+            return []
+        given = self.given()
+        is_training = all(given.get(flag, True) for flag in ("training", "use_input_stats"))
+        return [tensor for formal, tensor in self.arguments if is_training and formal.name.startswith("running_")]
+
     def written(self) -> list[torch.Tensor]:
-        return [tensor for formal, tensor in self.arguments if formal.alias_info and formal.alias_info.is_write]
+        declared = [tensor for formal, tensor in self.arguments if formal.alias_info and formal.alias_info.is_write]
+        return list({id(tensor): tensor for tensor in declared + self.statistics()}.values())
+
+    def made(self, result: object) -> list[torch.Tensor]:
+        """The results that are in new memory, or in memory that comes from outside PyTorch."""
+        is_lifted = self.name == "lift_fresh"
+        given = {0} if is_lifted else {0, *(storage_of(tensor) for _, tensor in self.arguments)}
+        is_view = getattr(self.func, "is_view", False) and not is_lifted
+        return [] if is_view else [tensor for tensor in _tensors.within(result) if storage_of(tensor) not in given]
 
     def begin(self, op: dict[str, object] | None = None) -> dict[str, object]:
         """Report the inputs, and return the operation's description."""
@@ -122,7 +152,7 @@ class Operation:
         deliberate = any(
             isinstance(value, float) and math.isinf(value) for value in (*self.args, *self.kwargs.values())
         )
-        begin(op, [(key_of(tensor), tensor) for tensor in self.read()], deliberate)
+        self.bad_inputs = begin(op, [(key_of(tensor), tensor) for tensor in self.read()], deliberate)
         return op
 
     def end(self, result: object) -> list[torch.Tensor]:
@@ -130,6 +160,6 @@ class Operation:
         results = _tensors_in(result) or self.written()
         if isinstance(result, tuple) and self.name.startswith(_INTERNAL):
             results = results[:1]
-        for tensor in results:
+        for tensor in results + self.statistics():
             self.is_origin |= add_result(key_of(tensor), tensor)
         return results

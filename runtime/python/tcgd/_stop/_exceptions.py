@@ -48,7 +48,7 @@ def _operands(error: BaseException) -> _tensors.Named:
     return [] if is_engine else _tracebacks.operands(entries[-1])
 
 
-def _tensors_at(error: BaseException, frame: Frame | None) -> _tensors.Named:
+def _tensors_at(operands: _tensors.Named, frame: Frame | None) -> _tensors.Named:
     """The module's inputs, then the operands; each under its probe's name if it has one."""
     inputs: _tensors.Named = []
     names: dict[int, str] = {}
@@ -59,14 +59,12 @@ def _tensors_at(error: BaseException, frame: Frame | None) -> _tensors.Named:
         for role, table in ("param", _torch.parameters_of), ("buffer", _torch.buffers_of):
             members = {} if site.module is None else table(site.module)
             names |= {id(tensor): site.name(role, name) for name, tensor in members.items()}
-    named = {id(tensor): (names.get(id(tensor), name), tensor) for name, tensor in inputs + _operands(error)}
+    named = {id(tensor): (names.get(id(tensor), name), tensor) for name, tensor in inputs + operands}
     return [(name, tensor) for name, tensor in named.values() if not tensor.is_nested][:_MAX_TENSORS]
 
 
-def _find_bad_index(error: BaseException, tensors: _tensors.Named) -> dict[str, object] | None:
+def _find_bad_index(error: BaseException, operands: _tensors.Named) -> dict[str, object] | None:
     """The element that the message is about. Any other tensor than an operand may hold that value by chance."""
-    own = {id(tensor) for _, tensor in _operands(error)}
-    operands = [(name, tensor) for name, tensor in tensors if id(tensor) in own]
     tables = [tensor.shape for _, tensor in operands if tensor.is_floating_point() and tensor.dim()]
     if match := _BAD_INDEX.search(_message_of(error)[:_MAX_MESSAGE]):
         bound = size = int(match["size"]) if match["size"] else None
@@ -104,13 +102,17 @@ def _phase_of(error: BaseException) -> int:
 
 
 def _explain(
-    exception: dict[str, Any], error: BaseException, tensors: _tensors.Named, site: _sites.Site | None
+    exception: dict[str, Any],
+    error: BaseException,
+    tensors: _tensors.Named,
+    operands: set[int],
+    site: _sites.Site | None,
 ) -> None:
     if _native.has_faulted():
         exception["rows"] = vars(site.module).get("num_embeddings") if site and site.module is not None else None
         return
     exception["tensors"] = [_describe(*named) for named in tensors]
-    if index := _find_bad_index(error, tensors):
+    if index := _find_bad_index(error, [(name, tensor) for name, tensor in tensors if id(tensor) in operands]):
         exception["index"] = index
     own = index["name"] if index else tensors[0][0] if tensors else None
     for name, tensor in tensors:
@@ -123,13 +125,14 @@ def stop(raised: BaseException) -> None:
     """A library may have raised its own exception from the one that tells what went wrong."""
     error = next((each for each in reversed(_tracebacks.causes(raised)) if is_in_model(each)), raised)
     frame = next(reversed(_tracebacks.calls(error)), None)
-    tensors = _tensors_at(error, frame)
+    operands = _operands(error)
+    tensors = _tensors_at(operands, frame)
     # A launcher imports PyTorch too, and raises when its children have failed.
     if (_process.has_board is None and not tensors) or not _debugger.poll():
         return
     # A bad value that a device has yet to report came first.
     _events.drain(_events.PATIENCE)
-    message = _lines.text(_lines.without_arguments(_message_of(error))[:_MAX_MESSAGE])
+    message = _lines.text(_lines.without_secrets(_message_of(error))[:_MAX_MESSAGE])
     exception: dict[str, Any] = {"type": _lines.text(type(error).__qualname__), "message": message}
     site = frame.call.site.number if frame else _native.SITE_SCRIPT
     if finding := _find_overwritten(error):
@@ -150,6 +153,6 @@ def stop(raised: BaseException) -> None:
             culprit = _sites.by_number.get(_native.culprit())
             _evidence.describe(context, frame.call if frame else None, culprit, _tracebacks.stack_of(error))
             with _torch.no_dispatch_modes():
-                _explain(exception, error, tensors, culprit)
+                _explain(exception, error, tensors, {id(tensor) for _, tensor in operands}, culprit)
         finally:
             _debugger.commit(context, error=error)

@@ -12,10 +12,10 @@ from types import CodeType, FrameType
 
 import torch
 
-from tcgd import _native, _torch
+from tcgd import _native
 from tcgd._base import _objects
 from tcgd._model._calls import Frame
-from tcgd._rerun import _apart, _tracer
+from tcgd._rerun import _apart, _replay, _tracer
 from tcgd._tracking import _tape
 
 
@@ -55,18 +55,12 @@ def execute(code: CodeType, frame: FrameType, more: dict[str, object] | None = N
 def _in_rerun(code: CodeType, stand_in: FrameType, call: Frame, settings: _tape.Settings) -> tuple[str, str]:
     """What the statement prints, and its error. A frame that is held keeps its variables when it returns."""
     module, frames = call.call.site.module, list[FrameType]()
-    if module is None or call.start is None:
-        raise _apart.Obstacle("its inputs are gone")
-    args, kwargs, rng = call.start
-    forward = getattr(inspect.unwrap(module.forward), "__code__", None)
-    with _torch.no_dispatch_modes():
-        torch.default_generator.set_state(rng.get_state())
-    with _apart.under(settings._replace(with_grad=call.with_grad)):
-        sys.settrace(lambda frame, *_: frames.append(frame) if frame.f_code is forward else None)
-        try:
-            result = getattr(module, _torch.CALL_IMPL)(*args, **kwargs)
-        finally:
-            sys.settrace(None)
+    forward = None if module is None else getattr(inspect.unwrap(module.forward), "__code__", None)
+    sys.settrace(lambda frame, *_: frames.append(frame) if frame.f_code is forward else None)
+    try:
+        result = _replay.call_again(call, settings)
+    finally:
+        sys.settrace(None)
     if not frames or _native.LIKENESS_IDENTICAL not in map(_tracer.match, _objects.tensors_in(result)):
         raise _apart.Obstacle("its second run did not give the stop's tensor")
     with contextlib.redirect_stdout(io.StringIO()) as output, torch.no_grad():

@@ -3,157 +3,64 @@
 import contextlib
 import functools
 import json
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 
 from tcgd import _native, _torch
-from tcgd._base import _objects, _tensors
-from tcgd._model import _calls, _globals, _registry, _sites
+from tcgd._model import _registry, _sites
 from tcgd._model._calls import Call, Frame
 from tcgd._model._sites import Site
-from tcgd._rerun import _apart, _replay, _tracer
+from tcgd._rerun import _apart, _replay
 from tcgd._rerun._tracer import Finding
-from tcgd._source import _lines, _origins, _stacks
-from tcgd._stop import _evidence
+from tcgd._source import _lines, _origins
+from tcgd._stop import _evidence, _search
+from tcgd._stop._search import Probe, Search
 from tcgd._tracking import _tape
 from tcgd._tracking._tape import Entry, Kind
 
 _OUTCOMES = "not-reproduced", "similar", "confirmed"
+_UNKNOWN_CODE = "it has code outside modules that is not kept, such as a compiled function or an autograd.Function"
 
 
-class _Probe(NamedTuple):
-    name: str
-    site: Site | None
-    role: str  # without what follows a dot
-    member: str
-
-
-class _Found(BaseException):
-    """It ends a rerun that has no more to show."""
-
-
-class _Search(_tracer.Tracer):
-    """It looks for the stop's tensor wherever the stop's probe would see one."""
-
-    def __init__(self, probe: _Probe) -> None:
-        super().__init__()
-        self.probe, self.match, self.finding = probe, 0, Finding(None)
-        #: The storages to which nothing may be written, since the first run has done so already.
-        self.inputs: dict[int, str] = {}
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        for tensor in _origins.Operation(func, args, kwargs or {}).written() if self.inputs else ():
-            if role := self.inputs.get(_origins.key_of(tensor)):
-                raise _apart.Obstacle(f"it overwrote its input `{role}` in place ({func})")
-        return super().__torch_dispatch__(func, types, args, kwargs)
-
-    def look_at(self, tensors: Iterable[torch.Tensor | None]) -> None:
-        for tensor in tensors:
-            with _apart.own_work():
-                if tensor is not None and (match := _tracer.match(tensor)) > self.match:
-                    self.match, self.finding = match, self.explain(tensor)
-            if self.match == _native.LIKENESS_IDENTICAL:
-                raise _Found
-
-    def _look_at_gradients(self, tensors: Iterable[torch.Tensor]) -> None:
-        for tensor in tensors:
-            if tensor.requires_grad and not isinstance(tensor, torch.nn.Parameter):
-                tensor.register_hook(lambda gradient: self.look_at([gradient]))  # type: ignore[no-untyped-call]
-
-    def on_probe(self, site: Site, tensor: torch.Tensor) -> None:
-        if site is self.probe.site:
-            self._look_at_gradients([tensor]) if self.probe.role == "grad_out" else self.look_at([tensor])
-
-    def on_call(self, call: Callable[..., Any], module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        site = _sites.known(module)
-        role = self.probe.role if self.probe.site is not None and module is self.probe.site.module else ""
-        if role == "in":
-            self.look_at(_objects.tensors_in((args, kwargs)))
-        elif role == "grad_in":
-            self._look_at_gradients(_tensors.within((args, kwargs)))
-            # The gradient of a view is what this call alone sends back, and the probe has seen that.
-            views = {id(each): each.view_as(each) for each in args if type(each) is torch.Tensor and each.requires_grad}
-            args = tuple(views.get(id(each), each) for each in args)
-            self._look_at_gradients(views.values())
-        self.calls.append((site, _torch.current_node()))
-        try:
-            result = call(module, *args, **kwargs)
-        finally:
-            self.calls.pop()
-        if role == "out":
-            self.look_at(_objects.tensors_in((args, kwargs) if ":out.in" in self.probe.name else result))
-        elif role == "grad_out":
-            self._look_at_gradients(_tensors.within(result))
-        elif role and self.probe.member == _globals.MEMBER:
-            self.look_at(tensor for _, tensor in (site.reach.scanned() if site and site.reach else ()))
-        elif role in ("buffer", "attr"):
-            self.look_at(
-                _tensors.within(
-                    (_torch.buffers_of(module) if role == "buffer" else vars(module)).get(self.probe.member)
-                )
-            )
-        return result
-
-
-def _search(probe: _Probe, stack: _stacks.Stack, work: Callable[[_Search], None]) -> tuple[int, Finding]:
-    search = _calls.thread.rerun_observer = _Search(probe)
-    _origins.assume_location(stack)
-    _native.why_follow(True)
-    try:
-        with search:
-            work(search)
-    except BaseException:
-        # TorchScript turns _Found into another exception, and what fails after a match does not matter.
-        if not search.match:
-            raise
-    finally:
-        _native.why_follow(False)
-    return search.match, search.finding
-
-
-def _call_again(culprit: Frame, settings: _tape.Settings, search: _Search) -> None:
-    module = culprit.call.site.module
-    if module is None or culprit.start is None:
-        raise _apart.Obstacle("its inputs are gone")
-    args, kwargs, rng = culprit.start
-    with _torch.no_dispatch_modes():
-        torch.default_generator.set_state(rng.get_state())
+def _call_again(culprit: Frame, settings: _tape.Settings, search: Search) -> None:
     search.inputs = {key: role for role, tensor in culprit.inputs if (key := _origins.key_of(tensor))}
-    with _apart.under(settings._replace(with_grad=culprit.with_grad)):
-        getattr(module, _torch.CALL_IMPL)(*args, **kwargs)
+    _replay.call_again(culprit, settings)
 
 
-def _replay_tape(targets: list[Entry], parameter: torch.Tensor | None, search: _Search) -> None:
-    replay = _replay.Replay(targets)
-    for entry in replay.entries():
-        _origins.assume_location(entry.stack)
-        results = replay.run(entry)
-        if entry.kind is Kind.OUTPUT:
-            search.look_at(results)
-        search.look_at(gradient for leaf, gradient in replay.gradients if leaf is parameter)
+def _replay_tape(targets: list[Entry], parameter: torch.Tensor | None, search: Search) -> None:
+    replay, is_backward = _replay.Replay(targets), search.probe.role.startswith("grad")
+    with _replay.without_reentrant_checkpoints() if is_backward else contextlib.nullcontext():
+        for entry in replay.entries():
+            _origins.assume_location(entry.stack)
+            results = replay.run(entry)
+            if entry.kind is Kind.OUTPUT:
+                search.look_at(results)
+            search.look_at(gradient for leaf, gradient in replay.gradients if leaf is parameter)
     if not search.match and replay.obstacles:
         raise _apart.Obstacle(next(iter(replay.obstacles.values())))
+    if not search.match and is_backward and replay.has_unknown_code:
+        raise _apart.Obstacle(_UNKNOWN_CODE)
 
 
-def _update_again(optimizer: object, parameter: torch.Tensor, settings: _tape.Settings, search: _Search) -> None:
-    with contextlib.suppress(_Found), _apart.under(settings):
+def _update_again(optimizer: object, parameter: torch.Tensor, settings: _tape.Settings, search: Search) -> None:
+    with contextlib.suppress(_search.Found), _apart.under(settings):
         search.look_at(_replay.update(optimizer, parameter))
     # These are not the update's own inputs, whatever the result is.
     search.match = min(search.match, _native.LIKENESS_IDENTICAL - 1)
 
 
-def _probe_named(name: str, call: Call | None) -> _Probe:
+def _probe_named(name: str, call: Call | None) -> Probe:
     sites = [*([call.site] if call else []), *_sites.by_number.values()]
     for site in sites:
         for role, member in site.probes:
             if site.name(role, member) == name:
-                return _Probe(name, site, role.partition(".")[0], member)
-    return _Probe(name, None, name.rpartition(":")[2].partition(".")[0], "")
+                return Probe(name, site, role.partition(".")[0], member)
+    return Probe(name, None, name.rpartition(":")[2].partition(".")[0], "")
 
 
-def _parameter_of(probe: _Probe) -> torch.Tensor | None:
+def _parameter_of(probe: Probe) -> torch.Tensor | None:
     members = _registry.all_parameters()[0].values() if probe.role in ("grad", "param", "state") else ()
     prefix = probe.name.rpartition(":")[0] + ":"
     return next((tensor for site, name, tensor in members if site.name("", name) == prefix), None)
@@ -163,7 +70,7 @@ def _name_of(site: Site) -> str:
     return site.path or "the root module"
 
 
-def _targets_of(probe: _Probe, call: Call | None) -> tuple[str, list[Entry]]:
+def _targets_of(probe: Probe, call: Call | None) -> tuple[str, list[Entry]]:
     """What the tape has that may give the stop's tensor, and a name for that."""
     if probe.role in ("in", "out", "buffer", "attr") and (entry := _tape.entry_of(call)) and entry.call:
         return _name_of(entry.call.site), [entry]
@@ -174,7 +81,7 @@ def _targets_of(probe: _Probe, call: Call | None) -> tuple[str, list[Entry]]:
     return "the step", [entry for entry in step if entry.kind in kinds]
 
 
-def _reruns(probe: _Probe, culprit: Frame | None, call: Call | None) -> Iterator[tuple[str, Any, bool]]:
+def _reruns(probe: Probe, culprit: Frame | None, call: Call | None) -> Iterator[tuple[str, Any, bool]]:
     """The cheapest first: what is run again, the work, and whether that needs a device."""
     uses_cuda, parameter = torch.cuda.is_initialized(), _parameter_of(probe)  # type: ignore[no-untyped-call]
     if probe.role in ("param", "state"):
@@ -191,20 +98,27 @@ def _reruns(probe: _Probe, culprit: Frame | None, call: Call | None) -> Iterator
         yield subject, functools.partial(_replay_tape, targets, parameter), needs_device
 
 
+def _describe(result: _search.Result) -> dict[str, object]:
+    names = sorted(set(map(_lines.text, filter(None, result.spoiled.values()))))
+    if result.is_mended and not result.match:
+        reason = "which was bad before the call, or had values that the fault depends on"
+        return {"obstacle": f"it overwrites {names[0] if names else 'a tensor that it reads'}, {reason}"}
+    return {"outcome": _OUTCOMES[result.match], "overwritten": names, "mended": result.is_mended}
+
+
 def _investigate(culprit: Frame | None, call: Call | None) -> dict[str, object]:
     probe, stack = _probe_named(_native.why_open(), call), _native.stack()
     answer: dict[str, object] = {}
     best, finding = 0, Finding(None)
     for subject, work, needs_device in _reruns(probe, culprit, call) if probe.name else ():
         try:
-            match, found = _apart.run(functools.partial(_search, probe, stack, work), needs_device)
+            result = _search.run(probe, stack, work, needs_device)
         except _apart.Obstacle as obstacle:
-            reason = _lines.text(_lines.without_arguments(str(obstacle)))
-            answer = answer or {"subject": _lines.text(subject), "obstacle": reason}
+            answer = answer or {"subject": _lines.text(subject), "obstacle": str(obstacle)}
             continue
-        if match > best or not answer:
-            best, finding, answer = match, found, {"subject": _lines.text(subject), "outcome": _OUTCOMES[match]}
-        if best == _native.LIKENESS_IDENTICAL:
+        if result.match > best or not answer:
+            best, finding, answer = result.match, result.finding, {"subject": _lines.text(subject), **_describe(result)}
+        if best == _native.LIKENESS_IDENTICAL or (best and result.is_mended):
             break
     site = _sites.by_number.get(finding.site) if finding.site is not None else None
     if site is not None:

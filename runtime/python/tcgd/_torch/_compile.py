@@ -155,6 +155,17 @@ def tensors_in(
             yield from tensors_in(tx, item, f"{path}.{key}", has_tensors, depth + 1)
 
 
+def constant_of(variable: Any) -> object:
+    """A traced value that is None, a number or a string; or else NotImplemented. It adds no guard."""
+    from torch._dynamo import variables
+
+    if type(variable) is variables.LazyVariableTracker and not variable.is_realized():
+        value = variable.peek_value()
+    else:
+        value = variable.as_python_constant() if variable.is_python_constant() else NotImplemented
+    return value if type(value) in (type(None), bool, int, float, str) else NotImplemented
+
+
 def is_plain(example: Any) -> bool:
     """Whether the example value of a proxy stands for a plain, dense tensor."""
     is_dense = type(example) is torch._subclasses.FakeTensor and example.layout is torch.strided

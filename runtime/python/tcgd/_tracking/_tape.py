@@ -79,6 +79,7 @@ class Value(_kept.Kept):
     maker: Entry | None = None
     place: int = 0  # among the maker's results
     is_from_earlier: bool = False  # its maker is of an earlier period
+    is_computed: bool = False  # it has an autograd node
     copy: torch.Tensor | None = None
     strides: tuple[int, ...] = ()
 
@@ -185,6 +186,7 @@ def _value_of(entry: Entry, tensor: torch.Tensor) -> Value:
     value = _values[id(tensor)] = Value(weakref.ref(tensor), version, tensor.requires_grad, entry.period)
     if earlier is not None and earlier.maker is not None:
         value.maker, value.place, value.is_from_earlier = earlier.maker, earlier.place, True
+    value.is_computed = not tensor.is_leaf
     _copy(entry, value, tensor)
     return value
 
