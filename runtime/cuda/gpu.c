@@ -1,18 +1,31 @@
 #include "runtime/cuda/gpu.h"
 
+#include <elf.h>
 #include <errno.h>
 #include <pthread.h>
 #include <string.h>
 
 #include "runtime/cuda/compile.h"
 #include "runtime/cuda/describe.h"
+#include "runtime/cuda/job.h"
+#include "runtime/cuda/timed_call.h"
 
 /* As many as the probe kernel's launch bounds let a multiprocessor hold. */
 #define BLOCKS_PER_PROCESSOR 3
 #define LEAST_CAPABILITY 70
+/* The driver compiles PTX while it loads it. */
+#define PTX_SECONDS 120
+
+/** One that fails is kept too: the device may still be writing to its memory. */
+struct opening {
+	struct tcgd_gpu gpu;
+	struct tcgd_timed_call call; /* the other members are its thread's until that is done */
+	void *image;
+	struct tcgd_error *failure;
+};
 
 static struct tcgd_gpu *gpus[TCGD_MAX_DEVICES];
-static struct tcgd_error *failures[TCGD_MAX_DEVICES];
+static struct opening openings[TCGD_MAX_DEVICES];
 static bool is_forked;
 
 static struct tcgd_error *identify(struct tcgd_gpu *gpu)
@@ -32,23 +45,16 @@ static struct tcgd_error *identify(struct tcgd_gpu *gpu)
 	return gpu->context ? NULL : TCGD_CU(DevicePrimaryCtxRetain, &gpu->context, device);
 }
 
-static struct tcgd_error *load_module(struct tcgd_gpu *gpu)
-{
-	TCGD_AUTO_FREE void *image = NULL;
-	void *module;
-	struct tcgd_error *error = tcgd_compile_kernels(gpu->capability, &image);
-	if (!error && !(error = TCGD_CU(ModuleLoadData, &module, image)))
-		gpu->module = module;
-	return error;
-}
-
 /** After a failure, it goes on from where that was. */
-static struct tcgd_error *load_kernels(struct tcgd_gpu *gpu)
+static struct tcgd_error *load_kernels(struct tcgd_gpu *gpu, const void *image)
 {
 	struct tcgd_error *error;
 	TCGD_CONTEXT_GUARD(gpu);
-	if ((!gpu->module && (error = load_module(gpu))) ||
-	    (error = TCGD_CU(ModuleGetFunction, &gpu->probe_kernel, gpu->module, "tcgd_probe_kernel")) ||
+	void *module = gpu->module;
+	if (!module && (error = TCGD_CU(ModuleLoadData, &module, image)))
+		return error;
+	gpu->module = module;
+	if ((error = TCGD_CU(ModuleGetFunction, &gpu->probe_kernel, gpu->module, "tcgd_probe_kernel")) ||
 	    (error = TCGD_CU(ModuleGetFunction, &gpu->replay_kernel, gpu->module, "tcgd_replay_kernel")) ||
 	    (!gpu->stream && (error = TCGD_CU(StreamCreate, &gpu->stream, CU_STREAM_NON_BLOCKING))) ||
 	    (!gpu->keep_state.size &&
@@ -59,32 +65,55 @@ static struct tcgd_error *load_kernels(struct tcgd_gpu *gpu)
 	return tcgd_gpu_self_test(gpu);
 }
 
+static void load(void *context)
+{
+	struct opening *opening = context;
+	opening->failure = load_kernels(&opening->gpu, opening->image);
+	free(opening->image);
+	opening->image = NULL;
+}
+
+static void begin_opening(struct opening *opening, int ordinal)
+{
+	struct tcgd_gpu *gpu = &opening->gpu;
+	gpu->ordinal = ordinal;
+	opening->call = (struct tcgd_timed_call){ load, opening, false };
+	if ((opening->failure = identify(gpu)) ||
+	    (!gpu->module && (opening->failure = tcgd_compile_kernels(gpu->capability, &opening->image)))) {
+		atomic_store(&opening->call.is_done, true);
+		return;
+	}
+	bool is_ptx = opening->image && memcmp(opening->image, ELFMAG, SELFMAG) != 0;
+	tcgd_timed_call_make(&opening->call, TCGD_STALL_SECONDS + (is_ptx ? PTX_SECONDS : 0));
+}
+
 struct tcgd_error *tcgd_gpu_get(int ordinal, struct tcgd_gpu **gpu)
 {
 	if ((*gpu = tcgd_gpu_find(ordinal)))
 		return NULL;
 	if (is_forked || ordinal < 0 || ordinal >= TCGD_MAX_DEVICES)
 		return tcgd_error_new("this process cannot use CUDA device %d", ordinal);
-	if (!failures[ordinal]) {
-		/* One that fails is kept too: the device may still be writing to its memory. */
-		static struct tcgd_gpu storage[TCGD_MAX_DEVICES];
-		struct tcgd_gpu *opened = &storage[ordinal];
-		opened->ordinal = ordinal;
-		if (!(failures[ordinal] = identify(opened)) && !(failures[ordinal] = load_kernels(opened))) {
-			*gpu = gpus[ordinal] = opened;
-			return NULL;
-		}
-	}
-	return tcgd_error_new("cannot probe CUDA device %d: %s", ordinal, tcgd_error_message(failures[ordinal]));
+	struct opening *opening = &openings[ordinal];
+	if (!opening->call.function)
+		begin_opening(opening, ordinal);
+	if (!atomic_load(&opening->call.is_done))
+		return tcgd_error_numbered(tcgd_error_new("CUDA device %d does not answer", ordinal), ETIMEDOUT);
+	if (opening->failure)
+		return tcgd_error_new("cannot probe CUDA device %d: %s", ordinal, tcgd_error_message(opening->failure));
+	opening->gpu.is_open = true;
+	*gpu = gpus[ordinal] = &opening->gpu;
+	return NULL;
 }
 
 bool tcgd_gpu_forget_shortage(int ordinal)
 {
-	if (ordinal < 0 || ordinal >= TCGD_MAX_DEVICES || !failures[ordinal] ||
-	    tcgd_error_number(failures[ordinal]) != ENOSPC)
+	struct opening *opening = ordinal >= 0 && ordinal < TCGD_MAX_DEVICES ? &openings[ordinal] : NULL;
+	if (!opening || !atomic_load(&opening->call.is_done) || !opening->failure ||
+	    tcgd_error_number(opening->failure) != ENOSPC)
 		return false;
-	tcgd_error_free(failures[ordinal]);
-	failures[ordinal] = NULL;
+	tcgd_error_free(opening->failure);
+	opening->failure = NULL;
+	opening->call = (struct tcgd_timed_call){ NULL, NULL, false };
 	return true;
 }
 

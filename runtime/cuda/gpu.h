@@ -50,6 +50,7 @@ struct tcgd_gpu {
 	void *context, *module, *probe_kernel, *replay_kernel;
 	void *stream; /* tcgd's own, for initializing memory */
 	int fault;    /* the CUresult of a sticky error in the context, or 0 */
+	bool is_open; /* until then only the thread that opens it waits for it, and with no limit */
 	bool stalled; /* a wait has timed out, and nothing has finished since */
 
 	struct tcgd_allocation *allocation; /* that the driver has yet to answer, or null */
@@ -72,7 +73,7 @@ struct tcgd_gpu {
 
 /**
  * The first call for a device compiles and loads the kernels, and checks their results against the CPU's. If that
- * fails, later calls give the same error at once.
+ * fails, later calls give the same error at once. A device that hangs meanwhile gives ETIMEDOUT, until it goes on.
  */
 struct tcgd_error *tcgd_gpu_get(int ordinal, struct tcgd_gpu **gpu);
 /** If that has failed for lack of memory, let the next call try again. @return Whether it had. */

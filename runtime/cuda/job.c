@@ -8,7 +8,8 @@
 
 #define SPINS 2000
 
-static uint64_t sequence;
+/* A device that is still being opened runs its self-test on a thread of its own. */
+static _Atomic uint64_t sequence;
 
 uint64_t tcgd_job_next_sequence(void)
 {

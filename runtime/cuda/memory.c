@@ -44,7 +44,7 @@ static struct tcgd_error *take(struct tcgd_gpu *gpu, bool pinned, size_t size, s
 /** Streams may share a queue in the hardware, so even this one can be behind a hung collective. */
 static struct tcgd_error *await_own_stream(struct tcgd_gpu *gpu)
 {
-	if (!gpu->ring)
+	if (!gpu->is_open)
 		return TCGD_CU(StreamSynchronize, gpu->stream);
 	return tcgd_stream_await(gpu, gpu->stream)
 		       ? NULL

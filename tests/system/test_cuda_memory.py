@@ -239,7 +239,6 @@ def test_a_core_file_and_no_waiting(cuda):
         simulator = ctypes.CDLL("libcuda.so.1")
         tcgd.command("set memory-history full")
         block = take(MIB)
-        block.clone()  # tcgd's first use of a device pins memory, which waits
         simulator.tcgd_sim_set(b"STALL", b"1")
         block.clone()
         tcgd.mark("on a device that hangs")

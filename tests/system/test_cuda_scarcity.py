@@ -74,6 +74,22 @@ def test_a_hit_is_reported_while_a_call_to_the_driver_blocks(cuda, way, rule, pr
     assert job.lines == [["done"]] and not report["errors"]
 
 
+def test_a_device_that_hangs_at_its_first_use_is_probed_once_it_goes_on(cuda):
+    program = """
+        with torch._C.DisableTorchFunction():
+            x, spoiled = ramp(0).cuda(), ramp(1, NAN).cuda()
+        sim.tcgd_sim_set(b"STALL", b"1")
+        Copy()(x)
+        sim.tcgd_sim_set(b"STALL", b"0")
+        while True:
+            Copy()(spoiled)
+            torch.cuda.synchronize()
+    """
+    cuda.write(PRELUDE, devices.TOOLS, SIM, program)
+    result = cuda.run()
+    assert result.stop["reason"] == "nonfinite" and "overflow" in result.not_covered and not result.report["errors"]
+
+
 #: PyTorch's allocator has all of the device. With `cached` most of that is unused, and `live` gives it back in step 2.
 FULL = """
 model, x = Net(), ramp(0).cuda()

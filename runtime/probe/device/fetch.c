@@ -5,11 +5,17 @@
 #include "runtime/cuda/capture.h"
 #include "runtime/probe/device/event.h"
 
-struct tcgd_gpu *tcgd_device_gpu(struct runtime *runtime, int device)
+struct tcgd_gpu *tcgd_device_gpu(struct runtime *runtime, int device, enum tcgd_gap *gap)
 {
 	struct tcgd_gpu *gpu = NULL;
-	if (runtime->board.header)
-		tcgd_runtime_fail(runtime, tcgd_gpu_get(device, &gpu));
+	struct tcgd_error *error = runtime->board.header ? tcgd_gpu_get(device, &gpu) : NULL;
+	bool hangs = error && tcgd_error_number(error) == ETIMEDOUT;
+	if (hangs)
+		tcgd_error_free(error);
+	else
+		tcgd_runtime_fail(runtime, error);
+	if (!gpu && gap)
+		*gap = hangs ? TCGD_GAP_OVERFLOW : TCGD_GAP_LAUNCH;
 	return gpu;
 }
 

@@ -5,8 +5,8 @@
 #include "runtime/probe/state/runtime.h"
 #include "runtime/probe/state/tensor.h"
 
-/** tcgd_gpu_get(), with a failure reported and given as NULL. */
-struct tcgd_gpu *tcgd_device_gpu(struct runtime *runtime, int device);
+/** tcgd_gpu_get(), with a failure reported and given as NULL. `gap`, unless null, then gets the reason. */
+struct tcgd_gpu *tcgd_device_gpu(struct runtime *runtime, int device, enum tcgd_gap *gap);
 /**
  * Open a device. One that was too full for that is tried again in each step.
  * @return True, once for each set of rules, if it is too full.

@@ -76,11 +76,9 @@ struct graph *tcgd_graph_taking(struct runtime *runtime, struct event *event)
 	struct graph *graph = tcgd_graph_current();
 	if ((!runtime->awake && !graphs.open) || (graph && (graph->flags & TCGD_GRAPH_BARE)))
 		return graph;
-	const struct tcgd_gpu *gpu = tcgd_device_gpu(runtime, event->device);
-	if (!gpu) {
-		event->gap = TCGD_GAP_LAUNCH;
+	const struct tcgd_gpu *gpu = tcgd_device_gpu(runtime, event->device, &event->gap);
+	if (!gpu)
 		return graph;
-	}
 	struct tcgd_stream_state state = tcgd_stream_state(gpu, event->stream);
 	if (state.runs)
 		return NULL;
@@ -181,7 +179,7 @@ void tcgd_hook_capture_prepare(int device)
 	reap(runtime);
 	tcgd_error_free(tcgd_driver_load());
 	if (wants_probes(runtime))
-		tcgd_device_gpu(runtime, device);
+		tcgd_device_gpu(runtime, device, NULL);
 }
 
 int tcgd_hook_capture_begin(int device, void *stream, int own)
