@@ -5,6 +5,7 @@
 #include "repl/commands/trace/trace.h"
 #include "repl/report/report.h"
 #include "repl/target/claims.h"
+#include "repl/target/outsiders.h"
 #include "repl/target/process.h"
 #include "repl/target/system.h"
 
@@ -161,9 +162,11 @@ struct tcgd_error *session_attach(struct session *session, pid_t pid)
 {
 	uint64_t token = 0;
 	struct tcgd_error *error = attach(session, pid, false, &token);
-	if (!error)
-		wake(session, token);
-	return error;
+	if (error)
+		return error;
+	session->run.ancestor = session->front == FRONT_PROGRAM ? 0 : pid;
+	wake(session, token);
+	return NULL;
 }
 
 void session_detach(struct session *session)
@@ -291,6 +294,8 @@ struct tcgd_error *do_attach(struct session *session, const struct call *call)
 		continue;
 	session->next_search = 0;
 	session_search(session);
+	session->run.ancestor = pid;
+	outsiders_search(&session->run, true);
 	describe_attachment(session, (pid_t)pid);
 	fputs(said ? said : "", session->out.file);
 	fflush(session->out.file);

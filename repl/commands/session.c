@@ -125,6 +125,7 @@ struct tcgd_error *session_begin_run(struct session *session, char **variables)
 	if (error || (error = session_add_default_rule(session)) || (error = session_reset_run(session, true)))
 		return error;
 
+	session->run.is_launched = true;
 	session->config.memory.marks = 0;
 	AUTO_LINE lines = { 0 };
 	line_add(&lines, TCGD_LINK_VARIABLE "=%s\nTCGD_SEED", session->address);

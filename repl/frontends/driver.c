@@ -226,7 +226,7 @@ static struct tcgd_error *start(struct driver *driver)
 	struct tcgd_error *error = session_begin_run(session, &variables);
 	if (error)
 		return error;
-	session->run.is_launched = true;
+	session->run.ancestor = getpid();
 	if ((error = job_launch(&driver->job, argv, variables, session->front == FRONT_REPL)))
 		session->run.state = RUN_NOT_STARTED;
 	else

@@ -24,6 +24,23 @@ static bool is_inductors(pid_t pid)
 	return false;
 }
 
+static bool is_data_worker(pid_t pid)
+{
+	TCGD_AUTO_FREE char *name = NULL;
+	size_t size = 0;
+	return system_read_proc(pid, "comm", &name, &size) && strcmp(name, "pt_data_worker\n") == 0;
+}
+
+/** Whether it has started a probed process, as torchrun does. */
+static bool is_launcher(const struct run *run, pid_t pid)
+{
+	TCGD_AUTO_FREE pid_t *family = process_family(pid);
+	for (const pid_t *member = family; member && *member; member++)
+		if (process_target(run, *member))
+			return true;
+	return false;
+}
+
 static bool has_handlers(pid_t pid)
 {
 	return system_process_has_signal(pid, "SigCgt", TCGD_EXIT_SIGNAL);
@@ -39,12 +56,12 @@ static bool lacks_tcgd(pid_t pid)
 	size_t size = 0;
 	return !has_handlers(pid) && system_read_proc(pid, "maps", &maps, &size) &&
 	       strstr(maps, "/libtorch_python.so") && !strstr(maps, "/libtcgd.so") && !has_handlers(pid) &&
-	       !is_inductors(pid) && system_process_status(pid, "VmSize") > 0;
+	       !is_inductors(pid) && !is_data_worker(pid) && system_process_status(pid, "VmSize") > 0;
 }
 
 static bool is_searched(const struct run *run)
 {
-	return run->is_launched && run->state == RUN_ACTIVE && !run->outsider;
+	return run->ancestor && run->state == RUN_ACTIVE && !run->outsider;
 }
 
 void outsiders_search(struct run *run, bool at_once)
@@ -52,19 +69,20 @@ void outsiders_search(struct run *run, bool at_once)
 	double began = tcgd_now();
 	if (!is_searched(run) || (!at_once && began < run->next_search))
 		return;
-	TCGD_AUTO_FREE pid_t *family = process_family(getpid());
+	TCGD_AUTO_FREE pid_t *family = process_family(run->ancestor);
 	for (const pid_t *pid = family; pid && *pid && !run->outsider; pid++)
-		if (pid != family && lacks_tcgd(*pid))
-			run->outsider =
-				tcgd_json_format("process %d of the program used PyTorch without tcgd, as it does "
-						 "if its PYTHONPATH is replaced or Python gets -I, -E or -S",
-						 *pid);
+		if (pid != family && lacks_tcgd(*pid) && (run->is_launched || !is_launcher(run, *pid)))
+			run->outsider = tcgd_json_format(
+				"process %d of the program used PyTorch without tcgd%s", *pid,
+				run->is_launched
+					? ", as it does if its PYTHONPATH is replaced or Python gets -I, -E or -S"
+					: ": attach to that one, or start the program with `tcgd exec`");
 	run->next_search = began + fmax(SEARCH_SECONDS, (tcgd_now() - began) / SEARCH_SHARE);
 }
 
 void outsiders_note_cluster(struct run *run, int64_t nodes)
 {
-	TCGD_AUTO_FREE pid_t *family = is_searched(run) ? process_family(getpid()) : NULL;
+	TCGD_AUTO_FREE pid_t *family = is_searched(run) ? process_family(run->ancestor) : NULL;
 	for (const pid_t *pid = family; pid && *pid; pid++)
 		nodes -= process_runs(*pid, "raylet");
 	if (family && nodes > 0)

@@ -58,7 +58,8 @@ struct run {
 	json_t *stored;        /* a dump's "rules" and "report" */
 	char *path;            /* of the file that was opened, or null */
 	struct claims claims;  /* on the attached processes */
-	bool is_launched;      /* by this process, so that all of the program is below it */
+	pid_t ancestor;        /* the program's workers are below this process; 0 while that is not known */
+	bool is_launched;      /* by tcgd, so that even its launchers have that in them */
 	bool incomplete;       /* the file was cut short */
 	bool detached;         /* it ended for us, but the program may go on */
 	bool cut_short;        /* tcgd ended the program */

@@ -196,6 +196,7 @@ static void serve(struct session *session, int link, struct tcgd_message *messag
 			session->pause = TCGD_PAUSE_NONE;
 		struct tcgd_error *error = session_begin_run(session, &variables);
 		session->gdb_holds = true;
+		session->run.ancestor = error ? 0 : keeper.gdb;
 		reply.number = error != NULL;
 		reply.text = variables;
 		if (error)
