@@ -101,6 +101,8 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 		add_culprit(&line, stop);
 		if (tcgd_json_get_bool(blame, "vague") && tcgd_json_is(blame, "role", "out"))
 			line_add(&line, ", or in a module that it calls");
+		else if (tcgd_json_get_bool(blame, "vague") && json_object_get(stop, "spoiled"))
+			line_add(&line, ", or in what it has read, or in other code that writes there");
 		else if (tcgd_json_get_bool(blame, "vague") && tcgd_json_get_bool(blame, "all_checked"))
 			line_add(&line, ", or of other code that uses this %s",
 				 tcgd_json_is(blame, "role", "grad") ? "parameter" : "output");

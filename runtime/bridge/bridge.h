@@ -124,7 +124,9 @@ enum effect {
 
 /** The __torch_function__ of the one mode that follows the script. `members` fills in struct follower, by name. */
 object *tcgd_bridge_torch_function(object *mode, object *members);
-/** How many operations that has followed since the last call. */
+/** A __torch_function__ that calls `before(function, args, kwargs, what it writes in place)`, then the function. */
+object *tcgd_bridge_announcing_function(object *mode, object *before);
+/** How many operations the script's mode has followed since the last call. */
 int tcgd_bridge_take_operation_count(void);
 
 /* uncaught.c */

@@ -40,6 +40,7 @@ static struct follower {
 	object *held; /* while that dict of _rereads.py is not empty, it is told what is written in place */
 	/* Those of _tape.py: the tensors that come from a DataLoader, and what records a call and its result. */
 	object *batched, *before, *after;
+	object *announce; /* what the mode of _cache_writes.py calls before each operation */
 	int operations;
 } follower;
 
@@ -354,16 +355,48 @@ static object *call_and_record(const struct operation *operation, object *functi
 													  : NULL;
 }
 
-/** The arguments are the function, the types, the positional arguments and the keywords. The last two may be absent. */
+/**
+ * The arguments are the function, the types, the positional arguments and the keywords. The last two may be absent.
+ * @return The tuple of `operation->args`, which the caller owns; or null, with an exception set.
+ */
+static object *read_operation(struct operation *operation, object *const *arguments, ssize_t count)
+{
+	if (count < 2) {
+		PY.PyErr_Format(*PY.type_error, "__torch_function__() takes a function and types");
+		return NULL;
+	}
+	OWNED *args = count > 2 ? PY.PySequence_Tuple(arguments[2]) : PY.PyTuple_Pack(0);
+	*operation = (struct operation){ arguments[0], args, count > 3 && arguments[3] != PY.none ? arguments[3] : NULL,
+					 NULL, EFFECT_INERT };
+	return args && read_effect(operation) ? hold(args) : NULL;
+}
+
+static object *announce(object *mode, object *const *arguments, ssize_t count)
+{
+	(void)mode;
+	struct operation operation;
+	OWNED *args = read_operation(&operation, arguments, count);
+	if (!args || (operation.effect != EFFECT_INERT &&
+		      !succeeded(CALL(follower.announce, operation.function, args, operation.kwargs ?: PY.none,
+				      is_in_place(&operation) ? operation.target : PY.none))))
+		return NULL;
+	return PY.PyObject_Call(PY.PyDict_GetItem(follower.replacements, operation.function) ?: operation.function,
+				args, operation.kwargs);
+}
+
+object *tcgd_bridge_announcing_function(object *mode, object *before)
+{
+	static const struct method method = { "__torch_function__", announce, METH_FASTCALL, NULL };
+	follower.announce = hold(before);
+	return PY.PyCFunction_NewEx(&method, mode, NULL);
+}
+
 static object *follow(object *mode, object *const *arguments, ssize_t count)
 {
 	(void)mode;
-	if (count < 2)
-		return PY.PyErr_Format(*PY.type_error, "__torch_function__() takes a function and types");
-	OWNED *args = count > 2 ? PY.PySequence_Tuple(arguments[2]) : PY.PyTuple_Pack(0);
-	struct operation operation = { arguments[0], args, count > 3 && arguments[3] != PY.none ? arguments[3] : NULL,
-				       NULL, EFFECT_INERT };
-	if (!args || !read_effect(&operation))
+	struct operation operation;
+	OWNED *args = read_operation(&operation, arguments, count);
+	if (!args)
 		return NULL;
 	object *function = PY.PyDict_GetItem(follower.replacements, operation.function) ?: operation.function;
 	if (operation.effect == EFFECT_INERT)

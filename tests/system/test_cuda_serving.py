@@ -267,6 +267,16 @@ def test_and_of_one_in_an_attribute(outcome):
 
 
 @scenarios.add("""
+    source, x = Source(), ramp(1).cuda()
+    store = Block(lambda m, x: (m.cache[5].copy_(source.values), x)[1], cache=torch.zeros(2**19, 3, 6, device="cuda"))
+    graph, y = capture(model := chain(store=store, mix=Source()), x, warm_up=0)
+    replay(graph, source, x, {3: NAN})
+""")
+def test_of_a_large_one_a_graph_probes_the_written_values(outcome):
+    assert_fields(outcome.stop, probe="store.cache:attr.written", culprit="store", replay=3, bad_count=1)
+
+
+@scenarios.add("""
     with torch.inference_mode():
         workspace = torch.empty(3, 6, device="cuda")
         Block(lambda m, x: (workspace.copy_(ramp(1, NAN)), x)[1])(ramp(1).cuda())

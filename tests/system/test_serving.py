@@ -1,10 +1,12 @@
 """What serving engines do on any device: calls past `__call__`, dummy runs, global caches, and workers elsewhere."""
 
 import shutil
+import sys
 
 import pytest
 
-from harness import PRELUDE, assert_fields
+from harness import PRELUDE, assert_fields, wait_until
+from jobs import background
 from scenarios import Scenarios
 
 TOOLS = """
@@ -231,9 +233,87 @@ def test_a_reader_of_what_was_bad_before_is_not_certain(outcome):
     context = types.SimpleNamespace(pool=Pool(torch.zeros, slots=2**21 + 1))
     serve(chain(load=Load(), store=Store(), fc=nn.Linear(4, 4)))
 """)
-def test_nor_is_a_reader_of_one_that_is_too_large_to_follow(outcome):
+def test_of_one_that_is_too_large_to_scan_the_written_values_are_probed(outcome):
+    probe = "store.<global>:attr.context.pool.layers.1.written"
+    assert_fields(outcome.stop, probe=probe, culprit="store", culprit_certain=True, step=1, first_index=3)
+
+
+@scenarios.add("""
+    @torch.library.custom_op("engine::store", mutates_args=["cache", "output"])
+    def store_kernel(value: torch.Tensor, cache: torch.Tensor, output: torch.Tensor) -> None:
+        cache[0], output[:] = value, 0
+
+    class Attend(nn.Module):
+        def forward(self, x):
+            output = garbage(4)
+            torch.ops.engine.store(self.project(x), context.pool.layers[1], output)
+            torch.ops.engine.store(spoil(x, 2, step == 2), context.pool.layers[1][1:], output)
+            return output
+
+    with torch.inference_mode():
+        context = types.SimpleNamespace(pool=Pool(garbage, slots=2**21 + 1))
+        model = chain(attn=Attend(), fc=nn.Linear(4, 4))
+        model.attn.project = Block(lambda m, x: spoil(x, 0, torch.overrides.has_torch_function((x,))))
+        serve(model)
+""")
+def test_also_those_that_a_custom_operator_writes(outcome):
+    assert_fields(outcome.stop, probe="attn.<global>:attr.context.pool.layers.1.written", culprit="attn", step=2)
+
+
+@scenarios.add("""
+    context = types.SimpleNamespace(pool=Pool(torch.zeros, slots=2**21 + 1))
+    array = context.pool.layers[1].numpy()
+    store = Block(lambda m, x: (array.__setitem__(step, spoil(x, 3, step == 1).tolist()), x)[1])
+    serve(chain(load=Load(), store=store, fc=nn.Linear(4, 4)))
+""")
+def test_the_reader_of_what_a_kernel_has_written_unseen_is_not_certain(outcome):
     source = "load.<global>:attr.context.pool.layers.1"
     assert_fields(outcome.stop, probe="load:out", culprit_certain=False, source=source, step=2)
+
+
+UNREAD = """
+cache = torch.zeros(2**23 + 1)
+array = cache.numpy()
+
+
+class Attend(nn.Module):
+    def forward(self, x, value):
+        array[7] = value
+        return x + cache[0]
+
+
+def dummy_run():
+    model(torch.ones(4), torch.nan)
+
+
+model = Attend()
+dummy_run() if sys.argv[1] == "dummy" else model(torch.ones(4), 0)
+model(torch.ones(4), torch.nan)
+"""
+
+
+def test_and_if_nothing_reads_that_it_is_found_by_the_exit(work):
+    work.write(PRELUDE, UNREAD)
+    result = work.run(args=["real"])
+    assert_fields(result.stop, probe="Attend.<global>:attr.cache", culprit_certain=False, first_index=7)
+    assert "was last seen finite in step 0" in result.stderr
+    work.run(args=["dummy"]).expect("clean")
+
+
+SAVED = """
+model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Linear(4, 1))
+compiled = torch.compile(model, backend=lambda graph, inputs: graph.forward)
+with torch.no_grad():
+    for step in range(4):
+        compiled(torch.randn(8, 4) * float(sys.argv[1] if step == 2 else 1))
+"""
+
+
+def test_compiled_code_without_probes_hides_no_buffer_and_no_failed_check(work):
+    work.write(PRELUDE, SAVED)
+    assert_fields(work.run(args=["1e20"]).stop, probe="1.running_var:buffer", culprit="1", culprit_certain=False)
+    result = work.run("check *:out absmax < 1000", "check :out absmax < 1000", args=["1"]).expect("inconclusive")
+    assert result.report["doubts"] == ["rule 1: it matches 0:out, in compiled code that has no probes"]
 
 
 @scenarios.add("""
@@ -294,13 +374,14 @@ def test_the_pieces_of_a_compiled_graph_are_no_modules_of_the_program(outcome):
     assert outcome.probes == ["attn:out", "fc:out", ":out"]
 
 
-def test_why_gives_the_line_that_wrote_to_a_global_cache(work):
+@pytest.mark.parametrize(("slots", "probe"), [(3, "cache"), (2**21 + 1, "cache.written")])
+def test_why_gives_the_line_that_wrote_to_a_global_cache(work, slots, probe):
     program = """
-        context = {"cache": torch.zeros(3, 4)}
+        context = {"cache": torch.zeros(int(sys.argv[1]), 4)}
 
         class Attend(nn.Linear):
             def forward(self, x, slot):
-                earlier = context["cache"].sum(0)
+                earlier = context["cache"][:3].sum(0)
                 context["cache"][slot] = x / (slot - 1)
                 return x + earlier
 
@@ -310,8 +391,8 @@ def test_why_gives_the_line_that_wrote_to_a_global_cache(work):
                 model(torch.ones(4), slot)
     """
     work.write(PRELUDE, program)
-    stop = work.run().stop
-    assert_fields(stop, probe="<global>:attr.context.cache", step=1)
+    stop = work.run(args=[str(slots)]).stop
+    assert_fields(stop, probe=f"<global>:attr.context.{probe}", step=1)
     assert "x / (slot - 1)" in (work / "train.py").read_text().splitlines()[stop["origin"]["op"]["line"] - 1]
 
 
@@ -334,6 +415,41 @@ def test_a_worker_that_lacks_tcgd_rules_out_clean(work):
     work.run().expect("clean")
     result = work.run(args=["replaced"]).expect("inconclusive")
     assert f"process {result.stdout.strip()} of the program used PyTorch without tcgd" in result.report["doubts"][0]
+
+
+def test_also_under_gdb(work):
+    work.write(PRELUDE, WITH_WORKER)
+    result = work.gdb("tcgd break nonfinite", "run", "tcgd verdict", args=["replaced"])
+    assert "inconclusive" in result.output and "of the program used PyTorch without tcgd" in result.output
+
+
+#: Its DataLoader worker is no outsider. Its other one is, once it has that.
+SERVER = """
+import time
+
+main = os.getpid()
+batches = iter(torch.utils.data.DataLoader(range(9), num_workers=1))
+next(batches)
+worker = os.fork() if sys.argv[1] == "worker" else None
+while worker == 0 and os.getppid() == main:
+    time.sleep(0.05)
+if worker == 0:
+    os._exit(0)
+print(worker, flush=True)
+model = nn.Tanh()
+while True:
+    model(torch.ones(2))
+    time.sleep(0.01)
+"""
+
+
+@pytest.mark.parametrize("has", ["worker", "none"])
+def test_and_after_an_attach(work, has):
+    work.write(PRELUDE, SERVER)
+    with background(work, sys.executable, "train.py", has) as job:
+        wait_until(lambda: job.lines)
+        doubts = job.attach("break nonfinite", "next", "detach", "verdict").report["doubts"]
+        assert [f"process {job.lines[0][0]} of the program" in doubt for doubt in doubts] == [True] * (has == "worker")
 
 
 #: It stands in for Ray, which starts a raylet unless it is given the address of a cluster.

@@ -49,6 +49,14 @@ static bool is_compiled(const struct snapshot *snapshot, int site)
 	return false;
 }
 
+bool coverage_has_probed_code(const struct snapshot *snapshot)
+{
+	for (size_t i = 0; i < snapshot->site_count; i++)
+		if (snapshot->sites[i].flags & TCGD_SITE_INSIDE)
+			return true;
+	return false;
+}
+
 /** Modules that no process has called. */
 static void add_uncalled(json_t *entries, const struct run *run)
 {
@@ -133,6 +141,28 @@ static const char *find_hidden(const struct snapshot *snapshot, const char *patt
 		    is_compiled(snapshot, (int)i) && *snapshot->sites[i].path &&
 		    fnmatch(path, snapshot->sites[i].path, 0) == 0)
 			return snapshot->sites[i].path;
+	return NULL;
+}
+
+json_t *coverage_out_of_reach(const struct run *run, const char *pattern)
+{
+	for (size_t i = 0; i < run->target_count; i++) {
+		const struct snapshot *snapshot = &run->targets[i]->snapshot;
+		/* Beside probed code, a module that has had no call is merely unused. */
+		bool has_probed_code = coverage_has_probed_code(snapshot);
+		for (size_t j = 0; j < snapshot->site_count; j++) {
+			const struct site_state *site = &snapshot->sites[j];
+			bool is_hidden = (site->flags & TCGD_SITE_HIDDEN) ||
+					 (!site->calls && !(site->flags & (TCGD_SITE_INSIDE | TCGD_SITE_CONTAINER)) &&
+					  is_compiled(snapshot, (int)j) && !has_probed_code);
+			for (int role = TCGD_ROLE_IN; is_hidden && role <= TCGD_ROLE_GRAD_OUT; role++) {
+				json_auto_t *name = tcgd_json_format("%s:%s", site->path, tcgd_role_names[role]);
+				if (snapshot_matches(snapshot, pattern, json_string_value(name)))
+					return tcgd_json_format("it matches %s, in compiled code that has no probes",
+								json_string_value(name));
+			}
+		}
+	}
 	return NULL;
 }
 

@@ -95,6 +95,10 @@ static void examine_rule(const struct run *run, const struct tcgd_config *config
 	json_auto_t *problem = coverage_unmatched(run, entry->pattern);
 	if (!problem && stops && !counters.judged)
 		problem = json_string("nothing that it matches could be judged: see `info coverage`");
+	/* A NaN or a difference spreads to the edges of compiled code, but what a condition asks for need not. */
+	if (!problem && (rule->kind == TCGD_RULE_CHECK || rule->kind == TCGD_RULE_WATCH) &&
+	    !has_rule(config, TCGD_RULE_OUTSIDE_COMPILED))
+		problem = coverage_out_of_reach(run, entry->pattern);
 	if (rule->kind == TCGD_RULE_BREAK_CHECK && !has_rule(config, TCGD_RULE_CHECK))
 		ADD_SENTENCE(findings->notes, "rule %u: there is no check to fail", rule->id);
 	if (rule->kind == TCGD_RULE_BREAK_STEP && !counters.hits && run->state == RUN_ENDED && !run->detached)
@@ -164,8 +168,7 @@ static void examine_processes(const struct run *run, const struct findings *find
 		examine_graphs(run, target, findings);
 		skipped += target->snapshot.skipped_updates;
 		shorter |= target->snapshot.reference_left;
-		for (size_t j = 0; j < target->snapshot.site_count; j++)
-			fused |= target->snapshot.sites[j].flags & TCGD_SITE_INSIDE;
+		fused |= coverage_has_probed_code(&target->snapshot);
 	}
 	for (int gap = 0; gap < TCGD_GAP_COUNT; gap++) {
 		uint64_t count = 0;

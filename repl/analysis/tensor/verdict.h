@@ -28,6 +28,10 @@ json_t *verdict_public_stop(const struct stop *stop);
 json_t *coverage_report(const struct run *run);
 /** A sentence on the probes whose NaN or Inf was let pass, or NULL if there are none. */
 json_t *coverage_let_pass(const struct run *run);
+/** Whether some of the process's compiled code has probes inside. */
+bool coverage_has_probed_code(const struct snapshot *snapshot);
+/** A sentence if the pattern matches a module in compiled code that has no probes for it, else NULL. */
+json_t *coverage_out_of_reach(const struct run *run, const char *pattern);
 /** A sentence with near names if no probe matches the pattern, else NULL. */
 json_t *coverage_unmatched(const struct run *run, const char *pattern);
 /** A rule's counters over all processes. @return Whether any process has taken up the rule. */

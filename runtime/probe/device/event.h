@@ -21,6 +21,7 @@ enum tcgd_hook_flag {
 	TCGD_HOOK_NO_GRAD = 4096,      /* an input of an outermost call that is made with gradients off */
 	TCGD_HOOK_TRAINING = 8192,     /* the same with gradients on, to a module in training mode */
 	TCGD_HOOK_FIRST_SIGHT = 16384, /* what a module or an optimizer holds before its first call or update */
+	TCGD_HOOK_STORED = 1 << 27,    /* the values that a call is about to write into a large cache */
 	TCGD_HOOK_DUMMY = 1 << 20,     /* of a dummy run, so nothing that follows can come of it */
 	TCGD_HOOK_TERM = 1 << 22, /* not an observation: what `caller` adds to another module's parameter's gradient */
 	TCGD_HOOK_DOUBTFUL = 1 << 21 /* a NaN in it may be data or a fault */

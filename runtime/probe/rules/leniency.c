@@ -78,6 +78,8 @@ enum tcgd_leniency tcgd_leniency_of(const struct runtime *runtime, const struct 
 		return is_guard && tcgd_pattern_names_role(entry->pattern, probe->role) ? TCGD_ALLOW_NEG_INF
 											: TCGD_ALLOW_ALL;
 	default:
+		if (event->flags & TCGD_HOOK_STORED)
+			return TCGD_ALLOW_NEG_INF;
 		/* The guard is shown an attribute that its call writes in place, as it would a cache. */
 		if (event->flags & TCGD_HOOK_GUARD_ONLY)
 			return event->flags & TCGD_HOOK_FIRST_SIGHT ? TCGD_ALLOW_ALL : of_buffer(probe, summary);

@@ -17,7 +17,7 @@ from tcgd import _native, _torch
 from tcgd._base import _tensors, _wrapping
 from tcgd._compiler import _compiled_backward, _operators, _saved_code
 from tcgd._compiler._operators import TracedCall
-from tcgd._hooks import _gradients, _modules
+from tcgd._hooks import _gradients, _modules, _periodic_scans
 from tcgd._model import _calls, _sites
 from tcgd._model._calls import Call, Frame
 from tcgd._model._sites import Site
@@ -109,6 +109,7 @@ def _before_inlining(variable: Any, tx: Any, args: Any, kwargs: Any) -> tuple[in
     if not (_process.wants & _native.WANT_INSIDE_COMPILED and variable.source and _compile.can_hold_effects(tx)):
         if not is_probed_outside:
             _native.mark(site.number, _native.SITE_HIDDEN)
+            _periodic_scans.add_hidden(module)
         return None
 
     if not is_probed_outside:

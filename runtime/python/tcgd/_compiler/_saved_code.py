@@ -6,6 +6,7 @@ or take a refusal for an error.
 
 import functools
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch import nn
 
 from tcgd import _native, _torch
 from tcgd._base import _wrapping
-from tcgd._hooks import _modules
+from tcgd._hooks import _modules, _periodic_scans
 from tcgd._model import _sites
 from tcgd._state import _process
 from tcgd._stop import _debugger
@@ -22,6 +23,8 @@ from tcgd._torch import _compile
 
 #: Some graph has been given probes.
 has_probed_code = False
+#: The modules that saved code has been given.
+_given: "weakref.WeakValueDictionary[_sites.Site, nn.Module]" = weakref.WeakValueDictionary()
 
 
 def install() -> None:
@@ -65,3 +68,6 @@ def _list_as_gap(saved: Any, arguments: tuple[object, ...]) -> None:
     for argument in arguments:
         if isinstance(argument, nn.Module) and (site := _modules.site_of(argument, None)) is not None:
             _native.mark(site.number, _native.SITE_COMPILED)
+            if _given.get(site) is not argument:
+                _given[site] = argument
+                _periodic_scans.add_hidden(argument)

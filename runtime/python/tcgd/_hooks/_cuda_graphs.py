@@ -11,7 +11,7 @@ from torch import nn
 
 from tcgd import _native, _torch
 from tcgd._base import _wrapping
-from tcgd._hooks import _scalers
+from tcgd._hooks import _periodic_scans, _scalers
 from tcgd._memory import _notes
 from tcgd._model import _calls, _naming, _sites
 from tcgd._rules import _against, _hazards, _parameters, _replicas
@@ -210,6 +210,8 @@ def _announce_replay(capture: Capture, within: int) -> int:
     _dummy_runs.unwritten.clear()
     _dummy_runs.switch(_dummy_runs.is_on_stack())
     try:
+        if _periodic_scans.entries and within == _native.SITE_SCRIPT:
+            _periodic_scans.before_step()
         advice = _native.replay(capture.number, within, False)
         if advice == _native.REPLAY_WAIT_FIRST:
             _events.drain(_events.PATIENCE)

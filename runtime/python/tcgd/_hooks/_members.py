@@ -5,9 +5,11 @@ from torch import nn
 
 from tcgd import _native, _torch
 from tcgd._base import _tensors
+from tcgd._hooks import _cache_writes, _periodic_scans
 from tcgd._model import _globals, _registry
 from tcgd._model._calls import Frame
 from tcgd._model._sites import Site
+from tcgd._state import _process
 from tcgd._stop import _events
 from tcgd._tracking import _captures, _provenance
 
@@ -40,6 +42,8 @@ def observe_first_call(frame: Frame, module: nn.Module) -> None:
     site = frame.call.site
     site.first_calls += 1
     site.reach = _globals.reach_of(type(module))
+    if site.compiled and site.first_calls == 1 and not _process.wants & _native.WANT_INSIDE_COMPILED:
+        _periodic_scans.add_hidden(module)
     # The first call may make a table or a cache.
     known = site.attributes if site.first_calls > 1 else []
     site.attributes = [name for name, value in vars(module).items() if isinstance(value, torch.Tensor)]
@@ -67,10 +71,23 @@ def observe_buffers(frame: Frame, module: nn.Module) -> None:
         _guard(frame, name, "buffer", buffer, is_meant * _native.EXCUSED)
 
 
+def _follow_large_cache(frame: Frame, member: str, role: str, cache: torch.Tensor) -> None:
+    _cache_writes.follow(frame, member, role, cache)
+    _periodic_scans.add_cache(frame.call.site, member, role, cache)
+
+
+def _is_too_large_for_a_graph(cache: torch.Tensor) -> bool:
+    return bool(_captures.open_count) and cache.numel() * cache.element_size() > _globals.MAX_BYTES
+
+
 def observe_new_caches(frame: Frame, module: nn.Module, now: dict[str, _tensors.Stamp]) -> None:
     """Check what the attributes start with that were replaced between calls, as an engine binds its KV cache."""
+    for name in now if _captures.open_count else ():
+        if (tensor := vars(module)[name]).is_floating_point() and _is_too_large_for_a_graph(tensor):
+            _follow_large_cache(frame, name, "attr", tensor)
     for name, (identity, _) in frame.call.site.attribute_stamps.items():
-        if name in now and now[name][0] != identity and (tensor := vars(module)[name]).is_floating_point():
+        is_new = name in now and now[name][0] != identity
+        if is_new and (tensor := vars(module)[name]).is_floating_point() and not _is_too_large_for_a_graph(tensor):
             _guard(frame, name, "attr", tensor, _native.FIRST_SIGHT)
 
 
@@ -82,7 +99,7 @@ def observe_caches(frame: Frame, module: nn.Module, before: dict[str, _tensors.S
         was = before.get(name)
         if was and was[0] == identity and (version is None or version != was[1]):
             cache = vars(module)[name]
-            if not _captures.open_count or cache.numel() * cache.element_size() <= _globals.MAX_BYTES:
+            if not _is_too_large_for_a_graph(cache):
                 _guard(frame, name, "attr", cache)
 
 
@@ -103,7 +120,9 @@ def observe_globals_before(frames: list[Frame], module: nn.Module, reach: _globa
     reach.count_call(type(module))
     if not reach.routes:
         return
-    frame, tensors = frames[-1], reach.scanned()
+    frame, (tensors, large) = frames[-1], reach.split()
+    for role, tensor in large:
+        _follow_large_cache(frame, _globals.MEMBER, role, tensor)
     frame.globals = {id(tensor): role for role, tensor in tensors}
     for role, tensor in tensors:
         for outer in reversed(frames[:-1]):

@@ -13,7 +13,7 @@ from torch.nn.utils.parametrize import ParametrizationList
 
 from tcgd import _native, _torch
 from tcgd._base import _objects, _tensors, _wrapping
-from tcgd._hooks import _arguments, _escapes, _gradients, _members, _script
+from tcgd._hooks import _arguments, _escapes, _gradients, _members, _periodic_scans, _script
 from tcgd._model import _calls, _naming, _owners, _sites, _structure
 from tcgd._model._calls import Call, Frame, Ops
 from tcgd._model._sites import Site
@@ -43,16 +43,20 @@ def wrap_call(call_impl: Callable[..., Any]) -> Callable[..., Any]:
             return call_impl(self, *args, **kwargs)
         frames = thread.frames
         depth = len(frames)
-        position = None if depth and not _streams.switched else _script.suspend()
+        position = _script.suspend() if not depth or _streams.switched or frames[-1].large_caches else None
         frame, is_deep = None, depth % _DEPTH_STEP == _DEPTH_STEP - 1
         if is_deep:
             sys.setrecursionlimit(sys.getrecursionlimit() + 2 * _DEPTH_STEP)
         try:
             frame = _enter(frames, self, args, kwargs)
             mode = None if frame is None or frame.ops is None else _ops.push_mode()
+            if frame is not None and frame.large_caches:
+                _script.follow_cache_writes()
             try:
                 result = call_impl(self, *args, **kwargs)
             finally:
+                if frame is not None and frame.large_caches:
+                    _script.suspend()
                 if mode is not None:
                     _ops.pop_mode(mode)
             if frame is not None:
@@ -251,6 +255,8 @@ def _enter(frames: list[Frame], module: nn.Module, args: tuple[Any, ...], kwargs
         if _dummy_runs.unwritten and not _captures.open_count:
             reads_unwritten = _dummy_runs.reads_unwritten(_tensors.find_inputs(args, kwargs))
         _dummy_runs.switch(reads_unwritten or _dummy_runs.is_on_stack())
+        if _periodic_scans.entries and not _torch.in_backward():
+            _periodic_scans.before_step()
     frame = open_frame(frames, module)
     if frame is None:
         _calls.thread.idle = not _process.wants
@@ -305,6 +311,8 @@ def _leave(frames: list[Frame], frame: Frame, result: object) -> None:
         _against.after_call(frame, outputs)
     if _rereads.held:
         _rereads.end_call(frame, frame.call.site.module, outputs, outermost=len(frames) == 1)
+    if _periodic_scans.entries and len(frames) == 1:
+        _periodic_scans.after_call()
     if frame.reads_unwritten:
         _dummy_runs.note_unwritten(outputs)
     if len(frames) == 1 and (_provenance.marks or frame.is_dry_run):

@@ -2,7 +2,8 @@
 
 PyTorch takes its fast paths only where there is no mode, and Dynamo traces and guards on any that it finds. So this one
 is taken off for modules, compiled code, backward and updates, whose own probes see what they make. It
-comes back for a part of a module that runs on another CUDA stream, only to tell what that writes.
+comes back for a part of a module that runs on another CUDA stream, only to tell what that writes. The mode of
+_cache_writes.py takes its place in a module that reaches a large cache.
 """
 
 import functools
@@ -16,7 +17,7 @@ import torch
 
 from tcgd import _native, _torch
 from tcgd._base import _tensors, _wrapping
-from tcgd._hooks import _escapes
+from tcgd._hooks import _cache_writes, _escapes
 from tcgd._rules import _scratch_memory
 from tcgd._state import _process
 from tcgd._torch import _compile
@@ -27,8 +28,8 @@ _is_compiling = torch.compiler.is_dynamo_compiling
 _is_launched = "TCGD_DEBUGGER" in os.environ
 _is_installed = False
 
-#: Where the mode was: how many others were on the stack, and how many of those were above it.
-Position = tuple[int, int] | None
+#: How many other modes were on the stack, how many of those were above ours, and which of ours it was.
+Position = tuple[int, int, object] | None
 
 
 @_wrapping.shielded
@@ -93,9 +94,9 @@ def is_wanted() -> bool:
 
 
 @_torch.never_compiled
-def _insert(above: int) -> None:
+def _insert(above: int, own: object = _mode) -> None:
     others = [_torch.pop_function_mode() for _ in range(above)] if above else []
-    for mode in (_mode, *reversed(others)):
+    for mode in (own, *reversed(others)):
         _torch.push_function_mode(mode)
 
 
@@ -103,13 +104,14 @@ def _insert(above: int) -> None:
 def suspend() -> Position:
     size = _stack_size()
     for index in range(size - 1, -1, -1):
-        if _torch.function_mode_at(index) is _mode:
+        own = _torch.function_mode_at(index)
+        if own is _mode or own is _cache_writes.mode:
             others = []
-            while (mode := _torch.pop_function_mode()) is not _mode:
+            while (mode := _torch.pop_function_mode()) is not own:
                 others.append(mode)
             for mode in reversed(others):
                 _torch.push_function_mode(mode)
-            return size - 1, len(others)
+            return size - 1, len(others), own
     return None
 
 
@@ -118,9 +120,12 @@ def resume(position: Position) -> None:
     if position is None:
         return
     # If the program has entered or left a mode of its own meanwhile, ours could come between it and its exit.
-    _thread.is_followed = is_wanted() and _stack_size() == position[0]
-    if _thread.is_followed:
-        _insert(position[1])
+    size, above, own = position
+    is_back = is_wanted() and _stack_size() == size
+    if own is _mode:
+        _thread.is_followed = is_back
+    if is_back:
+        _insert(above, own)
 
 
 @_torch.never_compiled
@@ -143,6 +148,13 @@ def follow_in_module(is_on: bool) -> None:
     suspend()
     if is_on and _thread.is_followed and _can_insert_mode():
         _insert(0)
+
+
+@_torch.never_compiled
+def follow_cache_writes() -> None:
+    """Until suspend()."""
+    if _can_insert_mode():
+        _insert(0, _cache_writes.mode)
 
 
 @_torch.never_compiled

@@ -19,6 +19,7 @@ from tcgd._hooks import (
     _graph_launches,
     _modules,
     _optimizers,
+    _periodic_scans,
     _ray,
     _scalers,
     _script,
@@ -113,6 +114,7 @@ def _after_fork() -> None:
     _debugger.after_fork()
     _events.forget()
     _tape.after_fork()
+    _periodic_scans.entries.clear()
     _snapshots.after_fork()
     _job.forget()
     _native.take_operation_count()  # those so far are the parent's
@@ -126,6 +128,7 @@ def _finish() -> None:
     _ops.leave_script()
     _script.finish()
     _optimizers.guard_gradients()
+    _periodic_scans.before_step(is_last=True)
     _events.finish()
     _replicas.finish()
     _hazards.finish()

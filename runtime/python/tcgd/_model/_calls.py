@@ -85,6 +85,8 @@ class Frame:
     #: Of the outermost captured call: the last capture that has ended inside it, and the call that it ended in.
     interrupted: tuple[Any, Call] | None = None
     globals: dict[int, str] | None = None  # by identity, the roles of the global tensors that it is checked for
+    #: By their storages' addresses, the members and roles of the caches whose writes are probed in place of the whole.
+    large_caches: dict[int, tuple[str, str]] | None = None
     began: int = 0  # by the clock of _streams.py
 
 

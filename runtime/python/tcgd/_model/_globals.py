@@ -163,12 +163,21 @@ class Reach:
     def count_call(self, kind: type) -> None:
         self.calls += 1
         if self.calls.bit_count() == 1:
-            self.routes = _search(kind)[:_MAX_TENSORS]
+            self.routes = _search(kind)
+
+    def split(self) -> tuple[Named, Named]:
+        """The tensors that a call scans, and the rest."""
+        scanned: Named = []
+        rest: Named = []
+        room = MAX_BYTES
+        for role, tensor in _tensors_at(self.routes):
+            fits = tensor.nbytes <= room and len(scanned) < _MAX_TENSORS
+            (scanned if fits else rest).append((role, tensor))
+            room -= tensor.nbytes if fits else 0
+        return scanned, rest
 
     def scanned(self) -> Named:
-        tensors = [(role, tensor) for role, tensor in _tensors_at(self.routes) if tensor.nbytes <= MAX_BYTES]
-        totals = itertools.accumulate(tensor.nbytes for _, tensor in tensors)
-        return [named for named, total in zip(tensors, totals, strict=True) if total <= MAX_BYTES]
+        return self.split()[0]
 
     def unscanned(self, kind: type, skipped: set[str]) -> Named:
         scanned = {id(tensor) for role, tensor in self.scanned() if role not in skipped}

@@ -21,6 +21,8 @@ _FUNCTIONS = (
 )
 #: A capture runs nothing. So until the next replay, its results hold no values, and nor do those made from them.
 unwritten: "weakref.WeakSet[torch.UntypedStorage]" = weakref.WeakSet()
+#: How many have begun.
+count = 0
 
 
 def is_on_stack() -> bool:
@@ -35,7 +37,9 @@ def is_on_stack() -> bool:
 
 def switch(is_on: bool) -> None:
     """What this thread computes from here on is a dummy run, or is not."""
+    global count
     if is_on != _calls.thread.is_dummy_run:
+        count += is_on
         _calls.thread.is_dummy_run = is_on
         _native.dummy_run(is_on)
 
