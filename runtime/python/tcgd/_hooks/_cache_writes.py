@@ -7,7 +7,7 @@ import torch
 
 from tcgd import _native, _torch
 from tcgd._base import _tensors, _wrapping
-from tcgd._model import _calls
+from tcgd._model import _calls, _globals
 from tcgd._model._calls import Frame
 from tcgd._stop import _events
 
@@ -46,7 +46,7 @@ def _before_operation(function: Any, args: tuple[Any, ...], kwargs: dict[str, An
     for tensor in _tensors.within((args, kwargs)):
         if tensor.is_floating_point() and _address(tensor) not in caches and all(tensor is not t for t in targets):
             flags = _native.GUARD_ONLY | _native.STORED
-            _events.observe_all(frame.call, member, frame.phase, [(f"{role}.written", tensor)], flags)
+            _events.observe_all(frame.call, member, frame.phase, [(role + _globals.WRITTEN, tensor)], flags)
 
 
 class _Mode(torch.overrides.TorchFunctionMode):

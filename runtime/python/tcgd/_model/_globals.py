@@ -24,6 +24,8 @@ from tcgd._base._tensors import Named
 
 #: As in runtime/base/names.h, what stands for the member in their probes' names.
 MEMBER = "<global>"
+#: What ends the name of a probe on the values that a call writes into a large cache.
+WRITTEN = ".written"
 _LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "tcgd"}
 _MAX_FUNCTIONS, _MAX_VALUES, _MAX_ITEMS = 64, 2048, 256
 #: A call scans so many of them and so many bytes, before and after.

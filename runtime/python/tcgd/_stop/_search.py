@@ -36,7 +36,12 @@ class Search(_tracer.Tracer):
         self.inputs: dict[int, str] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        for tensor in _origins.Operation(func, args, kwargs or {}).written() if self.inputs else ():
+        is_storing = self.probe.name.endswith(_globals.WRITTEN) and self.calls and self.calls[-1][0] is self.probe.site
+        operation = _origins.Operation(func, args, kwargs or {}) if self.inputs or is_storing else None
+        written = operation.written() if operation else []
+        if operation and written and is_storing:
+            self.look_at(tensor for tensor in operation.read() if all(tensor is not each for each in written))
+        for tensor in written:
             if role := self.inputs.get(_origins.key_of(tensor)):
                 raise _apart.Obstacle(f"it overwrote its input `{role}` in place ({func})")
         return super().__torch_dispatch__(func, types, args, kwargs)
