@@ -76,6 +76,12 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 		add_nonfinite(&line, json_object_get(overflow, "stats"));
 		line_add(&line, ", so the cause is in ");
 		add_culprit(&line, stop);
+	} else if (json_object_get(stop, "brought_by") && json_object_get(reference, "given")) {
+		line_add(&line, "  ");
+		add_given_source(&line, json_object_get(reference, "given"), tcgd_json_get_bool(reference, "resumed"));
+		line_say(&line, output, STYLE_PLAIN);
+		line_add(&line, "  It has reached %s", tcgd_json_is(stop, "phase", "optimizer") ? "the update of " : "");
+		add_culprit(&line, stop);
 	} else if (json_object_get(stop, "brought_by") && !tcgd_json_is(blame, "inputs", "bad")) {
 		line_add(&line, "  %s was bad already, and is read by %s", tcgd_json_get_text(stop, "brought_by"),
 			 tcgd_json_is(stop, "phase", "optimizer") ? "the update of " : "");
@@ -122,6 +128,9 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 	    !(json_object_get(stop, "against") && tcgd_json_get_bool(stop, "culprit_certain")))
 		say(output,
 		    "  It may be a module inside that one: they run in compiled code that has no probes for them.");
+	line_clear(&line);
+	if (add_other_givens(&line, json_object_get(reference, "given"), json_object_get(stop, "brought_by")))
+		say(output, "  %s", line_text(&line));
 	if (json_object_get(reference, "skipped"))
 		say(output, "  The reference had %s before this point; this run has not.",
 		    tcgd_json_get_text(reference, "skipped"));

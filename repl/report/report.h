@@ -12,6 +12,10 @@ void report_suggestions(const struct output *output, const json_t *stop);
 
 /* blame.c */
 
+/** Sentences from a "given": on its source; on the others that differ, if there are any. */
+void add_given_source(struct line *line, const json_t *given, bool is_resumed);
+bool add_other_givens(struct line *line, const json_t *given, bool has_source);
+void add_changed_library(struct line *line, const json_t *change);
 void report_blame(const struct output *output, const json_t *stop);
 
 /* origin.c */

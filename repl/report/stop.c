@@ -266,6 +266,11 @@ static void say_padding(const struct output *output, const json_t *stop)
 static void say_settings(const struct output *output, const json_t *stop)
 {
 	const json_t *changes = json_object_get(json_object_get(stop, "reference"), "changed_settings");
+	FOR_EACH_ITEM(i, change, json_object_get(json_object_get(stop, "reference"), "changed_libraries")) {
+		AUTO_LINE line = { 0 };
+		add_changed_library(&line, change);
+		say(output, "  %s", line_text(&line));
+	}
 	if (!changes || !tcgd_json_is(stop, "reason", "divergence") || json_object_get(stop, "recomputation"))
 		return;
 	bool seed = false;
@@ -281,7 +286,8 @@ static void say_settings(const struct output *output, const json_t *stop)
 	if (seed)
 		say(output, "  If the program does not seed itself, run both with %s.",
 		    *output->prefix ? "`tcgd set seed N`" : "--seed N");
-	else if (!tcgd_json_get_bool(json_object_get(stop, "reference"), "tolerant"))
+	else if (!tcgd_json_get_bool(json_object_get(stop, "reference"), "tolerant") &&
+		 !json_object_get(stop, "brought_by"))
 		say(output, "  This is the first step. If two healthy runs also differ, use %s`reference --noise`.",
 		    tcgd_json_get_bool(stop, "deterministic") ? ""
 		    : *output->prefix                         ? "`tcgd set deterministic on` or "

@@ -48,7 +48,8 @@ static struct tcgd_error *write_samples(struct tcgd_writer *writer, const struct
 		samples[count++] = &snapshot->probes[i].last;
 	}
 	for (size_t i = 0; i < snapshot->recent_count; i++)
-		samples[count++] = &snapshot->recent[i];
+		if (!(snapshot->recent[i].flags & TCGD_SAMPLE_GIVEN))
+			samples[count++] = &snapshot->recent[i];
 	qsort(samples, count, item, by_sequence);
 	const struct tcgd_sample *last = &(struct tcgd_sample){ 0 };
 	for (size_t i = 0; !error && i < count; i++)

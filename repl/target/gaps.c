@@ -59,6 +59,7 @@ const struct gap_kind gap_kinds[TCGD_GAP_COUNT] = {
 				      "extension",
 				      true, "probe" },
 	[TCGD_GAP_NOT_REPEATED] = { "not-repeated", "not held against a second run of the call", true, "probe" },
+	[TCGD_GAP_AFTER_FLIP] = { "after-flip", "not compared, since they follow a token that flipped", false, "probe" },
 	[TCGD_GAP_UNKNOWN_ROWS] = { "unknown-rows",
 				    "with NaN or Inf that may be padding, but the GPU could not send the values that "
 				    "would tell: raise `set evidence`",

@@ -149,6 +149,10 @@ static struct tcgd_error *read_arena(struct snapshot *snapshot, const struct tcg
 			probe->last.probe = (uint32_t)snapshot->probe_count - 1;
 			for (int gap = TCGD_GAP_COUNTERS; gap < TCGD_GAP_COUNT; gap++)
 				snapshot->gaps[gap] += probe->counters.gaps >> gap & 1;
+		} else if (entry->kind == TCGD_ENTRY_NOTE && entry->size >= sizeof(struct tcgd_note_entry)) {
+			const struct tcgd_note_entry *note = (const void *)entry;
+			if (note->session == board->header->session)
+				memcpy(snapshot->note, note->text, sizeof(snapshot->note) - 1);
 		} else if (entry->kind == TCGD_ENTRY_AGAINST) {
 			read_against(snapshot, (const void *)entry);
 		} else if (entry->kind == TCGD_ENTRY_GRAPH && !read_graph(snapshot, (const void *)entry, offset)) {

@@ -41,6 +41,7 @@ struct snapshot {
 	bool awake, late;                /* as on the board */
 	double clock;                    /* of the last observation; 0 in a bundle */
 	char failure[TCGD_MESSAGE_SIZE]; /* the first fault of tcgd's own, or "" */
+	char note[TCGD_NOTE_SIZE];       /* for the verdict, or "" */
 	struct tcgd_rule_counters rules[TCGD_MAX_RULES];
 	struct site_state *sites;
 	size_t site_count;

@@ -141,7 +141,8 @@ enum tcgd_sample_flag {
 	TCGD_SAMPLE_MATCHED = 4,  /* it was compared with the reference, and agreed */
 	TCGD_SAMPLE_DIVERGED = 8, /* it was compared, and did not */
 	TCGD_SAMPLE_EXACT = 16,   /* it agreed in every bit */
-	TCGD_SAMPLE_PADDED = 32   /* its NaN and Inf are only in a batch's padding */
+	TCGD_SAMPLE_PADDED = 32,  /* its NaN and Inf are only in a batch's padding */
+	TCGD_SAMPLE_GIVEN = 64    /* no observation, but a hyperparameter's value */
 };
 
 /** Why a tensor was not scanned, or not compared. */
@@ -181,6 +182,7 @@ enum tcgd_gap {
 	TCGD_GAP_UNKNOWN_ORIGIN,
 	TCGD_GAP_UNKNOWN_ROWS,
 	TCGD_GAP_NOT_REPEATED,
+	TCGD_GAP_AFTER_FLIP,
 	TCGD_GAP_COUNT
 };
 
@@ -192,7 +194,8 @@ enum tcgd_entry_kind {
 	TCGD_ENTRY_PROBE,
 	TCGD_ENTRY_EVIDENCE,
 	TCGD_ENTRY_GRAPH,
-	TCGD_ENTRY_AGAINST
+	TCGD_ENTRY_AGAINST,
+	TCGD_ENTRY_NOTE
 };
 
 /** Starts each entry of the arena. `size` includes it and is a multiple of 8. */
@@ -217,6 +220,15 @@ struct tcgd_against_entry {
 	int64_t site;
 	double error;                      /* the largest of its own against float64, as a relative L2 distance */
 	char obstacle[TCGD_OBSTACLE_SIZE]; /* why a call of it was not judged, or "" */
+};
+
+#define TCGD_NOTE_SIZE 512
+
+/** A sentence for the verdict of one session. */
+struct tcgd_note_entry {
+	struct tcgd_entry entry;
+	uint64_t session;
+	char text[TCGD_NOTE_SIZE];
 };
 
 struct tcgd_counters {

@@ -203,6 +203,17 @@ HOOK(Bool, against_hit, Int, Int, Int, Int64s, Double, Double, Description, Desc
 CONSTANT(TCGD_, WANT_AGAINST) CONSTANT(TCGD_, RULE_AGAINST_EAGER) CONSTANT(TCGD_, RULE_AGAINST_FLOAT64)
 CONSTANT(TCGD_, RULE_AGAINST_RERUN)
 
+/* A reference: what the run is given, and `--rounding`. */
+HOOK(Uint64, given_epoch)
+HOOK(None, given_number, Int, Double)
+HOOK(None, library, Text, Text)
+HOOK(Int, own_error_begin, Bool)
+HOOK(Text, own_error_name, Int)
+HOOK(Bool, own_error_read, Int, Description)
+HOOK(None, own_error_note, Int, Double, Double, Bool)
+HOOK(Double, own_error_allowed, Double)
+CONSTANT(TCGD_, WANT_GIVENS) CONSTANT(TCGD_, WANT_OWN_ERRORS) CONSTANT(TCGD_HOOK_, GIVEN) CONSTANT(TCGD_, STOP_HAS_DRAWN)
+
 /* Exceptions. */
 BRIDGE(None, on_uncaught, Object)
 HOOK(Bool, exception, Int, Int)

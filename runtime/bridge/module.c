@@ -10,6 +10,8 @@
 #include "runtime/probe/pipeline/observe.h"
 #include "runtime/probe/ranks/drift.h"
 #include "runtime/probe/reference/recording.h"
+#include "runtime/probe/reference/givens.h"
+#include "runtime/probe/reference/own_error.h"
 #include "runtime/probe/rules/against.h"
 #include "runtime/probe/rules/arguments.h"
 #include "runtime/probe/rules/exception.h"

@@ -50,6 +50,9 @@ struct tcgd_observation tcgd_observation_of(const struct tcgd_view *view, unsign
 /** A contiguous view of `data` with the observation's dtype and shape. */
 struct tcgd_view tcgd_observation_view(const struct tcgd_observation *observation, const void *data);
 struct tcgd_sample tcgd_observation_sample(const struct tcgd_observation *observation, uint32_t probe);
+/** An observation as hexadecimal text, for a state record; and back, if the text is one. */
+json_t *tcgd_observation_to_text(const struct tcgd_observation *observation);
+bool tcgd_observation_from_text(const char *text, struct tcgd_observation *observation);
 /** The number of elements of a shape, or -1 if a size is negative or the bytes would overflow. */
 int64_t tcgd_shape_numel(const int64_t *shape, int ndim);
 

@@ -139,3 +139,29 @@ bool tcgd_observation_decode(const unsigned char *payload, size_t size, struct t
 	return tcgd_summary_validate(&out->digest.summary) &&
 	       tcgd_shape_numel(out->shape, out->ndim) == head.summary.numel;
 }
+
+static const char hex_digits[] = "0123456789abcdef";
+
+json_t *tcgd_observation_to_text(const struct tcgd_observation *observation)
+{
+	unsigned char bytes[MAX_OBSERVATION];
+	char text[2 * MAX_OBSERVATION];
+	size_t size = tcgd_observation_encode(observation, bytes);
+	for (size_t i = 0; i < size; i++) {
+		text[2 * i] = hex_digits[bytes[i] >> 4];
+		text[2 * i + 1] = hex_digits[bytes[i] & 15];
+	}
+	return json_stringn_nocheck(text, 2 * size);
+}
+
+bool tcgd_observation_from_text(const char *text, struct tcgd_observation *observation)
+{
+	unsigned char bytes[MAX_OBSERVATION];
+	size_t size = strspn(text, hex_digits) / 2;
+	if (text[2 * size] || size > sizeof(bytes))
+		return false;
+	for (size_t i = 0; i < size; i++)
+		bytes[i] = (unsigned char)((strchr(hex_digits, text[2 * i]) - hex_digits) << 4 |
+					   (strchr(hex_digits, text[2 * i + 1]) - hex_digits));
+	return tcgd_observation_decode(bytes, size, observation);
+}

@@ -7,7 +7,7 @@ struct tcgd_error *tcgd_part_log_open(const char *bundle, const char *part, stru
 	struct tcgd_part_log *opened = calloc(1, sizeof(*opened));
 	bool made = opened && (opened->probes = json_object()) && (opened->modules = json_array()) &&
 		    (opened->models = json_object()) && (opened->hidden = json_object()) &&
-		    (opened->with_ops = json_object());
+		    (opened->with_ops = json_object()) && (opened->libraries = json_object());
 	struct tcgd_error *error = made ? tcgd_reader_open(bundle, part, &opened->reader) : tcgd_error_memory();
 	if (error) {
 		tcgd_part_log_close(opened);
@@ -23,7 +23,7 @@ void tcgd_part_log_close(struct tcgd_part_log *log)
 {
 	if (!log)
 		return;
-	json_t *owned[] = { log->probes, log->modules, log->models, log->hidden, log->with_ops };
+	json_t *owned[] = { log->probes, log->modules, log->models, log->hidden, log->with_ops, log->libraries };
 	for (size_t i = 0; i < TCGD_LENGTH(owned); i++)
 		json_decref(owned[i]);
 	tcgd_reader_close(log->reader);
@@ -49,6 +49,8 @@ static bool note_state(struct tcgd_part_log *log, const json_t *state)
 	json_t *module = json_object_get(state, "module");
 	if (json_object_get(state, "hidden"))
 		return !json_object_set_new(log->hidden, tcgd_json_get_text(state, "hidden"), json_null());
+	if (json_is_object(json_object_get(state, "libraries")))
+		return !json_object_update(log->libraries, json_object_get(state, "libraries"));
 	bool is_model = json_integer_value(json_object_get(module, "flags")) & TCGD_SITE_MODEL;
 	if (is_model && json_object_set_new(log->models, tcgd_json_get_text(module, "path"), json_null()))
 		return false;

@@ -11,6 +11,7 @@ struct tcgd_part_log {
 	json_t *models;   /* the set of paths that a pattern need not spell out */
 	json_t *hidden;   /* the set of modules that ran in compiled code without probes */
 	json_t *with_ops; /* the set of modules whose operations were probed */
+	json_t *libraries; /* by name, the version of each whose modules ran */
 	bool leaves_out;  /* some probe */
 	bool trains;      /* it names a parameter's gradient */
 	int64_t whole_through; /* this step and those before it are known to have ended */

@@ -45,6 +45,11 @@ static int nearest_called(const struct tcgd_tree *tree, int module)
 	return module;
 }
 
+int tcgd_tree_user(const struct tcgd_tree *tree, const char *probe)
+{
+	return nearest_called(tree, tcgd_tree_owner(tree, probe));
+}
+
 void tcgd_blame_tensor(struct tcgd_blame *blame, const struct tcgd_tree *tree, int owner, int role, int caller,
 		       bool is_explicit)
 {

@@ -40,6 +40,8 @@ struct tcgd_blame {
 
 /** The module that owns a probe, or TCGD_SITE_UNKNOWN. */
 int tcgd_tree_owner(const struct tcgd_tree *tree, const char *probe);
+/** The module whose call reads a weight: its owner or, if that is never called, one further out. */
+int tcgd_tree_user(const struct tcgd_tree *tree, const char *probe);
 /** A module's path, TCGD_SCRIPT, or NULL. */
 const char *tcgd_tree_path(const struct tcgd_tree *tree, int module);
 

@@ -10,6 +10,7 @@ void tcgd_matcher_clear(struct tcgd_matcher *matcher)
 	free(matcher->noise_partners);
 	free(matcher->noises);
 	tcgd_rounding_clear(&matcher->rounding);
+	tcgd_givens_clear(&matcher->givens);
 	free(matcher->warmup.anchor);
 	free(matcher->warmup.passes);
 	tcgd_keys_clear(&matcher->warmup.keys);

@@ -11,6 +11,7 @@
 
 #include "runtime/board/layout.h"
 #include "runtime/compare/cursor.h"
+#include "runtime/compare/given.h"
 #include "runtime/compare/link.h"
 #include "runtime/compare/rounding.h"
 
@@ -116,6 +117,7 @@ struct tcgd_matcher {
 	int64_t first_step; /* the first of the run's that is seen whole */
 	struct tcgd_noise_run noise_run;
 	struct tcgd_rounding rounding;
+	struct tcgd_givens givens;
 	bool trains;     /* the run has an optimizer; without one, each outermost call is a step */
 	bool has_graphs; /* it has captured a CUDA graph */
 

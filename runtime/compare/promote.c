@@ -59,6 +59,12 @@ static struct tcgd_view widen(const struct tcgd_view *row, int64_t start, bool a
 	return (struct tcgd_view){ out, as_complex ? TCGD_COMPLEX128 : TCGD_FLOAT64, 1, { count }, { 1 } };
 }
 
+void tcgd_widen(const struct tcgd_view *row, double *out)
+{
+	for (int64_t start = 0; start < row->sizes[0]; start += PIECE)
+		widen(row, start, false, out + start);
+}
+
 static void compare_widened(const struct tcgd_view *actual, const struct tcgd_view *reference,
 			    const struct tcgd_tolerance *tolerance, struct tcgd_comparison *out)
 {

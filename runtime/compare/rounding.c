@@ -1,6 +1,7 @@
 #include "runtime/compare/rounding.h"
 
 #include <math.h>
+#include <string.h>
 
 #define TF32_EPSILON 0x1p-10
 #define BFLOAT16_EPSILON 0x1p-7
@@ -10,6 +11,8 @@
 /* How much one module may magnify the error of its inputs; and how much it commonly does. */
 #define LARGEST_GAIN 8
 #define USUAL_GAIN 2
+/* An error has halved after about as many tensors as one block of a transformer shows. */
+#define FADING 0.97
 /* Below this, an error that is within the band is not worth a doubt. */
 #define NOTABLE 0x1p-6
 /* Beyond this, two tensors have little in common. */
@@ -32,6 +35,7 @@ struct weighing {
 	double scaled;  /* the error, against the size of the tensors that it was computed from */
 	double own;     /* what one module may add */
 	double carried; /* the largest error among what it may have been computed from */
+	double likely;  /* the same among what it has likely been computed from */
 	double flips;   /* what elements on the other side of a kink may add */
 	bool is_noise;  /* it is 0 but for rounding */
 };
@@ -42,14 +46,33 @@ void tcgd_rounding_clear(struct tcgd_rounding *rounding)
 	rounding->gradients = NULL;
 }
 
-bool tcgd_rounding_allows_tf32(const json_t *environment)
+void tcgd_rounding_note_settings(struct tcgd_rounding *rounding, const json_t *environment)
 {
-	return tcgd_json_get_bool(environment, "matmul_tf32") || tcgd_json_get_bool(environment, "cudnn_tf32");
+	rounding->matmul_tf32 |= tcgd_json_get_bool(environment, "matmul_tf32");
+	rounding->cudnn_tf32 |= tcgd_json_get_bool(environment, "cudnn_tf32");
+}
+
+void tcgd_rounding_note_weight(struct tcgd_rounding *rounding, const char *name, const struct tcgd_observation *weight)
+{
+	if (!tcgd_pattern_names_role(name, TCGD_ROLE_PARAM))
+		return;
+	rounding->has_weights = true;
+	rounding->uses_cudnn |= weight->ndim > 2 || strstr(name, "weight_hh");
+}
+
+bool tcgd_rounding_has_tf32(const struct tcgd_rounding *rounding)
+{
+	return rounding->matmul_tf32 || (rounding->cudnn_tf32 && (rounding->uses_cudnn || !rounding->has_weights));
 }
 
 double tcgd_rounding_own(double epsilon)
 {
 	return epsilon > BFLOAT16_EPSILON ? epsilon : epsilon * (epsilon >= TF32_EPSILON ? OWN_HALF : OWN_FULL);
+}
+
+double tcgd_rounding_measured(double epsilon)
+{
+	return tcgd_rounding_own(epsilon) / 2;
 }
 
 static double epsilon_for(const struct tcgd_rounding *rounding, int dtype, int reference_dtype)
@@ -99,6 +122,7 @@ static bool is_gradient(enum tcgd_role role)
 static void weigh_activation(const struct tcgd_rounding *rounding, int64_t numel, struct weighing *pair)
 {
 	pair->carried = rounding->forward;
+	pair->likely = rounding->recent;
 	if (numel <= FEW_ELEMENTS && pair->rms < rounding->activation_rms)
 		pair->scaled *= pair->rms / rounding->activation_rms;
 	pair->is_noise = pair->error > UNRELATED && pair->error * pair->rms <= pair->own * rounding->activation_rms / 2;
@@ -107,7 +131,7 @@ static void weigh_activation(const struct tcgd_rounding *rounding, int64_t numel
 static void weigh_gradient(const struct tcgd_rounding *rounding, const struct tcgd_observation *reference,
 			   struct weighing *pair)
 {
-	pair->carried = fmax(rounding->forward, rounding->backward);
+	pair->carried = pair->likely = fmax(rounding->forward, rounding->backward);
 	pair->flips = flips_after(rounding->forward, reference->digest.summary.numel);
 	/* A bias's gradient is a sum of the terms that its weight's has, and may cancel, as before a norm. */
 	if (pair->role == TCGD_ROLE_GRAD && reference->ndim <= 1 && pair->rms < rounding->gradient_rms)
@@ -149,8 +173,26 @@ static enum tcgd_agreement decide(const struct weighing *pair, const struct tcgd
 		bool may_cancel = is_gradient(pair->role) && numel <= FEW_ELEMENTS && pair->carried > TF32_EPSILON;
 		return may_cancel ? TCGD_UNDECIDED : TCGD_OTHER_VALUES;
 	}
-	double usual = fmax(pair->own + USUAL_GAIN * pair->carried + pair->flips, NOTABLE);
+	double usual = fmax(pair->own / 2 + USUAL_GAIN * pair->likely + pair->flips, NOTABLE);
 	return !is_updated && pair->scaled > fmin(usual, UNRELATED) ? TCGD_UNDECIDED : TCGD_CLOSE;
+}
+
+/** A rerun has no fault of a compiler's or a graph's, so it never excuses what is beyond the band. */
+static void apply_own_error(const struct weighing *pair, const struct tcgd_own_error *own, double epsilon,
+			    struct tcgd_difference *difference)
+{
+	/* The inputs' own rounding to their dtype is part of what is measured. */
+	double allowed = fmax(tcgd_rounding_measured(epsilon), USUAL_GAIN * own->sensitivity) +
+			 LARGEST_GAIN * fmax(own->lasting - epsilon / 2, 0);
+	double error = pair->error > 0 ? own->error * pair->scaled / pair->error : 0;
+	if (pair->is_noise || (error > allowed && !own->is_isolated))
+		return;
+	difference->own = error;
+	difference->own_band = allowed;
+	if (error > allowed && pair->scaled > allowed / 2)
+		difference->agreement = TCGD_OTHER_VALUES;
+	else if (error <= allowed && difference->agreement == TCGD_UNDECIDED && pair->scaled <= UNRELATED)
+		difference->agreement = TCGD_CLOSE;
 }
 
 /** Keep the sizes that later tensors are judged against. */
@@ -177,18 +219,21 @@ static void carry(struct tcgd_rounding *rounding, const char *name, size_t lengt
 		return;
 	double *peak = is_gradient(pair->role) ? &rounding->backward : &rounding->forward;
 	*peak = fmax(*peak, fmin(pair->scaled, 1));
+	if (!is_gradient(pair->role))
+		rounding->recent = fmax(rounding->recent * (pair->role <= TCGD_ROLE_OUT ? FADING : 1), fmin(pair->scaled, 1));
 }
 
 static void note_precision(struct tcgd_rounding *rounding, const struct tcgd_observation *observation)
 {
 	/* A float8 tensor is rounded once. What is computed from it is not that coarse. */
 	rounding->epsilon = fmax(rounding->epsilon, fmin(tcgd_dtype_epsilon(observation->dtype), BFLOAT16_EPSILON));
-	if (rounding->tf32 && observation->dtype == TCGD_FLOAT32 && (observation->flags & TCGD_OBSERVED_ON_DEVICE))
+	if (tcgd_rounding_has_tf32(rounding) && observation->dtype == TCGD_FLOAT32 && (observation->flags & TCGD_OBSERVED_ON_DEVICE))
 		rounding->epsilon = fmax(rounding->epsilon, TF32_EPSILON);
 }
 
-void tcgd_rounding_judge(struct tcgd_rounding *rounding, const char *name, const struct tcgd_observation *actual,
-			 const struct tcgd_observation *reference, struct tcgd_difference *difference)
+void tcgd_rounding_judge_with(struct tcgd_rounding *rounding, const char *name, const struct tcgd_observation *actual,
+			      const struct tcgd_observation *reference, const struct tcgd_rounding_facts *facts,
+			      struct tcgd_difference *difference)
 {
 	const struct tcgd_summary *was = &reference->digest.summary;
 	if (rounding->step != actual->step)
@@ -198,17 +243,22 @@ void tcgd_rounding_judge(struct tcgd_rounding *rounding, const char *name, const
 		*difference = (struct tcgd_difference){ .agreement = TCGD_CLOSE };
 		return;
 	}
-	if (difference->agreement > TCGD_OTHER_VALUES || !was->numel || isnan(difference->rel_l2) ||
-	    (tcgd_dtype_is_exact(actual->dtype) && tcgd_dtype_is_exact(reference->dtype)))
+	if (difference->agreement > TCGD_OTHER_VALUES || !was->numel || isnan(difference->rel_l2))
 		return;
+	if (tcgd_dtype_is_exact(actual->dtype) && tcgd_dtype_is_exact(reference->dtype)) {
+		if (facts->may_flip)
+			tcgd_ties_judge(&rounding->ties, actual, reference, rounding->epsilon >= TF32_EPSILON, difference);
+		return;
+	}
 	note_precision(rounding, actual);
 	note_precision(rounding, reference);
 	size_t length;
+	double epsilon = epsilon_for(rounding, actual->dtype, reference->dtype);
 	struct weighing pair = { .role = tcgd_name_role(name, &length),
 				 .norm = was->l2,
 				 .rms = was->l2 / sqrt((double)was->numel),
 				 .error = difference->rel_l2,
-				 .own = tcgd_rounding_own(epsilon_for(rounding, actual->dtype, reference->dtype)) };
+				 .own = tcgd_rounding_own(epsilon) };
 	/* Against a reference of zeros, the error is relative to the run's own tensor. */
 	if (isinf(pair.error)) {
 		pair.error = 1;
@@ -223,14 +273,27 @@ void tcgd_rounding_judge(struct tcgd_rounding *rounding, const char *name, const
 		weigh_update(rounding, gradient, reference, &pair);
 	else
 		weigh_activation(rounding, was->numel, &pair);
+	if (facts->is_given_otherwise && pair.role == TCGD_ROLE_PARAM)
+		pair = (struct weighing){ pair.role, pair.norm, pair.rms, pair.error, pair.error, .own = pair.own };
 	double band = pair.own + LARGEST_GAIN * pair.carried + pair.flips;
 	difference->band = pair.scaled > 0 ? band * pair.error / pair.scaled : band;
 	difference->own = fmax(pair.scaled - fmax(pair.carried, rounding->seen), 0);
 	if (difference->agreement == TCGD_OTHER_VALUES && !difference->nonfinite)
 		difference->agreement = decide(&pair, difference, was->numel);
+	if (facts->is_given_otherwise && pair.scaled > tcgd_rounding_measured(epsilon) + USUAL_GAIN * pair.carried)
+		difference->agreement = TCGD_OTHER_VALUES;
+	if (facts->own && difference->agreement != TCGD_IDENTICAL)
+		apply_own_error(&pair, facts->own, epsilon, difference);
+	tcgd_ties_note_scores(&rounding->ties, name, actual, facts->view, reference, difference);
 	if (difference->agreement < TCGD_OTHER_VALUES)
 		carry(rounding, name, length, gradient, &pair);
 	else
 		rounding->seen = fmax(rounding->seen, pair.scaled);
 	note_size(rounding, reference, &pair);
+}
+
+void tcgd_rounding_judge(struct tcgd_rounding *rounding, const char *name, const struct tcgd_observation *actual,
+			 const struct tcgd_observation *reference, struct tcgd_difference *difference)
+{
+	tcgd_rounding_judge_with(rounding, name, actual, reference, &(struct tcgd_rounding_facts){ 0 }, difference);
 }

@@ -5,26 +5,48 @@
  */
 #pragma once
 
-#include "runtime/compare/tolerance.h"
+#include "runtime/compare/ties.h"
 
-/** Start from all zeros, but for `tf32`. Errors are relative L2 distances. Release it with tcgd_rounding_clear(). */
+/** Start from all zeros. Errors are relative L2 distances. Release it with tcgd_rounding_clear(). */
 struct tcgd_rounding {
-	bool tf32;      /* a GPU may multiply float32 as TF32 in either run */
+	bool matmul_tf32, cudnn_tf32; /* either run lets a GPU multiply float32 as TF32 there */
+	bool has_weights, uses_cudnn; /* its weights have been seen, and show a convolution or a recurrent layer */
 	double epsilon; /* of the coarsest dtype that either run has computed in */
 	int64_t step;
 	double forward;  /* the largest error that has passed, in an activation or a weight */
+	double recent;   /* the same, fading with each further activation */
 	double backward; /* the same in this step's gradients */
 	double seen;     /* the largest in this step, passed or not */
 	/* The sizes against which a tensor that is small by cancellation is judged. */
 	double activation_rms, gradient_rms, largest_gradient_rms, weight_norm;
 	json_t *gradients; /* by a parameter's path, the largest error of its gradient */
+	struct tcgd_ties ties;
+};
+
+/** What a rerun from the reference's inputs has found for a tensor. */
+struct tcgd_own_error {
+	double error;
+	double sensitivity; /* how far it moved when those inputs were rounded differently, or 0 */
+	double lasting;     /* the error that had built up before the outermost call, which weights and caches keep */
+	bool is_isolated;   /* all its inputs were the reference's; if not, `error` is only an upper bound */
+};
+
+/** What may be known beside a pair. */
+struct tcgd_rounding_facts {
+	const struct tcgd_own_error *own;
+	const struct tcgd_view *view; /* the run's values */
+	bool is_given_otherwise;      /* it comes of a weight or a hyperparameter that is known to differ */
+	bool may_flip;                /* the caller leaves out what tcgd_ties_exclude() says */
 };
 
 void tcgd_rounding_clear(struct tcgd_rounding *rounding);
-/** Whether a run's environment lets a GPU multiply float32 as TF32. */
-bool tcgd_rounding_allows_tf32(const json_t *environment);
-/** The error that one module may add, in a dtype with this epsilon. */
+/** Take in a run's environment, and each weight that it starts with. They tell whether TF32 may be in use. */
+void tcgd_rounding_note_settings(struct tcgd_rounding *rounding, const json_t *environment);
+void tcgd_rounding_note_weight(struct tcgd_rounding *rounding, const char *name, const struct tcgd_observation *weight);
+bool tcgd_rounding_has_tf32(const struct tcgd_rounding *rounding);
+/** The error that one module may add, in a dtype with this epsilon; and the same where a rerun has measured that. */
 double tcgd_rounding_own(double epsilon);
+double tcgd_rounding_measured(double epsilon);
 /** The largest distance that would pass now for an activation of these dtypes. */
 double tcgd_rounding_band(const struct tcgd_rounding *rounding, int dtype, int reference_dtype);
 /**
@@ -33,3 +55,6 @@ double tcgd_rounding_band(const struct tcgd_rounding *rounding, int dtype, int r
  */
 void tcgd_rounding_judge(struct tcgd_rounding *rounding, const char *name, const struct tcgd_observation *actual,
 			 const struct tcgd_observation *reference, struct tcgd_difference *difference);
+void tcgd_rounding_judge_with(struct tcgd_rounding *rounding, const char *name, const struct tcgd_observation *actual,
+			      const struct tcgd_observation *reference, const struct tcgd_rounding_facts *facts,
+			      struct tcgd_difference *difference);

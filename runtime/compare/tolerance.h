@@ -94,5 +94,7 @@ void tcgd_compare_promoted(const struct tcgd_view *actual, const struct tcgd_vie
 /** The same for a tensor with any strides, and the contiguous values of a reference with as many elements. */
 void tcgd_compare_recorded(const struct tcgd_view *actual, const void *values, int dtype,
 			   const struct tcgd_tolerance *tolerance, struct tcgd_comparison *out);
+/** Put a contiguous row of real values into `out` as float64. */
+void tcgd_widen(const struct tcgd_view *row, double *out);
 /** Add the comparison of the elements from number `start` on to that of those before. */
 void tcgd_comparison_add(struct tcgd_comparison *total, const struct tcgd_comparison *part, int64_t start);

@@ -24,6 +24,7 @@ BENCHMARKS = {
     "script": (("tcgd", "run", "--"), ()),
     "scaling": ((), ()),
     "compare": ((), ()),
+    "rounding": ((), ()),
     "memory": ((), ()),
     "traces": ((), (BUILD / "hta/bin/python",)),
     "cuda": (DORMANT, ()),

@@ -12,6 +12,7 @@ struct comparison {
 	struct tensor_set reference, candidate, noise;
 	struct plans plans;
 	struct findings findings;
+	json_t *flip; /* a sentence, or null */
 };
 
 /** A point's pairs, for the threads that judge them. */
@@ -45,8 +46,10 @@ static struct tcgd_error *judge_queue(struct comparison *comparison, struct pair
 		if (batch.pairs->point == TCGD_NO_INDEX)
 			continue;
 		error = tasks_run(batch.pairs->count, judge, &batch);
-		pairs_judge_rounding(pairer, batch.pairs);
-		if (!error)
+		struct tcgd_error *later = pairs_judge_in_order(pairer, batch.pairs);
+		if (error)
+			tcgd_error_free(later);
+		else if (!(error = later))
 			findings_add(&comparison->findings, pairer->plan, batch.pairs);
 	}
 	pairer_drop_queue(pairer);
@@ -72,16 +75,22 @@ static struct tcgd_error *compare_plan(struct comparison *comparison, struct pla
 	}
 	if (plan->by_inputs)
 		plan_doubt_rest(comparison->request, plan, pairer.reached, doubts);
+	if (pairer.flip && !comparison->flip)
+		comparison->flip = json_incref(pairer.flip);
 	findings_end_rank(&comparison->findings, plan);
 	return error;
 }
 
-static json_t *changed_settings(const struct plans *plans)
+static json_t *changed_settings(const struct plans *plans, const json_t *first)
 {
 	if (!plans->count)
 		return json_array();
-	return tcgd_changed_settings(json_object_get(plans->items->candidate->manifest, "environment"),
-				     plans->items->reference->manifest);
+	json_t *environment = json_object_get(plans->items->candidate->manifest, "environment");
+	json_t *changes = tcgd_changed_settings(environment, plans->items->reference->manifest);
+	tcgd_drop_idle_seed(changes, environment,
+			    tcgd_json_is(first, "culprit", TCGD_SCRIPT) ? TCGD_SITE_SCRIPT : TCGD_SITE_UNKNOWN,
+			    json_string_value(json_object_get(first, "source")), false);
+	return changes;
 }
 
 static json_t *limit_json(double limit)
@@ -100,7 +109,7 @@ static json_t *describe_request(const struct comparison *comparison)
 			 limit_json(request->limits.atol), "noise",
 			 request->noise ? tcgd_json_text(request->noise) : json_null(), "promote", request->promote,
 			 "rounding", request->limits.rounding,
-			 "changed_settings", changed_settings(&comparison->plans));
+			 "changed_settings", changed_settings(&comparison->plans, comparison->findings.first.row));
 }
 
 /** Points that are chosen by hand stay. */
@@ -139,6 +148,7 @@ static struct tcgd_error *compare_all(struct comparison *comparison, json_t **an
 	if (error || (comparison->findings.grid.point_count && (error = renaming_check_used(request->names))))
 		return error;
 	*answer = findings_answer(&comparison->findings, doubts);
+	json_object_set(*answer, "flip", comparison->flip);
 	return json_object_update_new(*answer, describe_request(comparison)) ? tcgd_error_memory() : NULL;
 }
 
@@ -147,6 +157,7 @@ struct tcgd_error *compare_sets(const struct compare_request *request, json_t **
 	struct comparison comparison = { .request = request, .findings = findings_make(request) };
 	struct tcgd_error *error = compare_all(&comparison, answer);
 	findings_clear(&comparison.findings);
+	json_decref(comparison.flip);
 	plans_clear(&comparison.plans);
 	tensor_set_clear(&comparison.reference);
 	tensor_set_clear(&comparison.candidate);

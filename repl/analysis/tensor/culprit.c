@@ -123,4 +123,13 @@ void culprit_describe(const struct plan *plan, const struct pairs *pairs, size_t
 	const char *culprit = pairs->ordered && !pair->recomputation ? tcgd_tree_path(&tree, blame.culprit) : NULL;
 	json_object_set_new(row, "culprit", culprit ? json_string(culprit) : json_null());
 	json_object_set_new(row, "culprit_certain", json_boolean(culprit && tcgd_blame_is_certain(&blame, &tree)));
+	if (!pairs->givens || !modules.log || !plan->reference->log)
+		return;
+	const char *source = culprit && pair->candidate && pair->reference
+				     ? tcgd_givens_source(pairs->givens, &tree, &blame, entry->name, false)
+				     : NULL;
+	json_object_set_new(row, "source", source ? tcgd_json_text(source) : NULL);
+	json_object_set_new(row, "given", tcgd_givens_json(pairs->givens, source));
+	json_object_set_new(row, "changed_libraries",
+			    tcgd_changed_libraries(modules.log->libraries, plan->reference->log->libraries));
 }

@@ -157,6 +157,8 @@ static void add_doubts(const struct findings *findings, json_t *doubts)
 			     undecided == 1 ? "tensor is undecided" : "tensors are undecided",
 			     tcgd_json_get_text(findings->examples[TCGD_UNDECIDED], "probe"),
 			     request->noise ? "the second healthy run has no measure of them"
+			     : request->limits.rounding
+				     ? "rounding may explain that or not; a live run against a `--full` reference can tell"
 					    : "that takes values, which `record --full` keeps");
 	if (unpaired)
 		ADD_SENTENCE(doubts, "%jd %s no counterpart, such as %s%s", (intmax_t)unpaired,

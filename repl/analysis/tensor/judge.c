@@ -137,25 +137,6 @@ static struct tcgd_error *complete_digests(struct pair *pair)
 	return error;
 }
 
-void pairs_judge_rounding(struct pairer *pairer, struct pairs *pairs)
-{
-	struct tcgd_rounding *rounding = &pairer->matcher.rounding;
-	rounding->tf32 = tcgd_rounding_allows_tf32(json_object_get(pairer->reference.run->manifest, "environment")) ||
-			 tcgd_rounding_allows_tf32(json_object_get(pairer->candidate.run->manifest, "environment"));
-	for (struct pair *pair = pairs->items; pair < pairs->items + pairs->count; pair++) {
-		TCGD_AUTO_FREE struct tcgd_observation *digested = pair->digested;
-		pair->digested = NULL;
-		if (!pair->reference || !pair->candidate || pair->finding > TCGD_OTHER_VALUES || !pair->limits.rounding)
-			continue;
-		const struct tcgd_observation *was = digested ? &digested[0] : &pair->reference->observation;
-		const struct tcgd_observation *now = digested ? &digested[1] : &pair->candidate->observation;
-		pair->difference.factor = pair->finding == TCGD_OTHER_VALUES ? tcgd_factor_between(now, was) : 0;
-		tcgd_rounding_judge(rounding, pair->shown->name, now, was, &pair->difference);
-		pair->finding = (int)pair->difference.agreement;
-		pair->nonfinite &= pair->finding == TCGD_OTHER_VALUES;
-	}
-}
-
 struct tcgd_error *pair_judge(struct pair *pair, bool promote, struct progress *progress, double share)
 {
 	const struct tcgd_observation *a = &pair->reference->observation, *b = &pair->candidate->observation;

@@ -364,6 +364,7 @@ void pairer_clear(struct pairer *pairer)
 	pairer_drop_queue(pairer);
 	tcgd_matcher_clear(&pairer->matcher);
 	json_decref(pairer->keys);
+	json_decref(pairer->flip);
 	free(pairer->queue);
 	free(pairer->retired);
 }

@@ -42,6 +42,7 @@ struct pairs {
 	struct pair *items; /* in the order of execution, if either side has that */
 	size_t count;
 	bool ordered;
+	const struct tcgd_givens *givens; /* as they stand at the rank's first divergence; or null */
 	size_t point; /* its index in the plan, or TCGD_NO_INDEX if it is not wanted */
 };
 
@@ -103,6 +104,8 @@ struct pairer {
 	size_t queued;
 	struct tensor_point *retired; /* into which the queue still points */
 	size_t retired_count;
+	bool has_diverged;
+	json_t *flip; /* a sentence on the first token that has flipped, or null */
 };
 
 /** `noise` is the second healthy run, or null. Whatever the result, release the pairer with pairer_clear(). */
@@ -125,8 +128,10 @@ double pair_distance(const struct pair *pair);
 /** Judge a pair by its limits, reading values only if digests do not show it identical. It counts `share` as done. */
 struct tcgd_error *pair_judge(struct pair *pair, bool promote, struct progress *progress, double share);
 
-/** Let `--rounding` revise a point's judged pairs, in the order of execution. */
-void pairs_judge_rounding(struct pairer *pairer, struct pairs *pairs);
+/* sequence.c */
+
+/** Go through a point's judged pairs in the order of execution, for `--rounding` and for what the runs were given. */
+struct tcgd_error *pairs_judge_in_order(struct pairer *pairer, struct pairs *pairs);
 
 /* jump.c */
 

@@ -165,6 +165,9 @@ static void examine_processes(const struct run *run, const struct findings *find
 		const struct target *target = run->targets[i];
 		if (target->snapshot.failure[0])
 			ADD_SENTENCE(findings->errors, "%s: %s", target->part, target->snapshot.failure);
+		if (target->snapshot.note[0])
+			ADD_SENTENCE(findings->notes, "%s%s%s", run->target_count > 1 ? target->part : "",
+				     run->target_count > 1 ? ": " : "", target->snapshot.note);
 		examine_graphs(run, target, findings);
 		skipped += target->snapshot.skipped_updates;
 		shorter |= target->snapshot.reference_left;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "repl/report/format.h"
+#include "repl/report/report.h"
 #include "repl/report/tensor/tensors.h"
 #include "runtime/base/names.h"
 
@@ -172,8 +173,21 @@ static void put_first(const struct sheet *sheet, const json_t *first)
 	if (!json_is_string(json_object_get(first, "culprit")))
 		return;
 	line_add(&line, "  ");
-	add_cause(&line, first);
+	bool has_source = json_object_get(first, "source");
+	if (has_source)
+		add_given_source(&line, json_object_get(first, "given"), false);
+	else
+		add_cause(&line, first);
 	put(sheet, STYLE_PLAIN, &line);
+	line_add(&line, "  ");
+	if (add_other_givens(&line, json_object_get(first, "given"), has_source))
+		put(sheet, STYLE_PLAIN, &line);
+	line_clear(&line);
+	FOR_EACH_ITEM(i, change, json_object_get(first, "changed_libraries")) {
+		line_add(&line, "  ");
+		add_changed_library(&line, change);
+		put(sheet, STYLE_PLAIN, &line);
+	}
 }
 
 static void put_findings(const struct sheet *sheet)
@@ -182,6 +196,10 @@ static void put_findings(const struct sheet *sheet)
 	AUTO_LINE line = { 0 };
 	if (json_is_object(first))
 		put_first(sheet, first);
+	if (member(sheet, "flip")) {
+		line_add(&line, "Note: %s.", tcgd_json_get_text(sheet->answer, "flip"));
+		put(sheet, STYLE_PLAIN, &line);
+	}
 	if (json_is_object(jump)) {
 		line_add(&line, "The distance jumps at ");
 		add_place(&line, jump, sheet->ranked);

@@ -4,6 +4,7 @@
 #include "runtime/probe/pipeline/features.h"
 #include "runtime/probe/pipeline/launch.h"
 #include "runtime/probe/pipeline/observe.h"
+#include "runtime/probe/reference/givens.h"
 #include "runtime/probe/reference/recording.h"
 #include "runtime/probe/reference/reference.h"
 #include "runtime/probe/rules/exception.h"
@@ -36,6 +37,9 @@ static bool judge(struct runtime *runtime, struct event *event)
 		return false;
 	case EVENT_TERM:
 		tcgd_culprit_note_term(event);
+		return false;
+	case EVENT_GIVEN:
+		tcgd_given_judge(runtime, event, tcgd_observe_sequence());
 		return false;
 	case EVENT_STEP_END:
 		return tcgd_features_end_step(runtime, event->turn);

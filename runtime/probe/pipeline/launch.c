@@ -108,6 +108,8 @@ void tcgd_launch_draft(struct runtime *runtime, struct tcgd_gpu *gpu, struct eve
 					.hints = hints,
 					.last_seen = -1 };
 	const struct tcgd_descriptor *desc = &request.desc;
+	if (event->kind == EVENT_GIVEN)
+		request.desc.parts = TCGD_PART_ALL;
 	if (event->kind == EVENT_TENSOR) {
 		describe_tensor(runtime, event, &request, hints);
 		if (!(event->flags & TCGD_HOOK_GUARD_ONLY))

@@ -57,6 +57,11 @@ bool tcgd_is_warming_up(void)
 	return warming_up || dummy_run;
 }
 
+uint64_t tcgd_observe_sequence(void)
+{
+	return sequence;
+}
+
 void tcgd_observe_forget_digest(void)
 {
 	last_scan.data = NULL;

@@ -27,3 +27,5 @@ void tcgd_hook_warm_up(int on);
 void tcgd_hook_dummy_run(int on);
 /** Whether it is either of those. */
 bool tcgd_is_warming_up(void);
+/** The number of the last observation that has been judged. */
+uint64_t tcgd_observe_sequence(void);

@@ -67,7 +67,8 @@ bool tcgd_reference_find_missing(struct runtime *runtime, enum tcgd_extent exten
 	if (tcgd_reference)
 		tcgd_matcher_begin(&tcgd_reference->matcher, runtime->step);
 	uint64_t divergence = tcgd_rules_of_kind(runtime, TCGD_RULE_DIVERGENCE);
-	if (!tcgd_reference_update(runtime) || !divergence || !is_step_seen(runtime) || tcgd_reference_is_tentative())
+	if (!tcgd_reference_update(runtime) || !divergence || tcgd_reference->has_flipped ||
+	    !is_step_seen(runtime) || tcgd_reference_is_tentative())
 		return false;
 	struct tcgd_outline *outline = &tcgd_reference->cursor.outline;
 	if (extent == TCGD_EXTENT_PASSED && !tcgd_outline_passed_over(outline))

@@ -153,6 +153,14 @@ void tcgd_recording_add(struct runtime *runtime, struct scan *scan)
 					       full && scan->readable ? &scan->view : NULL));
 }
 
+void tcgd_recording_add_state(struct runtime *runtime, int64_t step, json_t *state)
+{
+	if (tcgd_recording_is_on(runtime, step) && prepare(runtime))
+		write_state(runtime, state);
+	else
+		json_decref(state);
+}
+
 void tcgd_recording_note_capture(void)
 {
 	recording.flags |= TCGD_OBSERVED_AFTER_CAPTURE;

@@ -11,6 +11,8 @@ bool tcgd_recording_is_on(const struct runtime *runtime, int64_t step);
 /** Call it for each tensor that a recording could hold, whether or not this one does, before tcgd_recording_add(). */
 void tcgd_recording_follow(struct runtime *runtime, const struct event *event);
 void tcgd_recording_add(struct runtime *runtime, struct scan *scan);
+/** Write a state record if that step is recorded. It takes over the state. */
+void tcgd_recording_add_state(struct runtime *runtime, int64_t step, json_t *state);
 void tcgd_recording_note_capture(void);
 /**
  * Number a place in a distributed tensor, for as long as the process lives.

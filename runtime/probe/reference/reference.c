@@ -167,15 +167,6 @@ static void note_gap(struct runtime *runtime, struct probe *probe, enum tcgd_gap
 		tcgd_reference->tentative_gaps[gap]++;
 }
 
-static void judge_rounding(const struct runtime *runtime, struct scan *scan)
-{
-	struct tcgd_rounding *rounding = &tcgd_reference->matcher.rounding;
-	rounding->tf32 = tcgd_rounding_allows_tf32(runtime->environment) ||
-			 tcgd_rounding_allows_tf32(json_object_get(tcgd_reference->cursor.log->manifest, "environment"));
-	tcgd_rounding_judge(rounding, scan->probe->name, &scan->observation, &scan->pairing.recorded,
-			    &scan->pairing.difference);
-}
-
 bool tcgd_reference_judge(struct runtime *runtime, struct scan *scan)
 {
 	static const enum tcgd_gap gaps[] = { [TCGD_LOOKUP_EXCLUDED] = TCGD_GAP_NOT_RECORDED,
@@ -185,6 +176,10 @@ bool tcgd_reference_judge(struct runtime *runtime, struct scan *scan)
 	struct tcgd_pairing *pairing = &scan->pairing;
 	struct tcgd_observation *observation = &scan->observation;
 	const struct tcgd_view *view = scan->readable ? &scan->view : NULL;
+	if (tcgd_reference_follows_flip(scan)) {
+		tcgd_gap_note(runtime, scan->probe, TCGD_GAP_AFTER_FLIP);
+		return false;
+	}
 	if (pairing->lookup == TCGD_LOOKUP_FOUND)
 		pairing->lookup = pairing->noise;
 	pairing->judged = pairing->lookup <= TCGD_LOOKUP_ABSENT;
@@ -201,7 +196,9 @@ bool tcgd_reference_judge(struct runtime *runtime, struct scan *scan)
 	pairing->difference =
 		tcgd_difference_judge(observation, view, &pairing->recorded, pairing->values, &pairing->limits);
 	if (pairing->limits.rounding)
-		judge_rounding(runtime, scan);
+		tcgd_reference_judge_rounding(runtime, scan);
+	if (pairing->difference.agreement <= TCGD_CLOSE && observation->phase == TCGD_PHASE_OPTIMIZER)
+		tcgd_givens_forget(&tcgd_reference->matcher.givens, scan->probe->name);
 	if (pairing->difference.agreement == TCGD_UNDECIDED) {
 		pairing->judged = false;
 		note_gap(runtime, scan->probe, TCGD_GAP_NEEDS_VALUES);

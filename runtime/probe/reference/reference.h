@@ -8,6 +8,7 @@
 struct reference {
 	struct tcgd_matcher matcher;
 	struct tcgd_cursor cursor, noise;
+	bool has_flipped; /* some token has, so the two runs may have gone on for other lengths */
 
 	/* While pairs are tentative. */
 	struct hit *held; /* the first divergence among them */
@@ -63,6 +64,14 @@ void tcgd_reference_explain(const struct runtime *runtime, struct hit *hit, cons
 			    bool missing);
 /** Look for tensors that only the reference has in that much of the step. @return Whether a hit is open. */
 bool tcgd_reference_find_missing(struct runtime *runtime, enum tcgd_extent extent);
+
+/* rounding.c */
+
+/** Let `--rounding` revise a pair that has been judged. */
+void tcgd_reference_judge_rounding(struct runtime *runtime, struct scan *scan);
+/** Whether a tensor follows a token that has flipped, and is not to be compared. */
+bool tcgd_reference_follows_flip(const struct scan *scan);
+bool tcgd_reference_wants_own_errors(void);
 
 /* prefetch.c */
 

@@ -5,6 +5,8 @@
 #include "runtime/probe/device/queue.h"
 #include "runtime/probe/graph/graphs.h"
 #include "runtime/probe/pipeline/features.h"
+#include "runtime/probe/reference/recording.h"
+#include "runtime/probe/reference/reference.h"
 #include "runtime/probe/rules/against.h"
 #include "runtime/probe/rules/memory.h"
 #include "runtime/probe/rules/profile.h"
@@ -148,6 +150,8 @@ static unsigned wants_of(const struct runtime *runtime)
 	wants |= tcgd_memory_is_wanted(runtime) ? TCGD_WANT_MEMORY : 0;
 	wants |= tcgd_rules_of_kind(runtime, TCGD_RULE_RANK_DRIFT) ? TCGD_WANT_REPLICAS : 0;
 	wants |= tcgd_against_rules(runtime) ? TCGD_WANT_AGAINST : 0;
+	wants |= tcgd_recording_is_wanted() || runtime->config.reference.path[0] ? TCGD_WANT_GIVENS : 0;
+	wants |= tcgd_reference_wants_own_errors() ? TCGD_WANT_OWN_ERRORS : 0;
 	/* Probes stay in compiled code for good, so a debugger that has only come by puts none there. They would also
 	 * change the code that `--against` is to judge. */
 	if (runtime->config.lasting && !tcgd_rules_of_kind(runtime, TCGD_RULE_OUTSIDE_COMPILED) &&

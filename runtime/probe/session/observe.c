@@ -33,6 +33,7 @@ int64_t tcgd_hook_observe(int id, int call, int phase, int caller, unsigned flag
 {
 	LOCK_RUNTIME(runtime);
 	struct event event = { .kind = flags & TCGD_HOOK_BASELINE ? EVENT_BASELINE
+				       : flags & TCGD_HOOK_GIVEN  ? EVENT_GIVEN
 				       : flags & TCGD_HOOK_TERM   ? EVENT_TERM
 								  : EVENT_TENSOR,
 			       .probe = tcgd_probe_get(runtime, id),
@@ -54,6 +55,19 @@ int64_t tcgd_hook_observe(int id, int call, int phase, int caller, unsigned flag
 	if (tensor->dtype == TCGD_FLOAT16 && event.probe->role <= TCGD_ROLE_OUT)
 		tcgd_scaler_note_half();
 	return submit(runtime, &event);
+}
+
+void tcgd_hook_given_number(int id, double value)
+{
+	LOCK_RUNTIME(runtime);
+	struct event event = { .kind = EVENT_GIVEN,
+			       .probe = tcgd_probe_get(runtime, id),
+			       .phase = TCGD_PHASE_OPTIMIZER,
+			       .flags = TCGD_HOOK_RETRY,
+			       .gap = TCGD_GAP_COUNT,
+			       .view = { .data = &value, .dtype = TCGD_FLOAT64 } };
+	if (event.probe && runtime->awake && !tcgd_is_muted())
+		tcgd_event_submit(runtime, &event);
 }
 
 static int64_t submit_scaler(struct runtime *runtime, enum event_kind kind, const struct tcgd_hook_tensor *tensor)

@@ -5,6 +5,7 @@
 
 #include "runtime/base/io.h"
 #include "runtime/base/text.h"
+#include "runtime/probe/reference/givens.h"
 #include "runtime/probe/reference/reference.h"
 #include "runtime/probe/rules/arguments.h"
 #include "runtime/probe/rules/checks.h"
@@ -72,6 +73,7 @@ bool tcgd_hook_commit(unsigned facts, const char *context)
 		hit->deliberate = facts & TCGD_STOP_DELIBERATE;
 		hit->computed = facts & TCGD_STOP_COMPUTED;
 		json_object_update_new(hit->details, tcgd_json_load(context));
+		tcgd_given_explain(runtime, hit, facts & TCGD_STOP_HAS_DRAWN);
 		tcgd_culprit_conclude(runtime, hit);
 		hit->concluded = true;
 		hit->failed_allocations =

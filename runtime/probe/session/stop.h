@@ -7,7 +7,8 @@
 enum tcgd_stop_fact {
 	TCGD_STOP_REPLAYABLE = 1,
 	TCGD_STOP_DELIBERATE = 2,
-	TCGD_STOP_COMPUTED = 4
+	TCGD_STOP_COMPUTED = 4,
+	TCGD_STOP_HAS_DRAWN = 8 /* the culprit has drawn random numbers */
 };
 
 /**

@@ -53,6 +53,8 @@ void tcgd_hit_free(struct hit *hit)
 	free(hit->source);
 	free(hit->counterpart.skipped);
 	json_decref(hit->counterpart.changed_settings);
+	json_decref(hit->counterpart.changed_libraries);
+	json_decref(hit->counterpart.given);
 	json_decref(hit->origin);
 	json_decref(hit->details);
 	free(hit);

@@ -68,7 +68,9 @@ struct counterpart {
 	struct tcgd_pairing pairing; /* without its values */
 	int64_t step;                /* in the reference */
 	char *skipped;               /* an earlier probe that only the reference has, or null */
-	json_t *changed_settings;
+	json_t *changed_settings, *changed_libraries;
+	json_t *given;   /* what the runs were given that differs */
+	bool is_resumed; /* this is the run's first step, and a later one of the reference */
 	bool has_value;
 	struct tcgd_value value; /* at the first bad element */
 };

@@ -60,6 +60,9 @@ static json_t *counterpart_json(const struct counterpart *counterpart)
 	if (counterpart->skipped)
 		set(json, "skipped", tcgd_json_text(counterpart->skipped));
 	json_object_set(json, "changed_settings", counterpart->changed_settings);
+	json_object_set(json, "changed_libraries", counterpart->changed_libraries);
+	json_object_set(json, "given", counterpart->given);
+	flag(json, "resumed", counterpart->is_resumed);
 	if (counterpart->has_value)
 		set(json, "value", tcgd_value_json(counterpart->value, recorded->dtype));
 	return json;
@@ -144,7 +147,7 @@ static void add_source(const struct runtime *runtime, json_t *stop, const struct
 	if (!name)
 		return;
 	set(stop, hit->source ? "brought_by" : "spoiled", tcgd_json_text(name));
-	for (size_t i = 0; i < runtime->probe_count; i++)
+	for (size_t i = 0; hit->kind != TCGD_RULE_DIVERGENCE && i < runtime->probe_count; i++)
 		if (runtime->probes[i]->was_finite && strcmp(runtime->probes[i]->name, name) == 0)
 			set(stop, "last_good", json_integer(runtime->probes[i]->finite_step));
 }

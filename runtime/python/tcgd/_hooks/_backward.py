@@ -11,7 +11,7 @@ from tcgd._base import _scratch, _tensors, _wrapping
 from tcgd._hooks import _script, _views
 from tcgd._model import _calls, _registry, _sites
 from tcgd._rerun import _apart
-from tcgd._rules import _aliases, _hazards, _ops, _parameters
+from tcgd._rules import _aliases, _givens, _hazards, _ops, _parameters
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events
 from tcgd._tracking import _autograd, _captures, _provenance, _tape
@@ -123,7 +123,10 @@ def _record(outputs: Sequence[Any], args: tuple[Any, ...], kwargs: dict[str, Any
     """The engine's further arguments are the seeds, whether to keep the graph and to build one, and the inputs."""
     if len(args) < 4:
         return None
-    return _tape.before_backward(outputs, args[0], args[2], None if kwargs.get("accumulate_grad") else args[3])
+    entry = _tape.before_backward(outputs, args[0], args[2], None if kwargs.get("accumulate_grad") else args[3])
+    if entry is not None:
+        _givens.before_backward(entry)
+    return entry
 
 
 def wrap_backward(run_backward: Callable[..., Any]) -> Callable[..., Any]:

@@ -17,7 +17,7 @@ from tcgd._hooks import _arguments, _escapes, _gradients, _members, _periodic_sc
 from tcgd._model import _calls, _naming, _owners, _sites, _structure
 from tcgd._model._calls import Call, Frame, Ops
 from tcgd._model._sites import Site
-from tcgd._rules import _against, _hazards, _ops, _parameters, _scratch_memory
+from tcgd._rules import _against, _givens, _hazards, _ops, _own_errors, _parameters, _scratch_memory
 from tcgd._source import _lines, _tracebacks
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events, _stops
@@ -274,6 +274,7 @@ def _enter(frames: list[Frame], module: nn.Module, args: tuple[Any, ...], kwargs
         _streams.keep_inputs(frame.inputs, is_outermost=len(frames) == 1)
     if len(frames) == 1 and (own := frame.call.site.module) is not None:
         frame.entry = _tape.before_call(frame.call, own, args, kwargs)
+        _givens.before_outermost(frame)
     observe_inputs(frame)
     if (reach := frame.call.site.reach) is not None and frame.call.site.module is module:
         _members.observe_globals_before(frames, module, reach)
@@ -286,6 +287,8 @@ def _enter(frames: list[Frame], module: nn.Module, args: tuple[Any, ...], kwargs
         frame.ops = Ops()
     if _process.wants & _native.WANT_AGAINST:
         _against.before_call(frames)
+    if _process.wants & _native.WANT_OWN_ERRORS and len(frames) == 1:
+        _own_errors.before_outermost(frame)
     return frame
 
 

@@ -23,6 +23,7 @@ class Site:
         self.members: list[Site] = []  # of a root, in the order of named_modules()
         self.compiled = False  # compiled code starts inside it, so its own call is eager
         self.has_been_called = False
+        self.can_rerun = True  # no rerun for `--rounding` has met an obstacle
         self.first_calls = 0  # of its module, up to 2
         self.is_model = False  # it is a root, and has parameters
         self.kind = ""  # a root's class

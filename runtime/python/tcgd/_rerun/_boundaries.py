@@ -35,6 +35,11 @@ class Finding(NamedTuple):
     pair: tuple[Operand, Operand] | None  # the tensor and its counterpart, if the error is beyond what is allowed
 
 
+class Measure(NamedTuple):
+    error: float
+    is_isolated: bool  # it was computed from the reference's tensors alone
+
+
 @dataclass
 class Outcome:
     """What a rerun hands back."""
@@ -46,6 +51,9 @@ class Outcome:
     counts: dict[int, int] = field(default_factory=lambda: collections.defaultdict(int))
     epsilon: float = 0  # of the coarsest dtype that it has computed in
     is_random: bool = False
+    #: Under `--rounding`, by the numbers of the reference's tensors.
+    measures: dict[int, Measure] = field(default_factory=dict)
+    suspects: dict[int, Operand] = field(default_factory=dict)
 
 
 @contextlib.contextmanager

@@ -55,10 +55,14 @@ def _walk(make: Callable[[], Walk], work: _Work, python_state: Any) -> Outcome:
     return walk.outcome
 
 
-def _run_apart(site: Site, make: Callable[[], Walk], work: _Work) -> Outcome | None:
+def walk_apart(make: Callable[[], Walk], work: _Work) -> Outcome:
     walk = functools.partial(_walk, make, work, random.getstate())
+    return _apart.run(walk, torch.cuda.is_initialized())  # type: ignore[no-untyped-call]
+
+
+def _run_apart(site: Site, make: Callable[[], Walk], work: _Work) -> Outcome | None:
     try:
-        outcome = _apart.run(walk, torch.cuda.is_initialized())  # type: ignore[no-untyped-call]
+        outcome = walk_apart(make, work)
     except _apart.Obstacle as obstacle:
         _note_gap(site, str(obstacle))
         return None
@@ -84,7 +88,7 @@ def _backward(walk: Walk, frame: Frame, result: object, leaves: list[torch.Tenso
         walk.show(Place(site.number, "grad", 0, site.number, name), gradient)
 
 
-def _call(frame: Frame, settings: _tape.Settings, walk: Walk) -> None:
+def call_again(frame: Frame, settings: _tape.Settings, walk: Walk) -> None:
     leaves: list[torch.Tensor] = []
 
     def cut_off(tensor: torch.Tensor) -> torch.Tensor:
@@ -137,13 +141,13 @@ def _report(kind: int, outermost: Site, findings: Iterable[Finding], capture: Ca
         _stop(kind, *hits[0], capture)
 
 
-def _is_lazy(module: torch.nn.Module) -> bool:
+def is_lazy(module: torch.nn.Module) -> bool:
     members = (each for part in _structure.parts_of(module) for each in _torch.parameters_of(part).values())
     return any(map(torch.nn.parameter.is_lazy, members))
 
 
 def _before_outermost(frame: Frame) -> None:
-    site, work = frame.call.site, functools.partial(_call, frame, _tape.settings())
+    site, work = frame.call.site, functools.partial(call_again, frame, _tape.settings())
     note_compiled_call()
     _repeated.update([site] if any(map(_native.against_is_due, (_FLOAT64, _RERUN))) else [])
     if _native.against_is_due(_FLOAT64) and (outcome := _run_apart(site, _float64.Shadows, work)):
@@ -182,7 +186,7 @@ def before_call(frames: list[Frame]) -> None:
             frame.eager = Place(site, "", capture.call_counts[site], caller)
             capture.call_counts[site] += 1
             _copy_in_graph(capture, frame.eager, frame.inputs)
-    elif len(frames) == 1 and not (thread.is_dummy_run or frame.is_dry_run or _is_lazy(module)):
+    elif len(frames) == 1 and not (thread.is_dummy_run or frame.is_dry_run or is_lazy(module)):
         _before_outermost(frame)
 
 

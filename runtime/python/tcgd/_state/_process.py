@@ -8,7 +8,7 @@ import threading
 
 import torch
 
-from tcgd import _native
+from tcgd import _native, _torch
 from tcgd._startup import _marker
 from tcgd._state import _job, _profile
 
@@ -76,6 +76,7 @@ def _environment() -> dict[str, object]:
     """Settings that change a run's numbers."""
     return {
         "seed": str(torch.initial_seed()),
+        "has_drawn": _has_drawn(),
         "torch": str(torch.__version__),
         "python": platform.python_version(),
         "threads": torch.get_num_threads(),
@@ -84,6 +85,16 @@ def _environment() -> dict[str, object]:
         "matmul_tf32": _precision(torch.backends.cuda.matmul),
         "cudnn_tf32": _precision(torch.backends.cudnn),
     }
+
+
+def _has_drawn() -> bool:
+    """Whether any random number has been drawn since the seed was set."""
+    on_devices = torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
+    if on_devices and any(generator.get_offset() for generator in torch.cuda.default_generators):
+        return True
+    with _torch.no_dispatch_modes(), _torch.no_function_modes():
+        fresh = torch.Generator("cpu").manual_seed(torch.initial_seed())
+        return not torch.equal(fresh.get_state(), torch.default_generator.get_state())
 
 
 def _precision(backend: object) -> object:

@@ -10,7 +10,7 @@ from tcgd._model._calls import Call
 from tcgd._source import _origins, _stacks
 from tcgd._state import _process
 from tcgd._stop import _debugger, _evidence
-from tcgd._tracking import _autograd, _captures, _provenance
+from tcgd._tracking import _autograd, _captures, _provenance, _tape
 
 
 def stop(
@@ -35,6 +35,10 @@ def stop(
             context |= {"op": made_by} if made_by else {}
         frame = _evidence.frame_of(culprit) if replayable else None
         facts |= _native.STOP_REPLAYABLE if frame and frame.start else 0
+        if frame and frame.start and _process.wants & _native.WANT_GIVENS:
+            with _torch.no_dispatch_modes():
+                start = [(torch.default_generator, frame.start[2].get_state())]
+            facts |= _native.STOP_HAS_DRAWN * _tape.has_drawn_since(start)
         _evidence.describe(context, call, culprit, _autograd.stack())
         if tensor is not None and _process.wants & _native.WANT_OPS:
             # A loss that was already bad has the earlier cause.
@@ -63,7 +67,11 @@ def stop_late(number: int) -> None:
     earlier = _stacks.find(number)
     call = earlier.call if earlier else None
     context: dict[str, object] = {"op": earlier.op} if earlier and earlier.op else {}
+    facts = earlier.facts if earlier else 0
     try:
+        # The culprit's call is over, so the outermost call around it has to answer for it.
+        if _process.wants & _native.WANT_GIVENS and not _captures.open_count and (entry := _tape.entry_of(call)):
+            facts |= _native.STOP_HAS_DRAWN * _tape.has_drawn_since(entry.generators)
         _native.candidates(earlier.producers if earlier else ())
         culprit = _sites.by_number.get(_native.culprit())
         _evidence.describe(context, call, culprit, earlier.stack if earlier else [])
@@ -78,4 +86,4 @@ def stop_late(number: int) -> None:
         if call is not None and call.site is culprit:
             _evidence.keep_fused_children(call.site)
     finally:
-        _debugger.commit(context, call=call, facts=earlier.facts if earlier else 0)
+        _debugger.commit(context, call=call, facts=facts)

@@ -225,6 +225,11 @@ def _note_generators(entry: Entry) -> None:
         entry.generators = [(generator, generator.get_state()) for generator in generators]
 
 
+def has_drawn_since(states: Sequence[tuple[torch.Generator, torch.Tensor]]) -> bool:
+    with _torch.no_dispatch_modes(), _torch.no_function_modes():
+        return any(not torch.equal(generator.get_state(), state) for generator, state in states)
+
+
 def _is_script() -> bool:
     return not (_calls.thread.frames or _calls.thread.updating or _calls.thread.idle)
 

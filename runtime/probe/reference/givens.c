@@ -1,0 +1,82 @@
+#include "runtime/probe/reference/givens.h"
+
+#include "runtime/probe/reference/recording.h"
+#include "runtime/probe/reference/reference.h"
+#include "runtime/probe/state/rules.h"
+#include "runtime/probe/stop/culprit.h"
+
+static json_t *libraries; /* by name, their versions */
+
+uint64_t tcgd_hook_given_epoch(void)
+{
+	LOCK_RUNTIME(runtime);
+	const struct tcgd_config *config = &runtime->config;
+	uint64_t recording = tcgd_recording_is_on(runtime, runtime->steps.step) ? config->record.serial : 0;
+	uint64_t serials = recording << 16 | (tcgd_reference ? config->reference.serial : 0);
+	return runtime->awake && serials ? (serials + (config->session << 32)) | 1ULL << 63 : 0;
+}
+
+void tcgd_hook_library(const char *name, const char *version)
+{
+	LOCK_RUNTIME(runtime);
+	libraries = libraries ?: json_object();
+	if (json_object_set_new(libraries, name, tcgd_json_text(version)))
+		return;
+	tcgd_recording_add_state(runtime, runtime->steps.step, json_pack("{s{so}}", "libraries", name, tcgd_json_text(version)));
+}
+
+void tcgd_given_judge(struct runtime *runtime, const struct event *event, uint64_t sequence)
+{
+	struct probe *probe = event->probe;
+	const struct plan *plan = tcgd_plan_get(runtime, probe);
+	if (!runtime->awake || plan->ignored || event->gap != TCGD_GAP_COUNT || (event->on_device && !event->job))
+		return;
+	const struct tcgd_view *view = &event->view;
+	struct tcgd_observation given = {
+		.sequence = sequence, .step = event->step, .phase = event->phase, .dtype = view->dtype, .ndim = view->ndim
+	};
+	memcpy(given.shape, view->sizes, (size_t)view->ndim * sizeof(int64_t));
+	if (event->job)
+		given.digest = event->job->digest;
+	else
+		tcgd_digest_compute(view, TCGD_PART_ALL, &given.digest);
+	/* For `trend`. */
+	if (probe->role == TCGD_ROLE_ATTR) {
+		struct tcgd_sample sample = tcgd_observation_sample(&given, probe->id);
+		sample.flags = TCGD_SAMPLE_GIVEN;
+		tcgd_board_push(&runtime->board, &sample);
+	}
+	/* Nothing reads the sketch of a number, or of a generator's state. */
+	struct tcgd_observation stored = given;
+	if (probe->role == TCGD_ROLE_ATTR || strcmp(probe->name, TCGD_GIVEN_RNG) == 0)
+		stored.digest.summary.parts &= ~(uint64_t)TCGD_PART_SKETCH;
+	if (plan->recorded && tcgd_recording_is_on(runtime, event->step))
+		tcgd_recording_add_state(runtime, event->step, tcgd_given_record(probe->name, &stored));
+	if (!tcgd_reference)
+		return;
+	struct tcgd_matcher *matcher = &tcgd_reference->matcher;
+	tcgd_rounding_note_weight(&matcher->rounding, probe->name, &given);
+	tcgd_matcher_check(matcher, tcgd_givens_compare(&matcher->givens, tcgd_reference->cursor.log,
+							event->step + matcher->offset, probe->name, &given,
+							&matcher->limits, matcher->rounding.forward));
+	matcher->rounding.ties.draws = matcher->givens.draws;
+	tcgd_reference_update(runtime);
+}
+
+void tcgd_given_explain(const struct runtime *runtime, struct hit *hit, bool has_drawn)
+{
+	struct counterpart *counterpart = &hit->counterpart;
+	if (!tcgd_reference || hit->kind != TCGD_RULE_DIVERGENCE || counterpart->kind == COUNTERPART_NONE)
+		return;
+	const struct tcgd_givens *givens = &tcgd_reference->matcher.givens;
+	struct tcgd_tree tree = tcgd_culprit_tree(runtime);
+	const char *source = counterpart->kind == COUNTERPART_RECORDED && hit->blame.inputs != TCGD_INPUTS_BAD
+				     ? tcgd_givens_source(givens, &tree, &hit->blame, hit->probe, has_drawn)
+				     : NULL;
+	if (source && !hit->source)
+		hit->source = strdup(source);
+	counterpart->given = tcgd_givens_json(givens, source);
+	counterpart->changed_libraries = tcgd_changed_libraries(libraries, tcgd_reference->cursor.log->libraries);
+	counterpart->is_resumed = runtime->step <= tcgd_reference->matcher.first_step && counterpart->step > runtime->step;
+	tcgd_drop_idle_seed(counterpart->changed_settings, runtime->environment, hit->blame.culprit, source, has_drawn);
+}
