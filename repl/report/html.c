@@ -32,7 +32,7 @@ static const char head[] =
 	".text{text-align:left}td.long{white-space:normal;overflow-wrap:anywhere;min-width:24em}\n"
 	"figure{margin:12px 0;overflow-x:auto}figcaption{font-weight:600;font-size:14px}\n"
 	"svg{display:block;width:100%;min-width:640px}svg text{font-size:12px;fill:var(--faint)}\n"
-	"svg .grid{stroke:var(--rule)}\n"
+	"svg .grid{stroke:var(--rule)}svg.tight text{font-size:10px}\n"
 	".key{display:inline-block;font-size:13px;margin-right:16px;overflow-wrap:anywhere}\n"
 	".key i{display:inline-block;width:10px;height:10px;margin-right:5px;border-radius:2px}\n"
 	"</style>\n";

@@ -123,13 +123,15 @@ def test_a_count_of_steps_is_not_shown_as_growth(work):
 
 @needs_browser
 @pytest.mark.parametrize("line", ["compare good.tcgd drift.tcgd", "report stop.tcgd"])
-def test_the_first_screen_shows_where_it_started(runs, work, line):
+def test_the_page_shows_where_it_started(runs, work, line):
     runs.tcgd(*line.split(), "--html", work / "page.html")
     script = """
+        const bottom = page.querySelector("figure").getBoundingClientRect().bottom;
+        page.querySelector("#start").scrollIntoView();
         const start = page.querySelector("#start").getBoundingClientRect();
         const cell = page.elementsFromPoint(start.x + start.width / 2, start.y + start.height / 2).find(
             element => element.querySelector(":scope > title"));
-        return [cell.textContent, page.querySelector("#map").getBoundingClientRect().bottom, page.body.innerText];
+        return [cell.textContent, bottom, page.body.innerText];
     """
     cell, bottom, text = show_page(work, "page.html", script)
     assert cell.startswith("gate") and " at 2: " in cell and bottom < 800

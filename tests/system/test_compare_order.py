@@ -50,7 +50,8 @@ def layers_in(names):
 @pytest.mark.parametrize("name", ["stock", "shared"])
 def test_the_layers_of_a_llama_follow_execution(llamas, name):
     """Every layer calls the rotary function and, in the second model, one and the same activation module."""
-    answer = llamas.query("compare", f"{name}.tcgd", f"{name}-bad.tcgd", "--html", f"{name}.html")
+    answer = llamas.query("compare", f"{name}.tcgd", f"{name}-bad.tcgd")
+    llamas.tcgd("report", f"{name}-bad.tcgd", "--html", f"{name}.html").expect("clean")
     assert_fields(answer["first"], probe="model.layers.2.mlp.up_proj:out", culprit="model.layers.2.mlp.up_proj")
     rows = answer["layers"]
     cells = re.findall(r"<title>([^<]*) at 0:", (llamas / f"{name}.html").read_text())

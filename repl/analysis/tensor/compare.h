@@ -22,5 +22,5 @@ struct compare_request {
 	struct progress *progress;
 };
 
-/** The answer also has a "map", as grid.h describes it. */
+/** The answer also has a "map" and a "profile", as grid.h and profile.h describe them. */
 struct tcgd_error *compare_sets(const struct compare_request *request, json_t **answer);

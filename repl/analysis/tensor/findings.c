@@ -28,6 +28,7 @@ void findings_clear(struct findings *findings)
 	for (int i = 0; i < FINDING_COUNT; i++)
 		json_decref(findings->examples[i]);
 	grid_clear(&findings->grid);
+	profile_clear(&findings->profile);
 }
 
 static enum mark mark_of(const struct pair *pair)
@@ -95,7 +96,7 @@ static void count(struct findings *findings, const struct plan *plan, size_t ind
 void findings_add(struct findings *findings, const struct plan *plan, const struct pairs *pairs)
 {
 	const struct row_sink *sink = &findings->request->sink;
-	size_t index = pairs->point, place = grid_place(&findings->grid, plan_head(plan, index));
+	size_t index = pairs->point, place = grid_place(&findings->grid, plan_head(plan, index)), start = TCGD_NO_INDEX;
 	for (size_t i = 0; i < pairs->count; i++) {
 		const struct pair *pair = &pairs->items[i];
 		count(findings, plan, index, pair);
@@ -107,6 +108,7 @@ void findings_add(struct findings *findings, const struct plan *plan, const stru
 			culprit_describe(plan, pairs, i, findings->request->pattern, findings->agreed, row);
 			findings->recomputation |= pair->recomputation;
 			add_first(findings, row, place, i);
+			start = findings->first.row == row ? i : start;
 		}
 		if (!findings->first_of_rank.row)
 			culprit_note(findings->agreed, pair);
@@ -117,6 +119,7 @@ void findings_add(struct findings *findings, const struct plan *plan, const stru
 		if (sink->take)
 			sink->take(sink->context, row);
 	}
+	profile_add(&findings->profile, plan, pairs, !findings->first.row || start != TCGD_NO_INDEX, start);
 	struct jump jump = jump_find(findings->farthest, pairs);
 	if (pairs->ordered && jump_outdoes(&jump, findings->jump_factor)) {
 		json_decref(findings->jump);
@@ -138,6 +141,7 @@ void findings_end_rank(struct findings *findings, const struct plan *plan)
 	findings->first_of_rank.row = NULL;
 	findings->rank_result = RESULT_MATCH;
 	findings->rank_compared = 0;
+	profile_end_rank(&findings->profile);
 	json_object_clear(findings->farthest);
 	json_object_clear(findings->agreed);
 }
@@ -219,10 +223,10 @@ json_t *findings_answer(struct findings *findings, json_t *doubts)
 	enum result result = findings->first.row       ? RESULT_MISMATCH
 			     : json_array_size(doubts) ? RESULT_INCONCLUSIVE
 						       : RESULT_MATCH;
-	return json_pack("{si ss sO? sO? sO so so sO so sI sO so}", "format_version", ANSWER_VERSION, "result",
+	return json_pack("{si ss sO? sO? sO so so sO so sI sO so so}", "format_version", ANSWER_VERSION, "result",
 			 result_names[result], "first", findings->first.row, "jump",
 			 result == RESULT_MATCH ? NULL : findings->jump, "worst", findings->worst, "layers",
 			 layers_json(&findings->grid), "steps", steps_json(&findings->grid), "ranks", findings->ranks,
 			 "counts", counts, "estimated", findings->estimated, "doubts", doubts, "map",
-			 grid_map(&findings->grid, GRID_ROWS));
+			 grid_map(&findings->grid, GRID_ROWS), "profile", profile_json(&findings->profile));
 }

@@ -3,6 +3,7 @@
 
 #include "repl/analysis/tensor/grid.h"
 #include "repl/analysis/tensor/pairs.h"
+#include "repl/analysis/tensor/profile.h"
 
 /** A row, and where it comes in the order of execution. */
 struct earliest {
@@ -14,6 +15,7 @@ struct earliest {
 struct findings {
 	const struct compare_request *request;
 	struct grid grid;
+	struct profile profile; /* of the first divergence's point, or else of the last */
 	json_int_t counts[FINDING_COUNT], estimated;
 	struct earliest first, first_of_rank;
 	json_t *examples[FINDING_COUNT]; /* the first row of each kind that leaves a doubt */

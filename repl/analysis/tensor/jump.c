@@ -4,6 +4,7 @@
 
 #include "repl/analysis/tensor/pairs.h"
 #include "repl/formats/insist.h"
+#include "runtime/base/text.h"
 
 #define LEAST_JUMP 10
 /* One tensor alone may be far off, such as a gradient that is all rounding; the median of this many is not. */
@@ -28,11 +29,22 @@ bool jump_outdoes(const struct jump *jump, double earlier_factor)
 	return jump->factor >= LEAST_JUMP * fmax(earlier_factor, 1);
 }
 
+/** The largest distance so far of the weight of the module whose output this is, or 0. */
+static double weight_distance(const json_t *farthest, const char *name)
+{
+	size_t length;
+	if (tcgd_name_role(name, &length) != TCGD_ROLE_OUT)
+		return 0;
+	TCGD_AUTO_FREE char *weight = tcgd_text_format("%.*s.weight:param", (int)length, name);
+	return json_real_value(json_object_get(farthest, weight));
+}
+
 struct jump jump_find(json_t *farthest, const struct pairs *pairs)
 {
 	TCGD_AUTO_FREE double *distances = new_array(pairs->count, sizeof(*distances));
 	TCGD_AUTO_FREE size_t *indices = new_array(pairs->count, sizeof(*indices));
-	size_t count = 0;
+	size_t count = 0, length;
+	double weights = 0, gradients = 0; /* the largest distances so far, of those that were used and of theirs */
 	struct jump jump = { 0 };
 	/* A mask or an index that still agrees says nothing of how far the activations are apart. */
 	for (size_t i = 0; i < pairs->count; i++) {
@@ -50,6 +62,13 @@ struct jump jump_find(json_t *farthest, const struct pairs *pairs)
 		double rounding = fmax(tcgd_dtype_epsilon(entry->observation.dtype) / 8, FLT_EPSILON);
 		struct jump here = { .index = indices[i] };
 		here.from = fmax(past, i ? fmax(distances[i - 1], level(distances, count, i - 1, -1)) : 0);
+		weights = fmax(weights, weight_distance(farthest, entry->name));
+		here.from = fmax(here.from, weights);
+		/* Weights and their state are not computed from each other, but from those gradients. */
+		if (entry->observation.phase == TCGD_PHASE_OPTIMIZER)
+			here.from = fmax(here.from, gradients);
+		if (tcgd_name_role(entry->name, &length) == TCGD_ROLE_GRAD)
+			gradients = fmax(gradients, distances[i]);
 		here.factor = fmin(distances[i], level(distances, count, i, 1)) / fmax(here.from, rounding);
 		if (jump_outdoes(&here, jump.factor))
 			jump = here;

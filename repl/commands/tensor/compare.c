@@ -69,6 +69,7 @@ static struct tcgd_error *answer(struct session *session, const struct call *cal
 	if (error || (html && (error = whole_file_write(html, fill_page, question))))
 		return error;
 	json_object_del(*question->answer, "map");
+	json_object_del(*question->answer, "profile");
 	struct stop stop = { .json = json_object_get(*question->answer, "stop") };
 	if (json_is_object(stop.json) && call_option(call, "--json"))
 		json_object_set_new(*question->answer, "stop", verdict_public_stop(&stop));

@@ -1,6 +1,6 @@
 /* The rows of table.c for recorded tensors. */
 #define TENSOR_REPORT_OPTIONS \
-	{ "--html", "FILE", "write one page, with a map of layers by steps" }, \
+	{ "--html", "FILE", "write one page, with pictures of the layers and the steps" }, \
 	{ "--csv", "FILE", "write a row for every tensor" }, \
 	{ "--force", NULL, "replace an existing file" }, \
 	JSON_OPTION

@@ -1,4 +1,5 @@
-/* A comparison in words and tables. The text and the page say the same; the page has a map in place of the bars. */
+/* A comparison in words and tables. The text and the page say the same; the page has a plot and a map in place of the
+ * bars. */
 #include <math.h>
 #include <string.h>
 
@@ -386,7 +387,9 @@ void html_comparison(FILE *file, const json_t *answer)
 	add_result(&line, &sheet);
 	html_begin(file, line_text(&line));
 	put_findings(&sheet);
-	html_map(file, json_object_get(answer, "map"), &legend);
+	/* The map of a single step would only repeat the plot. */
+	if (!html_plot(file, answer) || json_array_size(json_object_get(answer, "steps")) > 1)
+		html_map(file, json_object_get(answer, "map"), &legend);
 	put_counts(&sheet);
 	put_details(&sheet);
 	html_end(file);

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "repl/formats/insist.h"
 #include "repl/report/format.h"
 #include "repl/report/tensor/tensors.h"
 
@@ -12,6 +13,7 @@
 #define MAX_CELL_WIDTH 70
 #define MAX_ROW_HEIGHT 20
 #define HEIGHT 400
+#define TEXT_HEIGHT 12
 #define MAX_LABEL 46
 #define LETTER_WIDTH 7
 
@@ -55,15 +57,24 @@ void add_place(struct line *line, const json_t *row, bool with_rank)
 		line_add(line, " (%s)", line_text(&where) + 2);
 }
 
+static int by_size(const void *a, const void *b)
+{
+	return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/** The least tenth of the cells share the faintest shade. Otherwise one tiny error would give all others one shade. */
 static void find_range(struct picture *picture)
 {
-	picture->low = INFINITY;
-	FOR_EACH_ITEM(i, row, picture->rows) {
-		FOR_EACH_ITEM(j, cell, json_object_get(row, "cells")) {
-			double value = json_number_value(cell);
-			picture->low = value > 0 ? fmin(picture->low, value) : picture->low;
-			picture->high = fmax(picture->high, value);
-		}
+	TCGD_AUTO_FREE double *values = NULL;
+	size_t count = 0;
+	FOR_EACH_ITEM(i, row, picture->rows)
+		FOR_EACH_ITEM(j, cell, json_object_get(row, "cells"))
+			if (json_number_value(cell) > 0)
+				*APPEND(values, count) = json_number_value(cell);
+	if (values) {
+		qsort(values, count, sizeof(*values), by_size);
+		picture->low = values[count / 10];
+		picture->high = values[count - 1];
 	}
 	if (picture->legend->least > 0) {
 		picture->low = picture->legend->least;
@@ -178,9 +189,11 @@ void html_map(FILE *file, const json_t *map, const struct map_legend *legend)
 	picture.height = fmin(MAX_ROW_HEIGHT, HEIGHT / (double)rows);
 	find_range(&picture);
 	fprintf(file,
-		"<figure id=\"map\"><figcaption>%s</figcaption>\n<svg role=\"img\" aria-label=\"%s\" viewBox=\"0 0 %d "
+		"<figure id=\"map\"><figcaption>%s</figcaption>\n<svg class=\"%s\" role=\"img\" aria-label=\"%s\" "
+		"viewBox=\"0 0 %d "
 		"%.0f\">\n",
-		legend->title, legend->title, WIDTH, TOP + (double)rows * picture.height + 6);
+		legend->title, picture.height < TEXT_HEIGHT ? "tight" : "", legend->title, WIDTH,
+		TOP + (double)rows * picture.height + 6);
 	put_axis(&picture);
 	for (size_t i = 0; i < rows; i++)
 		put_row(&picture, i, tcgd_json_get_int(start, "row") == (int64_t)i);

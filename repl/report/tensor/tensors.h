@@ -18,6 +18,11 @@ extern const struct column survey_columns[];
 void report_survey(const struct output *output, const json_t *answer);
 void html_survey(FILE *file, const json_t *answer);
 
+/* plot.c */
+
+/** Error by layer, from a comparison's answer. @return False if it is left out, since there is no error. */
+bool html_plot(FILE *file, const json_t *answer);
+
 /* map.c */
 
 struct map_legend {
