@@ -16,7 +16,7 @@ class Mode(NamedTuple):
 def with_graphs(**compilation):
     """The simulator does not run Triton's kernels, so nothing is left to Inductor."""
     compilation |= {"backend": "eager", "cudagraph_capture_sizes": [1, 4, 16]}
-    return {"kv_cache_memory_bytes": 1 << 20, "gpu_memory_utilization": 0.5, "compilation_config": compilation}
+    return {"kv_cache_memory_bytes": 80 << 20, "gpu_memory_utilization": 0.5, "compilation_config": compilation}
 
 
 MODES = {
