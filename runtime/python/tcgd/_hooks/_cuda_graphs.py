@@ -288,16 +288,7 @@ def _wrap_graphing(make: Callable[..., Any]) -> Callable[..., Any]:
 
 @_wrapping.shielded
 def _name_models(callables: tuple[Any, ...]) -> None:
-    """Name the model before its parts are captured. _owners.py misses children that were put in by insert()."""
-    parts = [part for part in callables if isinstance(part, nn.Module) and _sites.known(part) is None]
-    if not parts or not _debugger.has_board():
-        return
-    modules = _wrapping.instances_of(nn.Module)
-    parents = {id(child): module for module in modules for child in vars(module).get(_torch.CHILDREN, {}).values()}
-    for part in parts:
-        ancestors = [part]
-        while (parent := parents.get(id(ancestors[-1]))) is not None and not any(parent is seen for seen in ancestors):
-            ancestors.append(parent)
-        _naming.name_at_first_call(
-            next((top for top in reversed(ancestors) if type(top).forward is not nn.Module.forward), part), None
-        )
+    """Name the model before its parts are captured."""
+    for part in callables:
+        if isinstance(part, nn.Module) and _sites.known(part) is None and _debugger.has_board():
+            _naming.name_at_first_call(part, None)

@@ -40,15 +40,16 @@ def _on_registration(owner: nn.Module, _: str, child: nn.Module | None) -> None:
 
 
 @_torch.never_compiled
-def _note_children(module: nn.Module, state: object = None) -> None:
-    """A copy, or a module out of a pickle, gets its children without registering them."""
+def _note_children(module: nn.Module, /, *args: object, **kwargs: object) -> None:
+    """A copy, a module out of a pickle, and a container's insert() do not register their children."""
     _note(module, *vars(module).get(_torch.CHILDREN, {}).values())
 
 
 def install(is_late: bool) -> None:
     _torch.registration_hooks[_HOOK_KEY] = _on_registration
     _wrapping.undo.callback(_torch.registration_hooks.pop, _HOOK_KEY, None)
-    _wrapping.wrap(nn.Module, "__setstate__", _wrapping.after(_note_children))
+    for kind, method in (nn.Module, "__setstate__"), (nn.ModuleList, "insert"), (nn.Sequential, "insert"):
+        _wrapping.wrap(kind, method, _wrapping.after(_note_children))
     for module in _wrapping.instances_of(nn.Module) if is_late else ():
         _note_children(module)
 
