@@ -69,6 +69,20 @@ def after(hook: _Function) -> Callable[[_Function], _Function]:
     return make_wrapper
 
 
+def with_result(hook: _Function) -> Callable[[_Function], _Function]:
+    """As after(), but the hook gets the result first, and the keywords' values by position."""
+
+    def make_wrapper(function: _Function) -> _Function:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            result = function(*args, **kwargs)
+            hook(result, *args, *kwargs.values())
+            return result
+
+        return run
+
+    return make_wrapper
+
+
 def on_import(module: str, install: Callable[[], object]) -> None:
     undo.callback(_imports.after_import(module, install))
 

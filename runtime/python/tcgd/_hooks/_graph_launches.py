@@ -25,31 +25,23 @@ _by_handle: "weakref.WeakValueDictionary[int, Capture]" = weakref.WeakValueDicti
 def install() -> None:
     for name in "raw_cuda_graph", "raw_cuda_graph_exec":
         if hasattr(torch.cuda.CUDAGraph, name):
-            _wrapping.wrap(torch.cuda.CUDAGraph, name, _following(_on_handle))
+            _wrapping.wrap(torch.cuda.CUDAGraph, name, _wrapping.with_result(_on_handle))
     for module in _BINDINGS:
         _wrapping.on_import(module, functools.partial(_install_in, module))
 
 
 def _install_in(module: str) -> None:
-    wrappers = dict.fromkeys(("Instantiate", "InstantiateWithFlags", "InstantiateWithParams"), _following(_on_instance))
-    wrappers |= {"ExecUpdate": _following(_on_update), "ExecDestroy": _following(_on_destroy), "Launch": _wrap_launch}
+    wrappers = dict.fromkeys(
+        ("Instantiate", "InstantiateWithFlags", "InstantiateWithParams"), _wrapping.with_result(_on_instance)
+    )
+    wrappers |= {
+        "ExecUpdate": _wrapping.with_result(_on_update),
+        "ExecDestroy": _wrapping.with_result(_on_destroy),
+        "Launch": _wrap_launch,
+    }
     for name, wrapper in wrappers.items():
         if hasattr(sys.modules[module], _BINDINGS[module] + name):
             _wrapping.wrap(sys.modules[module], _BINDINGS[module] + name, wrapper)
-
-
-def _following(hook: _Function) -> Callable[[_Function], _Function]:
-    """For wrap(): pass each call's result and arguments to the hook."""
-
-    def make_wrapper(function: _Function) -> _Function:
-        def run(*args: Any, **kwargs: Any) -> Any:
-            result = function(*args, **kwargs)
-            hook(result, *args, *kwargs.values())
-            return result
-
-        return run
-
-    return make_wrapper
 
 
 def _has_failed(result: tuple[Any, ...]) -> bool:

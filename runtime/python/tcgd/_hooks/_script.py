@@ -244,17 +244,13 @@ def _after_saving(*args: Any, **kwargs: Any) -> None:
         _escapes.after_saving(args[0] if args else kwargs)
 
 
-def _wrap_loading(rebuild: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    note = _wrapping.shielded(_provenance.note_loaded)
+_note_loaded = _wrapping.shielded(_provenance.note_loaded)
 
-    @_torch.never_compiled
-    def run(*args: Any, **kwargs: Any) -> torch.Tensor:
-        tensor = rebuild(*args, **kwargs)
-        if is_wanted():
-            note(tensor)
-        return tensor
 
-    return run
+@_torch.never_compiled
+def _after_loading(tensor: torch.Tensor, *args: object) -> None:
+    if is_wanted():
+        _note_loaded(tensor)
 
 
 def _install_in_safetensors() -> None:
@@ -272,7 +268,7 @@ def install() -> None:
     _wrapping.wrap(torch.utils, "swap_tensors", _wrapping.before(_tape.before_swapping))
     _wrapping.wrap(torch.jit.ScriptFunction, "__call__", _wrap_unseen)
     _wrapping.wrap(torch.Tensor, _torch.PICKLE_TENSOR, _wrapping.after(_after_saving))
-    _wrapping.wrap(_torch.utilities, _torch.REBUILD_TENSOR, _wrap_loading)
+    _wrapping.wrap(_torch.utilities, _torch.REBUILD_TENSOR, _wrapping.with_result(_after_loading))
     _wrapping.on_import("safetensors.torch", _install_in_safetensors)
     is_late = _compile.EVAL_FRAME in sys.modules
     _wrapping.on_import(_compile.EVAL_FRAME, functools.partial(_install_in_compiler, is_late))
