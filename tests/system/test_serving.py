@@ -80,6 +80,34 @@ def test_a_module_with_a_call_of_its_own_is_probed(outcome):
     assert outcome.moments("model.fc:out") == outcome.moments("head:out") == [(0, 0), (1, 0), (2, 0)]
 
 
+def test_its_class_is_still_pickled_for_a_process_without_tcgd(work):
+    program = """
+        import cloudpickle
+
+        class Body(nn.Tanh):
+            def __call__(self, x):
+                return self.forward(x) + 1
+
+        nn.Sequential(body := Body())(torch.zeros(1))
+        open("body.pickle", "wb").write(cloudpickle.dumps(body))
+    """
+    work.write(PRELUDE, program)
+    work.run().expect("clean")
+    work.write("import pickle, sys, torch; sys.modules['tcgd'] = None")
+    work.write((work / "train.py").read_text(), "print(pickle.load(open('body.pickle', 'rb'))(torch.zeros(1)))")
+    assert work.python().stdout == "tensor([1.])\n"
+
+
+@scenarios.add("""
+    model = nn.ModuleDict({"layers": nn.ModuleList(), "head": nn.Sequential()})
+    model.layers.insert(0, nn.Linear(4, 4))
+    model.head.insert(0, nn.Linear(4, 2))
+    model.head[0](model.layers[0](torch.ones(4)))
+""")
+def test_an_inserted_part_has_its_name_in_the_model(outcome):
+    assert outcome.probes == ["layers.0:out", "head.0:out"]
+
+
 @scenarios.add("""
     class Checked(nn.Linear):
         def __call__(self, x):

@@ -1,6 +1,8 @@
 """Probing each module's inputs and outputs, by wrapping nn.Module._call_impl."""
 
+import functools
 import itertools
+import operator
 import sys
 import traceback
 from collections.abc import Callable
@@ -105,7 +107,25 @@ def _wrap_own_call(kind: type) -> None:
         return
     names = {function.__code__.co_name, *function.__code__.co_names}
     if "forward" in names and names.isdisjoint(("super", "Module", _torch.CALL_IMPL)):
-        _wrapping.wrap(definer, "__call__", wrap_call)
+        _wrapping.wrap(definer, "__call__", _wrap_portably)
+
+
+class _PickledAsOriginal(functools.partial[Any]):
+    original: Callable[..., Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ((self.original,), 0)
+
+
+def _wrap_portably(function: Callable[..., Any]) -> Callable[..., Any]:
+    """cloudpickle stores a class of `__main__` with its methods' code and variables, which must load without tcgd."""
+    probed, is_compiling = _PickledAsOriginal(_torch.never_compiled(wrap_call(function))), _is_dynamo_compiling
+    probed.original = function
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs) if is_compiling() else probed(*args, **kwargs)
+
+    return call
 
 
 def _is_internal(module: nn.Module) -> bool:
