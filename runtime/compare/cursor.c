@@ -41,6 +41,7 @@ struct tcgd_error *tcgd_cursor_open(const char *bundle, const char *part, struct
 		cursor->load = load_recorded;
 		cursor->fetch = fetch_recorded;
 		cursor->partial = tcgd_json_get_bool(cursor->log->manifest, "partial");
+		cursor->is_start = tcgd_json_get_bool(cursor->log->manifest, "start");
 	}
 	return error;
 }
@@ -80,6 +81,8 @@ enum tcgd_lookup tcgd_cursor_explain(const struct tcgd_cursor *cursor, const cha
 	const struct tcgd_part_log *log = cursor->log;
 	/* In a recording's last step, only what it went on to observe shows that this one was not just cut off. */
 	bool went_on = log && tcgd_reader_is_complete(log->reader) && cursor->outline.next < cursor->outline.count;
+	if (cursor->is_start)
+		return TCGD_LOOKUP_EXCLUDED;
 	if (log && cursor->step < tcgd_json_get_int(log->manifest, "first_step"))
 		return TCGD_LOOKUP_BEFORE;
 	if (log && (!tcgd_part_log_would_hold(log, name) || (cursor->partial && !json_object_get(log->probes, name))))

@@ -24,6 +24,7 @@ struct tcgd_cursor {
 	bool loaded;  /* clear it to have the same step loaded afresh */
 	bool whole;   /* the step was not cut off */
 	bool partial; /* the tensors are in no order, and one that is lacking or left over means nothing */
+	bool is_start; /* it is a saved model: the weights that a run starts with, and nothing of its steps */
 };
 
 /** If the bundle has no such part, the cursor is left as all zeros. */

@@ -308,3 +308,44 @@ def test_a_damaged_distributed_checkpoint(sharded, work, name, damage, cause):
     else:
         path.unlink()
     assert cause in work.tcgd("report", "copy").expect("error").stderr
+
+
+LOAD = """
+model = transformers.LlamaForCausalLM.from_pretrained(sys.argv[1], dtype=getattr(torch, sys.argv[2]))
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for step in range(int(sys.argv[3])):
+    model(tokens, labels=tokens).loss.backward()
+    optimizer.step()
+model.save_pretrained("trained")
+model(tokens)
+"""
+
+
+@pytest.fixture
+def loading(work):
+    work.write(PRELUDE, MODEL, LOAD)
+    return work
+
+
+def test_a_run_that_starts_from_a_checkpoint(saved, loading):
+    checkpoint = saved / "first/checkpoint-2"
+    commands = f"reference {checkpoint}", "record run.tcgd", "break divergence"
+    result = loading.run(*commands, args=[checkpoint, "float32", "2"]).expect("clean")
+    assert "only the reference's weights are compared, and not its optimizer" in result.stderr
+    for line in [checkpoint, "run.tcgd"], ["run.tcgd", checkpoint], ["trained", "run.tcgd", "--points", "1"]:
+        answer = loading.query("compare", *line)
+        assert answer["result"] == "match" and answer["counts"]["none"] == 21
+    assert loading.query("compare", "trained", "run.tcgd")["result"] == "mismatch"
+    loading.run("reference run.tcgd", args=[checkpoint, "float32", "2"]).expect("clean")
+
+
+def test_a_weight_that_is_not_the_saved_one(saved, loading):
+    weight = "model.layers.1.mlp.up_proj.weight:param"
+    loading.run(f"reference {saved / 'shards'} --rounding", args=[saved / "whole", "bfloat16", "0"]).expect("clean")
+    commands = f"reference {saved / 'shards'} --rounding", "record run.tcgd", "break divergence"
+    result = loading.run(*commands, args=[saved / "changed", "bfloat16", "0"], options=["--keep-going"])
+    assert_fields(result.stop, probe=weight, source=weight, step=0)
+    assert "how this tensor was loaded or set" in result.output
+    assert_fields(
+        loading.query("compare", saved / "shards", "run.tcgd", "--rounding")["first"], probe=weight, culprit=None
+    )

@@ -134,8 +134,11 @@ static struct tcgd_error *compare_all(struct comparison *comparison, json_t **an
 	struct tcgd_error *error;
 	if ((error = tensor_set_open(request->reference, DUMP_EVIDENCE, &comparison->reference)) ||
 	    (error = tensor_set_open(request->candidate, DUMP_EVIDENCE, &comparison->candidate)) ||
-	    (request->noise && (error = tensor_set_open(request->noise, DUMP_EVIDENCE, &comparison->noise))) ||
-	    (error = drop_last_evaluations(comparison)) ||
+	    (request->noise && (error = tensor_set_open(request->noise, DUMP_EVIDENCE, &comparison->noise))))
+		return error;
+	start_choose(request, &comparison->reference, &comparison->candidate);
+	start_choose(request, &comparison->candidate, &comparison->reference);
+	if ((error = drop_last_evaluations(comparison)) ||
 	    (error = plans_make(request, &comparison->reference, &comparison->candidate, &comparison->plans, doubts)))
 		return error;
 	for (size_t i = 0; i < plans->count; i++) {

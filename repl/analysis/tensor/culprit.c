@@ -120,7 +120,9 @@ void culprit_describe(const struct plan *plan, const struct pairs *pairs, size_t
 	blame.vague = (role == TCGD_ROLE_IN && !has_caller) ||
 		      (!has_tree && (!blame.all_checked || (modules.log && json_object_size(modules.log->hidden))));
 	weigh(&blame, &tree, modules.log, agreed, observation->step);
-	const char *culprit = pairs->ordered && !pair->recomputation ? tcgd_tree_path(&tree, blame.culprit) : NULL;
+	/* A weight that a run starts with is no module's work. */
+	bool is_start = role == TCGD_ROLE_PARAM && observation->phase == TCGD_PHASE_FORWARD;
+	const char *culprit = pairs->ordered && !pair->recomputation && !is_start ? tcgd_tree_path(&tree, blame.culprit) : NULL;
 	json_object_set_new(row, "culprit", culprit ? json_string(culprit) : json_null());
 	json_object_set_new(row, "culprit_certain", json_boolean(culprit && tcgd_blame_is_certain(&blame, &tree)));
 	if (!pairs->givens || !modules.log || !plan->reference->log)

@@ -133,6 +133,11 @@ struct tcgd_error *pair_judge(struct pair *pair, bool promote, struct progress *
 /** Go through a point's judged pairs in the order of execution, for `--rounding` and for what the runs were given. */
 struct tcgd_error *pairs_judge_in_order(struct pairer *pairer, struct pairs *pairs);
 
+/* start.c */
+
+/** If `other` is a saved model and no step is chosen, make a recording's one point the weights that it began with. */
+void start_choose(const struct compare_request *request, struct tensor_set *set, const struct tensor_set *other);
+
 /* jump.c */
 
 /** A lasting rise in the distance, from one tensor to the next and against the same probe's past. */

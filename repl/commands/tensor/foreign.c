@@ -56,8 +56,8 @@ static struct tcgd_error *write_entry(struct conversion *conversion, const struc
 static struct tcgd_error *write_part(struct conversion *conversion, struct tensor_run *run, const char *bundle)
 {
 	json_auto_t *manifest =
-		json_pack("{sI sI ss sb}", "rank", (json_int_t)run->rank, "first_step",
-			  (json_int_t)(run->head_count ? run->heads[0].step : 0), "pattern", "", "partial", true);
+		json_pack("{sI sI ss sb sb}", "rank", (json_int_t)run->rank, "first_step",
+			  (json_int_t)(run->head_count ? run->heads[0].step : 0), "pattern", "", "partial", true, "start", run->file.holds_model);
 	AUTO_TENSOR_POINT point = { 0 };
 	conversion->writer = NULL;
 	for (size_t i = 0; i < run->file.file_count; i++)

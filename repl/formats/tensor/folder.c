@@ -112,6 +112,7 @@ static struct tcgd_error *read_folder(const struct folder *folder, int depth, si
 				      MAX_ENTRIES, MAX_DEPTH);
 	bool is_dcp = folder_holds(folder, DCP_METADATA);
 	const char *weights = is_dcp ? NULL : model_weights_name(folder);
+	list->holds_model |= !depth && (is_dcp || weights);
 	struct tcgd_error *error = is_dcp ? dcp_read(folder) : weights ? read_weights(folder, weights) : NULL;
 	for (size_t i = 0; !error && i < json_array_size(paths); i++) {
 		const char *path = json_string_value(json_array_get(paths, i)), *name = strrchr(path, '/') + 1;
@@ -145,6 +146,7 @@ struct tcgd_error *tensor_path_read(const char *path, struct tensor_list *list)
 		if (!(folder.root = root))
 			return tcgd_error_os("cannot read %s", path);
 		inputs_add(path);
+		list->holds_model = !is_folder;
 		error = is_folder ? read_folder(&folder, 0, &(size_t){ 0 }) : model_read_index(&folder, name);
 	} else {
 		error = tensor_file_read(path, list);

@@ -46,6 +46,7 @@ struct tensor_list {
 	size_t file_count;
 	json_t *extras;   /* the set of a model folder's files beside its weights, by names such as "optimizer" */
 	bool wants_plain; /* set it before reading, to get the values that are not tensors too */
+	bool holds_model; /* it is a model's folder, its index or a checkpoint, and so what a run may start from */
 	bool holds_plain; /* its format can hold any such value */
 };
 

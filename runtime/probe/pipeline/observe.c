@@ -76,7 +76,7 @@ static bool are_statistics_due(const struct runtime *runtime, int64_t step)
 
 bool tcgd_observe_is_recorded(const struct runtime *runtime, const struct event *event)
 {
-	return !(event->flags & TCGD_HOOK_ON_REQUEST) && event->probe->plan.recorded &&
+	return !(event->flags & (TCGD_HOOK_ON_REQUEST | TCGD_HOOK_GIVEN)) && event->probe->plan.recorded &&
 	       tcgd_recording_is_on(runtime, event->step);
 }
 

@@ -25,6 +25,12 @@ void tcgd_hook_library(const char *name, const char *version)
 	tcgd_recording_add_state(runtime, runtime->steps.step, json_pack("{s{so}}", "libraries", name, tcgd_json_text(version)));
 }
 
+bool tcgd_given_is_compared(const struct event *event)
+{
+	return tcgd_reference && tcgd_reference->cursor.is_start && event->phase == TCGD_PHASE_FORWARD && !event->shard &&
+	       (event->probe->role == TCGD_ROLE_PARAM || event->probe->role == TCGD_ROLE_BUFFER);
+}
+
 void tcgd_given_judge(struct runtime *runtime, const struct event *event, uint64_t sequence)
 {
 	struct probe *probe = event->probe;
@@ -73,8 +79,8 @@ void tcgd_given_explain(const struct runtime *runtime, struct hit *hit, bool has
 	const char *source = counterpart->kind == COUNTERPART_RECORDED && hit->blame.inputs != TCGD_INPUTS_BAD
 				     ? tcgd_givens_source(givens, &tree, &hit->blame, hit->probe, has_drawn)
 				     : NULL;
-	if (source && !hit->source)
-		hit->source = strdup(source);
+	if ((source || tcgd_reference->cursor.is_start) && !hit->source)
+		hit->source = strdup(source ?: hit->probe);
 	counterpart->given = tcgd_givens_json(givens, source);
 	counterpart->changed_libraries = tcgd_changed_libraries(libraries, tcgd_reference->cursor.log->libraries);
 	counterpart->is_resumed = runtime->step <= tcgd_reference->matcher.first_step && counterpart->step > runtime->step;

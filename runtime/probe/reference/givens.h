@@ -8,6 +8,8 @@ uint64_t tcgd_hook_given_epoch(void);
 /** A module of this library is about to run. */
 void tcgd_hook_library(const char *name, const char *version);
 
+/** Whether the reference is a saved model, against which this EVENT_GIVEN is to be judged as any tensor is. */
+bool tcgd_given_is_compared(const struct event *event);
 /** Take an EVENT_GIVEN. `sequence` is that of the last observation. */
 void tcgd_given_judge(struct runtime *runtime, const struct event *event, uint64_t sequence);
 /** Give a divergence its source, and what else differs between the two runs. */

@@ -5,6 +5,7 @@
 #include "runtime/probe/graph/graphs.h"
 #include "runtime/probe/pipeline/events.h"
 #include "runtime/probe/pipeline/observe.h"
+#include "runtime/probe/reference/givens.h"
 #include "runtime/probe/rules/scaler.h"
 #include "runtime/probe/session/debugger.h"
 
@@ -54,6 +55,12 @@ int64_t tcgd_hook_observe(int id, int call, int phase, int caller, unsigned flag
 		return TCGD_WAIT_AND_RETRY;
 	if (tensor->dtype == TCGD_FLOAT16 && event.probe->role <= TCGD_ROLE_OUT)
 		tcgd_scaler_note_half();
+	if (event.kind == EVENT_GIVEN && tcgd_given_is_compared(&event)) {
+		struct event given = event;
+		if (submit(runtime, &given) == TCGD_WAIT_AND_RETRY)
+			return TCGD_WAIT_AND_RETRY;
+		event.kind = EVENT_TENSOR;
+	}
 	return submit(runtime, &event);
 }
 
