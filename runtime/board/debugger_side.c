@@ -86,7 +86,7 @@ struct tcgd_error *tcgd_board_next_entry(const struct tcgd_board *board, uint64_
 		       : copy.kind == TCGD_ENTRY_AGAINST ? sizeof(struct tcgd_against_entry)
 							 : sizeof(copy);
 	bool named = copy.kind != TCGD_ENTRY_EVIDENCE && copy.kind != TCGD_ENTRY_AGAINST;
-	if (!found || copy.kind < TCGD_ENTRY_SITE || copy.kind > TCGD_ENTRY_AGAINST || copy.size < fixed ||
+	if (!found || copy.kind < TCGD_ENTRY_SITE || copy.kind > TCGD_ENTRY_NOTE || copy.size < fixed ||
 	    copy.size % 8 || copy.size > board->used - at ||
 	    (named && !memchr((const char *)found + fixed, '\0', copy.size - fixed)))
 		return tcgd_error_new("the shared memory is damaged at byte %ju", (uintmax_t)at);
