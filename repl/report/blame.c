@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "repl/report/format.h"
+#include "repl/report/ranks/ranks.h"
 #include "repl/report/report.h"
 #include "runtime/base/names.h"
 
@@ -73,6 +74,8 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 		add_culprit(&line, stop);
 	} else if (diverged && tcgd_json_is(stop, "brought_by", tcgd_json_get_text(stop, "probe")) && tcgd_json_is(stop, "phase", "forward") && !json_object_get(reference, "given")) {
 		line_add(&line, "  The model has not run yet, so the cause is in how this tensor was loaded or set");
+	} else if (common_factor_cause(stop)) {
+		line_add(&line, "  %s", common_factor_cause(stop));
 	} else if (overflow) {
 		line_add(&line, "  It comes of an overflow: %s has ", tcgd_json_get_text(overflow, "probe"));
 		add_nonfinite(&line, json_object_get(overflow, "stats"));

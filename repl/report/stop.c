@@ -309,6 +309,7 @@ void report_stop(const struct output *output, const json_t *stop, bool show_rank
 	report_blame(output, stop);
 	report_exception(output, stop);
 	report_drift(output, stop);
+	report_layout(output, stop);
 	report_operation(output, stop);
 	say_scaler(output, stop);
 	say_padding(output, stop);
@@ -331,6 +332,11 @@ void report_suggestions(const struct output *output, const json_t *stop)
 	if (tcgd_json_is(stop, "reason", "exception")) {
 		say_in(output, STYLE_FAINT, "  Try: %swhere, %spdb, %sprint, %sdump bug.tcgd, %scontinue", prefix,
 		       prefix, prefix, prefix, prefix);
+		return;
+	}
+	if (json_object_get(stop, "layout")) {
+		say_in(output, STYLE_FAINT, "  Try: %strend, %swhere, %sdump bug.tcgd, %scontinue", prefix, prefix,
+		       prefix, prefix);
 		return;
 	}
 	if (!has_tensor(stop)) {

@@ -50,7 +50,7 @@ const struct gap_kind gap_kinds[TCGD_GAP_COUNT] = {
 				     "replay" },
 	[TCGD_GAP_WARM_UP] = { "warm-up", "not compared, being of a warm-up that the reference does not have", false,
 			       "tensor" },
-	[TCGD_GAP_NO_REPLICA] = { "no-replica", "not compared between ranks, since a replica sent no fingerprints",
+	[TCGD_GAP_NO_REPLICA] = { "no-replica", "not compared between ranks, since some rank's digests did not come",
 				  true, "step" },
 	[TCGD_GAP_UNPAIRED] = { "unpaired", "not compared, since the reference has no call with those inputs", true,
 				"tensor" },
@@ -60,6 +60,10 @@ const struct gap_kind gap_kinds[TCGD_GAP_COUNT] = {
 				      true, "probe" },
 	[TCGD_GAP_NOT_REPEATED] = { "not-repeated", "not held against a second run of the call", true, "probe" },
 	[TCGD_GAP_AFTER_FLIP] = { "after-flip", "not compared, since they follow a token that flipped", false, "probe" },
+	[TCGD_GAP_UNPLACED] = { "unplaced",
+				"undecided: no known way of putting the pieces together gives the reference's tensor, "
+				"and the statistics do not differ",
+				true, "probe" },
 	[TCGD_GAP_UNKNOWN_ROWS] = { "unknown-rows",
 				    "with NaN or Inf that may be padding, but the GPU could not send the values that "
 				    "would tell: raise `set evidence`",

@@ -142,6 +142,7 @@ object *tcgd_bridge_profile(void);
 object *tcgd_bridge_memory_due(void);
 /** store(op, key, data) gives the bytes that it has read, or else the answer. */
 void tcgd_bridge_drift_exchange(object *store);
+void tcgd_bridge_layout_exchange(object *store);
 /** As tcgd_drain(). `stop` takes the number of an event. */
 object *tcgd_bridge_drain(object *stop, int patience, int64_t present, bool ending);
 /** @return None, or the JSON of a refusal. */

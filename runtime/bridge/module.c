@@ -9,6 +9,7 @@
 #include "runtime/probe/graph/replay.h"
 #include "runtime/probe/pipeline/observe.h"
 #include "runtime/probe/ranks/drift.h"
+#include "runtime/probe/ranks/layout.h"
 #include "runtime/probe/reference/recording.h"
 #include "runtime/probe/reference/givens.h"
 #include "runtime/probe/reference/own_error.h"

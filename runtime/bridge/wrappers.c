@@ -4,6 +4,7 @@
 #include "runtime/bridge/bridge.h"
 #include "runtime/probe/device/queue.h"
 #include "runtime/probe/ranks/drift.h"
+#include "runtime/probe/ranks/layout.h"
 #include "runtime/probe/rules/memory.h"
 #include "runtime/probe/rules/profile.h"
 #include "runtime/probe/session/drain.h"
@@ -44,6 +45,12 @@ void tcgd_bridge_drift_exchange(object *store)
 {
 	python_store = store;
 	tcgd_hook_drift_exchange(call_store);
+}
+
+void tcgd_bridge_layout_exchange(object *store)
+{
+	python_store = store;
+	tcgd_hook_layout_exchange(call_store);
 }
 
 static bool call_stop(void *stop, int64_t event)

@@ -7,7 +7,7 @@ struct tcgd_error *tcgd_part_log_open(const char *bundle, const char *part, stru
 	struct tcgd_part_log *opened = calloc(1, sizeof(*opened));
 	bool made = opened && (opened->probes = json_object()) && (opened->modules = json_array()) &&
 		    (opened->models = json_object()) && (opened->hidden = json_object()) &&
-		    (opened->with_ops = json_object()) && (opened->libraries = json_object());
+		    (opened->with_ops = json_object()) && (opened->libraries = json_object()) && (opened->shards = json_array());
 	struct tcgd_error *error = made ? tcgd_reader_open(bundle, part, &opened->reader) : tcgd_error_memory();
 	if (error) {
 		tcgd_part_log_close(opened);
@@ -23,7 +23,7 @@ void tcgd_part_log_close(struct tcgd_part_log *log)
 {
 	if (!log)
 		return;
-	json_t *owned[] = { log->probes, log->modules, log->models, log->hidden, log->with_ops, log->libraries };
+	json_t *owned[] = { log->probes, log->modules, log->models, log->hidden, log->with_ops, log->libraries, log->shards };
 	for (size_t i = 0; i < TCGD_LENGTH(owned); i++)
 		json_decref(owned[i]);
 	tcgd_reader_close(log->reader);
@@ -47,6 +47,8 @@ static bool note_probe(struct tcgd_part_log *log, const struct tcgd_record *reco
 static bool note_state(struct tcgd_part_log *log, const json_t *state)
 {
 	json_t *module = json_object_get(state, "module");
+	if (json_object_get(state, "shard"))
+		return !json_array_append(log->shards, json_object_get(state, "shard"));
 	if (json_object_get(state, "hidden"))
 		return !json_object_set_new(log->hidden, tcgd_json_get_text(state, "hidden"), json_null());
 	if (json_is_object(json_object_get(state, "libraries")))

@@ -1,5 +1,6 @@
 #include "runtime/compare/rounding.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -44,6 +45,26 @@ void tcgd_rounding_clear(struct tcgd_rounding *rounding)
 {
 	json_decref(rounding->gradients);
 	rounding->gradients = NULL;
+}
+
+json_t *tcgd_rounding_save(const struct tcgd_rounding *rounding)
+{
+	return json_pack("{sf sf sf sf sf sf sO*}", "epsilon", rounding->epsilon, "forward", rounding->forward, "recent", rounding->recent,
+			 "activation_rms", fmin(rounding->activation_rms, DBL_MAX), "gradient_rms",
+			 fmin(rounding->gradient_rms, DBL_MAX), "weight_norm", fmin(rounding->weight_norm, DBL_MAX),
+			 "gradients", rounding->gradients);
+}
+
+void tcgd_rounding_restore(struct tcgd_rounding *rounding, const json_t *saved)
+{
+	rounding->epsilon = tcgd_json_get_real(saved, "epsilon");
+	rounding->forward = tcgd_json_get_real(saved, "forward");
+	rounding->recent = tcgd_json_get_real(saved, "recent");
+	rounding->activation_rms = tcgd_json_get_real(saved, "activation_rms");
+	rounding->gradient_rms = tcgd_json_get_real(saved, "gradient_rms");
+	rounding->weight_norm = tcgd_json_get_real(saved, "weight_norm");
+	json_decref(rounding->gradients);
+	rounding->gradients = json_incref(json_object_get(saved, "gradients"));
 }
 
 void tcgd_rounding_note_settings(struct tcgd_rounding *rounding, const json_t *environment)
@@ -136,12 +157,13 @@ static void weigh_gradient(const struct tcgd_rounding *rounding, const struct tc
 	/* A bias's gradient is a sum of the terms that its weight's has, and may cancel, as before a norm. */
 	if (pair->role == TCGD_ROLE_GRAD && reference->ndim <= 1 && pair->rms < rounding->gradient_rms)
 		pair->scaled *= pair->rms / rounding->gradient_rms;
-	pair->is_noise = pair->error > UNRELATED && pair->error * pair->rms <= pair->own * rounding->largest_gradient_rms;
+	pair->is_noise =
+		pair->error > UNRELATED && pair->error * pair->rms <= pair->own * rounding->largest_gradient_rms;
 }
 
 /** An adaptive optimizer turns the noise in a small gradient into a whole step. */
-static void weigh_update(const struct tcgd_rounding *rounding, double gradient, const struct tcgd_observation *reference,
-			 struct weighing *pair)
+static void weigh_update(const struct tcgd_rounding *rounding, double gradient,
+			 const struct tcgd_observation *reference, struct weighing *pair)
 {
 	pair->carried = fmax(gradient, fmax(rounding->forward, rounding->backward));
 	pair->is_noise = gradient > UNRELATED;

@@ -40,6 +40,9 @@ struct tcgd_rounding_facts {
 };
 
 void tcgd_rounding_clear(struct tcgd_rounding *rounding);
+/** What outlasts a step, for another rank to go on from. NULL if out of memory. */
+json_t *tcgd_rounding_save(const struct tcgd_rounding *rounding);
+void tcgd_rounding_restore(struct tcgd_rounding *rounding, const json_t *saved);
 /** Take in a run's environment, and each weight that it starts with. They tell whether TF32 may be in use. */
 void tcgd_rounding_note_settings(struct tcgd_rounding *rounding, const json_t *environment);
 void tcgd_rounding_note_weight(struct tcgd_rounding *rounding, const char *name, const struct tcgd_observation *weight);

@@ -172,15 +172,30 @@ struct tcgd_difference tcgd_difference_promoted(const struct tcgd_observation *a
 	return tcgd_difference_judge(&now, NULL, &was, NULL, &wider);
 }
 
+static double finite_root(const struct tcgd_summary *summary)
+{
+	return sqrt((double)(summary->numel - summary->nan - summary->pos_inf - summary->neg_inf));
+}
+
+static double extremes_distance(const struct tcgd_summary *now, const struct tcgd_summary *was)
+{
+	return fmax(fabs(now->min - was->min), fabs(now->max - was->max));
+}
+
+double tcgd_statistics_distance(const struct tcgd_summary *now, const struct tcgd_summary *was)
+{
+	double extreme = extremes_distance(now, was);
+	double least = fmax(extreme, fmax(fabs(now->l2 - was->l2),
+					  finite_root(was) * hypot(now->mean - was->mean, now->std - was->std)));
+	return (isfinite(least) ? least : extreme) - STATISTIC_ROUNDING * was->l2;
+}
+
 bool tcgd_statistics_differ(const struct tcgd_summary *now, const struct tcgd_observation *reference, bool unequal,
 			    const struct tcgd_limits *limits)
 {
 	const struct tcgd_summary *was = &reference->digest.summary;
-	double root = sqrt((double)(was->numel - was->nan - was->pos_inf - was->neg_inf));
-	double extreme = fmax(fabs(now->min - was->min), fabs(now->max - was->max));
-	double least =
-		fmax(extreme, fmax(fabs(now->l2 - was->l2), root * hypot(now->mean - was->mean, now->std - was->std)));
-	least = (isfinite(least) ? least : extreme) - STATISTIC_ROUNDING * was->l2;
+	double root = finite_root(was), extreme = extremes_distance(now, was),
+	       least = tcgd_statistics_distance(now, was);
 	double rtol = fmax(limits->rtol, 0), atol = fmax(limits->atol, 0);
 	return (!is_tolerant(limits) && (unequal || least > 0 || now->zeros != was->zeros)) ||
 	       (limits->rel_l2 >= 0 && least > limits->rel_l2 * was->l2) ||

@@ -32,9 +32,9 @@ struct tcgd_difference {
 	bool nonfinite;                    /* their NaN and Inf differ */
 	double factor;                     /* of which the tensor is that multiple of the reference's; or 0 */
 	/* Under `rounding`, as relative L2 distances. */
-	double band;       /* the largest `rel_l2` that rounding explains here; 0 for integers */
-	double own;        /* what was added to the error since the tensors before */
-	double own_band;   /* if `own` was measured in a rerun from the reference's inputs, the most that is allowed */
+	double band;     /* the largest `rel_l2` that rounding explains here; 0 for integers */
+	double own;      /* what was added to the error since the tensors before */
+	double own_band; /* if `own` was measured in a rerun from the reference's inputs, the most that is allowed */
 };
 
 /** Whether dtype, shape and fingerprint all agree. */
@@ -50,6 +50,8 @@ struct tcgd_difference tcgd_difference_judge(const struct tcgd_observation *actu
 struct tcgd_difference tcgd_difference_promoted(const struct tcgd_observation *actual,
 						const struct tcgd_observation *reference,
 						const struct tcgd_limits *limits);
+/** The least L2 distance between the finite values that their statistics allow. It may be negative, or NaN. */
+double tcgd_statistics_distance(const struct tcgd_summary *now, const struct tcgd_summary *was);
 /** Whether statistics prove that the finite values are too far apart. `unequal` says that the bytes do differ. */
 bool tcgd_statistics_differ(const struct tcgd_summary *now, const struct tcgd_observation *reference, bool unequal,
 			    const struct tcgd_limits *limits);

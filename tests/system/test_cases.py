@@ -106,3 +106,9 @@ def test_a_reproducer_makes_the_bad_value_again(work, name):
     work.tcgd("repro", "bug.tcgd", "train.py").expect("clean")
     nan, inf = re.match(r"(\d+) NaN and (\d+) Inf", work.python().stdout).groups()
     assert int(nan) + int(inf) > 0
+
+
+@pytest.mark.fork_server
+@pytest.mark.parametrize("name", ["accumulate", "ddp", "fsdp", "tensor", "pipeline"])
+def test_layout(work, name):
+    check(work, "check-faults", f"compare/{name}")

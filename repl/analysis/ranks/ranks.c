@@ -61,15 +61,33 @@ json_t *ranks_table(const struct run *run)
 	return rows;
 }
 
-static json_t *doubt_drift(const struct run *run, const struct tcgd_board_rule *entry)
+/** How far any rank has come. */
+static struct tcgd_replicas find_progress(const struct run *run)
 {
-	struct tcgd_rule_counters counters;
 	struct tcgd_replicas reached = { 0 };
 	for (size_t i = 0; i < run->target_count; i++) {
 		const struct tcgd_replicas *own = &run->targets[i]->snapshot.replicas;
 		reached.sent = own->sent > reached.sent ? own->sent : reached.sent;
 		reached.judged = own->judged > reached.judged ? own->judged : reached.judged;
 	}
+	return reached;
+}
+
+/** The rank that comes last judges a step. */
+static json_t *doubt_layout(const struct run *run)
+{
+	struct tcgd_replicas reached = find_progress(run);
+	int64_t allowed = run->state == RUN_ACTIVE || run->detached ? STEPS_COMPARED_ELSEWHERE : 0;
+	if (reached.sent - reached.judged <= allowed || run->stops_seen)
+		return NULL;
+	return tcgd_json_format("nothing is known to have been compared from step %jd on: %s", (intmax_t)reached.judged,
+				"some rank did not send its part, or the job's store did not answer");
+}
+
+static json_t *doubt_drift(const struct run *run, const struct tcgd_board_rule *entry)
+{
+	struct tcgd_rule_counters counters;
+	struct tcgd_replicas reached = find_progress(run);
 	if (!coverage_rule_counters(run, entry->rule.id, &counters) || counters.hits)
 		return NULL;
 	if (!run_world(run).size)
@@ -102,6 +120,8 @@ void ranks_examine(const struct run *run, const struct tcgd_config *config, json
 		json_auto_t *doubt = entry->rule.enabled && entry->rule.kind == TCGD_RULE_RANK_DRIFT
 					     ? doubt_drift(run, entry)
 					     : NULL;
+		if (entry->rule.enabled && entry->rule.kind == TCGD_RULE_DIVERGENCE && config->reference.path[0])
+			doubt = doubt_layout(run);
 		if (doubt)
 			json_array_append_new(
 				doubts, tcgd_json_format("rule %u: %s", entry->rule.id, json_string_value(doubt)));

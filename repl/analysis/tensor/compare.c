@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "repl/analysis/tensor/findings.h"
+#include "repl/analysis/tensor/layouts.h"
 #include "repl/formats/tasks.h"
 #include "repl/formats/tensor/renaming.h"
 
@@ -11,6 +12,7 @@ struct comparison {
 	const struct compare_request *request;
 	struct tensor_set reference, candidate, noise;
 	struct plans plans;
+	bool has_layouts; /* the runs divide their work differently, and the one plan stands for all ranks */
 	struct findings findings;
 	json_t *flip; /* a sentence, or null */
 };
@@ -122,6 +124,19 @@ static struct tcgd_error *drop_last_evaluations(struct comparison *comparison)
 		       ?: plans_drop_evaluation(&comparison->candidate, &comparison->reference, count);
 }
 
+static struct tcgd_error *make_plans(struct comparison *comparison, json_t *doubts)
+{
+	const struct compare_request *request = comparison->request;
+	struct tcgd_error *error =
+		layouts_differ(request, &comparison->reference, &comparison->candidate, &comparison->has_layouts);
+	if (error || !comparison->has_layouts)
+		return error
+			       ?: plans_make(request, &comparison->reference, &comparison->candidate,
+					     &comparison->plans, doubts);
+	return plans_make_one(request, comparison->reference.runs[0], comparison->candidate.runs[0], &comparison->plans,
+			      doubts);
+}
+
 static struct tcgd_error *compare_all(struct comparison *comparison, json_t **answer)
 {
 	const struct compare_request *request = comparison->request;
@@ -139,7 +154,7 @@ static struct tcgd_error *compare_all(struct comparison *comparison, json_t **an
 	start_choose(request, &comparison->reference, &comparison->candidate);
 	start_choose(request, &comparison->candidate, &comparison->reference);
 	if ((error = drop_last_evaluations(comparison)) ||
-	    (error = plans_make(request, &comparison->reference, &comparison->candidate, &comparison->plans, doubts)))
+	    (error = make_plans(comparison, doubts)))
 		return error;
 	for (size_t i = 0; i < plans->count; i++) {
 		request->progress->total += (double)plans->items[i].count;
@@ -147,7 +162,9 @@ static struct tcgd_error *compare_all(struct comparison *comparison, json_t **an
 			grid_add_point(&comparison->findings.grid, plan_head(&plans->items[i], j));
 	}
 	for (size_t i = 0; !error && i < plans->count; i++)
-		error = compare_plan(comparison, &plans->items[i], doubts);
+		error = comparison->has_layouts ? layouts_compare(&comparison->reference, &comparison->candidate,
+								  plans->items, &comparison->findings, doubts)
+						: compare_plan(comparison, &plans->items[i], doubts);
 	if (error || (comparison->findings.grid.point_count && (error = renaming_check_used(request->names))))
 		return error;
 	*answer = findings_answer(&comparison->findings, doubts);

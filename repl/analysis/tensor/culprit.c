@@ -116,6 +116,8 @@ void culprit_describe(const struct plan *plan, const struct pairs *pairs, size_t
 				  observation->flags & TCGD_OBSERVED_EXPLICIT);
 	else
 		tcgd_blame_missing(&blame, &tree, entry->name, observation, entry->run->log);
+	if (pair->assembled && pair->assembled->in_all)
+		tcgd_blame_tensor(&blame, &tree, TCGD_SITE_SCRIPT, TCGD_ROLE_GRAD_OUT, TCGD_SITE_SCRIPT, false);
 	/* With no tree it is not known what a module holds or calls, so nothing before may have gone unchecked. */
 	blame.vague = (role == TCGD_ROLE_IN && !has_caller) ||
 		      (!has_tree && (!blame.all_checked || (modules.log && json_object_size(modules.log->hidden))));

@@ -161,6 +161,9 @@ static void add_doubts(const struct findings *findings, json_t *doubts)
 			     undecided == 1 ? "tensor is undecided" : "tensors are undecided",
 			     tcgd_json_get_text(findings->examples[TCGD_UNDECIDED], "probe"),
 			     request->noise ? "the second healthy run has no measure of them"
+			     : json_object_get(findings->examples[TCGD_UNDECIDED], "layout")
+				     ? "the runs have other layouts; pieces are put together only if the candidate was made "
+				       "with `record --full`, and only in the usual orders"
 			     : request->limits.rounding
 				     ? "rounding may explain that or not; a live run against a `--full` reference can tell"
 					    : "that takes values, which `record --full` keeps");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "repl/analysis/tensor/compare.h"
+#include "runtime/compare/assembly.h"
 #include "runtime/compare/matcher.h"
 
 /** It carries on from enum tcgd_agreement. */
@@ -34,7 +35,9 @@ struct pair {
 	struct tcgd_difference difference;
 	bool nonfinite; /* their NaN and Inf differ */
 	struct tcgd_value value, reference_value;
-	struct tcgd_observation *digested; /* the reference's and the candidate's, if their sources have no whole digests */
+	const struct tcgd_assembled *assembled; /* if the two runs have other layouts; otherwise null */
+	struct tcgd_observation
+		*digested; /* the reference's and the candidate's, if their sources have no whole digests */
 };
 
 /** Start from all zeros. */
@@ -57,6 +60,7 @@ struct plan {
 	struct point_pair *points;
 	size_t count;
 	bool by_inputs; /* steps are paired as they come, since a CUDA graph's warm-up shifts them */
+	bool by_steps;  /* they never are */
 	bool with_part; /* there are several ranks */
 	bool doubtful;  /* some are left over, or a run was cut off */
 };
@@ -71,6 +75,9 @@ struct plans {
 /** Pair ranks and points. What is left without a partner, or was cut off, is described in `doubts`. */
 struct tcgd_error *plans_make(const struct compare_request *request, const struct tensor_set *reference,
 			      const struct tensor_set *candidate, struct plans *plans, json_t *doubts);
+/** Pair the points of two runs, whose steps are not to shift. */
+struct tcgd_error *plans_make_one(const struct compare_request *request, struct tensor_run *reference,
+				  struct tensor_run *candidate, struct plans *plans, json_t *doubts);
 /** For a plan that went by inputs: describe the reference's steps after the last that was reached. */
 void plan_doubt_rest(const struct compare_request *request, struct plan *plan, int64_t reached, json_t *doubts);
 void plans_clear(struct plans *plans);

@@ -141,7 +141,7 @@ static struct tcgd_error *plan_points(const struct compare_request *request, str
 	} else if (plan->reference->source == SOURCE_FILE || plan->candidate->source == SOURCE_FILE) {
 		error = plan_file(request, plan);
 	} else if (plan->candidate->source == SOURCE_RECORDING && plan->reference->source == SOURCE_RECORDING &&
-		   plan->candidate->captures && plan->reference->head_count) {
+		   plan->candidate->captures && !plan->by_steps && plan->reference->head_count) {
 		plan->by_inputs = true;
 		for (size_t i = 0; i < plan->candidate->head_count; i++)
 			add_points(request, plan, TCGD_NO_INDEX, i);
@@ -212,6 +212,14 @@ struct tcgd_error *plans_make(const struct compare_request *request, const struc
 		}
 	}
 	return NULL;
+}
+
+struct tcgd_error *plans_make_one(const struct compare_request *request, struct tensor_run *reference,
+				  struct tensor_run *candidate, struct plans *plans, json_t *doubts)
+{
+	struct plan *plan = APPEND(plans->items, plans->count);
+	*plan = (struct plan){ .reference = reference, .candidate = candidate, .by_steps = true };
+	return plan_points(request, plan, doubts);
 }
 
 static struct tcgd_error *drop_last(struct tensor_run *run, const struct tensor_run *other, json_int_t *count)

@@ -66,7 +66,8 @@ static void add_plain(json_t *row, const char *key, const struct tensor_entry *e
 
 json_t *row_of_pair(const struct plan *plan, size_t index, const struct pair *pair)
 {
-	json_t *row = row_of_place(plan_run(plan), plan_head(plan, index), pair->shown);
+	json_t *row = row_of_place(pair->assembled ? pair->candidate->run : plan_run(plan), plan_head(plan, index),
+				   pair->shown);
 	size_t theirs = plan->points[index].reference;
 	json_object_set_new(row, "difference", json_string(finding_name(pair->finding)));
 	add_type(row, "dtype", "shape", pair->candidate);
@@ -78,6 +79,8 @@ json_t *row_of_pair(const struct plan *plan, size_t index, const struct pair *pa
 	json_object_set_new(row, "reference_probe",
 			    pair->reference ? tcgd_json_text(pair->reference->name) : json_null());
 	add_type(row, "reference_dtype", "reference_shape", pair->reference);
+	if (pair->assembled && pair->reference)
+		json_object_set_new(row, "layout", tcgd_assembled_json(pair->assembled));
 	add_plain(row, "plain", pair->candidate);
 	add_plain(row, "reference_plain", pair->reference);
 	return row;

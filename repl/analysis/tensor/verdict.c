@@ -30,8 +30,8 @@ json_t *verdict_public_stop(const struct stop *stop)
 		"replay", "dtype",   "shape",     "first_index", "bad_count",       "stack",     "number",
 		"rule",   "value",   "stats",     "suspects",    "culprit_certain", "reference", "op",
 		"origin", "graph",   "late",      "hazard",      "device",          "oom",       "memory",
-		"drift",  "padding", "last_rows", "exception",   "device_fault",    "against",
-		"factor"
+		"drift",  "padding", "last_rows", "exception",   "device_fault",    "against",   "factor",
+		"layout"
 	};
 	json_t *json = json_object();
 	for (size_t i = 0; i < TCGD_LENGTH(keys); i++)

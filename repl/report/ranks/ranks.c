@@ -47,6 +47,51 @@ void report_drift(const struct output *output, const json_t *stop)
 	say(output, "  Look for a learning rate, gradient, optimizer state or write to it that depends on the rank.");
 }
 
+static void add_pieces(struct line *line, int64_t pieces, int64_t ranks)
+{
+	if (pieces == 1)
+		line_add(line, "one tensor");
+	else if (ranks == 1)
+		line_add(line, "the pieces of %jd calls", (intmax_t)pieces);
+	else
+		line_add(line, "%jd pieces on %jd ranks", (intmax_t)pieces, (intmax_t)ranks);
+}
+
+bool add_layout(struct line *line, const json_t *layout)
+{
+	if (tcgd_json_get_int(layout, "pieces") <= 1 && tcgd_json_get_int(layout, "reference_pieces") <= 1)
+		return false;
+	line_add(line, "  This is ");
+	add_pieces(line, tcgd_json_get_int(layout, "pieces"), tcgd_json_get_int(layout, "ranks"));
+	line_add(line, " against ");
+	add_pieces(line, tcgd_json_get_int(layout, "reference_pieces"), tcgd_json_get_int(layout, "reference_ranks"));
+	line_add(line, tcgd_json_get_bool(layout, "by_statistics")
+			       ? "; only their statistics were compared, so the distance may be larger."
+			       : ".");
+	return true;
+}
+
+const char *common_factor_cause(const json_t *stop)
+{
+	return tcgd_json_get_bool(json_object_get(stop, "layout"), "in_all_gradients")
+		       ? "The other gradients have that factor too, so look at the scale of the loss, and at whether "
+			 "gradients are summed or averaged"
+		       : NULL;
+}
+
+void report_layout(const struct output *output, const json_t *stop)
+{
+	const json_t *layout = json_object_get(stop, "layout");
+	AUTO_LINE line = { 0 };
+	if (add_layout(&line, layout))
+		say(output, "%s", line_text(&line));
+	if (json_object_get(layout, "judged_by"))
+		say(output, "  The step was compared at its end, by rank %jd, so there are no values.",
+		    (intmax_t)tcgd_json_get_int(layout, "judged_by"));
+	else if (layout)
+		say(output, "  The step was compared at its end, so there are no values.");
+}
+
 static void add_state(struct line *line, const json_t *rows, const char *state, const char *label)
 {
 	json_auto_t *ranks = json_array();

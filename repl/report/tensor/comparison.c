@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "repl/report/format.h"
+#include "repl/report/ranks/ranks.h"
 #include "repl/report/report.h"
 #include "repl/report/tensor/tensors.h"
 #include "runtime/base/names.h"
@@ -171,12 +172,16 @@ static void put_first(const struct sheet *sheet, const json_t *first)
 	line_add(&line, "  ");
 	add_difference(&line, first);
 	put(sheet, STYLE_PLAIN, &line);
+	if (add_layout(&line, json_object_get(first, "layout")))
+		put(sheet, STYLE_PLAIN, &line);
 	if (!json_is_string(json_object_get(first, "culprit")))
 		return;
 	line_add(&line, "  ");
 	bool has_source = json_object_get(first, "source");
 	if (has_source)
 		add_given_source(&line, json_object_get(first, "given"), false);
+	else if (common_factor_cause(first))
+		line_add(&line, "%s.", common_factor_cause(first));
 	else
 		add_cause(&line, first);
 	put(sheet, STYLE_PLAIN, &line);

@@ -4,6 +4,7 @@
 #include "runtime/probe/pipeline/launch.h"
 #include "runtime/probe/pipeline/observe.h"
 #include "runtime/probe/ranks/drift.h"
+#include "runtime/probe/ranks/layout.h"
 #include "runtime/probe/reference/recording.h"
 #include "runtime/probe/reference/reference.h"
 #include "runtime/probe/rules/against.h"
@@ -25,7 +26,7 @@ static const struct feature *const features[] = {
 	&tcgd_observe_feature,   &tcgd_drift_feature,     &tcgd_checks_feature,  &tcgd_expect_feature,
 	&tcgd_memory_feature,    &tcgd_origin_feature,    &tcgd_profile_feature, &tcgd_suspects_feature,
 	&tcgd_padding_feature,   &tcgd_exception_feature, &tcgd_against_feature, &tcgd_reference_feature,
-	&tcgd_arguments_feature, &tcgd_scaler_feature,
+	&tcgd_layout_feature,    &tcgd_arguments_feature, &tcgd_scaler_feature,
 };
 
 void tcgd_features_configure(struct runtime *runtime)

@@ -2,6 +2,7 @@
 
 #include "runtime/probe/pipeline/explain.h"
 #include "runtime/probe/ranks/drift.h"
+#include "runtime/probe/ranks/layout.h"
 #include "runtime/probe/reference/recording.h"
 #include "runtime/probe/reference/reference.h"
 #include "runtime/probe/rules/arguments.h"
@@ -268,6 +269,10 @@ static uint16_t compare(struct runtime *runtime, struct scan *scan)
 	struct tcgd_pairing *pairing = &scan->pairing;
 	if (!scan->readable && scan->observation.digest.summary.parts != TCGD_PART_ALL)
 		return 0;
+	if (tcgd_layout_is_active()) {
+		tcgd_layout_take(runtime, scan);
+		return 0;
+	}
 	if (tcgd_reference_judge(runtime, scan))
 		return TCGD_SAMPLE_DIVERGED;
 	if (!pairing->judged)
@@ -352,7 +357,8 @@ bool tcgd_observe_judge(struct runtime *runtime, struct event *event)
 					      .dtype = event->view.dtype },
 			     .pairing.lookup = TCGD_LOOKUP_AFTER };
 	if (!(event->flags & TCGD_HOOK_ON_REQUEST)) {
-		tcgd_reference_pair(runtime, &scan);
+		if (!tcgd_layout_follow(runtime, &scan))
+			tcgd_reference_pair(runtime, &scan);
 		tcgd_recording_follow(runtime, event);
 	}
 	if (plan->ignored || event->skipped) {

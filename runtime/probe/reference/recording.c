@@ -178,6 +178,11 @@ int tcgd_hook_shard(int ndim, const int64_t *shape, const int64_t *offset, bool 
 	return failed ? 0 : (int)json_array_size(shards);
 }
 
+const json_t *tcgd_recording_shard(uint32_t number)
+{
+	return json_object_get(json_array_get(shards, (size_t)number - 1), "shard");
+}
+
 void tcgd_recording_add_memory(struct runtime *runtime, const void *bytes, size_t size)
 {
 	if (tcgd_recording_is_on(runtime, runtime->steps.step) && (recording.writer || check(runtime, begin(runtime))))

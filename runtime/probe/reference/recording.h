@@ -20,6 +20,8 @@ void tcgd_recording_note_capture(void);
  * @return The number, from 1; or 0 if out of memory.
  */
 int tcgd_hook_shard(int ndim, const int64_t *shape, const int64_t *offset, bool is_block);
+/** The place that has that number, as a recording stores it; or NULL. */
+const json_t *tcgd_recording_shard(uint32_t number);
 void tcgd_recording_add_memory(struct runtime *runtime, const void *bytes, size_t size);
 /** A recording that is ended in the middle of a step is complete only `at_exit`. */
 void tcgd_recording_end(struct runtime *runtime, bool at_exit);

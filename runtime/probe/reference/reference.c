@@ -14,7 +14,7 @@ static struct hit *take_held(struct runtime *runtime)
 	return hit;
 }
 
-static void close_reference(struct runtime *runtime)
+void tcgd_reference_close(struct runtime *runtime)
 {
 	struct reference *reference = tcgd_reference;
 	if (!reference)
@@ -65,7 +65,7 @@ bool tcgd_reference_update(struct runtime *runtime)
 	/* What tcgd itself has missed must not pass for a difference. */
 	if (!tcgd_matcher_check(matcher, runtime->out_of_memory ? tcgd_error_memory() : NULL)) {
 		tcgd_runtime_fail(runtime, tcgd_error_wrap(tcgd_matcher_take_error(matcher), "comparing stopped"));
-		close_reference(runtime);
+		tcgd_reference_close(runtime);
 		return false;
 	}
 	struct tcgd_news news = matcher->news;
@@ -88,7 +88,7 @@ static void configure(struct runtime *runtime)
 	if (serial == request->serial)
 		return;
 	serial = request->serial;
-	close_reference(runtime);
+	tcgd_reference_close(runtime);
 	struct reference *reference = tcgd_reference = request->path[0] ? calloc(1, sizeof(*reference)) : NULL;
 	if (!reference) {
 		tcgd_runtime_fail(runtime, request->path[0] ? tcgd_error_memory() : NULL);
@@ -116,7 +116,7 @@ static void configure(struct runtime *runtime)
 	if (runtime->has_graphs && request->from_step < 0)
 		tcgd_warmup_note_capture(matcher);
 	if (tcgd_reference_update(runtime) && !reference->cursor.log)
-		close_reference(runtime);
+		tcgd_reference_close(runtime);
 }
 
 static struct tcgd_matcher *matcher_of(const struct runtime *runtime)
@@ -277,7 +277,7 @@ bool tcgd_reference_finish(struct runtime *runtime)
 
 static void reset(struct runtime *runtime)
 {
-	close_reference(runtime);
+	tcgd_reference_close(runtime);
 	serial = 0;
 }
 

@@ -32,6 +32,8 @@ extern const struct feature tcgd_reference_feature;
 
 /* reference.c */
 
+/** Stop comparing here, until the user gives another reference. */
+void tcgd_reference_close(struct runtime *runtime);
 /** Act on the matcher's news, or drop the reference after an error. @return Whether there still is one. */
 bool tcgd_reference_update(struct runtime *runtime);
 /** Whether an event's whole digest is needed to tell where the run is. */

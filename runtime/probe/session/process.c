@@ -3,6 +3,7 @@
 #include "runtime/cuda/gpu.h"
 #include "runtime/probe/device/queue.h"
 #include "runtime/probe/graph/graphs.h"
+#include "runtime/probe/ranks/layout.h"
 #include "runtime/probe/reference/recording.h"
 #include "runtime/probe/reference/reference.h"
 #include "runtime/probe/rules/arguments.h"
@@ -103,7 +104,7 @@ bool tcgd_hook_finish(void)
 	tcgd_recording_end(runtime, whole);
 	bool hit = tcgd_arguments_settle(runtime, 0) || tcgd_scaler_finish(runtime);
 	tcgd_graphs_catch_up(runtime);
-	hit = hit || (whole && tcgd_reference_finish(runtime));
+	hit = hit || (whole && (tcgd_reference_finish(runtime) || tcgd_layout_finish(runtime)));
 	runtime->board.header->finished = 1;
 	return hit;
 }

@@ -55,6 +55,7 @@ struct probe {
 	/* What features keep for each probe. */
 	bool starts_masked;
 	bool was_bad;   /* it held a NaN or +Inf when it was last judged */
+	bool is_whole;  /* when it was last compared with another layout, its digest was enough */
 	bool in_object; /* it is for a member of an argument, such as a cache */
 	enum initial_values initial;
 	int64_t initial_nan;

@@ -50,6 +50,7 @@ void tcgd_hit_free(struct hit *hit)
 	free(hit->rule_text);
 	free(hit->probe);
 	free(hit->others);
+	free(hit->remote_culprit);
 	free(hit->source);
 	free(hit->counterpart.skipped);
 	json_decref(hit->counterpart.changed_settings);

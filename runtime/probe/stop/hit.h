@@ -101,6 +101,7 @@ struct hit {
 	bool has_suspects;
 	struct counterpart counterpart;
 	struct tcgd_blame blame;
+	char *remote_culprit; /* the path of one that is a module of another rank, or null */
 	int *others; /* the sites that may be to blame instead; null unless the autograd graph has been searched */
 	size_t other_count;
 	char *source;                /* the parameter, buffer or state that brought the bad value in, or null */
@@ -122,6 +123,7 @@ struct hit {
 	bool late;        /* the program has gone on since */
 	bool synchronous; /* but only as far as to wait for it */
 	bool later;       /* tensors that are read from now on may have changed since */
+	bool assembled;   /* its tensor is put together from the pieces of ranks or micro-batches */
 	bool replayable;  /* the culprit can be run again */
 	bool deliberate;  /* no operation computed the NaN of this input */
 	bool computed;    /* one did, so that it is not what new memory held */

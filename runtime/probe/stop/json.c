@@ -33,10 +33,11 @@ static json_t *counterpart_json(const struct counterpart *counterpart)
 	const struct tcgd_observation *recorded = &pairing->recorded;
 	const struct tcgd_difference *difference = &pairing->difference;
 	const struct tcgd_limits *limits = &pairing->limits;
-	json_t *json = counterpart->kind == COUNTERPART_EXPECTED
-			       ? json_pack("{sb}", "expected", true)
-			       : json_pack("{sI sb}", "step", (json_int_t)counterpart->step, "tolerant",
-					   limits->rel_l2 >= 0 || limits->rtol >= 0 || limits->atol >= 0 || limits->rounding);
+	json_t *json =
+		counterpart->kind == COUNTERPART_EXPECTED
+			? json_pack("{sb}", "expected", true)
+			: json_pack("{sI sb}", "step", (json_int_t)counterpart->step, "tolerant",
+				    limits->rel_l2 >= 0 || limits->rtol >= 0 || limits->atol >= 0 || limits->rounding);
 	if (pairing->lookup == TCGD_LOOKUP_FOUND) {
 		set(json, "dtype", json_string(tcgd_dtype_name(recorded->dtype)));
 		set(json, "shape", tcgd_shape_json(recorded->shape, recorded->ndim));
@@ -164,10 +165,12 @@ static void add_blame(const struct runtime *runtime, json_t *stop, const struct 
 	for (size_t i = 0; hit->others && i < hit->other_count; i++)
 		json_array_append_new(others, site_json(runtime, hit->others[i]));
 	set(stop, "other_candidates", others);
-	set(stop, "culprit", blame->inputs == TCGD_INPUTS_BAD ? json_null() : site_json(runtime, blame->culprit));
+	json_t *culprit =
+		hit->remote_culprit ? tcgd_json_text(hit->remote_culprit) : site_json(runtime, blame->culprit);
+	json_object_set(stop, "culprit", blame->inputs == TCGD_INPUTS_BAD ? json_null() : culprit);
 	set(stop, "culprit_certain", json_boolean(hit->certain));
 	set(stop, "blame",
-	    json_pack("{so ss ss sb sb sb}", "site", site_json(runtime, blame->culprit), "role",
+	    json_pack("{so ss ss sb sb sb}", "site", culprit, "role",
 		      blame->role < TCGD_ROLE_COUNT ? tcgd_role_names[blame->role] : "", "inputs",
 		      states[blame->inputs], "all_checked", blame->all_checked, "compiled", hit->compiled, "vague",
 		      tcgd_blame_is_vague(blame)));

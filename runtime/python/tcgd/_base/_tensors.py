@@ -47,6 +47,12 @@ class Description(NamedTuple):
     shard: int = 0
 
 
+class _Stretch(torch.Tensor):
+    """A view of this rank's part of a flattened tensor."""
+
+    shard: int
+
+
 def _members(value: Any) -> Iterable[tuple[object, object]] | None:
     """What a container holds, or None for any other object."""
     if isinstance(value, _SEQUENCES):
@@ -126,7 +132,20 @@ def describe(tensor: torch.Tensor) -> Description:
             start, size = max(data - int(tensor.storage_offset()) * tensor.element_size(), 0), _ANY_SIZE
     except RuntimeError:
         return gap(_native.GAP_STORAGE)
-    return Description(tensor, dtype, data, start, size, device, stream, shape, tensor.stride())
+    shard = tensor.shard if type(tensor) is _Stretch else 0
+    return Description(tensor, dtype, data, start, size, device, stream, shape, tensor.stride(), shard)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _flat_shard(numel: int, start: int) -> int:
+    return _native.shard(1, (numel,), (start,), True)
+
+
+def stretch(tensor: torch.Tensor, offset: int, count: int, start: int, numel: int) -> torch.Tensor:
+    """So many elements of a tensor, which are those from `start` on of a distributed one that has `numel`."""
+    view = tensor.detach()[offset : offset + count].as_subclass(_Stretch)
+    view.shard = _flat_shard(numel, start)
+    return view
 
 
 @functools.lru_cache(maxsize=1 << 14)

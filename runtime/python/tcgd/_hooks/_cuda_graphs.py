@@ -14,7 +14,7 @@ from tcgd._base import _wrapping
 from tcgd._hooks import _periodic_scans, _scalers
 from tcgd._memory import _notes
 from tcgd._model import _calls, _naming, _sites
-from tcgd._rules import _against, _hazards, _parameters, _replicas
+from tcgd._rules import _against, _hazards, _layouts, _parameters, _replicas
 from tcgd._source import _lines, _stacks
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events
@@ -242,6 +242,7 @@ def _before_replay(graph: Any) -> tuple[Capture, int, bool] | None:
         _rereads.before_unseen_writes()
         _events.drain()
         _replicas.compare()
+        _layouts.compare()
         _captures.retire_lost(capture)
         if _process.wants & _native.WANT_HAZARDS:
             _hazards.before_replay(capture)

@@ -19,7 +19,7 @@ from tcgd._hooks import _arguments, _escapes, _gradients, _members, _periodic_sc
 from tcgd._model import _calls, _naming, _owners, _sites, _structure
 from tcgd._model._calls import Call, Frame, Ops
 from tcgd._model._sites import Site
-from tcgd._rules import _against, _givens, _hazards, _ops, _own_errors, _parameters, _scratch_memory
+from tcgd._rules import _against, _givens, _hazards, _layouts, _ops, _own_errors, _parameters, _scratch_memory
 from tcgd._source import _lines, _tracebacks
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events, _stops
@@ -196,6 +196,8 @@ def open_frame(frames: list[Frame], module: nn.Module) -> Frame | None:
             _events.drain()
         if _native.outermost(site.number):
             _stops.stop()
+        if _process.wants:
+            _layouts.compare()
         if _process.profiling:
             _debugger.poll()
         _debugger.after_count()

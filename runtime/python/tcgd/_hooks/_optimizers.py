@@ -12,7 +12,7 @@ from tcgd import _native, _torch
 from tcgd._base import _tensors, _wrapping
 from tcgd._hooks import _script
 from tcgd._model import _calls, _registry
-from tcgd._rules import _aliases, _givens, _parameters, _replicas, _scratch_memory
+from tcgd._rules import _aliases, _givens, _layouts, _parameters, _replicas, _scratch_memory
 from tcgd._state import _process
 from tcgd._stop import _debugger, _events, _stops
 from tcgd._tracking import _overwrites, _provenance, _rereads, _tape
@@ -134,6 +134,7 @@ def after_update(optimizers: list[Optimizer], is_skipped: bool = False) -> None:
         _debugger.poll()
         _events.catch_up()  # while the update's gradients stand
         _replicas.compare()
+        _layouts.compare()
 
 
 def _wrap_clipping(clip: Callable[..., Any]) -> Callable[..., Any]:

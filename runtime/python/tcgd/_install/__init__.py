@@ -28,7 +28,7 @@ from tcgd._hooks import (
 )
 from tcgd._memory import _snapshots
 from tcgd._model import _naming, _owners
-from tcgd._rules import _hazards, _ops, _replicas
+from tcgd._rules import _hazards, _layouts, _ops, _replicas
 from tcgd._source import _lines
 from tcgd._startup import _marker
 from tcgd._state import _job, _process, _profile
@@ -67,6 +67,7 @@ def install(injected: bool) -> None:
     _ray.install()
     _follow_worker()
     _replicas.install()
+    _layouts.install()
     _batches.install()
     if not injected and os.environ.get("TCGD_HOLD", "").isdecimal():
         _job.hold(int(os.environ["TCGD_HOLD"]))
@@ -131,6 +132,7 @@ def _finish() -> None:
     _periodic_scans.before_step(is_last=True)
     _events.finish()
     _replicas.finish()
+    _layouts.finish()
     _hazards.finish()
     _allocator.finish()
     if _native.finish():

@@ -7,7 +7,7 @@ from torch.optim import Optimizer
 
 from tcgd import _native
 from tcgd._base import _tensors
-from tcgd._model import _calls, _registry
+from tcgd._model import _calls, _flattened, _registry
 from tcgd._model._calls import Frame
 from tcgd._model._registry import Member, parameters_of
 from tcgd._model._sites import Site
@@ -54,12 +54,14 @@ def _producers_of(owner: Site, parameter: int) -> list[int]:
 def _observe(
     member: Member, phase: int, tensors: _tensors.Named, flags: int = 0, producers: Sequence[int] = ()
 ) -> None:
-    site, name, parameter = member
+    parameter = member[2]
     notes = _events.NO_NOTES
     if producers or _process.wants & _native.WANT_OPS:
         keys = [_origins.key_of_object(parameter)] if _process.wants & _native.WANT_OPS else ()
         notes = _events.Notes(keys=keys, producers=producers)
-    _events.observe_all(_calls.outside(site), name, phase, tensors, flags, notes)
+    parts = _flattened.split(member, tensors) if _flattened.is_flattened(parameter) else [(member, tensors)]
+    for (site, name, _), named in parts:
+        _events.observe_all(_calls.outside(site), name, phase, named, flags, notes)
 
 
 def _observe_gradient(member: Member, flags: int = 0) -> None:
@@ -157,6 +159,7 @@ def observe_update(optimizers: list[Optimizer], ends_step: bool) -> None:
     updated = {id(parameter) for optimizer in optimizers for parameter in parameters_of(optimizer)}
     _gradients_seen.difference_update(updated)
     _note_gradients_seen()
+    _flattened.forget()
     members, trained = _registry.all_parameters()
     _check_unused_gradients(members, trained)
     if _replicas.is_wanted():

@@ -1,7 +1,7 @@
-"""For `break rank-drift`: which parameters have replicas on which ranks, and libtcgd's way to the job's store."""
+"""For `break rank-drift`: which parameters have replicas on which ranks."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -15,10 +15,8 @@ from tcgd._state import _job, _process
 from tcgd._stop import _debugger, _events, _evidence
 from tcgd._tracking import _autograd, _captures
 
-_ABSENT = b"?"
 #: The owner and the name of each parameter's probe.
 _owner_of_probe: dict[int, tuple[Site, str]] = {}
-_has_failed: set[str] = set()
 
 
 def is_wanted() -> bool:
@@ -71,40 +69,12 @@ def _mesh_replicas(mesh: Any, placements: tuple[Any, ...]) -> tuple[list[int], A
         return ranks.flatten().tolist(), mesh.get_group(replicated.index(True)) if sum(replicated) == 1 else None
 
 
-def _perform(store: Any, op: int, key: str, data: bytes) -> int | bytes:
-    if op == _native.STORE_READ:
-        # Unlike get(), this does not wait for a key that is absent.
-        value = store.compare_set(key, _ABSENT, _ABSENT)
-        return b"" if value == _ABSENT else bytes(value)
-    if op == _native.STORE_COUNT:
-        return int(store.add(key, 1))
-    if op == _native.STORE_APPEND:
-        store.append(key, data)
-    elif op == _native.STORE_REMOVE:
-        store.delete_key(key)
-    elif not store.check([key]):
-        store.set(key, data)
-    return 0
-
-
-def _exchange(store: Callable[[], Any], prefix: str) -> None:
-    def perform(op: int, key: str, data: bytes) -> int | bytes:
-        try:
-            return -1 if prefix in _has_failed else _perform(store(), op, prefix + key, data)
-        except Exception:
-            # The rounds that are lost are counted. PyTorch would log a warning at each further attempt.
-            _has_failed.add(prefix)
-            return -1
-
-    _native.drift_exchange(perform)
-
-
 def compare(due: int = _native.DRIFT_TO_READ) -> None:
     """Send what has been judged, see what the other ranks have sent, and stop if this rank differs from the rest."""
     if not is_wanted() or _captures.open_count:
         return
     if _native.drift_due() >= due:
-        _job.use_store(_exchange)
+        _job.use_store(functools.partial(_job.serve_store, _native.drift_exchange))
     with _process.stop_lock:
         while outcome := _native.drift_judge():
             context: dict[str, object] = {}

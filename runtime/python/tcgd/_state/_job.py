@@ -17,6 +17,9 @@ from tcgd._base import _wrapping
 #: torch.distributed's own module, which a build of PyTorch may lack.
 c10d: Any = torch.distributed.distributed_c10d if torch.distributed.is_available() else None
 _STORE_SECONDS = 2
+_ABSENT = b"?"
+#: The prefixes whose store has failed.
+_has_failed: set[str] = set()
 
 
 class _Membership:
@@ -59,11 +62,14 @@ def world() -> Any:
     return group if group is not None and group.size() > 1 and c10d.get_backend(group) != "fake" else None
 
 
-def use_store(task: Callable[[Callable[[], Any], str], None]) -> None:
-    """Use the store from another thread, and wait a little for that. While it hangs, no other task is run."""
+def use_store(task: Callable[[Callable[[], Any], str], None], patience: int | None = None) -> bool:
+    """Use the store from another thread, and give whether that has ended in time. Only one task runs at once.
+
+    With `patience`, it waits so many seconds for an earlier task, and again for this one.
+    """
     membership = _membership
-    if membership is None or not membership.idle.acquire(blocking=False):
-        return
+    if membership is None or not membership.idle.acquire(timeout=patience or 0):
+        return False
 
     def run() -> None:
         try:
@@ -75,8 +81,39 @@ def use_store(task: Callable[[Callable[[], Any], str], None]) -> None:
         _thread.start_new_thread(run, ())
     except RuntimeError:  # the interpreter is exiting, and starts no more threads
         run()
-    if membership.idle.acquire(timeout=_STORE_SECONDS):
+    if has_ended := membership.idle.acquire(timeout=patience or _STORE_SECONDS):
         membership.idle.release()
+    return has_ended
+
+
+def _perform(store: Any, op: int, key: str, data: bytes) -> int | bytes:
+    if op == _native.STORE_READ:
+        # Unlike get(), this does not wait for a key that is absent.
+        value = store.compare_set(key, _ABSENT, _ABSENT)
+        return b"" if value == _ABSENT else bytes(value)
+    if op == _native.STORE_COUNT:
+        return int(store.add(key, 1))
+    if op == _native.STORE_APPEND:
+        store.append(key, data)
+    elif op == _native.STORE_REMOVE:
+        store.delete_key(key)
+    elif not store.check([key]):
+        store.set(key, data)
+    return 0
+
+
+def serve_store(exchange: Callable[[object], None], store: Callable[[], Any], prefix: str) -> None:
+    """With its first argument given, a task that lets one of libtcgd's functions use the store."""
+
+    def perform(op: int, key: str, data: bytes) -> int | bytes:
+        try:
+            return -1 if prefix in _has_failed else _perform(store(), op, prefix + key, data)
+        except Exception:
+            # The rounds that are lost are counted. PyTorch would log a warning at each further attempt.
+            _has_failed.add(prefix)
+            return -1
+
+    exchange(perform)
 
 
 def announce(first: bool = False) -> None:

@@ -30,6 +30,9 @@ def stop(
             frame = _evidence.frame_of(culprit)
             call = next((each.call for each in _calls.thread.frames if frame and each.call.parent is frame.call), None)
             return
+        if _native.is_assembled():
+            _evidence.describe(context, None, culprit, _autograd.stack())
+            return
         if is_input and tensor is not None:
             facts, made_by = _provenance.describe_input(tensor, culprit is _sites.script)
             context |= {"op": made_by} if made_by else {}

@@ -311,3 +311,11 @@ FLAT_COLLECTIVES = [
 
 _need = Need("DTensors are not scanned")
 shard_of = _need.getter("distributed._tensor.DTensor._local_tensor")
+
+_need = Need("FullyShardedDataParallel's parameters are not found in its flat ones")
+FLAT_HANDLE = _need.name("distributed.fsdp.FullyShardedDataParallel:_handle")
+FLAT_OWNERS = _need.name("distributed.fsdp._flat_param:_param_infos")
+flat_shapes, flat_places, flat_originals, flat_size = (
+    _need.getter(f"distributed.fsdp._flat_param:{name}")
+    for name in ("_shapes", "_shard_param_infos", "_params", "_sharded_size")
+)

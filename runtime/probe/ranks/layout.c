@@ -1,0 +1,474 @@
+#include "runtime/probe/ranks/layout.h"
+
+#include <math.h>
+
+#include "runtime/compare/assembly.h"
+#include "runtime/probe/ranks/parcel.h"
+#include "runtime/probe/reference/recording.h"
+#include "runtime/probe/reference/reference.h"
+#include "runtime/probe/state/rules.h"
+#include "runtime/probe/stop/culprit.h"
+
+/* So many steps are kept for a store that does not answer. */
+#define MAX_UNSENT 16
+
+static struct layout {
+	uint64_t serial; /* of the request that it answers */
+	uint64_t epoch;  /* changes when all this is dropped */
+	bool may_start, active;
+	int64_t offset, first_step;  /* as a matcher has them */
+	int64_t batch_step;          /* the last whose first batch has been held against the reference's */
+	struct tcgd_part_log **logs; /* the reference's, by rank */
+	int reference_world, world;
+
+	struct tcgd_step reference;
+	int64_t loaded; /* the run's step that that goes with, or -1 */
+	struct tcgd_pieces pieces;
+	struct tcgd_piece *last;
+	int attempt;
+	struct parcel *unsent, *arrived;
+	struct sent {
+		int64_t step;
+		int attempt;
+		bool is_awaited;
+	} sent;
+	bool has_judged; /* a step since it last sent one */
+	struct tcgd_assembly assembly;
+} layout;
+
+static void reset(struct runtime *runtime)
+{
+	for (int i = 0; layout.logs && i < layout.reference_world; i++)
+		tcgd_part_log_close(layout.logs[i]);
+	free((void *)layout.logs);
+	tcgd_step_clear(&layout.reference);
+	tcgd_pieces_clear(&layout.pieces);
+	tcgd_parcels_free(layout.unsent);
+	tcgd_parcels_free(layout.arrived);
+	tcgd_assembly_clear(&layout.assembly);
+	for (size_t i = 0; i < runtime->probe_count; i++)
+		runtime->probes[i]->is_whole = false;
+	layout = (struct layout){ .epoch = layout.epoch + 1, .loaded = -1, .batch_step = -1 };
+}
+
+/** Give up after an error. @return Whether there was none. */
+static bool check(struct runtime *runtime, struct tcgd_error *error)
+{
+	if (!error)
+		return true;
+	uint64_t serial = layout.serial;
+	tcgd_runtime_fail(runtime, tcgd_error_wrap(error, "comparing stopped"));
+	reset(runtime);
+	layout.serial = serial;
+	return false;
+}
+
+static bool check_memory(struct runtime *runtime, bool enough)
+{
+	return check(runtime, enough && !runtime->out_of_memory ? NULL : tcgd_error_memory());
+}
+
+static struct tcgd_error *open_rank(const struct runtime *runtime, int rank, struct tcgd_part_log **log)
+{
+	char part[TCGD_PART_NAME_SIZE];
+	struct tcgd_cursor cursor;
+	snprintf(part, sizeof(part), "rank-%d", rank);
+	struct tcgd_error *error = tcgd_cursor_open(runtime->config.reference.path, part, &cursor);
+	*log = cursor.log;
+	return error;
+}
+
+static void start(struct runtime *runtime, int world)
+{
+	struct tcgd_error *error = NULL;
+	layout.may_start = false;
+	layout.active = true;
+	layout.world = world;
+	layout.pieces.rank = world > 1 ? runtime->rank : 0;
+	tcgd_reference_close(runtime);
+	for (int i = 1; !error && i < layout.reference_world; i++)
+		if (!(error = open_rank(runtime, i, &layout.logs[i])) && !layout.logs[i])
+			error = tcgd_error_new("the reference lacks rank %d of its %d", i, layout.reference_world);
+	tcgd_rounding_note_settings(&layout.assembly.rounding, runtime->environment);
+	tcgd_rounding_note_settings(&layout.assembly.rounding, json_object_get(layout.logs[0]->manifest, "environment"));
+	check(runtime, error);
+}
+
+/** The job may get its ranks after the reference has been given. */
+static void start_for_ranks(struct runtime *runtime)
+{
+	int world = runtime->world.size > 1 ? runtime->world.size : 1;
+	if (layout.may_start && (world == 1 || (runtime->rank >= 0 && runtime->rank < world)) &&
+	    tcgd_assembly_suits_ranks(&layout.assembly.limits, world, layout.reference_world))
+		start(runtime, world);
+}
+
+static void configure(struct runtime *runtime)
+{
+	const struct tcgd_reference_request *request = &runtime->config.reference;
+	const struct tcgd_board_header *header = runtime->board.header;
+	if (layout.serial == request->serial)
+		return;
+	reset(runtime);
+	layout.serial = request->serial;
+	struct tcgd_part_log *first = NULL;
+	/* Ranks that were attached to count their steps apart, and a forked worker is no rank. */
+	if (!request->path[0] || request->noise[0] || request->align == TCGD_ALIGN_INPUTS || header->worker ||
+	    (header->late && runtime->world.size > 1))
+		return;
+	/* reference.c reports a reference that cannot be opened. */
+	tcgd_error_free(open_rank(runtime, 0, &first));
+	int64_t world = first ? tcgd_json_get_int(first->manifest, "world_size") : 0, step = runtime->steps.step;
+	layout.reference_world = world > 1 && world <= INT32_MAX ? (int)world : 1;
+	layout.logs = (struct tcgd_part_log **)calloc((size_t)layout.reference_world, sizeof(void *));
+	if (!check_memory(runtime, layout.logs != NULL) || !first || tcgd_json_get_bool(first->manifest, "partial")) {
+		tcgd_part_log_close(first);
+		return;
+	}
+	layout.logs[0] = first;
+	layout.may_start = true;
+	layout.offset = request->from_step < 0 ? 0 : request->from_step - step;
+	layout.first_step = step + (runtime->last_step.begun == step);
+	layout.assembly.limits = (struct tcgd_limits){ request->rel_l2, request->rtol, request->atol,
+						       .rounding = request->flags & TCGD_REFERENCE_ROUNDING };
+	start_for_ranks(runtime);
+}
+
+/** Have the reference's pieces for one of the run's steps. */
+static bool load(struct runtime *runtime, int64_t step)
+{
+	if (layout.loaded == step)
+		return true;
+	struct tcgd_error *error =
+		tcgd_step_reset(&layout.reference, layout.reference_world) ? NULL : tcgd_error_memory();
+	for (int i = 0; !error && i < layout.reference_world; i++)
+		error = tcgd_pieces_load(&layout.reference.ranks[i], layout.logs[i], step + layout.offset);
+	layout.loaded = step;
+	return check(runtime, error) && check_memory(runtime, tcgd_step_sort(&layout.reference));
+}
+
+/** A single process accumulates gradients, or its reference does, if their first batches have other sizes. */
+static void start_for_batches(struct runtime *runtime, const char *name, const struct tcgd_observation *batch)
+{
+	struct tcgd_record record;
+	struct tcgd_part_log *log = layout.logs[0];
+	struct tcgd_error *error;
+	layout.batch_step = batch->step;
+	tcgd_part_log_seek(log, batch->step + layout.offset);
+	while (!(error = tcgd_part_log_next_in(log, batch->step + layout.offset, &record)) &&
+	       record.kind != TCGD_RECORD_NONE) {
+		const char *other = tcgd_reader_probe_name(log->reader, record.probe);
+		if (!tcgd_assembly_is_batch(other, &record.observation))
+			continue;
+		if (strcmp(name, other) == 0 &&
+		    tcgd_assembly_suits_batches(&layout.assembly.limits, batch, &record.observation))
+			start(runtime, 1);
+		break;
+	}
+	/* reference.c reads the same step, and reports the error. */
+	tcgd_error_free(error);
+}
+
+bool tcgd_layout_is_active(void)
+{
+	return layout.active;
+}
+
+bool tcgd_layout_follow(struct runtime *runtime, const struct scan *scan)
+{
+	const struct event *event = scan->event;
+	start_for_ranks(runtime);
+	if (!layout.may_start && !layout.active)
+		return false;
+	struct tcgd_observation observation = scan->observation;
+	observation.ndim = event->gap == TCGD_GAP_COUNT ? event->view.ndim : 0;
+	memcpy(observation.shape, event->view.sizes, (size_t)observation.ndim * sizeof(int64_t));
+	if (layout.may_start && layout.reference_world == 1 && runtime->world.size <= 1 && runtime->has_optimizer &&
+	    !runtime->has_graphs && layout.batch_step != event->step && event->step >= layout.first_step &&
+	    tcgd_assembly_is_batch(scan->probe->name, &observation))
+		start_for_batches(runtime, scan->probe->name, &observation);
+	layout.last = NULL;
+	if (layout.active && event->step >= layout.first_step)
+		check_memory(runtime, tcgd_pieces_add(&layout.pieces, scan->probe->name, &observation,
+						      tcgd_recording_shard(event->shard), &layout.last));
+	return layout.active;
+}
+
+bool tcgd_layout_needs_values(const struct event *event)
+{
+	return layout.active && event->probe->plan.compared && (!event->probe->is_whole || event->call);
+}
+
+/** Whether the reference has the step at all. If not, that is counted. */
+static bool has_step(struct runtime *runtime, const struct scan *scan)
+{
+	const struct tcgd_part_log *log = layout.logs[0];
+	int64_t step = scan->observation.step + layout.offset;
+	bool only_evaluates = layout.last->turn.no_grad && log->trains && log->whole_through == step - 1 &&
+			      tcgd_reader_is_complete(log->reader);
+	bool is_cut_off = false;
+	for (int i = 0; i < layout.reference_world; i++)
+		is_cut_off |= layout.logs[i]->whole_through < step && !tcgd_reader_is_complete(layout.logs[i]->reader);
+	enum tcgd_gap gap = step < tcgd_json_get_int(log->manifest, "first_step") ? TCGD_GAP_BEFORE_REFERENCE
+			    : !tcgd_part_log_would_hold(log, scan->probe->name)   ? TCGD_GAP_NOT_RECORDED
+			    : !layout.reference.count && only_evaluates           ? TCGD_GAP_NOT_RECORDED
+			    : !layout.reference.count || is_cut_off               ? TCGD_GAP_AFTER_REFERENCE
+										  : TCGD_GAP_COUNT;
+	if (gap != TCGD_GAP_COUNT)
+		tcgd_gap_note(runtime, scan->probe, gap);
+	return gap == TCGD_GAP_COUNT;
+}
+
+void tcgd_layout_take(struct runtime *runtime, struct scan *scan)
+{
+	struct tcgd_observation *observation = &scan->observation;
+	if (!layout.last || !load(runtime, observation->step) || !has_step(runtime, scan))
+		return;
+	if (scan->readable && observation->digest.summary.parts != TCGD_PART_ALL)
+		tcgd_digest_compute(&scan->view, TCGD_PART_ALL, &observation->digest);
+	struct tcgd_piece *piece = layout.last;
+	struct tcgd_tree tree = tcgd_culprit_tree(runtime);
+	struct tcgd_blame blame;
+	tcgd_culprit_find(runtime, scan->event, &blame);
+	const char *culprit = tcgd_tree_path(&tree, blame.culprit);
+	piece->observation = *observation;
+	piece->is_digested = observation->digest.summary.parts == TCGD_PART_ALL;
+	piece->tag = runtime->last_step.observed == observation->step ? (uint64_t)runtime->board.header->order + 1 : 1;
+	scan->probe->is_whole = !tcgd_piece_needs_values(piece, &layout.reference);
+	tcgd_rules_count_judged(runtime, scan->probe->plan.rules & tcgd_rules_of_kind(runtime, TCGD_RULE_DIVERGENCE));
+	check_memory(runtime,
+		     (!culprit || tcgd_pieces_add_text(&layout.pieces, culprit, &piece->culprit)) &&
+			     tcgd_piece_place(&layout.pieces, layout.world, tcgd_recording_shard(observation->shard),
+					      scan->readable ? &scan->view : NULL, &layout.reference));
+}
+
+static void find_culprit(const struct runtime *runtime, struct hit *hit, const struct tcgd_step *run, size_t index)
+{
+	const struct tcgd_assembled *tensor = &layout.assembly.tensors[index];
+	const struct tcgd_piece *piece = tensor->piece;
+	const char *path = piece->culprit == TCGD_NO_TEXT ? NULL : run->ranks[piece->rank].text + piece->culprit;
+	bool is_explicit = piece->observation.flags & TCGD_OBSERVED_EXPLICIT, all_checked, has_inputs;
+	tcgd_assembly_weigh(&layout.assembly, run, index, &all_checked, &has_inputs);
+	hit->blame.role = is_explicit && piece->role == TCGD_ROLE_OUT ? TCGD_ROLE_IN : piece->role;
+	hit->blame.all_checked = all_checked;
+	hit->blame.inputs = has_inputs ? TCGD_INPUTS_GOOD : TCGD_INPUTS_NONE;
+	if (tensor->in_all) {
+		path = TCGD_SCRIPT;
+		hit->blame.role = TCGD_ROLE_GRAD_OUT;
+	}
+	if (!path)
+		return;
+	hit->blame.culprit =
+		strcmp(path, TCGD_SCRIPT) == 0 ? TCGD_SITE_SCRIPT : tcgd_site_find(runtime, path, strlen(path));
+	/* Another stage's module is not in this process, or is another one of that name. */
+	if (piece->rank != layout.pieces.rank && hit->blame.culprit != TCGD_SITE_SCRIPT &&
+	    (layout.assembly.in_stages || hit->blame.culprit == TCGD_SITE_UNKNOWN)) {
+		hit->blame.culprit = TCGD_SITE_UNKNOWN;
+		hit->remote_culprit = strdup(path);
+	}
+}
+
+static bool open_hit(struct runtime *runtime, const struct tcgd_step *run, size_t index, uint64_t rules)
+{
+	const struct tcgd_assembled *tensor = &layout.assembly.tensors[index];
+	struct hit *hit = tcgd_hit_open(runtime, tcgd_step_name(run, tensor->piece), &tensor->own, rules);
+	if (!hit)
+		return false;
+	hit->step = tensor->own.step;
+	hit->order = (int64_t)tensor->piece->tag;
+	hit->rank = layout.world > 1 ? tensor->piece->rank : hit->rank;
+	hit->assembled = hit->has_digest = hit->late = hit->later = true;
+	hit->counterpart = (struct counterpart){ .kind = COUNTERPART_RECORDED,
+						 .step = hit->step + layout.offset,
+						 .pairing = { .lookup = TCGD_LOOKUP_FOUND,
+							      .recorded = tensor->recorded,
+							      .limits = layout.assembly.limits,
+							      .judged = true,
+							      .difference = tensor->difference } };
+	if (hit->step <= layout.first_step)
+		hit->counterpart.changed_settings =
+			tcgd_changed_settings(runtime->environment, layout.logs[0]->manifest);
+	json_t *how = tcgd_assembled_json(tensor);
+	if (layout.world > 1)
+		json_object_set_new(how, "judged_by", json_integer(runtime->rank));
+	tcgd_hit_detail(hit, "layout", how);
+	find_culprit(runtime, hit, run, index);
+	return true;
+}
+
+/** The probe may be another stage's. */
+static void note_gap(struct runtime *runtime, const char *name, enum tcgd_gap gap)
+{
+	struct probe *probe = tcgd_probe_find(name);
+	tcgd_gap_note(runtime, probe, probe || gap < TCGD_GAP_COUNTERS ? gap : TCGD_GAP_NEEDS_VALUES);
+}
+
+static void note_judged(struct runtime *runtime, int64_t step)
+{
+	struct tcgd_replicas *progress = &runtime->board.header->replicas;
+	if (layout.world > 1 && progress->judged <= step)
+		progress->judged = step + 1;
+}
+
+static bool judge(struct runtime *runtime, struct parcel *parcel)
+{
+	const struct tcgd_assembly *assembly = &layout.assembly;
+	if (!load(runtime, parcel->step) ||
+	    !check_memory(runtime, tcgd_step_sort(&parcel->ranks) &&
+					   tcgd_assembly_judge(&layout.assembly, &parcel->ranks, &layout.reference)))
+		return false;
+	note_judged(runtime, parcel->step);
+	bool hit = false;
+	for (size_t i = 0; i < assembly->count; i++) {
+		const struct tcgd_assembled *tensor = &assembly->tensors[i];
+		const char *name = tcgd_step_name(&parcel->ranks, tensor->piece);
+		uint64_t rules = 0;
+		if (!tensor->partner)
+			note_gap(runtime, name, assembly->is_thin ? TCGD_GAP_UNPAIRED : TCGD_GAP_NOT_RECORDED);
+		else if (tensor->difference.agreement == TCGD_UNDECIDED)
+			note_gap(runtime, name,
+				 isnan(tensor->difference.rel_l2) ? TCGD_GAP_UNPLACED : TCGD_GAP_NEEDS_VALUES);
+		else if (tensor->difference.agreement > TCGD_UNDECIDED && !hit)
+			rules = tcgd_plan_make(runtime, name).rules & tcgd_rules_of_kind(runtime, TCGD_RULE_DIVERGENCE);
+		if ((rules = tcgd_rules_count_hits(runtime, rules)))
+			hit = open_hit(runtime, &parcel->ranks, i, rules);
+	}
+	return hit;
+}
+
+bool tcgd_hook_layout_judge(void)
+{
+	LOCK_RUNTIME(runtime);
+	struct parcel *parcel = layout.arrived;
+	json_auto_t *history = parcel && parcel->history ? tcgd_json_load(parcel->history) : NULL;
+	if (!parcel)
+		return false;
+	layout.arrived = NULL;
+	layout.has_judged = true;
+	if (history)
+		tcgd_rounding_restore(&layout.assembly.rounding, history);
+	bool hit = judge(runtime, parcel);
+	tcgd_parcels_free(parcel);
+	return hit;
+}
+
+static bool has_compared(const struct tcgd_pieces *pieces)
+{
+	for (size_t i = 0; i < pieces->count; i++)
+		if (pieces->items[i].is_digested)
+			return true;
+	return false;
+}
+
+/** @return Whether a hit is open. */
+static bool close_step(struct runtime *runtime, int64_t step)
+{
+	struct parcel *parcel = calloc(1, sizeof(*parcel)), *each;
+	if (!check_memory(runtime, parcel && tcgd_step_reset(&parcel->ranks, layout.world)) || !parcel) {
+		tcgd_parcels_free(parcel);
+		return false;
+	}
+	if (layout.world > 1 && has_compared(&layout.pieces))
+		runtime->board.header->replicas.sent = step + 1;
+	parcel->step = step;
+	parcel->attempt = layout.attempt++;
+	parcel->ranks.ranks[layout.pieces.rank] = layout.pieces;
+	layout.pieces = (struct tcgd_pieces){ .rank = layout.pieces.rank };
+	layout.last = NULL;
+	int count;
+	DL_COUNT(layout.unsent, each, count);
+	if (layout.world > 1 && count < MAX_UNSENT) {
+		DL_APPEND(layout.unsent, parcel);
+		return false;
+	}
+	if (layout.world > 1)
+		tcgd_gap_note(runtime, NULL, TCGD_GAP_NO_REPLICA);
+	bool hit = layout.world == 1 && judge(runtime, parcel);
+	tcgd_parcels_free(parcel);
+	return hit;
+}
+
+static bool end_step(struct runtime *runtime, uint64_t turn)
+{
+	(void)turn;
+	bool hit = layout.active && runtime->step >= layout.first_step && close_step(runtime, runtime->step);
+	layout.attempt = 0;
+	return hit;
+}
+
+bool tcgd_layout_finish(struct runtime *runtime)
+{
+	if (!layout.active || !has_compared(&layout.pieces))
+		return false;
+	/* With no process group left, the ranks have no way to each other. */
+	if (layout.world > 1)
+		tcgd_gap_note(runtime, NULL, TCGD_GAP_NO_REPLICA);
+	return layout.world == 1 && close_step(runtime, runtime->step);
+}
+
+bool tcgd_hook_layout_due(bool ending)
+{
+	LOCK_RUNTIME(runtime);
+	if (ending && layout.active && layout.world > 1 && !tcgd_board_is_exit_requested(&runtime->board))
+		close_step(runtime, runtime->steps.step);
+	return layout.unsent || layout.arrived;
+}
+
+/** A rank judges the step that it has before it sends another, so that the history is never behind. */
+static struct parcel *take_unsent(void)
+{
+	struct parcel *parcel = layout.arrived ? NULL : layout.unsent;
+	if (!parcel)
+		return NULL;
+	DL_DELETE(layout.unsent, parcel);
+	parcel->next = NULL;
+	json_auto_t *history = layout.has_judged ? tcgd_rounding_save(&layout.assembly.rounding) : NULL;
+	parcel->history = history ? tcgd_json_dump(history, JSON_COMPACT) : NULL;
+	layout.has_judged = false;
+	return parcel;
+}
+
+void tcgd_hook_layout_exchange(tcgd_store *store)
+{
+	struct parcel *parcel;
+	struct sent sent;
+	uint64_t epoch;
+	int rank;
+	{
+		LOCK_RUNTIME(runtime);
+		parcel = take_unsent();
+		sent = layout.sent;
+		epoch = layout.epoch;
+		rank = layout.pieces.rank;
+	}
+	enum parcel_fate fate = parcel ? tcgd_parcel_send(store, rank, parcel) : PARCEL_LEFT;
+	if (parcel)
+		sent = (struct sent){ parcel->step, parcel->attempt, fate == PARCEL_LEFT };
+	else if (sent.is_awaited)
+		sent.is_awaited = tcgd_parcel_is_awaited(store, sent.step, sent.attempt);
+	LOCK_RUNTIME(runtime);
+	if (epoch == layout.epoch && fate == PARCEL_LOST && has_compared(&parcel->ranks.ranks[rank]))
+		tcgd_gap_note(runtime, NULL, TCGD_GAP_NO_REPLICA);
+	if (epoch == layout.epoch && !parcel && layout.sent.is_awaited && !sent.is_awaited)
+		note_judged(runtime, sent.step);
+	if (epoch == layout.epoch)
+		layout.sent = sent;
+	if (epoch == layout.epoch && fate == PARCEL_COMPLETE)
+		layout.arrived = parcel;
+	else
+		tcgd_parcels_free(parcel);
+}
+
+bool tcgd_hook_layout_is_awaited(void)
+{
+	LOCK_RUNTIME(runtime);
+	return layout.sent.is_awaited && !tcgd_board_is_exit_requested(&runtime->board);
+}
+
+bool tcgd_hook_is_assembled(void)
+{
+	const struct hit *hit = tcgd_hit_current();
+	return hit && hit->assembled;
+}
+
+const struct feature tcgd_layout_feature = { configure, end_step, reset };
