@@ -2,7 +2,9 @@
 #include "repl/commands/tensor/compare.h"
 #include "repl/formats/inputs.h"
 #include "repl/formats/tensor/renaming.h"
+#include "repl/formats/whole_file.h"
 #include "repl/report/format.h"
+#include "runtime/base/text.h"
 
 static struct tcgd_error *check_writable(const struct session *session, const char *path, bool force)
 {
@@ -60,15 +62,20 @@ struct tcgd_error *do_record(struct session *session, const struct call *call)
 	return NULL;
 }
 
-static struct tcgd_error *verify_part(const char *path, const char *part, bool *complete, bool *has_observations)
+/** The rules in `names`, which may be null, are tried on its probes. */
+static struct tcgd_error *verify_part(const char *path, const char *part, json_t *names, bool *complete,
+				      bool *has_observations)
 {
 	struct tcgd_reader *reader;
 	struct tcgd_record record;
 	struct tcgd_error *error = tcgd_reader_open(path, part, &reader);
 	if (error)
 		return error;
-	while (!(error = tcgd_reader_next(reader, &record)) && record.kind != TCGD_RECORD_NONE)
+	while (!(error = tcgd_reader_next(reader, &record)) && record.kind != TCGD_RECORD_NONE) {
 		*has_observations |= record.kind == TCGD_RECORD_OBSERVATION;
+		if (names && record.kind == TCGD_RECORD_PROBE)
+			free(tcgd_renaming_apply(names, tcgd_reader_probe_name(reader, record.probe)));
+	}
 	*complete &= tcgd_reader_is_complete(reader);
 	tcgd_reader_close(reader);
 	return error;
@@ -80,7 +87,7 @@ static bool will_record(const struct session *session)
 }
 
 /** Read the whole recording now: damage is better found before a long run than in the middle of it. */
-static struct tcgd_error *verify_recording(const struct session *session, const char *path)
+static struct tcgd_error *verify_recording(const struct session *session, const char *path, json_t *names)
 {
 	if (is_same_file(path, session->config.record.path) && will_record(session))
 		return tcgd_error_new("%s is to be recorded, so it cannot be the reference", short_path(path));
@@ -91,11 +98,29 @@ static struct tcgd_error *verify_recording(const struct session *session, const 
 	const json_t *parts = json_object_get(manifest, "parts");
 	bool complete = true, has_observations = false;
 	for (size_t i = 0; !error && i < json_array_size(parts); i++)
-		error = verify_part(path, json_string_value(json_array_get(parts, i)), &complete, &has_observations);
+		error = verify_part(path, json_string_value(json_array_get(parts, i)), names, &complete,
+				    &has_observations);
 	if (!error && (!complete || !has_observations))
 		say(&session->err, "tcgd: %s %s", short_path(path),
 		    has_observations ? "is incomplete: its run was cut off" : "holds no observation");
 	return error;
+}
+
+static struct tcgd_error *fill_names(FILE *file, const void *names)
+{
+	json_dumpf(names, file, 0);
+	return NULL;
+}
+
+/** The program renames a recording's probes as it reads them. */
+static struct tcgd_error *publish_names(struct session *session, struct tcgd_reference_request *request,
+					const json_t *names)
+{
+	struct tcgd_error *error = session_make_scratch(session);
+	TCGD_AUTO_FREE char *path =
+		tcgd_text_format(TCGD_NAMES_FILE, session->config.expected, (uintmax_t)request->serial);
+	request->flags |= TCGD_REFERENCE_RENAMED;
+	return error ?: whole_file_write(path, fill_names, names);
 }
 
 /** Check the recordings, after making them of other tools' files if need be. */
@@ -106,13 +131,13 @@ static struct tcgd_error *prepare_reference(struct session *session, const struc
 	json_auto_t *names = NULL, *offered = json_object();
 	struct tcgd_error *error = text ? renaming_parse(text, "--names", &names) : NULL;
 	if (error || session->dry || (error = foreign_convert(session, request->path, names, offered)) ||
-	    (error = verify_recording(session, request->path)))
+	    (error = verify_recording(session, request->path, json_object_size(offered) ? NULL : names)))
 		return error;
-	if (names && !json_object_size(offered))
-		return tcgd_error_new("--names is for other tools' files; a recording has the probes' own names");
+	if (names && !json_object_size(offered) && (error = publish_names(session, request, names)))
+		return error;
 	if ((error = renaming_check_used(names)) ||
 	    (*request->noise && ((error = foreign_convert(session, request->noise, names, offered)) ||
-				 (error = verify_recording(session, request->noise)))))
+				 (error = verify_recording(session, request->noise, NULL)))))
 		return error;
 	json_decref(session->offered);
 	session->offered = json_incref(offered);
@@ -130,6 +155,7 @@ struct tcgd_error *do_reference(struct session *session, const struct call *call
 	    (error = parse_tolerances(call, &request.rel_l2, &request.rtol, &request.atol)))
 		return error;
 	request.flags |= call_option(call, "--rounding") ? TCGD_REFERENCE_ROUNDING : 0;
+	request.flags |= call_option(call, "--strict") ? TCGD_REFERENCE_STRICT : 0;
 	int align = -1;
 	if ((error = parse_word(call_option(call, "--align"), "--align", WORDS("inputs", "steps"), &align)))
 		return error;

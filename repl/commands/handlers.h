@@ -44,7 +44,7 @@ handler do_why;
 /* python.c */
 handler do_py, do_pdb;
 /* info.c */
-handler do_info_probes, do_info_rules, do_info_counters, do_info_coverage, do_verdict;
+handler do_info_probes, do_info_rules, do_info_counters, do_info_coverage, do_info_pairs, do_verdict;
 /* help.c */
 handler do_help;
 /* execute.c */

@@ -116,6 +116,16 @@ struct tcgd_error *do_info_coverage(struct session *session, const struct call *
 	return show(session, call, coverage, report_coverage);
 }
 
+struct tcgd_error *do_info_pairs(struct session *session, const struct call *call)
+{
+	bool has_report = session->run.state != RUN_STORED || json_object_get(session->run.stored, "report");
+	json_auto_t *report = has_report ? session_report(session) : NULL;
+	json_t *pairs = json_object_get(report, "pairs");
+	if (!pairs)
+		return tcgd_error_new("the run has no reference; for two recordings, `compare --json` lists the pairs");
+	return show(session, call, pairs, report_pairs);
+}
+
 struct tcgd_error *do_verdict(struct session *session, const struct call *call)
 {
 	json_t *stored = json_object_get(session->run.stored, "report");

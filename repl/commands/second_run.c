@@ -103,6 +103,8 @@ static void add_reference(const struct session *session, bool anew, struct line 
 			line_add(&command, " %s %.15g", names[i], values[i]);
 	if (reference->path[0] && (reference->flags & TCGD_REFERENCE_ROUNDING))
 		line_add(&command, " --rounding");
+	if (reference->path[0] && (reference->flags & TCGD_REFERENCE_STRICT))
+		line_add(&command, " --strict");
 	if (reference->path[0] && reference->from_step >= 0)
 		line_add(&command, " --from-step %jd", (intmax_t)reference->from_step);
 	if (reference->noise[0]) {

@@ -38,7 +38,9 @@
 	{ "--step", "N", "take it from this step or labelled point of a recording (the last that has it)" }, \
 	{ "--call", "N", "take this call of the module in that step (the first)" }, \
 	{ "--rank", "N", "take it from this rank of a recording (the first)" }
-#define NAMES_OPTION { "--names", "A=B,...", "rename the reference's tensors; a * carries the rest over, as in model.*=*" }
+#define PAIRING_OPTIONS \
+	{ "--names", "A=B,...", "rename the reference's tensors or modules; a * carries the rest over, as in model.*=*" }, \
+	{ "--strict", NULL, "pair by name and shape alone, and take a tensor without a partner for a divergence" }
 
 const struct command commands[] = {
 	{ .topic = "Rules",
@@ -150,13 +152,14 @@ const struct command commands[] = {
 	  .summary = "Choose the recording to compare with",
 	  .details = "With no tolerance, every bit must agree. Against digests alone a distance is an estimate, and one "
 		     "too near the tolerance makes the run inconclusive; `--rtol` and `--atol` mostly need values.\n"
+		     "Tensors are paired by name, and else by value; `info pairs` shows how. "
 		     "Steps are paired by number, but after a CUDA graph's capture by the model's inputs, so that warm-up "
 		     "calls do no harm.\n"
 		     "BUNDLE may also be a .tcgd-tensor bundle, or any other file or folder that `compare` reads, which is "
 		     "step 0. A name without a role stands for that module's output, that parameter or that buffer.",
 	  .example = "reference good.tcgd --rel-l2 1e-3", .least = 1, .most = 1, .flags = ORDER,
 	  .kinds = { ARGUMENT_FILE },
-	  .options = { TOLERANCE_OPTIONS, NAMES_OPTION,
+	  .options = { TOLERANCE_OPTIONS, PAIRING_OPTIONS,
 		       { "--align", "inputs|steps", "pair every call by its inputs, in any order; or by number alone" },
 		       { "--from-step", "N", "pair the program's current or first step with the reference's step N" } } },
 
@@ -293,6 +296,10 @@ const struct command commands[] = {
 	{ .name = "info coverage", .usage = "[--json]", .run = do_info_coverage,
 	  .summary = "Show what was not probed, and why",
 	  .example = "info coverage", .flags = COMMAND_ON_FILES, .options = { JSON_OPTION } },
+	{ .name = "info pairs", .usage = "[--json]", .run = do_info_pairs,
+	  .summary = "Show what was paired with what in the reference",
+	  .details = "Tensors that were paired by name and shape are only counted.",
+	  .example = "info pairs", .flags = COMMAND_ON_FILES, .options = { JSON_OPTION } },
 	{ .name = "info settings", .usage = "[--json]", .run = do_info_settings,
 	  .summary = "Show the settings, the recording and the reference",
 	  .example = "info settings", .options = { JSON_OPTION } },

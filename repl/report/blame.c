@@ -4,6 +4,7 @@
 #include "repl/report/format.h"
 #include "repl/report/ranks/ranks.h"
 #include "repl/report/report.h"
+#include "repl/report/tensor/tensors.h"
 #include "runtime/base/names.h"
 
 #define MAX_SUSPECTS 5
@@ -85,7 +86,8 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 		line_add(&line, "  ");
 		add_given_source(&line, json_object_get(reference, "given"), tcgd_json_get_bool(reference, "resumed"));
 		line_say(&line, output, STYLE_PLAIN);
-		line_add(&line, "  It has reached %s", tcgd_json_is(stop, "phase", "optimizer") ? "the update of " : "");
+		line_add(&line, "  It has reached %s",
+			 tcgd_json_is(stop, "phase", "optimizer") ? "the update of " : "");
 		add_culprit(&line, stop);
 	} else if (json_object_get(stop, "brought_by") && !tcgd_json_is(blame, "inputs", "bad")) {
 		line_add(&line, "  %s was bad already, and is read by %s", tcgd_json_get_text(stop, "brought_by"),
@@ -117,6 +119,8 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 		else if (tcgd_json_get_bool(blame, "vague") && tcgd_json_get_bool(blame, "all_checked"))
 			line_add(&line, ", or of other code that uses this %s",
 				 tcgd_json_is(blame, "role", "grad") ? "parameter" : "output");
+		else if (tcgd_json_is(reference, "paired_by", "place"))
+			line_add(&line, ", if those two are the same tensor of the model");
 		else
 			line_add(&line, ", or earlier: not every tensor before this one was checked");
 	}
@@ -136,9 +140,6 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 	line_clear(&line);
 	if (add_other_givens(&line, json_object_get(reference, "given"), json_object_get(stop, "brought_by")))
 		say(output, "  %s", line_text(&line));
-	if (json_object_get(reference, "skipped"))
-		say(output, "  The reference had %s before this point; this run has not.",
-		    tcgd_json_get_text(reference, "skipped"));
 }
 
 static void say_suspect(const struct output *output, const char *name, const json_t *stats, json_t *named, int *count)
@@ -174,6 +175,20 @@ static bool is_about_values(const json_t *stop)
 	       !tcgd_json_is(stop, "reason", "pause");
 }
 
+static void say_pairing(const struct output *output, const json_t *stop)
+{
+	const json_t *reference = json_object_get(stop, "reference");
+	AUTO_LINE pairing = { 0 }, suspects = { 0 };
+	if (add_pairing(&pairing, reference,
+			tcgd_json_get_text(json_object_get(reference, "probe") ? reference : stop, "probe")))
+		line_say(&pairing, output, STYLE_PLAIN);
+	if (add_lone_suspects(&suspects, json_object_get(stop, "suspects")))
+		line_say(&suspects, output, STYLE_PLAIN);
+	else if (json_object_get(reference, "skipped"))
+		say(output, "  The reference had %s before this point; this run has not.",
+		    tcgd_json_get_text(reference, "skipped"));
+}
+
 void report_blame(const struct output *output, const json_t *stop)
 {
 	const json_t *blame = json_object_get(stop, "blame");
@@ -190,6 +205,8 @@ void report_blame(const struct output *output, const json_t *stop)
 	if (tcgd_json_is(json_object_get(stop, "reference"), "difference", "missing") &&
 	    strstr(tcgd_json_get_text(stop, "probe"), ":grad"))
 		say(output, "  No gradient came, so the tensor was detached, frozen or left unused.");
+	if (tcgd_json_is(stop, "reason", "divergence"))
+		say_pairing(output, stop);
 	if (!json_is_string(json_object_get(blame, "site")))
 		return;
 	if (nonfinite || tcgd_json_is(stop, "reason", "divergence")) {

@@ -48,6 +48,7 @@ void report_position(const struct output *output, const json_t *stop);
 /* verdict.c */
 
 void report_verdict(const struct output *output, const json_t *report);
+void report_pairs(const struct output *output, const json_t *pairs);
 void report_coverage(const struct output *output, const json_t *coverage);
 /** Print each text of an array after a label. */
 void report_sentences(const struct output *output, const char *label, const json_t *sentences);

@@ -54,8 +54,11 @@ void report_position(const struct output *output, const json_t *stop)
 		report_frame(output, line_text(&line), stack);
 	}
 	report_frame(output, is_captured(stop) ? "Captured at" : "At", json_object_get(stop, "stack"));
-	if (tcgd_json_get_bool(stop, "late") && !tcgd_json_get_bool(stop, "synchronous") &&
-	    !json_object_get(stop, "layout"))
+	if (tcgd_json_get_bool(stop, "late") && tcgd_json_get_bool(json_object_get(stop, "reference"), "held"))
+		say_in(output, STYLE_FAINT,
+		       "  The program has gone on since, until later tensors showed that this one matters.");
+	else if (tcgd_json_get_bool(stop, "late") && !tcgd_json_get_bool(stop, "synchronous") &&
+		 !json_object_get(stop, "layout"))
 		say_in(output, STYLE_FAINT, "  The program has gone on since; `%sset sync on` holds it at the %s.",
 		       output->prefix, is_captured(stop) ? "replay" : "probe");
 }

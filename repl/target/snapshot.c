@@ -12,6 +12,11 @@ void snapshot_clear(struct snapshot *snapshot)
 		free(snapshot->probes[i].name);
 	for (size_t i = 0; i < snapshot->graph_count; i++)
 		free(snapshot->graphs[i].text);
+	for (size_t i = 0; i < snapshot->pair_count; i++) {
+		free(snapshot->pairs[i].probe);
+		free(snapshot->pairs[i].partner);
+	}
+	free(snapshot->pairs);
 	free(snapshot->graphs);
 	free(snapshot->sites);
 	free(snapshot->probes);
@@ -124,6 +129,22 @@ static void read_against(struct snapshot *snapshot, const struct tcgd_against_en
 	memcpy(site->obstacle, entry->obstacle, sizeof(site->obstacle) - 1);
 }
 
+static bool read_pair(struct snapshot *snapshot, const struct tcgd_board_header *header,
+		      const struct tcgd_pair_entry *entry)
+{
+	if (entry->session != header->session || entry->serial != header->control.config.reference.serial)
+		return true;
+	struct pair_state *pair = tcgd_array_extend(&snapshot->pairs, snapshot->pair_count, sizeof(*pair));
+	if (!pair)
+		return false;
+	size_t length = strnlen(entry->names, entry->probe_length);
+	*pair = (struct pair_state){ strndup(entry->names, length), strdup(entry->names + length), entry->basis,
+				     entry->form, entry->count };
+	snapshot->pair_count++;
+	pair->count = pair->probe && pair->partner ? pair->count : 0;
+	return pair->probe && pair->partner;
+}
+
 static struct tcgd_error *read_arena(struct snapshot *snapshot, const struct tcgd_board *board)
 {
 	for (uint64_t offset = 0;;) {
@@ -155,7 +176,9 @@ static struct tcgd_error *read_arena(struct snapshot *snapshot, const struct tcg
 				memcpy(snapshot->note, note->text, sizeof(snapshot->note) - 1);
 		} else if (entry->kind == TCGD_ENTRY_AGAINST) {
 			read_against(snapshot, (const void *)entry);
-		} else if (entry->kind == TCGD_ENTRY_GRAPH && !read_graph(snapshot, (const void *)entry, offset)) {
+		} else if ((entry->kind == TCGD_ENTRY_GRAPH && !read_graph(snapshot, (const void *)entry, offset)) ||
+			   (entry->kind == TCGD_ENTRY_PAIR &&
+			    !read_pair(snapshot, board->header, (const void *)entry))) {
 			return tcgd_error_memory();
 		}
 	}

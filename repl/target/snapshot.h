@@ -27,6 +27,13 @@ struct graph_state {
 	char *text;
 };
 
+/** As struct tcgd_pair_entry. Its numbers have not been checked. */
+struct pair_state {
+	char *probe, *partner;
+	unsigned basis, form;
+	uint64_t count;
+};
+
 /** Start from all zeros. */
 struct snapshot {
 	int pid, rank;
@@ -51,6 +58,8 @@ struct snapshot {
 	size_t recent_count;
 	struct graph_state *graphs;
 	size_t graph_count;
+	struct pair_state *pairs; /* with the current reference */
+	size_t pair_count;
 };
 
 /** The stable name of a gap, and what it means. */

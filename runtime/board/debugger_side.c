@@ -83,10 +83,11 @@ struct tcgd_error *tcgd_board_next_entry(const struct tcgd_board *board, uint64_
 	size_t fixed = copy.kind == TCGD_ENTRY_SITE      ? sizeof(struct tcgd_site_entry)
 		       : copy.kind == TCGD_ENTRY_PROBE   ? sizeof(struct tcgd_probe_entry)
 		       : copy.kind == TCGD_ENTRY_GRAPH   ? sizeof(struct tcgd_graph_entry)
+		       : copy.kind == TCGD_ENTRY_PAIR    ? sizeof(struct tcgd_pair_entry)
 		       : copy.kind == TCGD_ENTRY_AGAINST ? sizeof(struct tcgd_against_entry)
 							 : sizeof(copy);
 	bool named = copy.kind != TCGD_ENTRY_EVIDENCE && copy.kind != TCGD_ENTRY_AGAINST;
-	if (!found || copy.kind < TCGD_ENTRY_SITE || copy.kind > TCGD_ENTRY_NOTE || copy.size < fixed ||
+	if (!found || copy.kind < TCGD_ENTRY_SITE || copy.kind > TCGD_ENTRY_PAIR || copy.size < fixed ||
 	    copy.size % 8 || copy.size > board->used - at ||
 	    (named && !memchr((const char *)found + fixed, '\0', copy.size - fixed)))
 		return tcgd_error_new("the shared memory is damaged at byte %ju", (uintmax_t)at);

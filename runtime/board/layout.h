@@ -62,8 +62,13 @@ enum tcgd_align {
 };
 
 enum tcgd_reference_flag {
-	TCGD_REFERENCE_ROUNDING = 1
+	TCGD_REFERENCE_ROUNDING = 1,
+	TCGD_REFERENCE_STRICT = 2,
+	TCGD_REFERENCE_RENAMED = 4 /* the rules of `--names` are in a file: see TCGD_NAMES_FILE */
 };
+
+/* A format for the folder `expected` and the request's serial number. The file holds a JSON array. */
+#define TCGD_NAMES_FILE "%s/names-%ju.json"
 
 struct tcgd_reference_request {
 	uint64_t serial;
@@ -196,7 +201,8 @@ enum tcgd_entry_kind {
 	TCGD_ENTRY_EVIDENCE,
 	TCGD_ENTRY_GRAPH,
 	TCGD_ENTRY_AGAINST,
-	TCGD_ENTRY_NOTE
+	TCGD_ENTRY_NOTE,
+	TCGD_ENTRY_PAIR
 };
 
 /** Starts each entry of the arena. `size` includes it and is a multiple of 8. */
@@ -230,6 +236,16 @@ struct tcgd_note_entry {
 	struct tcgd_entry entry;
 	uint64_t session;
 	char text[TCGD_NOTE_SIZE];
+};
+
+/** How often a probe was paired with one of the reference's in one way, or had no partner. */
+struct tcgd_pair_entry {
+	struct tcgd_entry entry;
+	uint64_t session, serial; /* of the request for that reference */
+	uint64_t count;
+	uint16_t basis, form; /* as in runtime/compare/link.h */
+	uint32_t probe_length;
+	char names[]; /* the probe's and then its partner's. Both are "" for all that have one name and one shape */
 };
 
 struct tcgd_counters {

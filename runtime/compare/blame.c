@@ -123,7 +123,7 @@ bool tcgd_blame_is_certain(const struct tcgd_blame *blame, const struct tcgd_tre
 	/* An output that differs though the inputs agree is the module's doing, whatever went unchecked before. */
 	bool contained = blame->role == TCGD_ROLE_OUT && blame->inputs == TCGD_INPUTS_GOOD;
 	return blame->culprit != TCGD_SITE_UNKNOWN && blame->inputs < TCGD_INPUTS_UNCHECKED &&
-	       (contained || (blame->all_checked && !blame->skipped)) && !blame->shared &&
+	       (contained || (blame->all_checked && !blame->skipped)) && !blame->shared && !blame->by_place &&
 	       !tcgd_blame_is_vague(blame) && !tcgd_blame_is_compiled(blame, tree);
 }
 

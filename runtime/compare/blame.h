@@ -33,6 +33,7 @@ struct tcgd_blame {
 	enum tcgd_inputs inputs;
 	bool all_checked; /* every earlier tensor of the step was held to the same rule */
 	bool skipped;     /* the reference has an earlier tensor that this run has not made */
+	bool by_place;    /* the tensor's partner is only the likeliest */
 	bool traced;      /* the autograd graph has told whose code lies behind the gradient */
 	bool shared;      /* that is the code of other modules too */
 	bool vague;       /* something else leaves the culprit open */

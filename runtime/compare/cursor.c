@@ -2,6 +2,25 @@
 
 #include <string.h>
 
+#include "runtime/base/renaming.h"
+
+/** @return False if out of memory. */
+static bool rename_entries(struct tcgd_cursor *cursor)
+{
+	cursor->renamed = cursor->renamed ?: json_object();
+	for (size_t i = 0; i < cursor->outline.count; i++) {
+		struct tcgd_outline_entry *entry = &cursor->outline.entries[i];
+		TCGD_AUTO_FREE char *name = NULL;
+		if (!json_object_get(cursor->renamed, entry->label) &&
+		    (!(name = tcgd_renaming_apply(cursor->names, entry->label)) ||
+		     json_object_set_new_nocheck(cursor->renamed, entry->label, json_string_nocheck(name))))
+			return false;
+		const char *renamed = json_string_value(json_object_get(cursor->renamed, entry->label));
+		entry->name = strcmp(renamed, entry->label) == 0 ? entry->label : renamed;
+	}
+	return true;
+}
+
 static struct tcgd_error *load_recorded(struct tcgd_cursor *cursor)
 {
 	struct tcgd_part_log *log = cursor->log;
@@ -13,7 +32,7 @@ static struct tcgd_error *load_recorded(struct tcgd_cursor *cursor)
 				      &record.observation, record.offset))
 			return tcgd_error_memory();
 	cursor->whole = log->whole_through >= cursor->step;
-	return error;
+	return error || !cursor->names || rename_entries(cursor) ? error : tcgd_error_memory();
 }
 
 /* An observation takes 15 times the memory of its entry, so it is read again when it is needed. */
@@ -50,6 +69,7 @@ void tcgd_cursor_close(struct tcgd_cursor *cursor)
 {
 	tcgd_outline_clear(&cursor->outline);
 	tcgd_part_log_close(cursor->log);
+	json_decref(cursor->renamed);
 }
 
 struct tcgd_error *tcgd_cursor_go_to(struct tcgd_cursor *cursor, int64_t step)

@@ -19,6 +19,8 @@ struct tcgd_cursor {
 	struct tcgd_error *(*fetch)(struct tcgd_cursor *cursor, uint64_t location,
 				    struct tcgd_observation *observation);
 	struct tcgd_part_log *log; /* null if the source is no recording */
+	json_t *names;             /* the rules of `--names` for the recording, or null; they are borrowed */
+	json_t *renamed;           /* what they have made of each name */
 	struct tcgd_outline outline;
 	int64_t step;
 	bool loaded;  /* clear it to have the same step loaded afresh */

@@ -1,14 +1,17 @@
 /* How two tensors came to be a pair, and which part of one stands for the other. */
 #pragma once
 
+#include <stdbool.h>
+
 /** What showed that they belong together. The numbers are on the board: add at the end. */
 enum tcgd_basis {
 	TCGD_BY_NAME,
 	TCGD_BY_VALUE,
 	TCGD_BY_STATISTICS, /* the norm, mean and extremes agree, and the values are not at hand to show more */
 	TCGD_BY_PLACE,      /* the values differ, and it stands where the other does in the order of execution */
-	TCGD_ONLY_IN_RUN,   /* these two are no pairs */
+	TCGD_ONLY_IN_RUN,   /* from here on they are no pairs */
 	TCGD_ONLY_IN_REFERENCE,
+	TCGD_LOOSE_END, /* a step's last result, which was not shown to agree; it is counted in one of the others too */
 	TCGD_BASIS_COUNT
 };
 
@@ -32,3 +35,8 @@ struct tcgd_link {
 	enum tcgd_basis basis;
 	enum tcgd_form form;
 };
+
+extern const char *const tcgd_basis_names[TCGD_BASIS_COUNT];
+extern const char *const tcgd_form_names[TCGD_FORM_COUNT];
+
+bool tcgd_link_is_plain(struct tcgd_link link);

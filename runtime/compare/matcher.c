@@ -11,6 +11,7 @@ void tcgd_matcher_clear(struct tcgd_matcher *matcher)
 	free(matcher->noises);
 	tcgd_rounding_clear(&matcher->rounding);
 	tcgd_givens_clear(&matcher->givens);
+	tcgd_search_clear(&matcher->search);
 	free(matcher->warmup.anchor);
 	free(matcher->warmup.passes);
 	tcgd_keys_clear(&matcher->warmup.keys);
@@ -38,6 +39,7 @@ static void forget_step(struct tcgd_matcher *matcher)
 	free(matcher->noise_partners);
 	matcher->noise_partners = NULL;
 	matcher->evaluation = (struct tcgd_evaluation){ 0 };
+	tcgd_search_forget_step(matcher);
 }
 
 void tcgd_matcher_begin(struct tcgd_matcher *matcher, int64_t step)
@@ -94,9 +96,10 @@ static void find_partner(struct tcgd_matcher *matcher, struct tcgd_match *match)
 	matcher->last_name = match->name;
 	matcher->last_call = match->own->call;
 	matcher->reached = outline->reached;
+	matcher->search.step.is_doubted = false;
 	if (!matcher->error && !matcher->evaluation.call.surplus)
 		tcgd_matcher_check(matcher, take(matcher, match));
-	if (pairing->lookup == TCGD_LOOKUP_ABSENT && matcher->evaluation.active &&
+	if (pairing->lookup == TCGD_LOOKUP_ABSENT && matcher->evaluation.active && !matcher->search.foreign &&
 	    tcgd_outline_lacks_model(outline, match->name))
 		pairing->lookup = TCGD_LOOKUP_EXCLUDED;
 	if (!matcher->error && pairing->lookup == TCGD_LOOKUP_FOUND && matcher->wants_noise)
@@ -123,12 +126,45 @@ void tcgd_matcher_jump(struct tcgd_matcher *matcher, struct tcgd_match *match)
 	find_partner(matcher, match);
 }
 
-void tcgd_matcher_align(struct tcgd_matcher *matcher, struct tcgd_match *match)
+/** The size of the last dimension that has more than one element. */
+static int64_t width_of(const struct tcgd_observation *tensor)
 {
+	for (int i = tensor->ndim; i--;)
+		if (tensor->shape[i] != 1)
+			return tensor->shape[i];
+	return 1;
+}
+
+/** Engines merge the batch and the tokens into one dimension. Any other reshape may be a transpose. */
+static void see_through_reshape(const struct tcgd_matcher *matcher, struct tcgd_match *match)
+{
+	struct tcgd_pairing *pairing = match->pairing;
+	const struct tcgd_observation *own = match->own;
+	if (matcher->strict || pairing->lookup != TCGD_LOOKUP_FOUND || tcgd_has_same_shape(own, &pairing->recorded) ||
+	    tcgd_shape_numel(own->shape, own->ndim) != pairing->recorded.digest.summary.numel ||
+	    width_of(own) != width_of(&pairing->recorded) || own->ndim == pairing->recorded.ndim)
+		return;
+	tcgd_take_shape(&pairing->recorded, own);
+	pairing->link.form = TCGD_FORM_RESHAPED;
+}
+
+static void align(struct tcgd_matcher *matcher, struct tcgd_match *match, struct tcgd_part_log *log)
+{
+	see_through_reshape(matcher, match);
 	if (!matcher->error)
 		tcgd_evaluation_align(matcher, match);
 	if (!matcher->error && !matcher->evaluation.in_doubt)
 		tcgd_warmup_align(matcher, match);
+	see_through_reshape(matcher, match);
+	if (!matcher->error)
+		tcgd_search_pair(matcher, match, log);
+	if (matcher->error)
+		match->pairing->lookup = TCGD_LOOKUP_AFTER;
+}
+
+void tcgd_matcher_align(struct tcgd_matcher *matcher, struct tcgd_match *match)
+{
+	align(matcher, match, NULL);
 }
 
 /** For a recording that does not say whether gradients were on, the gradients that followed must do. */
@@ -155,19 +191,25 @@ void tcgd_matcher_replay(struct tcgd_matcher *matcher, struct tcgd_cursor *run, 
 	tcgd_matcher_begin(matcher, run->step);
 	tcgd_evaluation_follow(matcher, match, pass, index);
 	find_partner(matcher, match);
-	tcgd_matcher_align(matcher, match);
+	align(matcher, match, run->log);
 }
 
 void tcgd_matcher_end_step(struct tcgd_matcher *matcher)
 {
 	tcgd_warmup_end_step(matcher);
 	tcgd_evaluation_end_step(matcher);
+	tcgd_search_end_step(matcher);
+}
+
+bool tcgd_matcher_is_unaligned(const struct tcgd_matcher *matcher)
+{
+	const struct tcgd_warmup *warmup = &matcher->warmup;
+	return (warmup->unaligned && !(warmup->in_inputs && warmup->agrees)) || matcher->evaluation.in_doubt;
 }
 
 bool tcgd_matcher_is_tentative(const struct tcgd_matcher *matcher)
 {
-	const struct tcgd_warmup *warmup = &matcher->warmup;
-	return (warmup->unaligned && !(warmup->in_inputs && warmup->agrees)) || matcher->evaluation.in_doubt;
+	return tcgd_matcher_is_unaligned(matcher) || matcher->search.step.is_doubted;
 }
 
 static bool is_further_output(const struct tcgd_matcher *matcher, const struct tcgd_outline_entry *entry)
@@ -188,7 +230,11 @@ enum tcgd_lookup tcgd_matcher_explain(const struct tcgd_matcher *matcher, size_t
 									      : TCGD_LOOKUP_EXCLUDED;
 	if (matcher->reference->partial || (pass && !pass->taken && pass->use == TCGD_PASS_UNTRAINED))
 		return TCGD_LOOKUP_EXCLUDED;
-	bool due = extent == TCGD_EXTENT_WHOLE || index < outline->reached ||
+	if (tcgd_search_has_paired(&matcher->search, index))
+		return TCGD_LOOKUP_FOUND;
+	/* Where names differ, they do not show how far the reference's last call went. */
+	bool is_whole = extent == TCGD_EXTENT_WHOLE || (extent == TCGD_EXTENT_RETURNED && matcher->search.foreign);
+	bool due = is_whole || index < outline->reached ||
 		   (extent == TCGD_EXTENT_RETURNED && is_further_output(matcher, entry));
 	return due ? TCGD_LOOKUP_ABSENT : TCGD_LOOKUP_AFTER;
 }

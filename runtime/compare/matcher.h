@@ -2,8 +2,9 @@
  * Pairing a run's tensors with those of a reference, one at a time in the order of execution.
  *
  * The run may be live or recorded. A tensor goes with the one that has its name, step and call. Two things shift those
- * numbers, and each has a file that moves the place in the reference: evaluation.c and warmup.c. Both may need later
- * calls to decide. Until then pairs are tentative, and `news` tells what became of them.
+ * numbers, and each has a file that moves the place in the reference: evaluation.c and warmup.c. Where names fail,
+ * search.c pairs by value. All three may need later tensors to decide. Until then pairs are tentative, and `news` tells
+ * what became of them.
  *
  * No function fails. The first error is kept in `error`, and nothing is found after it.
  */
@@ -14,13 +15,14 @@
 #include "runtime/compare/given.h"
 #include "runtime/compare/link.h"
 #include "runtime/compare/rounding.h"
+#include "runtime/compare/search.h"
 
 /** A tensor's counterpart. Release it with tcgd_pairing_clear(). */
 struct tcgd_pairing {
 	enum tcgd_lookup lookup;
 	size_t index;                     /* if found: in the outline of the reference's step */
 	struct tcgd_observation recorded; /* if found */
-	struct tcgd_link link;            /* if found */
+	struct tcgd_link link;            /* if found; or TCGD_BY_STATISTICS, with `index`, if absent */
 	struct tcgd_limits limits;
 	enum tcgd_lookup noise; /* in the second healthy run, without which there is no tolerance; or FOUND */
 	bool judged;
@@ -44,9 +46,11 @@ struct tcgd_match {
 
 /** What has happened since the caller last cleared this. */
 struct tcgd_news {
-	bool excused;   /* the tentative pairs so far were of a warm-up or an evaluation, and do not count */
-	bool confirmed; /* they stand */
-	bool skipped;   /* some passes have been left out */
+	bool excused;      /* the tentative pairs so far were of a warm-up or an evaluation, and do not count */
+	bool dismissed;    /* they were no pairs: only the run has those tensors */
+	const char *loose; /* a probe of the step's last results, if those were not shown to agree */
+	bool confirmed;    /* they stand */
+	bool skipped;      /* some passes have been left out */
 	struct tcgd_pairing_run by_inputs; /* if it has a count: a pass of this step has been paired by its inputs */
 	bool has_jumped;                   /* by then, some pass had been paired with another than that of its number */
 	uint64_t warm_ups;                 /* the observations that were excused as a warm-up */
@@ -109,28 +113,31 @@ struct tcgd_warmup {
 struct tcgd_matcher {
 	struct tcgd_cursor *reference;
 	struct tcgd_cursor *noise; /* a second healthy run, or null */
-	bool wants_noise;          /* even if that run has no part for this process */
 	struct tcgd_limits limits;
-	enum tcgd_align align;
-	bool any_call;      /* calls are numbered differently, so the Nth of a name goes with the Nth */
 	int64_t offset;     /* the reference's step less the run's */
 	int64_t first_step; /* the first of the run's that is seen whole */
-	struct tcgd_noise_run noise_run;
 	struct tcgd_rounding rounding;
 	struct tcgd_givens givens;
-	bool trains;     /* the run has an optimizer; without one, each outermost call is a step */
-	bool has_graphs; /* it has captured a CUDA graph */
+	enum tcgd_align align;
+	struct tcgd_noise_run noise_run;
+	bool wants_noise; /* even if that run has no part for this process */
+	bool strict;      /* names and shapes must be the same, and a tensor without a partner is a divergence */
+	bool searches;    /* both runs are in the order of execution, and what names do not pair is paired by value */
+	bool any_call;    /* calls are numbered differently, so the Nth of a name goes with the Nth */
+	bool trains;      /* the run has an optimizer; without one, each outermost call is a step */
+	bool has_graphs;  /* it has captured a CUDA graph */
 
 	struct tcgd_error *error;
 	struct tcgd_news news;
 	bool in_step;
+	int32_t last_call;
 	int64_t step;
 	const char *last_name; /* of the last tensor, or null */
-	int32_t last_call;
-	size_t reached; /* the reference's, before the last tensor was paired */
-	json_t *shifts; /* after a jump in this step: by module, the run's call less the reference's */
+	size_t reached;        /* the reference's, before the last tensor was paired */
+	json_t *shifts;        /* after a jump in this step: by module, the run's call less the reference's */
 	struct tcgd_evaluation evaluation;
 	struct tcgd_warmup warmup;
+	struct tcgd_search search;
 	size_t *noise_partners; /* for each entry of the reference's step */
 	struct tcgd_noise *noises;
 	json_t *noise_numbers; /* by probe, its index in `noises` */
@@ -159,9 +166,14 @@ void tcgd_matcher_align(struct tcgd_matcher *matcher, struct tcgd_match *match);
 /** Both, for an entry in the current step of a recorded run. It fills in the name and `*match->own`. */
 void tcgd_matcher_replay(struct tcgd_matcher *matcher, struct tcgd_cursor *run, size_t index, struct tcgd_match *match);
 void tcgd_matcher_end_step(struct tcgd_matcher *matcher);
-/** Whether the last pair may yet be excused. */
+/** Whether what is paired now may be a warm-up or an evaluation. */
+bool tcgd_matcher_is_unaligned(const struct tcgd_matcher *matcher);
+/** Whether the last pair may yet be excused or dismissed. */
 bool tcgd_matcher_is_tentative(const struct tcgd_matcher *matcher);
-/** What it means that the run has no partner for an entry of the reference's step. It is missing if ABSENT. */
+/**
+ * What it means that no tensor of the run has taken an entry of the reference's step. It is missing if ABSENT, and
+ * FOUND if its values have been paired under another name.
+ */
 enum tcgd_lookup tcgd_matcher_explain(const struct tcgd_matcher *matcher, size_t index, enum tcgd_extent extent);
 /** Load the recorded elements, if the reference has them. */
 struct tcgd_error *tcgd_matcher_load_values(const struct tcgd_matcher *matcher, struct tcgd_pairing *pairing);
@@ -169,6 +181,30 @@ struct tcgd_error *tcgd_matcher_load_values(const struct tcgd_matcher *matcher, 
 void tcgd_matcher_jump(struct tcgd_matcher *matcher, struct tcgd_match *match);
 /** The settings that differ between two runs' environments, each with "name", "now" and "was". */
 json_t *tcgd_changed_settings(json_t *environment, const json_t *reference_manifest);
+
+/* search.c */
+
+void tcgd_search_clear(struct tcgd_search *search);
+/** Pair a tensor by value if its name has not paired it. `log` has its values if `match` has not, and may be null. */
+void tcgd_search_pair(struct tcgd_matcher *matcher, struct tcgd_match *match, struct tcgd_part_log *log);
+void tcgd_search_end_step(struct tcgd_matcher *matcher);
+/** Drop what holds for one step of the reference. */
+void tcgd_search_forget_step(struct tcgd_matcher *matcher);
+/** Whether some tensor has been paired with an entry's values. */
+bool tcgd_search_has_paired(const struct tcgd_search *search, size_t entry);
+/** Note for later steps and layers that a probe has no partner. */
+void tcgd_search_remember_alone(struct tcgd_matcher *matcher, const char *name);
+/** The relative L2 distance at which every element of a tensor would be at the limit of `rtol` and `atol`. */
+double tcgd_search_elementwise_radius(const struct tcgd_limits *limits, const struct tcgd_summary *summary);
+/** How far back a tensor without a partner is a suspect. Where structures differ there are many, in every layer. */
+size_t tcgd_search_suspect_reach(const struct tcgd_search *search);
+
+/* doubt.c */
+
+/** Open, dismiss or confirm the doubt, given the next tensor. `entry` is its partner, if it has one. */
+void tcgd_doubt_weigh(struct tcgd_matcher *matcher, const struct tcgd_finding *finding, size_t entry);
+/** No later tensor can clear it. */
+void tcgd_doubt_close(struct tcgd_matcher *matcher);
 
 /* noise.c */
 

@@ -72,6 +72,7 @@ bool tcgd_outline_add(struct tcgd_outline *outline, const char *name, const stru
 					     .fingerprint = observation->digest.summary.fingerprint,
 					     .location = location,
 					     .name = name,
+					     .label = name,
 					     .call = observation->call,
 					     .phase = observation->phase };
 	outline->recomputes |= tcgd_is_recomputed(name, observation->phase);

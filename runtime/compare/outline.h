@@ -19,6 +19,7 @@ struct tcgd_outline_entry {
 	uint64_t sequence, fingerprint;
 	uint64_t location; /* by which its source finds the whole observation */
 	const char *name;
+	const char *label; /* the same pointer, unless `--names` has renamed it: then its name in its own run */
 	int32_t call, phase;
 	enum tcgd_entry_state state;
 };

@@ -51,6 +51,11 @@ static bool is_tolerant(const struct tcgd_limits *limits)
 	return limits->rel_l2 >= 0 || is_elementwise(limits);
 }
 
+bool tcgd_limits_are_tolerant(const struct tcgd_limits *limits)
+{
+	return is_tolerant(limits) || limits->rounding;
+}
+
 static enum tcgd_agreement judge_estimate(double estimate, const struct tcgd_observation *reference,
 					  const struct tcgd_limits *limits)
 {
@@ -133,9 +138,10 @@ static struct tcgd_difference measure_difference(const struct tcgd_view *view, c
 		tcgd_compare(view, &recorded, &tolerance, &found);
 		return tcgd_difference_measured(&found, limits);
 	}
-	tcgd_compare_recorded(view, values, reference->dtype, &(struct tcgd_tolerance){ 0 }, &found);
+	tcgd_compare_recorded(view, values, reference->dtype,
+			      &(struct tcgd_tolerance){ false, tolerance.rtol, tolerance.atol }, &found);
 	struct tcgd_difference difference = tcgd_difference_measured(&found, limits);
-	difference.agreement = found.mismatches ? difference.agreement : TCGD_CLOSE;
+	difference.agreement = found.mismatches || is_elementwise(limits) ? difference.agreement : TCGD_CLOSE;
 	return difference;
 }
 
@@ -144,7 +150,7 @@ struct tcgd_difference tcgd_difference_judge(const struct tcgd_observation *actu
 					     const struct tcgd_limits *limits)
 {
 	enum tcgd_agreement form = compare_form(actual, reference);
-	if (form == TCGD_OTHER_DTYPE && limits->rounding &&
+	if (form == TCGD_OTHER_DTYPE && (limits->rounding || limits->promote) &&
 	    tcgd_dtype_is_complex(actual->dtype) == tcgd_dtype_is_complex(reference->dtype))
 		form = TCGD_OTHER_VALUES;
 	if (form != TCGD_OTHER_VALUES)

@@ -8,6 +8,7 @@
 struct tcgd_limits {
 	double rel_l2, rtol, atol;
 	bool from_noise; /* `rel_l2` has a wide margin in it already, so an estimate can settle it */
+	bool promote;    /* tensors of two dtypes are compared by their values */
 	bool rounding;   /* dtypes may differ, and tcgd_rounding_judge() has the last word */
 };
 
@@ -37,6 +38,8 @@ struct tcgd_difference {
 	double own_band; /* if `own` was measured in a rerun from the reference's inputs, the most that is allowed */
 };
 
+/** Whether any limit applies. */
+bool tcgd_limits_are_tolerant(const struct tcgd_limits *limits);
 /** Whether dtype, shape and fingerprint all agree. */
 bool tcgd_is_identical(const struct tcgd_observation *a, const struct tcgd_observation *b);
 /**

@@ -258,8 +258,11 @@ void tcgd_warmup_align(struct tcgd_matcher *matcher, struct tcgd_match *match)
 	enum tcgd_lookup lookup = match->pairing->lookup;
 	if (!warmup->anchor)
 		return;
+	/* An input under a name that the reference never has is of another model, and no warm-up's. */
+	bool is_foreign = matcher->searches && lookup == TCGD_LOOKUP_ABSENT && matcher->reference->log &&
+			  !json_object_get(matcher->reference->log->probes, match->name);
 	bool decides = tcgd_warmup_needs(matcher, match->name, own->phase, own->caller, own->flags, own->replay) &&
-		       lookup != TCGD_LOOKUP_EXCLUDED && lookup != TCGD_LOOKUP_BEFORE &&
+		       !is_foreign && lookup != TCGD_LOOKUP_EXCLUDED && lookup != TCGD_LOOKUP_BEFORE &&
 		       own->digest.summary.parts == TCGD_PART_ALL;
 	if (decides && tcgd_warmup_is_input(warmup, match->name, own->phase)) {
 		align_input(matcher, match);
@@ -273,7 +276,7 @@ void tcgd_warmup_align(struct tcgd_matcher *matcher, struct tcgd_match *match)
 	}
 	if (warmup->patience < 0)
 		give_up(matcher);
-	if (!tcgd_matcher_is_tentative(matcher))
+	if (!tcgd_matcher_is_unaligned(matcher))
 		return;
 	warmup->began_in_replay |= !warmup->observations++ && own->replay;
 	warmup->in_replays += own->replay != 0;

@@ -20,12 +20,13 @@ def around(function, **more):
 @pytest.fixture(scope="module")
 def scenario_run(module_work):
     scenarios.run(module_work, "record good.tcgd").expect("clean")
-    return scenarios.run(module_work, "reference good.tcgd", "break divergence", "record bad.tcgd", env={"FAULT": 1})
+    commands = "reference good.tcgd --strict", "break divergence", "record bad.tcgd"
+    return scenarios.run(module_work, *commands, env={"FAULT": 1})
 
 
 @pytest.fixture(scope="module")
 def answer(scenario_run, module_work):
-    return module_work.query("compare", "good.tcgd", "bad.tcgd")
+    return module_work.query("compare", "good.tcgd", "bad.tcgd", "--strict")
 
 
 @pytest.fixture

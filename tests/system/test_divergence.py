@@ -37,7 +37,22 @@ def scenario_run(module_work, full):
     recording = scenarios.run(module_work, "record good.tcgd --force" + " --full" * full)
     with_nan = [rank for rank, name in enumerate(scenarios.sources) if name == "test_the_same_nan_is_no_difference"]
     assert [stop["rank"] for stop in recording.stops] == with_nan
-    return scenarios.run(module_work, "reference good.tcgd", "break divergence", "log *:out", env={"FAULT": 1})
+    commands = "reference good.tcgd" + " --strict" * full, "break divergence", "log *:out"
+    return scenarios.run(module_work, *commands, env={"FAULT": 1})
+
+
+@pytest.fixture
+def strict(full):
+    """Whether the run has `--strict`. One run serves for that and for the values."""
+    return full
+
+
+def assert_only_strict_stops(outcome, strict, text="", **fields):
+    if strict:
+        assert_fields(outcome.stop, **fields)
+        assert text in outcome.text
+    else:
+        outcome.assert_healthy()
 
 
 def assert_element(outcome, full, first_index, bad_count):
@@ -117,9 +132,11 @@ def test_a_shorter_run_is_no_difference(outcome, scenario_run):
 
 
 @scenarios.add("train(around(Block(lambda m, x: x.view(1, 3, 4) * 1 if now() else x * 1)))")
-def test_another_shape(outcome):
-    assert_fields(outcome.stop, probe="middle:out", culprit="middle", step=2, shape=[1, 3, 4], first_index=None)
-    assert "float32[1, 3, 4], was float32[3, 4]" in outcome.text
+def test_another_shape(outcome, strict):
+    text = "float32[1, 3, 4], was float32[3, 4]"
+    assert_only_strict_stops(
+        outcome, strict, text, probe="middle:out", culprit="middle", step=2, shape=[1, 3, 4], first_index=None
+    )
 
 
 @scenarios.add("emit(torch.zeros(4, dtype=torch.int32 if FAULT else torch.float32))")
@@ -129,20 +146,20 @@ def test_another_dtype_with_the_same_bits(outcome):
 
 
 @scenarios.add("train(around(Block(lambda m, x: (now() and m.extra(x), x * 1)[1], extra=nn.Tanh())))")
-def test_an_extra_call(outcome):
-    assert_fields(outcome.stop, probe="middle.extra:in", culprit="middle", step=2, phase="forward")
-    assert "is not in the reference" in outcome.text
+def test_an_extra_call(outcome, strict):
+    text = "is not in the reference"
+    assert_only_strict_stops(outcome, strict, text, probe="middle.extra:in", culprit="middle", step=2, phase="forward")
 
 
 @scenarios.add("train(around(Block(lambda m, x: (now() or m.side(x), x * 1)[1], side=nn.Tanh())))")
-def test_a_missing_call(outcome):
-    assert_fields(outcome.stop, probe="middle.side:in", culprit="middle", step=2, phase="forward")
-    assert "is in the reference, but not in this run" in outcome.text
+def test_a_missing_call(outcome, strict):
+    text = "is in the reference, but not in this run"
+    assert_only_strict_stops(outcome, strict, text, probe="middle.side:in", culprit="middle", step=2, phase="forward")
 
 
 @scenarios.add("train(around(Block(lambda m, x: (FAULT or m.side(x), x * 1)[1], side=nn.Tanh())))")
-def test_a_module_that_is_never_called_blames_the_one_that_called_it_in_the_reference(outcome):
-    assert_fields(outcome.stop, probe="middle.side:in", culprit="middle", step=0)
+def test_a_module_that_is_never_called_blames_the_one_that_called_it_in_the_reference(outcome, strict):
+    assert_only_strict_stops(outcome, strict, probe="middle.side:in", culprit="middle", step=0)
 
 
 @scenarios.add("train(around(Block(lambda m, x: x * 1 if now() else m.act(x), act=nn.Tanh())))")
@@ -152,19 +169,22 @@ def test_a_missing_call_that_changes_the_result(outcome):
 
 
 @scenarios.add("infer(Block(lambda m, x: (m.fc(x), now(3) or m.side(x))[0], fc=nn.Linear(4, 4), side=nn.Tanh()))")
-def test_a_call_missing_from_the_last_step_of_inference(outcome):
-    assert_fields(outcome.stop, probe="side:in", culprit="", step=3)
+def test_a_call_missing_from_the_last_step_of_inference(outcome, strict):
+    assert_only_strict_stops(outcome, strict, probe="side:in", culprit="", step=3)
 
 
 @scenarios.add("infer(Block(lambda m, x: (m.fc(x), None if now(3) else x * 2), fc=nn.Linear(4, 4)))")
-def test_the_very_last_output_is_missing(outcome):
-    assert_fields(outcome.stop, probe=":out.1", culprit="", step=3)
+def test_the_very_last_output_is_missing(outcome, strict):
+    assert_only_strict_stops(outcome, strict, probe=":out.1", culprit="", step=3)
 
 
 @scenarios.add("train(around(Block(lambda m, x: x.detach() if now() else x * 1)))")
-def test_a_detached_activation_is_found_in_its_step(outcome):
-    assert_fields(outcome.stop, step=2, phase="backward")
-    assert outcome.stop["culprit"] in ("middle", None)
+def test_a_detached_activation_is_found_in_its_step(outcome, strict):
+    assert_fields(outcome.stop, step=2, phase="backward" if strict else "optimizer", culprit_certain=False)
+    if strict:
+        assert outcome.stop["culprit"] in ("middle", None)
+    else:
+        assert {"probe": "stem.weight:grad", "only_in": "reference"} in outcome.stop["suspects"]
 
 
 @scenarios.add("train(around(Block(lambda m, x: spoil_gradient(x, 6, now(), 1e-3))))")

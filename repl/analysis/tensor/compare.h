@@ -15,7 +15,7 @@ struct compare_request {
 	const char *reference, *candidate, *noise; /* paths; `noise` may be null */
 	const char *pattern;
 	struct tcgd_limits limits;
-	bool promote;
+	bool promote, strict;
 	json_t *points, *names; /* from renaming_parse(), or null */
 	int64_t first_step, end_step;
 	struct row_sink sink;

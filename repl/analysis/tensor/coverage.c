@@ -57,6 +57,15 @@ bool coverage_has_probed_code(const struct snapshot *snapshot)
 	return false;
 }
 
+/** Whether the program stands, or was ended, at a stop in its first step, and so has modules yet to reach. */
+static bool has_stopped_early(const struct run *run)
+{
+	for (size_t i = 0; i < run->target_count; i++)
+		if (run->targets[i]->snapshot.steps > 1)
+			return false;
+	return run->stop_count && (run->state != RUN_ENDED || run->cut_short || run->exit_status || run->signal);
+}
+
 /** Modules that no process has called. */
 static void add_uncalled(json_t *entries, const struct run *run)
 {
@@ -85,7 +94,7 @@ static void add_uncalled(json_t *entries, const struct run *run)
 		  json_object_size(compiled), compiled);
 	add_entry(entries, "never-called",
 		  "modules that were never called: unused, not reached, or fused into their parent",
-		  json_object_size(plain), plain);
+		  has_stopped_early(run) ? 0 : json_object_size(plain), plain);
 }
 
 json_t *coverage_report(const struct run *run)
@@ -107,6 +116,22 @@ json_t *coverage_report(const struct run *run)
 	add_uncalled(entries, run);
 	return json_pack("{sI sI sI sI so}", "operations", (json_int_t)run->operations, "steps", steps, "probes",
 			 (json_int_t)json_object_size(probed), "observations", observations, "not_covered", entries);
+}
+
+struct ledger coverage_pairs(const struct run *run)
+{
+	struct ledger ledger = { .rows = NULL };
+	for (size_t i = 0; i < run->target_count; i++) {
+		const struct snapshot *snapshot = &run->targets[i]->snapshot;
+		for (size_t j = 0; j < snapshot->pair_count; j++) {
+			const struct pair_state *pair = &snapshot->pairs[j];
+			if (pair->basis < TCGD_BASIS_COUNT && pair->form < TCGD_FORM_COUNT)
+				ledger_add(&ledger, pair->probe, pair->partner,
+					   (struct tcgd_link){ pair->basis, pair->form },
+					   (json_int_t)(pair->count & INT64_MAX >> 24));
+		}
+	}
+	return ledger;
 }
 
 json_t *coverage_let_pass(const struct run *run)

@@ -4,6 +4,8 @@
 #include "repl/analysis/tensor/pairs.h"
 #include "runtime/compare/blame.h"
 
+#define MAX_SUSPECTS 3
+
 struct modules {
 	json_t *list;                    /* as a log has them */
 	json_t *called;                  /* the set of their paths that have inputs or outputs */
@@ -85,16 +87,33 @@ static void weigh(struct tcgd_blame *blame, const struct tcgd_tree *tree, const 
 	}
 }
 
+/** The last tensors before a pair that only one of the runs has. */
+static json_t *list_suspects(const struct pairs *pairs, size_t index)
+{
+	json_t *suspects = json_array();
+	size_t counts[2] = { 0 }, passed = 0;
+	for (size_t i = index; i-- && passed <= pairs->suspect_reach;) {
+		const struct pair *pair = &pairs->items[i];
+		passed += pair->candidate != NULL;
+		if (pair->harmless && counts[!pair->candidate]++ < MAX_SUSPECTS)
+			json_array_insert_new(suspects, 0,
+					      json_pack("{so ss}", "probe", tcgd_json_text(pair->shown->name),
+							"only_in", pair->candidate ? "run" : "reference"));
+	}
+	return suspects;
+}
+
 void culprit_describe(const struct plan *plan, const struct pairs *pairs, size_t index, const char *pattern,
 		      const json_t *agreed, json_t *row)
 {
 	const struct pair *pair = &pairs->items[index];
 	const struct tensor_entry *entry = pair->shown;
-	struct tcgd_blame blame = { .all_checked = entry->run->source == SOURCE_RECORDING && !*pattern };
+	struct tcgd_blame blame = { .all_checked = entry->run->source == SOURCE_RECORDING && !*pattern,
+				    .by_place = pair->link.basis == TCGD_BY_PLACE };
 	TCGD_CLEANUP(modules_clear) struct modules modules = { .called = json_object() };
 	for (size_t i = 0; i < pairs->count; i++) {
 		const struct pair *other = &pairs->items[i];
-		if (other->candidate || pair->candidate)
+		if (other->candidate || (pair->candidate && !other->harmless))
 			note_called(&modules, other->shown->name);
 		blame.all_checked &= i > index || (!(other->shown->observation.flags & TCGD_OBSERVED_AFTER_GAP) &&
 						   (i == index || other->finding <= TCGD_CLOSE || other->warm_up));
@@ -126,6 +145,8 @@ void culprit_describe(const struct plan *plan, const struct pairs *pairs, size_t
 	bool is_start = role == TCGD_ROLE_PARAM && observation->phase == TCGD_PHASE_FORWARD;
 	const char *culprit = pairs->ordered && !pair->recomputation && !is_start ? tcgd_tree_path(&tree, blame.culprit) : NULL;
 	json_object_set_new(row, "culprit", culprit ? json_string(culprit) : json_null());
+	json_auto_t *suspects = list_suspects(pairs, index);
+	json_object_set(row, "suspects", json_array_size(suspects) ? suspects : NULL);
 	json_object_set_new(row, "culprit_certain", json_boolean(culprit && tcgd_blame_is_certain(&blame, &tree)));
 	if (!pairs->givens || !modules.log || !plan->reference->log)
 		return;

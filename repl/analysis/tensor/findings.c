@@ -27,6 +27,7 @@ void findings_clear(struct findings *findings)
 		json_decref(owned[i]);
 	for (int i = 0; i < FINDING_COUNT; i++)
 		json_decref(findings->examples[i]);
+	ledger_clear(&findings->ledger);
 	grid_clear(&findings->grid);
 	profile_clear(&findings->profile);
 }
@@ -85,7 +86,8 @@ static void count(struct findings *findings, const struct plan *plan, size_t ind
 {
 	enum result result = pair_result(pair);
 	findings->counts[pair->finding]++;
-	findings->rank_compared += pair->finding < FOUND_UNPAIRED;
+	findings->compared += pair->finding < FOUND_UNPAIRED && !pair->harmless;
+	findings->rank_compared += pair->finding < FOUND_UNPAIRED && !pair->harmless;
 	findings->estimated += pair->finding > TCGD_IDENTICAL && pair->finding <= TCGD_OTHER_VALUES &&
 			       !pair->difference.measured && !isnan(pair->difference.rel_l2);
 	findings->rank_result = result > findings->rank_result ? result : findings->rank_result;
@@ -93,15 +95,31 @@ static void count(struct findings *findings, const struct plan *plan, size_t ind
 		findings->examples[pair->finding] = row_of_pair(plan, index, pair);
 }
 
+static void count_link(struct ledger *ledger, const struct pair *pair)
+{
+	struct tcgd_link link = pair->link;
+	if (pair->finding == FOUND_UNPAIRED || pair->finding == FOUND_LEFT_OUT)
+		return;
+	if (!pair->reference || !pair->candidate)
+		link = (struct tcgd_link){ .basis = pair->candidate ? TCGD_ONLY_IN_RUN : TCGD_ONLY_IN_REFERENCE };
+	ledger_add(ledger, pair->candidate ? pair->candidate->name : "", pair->reference ? pair->reference->name : "",
+		   link, 1);
+}
+
 void findings_add(struct findings *findings, const struct plan *plan, const struct pairs *pairs)
 {
 	const struct row_sink *sink = &findings->request->sink;
 	size_t index = pairs->point, place = grid_place(&findings->grid, plan_head(plan, index)), start = TCGD_NO_INDEX;
+	findings->has_ledger |= pairs->of_recordings;
+	if (pairs->loose)
+		ledger_add(&findings->ledger, pairs->loose, "", (struct tcgd_link){ .basis = TCGD_LOOSE_END }, 1);
 	for (size_t i = 0; i < pairs->count; i++) {
 		const struct pair *pair = &pairs->items[i];
 		count(findings, plan, index, pair);
+		if (pairs->of_recordings)
+			count_link(&findings->ledger, pair);
 		bool is_shown = pair->finding != FOUND_LEFT_OUT;
-		if (is_shown)
+		if (is_shown && !pair->harmless && pair->finding != FOUND_ALIKE)
 			grid_put(&findings->grid, pair->shown, place, pair_distance(pair), mark_of(pair));
 		if (pair_result(pair) == RESULT_MISMATCH && is_earlier(&findings->first_of_rank, place, i)) {
 			json_t *row = row_of_pair(plan, index, pair);
@@ -149,10 +167,14 @@ void findings_end_rank(struct findings *findings, const struct plan *plan)
 static void add_doubts(const struct findings *findings, json_t *doubts)
 {
 	const struct compare_request *request = findings->request;
-	json_int_t compared = 0, undecided = findings->counts[TCGD_UNDECIDED],
-		   unpaired = findings->counts[FOUND_UNPAIRED];
-	for (int i = 0; i < FOUND_UNPAIRED; i++)
-		compared += findings->counts[i];
+	json_int_t undecided = findings->counts[TCGD_UNDECIDED], unpaired = findings->counts[FOUND_UNPAIRED];
+	if (!findings->first.row)
+		json_array_append_new(doubts, ledger_doubt(&findings->ledger));
+	else if (findings->counts[FOUND_ALIKE] && !tcgd_json_get_bool(findings->first.row, "culprit_certain"))
+		ADD_SENTENCE(doubts,
+			     "only the statistics of %jd fused or transposed tensors were compared, so one of them "
+			     "may differ earlier; a live run or `record --full` compares their values",
+			     (intmax_t)findings->counts[FOUND_ALIKE]);
 	if (findings->recomputation)
 		ADD_SENTENCE(doubts, "the two runs recompute differently (activation checkpointing), so their calls do "
 				     "not line up; the pattern '*:grad' compares only the parameters' gradients");
@@ -164,7 +186,7 @@ static void add_doubts(const struct findings *findings, json_t *doubts)
 			     : json_object_get(findings->examples[TCGD_UNDECIDED], "layout")
 				     ? "the runs have other layouts; pieces are put together only if the candidate was made "
 				       "with `record --full`, and only in the usual orders"
-			     : request->limits.rounding
+			     : request->limits.rounding && !tcgd_json_is(findings->examples[TCGD_UNDECIDED], "form", "padded")
 				     ? "rounding may explain that or not; a live run against a `--full` reference can tell"
 					    : "that takes values, which `record --full` keeps");
 	if (unpaired)
@@ -173,7 +195,7 @@ static void add_doubts(const struct findings *findings, json_t *doubts)
 			     tcgd_json_get_text(findings->examples[FOUND_UNPAIRED], "probe"),
 			     json_array_size(doubts) ? ""
 						     : "; --names pairs other names, and a pattern leaves some out");
-	if (!compared)
+	if (!findings->compared && !findings->ledger.bases[TCGD_ONLY_IN_RUN])
 		ADD_SENTENCE(doubts, "nothing was compared%s%s", *request->pattern ? " that matches " : "",
 			     request->pattern);
 	FOR_EACH_ITEM(i, rank, findings->ranks)
@@ -226,10 +248,11 @@ json_t *findings_answer(struct findings *findings, json_t *doubts)
 	enum result result = findings->first.row       ? RESULT_MISMATCH
 			     : json_array_size(doubts) ? RESULT_INCONCLUSIVE
 						       : RESULT_MATCH;
-	return json_pack("{si ss sO? sO? sO so so sO so sI sO so so}", "format_version", ANSWER_VERSION, "result",
+	return json_pack("{si ss sO? sO? sO so so sO so sI sO so? so so}", "format_version", ANSWER_VERSION, "result",
 			 result_names[result], "first", findings->first.row, "jump",
 			 result == RESULT_MATCH ? NULL : findings->jump, "worst", findings->worst, "layers",
 			 layers_json(&findings->grid), "steps", steps_json(&findings->grid), "ranks", findings->ranks,
-			 "counts", counts, "estimated", findings->estimated, "doubts", doubts, "map",
+			 "counts", counts, "estimated", findings->estimated, "doubts", doubts, "pairs",
+			 findings->has_ledger ? ledger_json(&findings->ledger) : NULL, "map",
 			 grid_map(&findings->grid, GRID_ROWS), "profile", profile_json(&findings->profile));
 }

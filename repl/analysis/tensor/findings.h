@@ -2,6 +2,7 @@
 #pragma once
 
 #include "repl/analysis/tensor/grid.h"
+#include "repl/analysis/tensor/ledger.h"
 #include "repl/analysis/tensor/pairs.h"
 #include "repl/analysis/tensor/profile.h"
 
@@ -24,7 +25,9 @@ struct findings {
 	enum result rank_result;
 	json_t *farthest, *agreed; /* of this rank, for jump_find() and culprit_note() */
 	bool recomputation;        /* some rank's first difference is that the runs recompute differently */
-	json_int_t rank_compared;
+	json_int_t compared, rank_compared;
+	struct ledger ledger;
+	bool has_ledger;
 };
 
 struct findings findings_make(const struct compare_request *request);

@@ -81,6 +81,7 @@ static struct tcgd_error *judge_digests(struct pair *pair)
 		if (entries[i]->has_values && !has_parts(&observations[i], TCGD_PART_ALL))
 			error = tensor_values_digest(entries[i], &observations[i]);
 	}
+	tcgd_take_shape(&observations[0], &observations[1]);
 	if (!error && has_parts(&observations[0], TCGD_PART_ALL) && has_parts(&observations[1], TCGD_PART_ALL)) {
 		pair->nonfinite = !tcgd_has_same_nonfinite(was, now);
 		pair->difference = tcgd_difference_promoted(&observations[1], &observations[0], &pair->limits);
@@ -106,7 +107,7 @@ static bool is_known_identical(const struct pair *pair)
 	if (a->sha256 && b->sha256)
 		return same_dtype(pair) && strcmp(a->sha256, b->sha256) == 0;
 	return has_parts(&a->observation, TCGD_PART_FINGERPRINT) && has_parts(&b->observation, TCGD_PART_FINGERPRINT) &&
-	       tcgd_is_identical(&a->observation, &b->observation);
+	       tcgd_is_identical(pair->recorded ?: &a->observation, &b->observation);
 }
 
 /** A text has no distance. It is equal to another, or it is not. */
@@ -142,7 +143,13 @@ struct tcgd_error *pair_judge(struct pair *pair, bool promote, struct progress *
 	const struct tcgd_observation *a = &pair->reference->observation, *b = &pair->candidate->observation;
 	struct tcgd_error *error = NULL;
 	/* Python's 1 is its 1.0, and no tolerance applies to a count. */
-	promote |= pair->reference->plain && pair->candidate->plain;
+	promote |= pair->limits.promote || (pair->reference->plain && pair->candidate->plain);
+	if (pair->link.basis == TCGD_BY_STATISTICS || (pair->link.form != TCGD_FORM_SAME && !pair->recorded)) {
+		pair->difference = (struct tcgd_difference){ .agreement = TCGD_UNDECIDED, .rel_l2 = NAN };
+		progress_add(progress, share);
+		return NULL;
+	}
+	a = pair->recorded ?: a;
 	if (pair->reference->plain && tcgd_dtype_is_exact(a->dtype) && tcgd_dtype_is_exact(b->dtype))
 		pair->limits = TCGD_BITWISE;
 	if (pair->reference->plain >= PLAIN_TEXT || pair->candidate->plain >= PLAIN_TEXT) {
@@ -151,6 +158,9 @@ struct tcgd_error *pair_judge(struct pair *pair, bool promote, struct progress *
 		pair->difference.agreement = TCGD_OTHER_SHAPE;
 	} else if (!same_dtype(pair) && !promote) {
 		pair->difference.agreement = TCGD_OTHER_DTYPE;
+	} else if (pair->link.form > TCGD_FORM_RESHAPED) {
+		pair->difference = tcgd_difference_judge(b, NULL, a, NULL, &pair->limits);
+		pair->nonfinite = pair->difference.nonfinite;
 	} else if (is_known_identical(pair) || !a->digest.summary.numel) {
 		pair->difference.agreement = TCGD_IDENTICAL;
 	} else if (pair->reference->has_values && pair->candidate->has_values) {

@@ -50,7 +50,7 @@ struct tcgd_error *layouts_differ(const struct compare_request *request, struct 
 				  struct tensor_set *candidate, bool *differ)
 {
 	*differ = false;
-	if (request->noise || request->names || request->points || !has_all_ranks(reference) ||
+	if (request->strict || request->noise || request->names || request->points || !has_all_ranks(reference) ||
 	    !has_all_ranks(candidate))
 		return NULL;
 	*differ = tcgd_assembly_suits_ranks(&request->limits, world_of(candidate), world_of(reference));

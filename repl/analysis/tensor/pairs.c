@@ -16,7 +16,7 @@ const char *const result_names[] = { "match", "inconclusive", "mismatch" };
 
 const char *finding_name(int finding)
 {
-	static const char *const names[] = { "missing", "extra", "unpaired", "left-out" };
+	static const char *const names[] = { "missing", "extra", "unpaired", "left-out", "same-statistics" };
 	return finding < FOUND_MISSING ? tcgd_agreement_names[finding] : names[finding - FOUND_MISSING];
 }
 
@@ -24,7 +24,8 @@ enum result pair_result(const struct pair *pair)
 {
 	if (pair->finding == TCGD_UNDECIDED || pair->finding == FOUND_UNPAIRED)
 		return RESULT_INCONCLUSIVE;
-	return pair->finding < TCGD_UNDECIDED || pair->finding == FOUND_LEFT_OUT ? RESULT_MATCH : RESULT_MISMATCH;
+	return pair->finding < TCGD_UNDECIDED || pair->finding >= FOUND_LEFT_OUT || pair->harmless ? RESULT_MATCH
+												   : RESULT_MISMATCH;
 }
 
 double pair_distance(const struct pair *pair)
@@ -51,7 +52,7 @@ static struct tcgd_error *load_point(struct side *side, int64_t index)
 	side->cursor.log = side->run->source == SOURCE_RECORDING ? side->run->log : NULL;
 	json_t *names = side == &pairer->candidate ? NULL : pairer->request->names;
 	for (size_t i = 0; names && !error && i < side->point.count; i++) {
-		TCGD_AUTO_FREE char *name = insist(renaming_apply(names, side->point.entries[i].name));
+		TCGD_AUTO_FREE char *name = insist(tcgd_renaming_apply(names, side->point.entries[i].name));
 		side->point.entries[i].key = intern(pairer, name);
 	}
 	return error;
@@ -117,10 +118,13 @@ static struct tcgd_error *load_step(struct tcgd_cursor *cursor)
 	struct tcgd_error *error = load_point(side, index) ?: add_roles(side, &other->point);
 	cursor->whole = index >= 0 ? run->heads[index].whole
 				   : run->head_count && run->heads[run->head_count - 1].step > cursor->step;
-	for (size_t i = 0; !error && i < side->point.count; i++)
-		if (!tcgd_outline_add(&cursor->outline, side->point.entries[i].key, &side->point.entries[i].observation,
-				      i))
+	for (size_t i = 0; !error && i < side->point.count; i++) {
+		const struct tensor_entry *entry = &side->point.entries[i];
+		if (!tcgd_outline_add(&cursor->outline, entry->key, &entry->observation, i))
 			error = tcgd_error_memory();
+		else if (strcmp(entry->key, entry->name) != 0)
+			cursor->outline.entries[i].label = entry->name;
+	}
 	return error;
 }
 
@@ -136,6 +140,11 @@ static struct tcgd_error *fetch(struct tcgd_cursor *cursor, uint64_t index, stru
 	    !(error = tensor_values_digest(entry, observation)))
 		entry->observation = *observation;
 	return error;
+}
+
+static bool has_two_recordings(const struct plan *plan)
+{
+	return plan->reference->source == SOURCE_RECORDING && plan->candidate->source == SOURCE_RECORDING;
 }
 
 struct tcgd_error *pairer_start(struct pairer *pairer, const struct compare_request *request, struct plan *plan,
@@ -158,6 +167,13 @@ struct tcgd_error *pairer_start(struct pairer *pairer, const struct compare_requ
 						.noise_run.promote = request->promote,
 						.trains = plan->reference->trains && plan->candidate->trains },
 				   .keys = json_object() };
+	struct tcgd_matcher *matcher = &pairer->matcher;
+	/* Two checkpoints must have the same keys and shapes. */
+	matcher->strict = request->strict ||
+			  (plan->reference->source != SOURCE_RECORDING && plan->candidate->source != SOURCE_RECORDING);
+	matcher->searches = !request->strict && has_two_recordings(plan);
+	matcher->limits.promote = request->promote ||
+				  (!matcher->strict && (request->noise || tcgd_limits_are_tolerant(&request->limits)));
 	struct tcgd_error *error = plan->by_inputs ? load_point(&pairer->reference, 0) : NULL;
 	if (!error)
 		tcgd_warmup_start(&pairer->matcher, plan->reference->log);
@@ -185,12 +201,32 @@ static int explain_absence(const struct tensor_entry *entry, const struct tensor
 	return lookup == TCGD_LOOKUP_ABSENT && other->source != SOURCE_DUMP ? sure : FOUND_UNPAIRED;
 }
 
+/** Those that are tentative since the last news lie in the last point. */
+static void settle_doubt(struct pairer *pairer, bool is_dismissed)
+{
+	struct pairs *pairs = &pairer->queue[pairer->queued - 1];
+	for (; pairer->settled < pairs->count; pairer->settled++) {
+		struct pair *pair = &pairs->items[pairer->settled];
+		if (pair->tentative && is_dismissed)
+			*pair = (struct pair){ .candidate = pair->candidate,
+					       .shown = pair->candidate,
+					       .finding = FOUND_EXTRA,
+					       .harmless = true };
+		pair->tentative = false;
+	}
+}
+
 /** Settle the tentative pairs, if the matcher has decided on them. */
 static void take_news(struct pairer *pairer)
 {
 	struct tcgd_news news = pairer->matcher.news;
 	pairer->matcher.news = (struct tcgd_news){ 0 };
-	for (size_t i = 0; (news.excused || news.confirmed) && i < pairer->queued; i++) {
+	if (news.loose && pairer->queued)
+		pairer->queue[pairer->queued - 1].loose = news.loose;
+	bool is_of_doubt = news.dismissed || (news.confirmed && !news.excused && !pairer->was_unaligned);
+	if (is_of_doubt && pairer->queued)
+		settle_doubt(pairer, news.dismissed);
+	for (size_t i = 0; !is_of_doubt && (news.excused || news.confirmed) && i < pairer->queued; i++) {
 		for (size_t j = 0; j < pairer->queue[i].count; j++) {
 			struct pair *pair = &pairer->queue[i].items[j];
 			if (pair->tentative && news.excused) {
@@ -202,6 +238,7 @@ static void take_news(struct pairer *pairer)
 			pair->tentative = false;
 		}
 	}
+	pairer->was_unaligned = tcgd_matcher_is_unaligned(&pairer->matcher);
 }
 
 static struct pair pair_candidate(struct pairer *pairer, size_t index)
@@ -221,13 +258,25 @@ static struct pair pair_candidate(struct pairer *pairer, size_t index)
 			     .lacks_noise = pairing.noise != TCGD_LOOKUP_FOUND,
 			     .tentative = tcgd_matcher_is_tentative(matcher),
 			     .may_train = pass && pass->use == TCGD_PASS_UNKNOWN };
-	if (pairing.lookup == TCGD_LOOKUP_FOUND) {
+	tcgd_pairing_clear(&pairing);
+	pair.link = pairing.link;
+	if (pairing.lookup == TCGD_LOOKUP_UNPAIRED && pairing.link.form == TCGD_FORM_PADDED) {
+		/* Only its values could tell. */
+		pair.reference = &pairer->reference.point.entries[pairing.index];
+	} else if (pairing.lookup == TCGD_LOOKUP_ABSENT && pairing.link.basis == TCGD_BY_STATISTICS) {
+		pair.reference = &pairer->reference.point.entries[pairing.index];
+		pair.finding = FOUND_ALIKE;
+	} else if (pairing.lookup == TCGD_LOOKUP_FOUND) {
+		if (pairing.link.form != TCGD_FORM_SAME)
+			pair.recorded = *APPEND(pairer->reformed, pairer->reformed_count) = memcpy(
+				new_array(1, sizeof(pairing.recorded)), &pairing.recorded, sizeof(pairing.recorded));
 		pair.reference = &pairer->reference.point.entries[pairing.index];
 		pair.shown = pair.reference->run->source < entry->run->source ? pair.reference : entry;
 	} else if (pair.may_train && matcher->evaluation.call.surplus) {
 		pair.finding = FOUND_UNPAIRED;
 	} else {
 		pair.finding = explain_absence(entry, pairer->reference.run, pairing.lookup, FOUND_EXTRA);
+		pair.harmless = pair.finding == FOUND_EXTRA && matcher->searches;
 	}
 	pair.recomputation =
 		matcher->reference->log && pairer->candidate.cursor.log &&
@@ -236,7 +285,8 @@ static struct pair pair_candidate(struct pairer *pairer, size_t index)
 	return pair;
 }
 
-/** The pair for an entry of the reference's point that has no partner. */
+/** The pair for an entry of the reference's point that no tensor has taken. It shows nothing if its values are paired.
+ */
 static struct pair pair_missing(const struct pairer *pairer, size_t index)
 {
 	const struct tensor_entry *entry = &pairer->reference.point.entries[index];
@@ -245,12 +295,17 @@ static struct pair pair_missing(const struct pairer *pairer, size_t index)
 				  : pairer->candidate.run->complete ? TCGD_EXTENT_RETURNED
 								    : TCGD_EXTENT_PASSED;
 	enum tcgd_lookup lookup = tcgd_matcher_explain(&pairer->matcher, index, extent);
+	if (lookup == TCGD_LOOKUP_FOUND)
+		return (struct pair){ .shown = NULL };
 	if (own->log && (!tcgd_part_log_would_hold(own->log, entry->key) ||
-			 (pairer->matcher.evaluation.active && tcgd_outline_lacks_model(&own->outline, entry->key))))
+			 (pairer->matcher.evaluation.active && !pairer->matcher.search.foreign &&
+			  tcgd_outline_lacks_model(&own->outline, entry->key))))
 		lookup = TCGD_LOOKUP_EXCLUDED;
+	int finding = explain_absence(entry, pairer->candidate.run, lookup, FOUND_MISSING);
 	return (struct pair){ .reference = entry,
 			      .shown = entry,
-			      .finding = explain_absence(entry, pairer->candidate.run, lookup, FOUND_MISSING),
+			      .finding = finding,
+			      .harmless = finding == FOUND_MISSING && pairer->matcher.searches,
 			      .tentative = tcgd_matcher_is_tentative(&pairer->matcher),
 			      .recomputation = own->log && pairer->reference.cursor.log &&
 					       tcgd_blame_is_recomputation(entry->key, entry->observation.phase, NULL,
@@ -259,7 +314,7 @@ static struct pair pair_missing(const struct pairer *pairer, size_t index)
 
 static void keep_if_chosen(const struct pairer *pairer, struct pairs *pairs, struct pair pair)
 {
-	if (is_chosen(pairer, pair.candidate ? pair.candidate : pair.reference))
+	if (pair.shown && is_chosen(pairer, pair.candidate ? pair.candidate : pair.reference))
 		pairs->items[pairs->count++] = pair;
 }
 
@@ -321,7 +376,10 @@ struct tcgd_error *pairer_add(struct pairer *pairer, size_t candidate, size_t po
 		return error;
 	size_t count = pairer->candidate.point.count;
 	struct pairs *pairs = APPEND(pairer->queue, pairer->queued);
-	*pairs = (struct pairs){ .items = new_array(count, sizeof(*pairs->items)), .point = point };
+	*pairs = (struct pairs){ .items = new_array(count, sizeof(*pairs->items)),
+				 .point = point,
+				 .of_recordings = has_two_recordings(pairer->plan) };
+	pairer->settled = 0;
 	for (; !matcher->error && pairs->count < count; pairs->count++)
 		pairs->items[pairs->count] = pair_candidate(pairer, pairs->count);
 	if ((error = tcgd_matcher_take_error(matcher)))
@@ -334,6 +392,10 @@ struct tcgd_error *pairer_add(struct pairer *pairer, size_t candidate, size_t po
 	if (!tcgd_matcher_is_tentative(matcher) && matcher->reference->step > pairer->reached)
 		pairer->reached = matcher->reference->step;
 	put_in_order(pairer, pairs);
+	pairs->suspect_reach = tcgd_search_suspect_reach(&matcher->search);
+	if (pairs->loose &&
+	    !tcgd_part_log_matches(pairer->candidate.cursor.log, pairer->request->pattern, pairs->loose))
+		pairs->loose = NULL;
 	return NULL;
 }
 
@@ -349,6 +411,8 @@ void pairer_drop_queue(struct pairer *pairer)
 {
 	for (; pairer->queued; pairer->queued--)
 		free(pairer->queue[pairer->queued - 1].items);
+	for (; pairer->reformed_count; pairer->reformed_count--)
+		free(pairer->reformed[pairer->reformed_count - 1]);
 	for (; pairer->retired_count; pairer->retired_count--)
 		tensor_point_clear(&pairer->retired[pairer->retired_count - 1]);
 }
@@ -367,4 +431,5 @@ void pairer_clear(struct pairer *pairer)
 	json_decref(pairer->flip);
 	free(pairer->queue);
 	free(pairer->retired);
+	free(pairer->reformed);
 }

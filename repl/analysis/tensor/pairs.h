@@ -11,6 +11,7 @@ enum finding {
 	FOUND_EXTRA,                          /* the other way round */
 	FOUND_UNPAIRED,                       /* it has no counterpart, which may or may not be a difference */
 	FOUND_LEFT_OUT,                       /* the other side does not claim to hold it */
+	FOUND_ALIKE, /* it is laid out in another way, and only its statistics can be compared */
 	FINDING_COUNT
 };
 
@@ -32,6 +33,9 @@ struct pair {
 	bool warm_up;       /* they have shown it to be of a warm-up */
 	bool may_train;     /* the recording does not show whether its call was an evaluation */
 	bool recomputation; /* if it differs, that is because one run recomputes what the other does not */
+	bool harmless;      /* only one side has it, and that is no mismatch */
+	struct tcgd_link link;
+	const struct tcgd_observation *recorded; /* the reference's in the candidate's shape, if its form is another */
 	struct tcgd_difference difference;
 	bool nonfinite; /* their NaN and Inf differ */
 	struct tcgd_value value, reference_value;
@@ -46,7 +50,10 @@ struct pairs {
 	size_t count;
 	bool ordered;
 	const struct tcgd_givens *givens; /* as they stand at the rank's first divergence; or null */
-	size_t point; /* its index in the plan, or TCGD_NO_INDEX if it is not wanted */
+	bool of_recordings;               /* so that it counts how each was paired */
+	const char *loose;                /* as in struct tcgd_news */
+	size_t suspect_reach;             /* see tcgd_search_suspect_reach() */
+	size_t point;                     /* its index in the plan, or TCGD_NO_INDEX if it is not wanted */
 };
 
 /** Two runs' points, by index. The reference's is TCGD_NO_INDEX where its inputs have paired a step with none. */
@@ -112,7 +119,11 @@ struct pairer {
 	struct tensor_point *retired; /* into which the queue still points */
 	size_t retired_count;
 	bool has_diverged;
-	json_t *flip; /* a sentence on the first token that has flipped, or null */
+	json_t *flip;                       /* a sentence on the first token that has flipped, or null */
+	struct tcgd_observation **reformed; /* likewise */
+	size_t reformed_count;
+	bool was_unaligned; /* the tentative pairs may be of a warm-up or an evaluation */
+	size_t settled;     /* no pair of the last point before this one is tentative */
 };
 
 /** `noise` is the second healthy run, or null. Whatever the result, release the pairer with pairer_clear(). */
@@ -162,6 +173,7 @@ bool jump_outdoes(const struct jump *jump, double earlier_factor);
 
 /** Keep, by name, the step in which each input and weight last agreed. */
 void culprit_note(json_t *agreed, const struct pair *pair);
-/** Add "culprit" and "culprit_certain" to the row of the first pair that differs. `agreed` is up to the one before. */
+/** Add "culprit", "culprit_certain" and "suspects" to the row of the first pair that differs. `agreed` is up to the one
+ * before. */
 void culprit_describe(const struct plan *plan, const struct pairs *pairs, size_t index, const char *pattern,
 		      const json_t *agreed, json_t *row);

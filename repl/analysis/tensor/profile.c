@@ -31,7 +31,8 @@ static struct tcgd_difference weigh(struct profile *profile, const struct pairs 
 	if (pair->limits.rounding || !pairs->ordered || !pair->reference || !pair->candidate ||
 	    pair->finding > TCGD_OTHER_VALUES)
 		return difference;
-	const struct tcgd_observation *was = &pair->reference->observation, *now = &pair->candidate->observation;
+	const struct tcgd_observation *was = pair->recorded ?: &pair->reference->observation,
+				      *now = &pair->candidate->observation;
 	difference.agreement = pair->finding == TCGD_IDENTICAL ? TCGD_IDENTICAL : TCGD_OTHER_VALUES;
 	difference.nonfinite = pair->nonfinite;
 	if (was->digest.summary.parts == TCGD_PART_ALL && now->digest.summary.parts == TCGD_PART_ALL)

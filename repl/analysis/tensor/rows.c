@@ -81,6 +81,10 @@ json_t *row_of_pair(const struct plan *plan, size_t index, const struct pair *pa
 	add_type(row, "reference_dtype", "reference_shape", pair->reference);
 	if (pair->assembled && pair->reference)
 		json_object_set_new(row, "layout", tcgd_assembled_json(pair->assembled));
+	if (pair->reference && pair->candidate && !tcgd_link_is_plain(pair->link)) {
+		json_object_set_new(row, "paired_by", json_string(tcgd_basis_names[pair->link.basis]));
+		json_object_set_new(row, "form", json_string(tcgd_form_names[pair->link.form]));
+	}
 	add_plain(row, "plain", pair->candidate);
 	add_plain(row, "reference_plain", pair->reference);
 	return row;

@@ -23,7 +23,8 @@ static void step_givens_clear(struct step_givens *givens)
 	free(givens->items);
 }
 
-static struct tcgd_error *load_givens(const struct pairer *pairer, const struct pairs *pairs, struct step_givens *givens)
+static struct tcgd_error *load_givens(const struct pairer *pairer, const struct pairs *pairs,
+				      struct step_givens *givens)
 {
 	const struct plan *plan = pairer->plan;
 	const struct point_pair *point = &plan->points[pairs->point];
@@ -46,7 +47,8 @@ static struct tcgd_error *take_givens(struct pairer *pairer, struct step_givens 
 {
 	struct tcgd_matcher *matcher = &pairer->matcher;
 	struct tcgd_error *error = NULL;
-	while (!error && givens->taken < givens->count && givens->items[givens->taken].observation.sequence < sequence) {
+	while (!error && givens->taken < givens->count &&
+	       givens->items[givens->taken].observation.sequence < sequence) {
 		const struct given *given = &givens->items[givens->taken++];
 		tcgd_rounding_note_weight(&matcher->rounding, given->name, &given->observation);
 		error = tcgd_givens_compare(&matcher->givens, pairer->reference.cursor.log, givens->reference_step,
@@ -85,8 +87,13 @@ static struct tcgd_error *judge_pair(struct pairer *pairer, struct step_givens *
 {
 	struct tcgd_ties *ties = &pairer->matcher.rounding.ties;
 	const struct tcgd_observation *digested = pair->digested;
-	const struct tcgd_observation *was = digested ? &digested[0] : pair->reference ? &pair->reference->observation : NULL;
-	const struct tcgd_observation *now = digested ? &digested[1] : pair->candidate ? &pair->candidate->observation : NULL;
+	const struct tcgd_observation *was = pair->recorded
+						     ?: digested  ? &digested[0]
+						: pair->reference ? &pair->reference->observation
+								  : NULL;
+	const struct tcgd_observation *now = digested          ? &digested[1]
+					     : pair->candidate ? &pair->candidate->observation
+							       : NULL;
 	struct tcgd_error *error = NULL;
 	if (now ? tcgd_ties_exclude(ties, pair->shown->name, now, was) : ties->has_flipped) {
 		pair->finding = FOUND_LEFT_OUT;
@@ -116,5 +123,7 @@ struct tcgd_error *pairs_judge_in_order(struct pairer *pairer, struct pairs *pai
 		free(pairs->items[i].digested);
 		pairs->items[i].digested = NULL;
 	}
+	if (pairer->flip)
+		pairs->loose = NULL;
 	return error;
 }

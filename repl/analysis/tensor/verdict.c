@@ -253,6 +253,18 @@ static json_t *list_pairings(const struct run *run, const struct findings *findi
 	return list;
 }
 
+/** @return What was paired with what, or NULL if there is no reference. */
+static json_t *examine_pairs(const struct run *run, const struct tcgd_config *config, const struct findings *findings)
+{
+	TCGD_CLEANUP(ledger_clear) struct ledger ledger = coverage_pairs(run);
+	json_auto_t *summary = ledger_summary(&ledger);
+	if (!run->stops_seen)
+		json_array_append_new(findings->doubts, ledger_doubt(&ledger));
+	if (summary)
+		ADD_SENTENCE(findings->notes, "%s; `info pairs` lists them", json_string_value(summary));
+	return config->reference.path[0] ? ledger_json(&ledger) : NULL;
+}
+
 /** Whether nothing was asked that takes a probe to answer. */
 static bool only_guards(const struct tcgd_config *config)
 {
@@ -301,6 +313,7 @@ json_t *verdict_report(const struct run *run, const struct tcgd_config *config, 
 	json_t *coverage = coverage_report(run), *stops = list_stops(run);
 	json_array_extend(findings.errors, (json_t *)mistakes);
 	json_array_extend(findings.errors, run->failures);
+	json_t *pairs = examine_pairs(run, config, &findings);
 	if (tcgd_json_get_int(coverage, "observations") > 0 ||
 	    (tcgd_config_history(config) > TCGD_HISTORY_OFF && has_memory_points(run)))
 		examine_requests(run, config, &findings);
@@ -333,8 +346,8 @@ json_t *verdict_report(const struct run *run, const struct tcgd_config *config, 
 		verdict = VERDICT_PROGRAM_FAILED;
 	else if (json_array_size(findings.doubts))
 		verdict = VERDICT_INCONCLUSIVE;
-	return json_pack("{si ss so so so so so so so}", "format_version", REPORT_VERSION, "verdict",
+	return json_pack("{si ss so so so so so so so so*}", "format_version", REPORT_VERSION, "verdict",
 			 verdict_names[verdict], "coverage", coverage, "stops", stops, "program", describe_program(run),
 			 "errors", findings.errors, "doubts", findings.doubts, "notes", findings.notes, "pairings",
-			 pairings);
+			 pairings, "pairs", pairs);
 }

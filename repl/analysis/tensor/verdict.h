@@ -1,6 +1,7 @@
 /* What a run amounts to: its coverage, its verdict and the report that scripts read. */
 #pragma once
 
+#include "repl/analysis/tensor/ledger.h"
 #include "repl/target/run.h"
 
 /** The exit statuses. */
@@ -24,6 +25,8 @@ json_t *verdict_public_stop(const struct stop *stop);
 
 /* coverage.c */
 
+/** What the run's processes have paired with the reference. */
+struct ledger coverage_pairs(const struct run *run);
 /** How much was probed, and what was not. */
 json_t *coverage_report(const struct run *run);
 /** A sentence on the probes whose NaN or Inf was let pass, or NULL if there are none. */

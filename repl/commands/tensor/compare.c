@@ -101,6 +101,7 @@ struct tcgd_error *do_compare(struct session *session, const struct call *call)
 					   .pattern = pattern,
 					   .limits.rounding = call_option(call, "--rounding"),
 					   .promote = call_option(call, "--promote") || call_option(call, "--rounding"),
+					   .strict = call_option(call, "--strict"),
 					   .end_step = INT64_MAX,
 					   .progress = &progress };
 	struct tcgd_error *error;

@@ -32,7 +32,7 @@ static int32_t call_of(const struct tensor_point *point, const struct tensor_ent
 static struct tcgd_error *write_entry(struct conversion *conversion, const struct tensor_point *point,
 				      const struct tensor_entry *entry)
 {
-	TCGD_AUTO_FREE char *name = insist(renaming_apply(conversion->names, entry->name));
+	TCGD_AUTO_FREE char *name = insist(tcgd_renaming_apply(conversion->names, entry->name));
 	TCGD_AUTO_FREE void *owned = NULL;
 	struct tcgd_view view;
 	json_object_set_new_nocheck(conversion->offered, name, json_null());

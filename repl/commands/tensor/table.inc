@@ -19,7 +19,7 @@
 		       { "--promote", NULL, "compare the values of tensors whose dtypes differ" },
 		       { "--steps", "A:B", "only the steps from A up to, but not, B" },
 		       { "--points", "A=B,...", "only these steps or labelled points; A=* holds one against each" },
-		       NAMES_OPTION, TENSOR_REPORT_OPTIONS } },
+		       PAIRING_OPTIONS, TENSOR_REPORT_OPTIONS } },
 	{ .name = "report", .usage = "BUNDLE [OPTION]...", .run = do_report,
 	  .summary = "Show where a run's first NaN is, or its stop, and how its tensors grew",
 	  .details = "It reads whatever `compare` does.",

@@ -33,25 +33,6 @@ struct tcgd_error *renaming_parse(const char *text, const char *what, json_t **r
 	return NULL;
 }
 
-char *renaming_apply(json_t *rules, const char *name)
-{
-	FOR_EACH_ITEM(i, rule, rules) {
-		const char *from = tcgd_json_get_text(rule, "from"), *to = tcgd_json_get_text(rule, "to");
-		const char *star = strchr(from, '*'), *place = strchr(to, '*');
-		size_t head = strcspn(from, "*"), tail = star ? strlen(star + 1) : 0, length = strlen(name);
-		if (!star ? strcmp(from, name) != 0
-			  : length < head + tail || strncmp(name, from, head) != 0 ||
-				    strcmp(name + length - tail, star + 1) != 0)
-			continue;
-		json_object_set_new(rule, "used", json_true());
-		if (!star || !place)
-			return strdup(to);
-		return tcgd_text_format("%.*s%.*s%s", (int)(place - to), to, (int)(length - head - tail), name + head,
-					place + 1);
-	}
-	return strdup(name);
-}
-
 struct tcgd_error *renaming_check_used(const json_t *rules)
 {
 	FOR_EACH_ITEM(i, rule, rules)

@@ -71,7 +71,9 @@ static void add_result(struct line *line, const struct sheet *sheet)
 	else if (tcgd_json_get_int(member(sheet, "counts"), "within-tolerance") > 0)
 		line_add(line, "Match: %s is within tolerance of %s", candidate, reference);
 	else
-		line_add(line, "Match: %s agrees with %s in every bit", candidate, reference);
+		line_add(line, "Match: %s agrees with %s in every bit%s", candidate, reference,
+			 json_is_string(json_object_get(member(sheet, "pairs"), "summary")) ? " of what was paired"
+											    : "");
 }
 
 static void add_type(struct line *line, const json_t *row, const char *dtype, const char *shape)
@@ -174,6 +176,10 @@ static void put_first(const struct sheet *sheet, const json_t *first)
 	put(sheet, STYLE_PLAIN, &line);
 	if (add_layout(&line, json_object_get(first, "layout")))
 		put(sheet, STYLE_PLAIN, &line);
+	if (add_pairing(&line, first, tcgd_json_get_text(first, "reference_probe")))
+		put(sheet, STYLE_PLAIN, &line);
+	if (add_lone_suspects(&line, json_object_get(first, "suspects")))
+		put(sheet, STYLE_PLAIN, &line);
 	if (!json_is_string(json_object_get(first, "culprit")))
 		return;
 	line_add(&line, "  ");
@@ -238,7 +244,8 @@ static void put_counts(const struct sheet *sheet)
 						{ "missing", "missing" },
 						{ "extra", "extra" },
 						{ "unpaired", "without a counterpart" },
-						{ "left-out", "left out by one side" } };
+						{ "left-out", "left out by one side" },
+						{ "same-statistics", "with the same statistics" } };
 	AUTO_LINE line = { 0 };
 	for (size_t i = 0; i < TCGD_LENGTH(words); i++) {
 		intmax_t count = tcgd_json_get_int(member(sheet, "counts"), words[i][0]);
@@ -251,6 +258,11 @@ static void put_counts(const struct sheet *sheet)
 			 estimated == 1 ? "is" : "are");
 	if (line.length) {
 		line_add(&line, ".");
+		put(sheet, STYLE_FAINT, &line);
+	}
+	if (json_is_string(json_object_get(member(sheet, "pairs"), "summary"))) {
+		line_add(&line, "%s%s.", tcgd_json_get_text(member(sheet, "pairs"), "summary"),
+			 sheet->html ? "" : "; --html and --json list them");
 		put(sheet, STYLE_FAINT, &line);
 	}
 }
@@ -397,5 +409,10 @@ void html_comparison(FILE *file, const json_t *answer)
 		html_map(file, json_object_get(answer, "map"), &legend);
 	put_counts(&sheet);
 	put_details(&sheet);
+	const json_t *pairs = json_object_get(json_object_get(answer, "pairs"), "rows");
+	if (json_array_size(pairs)) {
+		html_heading(file, 2, "What was paired with what");
+		html_table(file, pairs, pair_columns, SIZE_MAX, 0);
+	}
 	html_end(file);
 }

@@ -1,7 +1,17 @@
 /* The answers of `compare` and `report`, as text or as a page. */
 #pragma once
 
+#include "repl/report/format.h"
 #include "repl/report/html.h"
+
+/* pairs.c. Each function returns whether it has anything to say. */
+
+extern const struct column pair_columns[];
+
+/** How a divergence's tensor got its partner, unless that was by name and shape. */
+bool add_pairing(struct line *line, const json_t *pair, const char *partner);
+/** The tensors before it that only one run has. */
+bool add_lone_suspects(struct line *line, const json_t *suspects);
 
 /* comparison.c */
 

@@ -374,7 +374,8 @@ bool tcgd_observe_judge(struct runtime *runtime, struct event *event)
 	}
 	bool hit = examine(runtime, &scan);
 	tcgd_pairing_clear(&scan.pairing);
-	return hit;
+	/* This tensor may have shown an earlier one to be the first divergence. */
+	return hit || (tcgd_reference_holds() && tcgd_reference_release(runtime, false));
 }
 
 bool tcgd_observe_prepare(struct runtime *runtime, struct event *event)

@@ -12,6 +12,7 @@ static struct tcgd_error *open_cursor(const struct runtime *runtime, struct tcgd
 {
 	struct tcgd_error *error =
 		cursor->log ? NULL : tcgd_cursor_open(runtime->config.reference.path, runtime->part, cursor);
+	cursor->names = tcgd_reference->names;
 	return error || cursor->log ? error : tcgd_error_new("the reference has lost its part %s", runtime->part);
 }
 

@@ -1,6 +1,13 @@
 #include "runtime/probe/reference/reference.h"
 
+#include <fcntl.h>
+
+#include "runtime/base/io.h"
+#include "runtime/base/text.h"
 #include "runtime/probe/device/queue.h"
+#include "runtime/probe/state/rules.h"
+
+#define MAX_NAMES_SIZE (16 << 20)
 
 struct reference *tcgd_reference;
 static uint64_t serial; /* of the request that it answers */
@@ -25,6 +32,8 @@ void tcgd_reference_close(struct runtime *runtime)
 	tcgd_cursor_close(&reference->noise);
 	for (int i = 0; i < PREFETCH_COUNT; i++)
 		tcgd_cursor_close(&reference->prefetches[i].cursor);
+	tcgd_counts_clear(&reference->counts);
+	json_decref(reference->names);
 	free(reference);
 	tcgd_reference = NULL;
 }
@@ -43,16 +52,18 @@ static void note_paired_step(struct tcgd_board_header *header, const struct tcgd
 		runs[used] = *paired;
 }
 
-/** Tentative pairs have been excused or confirmed. What was excused leaves no gap in the coverage. */
+/** Tentative pairs have been settled. What was excused or dismissed leaves no gap in the coverage. */
 static void settle(struct runtime *runtime, const struct tcgd_news *news)
 {
 	struct reference *reference = tcgd_reference;
 	uint64_t *gaps = runtime->board.header->gaps;
-	for (int gap = 0; news->excused && gap < TCGD_GAP_COUNTERS; gap++)
+	bool is_void = news->excused || news->dismissed;
+	for (int gap = 0; is_void && gap < TCGD_GAP_COUNTERS; gap++)
 		gaps[gap] -= reference->tentative_gaps[gap];
 	memset(reference->tentative_gaps, 0, sizeof(reference->tentative_gaps));
 	gaps[TCGD_GAP_WARM_UP] += news->warm_ups;
-	if (news->excused && !reference->held_is_due)
+	tcgd_counts_settle(runtime, &reference->counts, news);
+	if (is_void && !reference->held_is_due)
 		tcgd_hit_free(take_held(runtime));
 	reference->held_is_due = reference->held;
 }
@@ -70,8 +81,11 @@ bool tcgd_reference_update(struct runtime *runtime)
 	}
 	struct tcgd_news news = matcher->news;
 	matcher->news = (struct tcgd_news){ 0 };
-	if (news.excused || news.confirmed)
+	if (news.excused || news.dismissed || news.confirmed)
 		settle(runtime, &news);
+	if (news.loose && !tcgd_reference->has_flipped && tcgd_plan_make(runtime, news.loose).compared)
+		tcgd_counts_add(runtime, &tcgd_reference->counts,
+				(struct count_row){ news.loose, "", { .basis = TCGD_LOOSE_END }, 0 }, false);
 	if (news.skipped)
 		tcgd_unchecked_note(runtime, runtime->step);
 	runtime->board.header->gaps[TCGD_GAP_UNPAIRED] += news.unpaired;
@@ -80,6 +94,19 @@ bool tcgd_reference_update(struct runtime *runtime)
 		runtime->board.header->realigned = news.has_jumped;
 	}
 	return true;
+}
+
+static struct tcgd_error *read_names(const struct runtime *runtime, json_t **names)
+{
+	TCGD_AUTO_FREE char *path = tcgd_text_format(TCGD_NAMES_FILE, runtime->config.expected, (uintmax_t)serial);
+	TCGD_AUTO_FREE char *text = NULL;
+	size_t size;
+	if (!path)
+		return tcgd_error_memory();
+	TCGD_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0 || !tcgd_read_text(fd, MAX_NAMES_SIZE, &text, &size))
+		return tcgd_error_os("cannot read %s", path);
+	return tcgd_json_parse(text, size, names);
 }
 
 static void configure(struct runtime *runtime)
@@ -99,15 +126,22 @@ static void configure(struct runtime *runtime)
 	struct tcgd_error *error = tcgd_cursor_open(request->path, runtime->part, &reference->cursor);
 	if (!error && request->noise[0])
 		error = tcgd_cursor_open(request->noise, runtime->part, &reference->noise);
+	if (!error && (request->flags & TCGD_REFERENCE_RENAMED))
+		error = read_names(runtime, &reference->names);
+	reference->cursor.names = reference->noise.names = reference->names;
 	*matcher = (struct tcgd_matcher){ .reference = &reference->cursor,
 					  .noise = reference->noise.log ? &reference->noise : NULL,
 					  .wants_noise = request->noise[0],
 					  .limits = { request->rel_l2, request->rtol, request->atol,
 						      .rounding = request->flags & TCGD_REFERENCE_ROUNDING },
 					  .align = request->align,
+					  .strict = request->flags & TCGD_REFERENCE_STRICT,
 					  .offset = request->from_step < 0 ? 0 : request->from_step - step,
 					  .first_step = step + (runtime->last_step.begun == step),
 					  .error = error };
+	matcher->searches = !matcher->strict && !reference->cursor.partial;
+	matcher->limits.promote =
+		!matcher->strict && (matcher->wants_noise || tcgd_limits_are_tolerant(&matcher->limits));
 	reference->prefetch_count = 1;
 	reference->prefetches[0].offset = matcher->offset;
 	memset(runtime->board.header->pairings, 0, sizeof(runtime->board.header->pairings));
@@ -163,8 +197,19 @@ void tcgd_reference_load(struct runtime *runtime, struct tcgd_pairing *pairing)
 static void note_gap(struct runtime *runtime, struct probe *probe, enum tcgd_gap gap)
 {
 	tcgd_gap_note(runtime, probe, gap);
-	if (tcgd_reference_is_tentative() && gap != TCGD_GAP_NOT_RECORDED)
+	if (tcgd_reference && tcgd_matcher_is_tentative(&tcgd_reference->matcher) && gap != TCGD_GAP_NOT_RECORDED)
 		tcgd_reference->tentative_gaps[gap]++;
+}
+
+static void count_pair(struct runtime *runtime, const struct scan *scan)
+{
+	const struct tcgd_pairing *pairing = &scan->pairing;
+	struct count_row row = { scan->probe->name, "", { .basis = TCGD_ONLY_IN_RUN }, 0 };
+	if (pairing->lookup == TCGD_LOOKUP_FOUND || pairing->link.basis == TCGD_BY_STATISTICS) {
+		row.partner = tcgd_reference->cursor.outline.entries[pairing->index].label;
+		row.link = pairing->link;
+	}
+	tcgd_counts_add(runtime, &tcgd_reference->counts, row, tcgd_matcher_is_tentative(&tcgd_reference->matcher));
 }
 
 bool tcgd_reference_judge(struct runtime *runtime, struct scan *scan)
@@ -183,6 +228,12 @@ bool tcgd_reference_judge(struct runtime *runtime, struct scan *scan)
 	if (pairing->lookup == TCGD_LOOKUP_FOUND)
 		pairing->lookup = pairing->noise;
 	pairing->judged = pairing->lookup <= TCGD_LOOKUP_ABSENT;
+	if (pairing->judged)
+		count_pair(runtime, scan);
+	if (pairing->lookup == TCGD_LOOKUP_ABSENT && !tcgd_reference->matcher.strict) {
+		tcgd_unchecked_note(runtime, runtime->step);
+		return pairing->judged = false;
+	}
 	if (pairing->lookup != TCGD_LOOKUP_FOUND) {
 		if (!pairing->judged)
 			note_gap(runtime, scan->probe, gaps[pairing->lookup]);
@@ -222,7 +273,7 @@ bool tcgd_reference_is_searching(void)
 
 bool tcgd_reference_is_tentative(void)
 {
-	return tcgd_reference && tcgd_matcher_is_tentative(&tcgd_reference->matcher);
+	return tcgd_reference && (tcgd_reference->held_is_due || tcgd_matcher_is_tentative(&tcgd_reference->matcher));
 }
 
 void tcgd_reference_hold(struct runtime *runtime, struct hit *hit)
@@ -260,18 +311,24 @@ static bool end_step(struct runtime *runtime, uint64_t turn)
 	(void)turn;
 	if (tcgd_reference)
 		tcgd_matcher_end_step(&tcgd_reference->matcher);
-	return tcgd_reference_release(runtime, false) || tcgd_reference_find_missing(runtime, TCGD_EXTENT_WHOLE);
+	bool hit = tcgd_reference_release(runtime, false) || tcgd_reference_find_missing(runtime, TCGD_EXTENT_WHOLE);
+	if (tcgd_reference)
+		tcgd_reference->counts.alone_count = 0;
+	return hit;
 }
 
 bool tcgd_reference_finish(struct runtime *runtime)
 {
 	bool more = false;
-	if (tcgd_reference)
+	if (tcgd_reference) {
 		tcgd_evaluation_end_step(&tcgd_reference->matcher);
+		tcgd_search_end_step(&tcgd_reference->matcher);
+	}
 	bool hit = tcgd_reference_release(runtime, false) || tcgd_reference_find_missing(runtime, TCGD_EXTENT_RETURNED);
 	if (tcgd_reference)
 		tcgd_matcher_check(&tcgd_reference->matcher, tcgd_cursor_has_more(&tcgd_reference->cursor, &more));
-	runtime->board.header->reference_left |= tcgd_reference_update(runtime) && more;
+	runtime->board.header->reference_left |=
+		tcgd_reference_update(runtime) && more && !hit && !tcgd_board_is_exit_requested(&runtime->board);
 	return hit;
 }
 

@@ -1,7 +1,7 @@
 /* Holding this process's tensors against its part of a reference. runtime/compare/ pairs and judges them. */
 #pragma once
 
-#include "runtime/probe/stop/hit.h"
+#include "runtime/probe/reference/counts.h"
 
 #define PREFETCH_COUNT 3
 
@@ -9,6 +9,8 @@ struct reference {
 	struct tcgd_matcher matcher;
 	struct tcgd_cursor cursor, noise;
 	bool has_flipped; /* some token has, so the two runs may have gone on for other lengths */
+	json_t *names;    /* the rules of `--names`, or null */
+	struct pair_counts counts;
 
 	/* While pairs are tentative. */
 	struct hit *held; /* the first divergence among them */
@@ -49,7 +51,7 @@ void tcgd_reference_load(struct runtime *runtime, struct tcgd_pairing *pairing);
 void tcgd_reference_note_capture(struct runtime *runtime);
 /** Whether the next replay must be judged before it is known where the run is. */
 bool tcgd_reference_is_searching(void);
-/** Whether the last tensor may yet be excused as part of a warm-up or an evaluation. */
+/** Whether the last tensor may yet be excused, or comes after a divergence that is still to be reported. */
 bool tcgd_reference_is_tentative(void);
 /** Take over the hit of such a tensor. */
 void tcgd_reference_hold(struct runtime *runtime, struct hit *hit);
@@ -64,7 +66,7 @@ bool tcgd_reference_finish(struct runtime *runtime);
 /** Give a hit its counterpart. It is `missing` if only the reference has the tensor. */
 void tcgd_reference_explain(const struct runtime *runtime, struct hit *hit, const struct tcgd_pairing *pairing,
 			    bool missing);
-/** Look for tensors that only the reference has in that much of the step. @return Whether a hit is open. */
+/** Count the tensors that only the reference has in that much of the step. @return Whether a hit is open. */
 bool tcgd_reference_find_missing(struct runtime *runtime, enum tcgd_extent extent);
 
 /* rounding.c */

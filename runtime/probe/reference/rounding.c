@@ -23,7 +23,7 @@ void tcgd_reference_judge_rounding(struct runtime *runtime, struct scan *scan)
 	const struct tcgd_rounding_facts facts = { .own = tcgd_own_error_of(scan),
 						   .view = scan->readable ? &scan->view : NULL,
 						   .is_given_otherwise = tcgd_givens_bear_on(&matcher->givens, name),
-						   .may_flip = !tcgd_reference_is_tentative() };
+						   .may_flip = !tcgd_matcher_is_unaligned(matcher) };
 	tcgd_rounding_note_settings(&matcher->rounding, runtime->environment);
 	tcgd_rounding_note_settings(&matcher->rounding,
 				    json_object_get(tcgd_reference->cursor.log->manifest, "environment"));

@@ -50,7 +50,7 @@ void tcgd_hook_candidates(const int *sites, int count)
 {
 	LOCK_RUNTIME(runtime);
 	struct hit *hit = tcgd_hit_current();
-	if (!hit || count < 1 || hit->recomputation || has_scanned_terms(hit))
+	if (!hit || count < 1 || hit->concluded || hit->recomputation || has_scanned_terms(hit))
 		return;
 	if (sites[0] == TCGD_SITE_UNKNOWN)
 		hit->blame.vague = true;

@@ -52,6 +52,7 @@ void tcgd_hit_free(struct hit *hit)
 	free(hit->others);
 	free(hit->remote_culprit);
 	free(hit->source);
+	free(hit->counterpart.probe);
 	free(hit->counterpart.skipped);
 	json_decref(hit->counterpart.changed_settings);
 	json_decref(hit->counterpart.changed_libraries);

@@ -67,6 +67,8 @@ struct counterpart {
 	} kind;
 	struct tcgd_pairing pairing; /* without its values */
 	int64_t step;                /* in the reference */
+	bool held;                   /* the stop was put off until later tensors had confirmed it */
+	char *probe;                 /* its name there, if that is another */
 	char *skipped;               /* an earlier probe that only the reference has, or null */
 	json_t *changed_settings, *changed_libraries;
 	json_t *given;   /* what the runs were given that differs */

@@ -58,6 +58,13 @@ static json_t *counterpart_json(const struct counterpart *counterpart)
 		if (difference->own_band > 0)
 			set(json, "allowed_own_rel_l2", tcgd_json_real(difference->own_band));
 	}
+	flag(json, "held", counterpart->held);
+	if (counterpart->probe)
+		set(json, "probe", tcgd_json_text(counterpart->probe));
+	if (pairing->lookup == TCGD_LOOKUP_FOUND && (counterpart->probe || !tcgd_link_is_plain(pairing->link))) {
+		set(json, "paired_by", json_string(tcgd_basis_names[pairing->link.basis]));
+		set(json, "form", json_string(tcgd_form_names[pairing->link.form]));
+	}
 	if (counterpart->skipped)
 		set(json, "skipped", tcgd_json_text(counterpart->skipped));
 	json_object_set(json, "changed_settings", counterpart->changed_settings);
