@@ -30,6 +30,7 @@ enum fold {
 	FOLD_COUNT
 };
 
+const struct tcgd_way tcgd_way_as_it_is = { .fold = FOLD_NONE };
 const struct tcgd_way tcgd_way_in_turn = { .fold = FOLD_IN_TURN };
 
 /** What a piece is placed in: the shape of the reference's pieces, or of the whole if those say where they lie. */

@@ -11,6 +11,7 @@
 
 #include "runtime/compare/pieces.h"
 
+extern const struct tcgd_way tcgd_way_as_it_is;
 /** The way that needs no reference: a rank's micro-batches, one after the other. */
 extern const struct tcgd_way tcgd_way_in_turn;
 

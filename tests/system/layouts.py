@@ -1,4 +1,4 @@
-"""One model and its batches, in many layouts. Each argument is a layout, which trains a new model for two steps."""
+"""One model and its batches, in many layouts. Each argument is a layout, which trains a model of the next seed for two steps."""
 
 from ranks import JOB
 
@@ -14,8 +14,7 @@ from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 FAULT, SIZE = os.environ.get("FAULT"), int(os.environ.get("RANKS", 1))
-DTYPE = getattr(torch, os.environ.get("DTYPE", "float32"))
-SEED = int(os.environ.get("SEED", 0))
+DTYPE, SEED = getattr(torch, os.environ.get("DTYPE", "float32")), 0
 
 
 class Sum(torch.autograd.Function):
@@ -176,9 +175,10 @@ def renumbered(rank):
 
 
 def main(rank, path=None):
+    global SEED
     if path:
         dist.init_process_group("gloo", store=dist.FileStore(path, SIZE), rank=rank, world_size=SIZE)
-    for name in sys.argv[1:]:
+    for SEED, name in enumerate(sys.argv[1:]):
         globals()[name](rank)
         gc.collect()  # so that the next model takes its name
     if path:

@@ -112,3 +112,8 @@ def test_a_reproducer_makes_the_bad_value_again(work, name):
 @pytest.mark.parametrize("name", ["accumulate", "ddp", "fsdp", "tensor", "pipeline"])
 def test_layout(work, name):
     check(work, "check-faults", f"compare/{name}")
+
+
+@pytest.mark.fork_server
+def test_micro_batches_on_the_device(cuda):
+    check(cuda, "check-faults", "compare/accumulate", on_device=True)

@@ -47,6 +47,7 @@ def left_out(result):
 
 class TestHealthy:
     def test_two_ranks_match_one_process(self, two_ranks):
+        assert "2 ranks against the reference's 1" in two_ranks.report["notes"][0]
         # A stage's own ends, and the gradient that the next stage sends it, are no tensors of the whole model's.
         assert all(name.startswith((":", "<script>", "0:grad_in")) for name in left_out(two_ranks.expect("clean")))
 

@@ -195,10 +195,14 @@ static void examine_processes(const struct run *run, const struct findings *find
 }
 
 /** On several nodes each launcher has only some of the ranks, so this is no doubt. */
-static void examine_reference(const struct run *run, const char *path, const struct findings *findings)
+static void examine_reference(const struct run *run, const struct tcgd_reference_request *request,
+			      const struct findings *findings)
 {
+	/* With these, a reference that has other ranks is put together from all of them. */
+	if (((request->flags & TCGD_REFERENCE_ROUNDING) || request->rel_l2 >= 0) && !request->noise[0])
+		return;
 	json_auto_t *manifest = NULL;
-	tcgd_error_free(tcgd_bundle_inspect(path, &manifest));
+	tcgd_error_free(tcgd_bundle_inspect(request->path, &manifest));
 	const char *first = NULL;
 	size_t absent = 0;
 	FOR_EACH_ITEM(i, part, json_object_get(manifest, "parts"))
@@ -221,7 +225,7 @@ static void examine_requests(const struct run *run, const struct tcgd_config *co
 	if (config->record.path[0] && !(config->record.memory && has_memory_points(run)))
 		examine_recording(run, &config->record, findings);
 	if (config->reference.path[0] && compares && run->state == RUN_ENDED && !run->stops_seen)
-		examine_reference(run, config->reference.path, findings);
+		examine_reference(run, &config->reference, findings);
 	if (config->reference.path[0] && !compares)
 		ADD_SENTENCE(findings->notes, "the reference was not compared: add `break divergence`");
 }

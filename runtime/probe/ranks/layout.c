@@ -86,11 +86,19 @@ static void start(struct runtime *runtime, int world)
 	layout.world = world;
 	layout.pieces.rank = world > 1 ? runtime->rank : 0;
 	tcgd_reference_close(runtime);
+	char note[160];
+	snprintf(note, sizeof(note),
+		 "whole steps were compared, with the pieces of each tensor put together: %d %s against the "
+		 "reference's %d",
+		 world, world == 1 ? "process" : "ranks", layout.reference_world);
+	if (!layout.pieces.rank)
+		tcgd_reference_note(runtime, note);
 	for (int i = 1; !error && i < layout.reference_world; i++)
 		if (!(error = open_rank(runtime, i, &layout.logs[i])) && !layout.logs[i])
 			error = tcgd_error_new("the reference lacks rank %d of its %d", i, layout.reference_world);
 	tcgd_rounding_note_settings(&layout.assembly.rounding, runtime->environment);
-	tcgd_rounding_note_settings(&layout.assembly.rounding, json_object_get(layout.logs[0]->manifest, "environment"));
+	tcgd_rounding_note_settings(&layout.assembly.rounding,
+				    json_object_get(layout.logs[0]->manifest, "environment"));
 	check(runtime, error);
 }
 

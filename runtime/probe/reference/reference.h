@@ -34,6 +34,8 @@ extern const struct feature tcgd_reference_feature;
 
 /* reference.c */
 
+/** Add a sentence to the verdict's notes. It is null if out of memory. */
+void tcgd_reference_note(struct runtime *runtime, const char *text);
 /** Stop comparing here, until the user gives another reference. */
 void tcgd_reference_close(struct runtime *runtime);
 /** Act on the matcher's news, or drop the reference after an error. @return Whether there still is one. */

@@ -3,7 +3,7 @@
 #include "runtime/probe/reference/own_error.h"
 #include "runtime/probe/reference/reference.h"
 
-static void publish_note(struct runtime *runtime, const char *text)
+void tcgd_reference_note(struct runtime *runtime, const char *text)
 {
 	uint64_t offset;
 	if (tcgd_runtime_fail(runtime, text ? tcgd_board_append(&runtime->board, TCGD_ENTRY_NOTE,
@@ -31,7 +31,7 @@ void tcgd_reference_judge_rounding(struct runtime *runtime, struct scan *scan)
 				 &scan->pairing.difference);
 	if (matcher->rounding.ties.has_flipped && !tcgd_reference->has_flipped) {
 		json_auto_t *note = tcgd_ties_describe(&matcher->rounding.ties, name, runtime->step);
-		publish_note(runtime, json_string_value(note));
+		tcgd_reference_note(runtime, json_string_value(note));
 		tcgd_reference->has_flipped = true;
 	}
 }
