@@ -73,7 +73,8 @@ static void describe_tensor(struct runtime *runtime, struct event *event, struct
 	if (event->reread && !event->graph)
 		needs_values |= event->probe->plan.compared;
 	else if (!(event->flags & TCGD_HOOK_ON_REQUEST))
-		needs_values |= tcgd_prefetch_hint(runtime, event, desc, hints) || tcgd_layout_needs_values(event);
+		needs_values |= tcgd_prefetch_hint(runtime, event, desc, hints);
+	needs_values |= !(event->flags & TCGD_HOOK_ON_REQUEST) && tcgd_layout_needs_values(runtime, event);
 	needs_values |= runtime->config.record.full && tcgd_observe_is_recorded(runtime, event);
 	if ((!event->graph && tcgd_pause_due(runtime, event->step)) || tcgd_stale_may_fire(runtime, event))
 		desc->flags |= TCGD_DESCRIPTOR_KEEP;

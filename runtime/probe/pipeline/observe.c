@@ -357,7 +357,7 @@ bool tcgd_observe_judge(struct runtime *runtime, struct event *event)
 					      .dtype = event->view.dtype },
 			     .pairing.lookup = TCGD_LOOKUP_AFTER };
 	if (!(event->flags & TCGD_HOOK_ON_REQUEST)) {
-		if (!tcgd_layout_follow(runtime, &scan))
+		if (!tcgd_layout_follow(runtime, event))
 			tcgd_reference_pair(runtime, &scan);
 		tcgd_recording_follow(runtime, event);
 	}

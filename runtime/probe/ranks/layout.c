@@ -18,6 +18,7 @@ static struct layout {
 	bool may_start, active;
 	int64_t offset, first_step;  /* as a matcher has them */
 	int64_t batch_step;          /* the last whose first batch has been held against the reference's */
+	int64_t other_batch;         /* the first in which that had another size, or -1 */
 	struct tcgd_part_log **logs; /* the reference's, by rank */
 	int reference_world, world;
 
@@ -34,7 +35,7 @@ static struct layout {
 	} sent;
 	bool has_judged; /* a step since it last sent one */
 	struct tcgd_assembly assembly;
-} layout;
+} layout = { .other_batch = -1 };
 
 static void reset(struct runtime *runtime)
 {
@@ -48,7 +49,7 @@ static void reset(struct runtime *runtime)
 	tcgd_assembly_clear(&layout.assembly);
 	for (size_t i = 0; i < runtime->probe_count; i++)
 		runtime->probes[i]->is_whole = false;
-	layout = (struct layout){ .epoch = layout.epoch + 1, .loaded = -1, .batch_step = -1 };
+	layout = (struct layout){ .epoch = layout.epoch + 1, .loaded = -1, .batch_step = -1, .other_batch = -1 };
 }
 
 /** Give up after an error. @return Whether there was none. */
@@ -124,6 +125,8 @@ static void configure(struct runtime *runtime)
 	if (!request->path[0] || request->noise[0] || request->align == TCGD_ALIGN_INPUTS || header->worker ||
 	    (request->flags & (TCGD_REFERENCE_STRICT | TCGD_REFERENCE_RENAMED)) || (header->late && runtime->world.size > 1))
 		return;
+	if (!(request->flags & TCGD_REFERENCE_ROUNDING) && request->rel_l2 < 0)
+		return;
 	/* reference.c reports a reference that cannot be opened. */
 	tcgd_error_free(open_rank(runtime, 0, &first));
 	int64_t world = first ? tcgd_json_get_int(first->manifest, "world_size") : 0, step = runtime->steps.step;
@@ -155,22 +158,45 @@ static bool load(struct runtime *runtime, int64_t step)
 	return check(runtime, error) && check_memory(runtime, tcgd_step_sort(&layout.reference));
 }
 
-/** A single process accumulates gradients, or its reference does, if their first batches have other sizes. */
-static void start_for_batches(struct runtime *runtime, const char *name, const struct tcgd_observation *batch)
+/** An event's tensor, without its digest. */
+static struct tcgd_observation observation_of(const struct event *event)
 {
+	struct tcgd_observation observation = { .step = event->step,
+						.call = event->call,
+						.caller = event->caller,
+						.flags = tcgd_event_context(event),
+						.phase = event->phase,
+						.ndim = event->gap == TCGD_GAP_COUNT ? event->view.ndim : 0 };
+	memcpy(observation.shape, event->view.sizes, (size_t)observation.ndim * sizeof(int64_t));
+	return observation;
+}
+
+/**
+ * A single process accumulates gradients, or its reference does, if a step's first batches have other sizes. For a
+ * device that is seen at the launch, since the values of all that follows are needed.
+ */
+static void check_batch(const struct runtime *runtime, const struct event *event)
+{
+	if (!layout.may_start || layout.other_batch >= 0 || layout.reference_world > 1 || runtime->world.size > 1 ||
+	    !runtime->has_optimizer || runtime->has_graphs || event->step <= layout.batch_step ||
+	    event->step < layout.first_step)
+		return;
+	struct tcgd_observation batch = observation_of(event);
+	if (!tcgd_assembly_is_batch(event->probe->name, &batch))
+		return;
 	struct tcgd_record record;
 	struct tcgd_part_log *log = layout.logs[0];
 	struct tcgd_error *error;
-	layout.batch_step = batch->step;
-	tcgd_part_log_seek(log, batch->step + layout.offset);
-	while (!(error = tcgd_part_log_next_in(log, batch->step + layout.offset, &record)) &&
+	layout.batch_step = batch.step;
+	tcgd_part_log_seek(log, batch.step + layout.offset);
+	while (!(error = tcgd_part_log_next_in(log, batch.step + layout.offset, &record)) &&
 	       record.kind != TCGD_RECORD_NONE) {
 		const char *other = tcgd_reader_probe_name(log->reader, record.probe);
 		if (!tcgd_assembly_is_batch(other, &record.observation))
 			continue;
-		if (strcmp(name, other) == 0 &&
-		    tcgd_assembly_suits_batches(&layout.assembly.limits, batch, &record.observation))
-			start(runtime, 1);
+		if (strcmp(event->probe->name, other) == 0 &&
+		    tcgd_assembly_suits_batches(&layout.assembly.limits, &batch, &record.observation))
+			layout.other_batch = batch.step;
 		break;
 	}
 	/* reference.c reads the same step, and reports the error. */
@@ -182,29 +208,28 @@ bool tcgd_layout_is_active(void)
 	return layout.active;
 }
 
-bool tcgd_layout_follow(struct runtime *runtime, const struct scan *scan)
+bool tcgd_layout_follow(struct runtime *runtime, const struct event *event)
 {
-	const struct event *event = scan->event;
 	start_for_ranks(runtime);
 	if (!layout.may_start && !layout.active)
 		return false;
-	struct tcgd_observation observation = scan->observation;
-	observation.ndim = event->gap == TCGD_GAP_COUNT ? event->view.ndim : 0;
-	memcpy(observation.shape, event->view.sizes, (size_t)observation.ndim * sizeof(int64_t));
-	if (layout.may_start && layout.reference_world == 1 && runtime->world.size <= 1 && runtime->has_optimizer &&
-	    !runtime->has_graphs && layout.batch_step != event->step && event->step >= layout.first_step &&
-	    tcgd_assembly_is_batch(scan->probe->name, &observation))
-		start_for_batches(runtime, scan->probe->name, &observation);
+	struct tcgd_observation observation = observation_of(event);
+	check_batch(runtime, event);
+	if (layout.may_start && layout.other_batch >= 0 && event->step >= layout.other_batch &&
+	    tcgd_assembly_is_batch(event->probe->name, &observation))
+		start(runtime, 1);
 	layout.last = NULL;
 	if (layout.active && event->step >= layout.first_step)
-		check_memory(runtime, tcgd_pieces_add(&layout.pieces, scan->probe->name, &observation,
+		check_memory(runtime, tcgd_pieces_add(&layout.pieces, event->probe->name, &observation,
 						      tcgd_recording_shard(event->shard), &layout.last));
 	return layout.active;
 }
 
-bool tcgd_layout_needs_values(const struct event *event)
+bool tcgd_layout_needs_values(const struct runtime *runtime, const struct event *event)
 {
-	return layout.active && event->probe->plan.compared && (!event->probe->is_whole || event->call);
+	check_batch(runtime, event);
+	return (layout.active || layout.other_batch >= 0) && event->probe->plan.compared &&
+	       (!event->probe->is_whole || event->call);
 }
 
 /** Whether the reference has the step at all. If not, that is counted. */

@@ -12,12 +12,12 @@
 extern const struct feature tcgd_layout_feature;
 
 /** Call it for every tensor before it is paired. @return Whether it is compared here. */
-bool tcgd_layout_follow(struct runtime *runtime, const struct scan *scan);
+bool tcgd_layout_follow(struct runtime *runtime, const struct event *event);
 bool tcgd_layout_is_active(void);
 /** Place that tensor, once it has been digested. */
 void tcgd_layout_take(struct runtime *runtime, struct scan *scan);
 /** Whether a device must send all of a tensor's values. */
-bool tcgd_layout_needs_values(const struct event *event);
+bool tcgd_layout_needs_values(const struct runtime *runtime, const struct event *event);
 /** The program has ended. @return Whether a hit is open. */
 bool tcgd_layout_finish(struct runtime *runtime);
 
