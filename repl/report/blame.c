@@ -73,7 +73,8 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 		line_add(&line, "  The cause is %sin %s",
 			 tcgd_json_get_bool(stop, "culprit_certain") ? "" : "probably ", place(blame));
 		add_culprit(&line, stop);
-	} else if (diverged && tcgd_json_is(stop, "brought_by", tcgd_json_get_text(stop, "probe")) && tcgd_json_is(stop, "phase", "forward") && !json_object_get(reference, "given")) {
+	} else if (diverged && tcgd_json_is(stop, "brought_by", tcgd_json_get_text(stop, "probe")) &&
+		   tcgd_json_is(stop, "phase", "forward") && !json_object_get(reference, "given")) {
 		line_add(&line, "  The model has not run yet, so the cause is in how this tensor was loaded or set");
 	} else if (common_factor_cause(stop)) {
 		line_add(&line, "  %s", common_factor_cause(stop));

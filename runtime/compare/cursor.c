@@ -56,6 +56,15 @@ struct tcgd_error *tcgd_cursor_open(const char *bundle, const char *part, struct
 	FOR_EACH_ITEM(i, name, json_object_get(manifest, "parts"))
 		if (strcmp(json_string_value(name), part) == 0)
 			error = tcgd_part_log_open(bundle, part, &cursor->log);
+	/* A saved model is every rank's. */
+	if (!error && !cursor->log && json_array_size(json_object_get(manifest, "parts")) == 1) {
+		const char *only = json_string_value(json_array_get(json_object_get(manifest, "parts"), 0));
+		tcgd_error_free(tcgd_part_log_open(bundle, only, &cursor->log));
+		if (cursor->log && !tcgd_json_get_bool(cursor->log->manifest, "start")) {
+			tcgd_part_log_close(cursor->log);
+			cursor->log = NULL;
+		}
+	}
 	if (cursor->log) {
 		cursor->load = load_recorded;
 		cursor->fetch = fetch_recorded;

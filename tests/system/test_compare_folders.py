@@ -229,6 +229,34 @@ def test_a_folder_of_dumps(work):
     assert "bad/3/0.pt is empty" in work.tcgd("compare", "good", "bad").expect("error").stderr
 
 
+RESULTS = """
+class Pair(nn.Module):
+    def forward(self, x):
+        return x + 1, x + len(sys.argv) + 1
+
+
+class Named(nn.Module):
+    def forward(self, pair):
+        return {"logits": pair[0] * 3}
+
+
+model = nn.Sequential(nn.Sequential(nn.Linear(4, 4), Pair()), Named())
+os.makedirs("dumps", exist_ok=True)
+for name, module in model.named_children() if not os.listdir("dumps") else ():
+    module.register_forward_hook(lambda _, x, y, name=name: torch.save(y, f"dumps/{name}.pt"))
+model(torch.randn(2, 4))
+"""
+
+
+def test_dumps_of_tuples_and_dicts_are_their_modules_results(work):
+    work.write(PRELUDE, RESULTS)
+    work.run("record run.tcgd").expect("clean")
+    assert work.run("reference dumps").expect("clean").report["doubts"] == []
+    assert work.run("reference dumps", args=["off"]).stop["probe"] == "0:out.1"
+    answer = work.query("compare", "dumps", "run.tcgd")
+    assert answer["result"] == "match" and answer["counts"]["none"] == 3
+
+
 def test_the_limits_of_a_folder(work):
     (work / "loop").mkdir()
     np.save(work / "loop/0.npy", np.ones(1))
@@ -349,3 +377,29 @@ def test_a_weight_that_is_not_the_saved_one(saved, loading):
     assert_fields(
         loading.query("compare", saved / "shards", "run.tcgd", "--rounding")["first"], probe=weight, culprit=None
     )
+
+
+REPLICAS = """
+def infer(rank):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 6), nn.Linear(6, 2))
+    if sys.argv[1] == "save" and rank == 0:
+        __import__("safetensors.torch").torch.save_file(model.state_dict(), "saved/model.safetensors")
+    model[1].bias.data += rank * (sys.argv[1] == "off")
+    if sys.argv[1] == "shard":
+        fully_shard(model, mesh=init_device_mesh("cpu", (2,)))
+    model(torch.ones(2, 4))
+
+
+job(2, infer)
+"""
+
+
+def test_each_replica_is_held_against_a_saved_model_and_no_shard_is(work):
+    (work / "saved").mkdir()
+    work.write(JOB, REPLICAS)
+    work.python("save")
+    work.run("reference saved", args=["same"]).expect("clean")
+    assert_fields(work.run("reference saved", args=["off"]).stop, rank=1, probe="1.bias:param")
+    work.run("reference saved", "record run.tcgd", "break divergence", args=["shard"]).expect("inconclusive")
+    assert work.query("compare", "saved", "run.tcgd")["result"] == "inconclusive"

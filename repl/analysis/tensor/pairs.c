@@ -96,6 +96,9 @@ static struct tcgd_error *add_roles(struct side *side, const struct tensor_point
 	for (size_t i = 0; i < other->count; i++)
 		json_object_set_new_nocheck(names, other->entries[i].key, json_null());
 	for (struct tensor_entry *entry = point->entries; entry && entry < point->entries + point->count; entry++) {
+		TCGD_AUTO_FREE char *result = tensor_as_result(entry->stored, entry->key);
+		if (result && json_object_get(names, result))
+			entry->key = intern(side->pairer, result);
 		for (size_t i = 0;
 		     implied_roles[i] && !name_has_role(entry->key) && !json_object_get(names, entry->key); i++) {
 			TCGD_AUTO_FREE char *name = tcgd_text_format("%s%s", entry->key, implied_roles[i]);

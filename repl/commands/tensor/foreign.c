@@ -1,4 +1,5 @@
 /* Another tool's tensors as the reference. The runtime reads only recordings, so they are made into one. */
+#include <ctype.h>
 #include <string.h>
 
 #include "repl/commands/tensor/compare.h"
@@ -10,7 +11,7 @@
 struct conversion {
 	struct tcgd_writer *writer;
 	json_t *names;   /* the rules */
-	json_t *offered; /* the set of names after the rules */
+	json_t *offered; /* by each name after the rules, the result that it may be part of, or null */
 	json_t *extras;  /* the set of a checkpoint's files whose tensors no probe is named for */
 	uint64_t sequence;
 	int64_t summaries;
@@ -35,7 +36,14 @@ static struct tcgd_error *write_entry(struct conversion *conversion, const struc
 	TCGD_AUTO_FREE char *name = insist(tcgd_renaming_apply(conversion->names, entry->name));
 	TCGD_AUTO_FREE void *owned = NULL;
 	struct tcgd_view view;
-	json_object_set_new_nocheck(conversion->offered, name, json_null());
+	TCGD_AUTO_FREE char *result = tensor_as_result(entry->stored, name);
+	/* A tuple's first item must not pass for the output of the module's first child. */
+	if (result && isdigit((unsigned char)name[strlen(name) - entry->stored->inner_length + 1])) {
+		free(name);
+		name = result;
+		result = NULL;
+	}
+	json_object_set_new_nocheck(conversion->offered, name, result ? tcgd_json_text(result) : json_null());
 	if (!*name)
 		return tcgd_error_new("its tensor has no name: say which probe it is, as in --names =head:out");
 	struct tcgd_error *error = tensor_values_load(entry, &view, &owned);
@@ -50,14 +58,15 @@ static struct tcgd_error *write_entry(struct conversion *conversion, const struc
 		observation.sequence = ++conversion->sequence;
 		error = tcgd_writer_add(conversion->writer, probe, &observation, i ? NULL : &view);
 	}
-	return error;
+	observation.sequence = result ? ++conversion->sequence : 0;
+	return error || !result ? error : tcgd_writer_add(conversion->writer, result, &observation, NULL);
 }
 
 static struct tcgd_error *write_part(struct conversion *conversion, struct tensor_run *run, const char *bundle)
 {
-	json_auto_t *manifest =
-		json_pack("{sI sI ss sb sb}", "rank", (json_int_t)run->rank, "first_step",
-			  (json_int_t)(run->head_count ? run->heads[0].step : 0), "pattern", "", "partial", true, "start", run->file.holds_model);
+	json_auto_t *manifest = json_pack("{sI sI ss sb sb}", "rank", (json_int_t)run->rank, "first_step",
+					  (json_int_t)(run->head_count ? run->heads[0].step : 0), "pattern", "",
+					  "partial", true, "start", run->file.holds_model);
 	AUTO_TENSOR_POINT point = { 0 };
 	conversion->writer = NULL;
 	for (size_t i = 0; i < run->file.file_count; i++)
@@ -154,7 +163,8 @@ json_t *foreign_doubts(const struct session *session)
 	const char *first = NULL;
 	size_t count = 0;
 	FOR_EACH_MEMBER(name, value, session->offered)
-		if (is_wanted(&session->config, name) && !is_probed(probes, name) && !count++)
+		if (is_wanted(&session->config, name) && !is_probed(probes, name) &&
+		    !json_object_get(probes, json_string_value(value) ?: "") && !count++)
 			first = name;
 	return count ? json_pack("[o]", tcgd_json_format("no probe took %zu of the reference's tensors, such as %s; "
 							 "--names gives them other "

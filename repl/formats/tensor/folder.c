@@ -124,6 +124,8 @@ static struct tcgd_error *read_folder(const struct folder *folder, int depth, si
 		TCGD_AUTO_FREE char *stem =
 			strndup(name, kind == ENTRY_FOLDER ? strlen(name) : (size_t)(strrchr(name, '.') - name));
 		error = read_entry(folder, name, kind, depth, entries);
+		for (size_t j = first; kind == ENTRY_TENSORS && j < list->count; j++)
+			list->items[j].inner_length = *list->items[j].name ? 1 + strlen(list->items[j].name) : 0;
 		tensor_list_prefix(list, first, stem);
 		if (kind == ENTRY_SETTINGS || (!depth && (weights || is_dcp)))
 			mark_extra(list, first, stem);

@@ -148,6 +148,15 @@ void tensor_list_prefix(struct tensor_list *list, size_t first, const char *pref
 	}
 }
 
+char *tensor_as_result(const struct named_tensor *tensor, const char *name)
+{
+	size_t inner = tensor ? tensor->inner_length : 0, length = strlen(name);
+	if (!inner || inner > length || strchr(name, ':') ||
+	    strcmp(name + length - inner, tensor->name + strlen(tensor->name) - inner) != 0)
+		return NULL;
+	return tcgd_text_format("%.*s:out%s", (int)(length - inner), name, name + length - inner);
+}
+
 struct tcgd_error *tensor_file_read(const char *path, struct tensor_list *list)
 {
 	struct mapped_file file = { 0 };

@@ -27,6 +27,7 @@ struct named_tensor {
 	void *owned;           /* the memory that the view lies in, unless that is one of the list's files */
 	struct tensor_piece *pieces;
 	size_t piece_count;
+	size_t inner_length; /* of the end of its name that follows its file's, in a folder; or 0 */
 	enum plain_kind plain;
 	const char *extra; /* one of the list's extras, if it is from that */
 };
@@ -67,6 +68,12 @@ struct tcgd_error *tensor_list_map(struct tensor_list *list, const char *path, s
 struct tcgd_error *tensor_list_read(struct tensor_list *list, const unsigned char *bytes, size_t size);
 /** Put a name and a dot before those of the tensors from `first` on. */
 void tensor_list_prefix(struct tensor_list *list, size_t first, const char *prefix);
+/**
+ * The probe that a tensor is if its file holds a module's result: "attn:out.0" for the first of attn.pt's. It is NULL
+ * if the file holds the tensor alone. The caller frees it.
+ * @param name The tensor's, perhaps after a renaming.
+ */
+char *tensor_as_result(const struct named_tensor *tensor, const char *name);
 /** Fail if the tensors stand for far more than the files' size, as a stride of 0 or many names for one storage can. */
 struct tcgd_error *tensor_list_check_size(const struct tensor_list *list);
 /** Whether a file starts as one of the formats does. */

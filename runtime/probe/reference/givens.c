@@ -22,13 +22,14 @@ void tcgd_hook_library(const char *name, const char *version)
 	libraries = libraries ?: json_object();
 	if (json_object_set_new(libraries, name, tcgd_json_text(version)))
 		return;
-	tcgd_recording_add_state(runtime, runtime->steps.step, json_pack("{s{so}}", "libraries", name, tcgd_json_text(version)));
+	tcgd_recording_add_state(runtime, runtime->steps.step,
+				 json_pack("{s{so}}", "libraries", name, tcgd_json_text(version)));
 }
 
 bool tcgd_given_is_compared(const struct event *event)
 {
-	return tcgd_reference && tcgd_reference->cursor.is_start && event->phase == TCGD_PHASE_FORWARD && !event->shard &&
-	       (event->probe->role == TCGD_ROLE_PARAM || event->probe->role == TCGD_ROLE_BUFFER);
+	return tcgd_reference && tcgd_reference->cursor.is_start && event->phase == TCGD_PHASE_FORWARD &&
+	       !event->shard && (event->probe->role == TCGD_ROLE_PARAM || event->probe->role == TCGD_ROLE_BUFFER);
 }
 
 void tcgd_given_judge(struct runtime *runtime, const struct event *event, uint64_t sequence)
@@ -38,9 +39,13 @@ void tcgd_given_judge(struct runtime *runtime, const struct event *event, uint64
 	if (!runtime->awake || plan->ignored || event->gap != TCGD_GAP_COUNT || (event->on_device && !event->job))
 		return;
 	const struct tcgd_view *view = &event->view;
-	struct tcgd_observation given = {
-		.sequence = sequence, .step = event->step, .phase = event->phase, .dtype = view->dtype, .ndim = view->ndim
-	};
+	struct tcgd_observation given = { .sequence = sequence,
+					  .step = event->step,
+					  .phase = event->phase,
+					  .dtype = view->dtype,
+					  .ndim = view->ndim };
+	given.shard = event->shard;
+	given.flags = event->shard ? TCGD_OBSERVED_IN_CONTEXT : 0;
 	memcpy(given.shape, view->sizes, (size_t)view->ndim * sizeof(int64_t));
 	if (event->job)
 		given.digest = event->job->digest;
@@ -83,6 +88,7 @@ void tcgd_given_explain(const struct runtime *runtime, struct hit *hit, bool has
 		hit->source = strdup(source ?: hit->probe);
 	counterpart->given = tcgd_givens_json(givens, source);
 	counterpart->changed_libraries = tcgd_changed_libraries(libraries, tcgd_reference->cursor.log->libraries);
-	counterpart->is_resumed = runtime->step <= tcgd_reference->matcher.first_step && counterpart->step > runtime->step;
+	counterpart->is_resumed =
+		runtime->step <= tcgd_reference->matcher.first_step && counterpart->step > runtime->step;
 	tcgd_drop_idle_seed(counterpart->changed_settings, runtime->environment, hit->blame.culprit, source, has_drawn);
 }
