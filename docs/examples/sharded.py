@@ -5,24 +5,26 @@ import os
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 
 class Mlp(nn.Module):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.up, self.down = nn.Linear(8, 32), nn.Linear(32, 8)
 
-    def forward(self, x):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
         hidden = self.up(x).tanh()
-        return self.down(hidden / hidden.shape[-1])
+        out: torch.Tensor = self.down(hidden / hidden.shape[-1])
+        return out
 
 
 torch.manual_seed(0)
 model = nn.Sequential(nn.Linear(4, 8), Mlp())
 if "RANK" in os.environ:
     dist.init_process_group("gloo")
-    mesh = dist.init_device_mesh("cpu", (dist.get_world_size(),))
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
     parallelize_module(model[1], mesh, {"up": ColwiseParallel(), "down": RowwiseParallel()})
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1, foreach=False)
 for _ in range(3):

@@ -291,7 +291,7 @@ static void sketch_all(const struct placer *placer, const struct tcgd_view *view
 	int64_t numel = tcgd_view_numel(view), width = tcgd_dtype_is_complex(view->dtype) ? 2 : 1;
 	size_t size = tcgd_dtype_size(view->dtype);
 	for (int64_t start = 0; start < numel; start += CHUNK) {
-		double raw[2 * CHUNK], values[2 * CHUNK];
+		double raw[2 * CHUNK], values[2 * CHUNK] = { 0 };
 		int64_t count = least(CHUNK, numel - start), run;
 		tcgd_view_gather(view, start, count, raw);
 		for (int64_t i = 0; i < count; i++) {

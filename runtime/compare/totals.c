@@ -53,9 +53,9 @@ struct tcgd_total tcgd_total_of(const struct tcgd_step *step, struct tcgd_group 
 		for (int j = 0; sketch && j < TCGD_SKETCH_SIZE; j++)
 			total.digest.sketch[j] += sketch[j];
 		total.lacks_sketch |= !sketch;
+		total.first = total.count ? total.first : piece;
 		total.ranks += !total.count++ || piece->rank != total.last_rank;
 		total.last_rank = piece->rank;
-		total.first = total.first ?: piece;
 		total.has_shards |= piece->is_sharded;
 		total.has_terms |= piece->is_term;
 		total.varies |= !tcgd_is_identical(&piece->observation, &total.first->observation);

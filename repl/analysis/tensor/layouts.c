@@ -143,12 +143,12 @@ static struct tensor_entry whole_of(const struct ranks *ranks, const struct tcgd
 static void add_findings(const struct tcgd_assembly *assembly, const struct ranks *own, const struct ranks *theirs,
 			 const struct plan *plan, size_t point, struct findings *findings)
 {
-	TCGD_AUTO_FREE struct tensor_entry *entries = new_array(2 * assembly->count, sizeof(*entries));
+	TCGD_AUTO_FREE struct tensor_entry(*entries)[2] = new_array(assembly->count, sizeof(*entries));
 	TCGD_AUTO_FREE struct pair *items = new_array(assembly->count, sizeof(*items));
 	for (size_t i = 0; i < assembly->count; i++) {
 		const struct tcgd_assembled *tensor = &assembly->tensors[i];
-		struct tensor_entry *candidate = &entries[2 * i], *reference = tensor->partner ? candidate + 1 : NULL;
-		*candidate = whole_of(own, tensor->piece, reference ? &tensor->own : NULL);
+		struct tensor_entry *candidate = &entries[i][0], *reference = tensor->partner ? &entries[i][1] : NULL;
+		*candidate = whole_of(own, tensor->piece, tensor->partner ? &tensor->own : NULL);
 		if (reference)
 			*reference = whole_of(theirs, tensor->partner, &tensor->recorded);
 		items[i] = (struct pair){ .reference = reference,

@@ -123,7 +123,8 @@ static void configure(struct runtime *runtime)
 	struct tcgd_part_log *first = NULL;
 	/* Ranks that were attached to count their steps apart, and a forked worker is no rank. */
 	if (!request->path[0] || request->noise[0] || request->align == TCGD_ALIGN_INPUTS || header->worker ||
-	    (request->flags & (TCGD_REFERENCE_STRICT | TCGD_REFERENCE_RENAMED)) || (header->late && runtime->world.size > 1))
+	    (request->flags & (TCGD_REFERENCE_STRICT | TCGD_REFERENCE_RENAMED)) ||
+	    (header->late && runtime->world.size > 1))
 		return;
 	if (!(request->flags & TCGD_REFERENCE_ROUNDING) && request->rel_l2 < 0)
 		return;
