@@ -23,9 +23,9 @@ struct tcgd_cursor {
 	json_t *renamed;           /* what they have made of each name */
 	struct tcgd_outline outline;
 	int64_t step;
-	bool loaded;  /* clear it to have the same step loaded afresh */
-	bool whole;   /* the step was not cut off */
-	bool partial; /* the tensors are in no order, and one that is lacking or left over means nothing */
+	bool loaded;   /* clear it to have the same step loaded afresh */
+	bool whole;    /* the step was not cut off */
+	bool partial;  /* the tensors are in no order, and one that is lacking or left over means nothing */
 	bool is_start; /* it is a saved model: the weights that a run starts with, and nothing of its steps */
 };
 

@@ -16,7 +16,7 @@ static bool use_path(size_t size)
 					     "check * --expect file",
 					     "diff file file",
 					     "diff file file w w[0] --heatmap" };
-	TCGD_CLEANUP(tensor_list_clear) struct tensor_list list = { 0 };
+	TCGD_CLEANUP(tensor_list_clear) struct tensor_list list = { .wants_plain = true };
 	if (!fuzz_ok(tensor_path_read("file", &list)))
 		return false;
 	int64_t total = 0;

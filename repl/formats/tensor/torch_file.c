@@ -19,7 +19,7 @@
 #define PARAMETER "torch._utils._rebuild_parameter"
 #define ON_DEVICE "torch._utils._rebuild_device_tensor_from_cpu_tensor"
 #define SUBCLASS "torch._tensor._rebuild_from_type_v2"
-#define RESULTS "torch.return_types."
+#define RESULTS "torch.return_types.*"
 
 /* The arguments of a tensor. An untyped one has its dtype before its flags. */
 enum argument {
@@ -53,7 +53,7 @@ static const char *const storage_names[TCGD_DTYPE_COUNT] = {
 // clang-format off
 const char *const torch_functions[] = {
 	TYPED_TENSOR, UNTYPED_TENSOR, PARAMETER, "torch._utils._rebuild_parameter_with_state", ON_DEVICE, SUBCLASS,
-	"torch.device", "torch.serialization._get_layout", RESULTS "*",
+	"torch.device", "torch.serialization._get_layout", RESULTS,
 	"numpy.dtype", "numpy.*core.multiarray.scalar", "numpy.*core.multiarray._reconstruct",
 	"numpy.*core.numeric._frombuffer", "collections.defaultdict", "collections.deque", "datetime.*", "_codecs.encode",
 	"builtins.bytearray", "builtins.bytes", "builtins.complex", "builtins.dict", "builtins.float",
@@ -195,7 +195,7 @@ static struct tcgd_error *visit_object(struct walk *walk, const char *name, uint
 	if (contents)
 		return visit(walk, name, contents, depth + 1);
 	if (node(walk, first)->kind == DATUM_LIST || node(walk, first)->kind == DATUM_DICT)
-		arguments = node(walk, arguments)->count == 1 || starts_with(function, RESULTS) ? first : arguments;
+		arguments = node(walk, arguments)->count == 1 || fnmatch(RESULTS, function, 0) == 0 ? first : arguments;
 	if (starts_with(function, "numpy.") || starts_with(function, "datetime.") ||
 	    (!state && !is_nested(walk, arguments)))
 		return add_plain(walk, name, call);

@@ -158,7 +158,7 @@ static void put_layers(const struct plot *plot)
 				fputs("</text>\n", plot->file);
 				free_below = end;
 			}
-			strcpy(last, label);
+			memcpy(last, label, sizeof(last));
 		}
 	}
 }
