@@ -22,6 +22,8 @@ BENCHMARKS = {
     "dormant": (DORMANT, ()),
     "training": ((), ()),
     "script": (("tcgd", "run", "--"), ()),
+    "tape": (("tcgd", "run", "--"), ()),
+    "against": ((), ()),
     "scaling": ((), ()),
     "compare": ((), ()),
     "rounding": ((), ()),

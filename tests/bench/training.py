@@ -12,6 +12,7 @@ DebugMode takes a norm of every operation's result. torch-cudagraph-debug takes 
 import contextlib
 import functools
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -34,8 +35,10 @@ COMMANDS = {
     "record": ["record run.tcgd"],
     "break divergence": ["reference reference.tcgd", "break divergence"],
 }
-#: Each step costs several, so these take as few as the peers.
+#: For against.py, which also sets the variable that has a worker count CPU time.
 AGAINST = {f"--against {kind}": [f"break divergence --against {kind}"] for kind in ("eager", "float64", "rerun")}
+BY_CPU_TIME = "TCGD_BENCH_CPU_TIME"
+QUIET = {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 
 
 def build(name):
@@ -65,17 +68,24 @@ def check_output(module, inputs, output):
         assert not hasattr(tensor, "isfinite") or tensor.isfinite().all()
 
 
+def cpu_time():
+    """With that of the children that have ended."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 def work(name, setting):
     import torch
 
-    torch.set_num_threads(2)
+    clock, threads = (cpu_time, 1) if BY_CPU_TIME in os.environ else (time.perf_counter, 2)
+    torch.set_num_threads(threads)
     torch.manual_seed(0)
     model, compute_loss = build(name)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
     for module in model.modules() if setting == "isfinite hooks" else ():
         module.register_forward_hook(check_output)
     for _ in sys.stdin:
-        start = time.perf_counter()
+        start = clock()
         with contextlib.ExitStack() as stack:
             if setting == "detect_anomaly":
                 stack.enter_context(torch.autograd.set_detect_anomaly(True))
@@ -88,7 +98,7 @@ def work(name, setting):
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-        print(time.perf_counter() - start, loss.item().hex(), flush=True)
+        print(clock() - start, loss.item().hex(), flush=True)
 
 
 def step(worker):
@@ -129,15 +139,14 @@ def cycles(times, length):
 
 
 def main(models):
-    quiet = os.environ | {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     for model in models:
         rounds, peer_rounds, scan_target, digest_target = MODELS[model]
         targets = {"break nonfinite": scan_target, "record": digest_target, "break divergence": digest_target}
         with tempfile.TemporaryDirectory() as folder:
-            options = {"cwd": folder, "env": quiet}
+            options = {"cwd": folder, "env": os.environ | QUIET}
             recording = command_for(model, "record", ["record reference.tcgd"])
             figures.run_quietly(*recording, input="\n" * (WARM_UP + rounds), **options)
-            groups = (("bare again", *COMMANDS), rounds, CYCLE), (PEERS, peer_rounds, 1), (AGAINST, peer_rounds, 1)
+            groups = (("bare again", *COMMANDS), rounds, CYCLE), (PEERS, peer_rounds, 1)
             for settings, count, length in groups:
                 times = measure(model, settings, count, options)
                 print(f"{model}: {statistics.median(times['bare']) * 1000:.0f} ms bare, {count} steps")

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -17,8 +18,10 @@ if not (CASES.exists() and FAULTS.exists()):
     pytest.skip("../shared is missing, so its fault cases were not run", allow_module_level=True)
 
 
-#: A DataLoader cannot shuffle under a default device, and a device reports a bad index in its own way.
-ON_THE_HOST = "dataset_blank_image", "token_out_of_range", "wrong_shape"
+#: A DataLoader cannot shuffle under a default device, so this program moves its model and batches as a GPU's would.
+MOVED = {"dataset_blank_image": (r'(batch\["\w+"\]|nn\.Sequential\(.*\))', r"\1.cuda()")}
+#: A bad index is a device-side assert, after which no memory of the GPU's can be read. So there is no element.
+SAID_ON_THE_DEVICE = {"token_out_of_range": ["device-side assert", r"embed:in has values from \d+ to 137, .* 100 rows"]}
 
 
 def python_of(work, on_device):
@@ -47,8 +50,8 @@ def nan_cases():
     }
 
 
-def check_nan_case(work, name, *options, on_device=False):
-    work.write(json.dumps({"nan": nan_cases()}), name="expected.json")
+def check_nan_case(work, name, *options, on_device=False, **changes):
+    work.write(json.dumps({"nan": {name: nan_cases()[name] | changes}}), name="expected.json")
     check(work, "check-faults", f"nan/{name}", f"--cases={work.path}", *options, on_device=on_device)
 
 
@@ -94,9 +97,14 @@ def test_case_on_the_device(cuda, name):
 
 
 @pytest.mark.fork_server
-@pytest.mark.parametrize("name", [name for name in nan_cases() if name not in ON_THE_HOST])
+@pytest.mark.parametrize("name", list(nan_cases()))
 def test_honest_and_cause_on_the_device(cuda, name):
-    check_nan_case(cuda, name, on_device=True)
+    changes = {"says": SAID_ON_THE_DEVICE[name]} if name in SAID_ON_THE_DEVICE else {}
+    if name in MOVED:
+        source, count = re.subn(*MOVED[name], Path(nan_cases()[name]["script"]).read_text())
+        assert count == 3
+        changes["script"] = str(cuda.write(source, name=f"{name}.py"))
+    check_nan_case(cuda, name, on_device=name not in MOVED, **changes)
 
 
 @pytest.mark.fork_server
