@@ -97,3 +97,32 @@ def test_at_a_watchpoint_it_asks_why(work):
 )
 def test_none_is_proposed_that_would_not_answer(work, name, rule):
     assert propose(work, name, rule) == []
+
+
+DRIFTS = {
+    "forward": "fit(chain(fc=fc, bad=Block(lambda m, x: x * zero)))  # forward",
+    "update": "Shrink.step = lambda _: fc.bias.data.mul_(1 - FAULT)  # update\n" + PROGRAMS["update"],
+    "backward": "Root.backward = staticmethod(lambda context, gradient: gradient * zero)\n" + PROGRAMS["custom"],
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "how", "line"),
+    [
+        ("forward", "noise", "forward"),
+        ("forward", "graph", "forward"),
+        ("backward", "", "custom"),
+        ("update", "", "update"),
+    ],
+)
+def test_at_a_divergence(request, name, how, line):
+    work = request.getfixturevalue("cuda" if how == "graph" else "work")
+    work.write(PRELUDE, TOOLS, COMMON, DRIFTS[name])
+    args = ["cuda" if how == "graph" else "cpu", how]
+    for bundle in ["good.tcgd"] + ["noise.tcgd"] * (how == "noise"):
+        work.run(f"record {bundle}", args=args).expect("clean")
+    reference = "reference good.tcgd" + " --noise noise.tcgd" * (how == "noise")
+    *recordings, last = work.run(reference, "run", "why --json", args=args, env={"FAULT": 1}).answers[0]["commands"]
+    for command in recordings:
+        work.execute("sh", "-c", command).expect("clean")
+    assert_names(work, last, line)
