@@ -77,6 +77,10 @@ static bool outdoes(const struct tcgd_doubt *doubt, const struct tcgd_finding *f
 
 static bool is_refuted(const struct tcgd_doubt *doubt, const struct tcgd_finding *finding)
 {
+	/* One module's output is the next one's input, and its parent's output. The earliest says most. */
+	bool is_same_tensor = finding->fingerprint == doubt->first.fingerprint;
+	if (is_same_tensor && finding->outcome != TCGD_SEARCH_AGREES)
+		return false;
 	switch (finding->outcome) {
 	case TCGD_SEARCH_AGREES:
 		return clears(doubt, finding) ||

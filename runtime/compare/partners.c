@@ -495,8 +495,10 @@ bool tcgd_partner_remembered(struct tcgd_seeker *seeker, const char *name)
 	const struct tcgd_catalog *catalog = &seeker->step->catalog;
 	size_t entry = tcgd_catalog_find_name(catalog, name, seeker->match->own->call);
 	struct tcgd_listing *item = tcgd_catalog_at(catalog, entry);
-	return item && !item->paired_at && item->moments.numel == seeker->moments.numel &&
-	       is_comparable(seeker, item) && place_at(seeker, item, entry, TCGD_GROUNDS_LIKENESS);
+	/* A module's output may happen to equal an earlier tensor, which has been paired. */
+	bool is_free = item && (!item->paired_at || (item->telling && seeker->finding.is_contained));
+	return is_free && item->moments.numel == seeker->moments.numel && is_comparable(seeker, item) &&
+	       place_at(seeker, item, entry, TCGD_GROUNDS_LIKENESS);
 }
 
 /** Whether an item that is nothing like the tensor may still be its partner. */

@@ -381,6 +381,7 @@ static void conclude(struct tcgd_seeker *seeker, bool has_searched)
 							       : NULL;
 	bool is_claimed =
 		item && doubt->open && item->claimed_in == doubt->number && finding->outcome == TCGD_SEARCH_DOUBTED;
+	finding->fingerprint = seeker->match->own->digest.summary.fingerprint;
 	finding->is_new = !item || !(item->paired_at || is_claimed);
 	finding->takes_entry = is_named && doubt->open && doubt->entry == pairing->index;
 	if (finding->outcome == TCGD_SEARCH_AGREES) {

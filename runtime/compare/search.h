@@ -40,7 +40,8 @@ struct tcgd_finding {
 	bool is_contained;  /* see TCGD_GROUNDS_INPUTS */
 	bool is_result;     /* it is the first floating-point output of a module with children */
 	bool takes_entry;   /* it has the name of the entry with which the doubt's first tensor was paired */
-	uint64_t since;     /* when a tensor first agreed with its partner; or when the first of its parts came */
+	uint64_t fingerprint;
+	uint64_t since; /* when a tensor first agreed with its partner; or when the first of its parts came */
 	struct tcgd_listing *item; /* its partner, or null */
 	enum tcgd_grounds grounds;
 	double unlikeness;

@@ -26,6 +26,7 @@ BENCHMARKS = {
     "against": ((), ()),
     "scaling": ((), ()),
     "compare": ((), ()),
+    "pairing": ((), ()),
     "rounding": ((), ()),
     "memory": ((), ()),
     "traces": ((), (BUILD / "hta/bin/python",)),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import CUDA, ON_DEVICE, ON_GPU, ROOT
+from harness import CUDA, ON_DEVICE, ON_GPU, ROOT, columns
 
 SHARED = ROOT.parent / "shared"
 CASES, FAULTS = SHARED / "cases" / "expected.json", SHARED / "faults" / "expected.json"
@@ -125,3 +125,31 @@ def test_layout(work, name):
 @pytest.mark.fork_server
 def test_micro_batches_on_the_device(cuda):
     check(cuda, "check-faults", "compare/accumulate", on_device=True)
+
+
+@pytest.mark.fork_server
+@pytest.mark.parametrize(
+    "names",
+    [("port_rope", "port_epsilon", "port_position", "port_weights"), ("attention_back_end",), ("padded_batch",)],
+    ids=lambda names: names[0],
+)
+def test_pairing(work, names):
+    """Cases that share a reference and a healthy form run those once. `compare` must blame as the live run does."""
+    cases = [json.loads(FAULTS.read_text())["compare"][name] for name in names]
+    program, reference = (*work.interpreter(), FAULTS.parent / cases[0]["script"]), cases[0]["reference"]
+
+    def run(case, *commands, fault=0):
+        env = case.get("env", {}) | {"FAULT": fault}
+        return work.run(
+            *case["commands"], *commands, program=program, args=case.get("args", []), env=env, options=["--no-dump"]
+        )
+
+    run(reference).expect("clean")
+    run(cases[0]).expect("clean")
+    for case in cases:
+        assert all(case[key] == cases[0][key] for key in case.keys() - {"fault", "stop"})
+        stop = run(case, "record bad.tcgd --full --force", "break divergence", fault=case.get("fault", 1)).stop
+        for key, wanted in case["stop"].items():
+            assert stop[key] in (wanted if isinstance(wanted, list) else [wanted]), key
+        first = work.query("compare", "good.tcgd", "bad.tcgd", "--rounding")["first"]
+        assert columns([first], "probe", "step", "culprit") == columns([stop], "probe", "step", "culprit")

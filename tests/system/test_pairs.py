@@ -102,8 +102,9 @@ for step in range(2):
     tokens = torch.randint(1, 50, (2, 6), generator=torch.Generator().manual_seed(step))
     if style == "padded":
         tokens = nn.functional.pad(tokens, (3, 0, 0, 1))
+    tokens = {"port": tokens.flatten(), "transposed": tokens.T, "other": tokens[0, 1:] // 2}.get(style, tokens)
     with torch.set_grad_enabled(bool(optimizer)):
-        result = model({"port": tokens.flatten(), "transposed": tokens.T, "other": tokens[0, 1:] // 2}.get(style, tokens))
+        result = model(tokens)
     if optimizer:
         optimizer.zero_grad()
         result.pow(3).mean().backward()

@@ -103,11 +103,20 @@ def test_stored_fingerprints_and_sketches_are_those_of_today(stored, name):
 def test_a_recording_without_callers_is_a_reference_and_compares(stored):
     program = re.search(r'TRAIN = """(.*?)"""', (SAMPLES / "make.py").read_text(), re.DOTALL)[1]
     stored.write(PRELUDE, program[program.index("class Gate") :])
+    stored.run("reference digests-1.tcgd", args=[1, 2]).expect("clean")
     stop = stored.run("reference digests-1.tcgd", "record today.tcgd", "break divergence", args=[1, 3]).stop
     for first in stop, stored.query("compare", "digests-1.tcgd", "today.tcgd")["first"]:
         assert_fields(first, probe="gate:out", step=1, culprit="gate", culprit_certain=True)
     first = stored.query("compare", "digests-1.tcgd", "digests-1.tcgd", "--points", "0=1")["first"]
     assert_fields(first, probe=":in", culprit="<script>", culprit_certain=False)
+
+
+def test_a_released_recording_is_a_reference_for_other_names(stored):
+    program = re.search(r'TRAIN = """(.*?)"""', (SAMPLES / "make.py").read_text(), re.DOTALL)[1]
+    stored.write(PRELUDE, program[program.index("class Gate") :].replace(".fc", ".dense").replace(".gate", ".scale"))
+    report = stored.run("reference digests-1.tcgd", args=[1, 2]).expect("clean").report
+    assert ("scale:out", "gate:out") in columns(report["pairs"]["rows"], "probe", "reference_probe")
+    assert_fields(stored.run("reference digests-1.tcgd", args=[1, 3]).stop, probe="scale:out", step=1, culprit="scale")
 
 
 def test_points(stored):
