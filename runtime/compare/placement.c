@@ -368,18 +368,18 @@ static void add_cuts(struct placer *placer, struct tcgd_way way, struct placemen
 	/* Only micro-batches can make up for too few ranks. */
 	int64_t fewest =
 		is_batch(placer, dim) ? 1 : placer->frame.shape[dim] / placer->piece->observation.shape[dim] / 2;
-	for (cut->ranks = left; cut->ranks >= 1 && cut->ranks >= fewest; cut->ranks--) {
-		int strides = left % cut->ranks ? 0 : cut->ranks == 1 ? 1 : placer->world / cut->ranks;
+	for (int ranks = left; ranks >= 1 && ranks >= fewest; ranks--) {
+		cut->ranks = ranks;
+		int strides = left % ranks ? 0 : ranks == 1 ? 1 : placer->world / ranks;
 		for (cut->stride = 1; cut->stride <= strides; cut->stride++) {
 			const struct tcgd_cut *first = &way.cuts[0];
-			bool overlaps = index && cut->stride * cut->ranks > first->stride &&
-					first->stride * first->ranks > cut->stride && first->ranks > 1 &&
-					cut->ranks > 1;
+			bool overlaps = index && cut->stride * ranks > first->stride &&
+					first->stride * first->ranks > cut->stride && first->ranks > 1 && ranks > 1;
 			for (cut->order = 0; !overlaps && strides % cut->stride == 0 && cut->order < ORDER_COUNT;
 			     cut->order++) {
 				placement->axes[dim] = (struct axis){ 0 };
 				if (cut_axis(placer, dim, cut, &placement->axes[dim]))
-					add_cuts(placer, way, placement, index + 1, left / cut->ranks);
+					add_cuts(placer, way, placement, index + 1, left / ranks);
 			}
 		}
 	}

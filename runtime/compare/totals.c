@@ -48,11 +48,10 @@ struct tcgd_total tcgd_total_of(const struct tcgd_step *step, struct tcgd_group 
 		const struct tcgd_digest *digest = &piece->observation.digest;
 		if (!is_chosen(piece, way, leader))
 			continue;
-		const double *sketch =
-			is_reference ? digest->sketch : tcgd_piece_sketch(&step->ranks[piece->rank], piece, way);
-		for (int j = 0; sketch && j < TCGD_SKETCH_SIZE; j++)
-			total.digest.sketch[j] += sketch[j];
-		total.lacks_sketch |= !sketch;
+		const double *placed = is_reference ? NULL : tcgd_piece_sketch(&step->ranks[piece->rank], piece, way);
+		for (int j = 0; (placed || is_reference) && j < TCGD_SKETCH_SIZE; j++)
+			total.digest.sketch[j] += placed ? placed[j] : digest->sketch[j];
+		total.lacks_sketch |= !placed && !is_reference;
 		total.first = total.count ? total.first : piece;
 		total.ranks += !total.count++ || piece->rank != total.last_rank;
 		total.last_rank = piece->rank;

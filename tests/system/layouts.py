@@ -1,4 +1,4 @@
-"""One model and its batches, in many layouts. Each argument is a layout, which trains a model of the next seed for two steps."""
+"""One model and its batches in many layouts. Each argument names one, which trains a new model for two steps."""
 
 from ranks import JOB
 
