@@ -122,8 +122,10 @@ def test_open_takes_a_snapshot_and_names_the_commands_for_other_files(bundles, w
     work.write('{"traceEvents": []}', name="trace.json")
     (work / "core.gz").write_bytes(gzip.compress(b"\x7fELF" + bytes(4096)))
     assert "is compressed" in work.repl("open", "core.gz").expect("error").stderr
-    for path, command in ("x.npy", "`report`"), (bundles / "run.tcgd-tensor", "`report`"), ("trace.json", "tcgd trace"):
-        assert command in work.repl("open", path).expect("error").stderr
+    assert "tcgd trace" in work.repl("open", "trace.json").expect("error").stderr
+    for path in "x.npy", bundles / "run.tcgd-tensor":
+        result = work.repl("open", path, commands=["stats"]).expect("clean")
+        assert "`print`" in result.output and result.answers == [work.query("stats", path)]
 
 
 @pytest.fixture(scope="module")
