@@ -17,6 +17,7 @@ from tcgd import _native, _torch
 from tcgd._base import _wrapping
 from tcgd._hooks import _modules, _periodic_scans
 from tcgd._model import _sites
+from tcgd._model._sites import Site
 from tcgd._state import _process
 from tcgd._stop import _debugger
 from tcgd._torch import _compile
@@ -24,7 +25,7 @@ from tcgd._torch import _compile
 #: Some graph has been given probes.
 has_probed_code = False
 #: The modules that saved code has been given.
-_given: "weakref.WeakValueDictionary[_sites.Site, nn.Module]" = weakref.WeakValueDictionary()
+_given: "weakref.WeakValueDictionary[Site, nn.Module]" = weakref.WeakValueDictionary()
 
 
 def install() -> None:
