@@ -91,7 +91,10 @@ static void say_cause(const struct output *output, const json_t *stop, const jso
 			 tcgd_json_is(stop, "phase", "optimizer") ? "the update of " : "");
 		add_culprit(&line, stop);
 	} else if (json_object_get(stop, "brought_by") && !tcgd_json_is(blame, "inputs", "bad")) {
-		line_add(&line, "  %s was bad already, and is read by %s", tcgd_json_get_text(stop, "brought_by"),
+		/* A buffer is read at the stop, by when the call itself may have spoiled it. */
+		const char *source = tcgd_json_get_text(stop, "brought_by");
+		line_add(&line, "  %s %s, and is read by %s", source,
+			 strstr(source, ":buffer") ? "is bad too" : "was bad already",
 			 tcgd_json_is(stop, "phase", "optimizer") ? "the update of " : "");
 		add_culprit(&line, stop);
 	} else if (tcgd_json_is(blame, "inputs", "bad")) {

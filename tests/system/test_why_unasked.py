@@ -299,7 +299,7 @@ def test_an_average_that_was_spoiled_in_place_is_not_taken_for_the_source(outcom
 """)
 def test_nor_one_that_was_replaced(outcome):
     assert_origin(outcome, "aten.pow.Tensor_Scalar", "x.square()")
-    assert "bad already" not in outcome.text
+    assert "and is read by" not in outcome.text
 
 
 @scenarios.add("with_state(lambda m, x: m.power.mul_(1e15).clone())")
