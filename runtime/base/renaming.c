@@ -12,7 +12,7 @@ static json_t *find_rule(json_t *rules, const char *name, size_t length)
 		const char *from = tcgd_json_get_text(rule, "from");
 		size_t head = strcspn(from, "*"), tail = from[head] ? strlen(from + head + 1) : 0;
 		if ((from[head] ? length >= head + tail : length == head) && strncmp(name, from, head) == 0 &&
-		    (!tail || strncmp(name + length - tail, from + head + 1, tail) == 0))
+		    (!tail || memcmp(name + length - tail, from + head + 1, tail) == 0))
 			return rule;
 	}
 	return NULL;
