@@ -40,3 +40,5 @@ extern const char *const tcgd_basis_names[TCGD_BASIS_COUNT];
 extern const char *const tcgd_form_names[TCGD_FORM_COUNT];
 
 bool tcgd_link_is_plain(struct tcgd_link link);
+/** Whether a probe is of an operation. Those are numbered in turn, so one too many or too few is a divergence. */
+bool tcgd_needs_partner(const char *name);

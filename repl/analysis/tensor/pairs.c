@@ -279,7 +279,7 @@ static struct pair pair_candidate(struct pairer *pairer, size_t index)
 		pair.finding = FOUND_UNPAIRED;
 	} else {
 		pair.finding = explain_absence(entry, pairer->reference.run, pairing.lookup, FOUND_EXTRA);
-		pair.harmless = pair.finding == FOUND_EXTRA && matcher->searches;
+		pair.harmless = pair.finding == FOUND_EXTRA && matcher->searches && !tcgd_needs_partner(entry->key);
 	}
 	pair.recomputation =
 		matcher->reference->log && pairer->candidate.cursor.log &&
@@ -305,14 +305,15 @@ static struct pair pair_missing(const struct pairer *pairer, size_t index)
 			  tcgd_outline_lacks_model(&own->outline, entry->key))))
 		lookup = TCGD_LOOKUP_EXCLUDED;
 	int finding = explain_absence(entry, pairer->candidate.run, lookup, FOUND_MISSING);
-	return (struct pair){ .reference = entry,
-			      .shown = entry,
-			      .finding = finding,
-			      .harmless = finding == FOUND_MISSING && pairer->matcher.searches,
-			      .tentative = tcgd_matcher_is_tentative(&pairer->matcher),
-			      .recomputation = own->log && pairer->reference.cursor.log &&
-					       tcgd_blame_is_recomputation(entry->key, entry->observation.phase, NULL,
-									   &own->outline) };
+	return (struct pair){
+		.reference = entry,
+		.shown = entry,
+		.finding = finding,
+		.harmless = finding == FOUND_MISSING && pairer->matcher.searches && !tcgd_needs_partner(entry->key),
+		.tentative = tcgd_matcher_is_tentative(&pairer->matcher),
+		.recomputation = own->log && pairer->reference.cursor.log &&
+				 tcgd_blame_is_recomputation(entry->key, entry->observation.phase, NULL, &own->outline)
+	};
 }
 
 static void keep_if_chosen(const struct pairer *pairer, struct pairs *pairs, struct pair pair)

@@ -134,7 +134,8 @@ bool tcgd_reference_find_missing(struct runtime *runtime, enum tcgd_extent exten
 			tcgd_counts_add(runtime, &tcgd_reference->counts,
 					(struct count_row){ "", entry->label, { .basis = TCGD_ONLY_IN_REFERENCE }, 0 },
 					false);
-		uint64_t fired = tcgd_reference->matcher.strict ? tcgd_rules_count_hits(runtime, rules) : 0;
+		bool diverges = tcgd_reference->matcher.strict || tcgd_needs_partner(entry->name);
+		uint64_t fired = diverges ? tcgd_rules_count_hits(runtime, rules) : 0;
 		if (fired)
 			return open_missing(runtime, i, fired);
 	}

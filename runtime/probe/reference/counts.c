@@ -49,7 +49,8 @@ static void count(struct runtime *runtime, struct pair_counts *counts, const str
 	if (offset)
 		((struct tcgd_pair_entry *)tcgd_board_at(&runtime->board, offset))->count++;
 	bool is_compared = row->link.basis != TCGD_ONLY_IN_RUN && row->link.basis != TCGD_BY_STATISTICS;
-	if (!is_compared && !(runtime->config.reference.flags & TCGD_REFERENCE_STRICT))
+	if (!is_compared && !(runtime->config.reference.flags & TCGD_REFERENCE_STRICT) &&
+	    !tcgd_needs_partner(row->probe))
 		tcgd_unchecked_note(runtime, runtime->step);
 	if (row->link.basis == TCGD_ONLY_IN_RUN)
 		counts->alone[counts->alone_count++ % LONE_SUSPECTS] = *row;

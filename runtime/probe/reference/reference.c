@@ -230,7 +230,8 @@ bool tcgd_reference_judge(struct runtime *runtime, struct scan *scan)
 	pairing->judged = pairing->lookup <= TCGD_LOOKUP_ABSENT;
 	if (pairing->judged)
 		count_pair(runtime, scan);
-	if (pairing->lookup == TCGD_LOOKUP_ABSENT && !tcgd_reference->matcher.strict)
+	if (pairing->lookup == TCGD_LOOKUP_ABSENT && !tcgd_reference->matcher.strict &&
+	    !tcgd_needs_partner(scan->probe->name))
 		return pairing->judged = false;
 	if (pairing->lookup != TCGD_LOOKUP_FOUND) {
 		if (!pairing->judged)
