@@ -370,6 +370,7 @@ static void add_cuts(struct placer *placer, struct tcgd_way way, struct placemen
 		is_batch(placer, dim) ? 1 : placer->frame.shape[dim] / placer->piece->observation.shape[dim] / 2;
 	for (int ranks = left; ranks >= 1 && ranks >= fewest; ranks--) {
 		cut->ranks = ranks;
+		int rest = left / ranks;
 		int strides = left % ranks ? 0 : ranks == 1 ? 1 : placer->world / ranks;
 		for (cut->stride = 1; cut->stride <= strides; cut->stride++) {
 			const struct tcgd_cut *first = &way.cuts[0];
@@ -379,7 +380,7 @@ static void add_cuts(struct placer *placer, struct tcgd_way way, struct placemen
 			     cut->order++) {
 				placement->axes[dim] = (struct axis){ 0 };
 				if (cut_axis(placer, dim, cut, &placement->axes[dim]))
-					add_cuts(placer, way, placement, index + 1, left / ranks);
+					add_cuts(placer, way, placement, index + 1, rest);
 			}
 		}
 	}
