@@ -118,7 +118,9 @@ def test_a_reproducer_makes_the_bad_value_again(work, name):
 
 @pytest.mark.fork_server
 @pytest.mark.parametrize("name", ["accumulate", "ddp", "fsdp", "tensor", "pipeline"])
-def test_layout(work, name):
+def test_layout(work, name, monkeypatch):
+    # Each rank's Gloo prints a line word by word, so the words of two may run together. The program prints nothing.
+    monkeypatch.setenv("PET_REDIRECTS", "1")
     check(work, "check-faults", f"compare/{name}")
 
 
