@@ -34,7 +34,10 @@ void add_given_source(struct line *line, const json_t *given, bool is_resumed)
 		 : tcgd_json_is(source, "kind", "rng")    ? "the random number generator"
 							  : "a hyperparameter");
 	add_how(line, source);
-	line_add(line, is_resumed && !tcgd_json_is(source, "kind", "labels") ? ", so it was not restored." : ".");
+	if (is_resumed && !tcgd_json_is(source, "kind", "labels"))
+		line_add(line, ", so it%s was not restored",
+			 tcgd_json_is(source, "kind", "hyperparameter") ? " or its schedule" : "");
+	line_add(line, ".");
 }
 
 bool add_other_givens(struct line *line, const json_t *given, bool has_source)

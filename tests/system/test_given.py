@@ -191,13 +191,14 @@ def test_a_healthy_resume_is_clean(whole):
     [
         ("model", "0.weight:param", "2.bias:param"),
         ("optimizer", "Adam.param_groups.0.lr:attr", "0.weight:state.exp_avg"),
+        ("schedule", "Adam.param_groups.0.lr:attr", "is 0.005, and was 0.0025"),
         ("rng", "<script>:state.rng", "1 (Dropout"),
     ],
 )
 def test_a_resume_says_what_was_not_restored(whole, lost, source, too):
     result = whole.run("reference whole.tcgd --from-step 2", args=[lost], options=["--no-dump"]).expect("stopped")
-    assert_fields(result.stop, step=0, source=source)
-    assert "so it was not restored" in result.stderr and too in result.stderr
+    assert_fields(result.stop, step=int(lost == "schedule"), source=source)
+    assert "was not restored" in result.stderr and too in result.stderr
 
 
 def test_trend_and_watch_see_hyperparameters(whole):

@@ -88,7 +88,8 @@ void tcgd_given_explain(const struct runtime *runtime, struct hit *hit, bool has
 		hit->source = strdup(source ?: hit->probe);
 	counterpart->given = tcgd_givens_json(givens, source);
 	counterpart->changed_libraries = tcgd_changed_libraries(libraries, tcgd_reference->cursor.log->libraries);
-	counterpart->is_resumed =
-		runtime->step <= tcgd_reference->matcher.first_step && counterpart->step > runtime->step;
+	/* A schedule that starts afresh shows only in the second update. */
+	int64_t last = tcgd_reference->matcher.first_step + (source && tcgd_pattern_names_role(source, TCGD_ROLE_ATTR));
+	counterpart->is_resumed = runtime->config.reference.from_step > 0 && runtime->step <= last;
 	tcgd_drop_idle_seed(counterpart->changed_settings, runtime->environment, hit->blame.culprit, source, has_drawn);
 }

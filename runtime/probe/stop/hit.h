@@ -72,7 +72,7 @@ struct counterpart {
 	char *skipped;               /* an earlier probe that only the reference has, or null */
 	json_t *changed_settings, *changed_libraries;
 	json_t *given;   /* what the runs were given that differs */
-	bool is_resumed; /* this is the run's first step, and a later one of the reference */
+	bool is_resumed; /* the run has just begun, from a later step of the reference */
 	bool has_value;
 	struct tcgd_value value; /* at the first bad element */
 };
