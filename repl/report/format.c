@@ -131,7 +131,8 @@ void add_rounding(struct line *line, const json_t *distances, const json_t *fact
 {
 	if (json_object_get(distances, "allowed_own_rel_l2"))
 		line_add(line, "; %.2g from the reference's inputs, where rounding explains %.2g",
-			 tcgd_json_get_real(distances, "own_rel_l2"), tcgd_json_get_real(distances, "allowed_own_rel_l2"));
+			 tcgd_json_get_real(distances, "own_rel_l2"),
+			 tcgd_json_get_real(distances, "allowed_own_rel_l2"));
 	else if (json_object_get(distances, "rounding_rel_l2"))
 		line_add(line, ", where rounding explains %.2g", tcgd_json_get_real(distances, "rounding_rel_l2"));
 	if (json_is_number(factor))

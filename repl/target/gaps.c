@@ -59,7 +59,8 @@ const struct gap_kind gap_kinds[TCGD_GAP_COUNT] = {
 				      "extension",
 				      true, "probe" },
 	[TCGD_GAP_NOT_REPEATED] = { "not-repeated", "not held against a second run of the call", true, "probe" },
-	[TCGD_GAP_AFTER_FLIP] = { "after-flip", "not compared, since they follow a token that flipped", false, "probe" },
+	[TCGD_GAP_AFTER_FLIP] = { "after-flip", "not compared, since they follow a token that flipped", false,
+				  "probe" },
 	[TCGD_GAP_UNPLACED] = { "unplaced",
 				"undecided: no known way of putting the pieces together gives the reference's tensor, "
 				"and the statistics do not differ",

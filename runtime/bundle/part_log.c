@@ -7,7 +7,8 @@ struct tcgd_error *tcgd_part_log_open(const char *bundle, const char *part, stru
 	struct tcgd_part_log *opened = calloc(1, sizeof(*opened));
 	bool made = opened && (opened->probes = json_object()) && (opened->modules = json_array()) &&
 		    (opened->models = json_object()) && (opened->hidden = json_object()) &&
-		    (opened->with_ops = json_object()) && (opened->libraries = json_object()) && (opened->shards = json_array());
+		    (opened->with_ops = json_object()) && (opened->libraries = json_object()) &&
+		    (opened->shards = json_array());
 	struct tcgd_error *error = made ? tcgd_reader_open(bundle, part, &opened->reader) : tcgd_error_memory();
 	if (error) {
 		tcgd_part_log_close(opened);
@@ -23,7 +24,8 @@ void tcgd_part_log_close(struct tcgd_part_log *log)
 {
 	if (!log)
 		return;
-	json_t *owned[] = { log->probes, log->modules, log->models, log->hidden, log->with_ops, log->libraries, log->shards };
+	json_t *owned[] = { log->probes,   log->modules,   log->models, log->hidden,
+			    log->with_ops, log->libraries, log->shards };
 	for (size_t i = 0; i < TCGD_LENGTH(owned); i++)
 		json_decref(owned[i]);
 	tcgd_reader_close(log->reader);

@@ -6,15 +6,15 @@
 struct tcgd_part_log {
 	struct tcgd_reader *reader;
 	const json_t *manifest;
-	json_t *probes;   /* by name, whether the recording leaves it out */
-	json_t *modules;  /* by number, each with "path", "parent" and "flags"; empty if the tree was not recorded */
-	json_t *models;   /* the set of paths that a pattern need not spell out */
-	json_t *shards;   /* by number less 1, each with "shape" and "offset" */
-	json_t *hidden;   /* the set of modules that ran in compiled code without probes */
-	json_t *with_ops; /* the set of modules whose operations were probed */
+	json_t *probes;    /* by name, whether the recording leaves it out */
+	json_t *modules;   /* by number, each with "path", "parent" and "flags"; empty if the tree was not recorded */
+	json_t *models;    /* the set of paths that a pattern need not spell out */
+	json_t *shards;    /* by number less 1, each with "shape" and "offset" */
+	json_t *hidden;    /* the set of modules that ran in compiled code without probes */
+	json_t *with_ops;  /* the set of modules whose operations were probed */
 	json_t *libraries; /* by name, the version of each whose modules ran */
-	bool leaves_out;  /* some probe */
-	bool trains;      /* it names a parameter's gradient */
+	bool leaves_out;   /* some probe */
+	bool trains;       /* it names a parameter's gradient */
 	int64_t whole_through; /* this step and those before it are known to have ended */
 
 	struct tcgd_part_log_step {

@@ -254,8 +254,8 @@ bool tcgd_givens_bear_on(const struct tcgd_givens *givens, const char *probe)
 }
 
 /** How well one accounts for a divergence, from 0 for not at all. A count of steps says less than a moment does. */
-static int rank_of(const char *name, const json_t *entry, const struct tcgd_tree *tree, const struct tcgd_blame *blame,
-		   const char *probe, bool has_drawn)
+static int rank_of(const char *name, const struct tcgd_tree *tree, const struct tcgd_blame *blame, const char *probe,
+		   bool has_drawn)
 {
 	size_t length;
 	enum tcgd_role role = tcgd_name_role(probe, &length);
@@ -263,9 +263,9 @@ static int rank_of(const char *name, const json_t *entry, const struct tcgd_tree
 	if (role == TCGD_ROLE_PARAM || role == TCGD_ROLE_STATE || role == TCGD_ROLE_BUFFER) {
 		if (!is_read_by_update(name, probe, length) || (role == TCGD_ROLE_BUFFER && kind != WEIGHT))
 			return 0;
-		return kind == WEIGHT ? 4 : kind == HYPERPARAMETER ? 3 : json_object_get(entry, "value") ? 1
-		       : strstr(name, ":state.step")				      ? 1
-										      : 2;
+		if (kind == STATE)
+			return strstr(name, ":state.step") ? 1 : 2;
+		return kind == WEIGHT ? 4 : 3;
 	}
 	if (kind == WEIGHT)
 		return blame->culprit >= 0 && tcgd_tree_user(tree, name) == blame->culprit ? 2 : 0;
@@ -280,7 +280,7 @@ const char *tcgd_givens_source(const struct tcgd_givens *givens, const struct tc
 	const char *source = NULL;
 	int best = 0;
 	FOR_EACH_MEMBER(name, entry, givens->differing) {
-		int rank = rank_of(name, entry, tree, blame, probe, has_drawn);
+		int rank = rank_of(name, tree, blame, probe, has_drawn);
 		source = rank > best ? name : source;
 		best = rank > best ? rank : best;
 	}
@@ -319,9 +319,9 @@ json_t *tcgd_changed_libraries(json_t *now, const json_t *was)
 	FOR_EACH_MEMBER(name, version, now) {
 		json_t *other = json_object_get(was, name);
 		if (other && !json_equal(version, other))
-			json_array_append_new(changes = changes ?: json_array(),
-					      json_pack("{so sO sO}", "name", tcgd_json_text(name), "now", version,
-							"was", other));
+			json_array_append_new(
+				changes = changes ?: json_array(),
+				json_pack("{so sO sO}", "name", tcgd_json_text(name), "now", version, "was", other));
 	}
 	return changes;
 }

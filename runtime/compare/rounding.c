@@ -49,10 +49,10 @@ void tcgd_rounding_clear(struct tcgd_rounding *rounding)
 
 json_t *tcgd_rounding_save(const struct tcgd_rounding *rounding)
 {
-	return json_pack("{sf sf sf sf sf sf sO*}", "epsilon", rounding->epsilon, "forward", rounding->forward, "recent", rounding->recent,
-			 "activation_rms", fmin(rounding->activation_rms, DBL_MAX), "gradient_rms",
-			 fmin(rounding->gradient_rms, DBL_MAX), "weight_norm", fmin(rounding->weight_norm, DBL_MAX),
-			 "gradients", rounding->gradients);
+	return json_pack("{sf sf sf sf sf sf sO*}", "epsilon", rounding->epsilon, "forward", rounding->forward,
+			 "recent", rounding->recent, "activation_rms", fmin(rounding->activation_rms, DBL_MAX),
+			 "gradient_rms", fmin(rounding->gradient_rms, DBL_MAX), "weight_norm",
+			 fmin(rounding->weight_norm, DBL_MAX), "gradients", rounding->gradients);
 }
 
 void tcgd_rounding_restore(struct tcgd_rounding *rounding, const json_t *saved)
@@ -242,14 +242,16 @@ static void carry(struct tcgd_rounding *rounding, const char *name, size_t lengt
 	double *peak = is_gradient(pair->role) ? &rounding->backward : &rounding->forward;
 	*peak = fmax(*peak, fmin(pair->scaled, 1));
 	if (!is_gradient(pair->role))
-		rounding->recent = fmax(rounding->recent * (pair->role <= TCGD_ROLE_OUT ? FADING : 1), fmin(pair->scaled, 1));
+		rounding->recent =
+			fmax(rounding->recent * (pair->role <= TCGD_ROLE_OUT ? FADING : 1), fmin(pair->scaled, 1));
 }
 
 static void note_precision(struct tcgd_rounding *rounding, const struct tcgd_observation *observation)
 {
 	/* A float8 tensor is rounded once. What is computed from it is not that coarse. */
 	rounding->epsilon = fmax(rounding->epsilon, fmin(tcgd_dtype_epsilon(observation->dtype), BFLOAT16_EPSILON));
-	if (tcgd_rounding_has_tf32(rounding) && observation->dtype == TCGD_FLOAT32 && (observation->flags & TCGD_OBSERVED_ON_DEVICE))
+	if (tcgd_rounding_has_tf32(rounding) && observation->dtype == TCGD_FLOAT32 &&
+	    (observation->flags & TCGD_OBSERVED_ON_DEVICE))
 		rounding->epsilon = fmax(rounding->epsilon, TF32_EPSILON);
 }
 
@@ -269,7 +271,8 @@ void tcgd_rounding_judge_with(struct tcgd_rounding *rounding, const char *name, 
 		return;
 	if (tcgd_dtype_is_exact(actual->dtype) && tcgd_dtype_is_exact(reference->dtype)) {
 		if (facts->may_flip)
-			tcgd_ties_judge(&rounding->ties, actual, reference, rounding->epsilon >= TF32_EPSILON, difference);
+			tcgd_ties_judge(&rounding->ties, actual, reference, rounding->epsilon >= TF32_EPSILON,
+					difference);
 		return;
 	}
 	note_precision(rounding, actual);

@@ -11,7 +11,7 @@
 struct tcgd_rounding {
 	bool matmul_tf32, cudnn_tf32; /* either run lets a GPU multiply float32 as TF32 there */
 	bool has_weights, uses_cudnn; /* its weights have been seen, and show a convolution or a recurrent layer */
-	double epsilon; /* of the coarsest dtype that either run has computed in */
+	double epsilon;               /* of the coarsest dtype that either run has computed in */
 	int64_t step;
 	double forward;  /* the largest error that has passed, in an activation or a weight */
 	double recent;   /* the same, fading with each further activation */

@@ -3,7 +3,8 @@
 #include <float.h>
 #include <math.h>
 
-/* Without the reference's values, the difference of two scores is taken to be off by up to so many times the RMS error. */
+/* Without the reference's values, the difference of two scores is taken to be off by up to so many times the RMS error.
+ */
 #define LARGEST_DEVIATION 6
 #define RIVALS 4
 
@@ -135,13 +136,14 @@ json_t *tcgd_ties_describe(const struct tcgd_ties *ties, const char *name, int64
 {
 	const struct tcgd_tie *flip = &ties->flip;
 	if (!ties->is_proven)
-		return tcgd_json_format("a token in %s differs in step %jd, which rounding may explain: %s; what follows "
-					"it was not compared",
-					name, (intmax_t)step,
-					ties->draws ? "it may have been sampled"
-						    : "the scores that would show a near tie are not at hand");
-	return tcgd_json_format("a token in %s flipped on a near tie in step %jd: %jd won over the reference's %jd by a "
-				"margin of %.2g, where rounding can turn %.2g; what follows it was not compared",
-				name, (intmax_t)step, (intmax_t)flip->winner, (intmax_t)flip->rival, flip->margin,
-				flip->reach);
+		return tcgd_json_format(
+			"a token in %s differs in step %jd, which rounding may explain: %s; what follows "
+			"it was not compared",
+			name, (intmax_t)step,
+			ties->draws ? "it may have been sampled"
+				    : "the scores that would show a near tie are not at hand");
+	return tcgd_json_format(
+		"a token in %s flipped on a near tie in step %jd: %jd won over the reference's %jd by a "
+		"margin of %.2g, where rounding can turn %.2g; what follows it was not compared",
+		name, (intmax_t)step, (intmax_t)flip->winner, (intmax_t)flip->rival, flip->margin, flip->reach);
 }

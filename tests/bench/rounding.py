@@ -50,7 +50,9 @@ def healthy(settings):
                 run(f"record {bundle}{option}", "reference", runs, {"EPSILON": epsilon})
             report = run(f"reference {bundle} --rounding", setting, runs, {"EPSILON": epsilon})
             stops, flips = first_stops(report), sum("near tie" in note for note in report["notes"])
-            undecided = sum(gap["count"] for gap in report["coverage"]["not_covered"] if gap["reason"] == "needs-values")
+            undecided = sum(
+                gap["count"] for gap in report["coverage"]["not_covered"] if gap["reason"] == "needs-values"
+            )
             print(
                 f"{setting}, {kind}: {len(stops)} of {len(runs)} healthy runs stopped; {flips} tokens flipped; "
                 f"{undecided} of {report['coverage']['observations']} tensors undecided",
@@ -70,7 +72,9 @@ def faults(settings):
             run(f"record good.tcgd --force{option}", "reference", [f"llama:{seed}" for _, _, seed in cases], {})
             runs = [f"llama:{seed}:{fault}:{size}" for fault, size, seed in cases]
             stops = first_stops(run("reference good.tcgd --rounding", setting, runs, {}))
-            missed = [case for rank, case in enumerate(cases) if stops.get(rank, {}).get("culprit") != CULPRITS[case[0]]]
+            missed = [
+                case for rank, case in enumerate(cases) if stops.get(rank, {}).get("culprit") != CULPRITS[case[0]]
+            ]
             for fault in CULPRITS:
                 largest = max((size for other, size, _ in missed if other == fault), default=0)
                 found = next((f"{size:.3%}" for size in SIZES[setting] if size > largest), "none of those tried")

@@ -155,3 +155,9 @@ def test_pairing(work, names):
             assert stop[key] in (wanted if isinstance(wanted, list) else [wanted]), key
         first = work.query("compare", "good.tcgd", "bad.tcgd", "--rounding")["first"]
         assert columns([first], "probe", "step", "culprit") == columns([stop], "probe", "step", "culprit")
+
+
+@pytest.mark.fork_server
+@pytest.mark.parametrize("name", ["bfloat16", "wrong_weight", "resume_optimizer", "resume_schedule"])
+def test_precision_and_state(work, name):
+    check(work, "check-faults", f"compare/{name}")

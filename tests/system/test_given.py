@@ -1,4 +1,4 @@
-"""What a run is given is the source of a divergence: weights, buffers, hyperparameters, labels, and a resume's state."""
+"""What a run is given is the source of a divergence: weights, hyperparameters, labels, and a resume's state."""
 
 import pytest
 
@@ -170,7 +170,8 @@ for step in range(2 if resumed else 0, 4):
     optimizer.step()
     schedule.step()
     if step == 1:
-        torch.save({name: part.state_dict() for name, part in parts.items()} | {"rng": torch.get_rng_state()}, "checkpoint.pt")
+        saved = {name: part.state_dict() for name, part in parts.items()}
+        torch.save(saved | {"rng": torch.get_rng_state()}, "checkpoint.pt")
 """
 
 
@@ -218,7 +219,8 @@ data = [{"input_ids": row, "labels": row} for row in torch.randint(32, (16, 8))]
 options = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2, "max_steps": 6, "use_cpu": True}
 options |= {"eval_strategy": "steps", "eval_steps": 3, "save_steps": 3, "report_to": [], "disable_tqdm": True}
 arguments = transformers.TrainingArguments("out", **options)
-trainer = transformers.Trainer(transformers.GPT2LMHeadModel(config), arguments, train_dataset=data, eval_dataset=data[:4])
+model = transformers.GPT2LMHeadModel(config)
+trainer = transformers.Trainer(model, arguments, train_dataset=data, eval_dataset=data[:4])
 trainer.train(resume_from_checkpoint=sys.argv[1] if sys.argv[1:] else None)
 """
 

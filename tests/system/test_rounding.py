@@ -97,7 +97,8 @@ def test_a_gradient_that_is_zero_but_for_rounding_is_no_stop(outcome, offline):
 
 @scenarios.add("""
     torch.manual_seed(0)
-    train(nn.Linear(4, 32).to(HALF), loss=lambda y: y.square().mean() / (3 if OTHER else 1), batch=lambda: torch.randn(8, 4).to(HALF))
+    model, parts = nn.Linear(4, 32).to(HALF), 3 if OTHER else 1
+    train(model, loss=lambda y: y.square().mean() / parts, batch=lambda: torch.randn(8, 4).to(HALF))
 """)
 def test_a_factor_is_named_as_a_fraction(outcome, offline):
     assert_fields(outcome.stop, probe=":grad_out", factor=1 / 3)

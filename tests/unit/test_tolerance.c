@@ -49,7 +49,11 @@ static const struct {
 	{ "just within rel-l2", 1.99e-3, { 1e-3, NONE, NONE, .from_noise = false }, TCGD_CLOSE, TCGD_UNDECIDED },
 	{ "just beyond rel-l2", 2.01e-3, { 1e-3, NONE, NONE, .from_noise = false }, TCGD_OTHER_VALUES, TCGD_UNDECIDED },
 	{ "far beyond rel-l2", 2e-2, { 1e-3, NONE, NONE, .from_noise = false }, TCGD_OTHER_VALUES, TCGD_OTHER_VALUES },
-	{ "finer than a stored sketch", 2e-10, { 1e-12, NONE, NONE, .from_noise = false }, TCGD_OTHER_VALUES, TCGD_UNDECIDED },
+	{ "finer than a stored sketch",
+	  2e-10,
+	  { 1e-12, NONE, NONE, .from_noise = false },
+	  TCGD_OTHER_VALUES,
+	  TCGD_UNDECIDED },
 	{ "all errors together within atol", 1e-5, { NONE, NONE, 1e-3, .from_noise = false }, TCGD_CLOSE, TCGD_CLOSE },
 	{ "each error within atol", 9e-4, { NONE, NONE, 1e-3, .from_noise = false }, TCGD_CLOSE, TCGD_UNDECIDED },
 	{ "just beyond atol", 1.01e-3, { NONE, NONE, 1e-3, .from_noise = false }, TCGD_OTHER_VALUES, TCGD_UNDECIDED },
@@ -57,8 +61,16 @@ static const struct {
 	{ "within rtol", 1.9e-3, { NONE, 1e-3, NONE, .from_noise = false }, TCGD_CLOSE, TCGD_UNDECIDED },
 	{ "far beyond rtol", 2e-2, { NONE, 1e-3, NONE, .from_noise = false }, TCGD_OTHER_VALUES, TCGD_OTHER_VALUES },
 	{ "rtol and atol add up", 2.9e-3, { NONE, 1e-3, 1e-3, .from_noise = false }, TCGD_CLOSE, TCGD_UNDECIDED },
-	{ "within atol, beyond rel-l2", 1e-3, { 1e-5, NONE, 1, .from_noise = false }, TCGD_OTHER_VALUES, TCGD_OTHER_VALUES },
-	{ "within rel-l2, beyond atol", 1e-3, { 1, NONE, 1e-5, .from_noise = false }, TCGD_OTHER_VALUES, TCGD_OTHER_VALUES },
+	{ "within atol, beyond rel-l2",
+	  1e-3,
+	  { 1e-5, NONE, 1, .from_noise = false },
+	  TCGD_OTHER_VALUES,
+	  TCGD_OTHER_VALUES },
+	{ "within rel-l2, beyond atol",
+	  1e-3,
+	  { 1, NONE, 1e-5, .from_noise = false },
+	  TCGD_OTHER_VALUES,
+	  TCGD_OTHER_VALUES },
 	{ "within the noise", 1.45e-3, { 1e-3, NONE, NONE, .from_noise = true }, TCGD_CLOSE, TCGD_CLOSE },
 	{ "beyond the noise", 2.8e-3, { 1e-3, NONE, NONE, .from_noise = true }, TCGD_OTHER_VALUES, TCGD_OTHER_VALUES },
 };
@@ -142,7 +154,8 @@ END_TEST
 START_TEST(any_error_is_infinitely_far_from_zeros)
 {
 	const double zeros[NUMEL] = { 0 }, actual[NUMEL] = { 1e-30 };
-	const struct tcgd_limits relative = { 1e9, NONE, NONE, .from_noise = false }, absolute = { NONE, NONE, 1e-20, .from_noise = false };
+	const struct tcgd_limits relative = { 1e9, NONE, NONE, .from_noise = false },
+				 absolute = { NONE, NONE, 1e-20, .from_noise = false };
 	for (int with_values = 0; with_values < 2; with_values++) {
 		struct tcgd_difference difference = judge(view_of(actual), view_of(zeros), with_values, &relative);
 		ck_assert(difference.agreement == TCGD_OTHER_VALUES && difference.rel_l2 == INFINITY);
@@ -221,7 +234,8 @@ START_TEST(noise_excuses_its_like_but_not_a_fault)
 		fill(step, 1e-5, reference, healthy);
 		fill(step, -3e-5, reference, noisier);
 		fill(step, 1e-3, reference, faulty);
-		struct tcgd_limits limits = { allow(&noise, view_of(reference), view_of(healthy)), NONE, NONE, .from_noise = true };
+		struct tcgd_limits limits = { allow(&noise, view_of(reference), view_of(healthy)), NONE, NONE,
+					      .from_noise = true };
 		for (int with_values = 0; with_values < 2; with_values++) {
 			EXPECT(judge(view_of(noisier), view_of(reference), with_values, &limits).agreement ==
 				       TCGD_CLOSE,
@@ -253,7 +267,8 @@ START_TEST(noise_about_zeros_does_not_excuse_later_faults)
 	fill(3, 1e6, reference, faulty);
 	struct tcgd_noise noise = { 0 };
 	allow(&noise, view_of(zeros), view_of(rounding));
-	struct tcgd_limits limits = { allow(&noise, view_of(reference), view_of(healthy)), NONE, NONE, .from_noise = true };
+	struct tcgd_limits limits = { allow(&noise, view_of(reference), view_of(healthy)), NONE, NONE,
+				      .from_noise = true };
 	ck_assert_int_eq(judge(view_of(faulty), view_of(reference), true, &limits).agreement, TCGD_OTHER_VALUES);
 }
 END_TEST

@@ -110,8 +110,8 @@ static json_t *describe_request(const struct comparison *comparison)
 			 limit_json(request->limits.rel_l2), "rtol", limit_json(request->limits.rtol), "atol",
 			 limit_json(request->limits.atol), "noise",
 			 request->noise ? tcgd_json_text(request->noise) : json_null(), "promote", request->promote,
-			 "rounding", request->limits.rounding,
-			 "changed_settings", changed_settings(&comparison->plans, comparison->findings.first.row));
+			 "rounding", request->limits.rounding, "changed_settings",
+			 changed_settings(&comparison->plans, comparison->findings.first.row));
 }
 
 /** Points that are chosen by hand stay. */
@@ -153,8 +153,7 @@ static struct tcgd_error *compare_all(struct comparison *comparison, json_t **an
 		return error;
 	start_choose(request, &comparison->reference, &comparison->candidate);
 	start_choose(request, &comparison->candidate, &comparison->reference);
-	if ((error = drop_last_evaluations(comparison)) ||
-	    (error = make_plans(comparison, doubts)))
+	if ((error = drop_last_evaluations(comparison)) || (error = make_plans(comparison, doubts)))
 		return error;
 	for (size_t i = 0; i < plans->count; i++) {
 		request->progress->total += (double)plans->items[i].count;

@@ -143,7 +143,8 @@ void culprit_describe(const struct plan *plan, const struct pairs *pairs, size_t
 	weigh(&blame, &tree, modules.log, agreed, observation->step);
 	/* A weight that a run starts with is no module's work. */
 	bool is_start = role == TCGD_ROLE_PARAM && observation->phase == TCGD_PHASE_FORWARD;
-	const char *culprit = pairs->ordered && !pair->recomputation && !is_start ? tcgd_tree_path(&tree, blame.culprit) : NULL;
+	const char *culprit =
+		pairs->ordered && !pair->recomputation && !is_start ? tcgd_tree_path(&tree, blame.culprit) : NULL;
 	json_object_set_new(row, "culprit", culprit ? json_string(culprit) : json_null());
 	json_auto_t *suspects = list_suspects(pairs, index);
 	json_object_set(row, "suspects", json_array_size(suspects) ? suspects : NULL);

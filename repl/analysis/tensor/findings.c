@@ -179,16 +179,18 @@ static void add_doubts(const struct findings *findings, json_t *doubts)
 		ADD_SENTENCE(doubts, "the two runs recompute differently (activation checkpointing), so their calls do "
 				     "not line up; the pattern '*:grad' compares only the parameters' gradients");
 	if (undecided)
-		ADD_SENTENCE(doubts, "%jd %s, such as %s: %s", (intmax_t)undecided,
-			     undecided == 1 ? "tensor is undecided" : "tensors are undecided",
-			     tcgd_json_get_text(findings->examples[TCGD_UNDECIDED], "probe"),
-			     request->noise ? "the second healthy run has no measure of them"
-			     : json_object_get(findings->examples[TCGD_UNDECIDED], "layout")
-				     ? "the runs have other layouts; pieces are put together only if the candidate was made "
-				       "with `record --full`, and only in the usual orders"
-			     : request->limits.rounding && !tcgd_json_is(findings->examples[TCGD_UNDECIDED], "form", "padded")
-				     ? "rounding may explain that or not; a live run against a `--full` reference can tell"
-					    : "that takes values, which `record --full` keeps");
+		ADD_SENTENCE(
+			doubts, "%jd %s, such as %s: %s", (intmax_t)undecided,
+			undecided == 1 ? "tensor is undecided" : "tensors are undecided",
+			tcgd_json_get_text(findings->examples[TCGD_UNDECIDED], "probe"),
+			request->noise ? "the second healthy run has no measure of them"
+			: json_object_get(findings->examples[TCGD_UNDECIDED], "layout")
+				? "the runs have other layouts; pieces are put together only if the candidate was made "
+				  "with `record --full`, and only in the usual orders"
+			: request->limits.rounding &&
+					!tcgd_json_is(findings->examples[TCGD_UNDECIDED], "form", "padded")
+				? "rounding may explain that or not; a live run against a `--full` reference can tell"
+				: "that takes values, which `record --full` keeps");
 	if (unpaired)
 		ADD_SENTENCE(doubts, "%jd %s no counterpart, such as %s%s", (intmax_t)unpaired,
 			     unpaired == 1 ? "tensor has" : "tensors have",

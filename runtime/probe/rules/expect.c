@@ -136,8 +136,8 @@ bool tcgd_expectation_judge(struct runtime *runtime, int index, const struct sca
 {
 	const struct tcgd_rule *rule = &runtime->config.rules[index].rule;
 	const struct expected *item = find(by_rule[index], scan->probe->name, scan->observation.call);
-	*pairing =
-		(struct tcgd_pairing){ .lookup = TCGD_LOOKUP_ABSENT, .limits = { .rel_l2 = -1, .rtol = rule->rtol, .atol = rule->atol } };
+	*pairing = (struct tcgd_pairing){ .lookup = TCGD_LOOKUP_ABSENT,
+					  .limits = { .rel_l2 = -1, .rtol = rule->rtol, .atol = rule->atol } };
 	if (!item)
 		return true;
 	struct tcgd_view view = scan->view;

@@ -116,7 +116,11 @@ def before_update(optimizer: Optimizer) -> None:
             _show(known.site, "attr", name, _native.OPTIMIZER, value)
         if is_asked_for:
             with _torch.no_dispatch_modes(), _torch.no_function_modes():
-                tensor = torch.as_tensor(value, dtype=torch.float64, device="cpu") if type(value) is not torch.Tensor else value
+                tensor = (
+                    torch.as_tensor(value, dtype=torch.float64, device="cpu")
+                    if type(value) is not torch.Tensor
+                    else value
+                )
             _events.observe_all(_calls.outside(known.site), name, _native.OPTIMIZER, [("attr", tensor)], 0)
     # load_state_dict() puts a new mapping in its place.
     if is_wanted and _shown.states.get(known.number) != id(optimizer.state):
