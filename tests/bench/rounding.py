@@ -43,12 +43,13 @@ def healthy(settings):
     """It gives the number of runs that were stopped."""
     runs, stopped, recorded = [f"{model}:{seed}" for model in MODELS for seed in SEEDS], 0, set()
     for setting in settings:
-        epsilon = "1e-4" if setting == "float16" else "1e-8"
+        # Adam's second moment underflows in float16, which is a fault.
+        optimizer = "SGD" if setting == "float16" else "AdamW"
         for kind, option in RECORDINGS.items():
-            if (bundle := f"{kind}{epsilon}.tcgd") not in recorded:
+            if (bundle := f"{kind}-{optimizer}.tcgd") not in recorded:
                 recorded.add(bundle)
-                run(f"record {bundle}{option}", "reference", runs, {"EPSILON": epsilon})
-            report = run(f"reference {bundle} --rounding", setting, runs, {"EPSILON": epsilon})
+                run(f"record {bundle}{option}", "reference", runs, {"OPTIMIZER": optimizer})
+            report = run(f"reference {bundle} --rounding", setting, runs, {"OPTIMIZER": optimizer})
             stops, flips = first_stops(report), sum("near tie" in note for note in report["notes"])
             undecided = sum(
                 gap["count"] for gap in report["coverage"]["not_covered"] if gap["reason"] == "needs-values"

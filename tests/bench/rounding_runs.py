@@ -69,8 +69,7 @@ def encoder():
     layers = [nn.TransformerEncoderLayer(32, 4, 64, dropout=0, batch_first=True) for _ in range(2)]
     model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(256, 10)).to(DTYPE)
     batches = [(torch.randn(8, 8, 32), torch.randint(10, (8,))) for _ in range(4)]
-    # The default epsilon is 0 in float16.
-    train(model, torch.optim.AdamW(model.parameters(), 1e-3, eps=float(os.environ.get("EPSILON", "1e-8"))), batches)
+    train(model, getattr(torch.optim, os.environ["OPTIMIZER"])(model.parameters(), 1e-3), batches)
 
 
 def main():
