@@ -6,6 +6,7 @@ runtime/compare/given.h says what becomes of them.
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch.optim import Optimizer
@@ -48,7 +49,7 @@ def _is_wanted() -> bool:
 
 
 def _show(site: Site, role: str, member: str, phase: int, tensor: torch.Tensor) -> None:
-    if not (torch.nn.parameter.is_lazy(tensor) or _streams.may_be_pending(tensor)):  # type: ignore[no-untyped-call]
+    if not (torch.nn.parameter.is_lazy(tensor) or _streams.may_be_pending(tensor)):
         _events.observe(_calls.outside(site), site.probe(role, member), phase, tensor, _native.GIVEN)
 
 
@@ -95,7 +96,7 @@ def before_outermost(frame: Frame) -> None:
 def _hyperparameters(optimizer: Optimizer, every: bool) -> Iterator[tuple[str, float | torch.Tensor]]:
     for number, group in enumerate(getattr(optimizer, "param_groups", ())):
         for key in group if every else ("lr",):
-            value = group.get(key) if key != "params" else None
+            value: Any = group.get(key) if key != "params" else None
             parts = [(f".{i}", part) for i, part in enumerate(value)] if type(value) in (tuple, list) else [("", value)]
             for suffix, part in parts:
                 is_number = isinstance(part, float | int) and not isinstance(part, bool) and abs(part) < 2**1023
