@@ -5,7 +5,7 @@
 
 void tcgd_reference_note(struct runtime *runtime, const char *text)
 {
-	uint64_t offset;
+	uint64_t offset = 0;
 	if (tcgd_runtime_fail(runtime, text ? tcgd_board_append(&runtime->board, TCGD_ENTRY_NOTE,
 								sizeof(struct tcgd_note_entry), &offset)
 					    : tcgd_error_memory()))
