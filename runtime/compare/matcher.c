@@ -17,15 +17,6 @@ void tcgd_matcher_clear(struct tcgd_matcher *matcher)
 	tcgd_keys_clear(&matcher->warmup.keys);
 }
 
-bool tcgd_matcher_check(struct tcgd_matcher *matcher, struct tcgd_error *error)
-{
-	if (matcher->error)
-		tcgd_error_free(error);
-	else
-		matcher->error = error;
-	return !matcher->error;
-}
-
 struct tcgd_error *tcgd_matcher_take_error(struct tcgd_matcher *matcher)
 {
 	struct tcgd_error *error = matcher->error;
@@ -84,6 +75,34 @@ static struct tcgd_error *take(struct tcgd_matcher *matcher, const struct tcgd_m
 	return NULL;
 }
 
+/** Pair all of the reference's step with the second healthy run, as any run is paired with a reference. */
+static struct tcgd_error *find_noise_partners(struct tcgd_matcher *matcher)
+{
+	struct tcgd_cursor *reference = matcher->reference;
+	size_t count = reference->outline.count, settled = 0;
+	size_t *partners = matcher->noise_partners = calloc(count, sizeof(*partners));
+	struct tcgd_matcher inner = { .reference = matcher->noise, .limits = TCGD_BITWISE, .align = TCGD_ALIGN_STEPS };
+	struct tcgd_observation own;
+	struct tcgd_pairing pairing = { .values = NULL };
+	struct tcgd_match match = { .own = &own, .pairing = &pairing };
+	inner.any_call = !reference->log || !matcher->noise->log;
+	inner.trains = matcher->trains && !matcher->has_graphs && !inner.any_call;
+	for (size_t i = 0; partners && !inner.error && i < count; i++) {
+		tcgd_matcher_replay(&inner, reference, i, &match);
+		for (; inner.news.excused && settled < i; settled++)
+			partners[settled] = TCGD_NO_INDEX;
+		inner.news.excused = false;
+		partners[i] = pairing.lookup == TCGD_LOOKUP_FOUND ? pairing.index : TCGD_NO_INDEX;
+		settled = tcgd_matcher_is_tentative(&inner) ? settled : i + 1;
+	}
+	tcgd_matcher_end_step(&inner);
+	for (; partners && inner.news.excused && settled < count; settled++)
+		partners[settled] = TCGD_NO_INDEX;
+	struct tcgd_error *error = partners ? tcgd_matcher_take_error(&inner) : tcgd_error_memory();
+	tcgd_matcher_clear(&inner);
+	return error;
+}
+
 static void find_partner(struct tcgd_matcher *matcher, struct tcgd_match *match)
 {
 	struct tcgd_pairing *pairing = match->pairing;
@@ -102,6 +121,8 @@ static void find_partner(struct tcgd_matcher *matcher, struct tcgd_match *match)
 	if (pairing->lookup == TCGD_LOOKUP_ABSENT && matcher->evaluation.active && !matcher->search.foreign &&
 	    tcgd_outline_lacks_model(outline, match->name))
 		pairing->lookup = TCGD_LOOKUP_EXCLUDED;
+	if (!matcher->error && matcher->noise && !matcher->noise_partners && outline->count)
+		tcgd_matcher_check(matcher, find_noise_partners(matcher));
 	if (!matcher->error && pairing->lookup == TCGD_LOOKUP_FOUND && matcher->wants_noise)
 		tcgd_noise_widen(matcher, match);
 	if (matcher->error)
@@ -201,12 +222,6 @@ void tcgd_matcher_end_step(struct tcgd_matcher *matcher)
 	tcgd_search_end_step(matcher);
 }
 
-bool tcgd_matcher_is_unaligned(const struct tcgd_matcher *matcher)
-{
-	const struct tcgd_warmup *warmup = &matcher->warmup;
-	return (warmup->unaligned && !(warmup->in_inputs && warmup->agrees)) || matcher->evaluation.in_doubt;
-}
-
 bool tcgd_matcher_is_tentative(const struct tcgd_matcher *matcher)
 {
 	return tcgd_matcher_is_unaligned(matcher) || matcher->search.step.is_doubted;
@@ -237,15 +252,6 @@ enum tcgd_lookup tcgd_matcher_explain(const struct tcgd_matcher *matcher, size_t
 	bool due = is_whole || index < outline->reached ||
 		   (extent == TCGD_EXTENT_RETURNED && is_further_output(matcher, entry));
 	return due ? TCGD_LOOKUP_ABSENT : TCGD_LOOKUP_AFTER;
-}
-
-struct tcgd_error *tcgd_matcher_load_values(const struct tcgd_matcher *matcher, struct tcgd_pairing *pairing)
-{
-	const struct tcgd_observation *recorded = &pairing->recorded;
-	if (pairing->lookup != TCGD_LOOKUP_FOUND || !recorded->has_blob || pairing->values)
-		return NULL;
-	size_t size = (size_t)recorded->digest.summary.numel * tcgd_dtype_size(recorded->dtype);
-	return tcgd_reader_blob(matcher->reference->log->reader, &recorded->blob, size, &pairing->values);
 }
 
 json_t *tcgd_changed_settings(json_t *environment, const json_t *reference_manifest)

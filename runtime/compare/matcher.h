@@ -150,11 +150,26 @@ enum tcgd_extent {
 	TCGD_EXTENT_WHOLE
 };
 
+/** Keep an error. @return Whether there has been none. */
+static inline bool tcgd_matcher_check(struct tcgd_matcher *matcher, struct tcgd_error *error)
+{
+	if (matcher->error)
+		tcgd_error_free(error);
+	else
+		matcher->error = error;
+	return !matcher->error;
+}
+
+/** Whether what is paired now may be a warm-up or an evaluation. */
+static inline bool tcgd_matcher_is_unaligned(const struct tcgd_matcher *matcher)
+{
+	const struct tcgd_warmup *warmup = &matcher->warmup;
+	return (warmup->unaligned && !(warmup->in_inputs && warmup->agrees)) || matcher->evaluation.in_doubt;
+}
+
 /* matcher.c */
 
 void tcgd_matcher_clear(struct tcgd_matcher *matcher);
-/** Keep an error. @return Whether there has been none. */
-bool tcgd_matcher_check(struct tcgd_matcher *matcher, struct tcgd_error *error);
 /** Hand the error over, if there is one. The matcher must then only be cleared. */
 struct tcgd_error *tcgd_matcher_take_error(struct tcgd_matcher *matcher);
 /** Start a step of the run, unless it is the current one and `in_step` is still set. */
@@ -166,8 +181,6 @@ void tcgd_matcher_align(struct tcgd_matcher *matcher, struct tcgd_match *match);
 /** Both, for an entry in the current step of a recorded run. It fills in the name and `*match->own`. */
 void tcgd_matcher_replay(struct tcgd_matcher *matcher, struct tcgd_cursor *run, size_t index, struct tcgd_match *match);
 void tcgd_matcher_end_step(struct tcgd_matcher *matcher);
-/** Whether what is paired now may be a warm-up or an evaluation. */
-bool tcgd_matcher_is_unaligned(const struct tcgd_matcher *matcher);
 /** Whether the last pair may yet be excused or dismissed. */
 bool tcgd_matcher_is_tentative(const struct tcgd_matcher *matcher);
 /**
@@ -175,8 +188,6 @@ bool tcgd_matcher_is_tentative(const struct tcgd_matcher *matcher);
  * FOUND if its values have been paired under another name.
  */
 enum tcgd_lookup tcgd_matcher_explain(const struct tcgd_matcher *matcher, size_t index, enum tcgd_extent extent);
-/** Load the recorded elements, if the reference has them. */
-struct tcgd_error *tcgd_matcher_load_values(const struct tcgd_matcher *matcher, struct tcgd_pairing *pairing);
 /** Pair a tensor anew, after a seek in the reference. For the rest of the step, calls are numbered afresh. */
 void tcgd_matcher_jump(struct tcgd_matcher *matcher, struct tcgd_match *match);
 /** The settings that differ between two runs' environments, each with "name", "now" and "was". */
@@ -198,6 +209,11 @@ void tcgd_search_remember_alone(struct tcgd_matcher *matcher, const char *name);
 double tcgd_search_elementwise_radius(const struct tcgd_limits *limits, const struct tcgd_summary *summary);
 /** How far back a tensor without a partner is a suspect. Where structures differ there are many, in every layer. */
 size_t tcgd_search_suspect_reach(const struct tcgd_search *search);
+
+/* partners.c */
+
+/** Load the recorded elements, if the reference has them. */
+struct tcgd_error *tcgd_matcher_load_values(const struct tcgd_matcher *matcher, struct tcgd_pairing *pairing);
 
 /* doubt.c */
 

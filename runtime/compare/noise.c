@@ -1,4 +1,4 @@
-/* Tolerances from a second healthy run. The reference is paired with that one as any run is with a reference. */
+/* Tolerances from a second healthy run. */
 #include <math.h>
 
 #include "runtime/base/text.h"
@@ -22,34 +22,6 @@ static struct tcgd_noise *find_or_add(struct tcgd_matcher *matcher, const char *
 	return &matcher->noises[tcgd_json_get_int(numbers, name)];
 }
 
-/** Pair all of the reference's step. */
-static struct tcgd_error *find_partners(struct tcgd_matcher *matcher)
-{
-	struct tcgd_cursor *reference = matcher->reference;
-	size_t count = reference->outline.count, settled = 0;
-	size_t *partners = matcher->noise_partners = calloc(count, sizeof(*partners));
-	struct tcgd_matcher inner = { .reference = matcher->noise, .limits = TCGD_BITWISE, .align = TCGD_ALIGN_STEPS };
-	struct tcgd_observation own;
-	struct tcgd_pairing pairing = { .values = NULL };
-	struct tcgd_match match = { .own = &own, .pairing = &pairing };
-	inner.any_call = !reference->log || !matcher->noise->log;
-	inner.trains = matcher->trains && !matcher->has_graphs && !inner.any_call;
-	for (size_t i = 0; partners && !inner.error && i < count; i++) {
-		tcgd_matcher_replay(&inner, reference, i, &match);
-		for (; inner.news.excused && settled < i; settled++)
-			partners[settled] = TCGD_NO_INDEX;
-		inner.news.excused = false;
-		partners[i] = pairing.lookup == TCGD_LOOKUP_FOUND ? pairing.index : TCGD_NO_INDEX;
-		settled = tcgd_matcher_is_tentative(&inner) ? settled : i + 1;
-	}
-	tcgd_matcher_end_step(&inner);
-	for (; partners && inner.news.excused && settled < count; settled++)
-		partners[settled] = TCGD_NO_INDEX;
-	struct tcgd_error *error = partners ? tcgd_matcher_take_error(&inner) : tcgd_error_memory();
-	tcgd_matcher_clear(&inner);
-	return error;
-}
-
 /** An adaptive optimizer turns the noise in a small gradient into a whole step, so a parameter gets its gradient's. */
 static double gradient_noise(const struct tcgd_matcher *matcher, const char *name)
 {
@@ -67,7 +39,7 @@ void tcgd_noise_widen(struct tcgd_matcher *matcher, struct tcgd_match *match)
 	struct tcgd_cursor *noise = matcher->noise;
 	struct tcgd_observation other;
 	pairing->noise = TCGD_LOOKUP_AFTER;
-	if (!noise || (!matcher->noise_partners && !tcgd_matcher_check(matcher, find_partners(matcher))))
+	if (!matcher->noise_partners)
 		return;
 	size_t partner = matcher->noise_partners[pairing->index];
 	enum tcgd_lookup lookup = tcgd_cursor_explain(noise, match->name);

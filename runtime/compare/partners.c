@@ -542,3 +542,12 @@ bool tcgd_partner_by_place(struct tcgd_seeker *seeker, bool by_order)
 	return item && place_at(seeker, item, choose_entry(seeker, item),
 				item == likest ? TCGD_GROUNDS_LIKENESS : TCGD_GROUNDS_ORDER);
 }
+
+struct tcgd_error *tcgd_matcher_load_values(const struct tcgd_matcher *matcher, struct tcgd_pairing *pairing)
+{
+	const struct tcgd_observation *recorded = &pairing->recorded;
+	if (pairing->lookup != TCGD_LOOKUP_FOUND || !recorded->has_blob || pairing->values)
+		return NULL;
+	size_t size = (size_t)recorded->digest.summary.numel * tcgd_dtype_size(recorded->dtype);
+	return tcgd_reader_blob(matcher->reference->log->reader, &recorded->blob, size, &pairing->values);
+}
