@@ -125,8 +125,9 @@ def test_layout(work, name, monkeypatch):
 
 
 @pytest.mark.fork_server
-def test_micro_batches_on_the_device(cuda):
-    check(cuda, "check-faults", "compare/accumulate", on_device=True)
+@pytest.mark.parametrize("name", ["accumulate", "padded_batch", "port_weights"])
+def test_pieces_are_compared_on_the_device(cuda, name):
+    check(cuda, "check-faults", f"compare/{name}", on_device=True)
 
 
 @pytest.mark.fork_server

@@ -50,13 +50,17 @@ static struct tcgd_error *fan_out(const struct runtime *runtime, struct referenc
 	return error;
 }
 
+static bool has_shape_of(const struct tcgd_view *view, const struct tcgd_observation *recorded)
+{
+	return recorded->ndim == view->ndim &&
+	       memcmp(recorded->shape, view->sizes, (size_t)view->ndim * sizeof(int64_t)) == 0;
+}
+
 static void fill_hint(const struct tcgd_matcher *matcher, const struct event *event,
 		      const struct tcgd_observation *recorded, struct tcgd_hint *hint)
 {
 	const struct tcgd_view *view = &event->view;
-	*hint = (struct tcgd_hint){ .same_shape = recorded->dtype == view->dtype && recorded->ndim == view->ndim &&
-						  memcmp(recorded->shape, view->sizes,
-							 (size_t)view->ndim * sizeof(int64_t)) == 0,
+	*hint = (struct tcgd_hint){ .same_shape = recorded->dtype == view->dtype && has_shape_of(view, recorded),
 				    .step = recorded->step,
 				    .call = recorded->call,
 				    .replay = recorded->replay,
@@ -75,10 +79,12 @@ static void fill_hint(const struct tcgd_matcher *matcher, const struct event *ev
 	}
 }
 
+/** `*needs_values` is set if the limits are for each element, or if the tensor may have to be cut or transposed. */
 static struct tcgd_error *gather(struct reference *reference, const struct event *event, struct tcgd_descriptor *desc,
-				 struct tcgd_hint *hints, bool *has_values)
+				 struct tcgd_hint *hints, bool *needs_values)
 {
-	bool any = false;
+	const struct tcgd_matcher *matcher = &reference->matcher;
+	bool any = false, searches = matcher->searches && !event->graph;
 	for (int i = 0; i < reference->prefetch_count; i++) {
 		struct tcgd_cursor *cursor = &reference->prefetches[i].cursor;
 		struct tcgd_observation recorded;
@@ -91,9 +97,12 @@ static struct tcgd_error *gather(struct reference *reference, const struct event
 			return error;
 		hints[i] = (struct tcgd_hint){ .beyond = -1 };
 		if (lookup == TCGD_LOOKUP_FOUND) {
-			fill_hint(&reference->matcher, event, &recorded, &hints[i]);
-			*has_values |= recorded.has_blob;
+			fill_hint(matcher, event, &recorded, &hints[i]);
+			*needs_values |=
+				(recorded.has_blob && (matcher->limits.rtol >= 0 || matcher->limits.atol >= 0)) ||
+				(searches && !has_shape_of(&event->view, &recorded));
 		}
+		*needs_values |= searches && lookup == TCGD_LOOKUP_ABSENT;
 		any |= lookup <= TCGD_LOOKUP_ABSENT;
 	}
 	desc->hint_count = any ? (uint8_t)reference->prefetch_count : 0;
@@ -108,20 +117,20 @@ bool tcgd_prefetch_hint(struct runtime *runtime, const struct event *event, stru
 		return false;
 	struct tcgd_matcher *matcher = &reference->matcher;
 	bool is_input = tcgd_warmup_is_input(&matcher->warmup, event->probe->name, event->phase);
-	bool begins = is_input && !reference->in_inputs, has_values = false;
+	bool begins = is_input && !reference->in_inputs, needs_values = false;
 	reference->in_inputs = is_input;
 	reference->pass += begins;
 	struct tcgd_error *error = follow_jump(runtime, reference);
 	if (!error && begins && event->graph && matcher->warmup.searching)
 		error = fan_out(runtime, reference, event->step);
-	tcgd_matcher_check(matcher, error ? error : gather(reference, event, desc, hints, &has_values));
+	tcgd_matcher_check(matcher, error ? error : gather(reference, event, desc, hints, &needs_values));
 	if (!tcgd_reference_update(runtime))
 		return false;
 	if (reference->prefetch_count > 1 || matcher->align == TCGD_ALIGN_INPUTS) {
 		desc->pass = reference->pass;
 		desc->flags |= is_input && desc->hint_count ? TCGD_DESCRIPTOR_KEY : 0;
 	}
-	return has_values && event->probe->plan.compared && (matcher->limits.rtol >= 0 || matcher->limits.atol >= 0);
+	return needs_values && event->probe->plan.compared;
 }
 
 void tcgd_prefetch_end_replay(void)
