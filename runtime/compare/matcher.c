@@ -171,6 +171,7 @@ static void see_through_reshape(const struct tcgd_matcher *matcher, struct tcgd_
 
 static void align(struct tcgd_matcher *matcher, struct tcgd_match *match, struct tcgd_part_log *log)
 {
+	bool was_aligned = !matcher->warmup.unaligned;
 	see_through_reshape(matcher, match);
 	if (!matcher->error)
 		tcgd_evaluation_align(matcher, match);
@@ -179,6 +180,8 @@ static void align(struct tcgd_matcher *matcher, struct tcgd_match *match, struct
 	see_through_reshape(matcher, match);
 	if (!matcher->error)
 		tcgd_search_pair(matcher, match, log);
+	if (!matcher->error && was_aligned)
+		tcgd_warmup_accept_input(matcher, match);
 	if (matcher->error)
 		match->pairing->lookup = TCGD_LOOKUP_AFTER;
 }

@@ -250,6 +250,8 @@ const struct tcgd_pass *tcgd_warmup_pass_after(struct tcgd_matcher *matcher, uin
 bool tcgd_warmup_needs(const struct tcgd_matcher *matcher, const char *name, int phase, int caller, unsigned flags,
 		       bool replayed);
 void tcgd_warmup_align(struct tcgd_matcher *matcher, struct tcgd_match *match);
+/** The last tensor has lost the alignment. If it is an input that agrees in another form, it begins no warm-up. */
+void tcgd_warmup_accept_input(struct tcgd_matcher *matcher, const struct tcgd_match *match);
 void tcgd_warmup_note_capture(struct tcgd_matcher *matcher);
 void tcgd_warmup_end_step(struct tcgd_matcher *matcher);
 /** The run has ended. @return How many of the observations that were excused as a warm-up are in doubt after all. */

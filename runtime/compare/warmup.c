@@ -284,6 +284,19 @@ void tcgd_warmup_align(struct tcgd_matcher *matcher, struct tcgd_match *match)
 		match->pairing->lookup = TCGD_LOOKUP_UNPAIRED;
 }
 
+void tcgd_warmup_accept_input(struct tcgd_matcher *matcher, const struct tcgd_match *match)
+{
+	struct tcgd_warmup *warmup = &matcher->warmup;
+	const struct tcgd_pairing *pairing = match->pairing;
+	if (!warmup->unaligned || !warmup->in_inputs || warmup->searching || is_by_inputs(matcher) ||
+	    pairing->lookup != TCGD_LOOKUP_FOUND || pairing->link.form <= TCGD_FORM_RESHAPED)
+		return;
+	warmup->unaligned = false;
+	warmup->agrees = true;
+	warmup->sequence = pairing->recorded.sequence;
+	restart_count(warmup);
+}
+
 void tcgd_warmup_note_capture(struct tcgd_matcher *matcher)
 {
 	struct tcgd_warmup *warmup = &matcher->warmup;
