@@ -105,11 +105,24 @@ struct tcgd_error *tcgd_cursor_fetch(struct tcgd_cursor *cursor, size_t index, s
 	return cursor->fetch(cursor, cursor->outline.entries[index].location, observation);
 }
 
+/** Whether it is a parameter's gradient, and the step has a backward pass that gave none of those. */
+static bool lacks_only_gradients(const struct tcgd_cursor *cursor, const char *name)
+{
+	size_t length;
+	for (size_t i = tcgd_name_role(name, &length) == TCGD_ROLE_GRAD ? cursor->outline.count : 0; i--;) {
+		enum tcgd_role role = tcgd_name_role(cursor->outline.entries[i].name, &length);
+		if (role == TCGD_ROLE_GRAD || role == TCGD_ROLE_GRAD_IN || role == TCGD_ROLE_GRAD_OUT)
+			return role != TCGD_ROLE_GRAD;
+	}
+	return false;
+}
+
 enum tcgd_lookup tcgd_cursor_explain(const struct tcgd_cursor *cursor, const char *name)
 {
 	const struct tcgd_part_log *log = cursor->log;
 	/* In a recording's last step, only what it went on to observe shows that this one was not just cut off. */
-	bool went_on = log && tcgd_reader_is_complete(log->reader) && cursor->outline.next < cursor->outline.count;
+	bool went_on = log && tcgd_reader_is_complete(log->reader) &&
+		       (cursor->outline.next < cursor->outline.count || lacks_only_gradients(cursor, name));
 	if (cursor->is_start)
 		return TCGD_LOOKUP_EXCLUDED;
 	if (log && cursor->step < tcgd_json_get_int(log->manifest, "first_step"))

@@ -246,3 +246,15 @@ def test_an_early_stop_does_not_list_what_it_had_yet_to_reach(work):
     result = work.run("reference original.tcgd", args=["original", "epsilon"], options=["--no-dump"])
     assert_fields(result.stop, probe="layers.1.norm:out", step=0)
     assert "never-called" not in result.not_covered and not result.report["pairs"]["rows"]
+
+
+def test_gradients_that_the_last_backward_pass_lacks_are_only_in_the_run(work):
+    program = """
+        model = nn.Linear(3, 2).requires_grad_("trained" in sys.argv)
+        model(torch.randn(4, 3, requires_grad=True)).sum().backward()
+    """
+    work = work.subfolder("frozen")
+    work.write(PRELUDE, program)
+    work.run("record frozen.tcgd").expect("clean")
+    result = work.run("reference frozen.tcgd", args=["trained"]).expect("clean")
+    assert result.report["pairs"]["counts"]["only-in-run"] == 2
