@@ -38,7 +38,7 @@ static struct tcgd_error *write_entry(struct conversion *conversion, const struc
 	struct tcgd_view view;
 	TCGD_AUTO_FREE char *result = tensor_as_result(entry->stored, name);
 	/* A tuple's first item must not pass for the output of the module's first child. */
-	if (result && isdigit((unsigned char)name[strlen(name) - entry->stored->inner_length + 1])) {
+	if (result && entry->stored && isdigit((unsigned char)name[strlen(name) - entry->stored->inner_length + 1])) {
 		free(name);
 		name = result;
 		result = NULL;
