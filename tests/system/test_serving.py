@@ -316,7 +316,10 @@ def dummy_run():
 
 model = Attend()
 dummy_run() if sys.argv[1] == "dummy" else model(torch.ones(4), 0)
-model(torch.ones(4), torch.nan)
+if sys.argv[1] == "forked" and os.fork():
+    os.wait()
+else:
+    model(torch.ones(4), torch.nan)
 """
 
 
@@ -326,6 +329,7 @@ def test_and_if_nothing_reads_that_it_is_found_by_the_exit(work):
     assert_fields(result.stop, probe="Attend.<global>:attr.cache", culprit_certain=False, first_index=7)
     assert "was last seen finite in step 0" in result.stderr
     work.run(args=["dummy"]).expect("clean")
+    assert work.run(args=["forked"]).stop["probe"].endswith("<global>:attr.cache")
 
 
 SAVED = """

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import torch
 
 from tcgd import _native, _torch
+from tcgd._base import _wrapping
 from tcgd._model import _calls, _sites
 from tcgd._model._sites import Site
 from tcgd._state import _process
@@ -113,3 +114,12 @@ def after_call() -> None:
     for key, entry in list(entries.items()):
         if entry.is_stand_in and entry.role == "attr" and id(entry.fetch()) != entry.at_call:
             entries.pop(key, None)
+
+
+@_wrapping.shielded
+def after_fork() -> None:
+    """The child has probes of its own, and no device."""
+    for key, entry in list(entries.items()):
+        entry.scanned, entry.steps_to_wait = None, 0
+        if isinstance(value := entry.fetch(), torch.Tensor) and not value.is_cpu:
+            del entries[key]

@@ -115,7 +115,7 @@ def _after_fork() -> None:
     _debugger.after_fork()
     _events.forget()
     _tape.after_fork()
-    _periodic_scans.entries.clear()
+    _periodic_scans.after_fork()
     _snapshots.after_fork()
     _job.forget()
     _native.take_operation_count()  # those so far are the parent's
