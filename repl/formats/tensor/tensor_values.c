@@ -1,17 +1,11 @@
 /* Reading an entry's values, and checking them against the hash that names their blob. */
-#include <stdatomic.h>
 #include <string.h>
-#include <sys/param.h>
 #include <xxhash.h>
 
-#include "kernels/workers.h"
 #include "repl/formats/insist.h"
 #include "repl/formats/sha256.h"
 #include "repl/formats/tensor/tensor_set.h"
 #include "runtime/base/io.h"
-
-/* Long enough to be worth waking a thread for. */
-#define BATCH ((int64_t)8 * TENSOR_CHUNK)
 
 struct values {
 	const struct tensor_entry *entry;
@@ -90,43 +84,6 @@ static struct tcgd_error *values_check(struct values *values)
 				      values->entry->name);
 }
 
-/** The next elements of two tensors. Hashing is most of the work, so each side gets a thread. */
-struct batch {
-	struct values *sides[2];
-	struct tcgd_error *errors[2];
-	int64_t start, count;
-	int side_count;
-	bool is_copy; /* both have one SHA-256, so the second is sound if it equals the first */
-	atomic_int next;
-};
-
-static void read_sides(void *context)
-{
-	struct batch *batch = context;
-	for (int side; (side = batch->next++) < batch->side_count;) {
-		batch->errors[side] = values_read(batch->sides[side], batch->start, batch->count);
-		if (!batch->errors[side] && !(side && batch->is_copy))
-			values_hash(batch->sides[side], batch->count);
-	}
-}
-
-static struct tcgd_error *read_batch(struct batch *batch)
-{
-	batch->next = 0;
-	if (batch->side_count > 1 && batch->count > TENSOR_CHUNK)
-		tcgd_workers_run(read_sides, batch, 1);
-	else
-		read_sides(batch);
-	if (batch->errors[0])
-		tcgd_error_free(batch->errors[1]);
-	return batch->errors[0] ?: batch->errors[1];
-}
-
-static const char *element_at(const struct values *values, int64_t index)
-{
-	return values->chunk ? (const char *)values->chunk + bytes_of(values, index) : NULL;
-}
-
 struct tcgd_error *tensor_values_walk(const struct tensor_entry *first, const struct tensor_entry *second,
 				      chunk_visitor *visit, void *context)
 {
@@ -135,21 +92,23 @@ struct tcgd_error *tensor_values_walk(const struct tensor_entry *first, const st
 	struct tcgd_error *error;
 	if ((error = values_open(&a, first)) || (second && (error = values_open(&b, second))))
 		return error;
-	struct batch batch = { .sides = { &a, &b }, .side_count = second ? 2 : 1 };
-	batch.is_copy = second && first->sha256 && second->sha256 && strcmp(first->sha256, second->sha256) == 0 &&
-			bytes_of(&a, 1) == bytes_of(&b, 1);
-	bool is_equal = batch.is_copy;
-	for (int64_t numel = first->observation.digest.summary.numel; batch.start < numel; batch.start += BATCH) {
-		batch.count = MIN(numel - batch.start, BATCH);
-		if ((error = read_batch(&batch)))
+	/* While the values are equal, one SHA-256 serves both. */
+	bool equal = second && first->sha256 && second->sha256 && bytes_of(&a, 1) == bytes_of(&b, 1);
+	int64_t numel = first->observation.digest.summary.numel;
+	for (int64_t start = 0; start < numel; start += TENSOR_CHUNK) {
+		int64_t count = numel - start < TENSOR_CHUNK ? numel - start : TENSOR_CHUNK;
+		if ((error = values_read(&a, start, count)) || (second && (error = values_read(&b, start, count))))
 			return error;
-		is_equal = is_equal && memcmp(a.chunk, b.chunk, bytes_of(&a, batch.count)) == 0;
-		for (int64_t at = 0; visit && at < batch.count; at += TENSOR_CHUNK)
-			visit(context, element_at(&a, at), element_at(&b, at), batch.start + at,
-			      MIN(batch.count - at, TENSOR_CHUNK));
+		equal = equal && memcmp(a.chunk, b.chunk, bytes_of(&a, count)) == 0;
+		values_hash(&a, count);
+		if (equal)
+			b.sha256 = a.sha256;
+		else
+			values_hash(&b, count);
+		if (visit)
+			visit(context, a.chunk, b.chunk, start, count);
 	}
-	/* A copy that differs has had nothing hashed, and fails its check. */
-	return (error = values_check(&a)) || is_equal ? error : values_check(&b);
+	return (error = values_check(&a)) ? error : values_check(&b);
 }
 
 struct tcgd_error *tensor_values_load(const struct tensor_entry *entry, struct tcgd_view *view, void **owned)
