@@ -129,7 +129,10 @@ def before_update(optimizer: Optimizer) -> None:
         own = set(map(id, _registry.parameters_of(optimizer)))
         for identity, (site, name, parameter) in _registry.all_parameters()[0].items():
             state = _tensors.find(optimizer.state.get(parameter), "state", []) if identity in own else None
-            for role, tensor in state or ([] if state is None else [("state", torch.empty(0, device="cpu"))]):
+            if state == []:
+                with _torch.no_dispatch_modes():
+                    state = [("state", torch.empty(0, device="cpu"))]
+            for role, tensor in state or ():
                 _show(site, role, name, _native.OPTIMIZER, tensor)
 
 

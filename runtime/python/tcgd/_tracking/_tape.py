@@ -79,7 +79,7 @@ class Value(_kept.Kept):
     maker: Entry | None = None
     place: int = 0  # among the maker's results
     is_from_earlier: bool = False  # its maker is of an earlier period
-    is_computed: bool = False  # it has an autograd node
+    is_computed: bool = False  # it has an autograd node, or its base has
     copy: torch.Tensor | None = None
     strides: tuple[int, ...] = ()
 
@@ -186,7 +186,8 @@ def _value_of(entry: Entry, tensor: torch.Tensor) -> Value:
     value = _values[id(tensor)] = Value(weakref.ref(tensor), version, tensor.requires_grad, entry.period)
     if earlier is not None and earlier.maker is not None:
         value.maker, value.place, value.is_from_earlier = earlier.maker, earlier.place, True
-    value.is_computed = not tensor.is_leaf
+    # Asking a stale view would make its node anew, which changes the order of the gradients' sums.
+    value.is_computed = not (tensor if (base := _torch.base_of(tensor)) is None else base).is_leaf
     _copy(entry, value, tensor)
     return value
 
