@@ -61,7 +61,7 @@ def test_looking_needs_no_rule_and_no_stop(job):
     assert len(trend["trends"][0]["points"]) >= 2
     assert where["stack"] is None and where["last_probe"]["probe"]
     assert {probe["probe"].split(":")[0].split(".")[0] for probe in probes["probes"]} == {
-        *("", "fc", "norm", "nap", "drop", "head", "MSELoss", "<script>")
+        *("", "fc", "norm", "nap", "drop", "head", "MSELoss", "AdamW", "<script>")
     }
 
 
@@ -162,7 +162,8 @@ def test_detach_takes_injected_hooks_out(work):
         assert "ptrace is denied" in denied.stderr and "tcgd exec" in denied.stderr
         result = job.attach("break nonfinite", "step", "step", "step", "step", "info probes", "detach").expect("clean")
         assert "counting only steps that had tcgd in them" in result.stderr
-        assert not [row for row in result.answers[0]["probes"] if row["probe"].startswith(("AdamW", "Linear"))]
+        outside = [row["probe"] for row in result.answers[0]["probes"] if row["probe"].startswith(("AdamW", "Linear"))]
+        assert outside == ["AdamW.param_groups.0.lr:attr"]
         assert "hooked" in [line[2] for line in job.lines]
         job.advance()
         assert job.listed() is None and job.lines[-1][2] == "bare"
