@@ -94,7 +94,8 @@ def _has_drawn() -> bool:
         return True
     with _torch.no_dispatch_modes(), _torch.no_function_modes():
         fresh = torch.Generator("cpu").manual_seed(torch.initial_seed())
-        return not torch.equal(fresh.get_state(), torch.default_generator.get_state())
+        # An operator's first call holds a lock without the interpreter's. A child that is forked then hangs at its own.
+        return bool(fresh.get_state().tolist() != torch.default_generator.get_state().tolist())
 
 
 def _precision(backend: object) -> object:
