@@ -12,10 +12,14 @@ from tcgd._model._calls import Frame
 from tcgd._stop import _events
 
 
+def _address(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr() if _native.is_ordinary(tensor) else 0
+
+
 def follow(frame: Frame, member: str, role: str, cache: torch.Tensor) -> None:
     """The call's own code then has to run under `mode`."""
-    if _native.is_ordinary(cache):
-        frame.large_caches = (frame.large_caches or {}) | {cache.untyped_storage().data_ptr(): (member, role)}
+    if address := _address(cache):
+        frame.large_caches = (frame.large_caches or {}) | {address: (member, role)}
 
 
 def _declared_targets(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[torch.Tensor]:
@@ -27,10 +31,6 @@ def _declared_targets(function: Any, args: tuple[Any, ...], kwargs: dict[str, An
             if formal.alias_info and formal.alias_info.is_write:
                 is_positional = place < len(args) and not formal.kwarg_only
                 yield from _tensors.within(args[place] if is_positional else kwargs.get(formal.name))
-
-
-def _address(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage().data_ptr() if _native.is_ordinary(tensor) else 0
 
 
 @_wrapping.shielded

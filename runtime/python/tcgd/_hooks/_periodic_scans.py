@@ -13,7 +13,7 @@ import torch
 
 from tcgd import _native, _torch
 from tcgd._base import _wrapping
-from tcgd._model import _calls, _sites
+from tcgd._model import _calls, _globals, _sites
 from tcgd._model._sites import Site
 from tcgd._state import _process
 from tcgd._stop import _events
@@ -59,10 +59,6 @@ def _scan(entry: _Entry, tensor: torch.Tensor) -> None:
     _events.observe_all(call, entry.member, _native.FORWARD, [(entry.role, tensor)], flags, _ANY_WRITER)
 
 
-def _is_state(value: object) -> bool:
-    return type(value) is torch.Tensor and value.is_floating_point() and value.layout is torch.strided
-
-
 def _add(entry: _Entry) -> None:
     value = entry.fetch()
     entries[entry.site, entry.member, entry.role] = entry
@@ -91,7 +87,7 @@ def add_hidden(module: torch.nn.Module) -> None:
             continue
         for role, members in ("buffer", _torch.buffers_of(part)), ("attr", vars(part)):
             for name, value in list(members.items()):
-                if _is_state(value) and (site, name, role) not in entries:
+                if _globals.is_cache(value) and (site, name, role) not in entries:
                     _add(_Entry(site, name, role, functools.partial(_member_of, site, name, role), is_stand_in=True))
 
 
@@ -103,7 +99,7 @@ def before_step(is_last: bool = False) -> None:
         entry.at_call = id(value)
         if value is None or (entry.is_stand_in and entry.site.has_been_called):
             entries.pop(key, None)
-        elif may_scan and isinstance(value, torch.Tensor) and _is_state(value):
+        elif may_scan and isinstance(value, torch.Tensor) and _globals.is_cache(value):
             entry.steps_to_wait -= 1
             if entry.steps_to_wait < 0 or is_last:
                 _scan(entry, value)

@@ -105,7 +105,7 @@ def _function_in(value: Any) -> FunctionType | None:
     return value if type(value) is FunctionType else None
 
 
-def _is_cache(value: Any) -> bool:
+def is_cache(value: Any) -> bool:
     return type(value) is torch.Tensor and value.is_floating_point() and value.layout is torch.strided
 
 
@@ -131,7 +131,7 @@ def _walk(kind: type, functions: list[FunctionType], names: set[str]) -> list[_R
             continue
         seen.add(id(value))
         if _is_a(value, torch.Tensor):
-            found += [route] if _is_cache(value) else []
+            found += [route] if is_cache(value) else []
         elif _function_in(value):
             callees.append(value)
         elif len(queue) < _MAX_VALUES:
@@ -152,7 +152,7 @@ def _search(kind: type) -> list[_Route]:
 
 
 def _tensors_at(routes: list[_Route]) -> list[tuple[str, Any]]:
-    return [(route.role, value) for route in routes if _is_cache(value := _follow(route))]
+    return [(route.role, value) for route in routes if is_cache(value := _follow(route))]
 
 
 @dataclass
